@@ -1,0 +1,45 @@
+PYTHON ?= python3
+VENV ?= .venv
+DOCKER ?= docker
+TAG ?= $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
+BIN := $(VENV)/bin
+
+.PHONY: demo test test-fast test-e2e lint generate images push
+
+demo: $(VENV)/installed ## Fine-tune a toy model on this machine's CPU
+	$(BIN)/vft demo vft-demo
+
+test: lint ## Everything
+	$(BIN)/pytest -m 'not e2e'
+	$(BIN)/python -m tests.harness.e2e
+
+test-fast: $(VENV)/installed ## The tests that start no training processes
+	$(BIN)/pytest -m 'not e2e and not slow'
+
+test-e2e: $(VENV)/installed ## The tests on real kubelets; they need root
+	$(BIN)/python -m tests.harness.e2e
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+generate: $(VENV)/installed ## The CRD, the chart's copy of it and docs/spec.md, from the spec
+	$(BIN)/python -m vft.spec.generate
+
+image = $(or $(REGISTRY),$(error Set REGISTRY, as in REGISTRY=registry.example.com/team))/videofinetune-$(1):$(TAG)
+build = $(DOCKER) build --platform linux/amd64 $(if $(BASE_IMAGE),--build-arg BASE_IMAGE=$(BASE_IMAGE))
+
+images: ## Build and tag both images for REGISTRY
+	$(build) -f operator/Dockerfile -t $(call image,operator) .
+	$(build) -f trainer_image/Dockerfile -t $(call image,trainer) .
+
+push: images
+	$(DOCKER) push $(call image,operator)
+	$(DOCKER) push $(call image,trainer)
+
+$(VENV)/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[operator,trainer,dev]'
+	touch $@

@@ -1,0 +1,53 @@
+image:
+  # Where `make images REGISTRY=...` put videofinetune-operator and videofinetune-trainer.
+  # There is no public registry, so this must be set.
+  registry: ""
+  # The chart's appVersion if empty.
+  tag: ""
+  # As [{name: ...}]. They must exist in the operator's namespace and in each one that has runs.
+  pullSecrets: []
+
+# The namespaces whose runs are served. If empty, all are, under a ClusterRole.
+namespaces: []
+
+# For runs that leave out compute.pool.
+defaultPool: h100
+
+# Kinds of hardware. docs/install.md describes each setting.
+pools:
+  h100:
+    gpuResource: nvidia.com/gpu
+    gpusPerNode: 8
+    # A pod requests this for each of its GPUs, and more where its model needs more.
+    perGpu:
+      cpu: 8
+      memory: 64Gi
+      scratch: 8Gi
+    # A Kueue LocalQueue in the run's namespace.
+    queue: null
+    # A volume that keeps models between pods, such as {persistentVolumeClaim: {claimName: models}}.
+    modelCache: null
+    # What only train pods get: RDMA devices, and the settings that go with them.
+    fabric:
+      resources: {}
+      podTemplate: {}
+    # Merged last into encode and train pods. Our container is named "trainer".
+    podTemplate:
+      spec:
+        tolerations:
+          - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+
+# The pods that need no GPU: scan and seal.
+scan:
+  cpu: 1
+  memory: 3Gi
+  # Must hold the largest single file of a Hub model.
+  scratch: 12Gi
+  podTemplate: {}
+
+operator:
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 512Mi}
+  nodeSelector: {}
+  tolerations: []

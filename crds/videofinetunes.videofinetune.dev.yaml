@@ -1,0 +1,534 @@
+# Generated from vft/spec/model.py by `make generate`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: videofinetunes.videofinetune.dev
+spec:
+  group: videofinetune.dev
+  scope: Namespaced
+  names:
+    kind: VideoFinetune
+    plural: videofinetunes
+    singular: videofinetune
+    shortNames:
+    - vft
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+    - name: Progress
+      type: string
+      jsonPath: .status.progress
+    - name: Loss
+      type: number
+      jsonPath: .status.loss
+    - name: Left
+      type: string
+      jsonPath: .status.timeLeft
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Message
+      type: string
+      jsonPath: .status.message
+    schema:
+      openAPIV3Schema:
+        description: One fine-tuning run of a video diffusion model.
+        type: object
+        required:
+        - spec
+        properties:
+          spec:
+            type: object
+            required:
+            - model
+            - data
+            - train
+            - storage
+            properties:
+              model:
+                description: The model to start from.
+                type: object
+                required:
+                - source
+                properties:
+                  source:
+                    description: A Hub id, an `s3://` prefix or a folder, in diffusers layout.
+                    type: string
+                    minLength: 1
+                    maxLength: 1024
+                  revision:
+                    description: A branch, tag or commit of a Hub model; `main` if unset. The first scan pins it to a commit.
+                    type: string
+                    minLength: 1
+                    maxLength: 256
+                  secretName:
+                    description: A Secret whose `HF_TOKEN` opens a gated or private Hub model.
+                    type: string
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    maxLength: 253
+              data:
+                description: The clips to learn from.
+                type: object
+                required:
+                - source
+                properties:
+                  source:
+                    description: An `s3://` prefix or a folder of clips, each with its caption in a `.txt` file of the same name.
+                    type: string
+                    minLength: 1
+                    maxLength: 1024
+                  buckets:
+                    description: The shapes that clips are cut to; the model's native shape if unset.
+                    type: array
+                    minItems: 1
+                    maxItems: 64
+                    items:
+                      type: object
+                      required:
+                      - frames
+                      - height
+                      - width
+                      properties:
+                        frames:
+                          description: Frames in a training clip.
+                          type: integer
+                          minimum: 1
+                          maximum: 4096
+                        height:
+                          description: Height in pixels.
+                          type: integer
+                          minimum: 1
+                          maximum: 8192
+                        width:
+                          description: Width in pixels.
+                          type: integer
+                          minimum: 1
+                          maximum: 8192
+                  fps:
+                    description: Frames taken from each second of a clip; the model's native rate if unset.
+                    type: number
+                    maximum: 240
+                    minimum: 0
+                    exclusiveMinimum: true
+                  encoderPrecision:
+                    description: The precision of the VAE, the text encoder and their cached output; the family's if unset.
+                    type: string
+                    enum:
+                    - bf16
+                    - fp32
+                  maxRejectedPercent:
+                    description: The run fails if more of the listed clips than this are broken or unusable.
+                    type: number
+                    minimum: 0
+                    maximum: 100
+                  maxMissingPercent:
+                    description: The run fails if more of the listed clips than this have no file.
+                    type: number
+                    minimum: 0
+                    maximum: 100
+              train:
+                description: The recipe.
+                type: object
+                properties:
+                  mode:
+                    description: What is trained.
+                    type: string
+                    enum:
+                    - lora
+                  lora:
+                    description: The adapter's shape.
+                    type: object
+                    properties:
+                      rank:
+                        description: The inner size of each adapter.
+                        type: integer
+                        minimum: 1
+                        maximum: 4096
+                      alpha:
+                        description: The adapter's strength is alpha / rank; equal to the rank if unset.
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      targets:
+                        description: Ends of the names of the linear layers to adapt; the family's attention projections if unset.
+                        type: array
+                        minItems: 1
+                        maxItems: 64
+                        items:
+                          type: string
+                          minLength: 1
+                          maxLength: 256
+                  steps:
+                    description: Optimizer steps in the run. Raise it to continue a finished run.
+                    type: integer
+                    minimum: 1
+                    maximum: 99999999
+                  epochs:
+                    description: Passes over the clips, in place of `steps`.
+                    type: integer
+                    minimum: 1
+                    maximum: 99999999
+                  globalBatchSize:
+                    description: Clips in one optimizer step, over all ranks; one micro-batch a rank at the first start if unset.
+                    type: integer
+                    minimum: 1
+                    maximum: 99999999
+                  microBatchSize:
+                    description: Clips in one forward pass of one rank.
+                    type: integer
+                    minimum: 1
+                    maximum: 99999999
+                  learningRate:
+                    description: The learning rate after warm-up.
+                    type: number
+                    minimum: 0
+                    exclusiveMinimum: true
+                  warmupSteps:
+                    description: Steps over which the learning rate rises linearly.
+                    type: integer
+                    minimum: 0
+                    maximum: 99999999
+                  optimizer:
+                    description: AdamW's settings.
+                    type: object
+                    properties:
+                      beta1:
+                        description: AdamW's decay of the gradient's mean.
+                        type: number
+                        minimum: 0
+                        maximum: 1
+                        exclusiveMaximum: true
+                      beta2:
+                        description: AdamW's decay of the gradient's square.
+                        type: number
+                        minimum: 0
+                        maximum: 1
+                        exclusiveMaximum: true
+                      epsilon:
+                        description: Added to AdamW's denominator.
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      weightDecay:
+                        description: Decoupled weight decay.
+                        type: number
+                        minimum: 0
+                      maxGradNorm:
+                        description: Gradients are clipped to this global norm.
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                  precision:
+                    description: The denoiser's precision. The optimizer, the noising and the loss are always fp32.
+                    type: string
+                    enum:
+                    - bf16
+                    - fp32
+                  zero:
+                    description: DeepSpeed's ZeRO settings.
+                    type: object
+                    properties:
+                      stage:
+                        description: 'What the ranks divide: 0 nothing, 1 optimizer state, 2 gradients too, 3 parameters too.'
+                        type: integer
+                        minimum: 0
+                        maximum: 3
+                      offload:
+                        description: 'What moves to host memory: the optimizer (from stage 1), or parameters as well (stage 3).'
+                        type: string
+                        enum:
+                        - none
+                        - optimizer
+                        - all
+                    x-kubernetes-validations:
+                    - rule: self.?offload.orValue('none') != 'all' || self.?stage.orValue(2) == 3
+                      message: 'offload: all needs stage: 3'
+                    - rule: self.?offload.orValue('none') == 'none' || self.?stage.orValue(2) > 0
+                      message: offload needs a stage above 0
+                  recompute:
+                    description: 'Which activations the backward pass computes again to save memory. `auto`: all on GPUs, else none.'
+                    type: string
+                    enum:
+                    - auto
+                    - none
+                    - all
+                  captionDropout:
+                    description: The share of samples that are trained with the empty prompt.
+                    type: number
+                    minimum: 0
+                    maximum: 1
+                  seed:
+                    description: Decides the adapter's first values, the order of clips, the timesteps and the noise.
+                    type: integer
+                    minimum: 0
+                    maximum: 4294967295
+                x-kubernetes-validations:
+                - rule: has(self.steps) != has(self.epochs)
+                  message: set exactly one of steps and epochs
+              compute:
+                description: Where it runs.
+                type: object
+                properties:
+                  pool:
+                    description: One of the pools in the operator's Helm values; their `defaultPool` if unset.
+                    type: string
+                    minLength: 1
+                    maxLength: 256
+                  nodes:
+                    description: Pods in the training gang.
+                    type: integer
+                    minimum: 1
+                    maximum: 999
+                  gpusPerNode:
+                    description: GPUs in each pod; all that a node has if unset. 0 means one CPU rank a node.
+                    type: integer
+                    minimum: 0
+                    maximum: 64
+                  image:
+                    description: A trainer image to use in place of the operator's.
+                    type: string
+                    pattern: ^\S+$
+                    maxLength: 512
+                  serviceAccountName:
+                    description: The pods' service account, for stores that trust its identity.
+                    type: string
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    maxLength: 253
+                  stallTimeoutSeconds:
+                    description: A stage that shows no sign of life for this long is taken for hung, and stopped.
+                    type: integer
+                    minimum: 1
+                    maximum: 99999999
+              storage:
+                description: Where results and the cache live.
+                type: object
+                required:
+                - output
+                properties:
+                  output:
+                    description: This run's own `s3://` prefix or folder.
+                    type: string
+                    minLength: 1
+                    maxLength: 1024
+                  cache:
+                    description: Shared between runs; if unset, `vft-cache/` in the output's bucket, or beside its folder.
+                    type: string
+                    minLength: 1
+                    maxLength: 1024
+                  endpoint:
+                    description: The URL of an S3 store other than AWS.
+                    type: string
+                    pattern: ^https?://[^@\s]+$
+                    maxLength: 1024
+                  region:
+                    description: The store's region.
+                    type: string
+                    pattern: ^[A-Za-z0-9][-A-Za-z0-9]*$
+                    maxLength: 63
+                  secretName:
+                    description: A Secret with `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`; the pod's own identity if unset.
+                    type: string
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    maxLength: 253
+              checkpoints:
+                description: When the run's state is saved. It is also saved on SIGTERM and at the end.
+                type: object
+                properties:
+                  everySteps:
+                    description: Save at each multiple of this many steps.
+                    type: integer
+                    minimum: 1
+                    maximum: 99999999
+                  everyMinutes:
+                    description: Save when this long has passed since the last save.
+                    type: number
+                    minimum: 0
+                    exclusiveMinimum: true
+                  keepLast:
+                    description: How many of the newest checkpoints stay.
+                    type: integer
+                    minimum: 1
+                    maximum: 99999999
+              suspend:
+                description: Save a checkpoint and free the GPUs, until this is false again.
+                type: boolean
+            x-kubernetes-validations:
+            - rule: '!has(self.train.globalBatchSize) || self.train.globalBatchSize % (self.train.?microBatchSize.orValue(1) * self.?compute.?nodes.orValue(1) * [self.?compute.?gpusPerNode.orValue(1), 1].max()) == 0'
+              message: train.globalBatchSize must be a multiple of train.microBatchSize x compute.nodes x compute.gpusPerNode
+            - rule: self.data.?source.orValue('/').matches('^(s3://[^/]|/)')
+              fieldPath: .data.source
+              message: must be an s3:// URL, or an absolute path on a volume that the pods mount
+            - rule: self.storage.?output.orValue('/').matches('^(s3://[^/]|/)')
+              fieldPath: .storage.output
+              message: must be an s3:// URL, or an absolute path on a volume that the pods mount
+            - rule: self.storage.?cache.orValue('/').matches('^(s3://[^/]|/)')
+              fieldPath: .storage.cache
+              message: must be an s3:// URL, or an absolute path on a volume that the pods mount
+            - rule: self.?model.?source == oldSelf.?model.?source
+              fieldPath: .model.source
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: self.?model.?revision == oldSelf.?model.?revision
+              fieldPath: .model.revision
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: self.?data.?source == oldSelf.?data.?source
+              fieldPath: .data.source
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: self.?data.?buckets == oldSelf.?data.?buckets
+              fieldPath: .data.buckets
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: self.?data.?fps == oldSelf.?data.?fps
+              fieldPath: .data.fps
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: self.?data.?encoderPrecision == oldSelf.?data.?encoderPrecision
+              fieldPath: .data.encoderPrecision
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: self.?train.?mode.orValue("lora") == oldSelf.?train.?mode.orValue("lora")
+              fieldPath: .train.mode
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: self.?train.?lora.?rank.orValue(64) == oldSelf.?train.?lora.?rank.orValue(64)
+              fieldPath: .train.lora.rank
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: self.?train.?lora.?alpha == oldSelf.?train.?lora.?alpha
+              fieldPath: .train.lora.alpha
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: self.?train.?lora.?targets == oldSelf.?train.?lora.?targets
+              fieldPath: .train.lora.targets
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: self.?train.?globalBatchSize == oldSelf.?train.?globalBatchSize
+              fieldPath: .train.globalBatchSize
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: self.?train.?seed.orValue(0) == oldSelf.?train.?seed.orValue(0)
+              fieldPath: .train.seed
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: self.?storage.?output == oldSelf.?storage.?output
+              fieldPath: .storage.output
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+          status:
+            type: object
+            properties:
+              phase:
+                description: Where the run is.
+                type: string
+                enum:
+                - Pending
+                - Scanning
+                - Encoding
+                - Queued
+                - Training
+                - Restarting
+                - Suspended
+                - Succeeded
+                - Failed
+              message:
+                description: What it is doing, or why not, in one sentence.
+                type: string
+              conditions:
+                description: Succeeded, Failed and Suspended.
+                type: array
+                items:
+                  type: object
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - lastTransitionTime
+                  - observedGeneration
+                  properties:
+                    type:
+                      type: string
+                    status:
+                      type: string
+                      enum:
+                      - 'True'
+                      - 'False'
+                    reason:
+                      type: string
+                    message:
+                      type: string
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+                    observedGeneration:
+                      type: integer
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                type: integer
+              observedRetry:
+                description: The last value of the retry annotation that was acted on.
+                type: string
+              progress:
+                description: Done and total of the current stage, in clips, cache entries or steps.
+                type: string
+              step:
+                description: Optimizer steps done.
+                type: integer
+              savedStep:
+                description: The step of the newest checkpoint.
+                type: integer
+              loss:
+                description: The training loss, averaged over recent steps.
+                type: number
+              timeLeft:
+                description: Until the current stage ends, at its recent pace.
+                type: string
+              export:
+                description: Where the final weights are.
+                type: string
+              stage:
+                description: The stage that should be running.
+                type: string
+                enum:
+                - scan
+                - encode
+                - seal
+                - train
+              attempt:
+                description: Counts the run's Jobs. The current one is named <name>-<stage>-<attempt>.
+                type: integer
+              failures:
+                description: Attempts in a row that failed without saving anything new.
+                type: integer
+              lastFailure:
+                description: Why the current stage was last restarted.
+                type: string
+              notBefore:
+                description: The end of the back-off before the next attempt.
+                type: string
+                format: date-time
+              trainerImage:
+                description: The image of the first complete scan, which the run keeps through operator upgrades.
+                type: string
+              plan:
+                description: What the scan found left to do.
+                type: object
+                properties:
+                  complete:
+                    type: boolean
+                  encodePods:
+                    type: integer
+                  encode:
+                    description: The least that one pod must have for this model.
+                    type: object
+                    properties:
+                      memoryBytes:
+                        type: integer
+                      scratchBytes:
+                        type: integer
+                  train:
+                    description: The least that one pod must have for this model.
+                    type: object
+                    properties:
+                      memoryBytes:
+                        type: integer
+                      scratchBytes:
+                        type: integer
+        x-kubernetes-validations:
+        - rule: self.metadata.name.matches('^[a-z]([-a-z0-9]{0,46}[a-z0-9])?$')
+          message: metadata.name must be at most 48 lower-case letters, digits and hyphens, and start with a letter

@@ -1,0 +1,22 @@
+# Build from the repository's root: docker build -f operator/Dockerfile .
+ARG BASE_IMAGE=debian:bookworm-slim
+FROM ${BASE_IMAGE}
+
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends ca-certificates python3 python3-venv \
+    && rm -rf /var/lib/apt/lists/* \
+    && python3 -m venv /opt/venv \
+    && useradd --uid 65532 --no-create-home vft
+ENV PATH=/opt/venv/bin:$PATH PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1
+
+# Dependencies get a layer of their own, so that a change of source does not fetch them again.
+COPY pyproject.toml constraints.txt /src/
+RUN python -c 'import tomllib; p = tomllib.load(open("/src/pyproject.toml", "rb"))["project"]; \
+print(*p["dependencies"], *p["optional-dependencies"]["operator"], sep="\n")' >/src/requirements.txt \
+    && pip install -c /src/constraints.txt -r /src/requirements.txt
+
+COPY . /src
+RUN pip install --no-deps /src
+
+USER 65532:65532
+ENTRYPOINT ["python", "-m", "vft_operator"]

@@ -1,0 +1,99 @@
+"""python -m vft_operator CONFIG_FILE
+
+kopf supplies login, watches and the liveness probe. Its events only wake the scheduler: kopf's timers and
+indexes lose state in an API outage, and its other handlers write finalizers and annotations.
+"""
+
+import argparse
+import dataclasses
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import kopf
+import kubernetes
+
+from vft import names
+from vft.logs import log_to_stderr
+from vft_operator.api import Api
+from vft_operator.config import Config
+from vft_operator.reconcile import reconcile
+from vft_operator.scheduler import Key, Scheduler
+
+_THREADS = 8
+_CHILDREN = [("batch", "v1", "jobs"), ("", "v1", "pods")]
+
+
+def _settings() -> kopf.OperatorSettings:
+    settings = kopf.OperatorSettings()
+    settings.posting.enabled = False
+    settings.scanning.disabled = True
+    settings.networking.request_timeout = 30
+    settings.watching.connect_timeout = 10
+    settings.watching.server_timeout = 300
+    settings.watching.client_timeout = 330
+    for resource in _CHILDREN:
+        settings.watching.label_selectors[resource] = names.RUN_LABEL
+    return settings
+
+
+def _register(scheduler: Scheduler) -> None:
+    asked: dict[Key, tuple[str, int, str | None]] = {}
+
+    @kopf.on.login()
+    def login(**context: Any) -> kopf.ConnectionInfo | None:
+        """With an expiry, so that the service account's token is read again before it is rotated out."""
+        found = kopf.login_via_client(**context)
+        return found and dataclasses.replace(found, expiration=datetime.now(UTC) + timedelta(minutes=10))
+
+    @kopf.on.event(names.GROUP, names.VERSION, names.PLURAL)
+    async def run_changed(type: str | None, meta: kopf.Meta, **_: Any) -> None:
+        """Ignores changes of the status: each pass may write one, and would wake the next without end."""
+        key = (meta["namespace"], meta["name"])
+        wish = (meta["uid"], meta["generation"], meta.annotations.get(names.RETRY_ANNOTATION))
+        if type == "DELETED":
+            asked.pop(key, None)
+        elif asked.get(key) != wish:
+            asked[key] = wish
+            scheduler.wake(key)
+
+    async def child_changed(meta: kopf.Meta, **_: Any) -> None:
+        if run := meta.labels.get(names.RUN_LABEL):
+            scheduler.wake((meta["namespace"], run))
+
+    for resource in _CHILDREN:
+        kopf.on.event(*resource)(child_changed)
+
+    @kopf.on.probe()
+    async def passes_end(**_: Any) -> None:
+        if stuck := scheduler.stuck():
+            raise kopf.PermanentError(f"these passes do not end: {stuck}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="vft_operator")
+    parser.add_argument("config", type=Path)
+    parser.add_argument("--liveness", metavar="URL", help="where to answer the liveness probe")
+    arguments = parser.parse_args()
+    log_to_stderr()
+    config = Config.load(arguments.config)
+
+    connection = kubernetes.client.Configuration()
+    try:
+        kubernetes.config.load_incluster_config(connection)
+    except kubernetes.config.ConfigException:
+        kubernetes.config.load_kube_config(client_configuration=connection)
+    connection.connection_pool_maxsize = _THREADS
+    _register(Scheduler(partial(reconcile, Api(connection), config), threads=_THREADS))
+    kopf.run(
+        settings=_settings(),
+        standalone=True,
+        clusterwide=not config.namespaces,
+        namespaces=config.namespaces,
+        liveness_endpoint=arguments.liveness,
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,88 @@
+"""The few Kubernetes calls that the operator makes, on plain dictionaries."""
+
+import json
+from enum import Enum
+from http import HTTPStatus
+from typing import Any
+
+import kubernetes
+
+from vft import names
+
+Body = dict[str, Any]
+
+_TIMEOUT_SECONDS = 30
+
+
+class Kind(Enum):
+    RUN = f"/apis/{names.API_VERSION}", names.PLURAL
+    JOB = "/apis/batch/v1", "jobs"
+    POD = "/api/v1", "pods"
+    SERVICE = "/api/v1", "services"
+    EVENT = "/api/v1", "events"
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Api:
+    """Bypasses the client's typed models, which cost time and memory and drop fields they do not know."""
+
+    def __init__(self, configuration: kubernetes.client.Configuration) -> None:
+        self._client = kubernetes.client.ApiClient(configuration)
+
+    def get(self, kind: Kind, namespace: str, name: str) -> Body | None:
+        return self._call("GET", kind, namespace, f"/{name}", tolerate=HTTPStatus.NOT_FOUND)
+
+    def list(self, kind: Kind, namespace: str, selector: str) -> list[Body]:
+        found = self._call("GET", kind, namespace, query={"labelSelector": selector})
+        return found["items"] if found else []
+
+    def create(self, kind: Kind, body: Body, *, dry_run: bool = False) -> Body | None:
+        """None if the name is taken."""
+        namespace, query = body["metadata"]["namespace"], {"dryRun": "All"} if dry_run else {}
+        return self._call("POST", kind, namespace, query=query, body=body, tolerate=HTTPStatus.CONFLICT)
+
+    def delete(self, kind: Kind, namespace: str, name: str) -> None:
+        query = {"propagationPolicy": "Background"}
+        self._call("DELETE", kind, namespace, f"/{name}", query=query, tolerate=HTTPStatus.NOT_FOUND)
+
+    def replace_status(self, run: Body) -> Body | None:
+        """None if the resource has changed since it was read."""
+        namespace, name = run["metadata"]["namespace"], run["metadata"]["name"]
+        return self._call(
+            "PUT", Kind.RUN, namespace, f"/{name}/status", body=run, tolerate=HTTPStatus.CONFLICT
+        )
+
+    def _call(
+        self,
+        method: str,
+        kind: Kind,
+        namespace: str,
+        suffix: str = "",
+        *,
+        query: dict[str, str] | None = None,
+        body: Body | None = None,
+        tolerate: HTTPStatus | None = None,
+    ) -> Body | None:
+        root, plural = kind.value
+        request = self._client.param_serialize(
+            method,
+            f"{root}/namespaces/{namespace}/{plural}{suffix}",
+            # Strict, or a misspelt field in a pool's template would be dropped in silence.
+            query_params=list(((query or {}) | ({"fieldValidation": "Strict"} if body else {})).items()),
+            header_params={"Accept": "application/json", "Content-Type": "application/json"},
+            body=body,
+            auth_settings=["BearerToken"],
+        )
+        response = self._client.call_api(*request, _request_timeout=_TIMEOUT_SECONDS)
+        content = response.read()
+        if response.status == tolerate:
+            return None
+        if response.status >= HTTPStatus.BAD_REQUEST:
+            is_json = response.headers.get("Content-Type") == "application/json"
+            raise ApiError(response.status, json.loads(content)["message"] if is_json else response.reason)
+        return dict(json.loads(content))

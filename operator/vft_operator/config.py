@@ -1,0 +1,69 @@
+"""The administrator's description of the cluster's hardware, as the chart renders it from its values."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import ConfigDict
+
+from vft.errors import UserError
+from vft.records import Record
+from vft.spec import Spec
+from vft.spec.resolved import with_gpus
+
+
+class _Settings(Record):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+
+class Share(_Settings):
+    """In Kubernetes quantities. A pod gets more where its model needs more."""
+
+    cpu: str = "1"
+    memory: str = "0"
+    scratch: str = "0"
+
+
+class Fabric(_Settings):
+    """Only train pods get these."""
+
+    resources: dict[str, str] = {}
+    pod_template: dict[str, Any] = {}
+
+
+class Pool(_Settings):
+    gpu_resource: str = "nvidia.com/gpu"
+    gpus_per_node: int
+    per_gpu: Share = Share()
+    queue: str | None = None
+    model_cache: dict[str, Any] | None = None
+    fabric: Fabric = Fabric()
+    pod_template: dict[str, Any] = {}
+
+
+class Scan(Share):
+    """For the stages that need no GPU."""
+
+    pod_template: dict[str, Any] = {}
+
+
+class Config(_Settings):
+    trainer_image: str
+    image_pull_secrets: list[dict[str, str]] = []
+    namespaces: list[str] = []
+    default_pool: str
+    pools: dict[str, Pool]
+    scan: Scan = Scan()
+
+    @classmethod
+    def load(cls, path: Path) -> "Config":
+        return cls.model_validate_json(path.read_bytes())
+
+    def place(self, spec: Spec) -> tuple[Spec, Pool]:
+        """The spec with its GPUs a node filled in, and its pool."""
+        name = spec.compute.pool or self.default_pool
+        if name not in self.pools:
+            raise UserError(f"compute.pool is {name}, and this cluster's pools are {', '.join(self.pools)}")
+        pool, wanted = self.pools[name], spec.compute.gpus_per_node
+        if wanted and wanted > pool.gpus_per_node:
+            raise UserError(f"compute.gpusPerNode is {wanted}, and a node of {name} has {pool.gpus_per_node}")
+        return with_gpus(spec, pool.gpus_per_node if wanted is None else wanted), pool

@@ -1,0 +1,128 @@
+"""The run's state machine: a pure function from what is observed to the next status and the Jobs to match.
+
+The status names the one Job that should exist. It is written before any Job is touched, so an operator
+that is killed between the two finds the same decision waiting for it.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from vft import layout, names, stages
+from vft.errors import UserError
+from vft.stages import Outcome, Plan, Stage, Verdict
+from vft.status import Phase, Status
+from vft_operator.config import Config
+from vft_operator.endings import ending
+from vft_operator.observed import Observed, ObservedJob, ObservedPod
+from vft_operator.present import describe, with_conditions, with_progress
+
+POLL = timedelta(seconds=5)
+BACK_OFF = timedelta(seconds=10)
+DEAD_NODE_WAIT = timedelta(seconds=30)
+"""How long past its grace period an old pod may hold up the next attempt."""
+
+
+@dataclass(frozen=True)
+class Decision:
+    status: Status
+    create: bool = False
+    """Whether to create the Job that the status names."""
+    delete: tuple[str, ...] = ()
+    again_in: timedelta | None = None
+
+
+def decide(observed: Observed, config: Config, now: datetime) -> Decision:
+    status = _follow_spec(observed)
+    if job := _current_job(observed, status):
+        status = with_progress(status, job)
+        if outcome := ending(job):
+            status = _after(outcome, job, status, observed, now)
+    if status.stage:
+        try:
+            config.place(observed.spec)
+        except UserError as error:
+            status = fail(status, str(error))
+
+    job = _current_job(observed, status)
+    others = [other for other in observed.jobs if other is not job]
+    leaving = [
+        pod for pod in [*observed.strays, *(p for o in others for p in o.pods)] if _in_the_way(pod, now)
+    ]
+    backing_off = status.not_before is not None and now < status.not_before
+    status = describe(status, job, leaving=len(leaving))
+    return Decision(
+        status=with_conditions(status, now),
+        create=bool(status.stage and not job and not leaving and not backing_off),
+        delete=_to_delete(others),
+        again_in=POLL if status.stage or leaving else None,
+    )
+
+
+def fail(status: Status, message: str) -> Status:
+    return status.but(phase=Phase.FAILED, message=message, stage=None, not_before=None, time_left=None)
+
+
+def _current_job(observed: Observed, status: Status) -> ObservedJob | None:
+    name = status.stage and names.job_name(observed.name, status.stage, status.attempt)
+    return next((job for job in observed.jobs if job.name == name), None)
+
+
+def _follow_spec(observed: Observed) -> Status:
+    """Any edit starts over at the scan, which judges it against what the run has already stored."""
+    status = observed.status
+    edited = observed.generation != status.observed_generation
+    retried = observed.retry != status.observed_retry and status.phase in {Phase.SUCCEEDED, Phase.FAILED}
+    status = status.but(observed_generation=observed.generation, observed_retry=observed.retry)
+    if not (edited or retried):
+        return status
+    status = status.but(failures=0, last_failure=None, not_before=None, export=None, time_left=None)
+    if observed.spec.suspend:
+        return status.but(phase=Phase.SUSPENDED, stage=None)
+    return _begin(status, Stage.SCAN)
+
+
+def _begin(status: Status, stage: Stage) -> Status:
+    kept = status.progress if stage is status.stage else None
+    return status.but(stage=stage, attempt=status.attempt + 1, progress=kept, time_left=None)
+
+
+def _after(outcome: Outcome, job: ObservedJob, status: Status, observed: Observed, now: datetime) -> Status:
+    if outcome.verdict is Verdict.COMPLETE:
+        return _advance(outcome, job, status, observed)
+    if outcome.verdict is Verdict.REFUSED:
+        return fail(status, outcome.message)
+    status = status.but(last_failure=outcome.message)
+    if outcome.verdict is Verdict.INTERRUPTED:
+        return _begin(status, job.stage)
+    # Each encode attempt counts its own entries, so any that it saved are new.
+    encoded = job.stage is Stage.ENCODE and any(pod.progress and pod.progress.saved for pod in job.pods)
+    failures = 1 if encoded else status.failures + 1
+    status = status.but(failures=failures)
+    if failures >= stages.MAX_FAILURES:
+        return fail(status, f"{outcome.message} ({failures} attempts in a row failed without progress)")
+    if outcome.verdict is Verdict.STALE:
+        return _begin(status, Stage.SCAN)
+    return _begin(status, job.stage).but(not_before=now + BACK_OFF * 2 ** (failures - 1))
+
+
+def _advance(outcome: Outcome, job: ObservedJob, status: Status, observed: Observed) -> Status:
+    plan = outcome.plan or status.plan or Plan()
+    status = status.but(plan=plan, not_before=None, last_failure=None)
+    if job.stage is Stage.SCAN and not status.trainer_image and not observed.spec.compute.image:
+        status = status.but(trainer_image=job.pods[0].image)
+    if following := stages.stage_after(job.stage, plan):
+        return _begin(status, following)
+    export = layout.final_export_of(observed.spec.storage.output)
+    done = status.but(phase=Phase.SUCCEEDED, message=f"The weights are in {export}", export=export)
+    return done.but(stage=None, failures=0, time_left=None)
+
+
+def _in_the_way(pod: ObservedPod, now: datetime) -> bool:
+    return not pod.finished and (pod.gone_by is None or now < pod.gone_by + DEAD_NODE_WAIT)
+
+
+def _to_delete(others: list[ObservedJob]) -> tuple[str, ...]:
+    """Each stage's newest ended Job stays for its logs. It holds no resources."""
+    ended = sorted((job for job in others if job.complete or job.failure), key=lambda job: job.created)
+    kept = {job.stage: job.name for job in ended}
+    return tuple(job.name for job in others if job.name not in kept.values())

@@ -1,0 +1,51 @@
+"""What the operator knows of a run at one moment. All of it is read live; none is remembered."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from vft.spec import Spec
+from vft.stages import Outcome, Progress, Stage
+from vft.status import Status
+
+
+@dataclass(frozen=True, kw_only=True)
+class ObservedPod:
+    name: str
+    job_uid: str = ""
+    image: str = ""
+    node: str | None = None
+    running: bool = False
+    finished: bool = False
+    blocked: str | None = None
+    """Why it cannot be scheduled or started."""
+    disruption: str | None = None
+    """Why the cluster took it away."""
+    gone_by: datetime | None = None
+    """If it is being deleted, the end of its grace period."""
+    outcome: Outcome | None = None
+    progress: Progress | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ObservedJob:
+    name: str
+    stage: Stage
+    created: datetime
+    size: int = 1
+    suspended: bool = False
+    complete: bool = False
+    failure: str | None = None
+    """The Job controller's reason, which outlives the pods."""
+    pods: tuple[ObservedPod, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Observed:
+    name: str
+    generation: int
+    retry: str | None = None
+    spec: Spec
+    status: Status
+    jobs: tuple[ObservedJob, ...] = ()
+    strays: tuple[ObservedPod, ...] = ()
+    """Pods whose Job is gone, or belonged to an earlier resource of this name."""

@@ -1,0 +1,83 @@
+"""The parts of the status that are there to be read: phase, message, progress and conditions."""
+
+from datetime import datetime
+
+from vft import stages
+from vft.stages import Stage
+from vft.status import Condition, Phase, Status
+from vft_operator.observed import ObservedJob
+
+_DOING = {
+    Stage.SCAN: (Phase.SCANNING, "Checking the storage, the model and the clips"),
+    Stage.ENCODE: (Phase.ENCODING, "Encoding what the cache lacks"),
+    Stage.SEAL: (Phase.ENCODING, "Sealing the list of samples"),
+    Stage.TRAIN: (Phase.TRAINING, "Training"),
+}
+
+
+def with_progress(status: Status, job: ObservedJob) -> Status:
+    reports = [pod.progress for pod in job.pods if pod.progress]
+    if not reports:
+        return status
+    if job.stage is not Stage.ENCODE:  # A gang's pods all say the same, at slightly different times.
+        reports = [max(reports, key=lambda report: (report.done, report.saved))]
+    done, total = sum(report.done for report in reports), sum(report.total for report in reports)
+    left = max(report.seconds_left or 0 for report in reports)
+    status = status.but(progress=f"{done}/{total}", time_left=stages.duration(left) if left else None)
+    (first, *_) = reports
+    if first.loss is None:
+        return status
+    status = status.but(step=done, loss=float(f"{first.loss:.4g}"))
+    if first.saved > (status.saved_step or 0):
+        return status.but(saved_step=first.saved, failures=0)
+    return status
+
+
+def describe(status: Status, job: ObservedJob | None, *, leaving: int) -> Status:
+    stopping = f"Waiting for {leaving} pod(s) to stop"
+    if status.stage is None:
+        if status.phase is Phase.SUSPENDED:
+            return status.but(
+                message=stopping if leaving else "Suspended; set spec.suspend to false to continue"
+            )
+        return status
+    phase, message = _DOING[status.stage]
+    pods = [pod for pod in job.pods if not pod.gone_by] if job else []
+    started = any(pod.running or pod.finished for pod in pods)
+    blocked = next((pod for pod in pods if pod.blocked), None)
+    waiting = Phase.PENDING if status.stage in {Stage.SCAN, Stage.SEAL} else Phase.QUEUED
+
+    if job and job.suspended:
+        phase, message = Phase.QUEUED, "Waiting for the queue to admit it"
+    elif blocked and not (started and status.stage is Stage.ENCODE):
+        phase, message = waiting, f"Pod {blocked.name} cannot start: {blocked.blocked}"
+    elif status.last_failure and not any(pod.progress for pod in pods):
+        phase, message = Phase.RESTARTING, f"Restarting because {status.last_failure}"
+    elif leaving and not job:
+        phase, message = Phase.RESTARTING, stopping
+    elif job and not pods:
+        message = f"Waiting for pods; if this lasts, see kubectl describe job {job.name}"
+    elif not any(pod.progress for pod in pods) and status.stage in {Stage.ENCODE, Stage.TRAIN}:
+        message = "Loading the model" if started else "Starting pods"
+    elif status.stage is Stage.TRAIN and status.saved_step:
+        message = f"Training; step {status.saved_step} is saved"
+    return status.but(phase=phase, message=message)
+
+
+def with_conditions(status: Status, now: datetime) -> Status:
+    before = {condition.type: condition for condition in status.conditions}
+    conditions = []
+    for phase in (Phase.SUCCEEDED, Phase.FAILED, Phase.SUSPENDED):
+        holds, old = status.phase is phase, before.get(phase)
+        unchanged = old and (old.status == "True") == holds
+        conditions.append(
+            Condition(
+                type=phase,
+                status="True" if holds else "False",
+                reason=status.phase,
+                message=status.message if holds else "",
+                last_transition_time=old.last_transition_time if old and unchanged else now,
+                observed_generation=status.observed_generation,
+            )
+        )
+    return status.but(conditions=tuple(conditions))

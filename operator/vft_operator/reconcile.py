@@ -1,0 +1,91 @@
+"""One pass over one run: observe, decide, and apply. The only writer of its status."""
+
+import logging
+from datetime import UTC, datetime, timedelta
+from http import HTTPStatus
+
+from vft import names
+from vft.stages import Stage
+from vft.status import Phase, Status
+from vft_operator.api import Api, ApiError, Body, Kind
+from vft_operator.config import Config
+from vft_operator.decide import decide
+from vft_operator.observe import observe
+from vft_operator.observed import Observed
+from vft_operator.present import with_conditions
+from vft_operator.render import reference_to, render_job, render_service
+
+log = logging.getLogger(__name__)
+
+_REFUSALS = {HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY}
+
+
+def reconcile(api: Api, config: Config, namespace: str, name: str) -> timedelta | None:
+    """Returns when to look again even if nothing changes."""
+    run = api.get(Kind.RUN, namespace, name)
+    if run is None or "deletionTimestamp" in run["metadata"]:
+        return None
+    now = datetime.now(UTC).replace(microsecond=0)
+    observed = observe(api, run)
+    decision = decide(observed, config, now)
+    status = decision.status
+
+    job = render_job(run, observed.spec, status, config) if decision.create else None
+    if job and (refusal := _refusal(api, job)):
+        message = f"Job {job['metadata']['name']} cannot be created: {refusal}"
+        job, status = None, with_conditions(status.but(phase=Phase.PENDING, message=message), now)
+    if not _write_status(api, run, observed, status, now):
+        return timedelta(0)
+
+    for old in decision.delete:
+        api.delete(Kind.JOB, namespace, old)
+    if job:
+        api.create(Kind.JOB, job)
+    if status.stage is Stage.TRAIN:
+        _ensure_service(api, namespace, names.job_name(name, status.stage, status.attempt))
+    return decision.again_in
+
+
+def _refusal(api: Api, job: Body) -> str | None:
+    """A quota, a policy or a mistake in a pool's template belongs in the status, not only in our log."""
+    try:
+        return None if api.create(Kind.JOB, job, dry_run=True) else "another Job has its name"
+    except ApiError as error:
+        if error.status not in _REFUSALS:
+            raise
+        return str(error)
+
+
+def _ensure_service(api: Api, namespace: str, name: str) -> None:
+    if not api.get(Kind.SERVICE, namespace, name) and (job := api.get(Kind.JOB, namespace, name)):
+        api.create(Kind.SERVICE, render_service(job))
+
+
+def _write_status(api: Api, run: Body, observed: Observed, status: Status, now: datetime) -> bool:
+    """False if the decision was made on a resource that has changed since."""
+    if status == observed.status:
+        return True
+    if not api.replace_status(run | {"status": status.to_dict()}):
+        return False
+    if status.phase is not observed.status.phase:
+        log.info("%s/%s is %s: %s", run["metadata"]["namespace"], observed.name, status.phase, status.message)
+        _post_event(api, run, status, now)
+    return True
+
+
+def _post_event(api: Api, run: Body, status: Status, now: datetime) -> None:
+    namespace = run["metadata"]["namespace"]
+    event = {
+        "metadata": {"namespace": namespace, "generateName": f"{run['metadata']['name']}."},
+        "involvedObject": reference_to(run) | {"namespace": namespace},
+        "type": "Warning" if status.phase in {Phase.FAILED, Phase.RESTARTING} else "Normal",
+        "reason": status.phase,
+        "message": status.message,
+        "source": {"component": "videofinetune"},
+        "firstTimestamp": now.isoformat(),
+        "lastTimestamp": now.isoformat(),
+    }
+    try:
+        api.create(Kind.EVENT, event)
+    except ApiError as error:
+        log.warning("An event was not recorded: %s", error)

@@ -1,0 +1,156 @@
+"""Builds the Job, and for a gang the Service, of the attempt that a status names."""
+
+from pathlib import Path
+
+from vft import names, stages
+from vft.spec import Spec
+from vft.stages import Address, Plan, Stage, Task
+from vft.status import Status
+from vft_operator.api import Body
+from vft_operator.config import Config, Pool
+from vft_operator.merge import merge
+from vft_operator.resources import GPU_STAGES, resources
+
+PROGRESS_PORT = 8080
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+
+_RENDEZVOUS_PORT = 29500
+_USER = 65532
+_SCRATCH, _MODELS, _TASK = Path("/scratch"), Path("/model-cache"), Path("/etc/vft/task.json")
+_SECONDS_TO_SAVE = 300
+
+
+def render_job(run: Body, spec: Spec, status: Status, config: Config) -> Body:
+    assert status.stage
+    stage, plan = status.stage, status.plan or Plan()
+    spec, pool = config.place(spec)
+    name = names.job_name(run["metadata"]["name"], stage, status.attempt)
+    labels = {names.RUN_LABEL: run["metadata"]["name"], names.STAGE_LABEL: stage.value}
+    task = Task(
+        stage=stage,
+        spec=spec,
+        pods=stages.pod_count(stage, spec, plan),
+        scratch=_SCRATCH,
+        model_cache=_MODELS if pool.model_cache and stage in GPU_STAGES else None,
+        rendezvous=Address(host=f"{name}-0.{name}", port=_RENDEZVOUS_PORT) if stage is Stage.TRAIN else None,
+        progress_port=PROGRESS_PORT,
+    )
+    container = _container(task) | {
+        "image": spec.compute.image or status.trainer_image or config.trainer_image,
+        "resources": resources(stage, spec, plan, pool, config),
+    }
+    template = {
+        # Mounted from an annotation, because Kubernetes would expand $(X) in an argument or a variable.
+        "metadata": {"labels": labels, "annotations": {names.TASK_ANNOTATION: task.model_dump_json()}},
+        "spec": _pod(task, pool, config) | {"containers": [container], "subdomain": name},
+    }
+    template = merge(template, pool.pod_template if stage in GPU_STAGES else config.scan.pod_template)
+    if stage is Stage.TRAIN and spec.compute.gpus_per_node:
+        template = merge(template, pool.fabric.pod_template)
+    queue = {QUEUE_LABEL: pool.queue} if pool.queue and stage in GPU_STAGES else {}
+    # Replacing one pod of a gang would leave the others waiting for a rank that cannot rejoin.
+    on_disruption = "Ignore" if stage is Stage.ENCODE else "FailJob"
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": _metadata(name, labels | queue, owner=run),
+        "spec": {
+            "completionMode": "Indexed",
+            "completions": task.pods,
+            "parallelism": task.pods,
+            "backoffLimit": 0,
+            "podFailurePolicy": {
+                "rules": [{"action": on_disruption, "onPodConditions": [{"type": "DisruptionTarget"}]}]
+            },
+            "suspend": bool(queue),
+            "template": template,
+        },
+    }
+
+
+def render_service(job: Body) -> Body:
+    """Gives the gang's pods their names. It goes when the Job does."""
+    name = job["metadata"]["name"]
+    return {
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": _metadata(name, job["spec"]["template"]["metadata"]["labels"], owner=job),
+        "spec": {
+            "clusterIP": "None",
+            "publishNotReadyAddresses": True,
+            "selector": {"batch.kubernetes.io/job-name": name},
+        },
+    }
+
+
+def reference_to(body: Body) -> Body:
+    return {key: body[key] for key in ("apiVersion", "kind")} | {
+        key: body["metadata"][key] for key in ("name", "uid")
+    }
+
+
+def _metadata(name: str, labels: Body, *, owner: Body) -> Body:
+    return {
+        "name": name,
+        "namespace": owner["metadata"]["namespace"],
+        "labels": labels,
+        "ownerReferences": [reference_to(owner) | {"controller": True}],
+    }
+
+
+def _pod(task: Task, pool: Pool, config: Config) -> Body:
+    annotation = {"fieldPath": f"metadata.annotations['{names.TASK_ANNOTATION}']"}
+    volumes = [
+        {"name": "task", "downwardAPI": {"items": [{"path": _TASK.name, "fieldRef": annotation}]}},
+        {"name": "scratch", "emptyDir": {}},
+        {"name": "tmp", "emptyDir": {}},
+        {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "16Gi"}},  # NCCL outgrows 64 MB.
+    ]
+    if task.model_cache and pool.model_cache:
+        volumes.append({"name": "model-cache", **pool.model_cache})
+    return {
+        "restartPolicy": "Never",
+        "terminationGracePeriodSeconds": _SECONDS_TO_SAVE if task.stage is Stage.TRAIN else 10,
+        "serviceAccountName": task.spec.compute.service_account_name,
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "imagePullSecrets": config.image_pull_secrets,
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": _USER,
+            "runAsGroup": _USER,
+            "fsGroup": _USER,
+            "fsGroupChangePolicy": "OnRootMismatch",
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "volumes": volumes,
+    }
+
+
+def _container(task: Task) -> Body:
+    storage, model = task.spec.storage, task.spec.model
+    env: list[Body] = [
+        {"name": "HOME", "value": str(_SCRATCH)},
+        {"name": stages.CPUS_VARIABLE, "valueFrom": {"resourceFieldRef": {"resource": "requests.cpu"}}},
+        {"name": stages.ADDRESS_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
+    ]
+    if model.secret_name and task.stage is Stage.SCAN:  # No other stage talks to the Hub.
+        token = {"name": model.secret_name, "key": "HF_TOKEN"}
+        env.append({"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": token}})
+    mounts = {"task": _TASK.parent, "scratch": _SCRATCH, "tmp": "/tmp", "shm": "/dev/shm"}
+    if task.model_cache:
+        mounts["model-cache"] = task.model_cache
+    return {
+        "name": names.CONTAINER,
+        "command": ["python", "-m", "vft_trainer.supervisor", str(_TASK), "/dev/termination-log"],
+        "env": env,
+        "envFrom": [{"secretRef": {"name": storage.secret_name}}] if storage.secret_name else [],
+        "ports": [{"name": "progress", "containerPort": PROGRESS_PORT}],
+        "volumeMounts": [{"name": name, "mountPath": str(path)} for name, path in mounts.items()],
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+            "readOnlyRootFilesystem": True,
+        },
+    }

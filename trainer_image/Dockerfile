@@ -1,0 +1,34 @@
+# Build from the repository's root: docker build -f trainer_image/Dockerfile .
+#
+# No CUDA base image is needed. The torch wheel brings the CUDA libraries, cuDNN and NCCL, the node's
+# container runtime mounts the driver, and DeepSpeed imports without nvcc: it looks for a toolkit only
+# when it compiles a CUDA op, and the trainer uses none.
+ARG BASE_IMAGE=debian:bookworm-slim
+FROM ${BASE_IMAGE}
+
+# g++, python3-dev: Triton compiles its launcher at run time.
+# ibverbs-providers, libibverbs1, librdmacm1: without them NCCL silently falls back to TCP.
+# The user needs a name, because torch derives cache paths from it.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends ca-certificates python3 python3-venv \
+        g++ python3-dev ibverbs-providers libibverbs1 librdmacm1 \
+    && rm -rf /var/lib/apt/lists/* \
+    && python3 -m venv /opt/venv \
+    && useradd --uid 65532 --no-create-home vft
+ENV PATH=/opt/venv/bin:$PATH PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1
+
+# Dependencies get a layer of their own, so that a change of source does not fetch them again.
+COPY pyproject.toml constraints.txt trainer_image/build_cpu_adam.py /src/
+RUN python -c 'import tomllib; p = tomllib.load(open("/src/pyproject.toml", "rb"))["project"]; \
+print(*p["dependencies"], *p["optional-dependencies"]["trainer"], sep="\n")' >/src/requirements.txt \
+    && pip install -c /src/constraints.txt -r /src/requirements.txt \
+    && python /src/build_cpu_adam.py
+
+COPY . /src
+RUN pip install --no-deps /src
+
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
+    HF_HUB_DISABLE_TELEMETRY=1
+USER 65532:65532
+CMD ["vft", "--help"]

@@ -1,0 +1,26 @@
+"""torchrun, with two differences: it ends with its supervisor, and a loopback gang listens there alone."""
+
+import socket
+
+import torch.distributed as dist
+from torch.distributed import run
+
+from vft_trainer.supervisor.lifeline import end_with_parent
+
+LOOPBACK = "127.0.0.1"
+
+
+def _listen_on_loopback(port: int) -> dist.Store:
+    """torchrun's store would take every interface, but it adopts one that this process already has."""
+    listener = socket.create_server((LOOPBACK, port)).detach()
+    return dist.TCPStore(
+        LOOPBACK, port, is_master=True, wait_for_workers=False, multi_tenant=True, master_listen_fd=listener
+    )
+
+
+if __name__ == "__main__":
+    end_with_parent()
+    options = run.parse_args(None)
+    if options.node_rank == 0 and options.master_addr == LOOPBACK:
+        store = _listen_on_loopback(options.master_port)
+    run.run(options)

@@ -1,0 +1,41 @@
+"""A cache entry is a safetensors file whose `sha256` tensor vouches for the others and for its key."""
+
+import hashlib
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+
+from vft.errors import Stale
+from vft.store import Missing, Store
+
+Tensors = dict[str, torch.Tensor]
+
+
+def add_entry(cache: Store, key: str, tensors: Tensors) -> bool:
+    """False if another encoder was first. Its entry stays, since a run may already be training on it."""
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
+    sealed = tensors | {"sha256": _checksum(key, tensors)}
+    return cache.create(key, safetensors.torch.save(sealed, metadata={"formatVersion": "1"}))
+
+
+def read_entry(cache: Store, key: str) -> Tensors:
+    """Removes a damaged entry, so that the next scan has it encoded again."""
+    try:
+        tensors = safetensors.torch.load(cache.read(key))
+    except Missing as error:
+        raise Stale(f"the cache entry {cache.url(key)} has gone") from error
+    except SafetensorError:
+        tensors = {}
+    if "sha256" in tensors and torch.equal(tensors.pop("sha256"), _checksum(key, tensors)):
+        return tensors
+    cache.delete(key)
+    raise Stale(f"the cache entry {cache.url(key)} was damaged")
+
+
+def _checksum(key: str, tensors: Tensors) -> torch.Tensor:
+    checksum = hashlib.sha256(key.encode())
+    for name, tensor in sorted(tensors.items()):
+        checksum.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        checksum.update(tensor.flatten().view(torch.uint8).numpy().data)
+    return torch.tensor(list(checksum.digest()), dtype=torch.uint8)

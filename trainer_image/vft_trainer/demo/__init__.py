@@ -1,0 +1,1 @@
+"""A toy CogVideoX and clips for it, for `vft demo` and the tests."""

@@ -1,0 +1,26 @@
+import torch
+
+from vft import stages
+from vft.errors import UserError
+from vft.spec import Precision
+from vft_trainer.pod import Pod
+
+DTYPES: dict[Precision, torch.dtype] = {"bf16": torch.bfloat16, "fp32": torch.float32}
+
+
+def claim_device(pod: Pod) -> torch.device:
+    """The worker's own GPU, or the CPU if the spec asks for no GPUs, but never the one for the other."""
+    wanted = stages.gpus_per_pod(pod.task.stage, pod.task.spec)
+    if not wanted:
+        return torch.device("cpu")
+    seen = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if seen < wanted:
+        cause = (
+            "check the node's driver and device plugin" if torch.version.cuda else "this torch has no CUDA"
+        )
+        raise UserError(
+            f"this stage asked for {wanted} GPU(s) and sees {seen} ({cause});"
+            " set compute.gpusPerNode: 0 to train on the CPU"
+        )
+    torch.cuda.set_device(pod.worker)
+    return torch.device("cuda", pod.worker)

@@ -1,0 +1,1 @@
+"""Finding a model, pinning its files, and bringing them to a pod."""

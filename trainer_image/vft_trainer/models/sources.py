@@ -1,0 +1,108 @@
+"""The two places a model comes from, behind one interface: a store (S3 or a folder), and the Hub."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Protocol
+
+import httpx2
+import huggingface_hub as hub
+from huggingface_hub import errors as hub_errors
+
+from vft.errors import Unavailable, UserError
+from vft.runfiles import ModelFile
+from vft.spec.model import Model
+from vft.store import Store
+
+
+class Source(Protocol):
+    @property
+    def commit(self) -> str | None: ...
+
+    def paths(self) -> list[str]: ...
+
+    def describe(self, path: str) -> ModelFile: ...
+
+    def read(self, path: str) -> bytes: ...
+
+
+def is_hub_id(source: str) -> bool:
+    """`owner/name` could be either; a folder of that name wins, as it does in diffusers."""
+    return source.count("/") == 1 and not source.startswith(("/", ".", "~")) and not Path(source).exists()
+
+
+class StoredSource:
+    commit = None
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._entries = {entry.key: entry for entry in store.list()}
+
+    def paths(self) -> list[str]:
+        return list(self._entries)
+
+    def describe(self, path: str) -> ModelFile:
+        entry = self._entries[path]
+        return ModelFile(path=path, size=entry.size, identity=entry.identity or self._store.identity(path))
+
+    def read(self, path: str) -> bytes:
+        return self._store.read(path)
+
+
+class HubSource:
+    """One commit of a repository. The client finds its token in HF_TOKEN."""
+
+    def __init__(self, repository: str, commit: str, scratch: Path) -> None:
+        self._repository, self.commit, self._scratch = repository, commit, scratch
+
+    @classmethod
+    def at_revision(cls, model: Model, scratch: Path) -> "HubSource":
+        with _explained(model.source):
+            commit = hub.model_info(model.source, revision=model.revision, timeout=30).sha
+        assert commit
+        return cls(model.source, commit, scratch)
+
+    def paths(self) -> list[str]:
+        with _explained(self._repository):
+            info = hub.model_info(self._repository, revision=self.commit, timeout=30)
+        return [sibling.rfilename for sibling in info.siblings or []]
+
+    def describe(self, path: str) -> ModelFile:
+        with _explained(self._repository):
+            found = hub.get_hf_file_metadata(hub.hf_hub_url(self._repository, path, revision=self.commit))
+        if found.etag is None or found.size is None:
+            raise UserError(f"the Hub gave no hash or size for {path} of {self._repository}")
+        return ModelFile(path=path, size=found.size, identity=f"hub:{found.etag}")
+
+    def read(self, path: str) -> bytes:
+        with self.downloaded(path) as file:
+            return file.read_bytes()
+
+    @contextlib.contextmanager
+    def downloaded(self, path: str) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
+            with _explained(self._repository):
+                file = hub.hf_hub_download(self._repository, path, revision=self.commit, local_dir=folder)
+            yield Path(file)
+
+
+@contextlib.contextmanager
+def _explained(repository: str) -> Iterator[None]:
+    token = "give a token that may read it as HF_TOKEN (on a cluster, in model.secretName)"
+    try:
+        yield
+    except hub_errors.HFValidationError as error:
+        raise UserError(f"model.source {repository} is neither a folder nor a valid Hub id") from error
+    except hub_errors.GatedRepoError as error:
+        raise UserError(f"the model {repository} is gated: accept its terms, and {token}") from error
+    except hub_errors.RevisionNotFoundError as error:
+        raise UserError(f"model.revision is no branch, tag or commit of {repository}") from error
+    except hub_errors.HfHubHTTPError as error:
+        status = error.response.status_code
+        if status in {401, 403, 404}:
+            problem = f"model.source {repository} is no folder, and the Hub shows no such model ({status})"
+            raise UserError(f"{problem}; if it is private, {token}") from error
+        raise Unavailable(f"the Hub answered {status} for {repository}") from error
+    except (httpx2.TransportError, hub_errors.LocalEntryNotFoundError, ConnectionError) as error:
+        raise Unavailable(f"cannot reach the Hub for {repository} ({type(error).__name__})") from error

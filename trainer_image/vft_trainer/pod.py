@@ -1,0 +1,80 @@
+"""What a stage gets from the pod that it runs in."""
+
+import collections
+import contextlib
+import functools
+import logging
+import threading
+import time
+from collections.abc import Iterator
+
+from vft import layout, runfiles, stages
+from vft.errors import UserError
+from vft.runfiles import Run
+from vft.stages import Progress, Stage, Task
+from vft.store import Store, open_store
+from vft_trainer.supervisor.mailbox import Mailbox
+
+log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+class Pod:
+    def __init__(self, task: Task, index: int, *, worker: int = 0) -> None:
+        self.task, self.index, self.worker = task, index, worker
+        self.mailbox = Mailbox(task.scratch / f"pod-{index}" / "mailbox")
+        self.scratch = task.scratch / f"pod-{index}" / f"worker-{worker}"
+        self.scratch.mkdir(exist_ok=True)
+        self._pace: collections.deque[tuple[float, int]] = collections.deque(maxlen=200)
+        self._last_line, self._last_done = time.monotonic(), 0
+
+    def store(self, location: str, *, patient: bool = True) -> Store:
+        """Each request counts as a sign of life, so that waiting out an outage is not taken for a hang."""
+        return open_store(location, self.task.spec.storage, patient=patient, on_request=self.mailbox.beat)
+
+    @functools.cached_property
+    def output(self) -> Store:
+        return self.store(self.task.spec.storage.output)
+
+    @functools.cached_property
+    def run(self) -> Run:
+        """As the scan left it."""
+        if run := runfiles.find(self.output, layout.RUN, Run):
+            return run
+        raise UserError(
+            f"{self.output.url(layout.RUN)}, which the scan wrote, is not there;"
+            " a folder must be on a volume that every pod mounts"
+        )
+
+    def report(self, done: int, total: int, *, unit: str, saved: int = 0, loss: float | None = None) -> None:
+        self.mailbox.beat()
+        if self.worker:
+            return
+        now = time.monotonic()
+        self._pace.append((now, done))
+        since, then = self._pace[0]
+        left = (total - done) * (now - since) / (done - then) if done > then else None
+        self.mailbox.post_progress(
+            Progress(done=done, total=total, saved=saved, loss=loss, seconds_left=left)
+        )
+        echo = self.task.stage is Stage.TRAIN and self.index > 0  # A gang's pods would all say the same.
+        if not echo and (done == total > self._last_done or now - self._last_line > _SECONDS_BETWEEN_LINES):
+            self._last_line, self._last_done = now, done
+            line = f"{done}/{total} {unit}" + ("" if loss is None else f", loss {loss:.4f}")
+            log.info(line + (f", {stages.duration(left)} left" if left else ""))
+
+    @contextlib.contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Keeps the watchdog away during a long call that has time-outs of its own."""
+        over = threading.Event()
+
+        def beat() -> None:
+            while not over.wait(1):
+                self.mailbox.beat()
+
+        threading.Thread(target=beat, daemon=True).start()
+        try:
+            yield
+        finally:
+            over.set()

@@ -1,0 +1,84 @@
+"""Finds, on a CPU, every mistake that a CPU can find, and plans what is left of the run."""
+
+import logging
+import math
+
+from vft import layout, runfiles
+from vft.errors import UserError
+from vft.runfiles import Result, Run
+from vft.stages import Plan
+from vft.store import Missing
+from vft_trainer import needs
+from vft_trainer.checkpoints.shelf import committed_steps
+from vft_trainer.data.samples import Sample, load_samples, to_parquet
+from vft_trainer.data.survey import survey
+from vft_trainer.data.work import work_left
+from vft_trainer.families import family_of
+from vft_trainer.models.mirror import mirror
+from vft_trainer.pod import Pod
+from vft_trainer.resolve import resolve_run
+from vft_trainer.stages import seal
+from vft_trainer.training.lora import count_parameters
+from vft_trainer.training.order import Order
+
+log = logging.getLogger(__name__)
+
+_ENTRIES_WORTH_A_POD = 64
+"""Fewer would take a pod less time than fetching the encoders."""
+
+
+def run(pod: Pod) -> Plan:
+    storage = pod.task.spec.storage
+    pod.store(storage.output, patient=False).check_writable()
+    previous = runfiles.find(pod.output, layout.RUN, Run)
+    current = resolve_run(pod, previous)
+    pod.store(current.spec.storage.cache, patient=False).check_writable()
+    trained = count_parameters(family_of(current.model), current.spec.train.lora)
+
+    sealed = _sealed_samples(pod) if previous else None
+    if sealed and _is_complete(pod, current, sealed):
+        return Plan(complete=True)
+    samples = sealed or survey(current, pod)
+    _claim_output(pod, current, first=previous is None)
+    pod.output.write(layout.CANDIDATES, to_parquet(samples))
+    mirror(current, pod)
+
+    work = work_left(current, samples, pod.store(current.spec.storage.cache))
+    log.info("The cache lacks %d latents and %d texts", len(work.clips), len(work.captions))
+    if not work:
+        seal.run(pod)
+    return Plan(
+        encode_pods=min(math.ceil(len(work) / _ENTRIES_WORTH_A_POD), current.spec.compute.ranks),
+        encode=needs.to_encode(current),
+        train=needs.to_train(current, trained_parameters=trained),
+    )
+
+
+def _sealed_samples(pod: Pod) -> list[Sample] | None:
+    try:
+        return load_samples(pod.output, layout.SAMPLES)
+    except Missing:
+        return None
+
+
+def _is_complete(pod: Pod, current: Run, samples: list[Sample]) -> bool:
+    """Also reopens a finished run that now has more steps to go."""
+    total = Order(samples, current.spec.train).total_steps
+    result = runfiles.find(pod.output, layout.RESULT, Result)
+    reached = max([result.step if result else 0, *committed_steps(pod.output)])
+    if reached > total:
+        raise UserError(f"the run has already reached step {reached}, and the spec now ends it at {total}")
+    if result and result.step == total:
+        log.info("The run is already complete, at step %d", total)
+        pod.report(total, total, unit="steps", saved=total, loss=result.loss)
+        return True
+    pod.output.delete(layout.RESULT)
+    return False
+
+
+def _claim_output(pod: Pod, current: Run, *, first: bool) -> None:
+    content = runfiles.to_json(current)
+    if not first:
+        pod.output.write(layout.RUN, content)
+    elif not pod.output.create(layout.RUN, content) and pod.output.read(layout.RUN) != content:
+        raise UserError(f"another run has just claimed {pod.output.url()}; choose another storage.output")

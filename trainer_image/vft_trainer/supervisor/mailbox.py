@@ -1,0 +1,46 @@
+"""The folder through which a pod's workers talk to its supervisor. torchrun passes nothing on."""
+
+import os
+from pathlib import Path
+
+from vft.records import Record
+from vft.stages import Outcome, Progress
+
+
+class Mailbox:
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self._folder = folder
+
+    def check_in(self, worker: int) -> None:
+        self._put(f"pid-{worker}", str(os.getpid()))
+
+    def pids(self) -> list[int]:
+        return [int(file.read_text()) for file in self._folder.glob("pid-*")]
+
+    def beat(self) -> None:
+        (self._folder / "heartbeat").touch()
+
+    def last_beat(self) -> float:
+        return (self._folder / "heartbeat").stat().st_mtime
+
+    def post_progress(self, progress: Progress) -> None:
+        self._post("progress", progress)
+
+    def progress(self) -> Progress | None:
+        file = self._folder / "progress"
+        return Progress.model_validate_json(file.read_bytes()) if file.exists() else None
+
+    def post_outcome(self, worker: int, outcome: Outcome) -> None:
+        self._post(f"outcome-{worker}", outcome)
+
+    def outcomes(self) -> list[Outcome]:
+        return [Outcome.model_validate_json(file.read_bytes()) for file in self._folder.glob("outcome-*")]
+
+    def _post(self, name: str, record: Record) -> None:
+        self._put(name, record.model_dump_json())
+
+    def _put(self, name: str, text: str) -> None:
+        draft = self._folder / f".{name}"
+        draft.write_text(text, encoding="utf-8")
+        draft.replace(self._folder / name)

@@ -1,0 +1,24 @@
+"""Where things are under `storage.output`. docs/outputs.md describes each file."""
+
+RUN = "run.json"
+RESULT = "result.json"
+DATASET_REPORT = "dataset/report.json"
+CANDIDATES = "dataset/candidates.parquet"
+SAMPLES = "dataset/samples.parquet"
+TALLIES = "dataset/encoded"
+CHECKPOINTS = "checkpoints"
+FINAL_EXPORT = "exports/final"
+MANIFEST = "manifest.json"
+LORA_WEIGHTS = "pytorch_lora_weights.safetensors"
+
+
+def checkpoint(step: int) -> str:
+    return f"{CHECKPOINTS}/step-{step:08d}"
+
+
+def export(step: int) -> str:
+    return f"exports/step-{step:08d}"
+
+
+def final_export_of(output: str) -> str:
+    return f"{output.rstrip('/')}/{FINAL_EXPORT}"

@@ -1,0 +1,23 @@
+"""The names by which Kubernetes knows us. Users script against them, so they never change."""
+
+GROUP = "videofinetune.dev"
+VERSION = "v1alpha1"
+API_VERSION = f"{GROUP}/{VERSION}"
+KIND = "VideoFinetune"
+PLURAL = "videofinetunes"
+SHORT_NAME = "vft"
+
+RUN_LABEL = f"{GROUP}/run"
+STAGE_LABEL = f"{GROUP}/stage"
+RETRY_ANNOTATION = f"{GROUP}/retry"
+TASK_ANNOTATION = f"{GROUP}/task"
+
+CONTAINER = "trainer"
+
+# A Service's name starts with a letter, and `<name>-<stage>-<attempt>-<index>` must fit a host name's 63.
+NAME_PATTERN = "^[a-z]([-a-z0-9]{0,46}[a-z0-9])?$"
+NAME_RULE = "must be at most 48 lower-case letters, digits and hyphens, and start with a letter"
+
+
+def job_name(run: str, stage: str, attempt: int) -> str:
+    return f"{run}-{stage}-{attempt}"

@@ -1,0 +1,30 @@
+"""Base classes for data that is stored, or that passes between processes, as camelCase JSON."""
+
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict
+from pydantic.alias_generators import to_camel
+
+
+class Record(BaseModel):
+    """Ignores fields that it does not know, since a newer release may have written them."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        alias_generator=to_camel,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        use_attribute_docstrings=True,
+    )
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_none=True)
+
+
+class Versioned(Record):
+    """A file's whole content. A class raises the default when older releases would misread it."""
+
+    format_version: int = 1

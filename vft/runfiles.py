@@ -1,0 +1,122 @@
+"""The JSON files that a run leaves under its output, and how they are read and written."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import Field, ValidationError
+
+from vft.errors import UserError, describe
+from vft.records import Record, Versioned
+from vft.spec.resolved import ResolvedSpec
+from vft.store import Missing, Store
+from vft.store.base import sha256_of
+
+V = TypeVar("V", bound=Versioned)
+
+# No part starts with a dot, so a name from a file cannot lead out of the folder that it is joined to.
+RelativePath = Annotated[str, Field(pattern=r"^[^./][^/]*(/[^./][^/]*)*$")]
+
+
+class Damaged(UserError):
+    """A stored file is not what was written."""
+
+
+class ModelFile(Record):
+    path: RelativePath
+    size: int
+    identity: str
+
+
+class PinnedModel(Record):
+    """Exactly which files the run trains from."""
+
+    family: str
+    commit: str | None = None
+    """Set for Hub models, whose files are then read from their mirror in the cache."""
+    fingerprint: str
+    files: list[ModelFile]
+    configs: dict[str, dict[str, Any]]
+
+
+class Run(Versioned):
+    spec: ResolvedSpec
+    defaults: dict[str, Any]
+    """As they were at the first scan. Later scans lay the user's spec over these."""
+    model: PinnedModel
+    versions: dict[str, str]
+
+
+class Problem(Record):
+    path: str
+    reason: str
+
+
+class DatasetReport(Versioned):
+    listed: int
+    used: int
+    missing: int
+    rejected: int
+    problems: list[Problem]
+
+
+class StoredFile(Record):
+    path: RelativePath
+    size: int
+    sha256: str
+
+    @classmethod
+    def of(cls, local: Path, path: str) -> "StoredFile":
+        return cls(path=path, size=local.stat().st_size, sha256=sha256_of(local))
+
+    def fetch(self, store: Store, folder: str, target: Path) -> None:
+        key = f"{folder}/{self.path}"
+        store.download(key, target)
+        if sha256_of(target) != self.sha256:
+            target.unlink()
+            raise Damaged(f"{store.url(key)} does not match the checksum in its manifest")
+
+
+class Manifest(Versioned):
+    """Written last: a checkpoint or an export exists once its manifest does."""
+
+    step: int
+    files: list[StoredFile]
+
+
+class Tally(Versioned):
+    latents_encoded: int = 0
+    texts_encoded: int = 0
+
+
+class Result(Tally):
+    step: int
+    loss: float | None = None
+
+
+def check_version(found: object, supported: int, url: str) -> None:
+    if isinstance(found, int) and found > supported:
+        raise UserError(f"{url} has format version {found} and this release reads {supported}; upgrade it")
+
+
+def to_json(record: Versioned) -> bytes:
+    return record.model_dump_json(indent=2, exclude_none=True).encode() + b"\n"
+
+
+def load(store: Store, key: str, kind: type[V]) -> V:
+    try:
+        data = json.loads(store.read(key))
+        if isinstance(data, dict):
+            supported = kind.model_fields["format_version"].default
+            check_version(data.get("formatVersion"), supported, store.url(key))
+        return kind.model_validate(data)
+    except ValueError as error:
+        reason = describe(error) if isinstance(error, ValidationError) else error
+        raise Damaged(f"{store.url(key)} is damaged or not ours: {reason}") from error
+
+
+def find(store: Store, key: str, kind: type[V]) -> V | None:
+    try:
+        return load(store, key, kind)
+    except Missing:
+        return None

@@ -1,0 +1,58 @@
+"""Reads a job file, refusing what `kubectl apply` would refuse."""
+
+import re
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import ValidationError, field_validator
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from vft import names
+from vft.errors import UserError, describe
+from vft.records import Record
+from vft.spec.model import Spec
+from vft.spec.section import Section
+
+MAX_BYTES = 1 << 20
+
+
+class Metadata(Record):
+    name: str
+
+    @field_validator("name")
+    @classmethod
+    def _fits_a_host_name(cls, name: str) -> str:
+        if not re.fullmatch(names.NAME_PATTERN, name):
+            raise ValueError(names.NAME_RULE)
+        return name
+
+
+class Manifest(Section):
+    api_version: Literal["videofinetune.dev/v1alpha1"]
+    kind: Literal["VideoFinetune"]
+    metadata: Metadata
+    spec: Spec
+    status: Any = None
+    """Present in the output of `kubectl get -o yaml`, and ignored."""
+
+
+def load_manifest(path: Path) -> Manifest:
+    """The file's one VideoFinetune. Other documents, such as its Secret, are passed over."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise UserError(f"{path} is larger than 1 MiB, so it is not a job file")
+        documents = list(YAML(typ="safe", pure=True).load_all(path.read_bytes()))
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from error
+    except MarkedYAMLError as error:
+        raise UserError(f"{path}, line {error.problem_mark.line + 1}: {error.problem}") from error
+    except YAMLError as error:
+        raise UserError(f"{path} is not YAML in UTF-8: {' '.join(str(error).split())}") from error
+    ours = [d for d in documents if isinstance(d, dict) and d.get("kind") == names.KIND]
+    if len(ours) != 1:
+        raise UserError(f"{path} must hold one document with kind: {names.KIND}, and holds {len(ours)}")
+    try:
+        return Manifest.model_validate(ours[0])
+    except ValidationError as error:
+        raise UserError(f"{path}: {describe(error)}") from error

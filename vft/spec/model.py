@@ -1,0 +1,205 @@
+"""Every field that a user can set. The docstrings become `kubectl explain` and docs/spec.md."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, StrictBool, StrictInt
+
+from vft.spec.section import IDENTITY, Rule, Section
+
+Precision = Literal["bf16", "fp32"]
+Count = Annotated[int, Field(strict=True, ge=1, le=99_999_999)]
+Natural = Annotated[int, Field(strict=True, ge=0, le=99_999_999)]
+Positive = Annotated[float, Field(gt=0)]
+Percent = Annotated[float, Field(ge=0, le=100)]
+Beta = Annotated[float, Field(ge=0, lt=1)]
+Text = Annotated[str, Field(min_length=1, max_length=256)]
+Location = Annotated[str, Field(min_length=1, max_length=1024)]
+ObjectName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$")]
+
+
+class Model(Section):
+    source: Annotated[Location, IDENTITY]
+    """A Hub id, an `s3://` prefix or a folder, in diffusers layout."""
+    revision: Annotated[Text | None, IDENTITY] = None
+    """A branch, tag or commit of a Hub model; `main` if unset. The first scan pins it to a commit."""
+    secret_name: ObjectName | None = None
+    """A Secret whose `HF_TOKEN` opens a gated or private Hub model."""
+
+
+class Bucket(Section):
+    frames: Annotated[StrictInt, Field(ge=1, le=4096)]
+    """Frames in a training clip."""
+    height: Annotated[StrictInt, Field(ge=1, le=8192)]
+    """Height in pixels."""
+    width: Annotated[StrictInt, Field(ge=1, le=8192)]
+    """Width in pixels."""
+
+    def __str__(self) -> str:
+        return f"{self.frames}x{self.height}x{self.width}"
+
+
+class Data(Section):
+    source: Annotated[Location, IDENTITY]
+    """An `s3://` prefix or a folder of clips, each with its caption in a `.txt` file of the same name."""
+    buckets: Annotated[Annotated[list[Bucket], Field(min_length=1, max_length=64)] | None, IDENTITY] = None
+    """The shapes that clips are cut to; the model's native shape if unset."""
+    fps: Annotated[Annotated[float, Field(gt=0, le=240)] | None, IDENTITY] = None
+    """Frames taken from each second of a clip; the model's native rate if unset."""
+    encoder_precision: Annotated[Precision | None, IDENTITY] = None
+    """The precision of the VAE, the text encoder and their cached output; the family's if unset."""
+    max_rejected_percent: Percent = 5
+    """The run fails if more of the listed clips than this are broken or unusable."""
+    max_missing_percent: Percent = 0
+    """The run fails if more of the listed clips than this have no file."""
+
+
+class Lora(Section):
+    rank: Annotated[StrictInt, Field(ge=1, le=4096), IDENTITY] = 64
+    """The inner size of each adapter."""
+    alpha: Annotated[Positive | None, IDENTITY] = None
+    """The adapter's strength is alpha / rank; equal to the rank if unset."""
+    targets: Annotated[Annotated[list[Text], Field(min_length=1, max_length=64)] | None, IDENTITY] = None
+    """Ends of the names of the linear layers to adapt; the family's attention projections if unset."""
+
+
+class Optimizer(Section):
+    beta1: Beta = 0.9
+    """AdamW's decay of the gradient's mean."""
+    beta2: Beta = 0.95
+    """AdamW's decay of the gradient's square."""
+    epsilon: Positive = 1e-8
+    """Added to AdamW's denominator."""
+    weight_decay: Annotated[float, Field(ge=0)] = 1e-4
+    """Decoupled weight decay."""
+    max_grad_norm: Positive = 1.0
+    """Gradients are clipped to this global norm."""
+
+
+class Zero(Section):
+    stage: Annotated[StrictInt, Field(ge=0, le=3)] = 2
+    """What the ranks divide: 0 nothing, 1 optimizer state, 2 gradients too, 3 parameters too."""
+    offload: Literal["none", "optimizer", "all"] = "none"
+    """What moves to host memory: the optimizer (from stage 1), or parameters as well (stage 3)."""
+
+    rules = (
+        Rule(
+            "offload: all needs stage: 3",
+            "self.?offload.orValue('none') != 'all' || self.?stage.orValue(2) == 3",
+            lambda zero: zero.offload != "all" or zero.stage == 3,
+        ),
+        Rule(
+            "offload needs a stage above 0",
+            "self.?offload.orValue('none') == 'none' || self.?stage.orValue(2) > 0",
+            lambda zero: zero.offload == "none" or zero.stage > 0,
+        ),
+    )
+
+
+class Train(Section):
+    mode: Annotated[Literal["lora"], IDENTITY] = "lora"
+    """What is trained."""
+    lora: Lora = Lora()
+    """The adapter's shape."""
+    steps: Count | None = None
+    """Optimizer steps in the run. Raise it to continue a finished run."""
+    epochs: Count | None = None
+    """Passes over the clips, in place of `steps`."""
+    global_batch_size: Annotated[Count | None, IDENTITY] = None
+    """Clips in one optimizer step, over all ranks; one micro-batch a rank at the first start if unset."""
+    micro_batch_size: Count = 1
+    """Clips in one forward pass of one rank."""
+    learning_rate: Positive = 1e-4
+    """The learning rate after warm-up."""
+    warmup_steps: Natural = 0
+    """Steps over which the learning rate rises linearly."""
+    optimizer: Optimizer = Optimizer()
+    """AdamW's settings."""
+    precision: Precision = "bf16"
+    """The denoiser's precision. The optimizer, the noising and the loss are always fp32."""
+    zero: Zero = Zero()
+    """DeepSpeed's ZeRO settings."""
+    recompute: Literal["auto", "none", "all"] = "auto"
+    """Which activations the backward pass computes again to save memory. `auto`: all on GPUs, else none."""
+    caption_dropout: Annotated[float, Field(ge=0, le=1)] = 0
+    """The share of samples that are trained with the empty prompt."""
+    seed: Annotated[StrictInt, Field(ge=0, le=2**32 - 1), IDENTITY] = 0
+    """Decides the adapter's first values, the order of clips, the timesteps and the noise."""
+
+    rules = (
+        Rule(
+            "set exactly one of steps and epochs",
+            "has(self.steps) != has(self.epochs)",
+            lambda train: (train.steps is None) != (train.epochs is None),
+        ),
+    )
+
+
+class Compute(Section):
+    pool: Text | None = None
+    """One of the pools in the operator's Helm values; their `defaultPool` if unset."""
+    nodes: Annotated[StrictInt, Field(ge=1, le=999)] = 1
+    """Pods in the training gang."""
+    gpus_per_node: Annotated[StrictInt, Field(ge=0, le=64)] | None = None
+    """GPUs in each pod; all that a node has if unset. 0 means one CPU rank a node."""
+    image: Annotated[str, Field(max_length=512, pattern=r"^\S+$")] | None = None
+    """A trainer image to use in place of the operator's."""
+    service_account_name: ObjectName | None = None
+    """The pods' service account, for stores that trust its identity."""
+    stall_timeout_seconds: Count = 1800
+    """A stage that shows no sign of life for this long is taken for hung, and stopped."""
+
+    @property
+    def ranks(self) -> int:
+        return self.nodes * (self.gpus_per_node or 1)
+
+
+class Storage(Section):
+    output: Annotated[Location, IDENTITY]
+    """This run's own `s3://` prefix or folder."""
+    cache: Location | None = None
+    """Shared between runs; if unset, `vft-cache/` in the output's bucket, or beside its folder."""
+    endpoint: Annotated[str, Field(max_length=1024, pattern=r"^https?://[^@\s]+$")] | None = None
+    """The URL of an S3 store other than AWS."""
+    region: Annotated[str, Field(max_length=63, pattern=r"^[A-Za-z0-9][-A-Za-z0-9]*$")] | None = None
+    """The store's region."""
+    secret_name: ObjectName | None = None
+    """A Secret with `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`; the pod's own identity if unset."""
+
+
+class Checkpoints(Section):
+    every_steps: Count | None = None
+    """Save at each multiple of this many steps."""
+    every_minutes: Positive = 30
+    """Save when this long has passed since the last save."""
+    keep_last: Count = 3
+    """How many of the newest checkpoints stay."""
+
+
+class Spec(Section):
+    model: Model
+    """The model to start from."""
+    data: Data
+    """The clips to learn from."""
+    train: Train
+    """The recipe."""
+    compute: Compute = Compute()
+    """Where it runs."""
+    storage: Storage
+    """Where results and the cache live."""
+    checkpoints: Checkpoints = Checkpoints()
+    """When the run's state is saved. It is also saved on SIGTERM and at the end."""
+    suspend: StrictBool = False
+    """Save a checkpoint and free the GPUs, until this is false again."""
+
+    rules = (
+        Rule(
+            "train.globalBatchSize must be a multiple of train.microBatchSize x compute.nodes"
+            " x compute.gpusPerNode",
+            "!has(self.train.globalBatchSize) || self.train.globalBatchSize"
+            " % (self.train.?microBatchSize.orValue(1) * self.?compute.?nodes.orValue(1)"
+            " * [self.?compute.?gpusPerNode.orValue(1), 1].max()) == 0",
+            lambda spec: (
+                (spec.train.global_batch_size or 0) % (spec.train.micro_batch_size * spec.compute.ranks) == 0
+            ),
+        ),
+    )

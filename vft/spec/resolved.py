@@ -1,0 +1,93 @@
+"""A spec with every default filled in, as `run.json` keeps it."""
+
+import functools
+import json
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from vft.errors import UserError, describe
+from vft.spec import model
+
+
+class Data(model.Data):
+    buckets: list[model.Bucket]
+    fps: float
+    encoder_precision: model.Precision
+
+
+class Lora(model.Lora):
+    alpha: float
+    targets: list[str]
+
+
+class Train(model.Train):
+    lora: Lora
+    global_batch_size: int
+
+
+class Compute(model.Compute):
+    gpus_per_node: int
+
+
+class Storage(model.Storage):
+    cache: str
+
+
+class ResolvedSpec(model.Spec):
+    data: Data
+    train: Train
+    compute: Compute
+    storage: Storage
+
+
+def overlay(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(below)
+    for key, value in above.items():
+        merged[key] = overlay(below.get(key, {}), value) if isinstance(value, Mapping) else value
+    return merged
+
+
+def plain_defaults() -> dict[str, Any]:
+    """The defaults that depend neither on the model nor on other fields."""
+    required = {"model": {"source": "-"}, "data": {"source": "-"}, "storage": {"output": "-"}}
+    defaults = model.Spec.model_validate(required | {"train": {"steps": 1}}).to_dict()
+    del defaults["model"]["source"], defaults["data"]["source"]
+    del defaults["storage"]["output"], defaults["train"]["steps"]
+    return defaults
+
+
+def resolve(spec: model.Spec, defaults: Mapping[str, Any]) -> ResolvedSpec:
+    settings = overlay(defaults, spec.as_written())
+    try:
+        return ResolvedSpec.model_validate(settings)
+    except ValidationError as error:
+        batch = settings["train"]["globalBatchSize"]
+        problem = describe(error).removeprefix("the file: ")
+        raise UserError(f"{problem}; this run's global batch is {batch}") from error
+
+
+def with_gpus(spec: model.Spec, gpus_per_node: int) -> model.Spec:
+    """Fills in the one default that only the launcher knows."""
+    try:
+        return model.Spec.model_validate(
+            overlay(spec.as_written(), {"compute": {"gpusPerNode": gpus_per_node}})
+        )
+    except ValidationError as error:
+        problem = describe(error).removeprefix("the file: ")
+        raise UserError(f"{problem}, which is {gpus_per_node} here") from error
+
+
+def identity_changes(before: ResolvedSpec, after: ResolvedSpec) -> list[str]:
+    """What makes `after` a different run from `before`, a phrase for each field."""
+    specs = [spec.model_dump(mode="json") for spec in (before, after)]
+    changes = []
+    for path, _ in model.Spec.identity_fields():
+        values = [functools.reduce(operator.getitem, path, spec) for spec in specs]
+        old, new = (json.dumps(v.rstrip("/") if isinstance(v, str) else v) for v in values)
+        # A run may be moved or copied: its output is wherever its files are found.
+        if old != new and path != ("storage", "output"):
+            changes.append(f"{'.'.join(path)} was {old} and is now {new}")
+    return changes

@@ -1,0 +1,54 @@
+"""What every part of the spec has in common: strict fields, rules across fields, and identity."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from pydantic import ConfigDict, model_validator
+from pydantic.fields import FieldInfo
+
+from vft.records import Record
+
+IDENTITY = "identity"
+"""Annotates a field that makes a run the run it is, and so cannot change once it has started."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One constraint across fields, stated for the API server and for `vft run` side by side."""
+
+    message: str
+    cel: str
+    holds: Callable[[Any], bool]
+
+
+class Section(Record):
+    model_config = ConfigDict(extra="forbid", validate_by_name=False, allow_inf_nan=False)
+
+    rules: ClassVar[tuple[Rule, ...]] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_means_unset(cls, data: Any) -> Any:
+        """As it does to the API server."""
+        return {k: v for k, v in data.items() if v is not None} if isinstance(data, dict) else data
+
+    @model_validator(mode="after")
+    def _obey_rules(self) -> Self:
+        for rule in self.rules:
+            if not rule.holds(self):
+                raise ValueError(rule.message)
+        return self
+
+    def as_written(self) -> dict[str, Any]:
+        """Only what the user set, so that the reader's defaults apply to the rest."""
+        return self.model_dump(mode="json", exclude_unset=True)
+
+    @classmethod
+    def identity_fields(cls) -> Iterator[tuple[tuple[str, ...], FieldInfo]]:
+        for name, field in cls.model_fields.items():
+            key = field.alias or name
+            if IDENTITY in field.metadata:
+                yield (key,), field
+            elif isinstance(field.annotation, type) and issubclass(field.annotation, Section):
+                yield from (((key, *path), inner) for path, inner in field.annotation.identity_fields())

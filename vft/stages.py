@@ -1,0 +1,138 @@
+"""What a launcher (the operator or `vft run`) and a stage's pods tell each other.
+
+A run keeps its trainer image while the operator is upgraded, so these records only ever gain optional
+fields.
+"""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+from pydantic import AwareDatetime, Field, field_serializer
+
+from vft.records import Record, Versioned
+from vft.spec import Spec
+
+INDEX_VARIABLE = "JOB_COMPLETION_INDEX"
+CPUS_VARIABLE = "VFT_CPUS"
+ADDRESS_VARIABLE = "VFT_POD_IP"
+MAX_FAILURES = 3
+"""Attempts in a row that may fail without a new checkpoint or cache entry to show for it."""
+
+
+class Stage(StrEnum):
+    SCAN = "scan"
+    ENCODE = "encode"
+    SEAL = "seal"
+    TRAIN = "train"
+
+
+class Address(Record):
+    host: str
+    port: int
+
+
+class Task(Versioned):
+    """One attempt at one stage. All its pods get the same task, and differ by their index."""
+
+    stage: Stage
+    spec: Spec
+    pods: int = 1
+    scratch: Path
+    model_cache: Path | None = None
+    rendezvous: Address | None = None
+    """Where the first pod of a training gang listens."""
+    progress_port: int | None = None
+
+    @field_serializer("spec")
+    def _leave_defaults_to_the_scan(self, spec: Spec) -> dict[str, Any]:
+        return spec.as_written()
+
+
+class Needs(Record):
+    """The least that one pod must have for this model."""
+
+    memory_bytes: int = 0
+    scratch_bytes: int = 0
+
+
+class Plan(Record):
+    """What the scan found left to do."""
+
+    complete: bool = False
+    encode_pods: int = 0
+    encode: Needs = Needs()
+    train: Needs = Needs()
+
+
+class Progress(Record):
+    """How far one pod is: in clips when it scans, cache entries when it encodes, and steps when it trains."""
+
+    done: int
+    total: int
+    saved: int = 0
+    """How much of `done` would survive the pod."""
+    loss: float | None = None
+    seconds_left: float | None = None
+
+
+class Verdict(StrEnum):
+    """How a pod ended. When a gang's pods disagree, the one listed first here is the cause."""
+
+    REFUSED = "Refused"
+    STALE = "Stale"
+    HUNG = "Hung"
+    CRASHED = "Crashed"
+    INTERRUPTED = "Interrupted"
+    COMPLETE = "Complete"
+
+    @property
+    def exit_code(self) -> int:
+        """An interrupted pod must not exit 0, or its Job would count that index as done for good."""
+        return {"Complete": 0, "Crashed": 1, "Refused": 2, "Stale": 3, "Hung": 4, "Interrupted": 5}[self]
+
+
+class Outcome(Record):
+    """A pod's last word. It travels as the termination message, so it must stay under 4,096 bytes."""
+
+    verdict: Verdict
+    message: str = ""
+    at: AwareDatetime = Field(default_factory=lambda: datetime.now(UTC))
+    progress: Progress | None = None
+    plan: Plan | None = None
+
+
+def first_cause(outcomes: Iterable[Outcome]) -> Outcome:
+    """The outcome that explains the others: ranks crash in turn once one of them has gone."""
+    return min(outcomes, key=lambda outcome: (list(Verdict).index(outcome.verdict), outcome.at))
+
+
+def stage_after(stage: Stage, plan: Plan) -> Stage | None:
+    if plan.complete or stage is Stage.TRAIN:
+        return None
+    if stage is Stage.SCAN and plan.encode_pods:
+        return Stage.ENCODE
+    return Stage.SEAL if stage is Stage.ENCODE else Stage.TRAIN
+
+
+def pod_count(stage: Stage, spec: Spec, plan: Plan) -> int:
+    return {Stage.ENCODE: plan.encode_pods, Stage.TRAIN: spec.compute.nodes}.get(stage, 1)
+
+
+def gpus_per_pod(stage: Stage, spec: Spec) -> int:
+    gpus = spec.compute.gpus_per_node or 0
+    return {Stage.ENCODE: min(gpus, 1), Stage.TRAIN: gpus}.get(stage, 0)
+
+
+def duration(seconds: float) -> str:
+    """In the two largest units, as kubectl writes ages."""
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    if days:
+        return f"{days}d{hours}h"
+    if hours:
+        return f"{hours}h{minutes}m"
+    return f"{minutes}m{seconds}s" if minutes else f"{seconds}s"

@@ -1,0 +1,71 @@
+"""The resource's status. It is also all the memory that the operator has."""
+
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import AwareDatetime
+
+from vft.records import Record
+from vft.stages import Plan, Stage
+
+
+class Phase(StrEnum):
+    PENDING = "Pending"
+    SCANNING = "Scanning"
+    ENCODING = "Encoding"
+    QUEUED = "Queued"
+    TRAINING = "Training"
+    RESTARTING = "Restarting"
+    SUSPENDED = "Suspended"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+
+
+class Condition(Record):
+    type: str
+    status: Literal["True", "False"]
+    reason: str
+    message: str = ""
+    last_transition_time: AwareDatetime
+    observed_generation: int
+
+
+class Status(Record):
+    phase: Phase = Phase.PENDING
+    """Where the run is."""
+    message: str = ""
+    """What it is doing, or why not, in one sentence."""
+    conditions: tuple[Condition, ...] = ()
+    """Succeeded, Failed and Suspended."""
+    observed_generation: int = 0
+    """The generation of the spec that this status describes."""
+    observed_retry: str | None = None
+    """The last value of the retry annotation that was acted on."""
+
+    progress: str | None = None
+    """Done and total of the current stage, in clips, cache entries or steps."""
+    step: int | None = None
+    """Optimizer steps done."""
+    saved_step: int | None = None
+    """The step of the newest checkpoint."""
+    loss: float | None = None
+    """The training loss, averaged over recent steps."""
+    time_left: str | None = None
+    """Until the current stage ends, at its recent pace."""
+    export: str | None = None
+    """Where the final weights are."""
+
+    stage: Stage | None = None
+    """The stage that should be running."""
+    attempt: int = 0
+    """Counts the run's Jobs. The current one is named <name>-<stage>-<attempt>."""
+    failures: int = 0
+    """Attempts in a row that failed without saving anything new."""
+    last_failure: str | None = None
+    """Why the current stage was last restarted."""
+    not_before: AwareDatetime | None = None
+    """The end of the back-off before the next attempt."""
+    trainer_image: str | None = None
+    """The image of the first complete scan, which the run keeps through operator upgrades."""
+    plan: Plan | None = None
+    """What the scan found left to do."""

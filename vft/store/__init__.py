@@ -1,0 +1,34 @@
+"""One interface to files, whether they are in S3 or in a folder."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from vft.errors import UserError
+from vft.spec import Storage
+from vft.store.base import Entry, Missing, Store
+from vft.store.folder import FolderStore
+from vft.store.s3 import S3Store
+
+__all__ = ["Entry", "Missing", "Store", "default_cache", "open_store"]
+
+
+def open_store(
+    location: str,
+    storage: Storage | None = None,
+    *,
+    patient: bool = True,
+    on_request: Callable[[], None] = lambda: None,
+) -> Store:
+    """A patient store rides out an outage of minutes; another gives up in seconds."""
+    if location.startswith("s3://"):
+        endpoint, region = (storage.endpoint, storage.region) if storage else (None, None)
+        return S3Store(location, endpoint=endpoint, region=region, patient=patient, on_request=on_request)
+    if "://" in location:
+        raise UserError(f"{location} is neither an s3:// URL nor a folder")
+    return FolderStore(Path(location).expanduser().absolute())
+
+
+def default_cache(output: str) -> str:
+    if output.startswith("s3://"):
+        return f"s3://{output.split('/')[2]}/vft-cache"
+    return str(Path(output).parent / "vft-cache")
