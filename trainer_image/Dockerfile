@@ -4,7 +4,7 @@
 # container runtime mounts the driver, and DeepSpeed imports without nvcc: it looks for a toolkit only
 # when it compiles a CUDA op, and the trainer uses none.
 ARG BASE_IMAGE=debian:bookworm-slim
-FROM ${BASE_IMAGE}
+FROM ${BASE_IMAGE} AS base
 
 # g++, python3-dev: Triton compiles its launcher at run time.
 # ibverbs-providers, libibverbs1, librdmacm1: without them NCCL silently falls back to TCP.
@@ -17,12 +17,16 @@ RUN apt-get update \
     && useradd --uid 65532 --no-create-home vft
 ENV PATH=/opt/venv/bin:$PATH PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1
 
-# Dependencies get a layer of their own, so that a change of source does not fetch them again.
-COPY pyproject.toml constraints.txt trainer_image/build_cpu_adam.py /src/
-RUN python -c 'import tomllib; p = tomllib.load(open("/src/pyproject.toml", "rb"))["project"]; \
-print(*p["dependencies"], *p["optional-dependencies"]["trainer"], sep="\n")' >/src/requirements.txt \
-    && pip install -c /src/constraints.txt -r /src/requirements.txt \
-    && python /src/build_cpu_adam.py
+# Dependencies get a layer of their own, which is built again only when their list changes.
+FROM base AS requirements
+COPY pyproject.toml /
+RUN python -c 'import tomllib; p = tomllib.load(open("/pyproject.toml", "rb"))["project"]; \
+print(*p["dependencies"], *p["optional-dependencies"]["trainer"], sep="\n")' >/requirements.txt
+
+FROM base
+COPY --from=requirements /requirements.txt /src/
+COPY constraints.txt trainer_image/build_cpu_adam.py /src/
+RUN pip install -c /src/constraints.txt -r /src/requirements.txt && python /src/build_cpu_adam.py
 
 COPY . /src
 RUN pip install --no-deps /src

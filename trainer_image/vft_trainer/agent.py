@@ -10,7 +10,7 @@ from vft_trainer.supervisor.lifeline import end_with_parent
 LOOPBACK = "127.0.0.1"
 
 
-def _listen_on_loopback(port: int) -> dist.Store:
+def listen_on_loopback(port: int) -> dist.Store:
     """torchrun's store would take every interface, but it adopts one that this process already has."""
     listener = socket.create_server((LOOPBACK, port)).detach()
     return dist.TCPStore(
@@ -22,5 +22,5 @@ if __name__ == "__main__":
     end_with_parent()
     options = run.parse_args(None)
     if options.node_rank == 0 and options.master_addr == LOOPBACK:
-        store = _listen_on_loopback(options.master_port)
+        store = listen_on_loopback(options.master_port)
     run.run(options)

@@ -63,30 +63,32 @@ def _add_rules(schema: Schema, section: type[Section]) -> None:
 def _identity_rules() -> Iterator[Schema]:
     """They sit on the spec, because a rule on the field would not see it being added or removed."""
     for path, field in model.Spec.identity_fields():
-        value = "".join(f".?{key}" for key in path)
-        if not field.is_required() and field.default is not None:
-            value += f".orValue({json.dumps(field.default)})"
+        new, old = (".".join([root, *path]) for root in ("self", "oldSelf"))
+        # Only presence is tested with `.?`: through it, the API server cannot bound a comparison's cost.
+        has_new, has_old = (".?".join([root, *path]) + ".hasValue()" for root in ("self", "oldSelf"))
+        # Writing out a default, or dropping it, changes nothing.
+        plain = None if field.is_required() else field.default
+        added, dropped = (f"{v} == {json.dumps(plain)}" if plain is not None else "false" for v in (new, old))
         yield {
-            "rule": f"self{value} == oldSelf{value}",
+            "rule": f"{has_new} ? ({has_old} ? {new} == {old} : {added}) : !{has_old} || {dropped}",
             "fieldPath": "." + ".".join(path),
             "message": "is part of the run's identity and cannot change; create a new VideoFinetune",
         }
 
 
-def _location_rules() -> Iterator[Schema]:
-    """`vft run` also takes paths relative to the job file, which mean nothing to a pod."""
+def _forbid_relative_paths(spec: Schema) -> None:
+    """`vft run` takes them from the job file's folder, which means nothing to a pod."""
+    message = "must be an s3:// URL, or an absolute path on a volume that the pods mount"
     for section, key in [("data", "source"), ("storage", "output"), ("storage", "cache")]:
-        yield {
-            "rule": f"self.{section}.?{key}.orValue('/').matches('^(s3://[^/]|/)')",
-            "fieldPath": f".{section}.{key}",
-            "message": "must be an s3:// URL, or an absolute path on a volume that the pods mount",
-        }
+        field = spec["properties"][section]["properties"][key]
+        field["x-kubernetes-validations"] = [{"rule": "self.matches('^(s3://[^/]|/)')", "message": message}]
 
 
 def crd() -> Schema:
     spec = structural_schema(model.Spec)
     _add_rules(spec, model.Spec)
-    spec["x-kubernetes-validations"] += [*_location_rules(), *_identity_rules()]
+    _forbid_relative_paths(spec)
+    spec["x-kubernetes-validations"] += _identity_rules()
     schema = {
         "description": "One fine-tuning run of a video diffusion model.",
         "type": "object",

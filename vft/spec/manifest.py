@@ -47,7 +47,7 @@ def load_manifest(path: Path) -> Manifest:
         raise UserError(f"cannot read {path}: {error.strerror}") from error
     except MarkedYAMLError as error:
         raise UserError(f"{path}, line {error.problem_mark.line + 1}: {error.problem}") from error
-    except YAMLError as error:
+    except (YAMLError, ValueError) as error:
         raise UserError(f"{path} is not YAML in UTF-8: {' '.join(str(error).split())}") from error
     ours = [d for d in documents if isinstance(d, dict) and d.get("kind") == names.KIND]
     if len(ours) != 1:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
-from pydantic import ConfigDict, model_validator
+from pydantic import ConfigDict, ValidationInfo, field_validator, model_validator
 from pydantic.fields import FieldInfo
 
 from vft.records import Record
@@ -32,6 +32,14 @@ class Section(Record):
     def _null_means_unset(cls, data: Any) -> Any:
         """As it does to the API server."""
         return {k: v for k, v in data.items() if v is not None} if isinstance(data, dict) else data
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _true_is_no_number(cls, value: Any, info: ValidationInfo) -> Any:
+        """Fractions are parsed leniently, since PyYAML makes a string of 1e-4, but not this leniently."""
+        if isinstance(value, bool) and cls.model_fields[info.field_name or ""].annotation is not bool:
+            raise ValueError("cannot be true or false")
+        return value
 
     @model_validator(mode="after")
     def _obey_rules(self) -> Self:

@@ -84,6 +84,9 @@ spec:
                     type: string
                     minLength: 1
                     maxLength: 1024
+                    x-kubernetes-validations:
+                    - rule: self.matches('^(s3://[^/]|/)')
+                      message: must be an s3:// URL, or an absolute path on a volume that the pods mount
                   buckets:
                     description: The shapes that clips are cut to; the model's native shape if unset.
                     type: array
@@ -317,11 +320,17 @@ spec:
                     type: string
                     minLength: 1
                     maxLength: 1024
+                    x-kubernetes-validations:
+                    - rule: self.matches('^(s3://[^/]|/)')
+                      message: must be an s3:// URL, or an absolute path on a volume that the pods mount
                   cache:
                     description: Shared between runs; if unset, `vft-cache/` in the output's bucket, or beside its folder.
                     type: string
                     minLength: 1
                     maxLength: 1024
+                    x-kubernetes-validations:
+                    - rule: self.matches('^(s3://[^/]|/)')
+                      message: must be an s3:// URL, or an absolute path on a volume that the pods mount
                   endpoint:
                     description: The URL of an S3 store other than AWS.
                     type: string
@@ -362,52 +371,43 @@ spec:
             x-kubernetes-validations:
             - rule: '!has(self.train.globalBatchSize) || self.train.globalBatchSize % (self.train.?microBatchSize.orValue(1) * self.?compute.?nodes.orValue(1) * [self.?compute.?gpusPerNode.orValue(1), 1].max()) == 0'
               message: train.globalBatchSize must be a multiple of train.microBatchSize x compute.nodes x compute.gpusPerNode
-            - rule: self.data.?source.orValue('/').matches('^(s3://[^/]|/)')
-              fieldPath: .data.source
-              message: must be an s3:// URL, or an absolute path on a volume that the pods mount
-            - rule: self.storage.?output.orValue('/').matches('^(s3://[^/]|/)')
-              fieldPath: .storage.output
-              message: must be an s3:// URL, or an absolute path on a volume that the pods mount
-            - rule: self.storage.?cache.orValue('/').matches('^(s3://[^/]|/)')
-              fieldPath: .storage.cache
-              message: must be an s3:// URL, or an absolute path on a volume that the pods mount
-            - rule: self.?model.?source == oldSelf.?model.?source
+            - rule: 'self.?model.?source.hasValue() ? (oldSelf.?model.?source.hasValue() ? self.model.source == oldSelf.model.source : false) : !oldSelf.?model.?source.hasValue() || false'
               fieldPath: .model.source
               message: is part of the run's identity and cannot change; create a new VideoFinetune
-            - rule: self.?model.?revision == oldSelf.?model.?revision
+            - rule: 'self.?model.?revision.hasValue() ? (oldSelf.?model.?revision.hasValue() ? self.model.revision == oldSelf.model.revision : false) : !oldSelf.?model.?revision.hasValue() || false'
               fieldPath: .model.revision
               message: is part of the run's identity and cannot change; create a new VideoFinetune
-            - rule: self.?data.?source == oldSelf.?data.?source
+            - rule: 'self.?data.?source.hasValue() ? (oldSelf.?data.?source.hasValue() ? self.data.source == oldSelf.data.source : false) : !oldSelf.?data.?source.hasValue() || false'
               fieldPath: .data.source
               message: is part of the run's identity and cannot change; create a new VideoFinetune
-            - rule: self.?data.?buckets == oldSelf.?data.?buckets
+            - rule: 'self.?data.?buckets.hasValue() ? (oldSelf.?data.?buckets.hasValue() ? self.data.buckets == oldSelf.data.buckets : false) : !oldSelf.?data.?buckets.hasValue() || false'
               fieldPath: .data.buckets
               message: is part of the run's identity and cannot change; create a new VideoFinetune
-            - rule: self.?data.?fps == oldSelf.?data.?fps
+            - rule: 'self.?data.?fps.hasValue() ? (oldSelf.?data.?fps.hasValue() ? self.data.fps == oldSelf.data.fps : false) : !oldSelf.?data.?fps.hasValue() || false'
               fieldPath: .data.fps
               message: is part of the run's identity and cannot change; create a new VideoFinetune
-            - rule: self.?data.?encoderPrecision == oldSelf.?data.?encoderPrecision
+            - rule: 'self.?data.?encoderPrecision.hasValue() ? (oldSelf.?data.?encoderPrecision.hasValue() ? self.data.encoderPrecision == oldSelf.data.encoderPrecision : false) : !oldSelf.?data.?encoderPrecision.hasValue() || false'
               fieldPath: .data.encoderPrecision
               message: is part of the run's identity and cannot change; create a new VideoFinetune
-            - rule: self.?train.?mode.orValue("lora") == oldSelf.?train.?mode.orValue("lora")
+            - rule: 'self.?train.?mode.hasValue() ? (oldSelf.?train.?mode.hasValue() ? self.train.mode == oldSelf.train.mode : self.train.mode == "lora") : !oldSelf.?train.?mode.hasValue() || oldSelf.train.mode == "lora"'
               fieldPath: .train.mode
               message: is part of the run's identity and cannot change; create a new VideoFinetune
-            - rule: self.?train.?lora.?rank.orValue(64) == oldSelf.?train.?lora.?rank.orValue(64)
+            - rule: 'self.?train.?lora.?rank.hasValue() ? (oldSelf.?train.?lora.?rank.hasValue() ? self.train.lora.rank == oldSelf.train.lora.rank : self.train.lora.rank == 64) : !oldSelf.?train.?lora.?rank.hasValue() || oldSelf.train.lora.rank == 64'
               fieldPath: .train.lora.rank
               message: is part of the run's identity and cannot change; create a new VideoFinetune
-            - rule: self.?train.?lora.?alpha == oldSelf.?train.?lora.?alpha
+            - rule: 'self.?train.?lora.?alpha.hasValue() ? (oldSelf.?train.?lora.?alpha.hasValue() ? self.train.lora.alpha == oldSelf.train.lora.alpha : false) : !oldSelf.?train.?lora.?alpha.hasValue() || false'
               fieldPath: .train.lora.alpha
               message: is part of the run's identity and cannot change; create a new VideoFinetune
-            - rule: self.?train.?lora.?targets == oldSelf.?train.?lora.?targets
+            - rule: 'self.?train.?lora.?targets.hasValue() ? (oldSelf.?train.?lora.?targets.hasValue() ? self.train.lora.targets == oldSelf.train.lora.targets : false) : !oldSelf.?train.?lora.?targets.hasValue() || false'
               fieldPath: .train.lora.targets
               message: is part of the run's identity and cannot change; create a new VideoFinetune
-            - rule: self.?train.?globalBatchSize == oldSelf.?train.?globalBatchSize
+            - rule: 'self.?train.?globalBatchSize.hasValue() ? (oldSelf.?train.?globalBatchSize.hasValue() ? self.train.globalBatchSize == oldSelf.train.globalBatchSize : false) : !oldSelf.?train.?globalBatchSize.hasValue() || false'
               fieldPath: .train.globalBatchSize
               message: is part of the run's identity and cannot change; create a new VideoFinetune
-            - rule: self.?train.?seed.orValue(0) == oldSelf.?train.?seed.orValue(0)
+            - rule: 'self.?train.?seed.hasValue() ? (oldSelf.?train.?seed.hasValue() ? self.train.seed == oldSelf.train.seed : self.train.seed == 0) : !oldSelf.?train.?seed.hasValue() || oldSelf.train.seed == 0'
               fieldPath: .train.seed
               message: is part of the run's identity and cannot change; create a new VideoFinetune
-            - rule: self.?storage.?output == oldSelf.?storage.?output
+            - rule: 'self.?storage.?output.hasValue() ? (oldSelf.?storage.?output.hasValue() ? self.storage.output == oldSelf.storage.output : false) : !oldSelf.?storage.?output.hasValue() || false'
               fieldPath: .storage.output
               message: is part of the run's identity and cannot change; create a new VideoFinetune
           status:

@@ -27,7 +27,7 @@ def toy_pipeline(**transformer_settings: Any) -> Any:
         norm_num_groups=4,
         sample_height=SIDE,
         sample_width=SIDE,
-        scaling_factor=0.7,
+        scaling_factor=3.3,  # Gives latents of about unit size, as in a released model.
     )
     with torch.no_grad():  # A trained VAE is nearly certain of its latents, and a new one is not.
         vae.encoder.conv_out.conv.weight[4:] = 0

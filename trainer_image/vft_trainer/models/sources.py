@@ -1,10 +1,11 @@
 """The two places a model comes from, behind one interface: a store (S3 or a folder), and the Hub."""
 
 import contextlib
+import json
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Protocol
+from typing import BinaryIO, Protocol
 
 import httpx2
 import huggingface_hub as hub
@@ -14,6 +15,8 @@ from vft.errors import Unavailable, UserError
 from vft.runfiles import ModelFile
 from vft.spec.model import Model
 from vft.store import Store
+
+_MAX_HEADER_BYTES = 100_000_000
 
 
 class Source(Protocol):
@@ -44,10 +47,24 @@ class StoredSource:
 
     def describe(self, path: str) -> ModelFile:
         entry = self._entries[path]
+        if path.endswith(".safetensors"):
+            with self._store.open(path) as file:
+                if _promised_size(file) != entry.size:
+                    raise UserError(f"{self._store.url(path)} is cut short or not safetensors; copy it again")
         return ModelFile(path=path, size=entry.size, identity=entry.identity or self._store.identity(path))
 
     def read(self, path: str) -> bytes:
         return self._store.read(path)
+
+
+def _promised_size(file: BinaryIO) -> int | None:
+    """By a safetensors header. An interrupted copy or a Git LFS pointer would else be found on a GPU."""
+    length = int.from_bytes(file.read(8), "little")
+    try:
+        tensors = json.loads(file.read(min(length, _MAX_HEADER_BYTES)))
+        return 8 + length + max(int(each.get("data_offsets", [0, 0])[1]) for each in tensors.values())
+    except (ValueError, AttributeError):
+        return None
 
 
 class HubSource:

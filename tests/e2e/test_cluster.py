@@ -1,0 +1,130 @@
+"""The chart, both images and the operator, on real kubelets."""
+
+import json
+import os
+
+import diffusers
+import pytest
+import safetensors.torch
+import torch
+
+from tests.harness.jobs import vft
+from tests.harness.processes import eventually
+from tests.harness.specs import manifest
+from tests.harness.tools import programs
+from vft import layout
+from vft.spec import Storage
+from vft.spec.resolved import overlay
+from vft.store import open_store
+from vft_trainer.checkpoints.shelf import committed_steps
+
+pytestmark = pytest.mark.e2e
+
+
+def status_when(kube, holds, *, name="harbour", seconds=400):
+    def check():
+        status = kube.get("vft", name).get("status", {})
+        if holds(status):
+            return status
+        assert status.get("phase") != "Failed", status["message"]
+        return None
+
+    return eventually(check, seconds=seconds, explain=lambda: kube("get", "vft,pods"))
+
+
+def phase_is(phase):
+    return lambda status: status.get("phase") == phase
+
+
+def pods(kube, stage):
+    return kube.get("pods", "-l", f"videofinetune.dev/stage={stage}")["items"]
+
+
+def output_of(spec):
+    return open_store(spec["storage"]["output"], Storage.model_validate(spec["storage"]))
+
+
+def test_from_apply_to_a_lora_that_the_stock_pipeline_loads(kube, spec, toy_model, tmp_path):
+    spec = overlay(spec, {"train": {"zero": {"offload": "optimizer"}}})
+    kube.apply(manifest(spec))
+    status_when(kube, lambda status: status.get("phase") == "Training" and "timeLeft" in status)
+    header, row = (line.split() for line in kube("get", "vft").splitlines())
+    shown = dict(zip(header, row, strict=False))
+    assert shown["PROGRESS"].endswith("/500")
+    assert float(shown["LOSS"]) > 0
+    assert shown["LEFT"].endswith("s")
+
+    kube("wait", "--for=condition=Succeeded", "--timeout=300s", "vft/harbour")
+    events = kube.get("events", "--field-selector=involvedObject.kind=VideoFinetune")["items"]
+    phases = [
+        event["reason"] for event in sorted(events, key=lambda e: int(e["metadata"]["resourceVersion"]))
+    ]
+    assert phases == ["Scanning", "Encoding", "Training", "Succeeded"]
+    assert len({pod["spec"]["nodeName"] for pod in pods(kube, "train")}) == 2
+    assert "Using DeepSpeed's CPU Adam" in kube("logs", pods(kube, "train")[0]["metadata"]["name"])
+    output = output_of(spec)
+    assert committed_steps(output) == [400, 500]
+    result = json.loads(output.read(layout.RESULT))
+    assert (result["step"], result["latentsEncoded"], result["textsEncoded"]) == (500, 2, 2)
+
+    env = os.environ | {"KUBECONFIG": str(kube.config), "PATH": f"{programs()}:{os.environ['PATH']}"}
+    fetched = vft("fetch", "harbour", tmp_path / "lora", "-n", kube.namespace, env=env)
+    assert fetched.returncode == 0, fetched.stderr
+    pipeline = diffusers.CogVideoXPipeline.from_pretrained(toy_model())
+    pipeline.load_lora_weights(tmp_path / "lora")
+    adapters = [p for name, p in pipeline.transformer.named_parameters() if "lora_B" in name]
+    assert len(adapters) == 8
+    assert all(adapter.abs().max() > 0 for adapter in adapters)
+
+    # The same again finds everything cached, is evicted and suspended, and still ends with the same weights.
+    again = overlay(spec, {"storage": {"output": f"{spec['storage']['output']}-again"}})
+    kube("delete", "vft", "harbour", "--cascade=foreground")
+    kube.apply(manifest(again))
+    status_when(kube, lambda status: status.get("step"))
+    assert not pods(kube, "encode")
+    victim = pods(kube, "train")[1]["metadata"]["name"]
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": victim}}
+    url = f"/api/v1/namespaces/{kube.namespace}/pods/{victim}/eviction"
+    kube("create", "--raw", url, "-f", "-", given=eviction)
+    assert status_when(kube, phase_is("Restarting"))["failures"] == 0
+    status_when(kube, phase_is("Training"))
+    kube.patch("vft", "harbour", {"spec": {"suspend": True}})
+    eventually(lambda: not [pod for pod in pods(kube, "train") if pod["status"]["phase"] == "Running"])
+    kube.patch("vft", "harbour", {"spec": {"suspend": False}})
+    status_when(kube, phase_is("Succeeded"))
+    key = f"{layout.FINAL_EXPORT}/{layout.LORA_WEIGHTS}"
+    first, second = (safetensors.torch.load(store.read(key)) for store in (output, output_of(again)))
+    torch.testing.assert_close(second, first, atol=0, rtol=0)
+
+
+def test_a_missing_bucket_fails_in_the_scan_with_one_sentence(kube, spec):
+    kube.apply(
+        manifest(overlay(spec, {"data": {"source": "s3://no-such/$(HOME)"}, "compute": {"gpusPerNode": 1}}))
+    )
+    message = status_when(kube, phase_is("Failed"))["message"]
+    assert message == "cannot list s3://no-such/$(HOME): the bucket no-such does not exist"
+    assert [job["metadata"]["name"] for job in kube.get("jobs")["items"]] == ["harbour-scan-1"]
+    assert "Traceback" not in kube("logs", "job/harbour-scan-1")
+
+
+def test_a_missing_secret_shows_in_the_status(kube, spec):
+    kube.apply(manifest(overlay(spec, {"storage": {"secretName": "forgotten"}})))
+    status = status_when(kube, lambda status: 'secret "forgotten" not found' in status.get("message", ""))
+    assert status["phase"] == "Pending"
+
+
+def test_a_pod_that_was_promised_a_gpu_and_has_none_fails(kube, spec):
+    def advertise(count):
+        for node in kube.get("nodes")["items"]:
+            change = {"status": {"capacity": {"nvidia.com/gpu": count}}}
+            kube.patch("node", node["metadata"]["name"], change, "--subresource=status")
+
+    if any("nvidia.com/gpu" in node["status"]["capacity"] for node in kube.get("nodes")["items"]):
+        pytest.skip("this cluster has real GPUs")
+    kube.apply(manifest(overlay(spec, {"compute": {"nodes": 1, "gpusPerNode": 1}})))
+    assert "Insufficient nvidia.com/gpu" in status_when(kube, phase_is("Queued"))["message"]
+    advertise("1")
+    try:
+        assert "asked for 1 GPU(s) and sees 0" in status_when(kube, phase_is("Failed"))["message"]
+    finally:
+        advertise(None)

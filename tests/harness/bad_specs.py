@@ -1,0 +1,45 @@
+"""Mistakes that both `kubectl apply` and `vft run` must refuse, each with words that both must say."""
+
+from tests.harness.specs import manifest, spec_with
+
+
+def bad(**changes):
+    return manifest(spec_with(**changes))
+
+
+BAD = {
+    "unknown field": (bad(train={"learnRate": 1}), "spec.train.learnRate"),
+    "python spelling": (bad(train={"learning_rate": 1}), "spec.train.learning_rate"),
+    "unknown section": (bad(trian={}), "spec.trian"),
+    "no model": (bad(model={"source": None}), "spec.model.source"),
+    "empty output": (bad(storage={"output": ""}), "spec.storage.output"),
+    "capital in name": (manifest(name="Harbour"), "metadata.name"),
+    "dot in name": (manifest(name="harbour.v2"), "metadata.name"),
+    "digit first": (manifest(name="5b"), "metadata.name"),
+    "long name": (manifest(name="a" * 49), "metadata.name"),
+    "no length": (bad(train={"steps": None}), "exactly one of steps and epochs"),
+    "two lengths": (bad(train={"epochs": 1}), "exactly one of steps and epochs"),
+    "no steps": (bad(train={"steps": 0}), "spec.train.steps"),
+    "quoted steps": (bad(train={"steps": "10"}), "spec.train.steps"),
+    "yes for a number": (bad(train={"learningRate": True}), "spec.train.learningRate"),
+    "zero rate": (bad(train={"learningRate": 0}), "spec.train.learningRate"),
+    "unknown precision": (bad(train={"precision": "int8"}), "spec.train.precision"),
+    "batch against nodes": (bad(train={"globalBatchSize": 3}, compute={"nodes": 2}), "globalBatchSize"),
+    "batch against gpus": (bad(train={"globalBatchSize": 12}, compute={"gpusPerNode": 8}), "globalBatchSize"),
+    "batch against micro": (bad(train={"globalBatchSize": 3, "microBatchSize": 2}), "globalBatchSize"),
+    "offload all": (bad(train={"zero": {"offload": "all"}}), "needs stage: 3"),
+    "offload at stage 0": (bad(train={"zero": {"stage": 0, "offload": "optimizer"}}), "stage above 0"),
+    "half a bucket": (bad(data={"buckets": [{"frames": 9, "width": 32}]}), "spec.data.buckets[0].height"),
+    "no buckets": (bad(data={"buckets": []}), "spec.data.buckets"),
+    "password in endpoint": (bad(storage={"endpoint": "https://me:pw@host"}), "spec.storage.endpoint"),
+}
+
+GOOD = {
+    "least": manifest(),
+    "longest name": manifest(name="a" * 48),
+    "cpu ranks": bad(
+        train={"globalBatchSize": 6, "microBatchSize": 3}, compute={"nodes": 2, "gpusPerNode": 0}
+    ),
+    "empty section": bad(checkpoints=None),
+    "whole numbers": bad(data={"fps": 8}, train={"lora": {"alpha": 16}, "captionDropout": 0}),
+}

@@ -1,0 +1,52 @@
+"""Runs the end-to-end tests on a two-node cluster that exists only for them.
+
+    python -m tests.harness.e2e [PYTEST ARGUMENTS]
+
+With VFT_TEST_KUBECONFIG set, it uses that cluster instead; docs/development.md has the details.
+"""
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.harness import images, kube, nodes, tools
+
+_INSIDE = "VFT_TEST_CLUSTER_FOLDER"
+
+
+def pytest(**env):
+    command = [sys.executable, "-m", "pytest", "-m", "e2e", "tests/e2e", *sys.argv[1:]]
+    return subprocess.call(command, env=os.environ | env, cwd=tools.ROOT)
+
+
+def inside(folder):
+    nodes.prepare_namespaces(folder)
+    with contextlib.ExitStack() as stack:
+        cluster = stack.enter_context(kube.control_plane(folder, address=kube.SERVICE_ADDRESS, port=443))
+        stack.enter_context(nodes.cluster_dns(folder, cluster))
+        for number in (1, 2):
+            stack.enter_context(nodes.node(folder, number, cluster, sorted(folder.glob("*.tar"))))
+        return pytest(VFT_TEST_KUBECONFIG=str(cluster.config), VFT_TEST_HOST=nodes.HOST)
+
+
+def outside():
+    if os.geteuid() != 0 or not Path("/usr/bin/apt-get").exists():
+        print("SKIPPED: the end-to-end tests (tests/e2e) need root and apt-get, or VFT_TEST_KUBECONFIG.")
+        return int("VFT_TEST_REQUIRE_E2E" in os.environ)
+    tools.programs()
+    tools.install_container_tools()
+    with tempfile.TemporaryDirectory(prefix="vft-cluster-") as folder:
+        images.build(folder)
+        unshare = ["unshare", "--net", "--mount", "--uts", "--ipc", "--pid", "--mount-proc", "--kill-child"]
+        # The shell is PID 1, and reaps the container shims that end up as its children.
+        command = ["sh", "-c", '"$@"; exit', "sh", sys.executable, "-m", "tests.harness.e2e", *sys.argv[1:]]
+        return subprocess.call([*unshare, *command], env=os.environ | {_INSIDE: folder})
+
+
+if __name__ == "__main__":
+    if "VFT_TEST_KUBECONFIG" in os.environ:
+        sys.exit(pytest())
+    sys.exit(inside(Path(os.environ[_INSIDE])) if _INSIDE in os.environ else outside())

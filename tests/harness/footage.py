@@ -1,0 +1,46 @@
+"""Clips with the properties that a test needs."""
+
+from fractions import Fraction
+
+import av
+import numpy as np
+
+
+def plain(colour, *, frames=9, height=32, width=32):
+    return np.broadcast_to(np.array(colour, np.uint8), (frames, height, width, 3)).copy()
+
+
+def write_clip(
+    path, frames, *, rate=8, times=None, caption="a clip", pix_fmt="yuv420p", prepare=None, **muxer
+):
+    """`times` gives each frame's start in seconds. `prepare` may change the stream before it is written."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if caption is not None:
+        path.with_suffix(".txt").write_text(caption, encoding="utf-8")
+    with av.open(path, "w", options=muxer) as container:
+        stream = container.add_stream("libx264", rate=rate, options={"crf": "1", "bf": "0"})
+        stream.height, stream.width, stream.pix_fmt = *frames.shape[1:3], pix_fmt
+        if times:
+            stream.codec_context.time_base = Fraction(1, 1000)
+        if prepare:
+            prepare(stream)
+        context = stream.codec_context
+        for number, pixels in enumerate(frames):
+            frame = av.VideoFrame.from_ndarray(pixels, format="rgb24").reformat(
+                format=pix_fmt,
+                dst_colorspace="ITU709" if context.colorspace == 1 else "ITU601",
+                dst_color_range="JPEG" if context.color_range == 2 else "MPEG",
+            )
+            if times:
+                frame.pts, frame.time_base = round(times[number] * 1000), Fraction(1, 1000)
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path
+
+
+def write_clip_that_breaks_halfway(path):
+    """Its header promises all its frames, as after an interrupted copy."""
+    noise = np.random.default_rng(0).integers(0, 255, (9, 32, 32, 3), np.uint8)
+    write_clip(path, noise, movflags="faststart")
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+    return path

@@ -1,0 +1,95 @@
+"""A small job, and ways to run it."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import safetensors.torch
+
+from tests.harness.specs import manifest
+from vft import layout, stages
+from vft.spec import Spec
+from vft.spec.resolved import overlay
+from vft.stages import Stage, Task, Verdict
+from vft.store import open_store
+from vft_trainer.pod import Pod
+from vft_trainer.worker import attempt
+
+VFT = [sys.executable, "-m", "vft"]
+
+
+def vft(*args, **options):
+    return subprocess.run([*VFT, *map(str, args)], capture_output=True, text=True, **options)
+
+
+class Job:
+    """Scans and encodes in the test's own process, and trains on `Ranks`."""
+
+    def __init__(self, folder, settings, ranks):
+        self.folder, self.settings, self._ranks = folder, settings, ranks
+
+    def but(self, **changes):
+        return Job(self.folder, overlay(self.settings, changes), self._ranks)
+
+    def elsewhere(self, name):
+        """The same job with an output of its own, beside this one's."""
+        return self.but(storage={"output": f"{self.settings['storage']['output']}-{name}"})
+
+    @property
+    def spec(self):
+        return Spec.model_validate(self.settings)
+
+    @property
+    def output(self):
+        return open_store(self.spec.storage.output, self.spec.storage)
+
+    @property
+    def cache(self):
+        return open_store(self.json(layout.RUN)["spec"]["storage"]["cache"], self.spec.storage)
+
+    def json(self, key):
+        return json.loads(self.output.read(key))
+
+    def weights(self):
+        return safetensors.torch.load(self.output.read(f"{layout.FINAL_EXPORT}/{layout.LORA_WEIGHTS}"))
+
+    def file(self):
+        path = self.folder / "job.yaml"
+        path.write_text(json.dumps(manifest(self.settings)))
+        return path
+
+    def task(self, stage, **details):
+        return Task(stage=stage, spec=self.spec, scratch=Path(tempfile.mkdtemp(dir=self.folder)), **details)
+
+    def stage(self, stage, *, index=0, **details):
+        if stage is Stage.TRAIN:
+            nodes = self.spec.compute.nodes
+            return self._ranks(nodes).train(self.task(stage, pods=nodes, **details))
+        return attempt(Pod(self.task(stage, **details), index))
+
+    def attempt(self, *, until=None):
+        """The outcome of the first stage that fails, or else of the last that was run."""
+        stage, plan = Stage.SCAN, None
+        while True:
+            outcome = self.stage(stage)
+            plan = outcome.plan or plan
+            if outcome.verdict is not Verdict.COMPLETE or (stage := stages.stage_after(stage, plan)) in {
+                None,
+                until,
+            }:
+                return outcome
+
+    def run(self, *, until=None):
+        outcome = self.attempt(until=until)
+        assert outcome.verdict is Verdict.COMPLETE, outcome.message
+        return self
+
+    def prepare(self):
+        return self.run(until=Stage.TRAIN)
+
+    def refusal(self, stage=Stage.SCAN):
+        outcome = self.stage(stage)
+        assert outcome.verdict is Verdict.REFUSED, outcome
+        return outcome.message

@@ -1,0 +1,54 @@
+"""Ranks that stay alive and run the real train stage for one task after another.
+
+Starting a rank costs ten times what a test's few steps do. The tests of `vft run` start theirs for real.
+"""
+
+import os
+import subprocess
+import sys
+
+from tests.harness.processes import free_port
+from tests.harness.tools import ROOT
+from vft.logs import log_to_stderr
+from vft.stages import Outcome, Task, first_cause
+from vft_trainer.pod import Pod
+from vft_trainer.worker import attempt
+
+
+class Ranks:
+    def __init__(self, size):
+        env = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "LOCAL_RANK": "0"}
+        env |= {"WORLD_SIZE": str(size), "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+        self.processes = [
+            subprocess.Popen(
+                [sys.executable, "-m", "tests.harness.ranks"],
+                env=env | {"RANK": str(rank)},
+                cwd=ROOT,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
+            )
+            for rank in range(size)
+        ]
+
+    def train(self, task):
+        for process in self.processes:
+            print(task.model_dump_json(), file=process.stdin, flush=True)
+        return first_cause(Outcome.model_validate_json(p.stdout.readline()) for p in self.processes)
+
+    def close(self):
+        for process in self.processes:
+            process.kill()
+            process.communicate()
+
+
+if __name__ == "__main__":
+    from vft_trainer import agent
+
+    rank = int(os.environ["RANK"])
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    log_to_stderr(f"rank {rank} ")
+    store = agent.listen_on_loopback(int(os.environ["MASTER_PORT"])) if rank == 0 else None
+    for line in sys.stdin:
+        print(attempt(Pod(Task.model_validate_json(line), rank)).model_dump_json(), file=answers, flush=True)

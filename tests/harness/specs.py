@@ -1,0 +1,23 @@
+"""Job files as dictionaries."""
+
+from vft.spec.resolved import overlay
+
+LEAST = {
+    "model": {"source": "owner/model"},
+    "data": {"source": "s3://footage/harbour/"},
+    "train": {"steps": 100},
+    "storage": {"output": "s3://runs/harbour"},
+}
+
+
+def spec_with(**changes):
+    return overlay(LEAST, changes)
+
+
+def manifest(spec=LEAST, name="harbour"):
+    return {
+        "apiVersion": "videofinetune.dev/v1alpha1",
+        "kind": "VideoFinetune",
+        "metadata": {"name": name},
+        "spec": spec,
+    }

@@ -1,0 +1,59 @@
+"""Installs the programs that the tests run, once a machine."""
+
+import asyncio
+import functools
+import hashlib
+import os
+import subprocess
+from pathlib import Path
+
+import rattler
+from filelock import FileLock
+
+ROOT = Path(__file__).parents[2]
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "videofinetune-tests"
+
+CONDA_FORGE = [
+    "coredns=1.8.4",
+    "etcd=3.4.16",
+    "kubernetes-client=1.34.3",
+    "kubernetes-helm=4.2.0",
+    "kubernetes-node=1.34.3",
+    "kubernetes-server=1.34.3",
+    "minio-server=2025.01.20.14.49.07",
+]
+# Each package with a file that shows it is there: Docker's own containerd will do as well as Debian's.
+DEBIAN = {
+    "buildah": "/usr/bin/buildah",
+    "containerd": "/usr/bin/containerd",
+    "containernetworking-plugins": "/usr/lib/cni/bridge",
+    "crun": "/usr/bin/crun",
+    "debootstrap": "/usr/sbin/debootstrap",
+    "iproute2": "/bin/ip",
+    "iptables": "/usr/sbin/iptables",
+}
+
+
+@functools.cache
+def programs():
+    """The folder that holds kubectl, helm, minio and the Kubernetes servers."""
+    prefix = CACHE / f"tools-{hashlib.sha256(repr(CONDA_FORGE).encode()).hexdigest()[:12]}"
+
+    async def install():
+        platform = rattler.VirtualPackage.detect()
+        records = await rattler.solve(["conda-forge"], CONDA_FORGE, virtual_packages=platform)
+        await rattler.install(records, prefix, show_progress=False)
+
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{prefix}.lock"):
+        if not (prefix / "complete").exists():
+            asyncio.run(install())
+            (prefix / "complete").touch()
+    return prefix / "bin"
+
+
+def install_container_tools():
+    if absent := [package for package, file in DEBIAN.items() if not Path(file).exists()]:
+        env = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
+        subprocess.run(["apt-get", "update"], check=False)  # An unrelated source may be unreachable.
+        subprocess.run(["apt-get", "install", "-y", "--no-install-recommends", *absent], check=True, env=env)

@@ -1,0 +1,72 @@
+import json
+import subprocess
+import tomllib
+
+import pytest
+from ruamel.yaml import YAML
+
+from tests.harness.tools import ROOT, programs
+from vft_operator.config import Config
+
+CHART = ROOT / "charts/videofinetune"
+
+
+def helm(*args, **values):
+    values = {"image": {"registry": "registry.example.com/team/"}} | values
+    command = [programs() / "helm", *args, CHART, "--values=-"]
+    return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
+
+
+def rendered(**values):
+    done = helm("template", "vft", **values)
+    assert done.returncode == 0, done.stderr
+    return list(YAML(typ="safe").load_all(done.stdout))
+
+
+def config(**values):
+    (config_map,) = (body for body in rendered(**values) if body["kind"] == "ConfigMap")
+    return Config.model_validate_json(config_map["data"]["config.json"])
+
+
+def test_the_chart_passes_lint():
+    assert "0 chart(s) failed" in helm("lint", "--strict").stdout
+
+
+def test_the_defaults_are_an_h100_pool_and_this_version_of_the_trainer():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    defaults = config()
+    assert defaults.trainer_image == f"registry.example.com/team/videofinetune-trainer:{version}"
+    assert (defaults.default_pool, defaults.pools["h100"].gpus_per_node) == ("h100", 8)
+
+
+def test_every_setting_of_a_pool_reaches_the_operator():
+    pool = {
+        "gpuResource": "amd.com/gpu",
+        "gpusPerNode": 4,
+        "perGpu": {"cpu": "1500m", "memory": "1Gi", "scratch": "2Gi"},
+        "queue": "team",
+        "modelCache": {"persistentVolumeClaim": {"claimName": "models"}},
+        "fabric": {"resources": {"rdma/ib": "1"}, "podTemplate": {"metadata": {"labels": {"a": "{{ b }}"}}}},
+        "podTemplate": {"spec": {"priorityClassName": "high"}},
+    }
+    assert config(pools={"other": pool}).pools["other"].to_dict() == pool
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ({"image": {}}, "Set image.registry"),
+        ({"defaultPool": "a100"}, "defaultPool is a100"),
+        ({"pools": {"h100": {"gpusPerNod": 8}}}, "gpusPerNod"),
+        ({"pools": {"new": {}}}, "gpusPerNode"),
+        ({"scan": {"memory": "4GB"}}, "/scan/memory"),
+    ],
+)
+def test_wrong_values_are_refused(values, words):
+    assert words in helm("template", "vft", **values).stderr
+
+
+def test_chosen_namespaces_need_no_cluster_role():
+    roles = [body for body in rendered(namespaces=["a", "b"]) if body["kind"].endswith("Role")]
+    assert [(role["kind"], role["metadata"]["namespace"]) for role in roles] == [("Role", "a"), ("Role", "b")]
+    assert not any("secrets" in rule["resources"] for role in roles for rule in role["rules"])

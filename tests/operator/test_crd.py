@@ -1,0 +1,72 @@
+"""What a real API server makes of the CRD."""
+
+import functools
+
+import pytest
+
+from tests.harness.bad_specs import BAD, GOOD
+from tests.harness.specs import manifest, spec_with
+from tests.harness.tools import ROOT
+from vft.spec import Spec
+
+
+def dry_run(kube, body):
+    return kube.attempt("apply", "--dry-run=server", "-f", "-", given=body)
+
+
+@pytest.mark.parametrize(("body", "words"), BAD.values(), ids=BAD)
+def test_a_mistake_is_refused_by_name(cluster, body, words):
+    answer = dry_run(cluster, body)
+    assert answer.returncode
+    assert words in answer.stderr
+
+
+@pytest.mark.parametrize("body", GOOD.values(), ids=GOOD)
+def test_a_good_spec_is_taken(cluster, body):
+    assert dry_run(cluster, body).stderr == ""
+
+
+def test_the_examples_are_taken(cluster):
+    created = cluster("apply", "--dry-run=server", "-f", ROOT / "examples").splitlines()
+    assert len(created) == len(list(ROOT.glob("examples/*.yaml")))
+
+
+def test_a_relative_path_is_refused(cluster):
+    assert "spec.storage.output" in dry_run(cluster, manifest(spec_with(storage={"output": "./out"}))).stderr
+
+
+OTHER_VALUES = {
+    "model.source": "owner/other",
+    "model.revision": "v2",
+    "data.source": "s3://footage/other",
+    "data.buckets": [{"frames": 9, "height": 32, "width": 32}],
+    "data.fps": 12,
+    "data.encoderPrecision": "fp32",
+    "train.lora.rank": 8,
+    "train.lora.alpha": 8,
+    "train.lora.targets": ["to_q"],
+    "train.globalBatchSize": 8,
+    "train.seed": 1,
+    "storage.output": "s3://runs/other",
+}
+
+
+def test_every_identity_field_has_a_case():
+    one_choice = {"train.mode"}
+    assert {".".join(path) for path, _ in Spec.identity_fields()} == OTHER_VALUES.keys() | one_choice
+
+
+@pytest.mark.parametrize(("path", "value"), OTHER_VALUES.items())
+def test_the_identity_cannot_change_in_either_direction(kube, path, value):
+    change = functools.reduce(lambda inner, key: {key: inner}, reversed(path.split(".")), value)
+    for name, before, after in [("a", {}, change), ("b", change, {})]:
+        kube.apply(manifest(spec_with(**before), name))
+        assert f"spec.{path}: Invalid value" in dry_run(kube, manifest(spec_with(**after), name)).stderr
+
+
+def test_everything_else_may_change(kube):
+    fixed = {"data": {"fps": 8, "buckets": OTHER_VALUES["data.buckets"]}}
+    kube.apply(manifest(spec_with(**fixed)))
+    train = {"steps": 200, "learningRate": 1e-5, "seed": 0, "lora": {"rank": 64}}
+    kube.apply(manifest(spec_with(**fixed, train=train, compute={"nodes": 4}, suspend=True)))
+    assert kube.get("vft", "harbour")["metadata"]["generation"] == 2

@@ -1,0 +1,173 @@
+"""The state machine, as tables."""
+
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from tests.harness.pools import config_with
+from tests.harness.specs import spec_with
+from vft.spec import Spec
+from vft.stages import Outcome, Plan, Progress, Stage, Verdict
+from vft.status import Phase, Status
+from vft_operator.decide import BACK_OFF, DEAD_NODE_WAIT, decide
+from vft_operator.observed import Observed, ObservedJob, ObservedPod
+
+NOW = datetime(2030, 1, 1, tzinfo=UTC)
+STEP_40 = Progress(done=40, total=100, saved=20, loss=0.123456, seconds_left=4000)
+
+
+def running(**details):
+    return ObservedPod(name="p", running=True, **details)
+
+
+def ended(verdict, message="", *, plan=None, after=0, **details):
+    outcome = Outcome(verdict=verdict, message=message, plan=plan, at=NOW + timedelta(seconds=after))
+    return ObservedPod(name="p", finished=True, outcome=outcome, image="trainer:1", **details)
+
+
+def during(stage, *pods, status=None, spec=None, **job):
+    """A run whose fifth Job is at this stage."""
+    return Observed(
+        name="run",
+        generation=1,
+        spec=Spec.model_validate(spec_with(**spec or {})),
+        status=Status(stage=stage, attempt=5, observed_generation=1, plan=Plan()).but(**status or {}),
+        jobs=(ObservedJob(name=f"run-{stage}-5", stage=stage, created=NOW, pods=pods, **job),),
+    )
+
+
+def decided(observed, now=NOW):
+    return decide(observed, config_with(), now)
+
+
+def test_a_new_run_gets_a_scan():
+    decision = decided(
+        Observed(name="run", generation=1, spec=Spec.model_validate(spec_with()), status=Status())
+    )
+    assert (decision.status.phase, decision.status.stage, decision.create) == (
+        Phase.SCANNING,
+        Stage.SCAN,
+        True,
+    )
+
+
+@pytest.mark.parametrize(
+    ("stage", "plan", "following", "phase"),
+    [
+        (Stage.SCAN, Plan(encode_pods=2), Stage.ENCODE, Phase.ENCODING),
+        (Stage.SCAN, Plan(), Stage.TRAIN, Phase.TRAINING),
+        (Stage.SCAN, Plan(complete=True), None, Phase.SUCCEEDED),
+        (Stage.ENCODE, None, Stage.SEAL, Phase.ENCODING),
+        (Stage.SEAL, None, Stage.TRAIN, Phase.TRAINING),
+        (Stage.TRAIN, None, None, Phase.SUCCEEDED),
+    ],
+)
+def test_a_complete_stage_leads_to_the_next(stage, plan, following, phase):
+    decision = decided(during(stage, ended(Verdict.COMPLETE, plan=plan), complete=True))
+    assert (decision.status.stage, decision.status.phase) == (following, phase)
+    assert (decision.create, decision.delete) == (following is not None, ())
+    assert decision.status.trainer_image == ("trainer:1" if stage is Stage.SCAN else None)
+
+
+CRASH = ended(Verdict.CRASHED, "connection closed", after=1)
+FAILED = {"failure": "backoff limit"}
+ENDINGS = {
+    "refused": ([CRASH, ended(Verdict.REFUSED, "bad spec", after=2)], FAILED, (None, 0, "bad spec")),
+    "first crash": ([CRASH, ended(Verdict.CRASHED, "ECC")], FAILED, (Stage.TRAIN, 1, "ECC")),
+    "hung": ([CRASH, ended(Verdict.HUNG, "silent", after=2)], FAILED, (Stage.TRAIN, 1, "silent")),
+    "stale": ([ended(Verdict.STALE, "entry gone")], FAILED, (Stage.SCAN, 1, "entry gone")),
+    "stopped": ([ended(Verdict.INTERRUPTED, "on request")], FAILED, (Stage.TRAIN, 0, "on request")),
+    "preempted": ([CRASH, running(disruption="Preempted")], FAILED, (Stage.TRAIN, 0, "Preempted")),
+    "dead node": ([running(), running(gone_by=NOW)], {}, (Stage.TRAIN, 0, "was deleted")),
+    "lost and gone": ([CRASH], {"failure": "has condition DisruptionTarget"}, (Stage.TRAIN, 0, "Disruption")),
+    "no pods left": ([], FAILED, (Stage.TRAIN, 1, "backoff limit")),
+}
+
+
+@pytest.mark.parametrize(("pods", "job", "expected"), ENDINGS.values(), ids=ENDINGS)
+def test_endings_are_told_apart(pods, job, expected):
+    status = decided(during(Stage.TRAIN, *pods, **job)).status
+    assert (status.stage, status.failures) == expected[:2]
+    assert expected[2] in status.message
+
+
+def test_a_scan_whose_plan_is_lost_is_repeated():
+    status = decided(during(Stage.SCAN, complete=True)).status
+    assert (status.stage, status.attempt, status.failures) == (Stage.SCAN, 6, 0)
+
+
+def test_one_lost_encoder_does_not_stop_the_others():
+    assert (
+        decided(during(Stage.ENCODE, running(), running(disruption="Preempted", gone_by=NOW))).status.attempt
+        == 5
+    )
+
+
+def test_crashes_back_off_and_stop_at_the_third_without_progress():
+    observed = during(Stage.TRAIN, CRASH, status={"failures": 1}, **FAILED)
+    waiting = replace(observed, status=decided(observed).status)
+    assert [decided(waiting, NOW + BACK_OFF * n).create for n in (1, 2)] == [False, True]
+    assert decided(during(Stage.TRAIN, CRASH, status={"failures": 2}, **FAILED)).status.phase is Phase.FAILED
+    for stage, progress in [(Stage.TRAIN, STEP_40), (Stage.ENCODE, Progress(done=1, total=9, saved=1))]:
+        progressed = during(stage, replace(CRASH, progress=progress), status={"failures": 2}, **FAILED)
+        assert decided(progressed).status.failures == 1
+
+
+def test_old_pods_delay_the_next_attempt_for_a_bounded_time():
+    observed = during(Stage.TRAIN, running(gone_by=NOW))
+    first = decided(observed)
+    assert (first.create, first.delete) == (False, ("run-train-5",))
+    later = replace(observed, status=first.status, jobs=(), strays=observed.jobs[0].pods)
+    assert [decided(later, NOW + DEAD_NODE_WAIT * n).create for n in (0.9, 1)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("observed", "phase", "words"),
+    [
+        (during(Stage.TRAIN, running(gone_by=NOW), suspended=True), Phase.QUEUED, "queue"),
+        (during(Stage.TRAIN, ObservedPod(name="p", blocked="Unschedulable")), Phase.QUEUED, "Unschedulable"),
+        (during(Stage.SCAN, ObservedPod(name="p", blocked="ErrImagePull")), Phase.PENDING, "ErrImagePull"),
+        (during(Stage.TRAIN), Phase.TRAINING, "kubectl describe job run-train-5"),
+        (during(Stage.TRAIN, running()), Phase.TRAINING, "Loading"),
+        (during(Stage.TRAIN, running(progress=STEP_40)), Phase.TRAINING, "step 20 is saved"),
+        (during(Stage.SCAN, spec={"compute": {"pool": "a100"}}), Phase.FAILED, "pools are h100"),
+        (during(Stage.SCAN, spec={"compute": {"gpusPerNode": 9}}), Phase.FAILED, "has 8"),
+        (during(Stage.SCAN, spec={"train": {"globalBatchSize": 4}}), Phase.FAILED, "which is 8 here"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_the_status_says_why(observed, phase, words):
+    status = decided(observed).status
+    assert (status.phase, status.attempt) == (phase, 5)
+    assert words in status.message
+
+
+def test_progress_is_shown():
+    status = decided(during(Stage.TRAIN, running(progress=STEP_40), running(progress=STEP_40))).status
+    assert (status.progress, status.step, status.loss, status.time_left) == ("40/100", 40, 0.1235, "1h6m")
+    encoders = [running(progress=Progress(done=n, total=10, seconds_left=n)) for n in (3, 4)]
+    status = decided(during(Stage.ENCODE, *encoders)).status
+    assert (status.progress, status.step, status.time_left) == ("7/20", None, "4s")
+
+
+@pytest.mark.parametrize("verdict", [Verdict.COMPLETE, Verdict.REFUSED])
+def test_an_ended_run_holds_until_it_is_edited_or_retried(verdict):
+    ending = {"complete": True} if verdict is Verdict.COMPLETE else FAILED
+    observed = during(Stage.TRAIN, ended(verdict), **ending)
+    over = replace(observed, status=decided(observed).status, jobs=())
+    idle = decided(over, NOW + timedelta(days=1))
+    assert (idle.status, idle.create, idle.again_in) == (over.status, False, None)
+    for woken in (replace(over, generation=2), replace(over, retry="1")):
+        decision = decided(woken)
+        assert (decision.status.stage, decision.create) == (Stage.SCAN, True)
+        assert {condition.status for condition in decision.status.conditions} == {"False"}
+
+
+def test_suspending_ends_the_job():
+    decision = decided(replace(during(Stage.TRAIN, running(), spec={"suspend": True}), generation=2))
+    assert (decision.status.phase, decision.delete, decision.create) == (
+        Phase.SUSPENDED,
+        ("run-train-5",),
+        False,
+    )

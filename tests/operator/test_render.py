@@ -1,0 +1,140 @@
+import json
+
+import pytest
+
+from tests.harness.pools import config_with
+from tests.harness.specs import manifest, spec_with
+from vft import names
+from vft.spec import Spec
+from vft.stages import Needs, Plan, Stage, Task
+from vft.status import Status
+from vft_operator.merge import merge
+from vft_operator.render import QUEUE_LABEL, render_job, render_service
+
+GIB = 1 << 30
+
+
+def job(stage, *, pool=None, status=None, name="harbour", **spec):
+    run = manifest(spec_with(**spec), name)
+    run["metadata"] |= {"namespace": "default", "uid": "1234"}
+    status = Status(stage=stage, attempt=3, plan=Plan(encode_pods=5)).but(**status or {})
+    return render_job(run, Spec.model_validate(run["spec"]), status, config_with(**pool or {}))
+
+
+def pod(body):
+    return body["spec"]["template"]["spec"]
+
+
+def container(body):
+    return pod(body)["containers"][0]
+
+
+def task(body):
+    return Task.model_validate_json(
+        body["spec"]["template"]["metadata"]["annotations"][names.TASK_ANNOTATION]
+    )
+
+
+@pytest.mark.parametrize(
+    ("stage", "pods", "cpu", "devices"),
+    [
+        (Stage.SCAN, 1, "500m", {}),
+        (Stage.ENCODE, 5, "8000m", {"nvidia.com/gpu": "1"}),
+        (Stage.SEAL, 1, "500m", {}),
+        (Stage.TRAIN, 2, "64000m", {"nvidia.com/gpu": "8", "rdma/ib": "1"}),
+    ],
+)
+def test_each_stage_asks_for_its_own_hardware(stage, pods, cpu, devices):
+    fabric = {"resources": {"rdma/ib": 1}, "podTemplate": {"spec": {"hostIPC": True}}}
+    body = job(stage, pool={"fabric": fabric, "queue": "team"}, compute={"nodes": 2})
+    resources = container(body)["resources"]
+    assert (body["spec"]["completions"], resources["requests"]["cpu"], resources["limits"]) == (
+        pods,
+        cpu,
+        devices,
+    )
+    assert pod(body).get("hostIPC", False) == (stage is Stage.TRAIN)
+    assert ("nodeSelector" in pod(body)) == (not devices)
+    assert body["spec"]["suspend"] == (QUEUE_LABEL in body["metadata"]["labels"]) == bool(devices)
+
+
+def test_a_pod_requests_its_share_or_what_its_model_needs():
+    plan = Plan(train=Needs(memory_bytes=100 * GIB, scratch_bytes=30 * GIB))
+    requests = container(job(Stage.TRAIN, status={"plan": plan}, compute={"gpusPerNode": 2}))["resources"][
+        "requests"
+    ]
+    assert (requests["memory"], requests["ephemeral-storage"]) == ("131072Mi", "30720Mi")
+
+
+def test_the_task_holds_what_the_user_wrote_and_only_as_a_file():
+    body = job(Stage.TRAIN, data={"source": "s3://b/$(AWS_SECRET_ACCESS_KEY)"})
+    assert task(body).spec.as_written() == spec_with(
+        data={"source": "s3://b/$(AWS_SECRET_ACCESS_KEY)"}, compute={"gpusPerNode": 8}
+    )
+    assert "$(" not in json.dumps(pod(body))
+
+
+def test_secrets_reach_only_the_pods_that_need_them():
+    spec = {
+        "model": {"secretName": "hub"},
+        "storage": {"secretName": "s3"},
+        "compute": {"serviceAccountName": "me"},
+    }
+    for stage in Stage:
+        body = job(stage, **spec)
+        assert container(body)["envFrom"] == [{"secretRef": {"name": "s3"}}]
+        assert any(variable["name"] == "HF_TOKEN" for variable in container(body)["env"]) == (
+            stage is Stage.SCAN
+        )
+        assert (pod(body)["serviceAccountName"], pod(body)["automountServiceAccountToken"]) == ("me", False)
+
+
+def test_the_image_is_the_specs_then_the_pinned_one_then_the_operators():
+    pinned = {"trainer_image": "trainer:1"}
+    bodies = [
+        job(Stage.TRAIN, status=pinned, compute={"image": "mine"}),
+        job(Stage.TRAIN, status=pinned),
+        job(Stage.TRAIN),
+    ]
+    assert [container(body)["image"] for body in bodies] == ["mine", "trainer:1", "trainer:2"]
+
+
+def test_the_model_cache_is_mounted_where_the_task_says():
+    body = job(Stage.ENCODE, pool={"modelCache": {"persistentVolumeClaim": {"claimName": "models"}}})
+    assert {"name": "model-cache", "persistentVolumeClaim": {"claimName": "models"}} in pod(body)["volumes"]
+    assert {"name": "model-cache", "mountPath": str(task(body).model_cache)} in container(body)[
+        "volumeMounts"
+    ]
+
+
+def test_a_template_reaches_into_our_container_and_adds_others():
+    containers = [{"name": "trainer", "env": [{"name": "NCCL_DEBUG", "value": "INFO"}]}, {"name": "sidecar"}]
+    body = job(Stage.TRAIN, pool={"podTemplate": {"spec": {"containers": containers}}})
+    assert [each["name"] for each in pod(body)["containers"]] == ["trainer", "sidecar"]
+    assert {"HOME", "NCCL_DEBUG"} <= {variable["name"] for variable in container(body)["env"]}
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "merged"),
+    [
+        ({"a": {"b": 1, "c": 2}}, {"a": {"c": None, "d": 3}}, {"a": {"b": 1, "d": 3}}),
+        (["x"], ["y"], ["y"]),
+        (
+            [{"name": "v", "mountPath": "/a"}],
+            [{"name": "w", "mountPath": "/a"}],
+            [{"name": "w", "mountPath": "/a"}],
+        ),
+    ],
+)
+def test_merging(ours, theirs, merged):
+    assert merge(ours, theirs) == merged
+
+
+@pytest.mark.parametrize("stage", Stage)
+def test_the_longest_name_is_admitted_under_the_restricted_level(kube, stage):
+    kube("label", "namespace", kube.namespace, "pod-security.kubernetes.io/warn=restricted")
+    status = {"attempt": 999, "plan": Plan(encode_pods=999)}
+    body = job(stage, name="a" * 48, status=status, compute={"nodes": 999})
+    body["metadata"] |= {"namespace": kube.namespace, "uid": "5678"}
+    for each in [render_service(body), body]:
+        assert kube.attempt("create", "--dry-run=server", "-f", "-", given=each).stderr == ""

@@ -1,0 +1,114 @@
+import pytest
+import torch
+
+from vft import layout
+from vft.stages import Stage, Verdict
+from vft_trainer.checkpoints.shelf import committed_steps, manifest_key
+from vft_trainer.data.samples import load_samples
+
+pytestmark = pytest.mark.slow
+
+RECIPE = {"warmupSteps": 4, "captionDropout": 0.3, "optimizer": {"epsilon": 1e-4}}
+
+
+def stopped_after(job, steps):
+    job.but(train={"steps": steps}).run()
+    return job
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize(
+    ("stage", "offload"), [(0, "none"), (1, "none"), (2, "none"), (3, "none"), (2, "optimizer"), (3, "all")]
+)
+def test_a_resumed_run_is_bit_identical(job, toy_model, precision, stage, offload):
+    job = job.but(
+        model={"source": str(toy_model(dropout=0.1))},
+        train=RECIPE | {"precision": precision, "zero": {"stage": stage, "offload": offload}},
+        compute={"nodes": 2},
+    )
+    straight, resumed = job.run(), stopped_after(job.elsewhere("resumed"), 3).run()
+    torch.testing.assert_close(resumed.weights(), straight.weights(), atol=0, rtol=0)
+    assert resumed.json(layout.RESULT)["loss"] == straight.json(layout.RESULT)["loss"]
+    assert committed_steps(resumed.output) == [3, 6]
+
+
+@pytest.mark.parametrize(("first", "then"), [((2, 2), (1, 3)), ((1, 0), (2, 3)), ((2, 3), (2, 1))], ids=str)
+def test_a_run_resumes_from_s3_on_another_layout(s3_job, first, then):
+    def on(job, nodes, stage):
+        return job.but(compute={"nodes": nodes}, train=RECIPE | {"zero": {"stage": stage}})
+
+    resumed = s3_job.elsewhere("resumed")
+    stopped_after(on(resumed, *first), 3)
+    on(resumed, *then).run()
+    torch.testing.assert_close(resumed.weights(), on(s3_job, *first).run().weights(), atol=2e-6, rtol=0)
+
+
+@pytest.mark.parametrize(("keep", "left"), [(1, [11]), (2, [10, 11]), (3, [8, 10, 11])])
+def test_only_the_last_checkpoints_stay(s3_job, keep, left):
+    foreign = ["checkpoints/best/manifest.json", "checkpoints/step-00000002/notes.txt"]
+    abandoned = f"checkpoints/step-00000008/{'0' * 32}/part-00000.safetensors"
+    for key in [*foreign, abandoned]:
+        s3_job.output.write(key, b"")
+    s3_job.but(
+        train={"steps": 11}, checkpoints={"everySteps": 2, "keepLast": keep}, compute={"nodes": 2}
+    ).run()
+    assert committed_steps(s3_job.output) == left
+    keys = {entry.key for entry in s3_job.output.list("checkpoints")}
+    assert keys >= set(foreign)
+    assert len(keys) == len(foreign) + 3 * keep
+
+
+def test_checkpoints_are_also_due_by_the_clock(job):
+    job.but(checkpoints={"everyMinutes": 1e-9, "keepLast": 9}).run()
+    assert committed_steps(job.output) == [1, 2, 3, 4, 5, 6]
+
+
+def last_part(job, step):
+    return f"{layout.checkpoint(step)}/{job.json(manifest_key(step))['files'][-1]['path']}"
+
+
+DAMAGE = {
+    "a part is gone": lambda job, step: job.output.delete(last_part(job, step)),
+    "a byte differs": lambda job, step: job.output.write(
+        last_part(job, step), job.output.read(last_part(job, step))[:-1] + b"\xff"
+    ),
+    "the manifest is cut": lambda job, step: job.output.write(manifest_key(step), b'{"step"'),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
+def test_a_damaged_checkpoint_is_passed_over(job, damage):
+    job = job.but(compute={"nodes": 2}, checkpoints={"everySteps": 2})
+    resumed = stopped_after(job.elsewhere("resumed"), 4)
+    damage(resumed, 4)
+    torch.testing.assert_close(resumed.run().weights(), job.run().weights(), atol=0, rtol=0)
+    assert committed_steps(resumed.output) == [2, 4, 6]
+
+
+def test_a_run_never_starts_over_in_silence(job):
+    stopped_after(job, 3).output.delete(last_part(job, 3))
+    assert "no checkpoint of this run is whole" in job.prepare().refusal(Stage.TRAIN)
+
+
+@pytest.mark.parametrize("content", [None, b"", "flipped"])
+def test_a_bad_cache_entry_is_encoded_again_and_never_trained_on(job, content):
+    job = job.but(train={"globalBatchSize": 2}, compute={"nodes": 2})
+    expected = job.elsewhere("straight").run().weights()
+    stopped_after(job, 2).prepare()
+    key = load_samples(job.output, layout.SAMPLES)[0].latent_key
+    if content is None:
+        job.cache.delete(key)
+    else:
+        stored = job.cache.read(key)
+        job.cache.write(key, content and stored[:-40] + bytes([stored[-40] ^ 1]) + stored[-39:])
+    assert job.stage(Stage.TRAIN).verdict is Verdict.STALE
+    torch.testing.assert_close(job.run().weights(), expected, atol=0, rtol=0)
+    assert job.json(layout.RESULT)["latentsEncoded"] == 1
+
+
+def test_a_finished_run_is_left_alone_and_cannot_be_shortened(job):
+    assert job.run().stage(Stage.SCAN).plan.complete
+    assert "already reached step 6" in job.but(train={"steps": 5}).refusal()
+    assert job.json(layout.RESULT)["step"] == 6
+    job.but(train={"steps": 7}).prepare()
+    assert layout.RESULT not in {entry.key for entry in job.output.list()}

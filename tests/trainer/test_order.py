@@ -1,0 +1,41 @@
+import collections
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from vft.spec.resolved import Train
+from vft_trainer.data.samples import Sample
+from vft_trainer.digest import digest
+from vft_trainer.training.order import Order
+
+
+def order(sizes, batch, **train):
+    samples = [
+        Sample(f"{b}/{n}", "", "", 9, 16 * (b + 1), 16, "", "")
+        for b, size in enumerate(sizes)
+        for n in range(size)
+    ]
+    lora = {"alpha": 1, "targets": ["x"]}
+    return Order(samples, Train.model_validate({"lora": lora, "globalBatchSize": batch} | train))
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=50)
+@given(st.lists(st.integers(1, 12), min_size=1, max_size=3), st.integers(1, 5), st.integers(0, 20))
+def test_every_epoch_sees_every_clip_and_any_step_can_be_resumed(sizes, batch, done):
+    steps = list(order(sizes, batch, epochs=2).after(0))
+    for epoch in (steps[: len(steps) // 2], steps[len(steps) // 2 :]):
+        assert len(collections.Counter(s.path for _, samples in epoch for s in samples)) == sum(sizes)
+    assert all(len(samples) == batch and len({s.bucket for s in samples}) == 1 for _, samples in steps)
+    assert list(order(sizes, batch, epochs=2).after(done)) == steps[done:]
+
+
+def test_epochs_and_seeds_shuffle_differently():
+    first, second = ([s[0].path for _, s in order([9], 1, epochs=2, seed=seed).after(0)] for seed in (0, 1))
+    assert first[:9] != first[9:]
+    assert first != second
+
+
+def test_the_digest_is_that_of_compact_sorted_json():
+    assert (
+        digest("é", {"b": 1, "a": 8.0}) == "18d4942ed3fa87a2da6a4a19353beb3bfd7e518a7ddd6a02f5681ecab002964f"
+    )

@@ -1,0 +1,210 @@
+"""What the scan refuses, and how it accounts for a dataset."""
+
+import json
+import os
+import shutil
+
+import pytest
+
+from tests.harness.footage import plain, write_clip, write_clip_that_breaks_halfway
+from vft import layout
+from vft.stages import Stage
+from vft_trainer.data.samples import load_samples
+
+GREY = plain((90, 90, 90))
+
+
+def captions(job):
+    return {sample.path: sample.caption for sample in load_samples(job.output, layout.SAMPLES)}
+
+
+@pytest.mark.parametrize(
+    "field", [("model", "source"), ("data", "source"), ("storage", "output"), ("storage", "cache")]
+)
+def test_a_missing_bucket(s3_job, field):
+    assert (
+        "the bucket nowhere does not exist"
+        in s3_job.but(**{field[0]: {field[1]: "s3://nowhere/a"}}).refusal()
+    )
+
+
+@pytest.mark.parametrize("variable", ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"])
+def test_bad_credentials(s3_job, monkeypatch, variable):
+    monkeypatch.setenv(variable, "not-to-be-shown")
+    message = s3_job.refusal()
+    assert "the store refused the credentials" in message
+    assert "not-to-be-shown" not in message
+
+
+def test_no_credentials(s3_job, monkeypatch):
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    assert "there are no S3 credentials" in s3_job.refusal()
+
+
+def test_an_unwritable_bucket(s3_job, s3, monkeypatch):
+    for name, value in s3.read_only_credentials().items():
+        monkeypatch.setenv(name, value)
+    assert s3_job.refusal() == f"cannot write to {s3_job.output.url()}: access is denied to these credentials"
+
+
+def test_an_unwritable_folder(job, tmp_path):
+    (tmp_path / "file").touch()
+    assert "cannot write to" in job.but(storage={"output": f"{tmp_path}/file/out"}).refusal()
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"data": {"source": "/no/such/folder"}}, "does not exist or holds no clips"),
+        ({"data": {"source": "gs://bucket/clips"}}, "neither an s3:// URL nor a folder"),
+        ({"model": {"source": "/no/such/folder"}}, "does not exist or is empty"),
+        ({"model": {"revision": "main"}}, "model.revision applies to Hub models"),
+        (
+            {"data": {"buckets": [{"frames": 10, "height": 30, "width": 32}]}},
+            "the nearest that it can is 9x32x32",
+        ),
+        (
+            {"data": {"fps": 4}},
+            "2 of 2 clips are rejected, leaving none: a-blue-disc-falls-down.mp4 lasts 1.1 s",
+        ),
+        ({"train": {"lora": {"targets": ["to_q", "q_proj"]}}}, "'q_proj', which ends the name of no linear"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_mistake_is_found_before_anything_is_claimed(job, change, words):
+    assert words in job.but(**change).refusal()
+    job.prepare()
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda m: (m / "model_index.json").unlink(), "has no model_index.json"),
+        (
+            lambda m: (m / "model_index.json").write_text('{"_class_name": "FluxPipeline"}'),
+            "is a FluxPipeline",
+        ),
+        (lambda m: (m / "vae/config.json").write_text("{"), "vae/config.json is not a JSON object"),
+        (lambda m: shutil.rmtree(m / "scheduler"), "lacks its scheduler/ folder"),
+        (lambda m: next(m.glob("vae/*.safetensors")).rename(m / "vae/model.bin"), "in safetensors format"),
+        (
+            lambda m: os.truncate(next(m.glob("transformer/*.safetensors")), 5000),
+            "is cut short or not safetensors",
+        ),
+        (
+            lambda m: next(m.glob("vae/*.safetensors")).write_text("version https://git-lfs"),
+            "is cut short or not",
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_unusable_model(job, toy_model, tmp_path, spoil, words):
+    spoil(shutil.copytree(toy_model(), tmp_path / "model"))
+    assert words in job.but(model={"source": str(tmp_path / "model")}).refusal()
+
+
+def test_every_clip_is_accounted_for(job, clips):
+    write_clip(clips / "uncaptioned.mp4", GREY, caption=None)
+    write_clip(clips / "short.mp4", GREY[:4])
+    write_clip_that_breaks_halfway(clips / "halfway.mp4")
+    (clips / "empty.mp4").touch()
+    (clips / "dangling.mp4").symlink_to("gone.mp4")
+    for name in ["README.txt", "._short.mp4", ".DS_Store"]:
+        (clips / name).write_text("not a clip")
+
+    assert "1 of 7 clips are missing, more than data.maxMissingPercent (0): dangling.mp4" in job.refusal()
+    job = job.but(data={"maxMissingPercent": 15, "maxRejectedPercent": 50})
+    assert "4 of 7 clips are rejected" in job.run(until=Stage.SEAL).refusal(Stage.SEAL)
+    job = job.but(data={"maxRejectedPercent": 60})
+    assert job.stage(Stage.SCAN).plan.encode_pods == 0
+
+    report = job.json(layout.DATASET_REPORT)
+    assert [report[count] for count in ("listed", "used", "missing", "rejected")] == [7, 2, 1, 4]
+    assert [(problem["path"], problem["reason"][:13]) for problem in report["problems"]] == [
+        ("dangling.mp4", "is listed, bu"),
+        ("empty.mp4", "is empty"),
+        ("halfway.mp4", "is damaged or"),
+        ("short.mp4", "lasts 0.5 s, "),
+        ("uncaptioned.mp4", "has no captio"),
+    ]
+    assert len(captions(job)) == 2
+
+
+def test_captions_and_names_as_people_save_them(job, tmp_path):
+    saved = {
+        ("clip (5).MP4", "clip (5).TXT"): b"caf\xc3\xa9 at dusk",
+        ("deep/--x.v2.mov", "deep/--x.v2.txt"): b"\xef\xbb\xbfcaf\xc3\xa9 at dusk\r\n",
+        ("cafe\u0301.mkv", "caf\u00e9.txt"): b"\n caf\xc3\xa9\r\nat  dusk\n\n",
+    }
+    for (clip, caption), content in saved.items():
+        write_clip(tmp_path / "saved" / clip, GREY, caption=None)
+        (tmp_path / "saved" / caption).write_bytes(content)
+    job = job.but(data={"source": str(tmp_path / "saved")}).prepare()
+    assert captions(job) == {clip: "café at dusk" for clip, _ in saved}
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"one\nit\x92s", "x.txt, that is not UTF-8 (byte 0x92 in line 2)"),
+        ("dusk".encode("utf-16"), "x.txt, that is not UTF-8"),
+        ("dusk".encode("utf-16-le"), "holds zero bytes"),
+        (b" \r\n", "x.txt, that is empty"),
+        (b"a" * 70_000, "larger than 64 KiB"),
+    ],
+    ids=["windows-1252", "utf-16", "utf-16 unmarked", "blank", "huge"],
+)
+def test_an_unreadable_caption_is_named(job, clips, content, words):
+    write_clip(clips / "x.mp4", GREY).with_suffix(".txt").write_bytes(content)
+    assert words in job.refusal()
+
+
+def test_a_name_that_is_not_utf8_is_named(job, clips):
+    (clips / os.fsdecode(b"caf\xe9.mp4")).touch()
+    assert "has a name that is not UTF-8" in job.refusal()
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"train": {"seed": 7}}, "train.seed was 0 and is now 7"),
+        ({"train": {"lora": {"rank": 8}}}, "train.lora.rank was 3 and is now 8"),
+        ({"train": {"globalBatchSize": 8}}, "train.globalBatchSize was 4 and is now 8"),
+        ({"data": {"fps": 4}}, "data.fps was 8.0 and is now 4.0"),
+        ({"data": {"source": "/other"}}, "data.source was"),
+        ({"model": {"source": "/other"}}, "model.source was"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_output_holds_one_run(job, change, words):
+    before = job.prepare().json(layout.RUN)
+    assert words in job.but(**change).refusal()
+    assert job.json(layout.RUN) == before
+
+
+def test_defaults_are_resolved_once(job):
+    job = job.but(train={"globalBatchSize": None, "learningRate": None}, compute={"nodes": 2}).prepare()
+    stored = job.json(layout.RUN)
+    stored["defaults"]["train"]["learningRate"] = 0.5  # As if an older release had had this default.
+    job.output.write(layout.RUN, json.dumps(stored).encode())
+    train = job.but(compute={"nodes": 1}).prepare().json(layout.RUN)["spec"]["train"]
+    assert (train["globalBatchSize"], train["learningRate"], train["lora"]["alpha"]) == (2, 0.5, 3)
+    assert "this run's global batch is 2" in job.but(compute={"nodes": 3}).refusal()
+
+
+def test_a_run_keeps_the_clips_that_it_started_with(job, clips):
+    before = captions(job.prepare())
+    write_clip(clips / "late.mp4", GREY)
+    assert captions(job.prepare()) == before
+
+
+def test_needs_grow_with_the_model_and_the_ranks(job, toy_model):
+    def needs(name, layers, gpus):
+        changed = job.but(model={"source": str(toy_model(num_layers=layers))}, compute={"gpusPerNode": gpus})
+        size = next(toy_model(num_layers=layers).glob("transformer/*.safetensors")).stat().st_size
+        return changed.elsewhere(name).stage(Stage.SCAN).plan.train, size
+
+    (small, small_size), (large, large_size), (wide, _) = needs("a", 1, 1), needs("b", 3, 1), needs("c", 3, 4)
+    assert large.scratch_bytes - small.scratch_bytes >= large_size - small_size > 0
+    assert wide.memory_bytes - large.memory_bytes >= 3 * large_size
+    assert wide.scratch_bytes == large.scratch_bytes

@@ -1,0 +1,92 @@
+import json
+import re
+
+import pytest
+
+from tests.harness.bad_specs import BAD, GOOD
+from tests.harness.specs import spec_with
+from tests.harness.tools import ROOT
+from vft.errors import UserError
+from vft.spec import Spec
+from vft.spec.generate import generated_files
+from vft.spec.manifest import load_manifest
+
+JOB = """\
+apiVersion: videofinetune.dev/v1alpha1
+kind: VideoFinetune
+metadata: {name: harbour}
+spec:
+  model: {source: owner/model}
+  data: {source: ./Bjørvika}
+  train: {steps: 10, learningRate: 2e-4}
+  storage: {output: ./out}
+"""
+
+
+@pytest.fixture
+def load(tmp_path):
+    def from_content(content):
+        (tmp_path / "job.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return load_manifest(tmp_path / "job.yaml")
+
+    return from_content
+
+
+@pytest.mark.parametrize(("body", "words"), BAD.values(), ids=BAD)
+def test_a_mistake_is_refused_by_name(load, body, words):
+    with pytest.raises(UserError, match=re.escape(words)):
+        load(json.dumps(body))
+
+
+@pytest.mark.parametrize("body", GOOD.values(), ids=GOOD)
+def test_a_good_spec_is_taken(load, body):
+    assert load(json.dumps(body)).spec.train.steps == 100
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        JOB,
+        JOB.replace("\n", "\r\n"),
+        JOB.encode("utf-8-sig"),
+        JOB.encode("utf-16"),
+        f"kind: Secret\n---\n{JOB}---\n",
+    ],
+    ids=["plain", "crlf", "byte-order mark", "utf-16", "beside a Secret"],
+)
+def test_a_file_reads_alike_however_it_was_saved(load, content):
+    spec = load(content).spec
+    assert (spec.data.source, spec.train.learning_rate) == ("./Bjørvika", 2e-4)
+
+
+def test_the_learning_rate_may_be_the_string_that_pyyaml_makes_of_it():
+    assert Spec.model_validate(spec_with(train={"learningRate": "1e-4"})).train.learning_rate == 1e-4
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (JOB + "  train: {steps: 1}\n", 'line 9: found duplicate key "train"'),
+        (JOB.replace("  model", "\tmodel"), "line 5"),
+        (JOB.encode("latin-1"), "not YAML in UTF-8"),
+        (JOB.replace("harbour", "2026-13-45"), "month must be in"),
+        (JOB.replace("2e-4", ".nan"), "learningRate"),
+        ("", "holds 0"),
+        (f"{JOB}---\n{JOB}", "holds 2"),
+        ("#" * 2**21, "larger than 1 MiB"),
+    ],
+    ids=["duplicate", "tab", "latin-1", "date", "nan", "empty", "two", "huge"],
+)
+def test_an_unreadable_file_is_explained(load, content, words):
+    with pytest.raises(UserError, match=words):
+        load(content)
+
+
+@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.yaml")), ids=lambda path: path.name)
+def test_the_examples_load(example):
+    assert load_manifest(example).spec.storage.output.startswith("s3://")
+
+
+@pytest.mark.parametrize("path", generated_files(), ids=str)
+def test_generated_files_are_current(path):
+    assert (ROOT / path).read_text() == generated_files()[path], "run make generate"
