@@ -4,14 +4,20 @@ DOCKER ?= docker
 TAG ?= $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-fast test-e2e lint generate images push
+.PHONY: demo test test-local test-images test-fast test-e2e lint generate images push
 
 demo: $(VENV)/installed ## Fine-tune a toy model on this machine's CPU
 	$(BIN)/vft demo vft-demo
 
-test: lint ## Everything
+test: lint ## Everything. The images are built while the other tests run.
+	$(MAKE) --jobs=2 --output-sync test-local test-images
+	$(MAKE) test-e2e
+
+test-local: $(VENV)/installed ## All tests that need no root
 	$(BIN)/pytest -m 'not e2e'
-	$(BIN)/python -m tests.harness.e2e
+
+test-images: $(VENV)/installed
+	nice $(BIN)/python -m tests.harness.e2e --build-only
 
 test-fast: $(VENV)/installed ## The tests that start no training processes
 	$(BIN)/pytest -m 'not e2e and not slow'

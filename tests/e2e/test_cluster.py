@@ -107,6 +107,12 @@ def test_a_missing_bucket_fails_in_the_scan_with_one_sentence(kube, spec):
     assert "Traceback" not in kube("logs", "job/harbour-scan-1")
 
 
+def test_the_operator_has_no_torch_and_no_right_to_secrets(kube):
+    assert "torch" not in kube("exec", "deployment/vft-operator", "--", "pip", "list")
+    account = f"--as=system:serviceaccount:{kube.namespace}:vft-operator"
+    assert kube.attempt("auth", "can-i", "get", "secrets", account).stdout == "no\n"
+
+
 def test_a_missing_secret_shows_in_the_status(kube, spec):
     kube.apply(manifest(overlay(spec, {"storage": {"secretName": "forgotten"}})))
     status = status_when(kube, lambda status: 'secret "forgotten" not found' in status.get("message", ""))

@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.harness.tools import CACHE, ROOT
+from tests.harness.tools import CACHE, ROOT, install_container_tools
 
 BASE = "localhost/debian:bookworm"
 OPERATOR = "localhost/videofinetune-operator:test"
@@ -58,13 +58,22 @@ def pip_mounts():
     return [f"--volume={source}:{target}:ro" for target, source in mounts.items()]
 
 
-def build(folder):
-    """Writes the images into `folder` as archives that containerd can import."""
-    CACHE.mkdir(parents=True, exist_ok=True)
+def build():
+    """Returns the images as archives that containerd can import. Unchanged layers are reused."""
+    install_container_tools()
+    (CACHE / "archives").mkdir(parents=True, exist_ok=True)
     build_base()
     options = ["--layers", "--isolation=chroot", f"--build-arg=BASE_IMAGE={BASE}", *pip_mounts()]
     for image, source in [(OPERATOR, "operator"), (TRAINER, "trainer_image")]:
         dockerfile = ROOT / source / "Dockerfile"
         subprocess.run([*BUILDAH, "bud", *options, "-f", dockerfile, "-t", image, ROOT], check=True)
-    for number, image in enumerate([SANDBOX, OPERATOR, TRAINER]):
-        buildah("push", "--quiet", image, f"docker-archive:{folder}/{number}.tar:{image}")
+    archives = {
+        CACHE / "archives" / buildah("images", "-q", name): name for name in (SANDBOX, OPERATOR, TRAINER)
+    }
+    for outdated in set(CACHE.glob("archives/*")) - archives.keys():
+        outdated.unlink()
+    for archive, image in archives.items():
+        if not archive.exists():
+            buildah("push", "--quiet", image, f"docker-archive:{archive}.draft:{image}")
+            archive.with_suffix(".draft").rename(archive)
+    return list(archives)

@@ -9,6 +9,7 @@ import torch
 from tests.harness.footage import plain, write_clip
 from vft import layout
 from vft.spec import Bucket
+from vft.spec.resolved import Lora
 from vft.stages import Stage
 from vft_trainer.data import video
 from vft_trainer.data.entries import read_entry
@@ -18,6 +19,7 @@ from vft_trainer.families import family_of
 from vft_trainer.families.cogvideox import CogVideoX
 from vft_trainer.models.local import component_folder
 from vft_trainer.pod import Pod
+from vft_trainer.training.lora import count_parameters
 
 ROTARY = {"use_rotary_positional_embeddings": True}
 VARIANTS = {
@@ -113,6 +115,13 @@ def released(**transformer):
     return CogVideoX(
         {"transformer": common | transformer, "vae": {"block_out_channels": [128, 256, 256, 512]}}
     )
+
+
+@pytest.mark.parametrize(("layers", "heads", "per_rank"), [(30, 30, 460_800), (42, 48, 1_032_192)])
+def test_the_adapter_of_a_released_model_is_counted_without_its_weights(layers, heads, per_rank):
+    family = released(num_layers=layers, num_attention_heads=heads)
+    lora = Lora(rank=8, alpha=8, targets=list(family.defaults.lora_targets))
+    assert count_parameters(family, lora) == 8 * per_rank
 
 
 V15 = {"patch_size_t": 2, "sample_frames": 81, "sample_height": 96, "sample_width": 170}
