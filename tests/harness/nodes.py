@@ -58,9 +58,14 @@ def prepare_namespaces(folder):
 
 def cluster_dns(folder, kube):
     corefile = folder / "Corefile"
-    corefile.write_text(
-        f". {{\n bind {HOST}\n kubernetes cluster.local in-addr.arpa {{\n kubeconfig {kube.config} test\n }}\n}}\n"
-    )
+    corefile.write_text(f"""
+        . {{
+            bind {HOST}
+            kubernetes cluster.local in-addr.arpa {{
+                kubeconfig {kube.config} test
+            }}
+        }}
+    """)
     return running([programs() / "coredns", "-conf", corefile], folder / "coredns.log")
 
 

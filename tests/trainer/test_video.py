@@ -46,6 +46,10 @@ def test_an_exact_length_fits_with_no_frame_repeated(tmp_path, frames, rate, ext
     assert (np.diff(read(clip, bucket(frames), rate).mean(axis=(1, 2, 3))) > 0).all()
 
 
+def test_the_briefest_clip_fills_a_bucket_of_one_frame(tmp_path):
+    assert len(read(write_clip(tmp_path / "a.mp4", plain((0, 0, 0), frames=3), rate=30), bucket(1))) == 1
+
+
 def test_a_short_clip_is_told_what_it_lacks(tmp_path):
     clip = write_clip(tmp_path / "a.mp4", plain((0, 0, 0), frames=101), rate=24)
     with pytest.raises(

@@ -2,18 +2,17 @@
 
 import socket
 
-import torch.distributed as dist
-from torch.distributed import run
+from torch.distributed import TCPStore, run  # type: ignore[attr-defined]
 
 from vft_trainer.supervisor.lifeline import end_with_parent
 
 LOOPBACK = "127.0.0.1"
 
 
-def listen_on_loopback(port: int) -> dist.Store:
+def listen_on_loopback(port: int) -> TCPStore:
     """torchrun's store would take every interface, but it adopts one that this process already has."""
     listener = socket.create_server((LOOPBACK, port)).detach()
-    return dist.TCPStore(
+    return TCPStore(
         LOOPBACK, port, is_master=True, wait_for_workers=False, multi_tenant=True, master_listen_fd=listener
     )
 

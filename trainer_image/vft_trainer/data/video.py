@@ -42,7 +42,7 @@ class Footage:
 
 
 def frames_within(seconds: float, fps: float) -> int:
-    return math.floor((seconds + _SLACK) * fps)
+    return max(math.floor((seconds + _SLACK) * fps), 1)
 
 
 def too_short(seconds: float, fps: float, needed: int) -> Rejected:
