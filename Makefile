@@ -4,7 +4,7 @@ DOCKER ?= docker
 TAG ?= $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-local test-images test-fast test-e2e lint generate images push
+.PHONY: demo test test-local test-images test-fast test-e2e chaos lint generate images push
 
 demo: $(VENV)/installed ## Fine-tune a toy model on this machine's CPU
 	$(BIN)/vft demo vft-demo
@@ -24,6 +24,14 @@ test-fast: $(VENV)/installed ## The tests that start no training processes
 
 test-e2e: $(VENV)/installed ## The tests on real kubelets; they need root
 	$(BIN)/python -m tests.harness.e2e
+
+FAULTS ?= 100
+SEED ?= 0
+chaos: export VFT_CHAOS_FAULTS = $(FAULTS)
+chaos: export VFT_CHAOS_SEED = $(SEED)
+chaos: $(VENV)/installed ## FAULTS seeded faults in local runs, and a tenth as many on the cluster
+	$(BIN)/pytest -m 'chaos and not e2e' -rP --show-capture=stdout
+	$(BIN)/python -m tests.harness.e2e -m chaos -rP --show-capture=stdout
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

@@ -3,8 +3,9 @@ import tempfile
 
 import pytest
 
-from tests.harness.processes import free_port
+from tests.harness.proxy import proxy_to
 from tests.harness.s3 import CREDENTIALS, minio
+from vft.machine import free_port
 
 # Set before any library reads them. No test reaches the real Hub, a metadata service or a user's account.
 for name in [name for name in os.environ if name.startswith(("AWS_", "HF_"))]:
@@ -54,3 +55,9 @@ def clips(tmp_path):
 
     write_dataset(tmp_path / "clips", moving_shapes())
     return tmp_path / "clips"
+
+
+@pytest.fixture
+def proxy(s3):
+    with proxy_to(s3.endpoint) as server:
+        yield server

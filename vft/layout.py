@@ -6,8 +6,10 @@ DATASET_REPORT = "dataset/report.json"
 CANDIDATES = "dataset/candidates.parquet"
 SAMPLES = "dataset/samples.parquet"
 TALLIES = "dataset/encoded"
+LEASE = "lease.json"
 CHECKPOINTS = "checkpoints"
-FINAL_EXPORT = "exports/final"
+EXPORTS = "exports"
+FINAL_EXPORT = f"{EXPORTS}/final"
 MANIFEST = "manifest.json"
 LORA_WEIGHTS = "pytorch_lora_weights.safetensors"
 
@@ -17,7 +19,7 @@ def checkpoint(step: int) -> str:
 
 
 def export(step: int) -> str:
-    return f"exports/step-{step:08d}"
+    return f"{EXPORTS}/step-{step:08d}"
 
 
 def final_export_of(output: str) -> str:

@@ -92,6 +92,7 @@ class Tally(Versioned):
 class Result(Tally):
     step: int
     loss: float | None = None
+    gradient_norm: float | None = None
 
 
 def check_version(found: object, supported: int, url: str) -> None:

@@ -67,6 +67,17 @@ class Plan(Record):
     train: Needs = Needs()
 
 
+class Network(Record):
+    """What a gang of several nodes measured when it started."""
+
+    transport: str | None = None
+    is_tcp: bool = False
+    gigabytes_per_second: float
+
+    def __str__(self) -> str:
+        return f"{self.gigabytes_per_second:.3g} GB/s over {self.transport or 'an unknown transport'}"
+
+
 class Progress(Record):
     """How far one pod is: in clips when it scans, cache entries when it encodes, and steps when it trains."""
 
@@ -76,6 +87,7 @@ class Progress(Record):
     """How much of `done` would survive the pod."""
     loss: float | None = None
     seconds_left: float | None = None
+    network: Network | None = None
 
 
 class Verdict(StrEnum):
@@ -83,15 +95,19 @@ class Verdict(StrEnum):
 
     REFUSED = "Refused"
     STALE = "Stale"
+    FAULTED = "Faulted"
+    """A CUDA, ECC or NCCL error, for which the node may be to blame."""
     HUNG = "Hung"
     CRASHED = "Crashed"
     INTERRUPTED = "Interrupted"
+    DESERTED = "Deserted"
+    """Another rank went away."""
     COMPLETE = "Complete"
 
     @property
     def exit_code(self) -> int:
         """An interrupted pod must not exit 0, or its Job would count that index as done for good."""
-        return {"Complete": 0, "Crashed": 1, "Refused": 2, "Stale": 3, "Hung": 4, "Interrupted": 5}[self]
+        return {Verdict.COMPLETE: 0, Verdict.REFUSED: 2, Verdict.INTERRUPTED: 3}.get(self, 1)
 
 
 class Outcome(Record):

@@ -52,6 +52,14 @@ class Status(Record):
     """The training loss, averaged over recent steps."""
     time_left: str | None = None
     """Until the current stage ends, at its recent pace."""
+    network: str | None = None
+    """The all-reduce bandwidth and the transport that the gang measured when it started."""
+    warning: str | None = None
+    """Something that does not stop the run, but should be looked at."""
+    started_at: AwareDatetime | None = None
+    """When the run started or was last retried. The deadline counts from here."""
+    finished_at: AwareDatetime | None = None
+    """When it succeeded or failed. The time to live counts from here."""
     export: str | None = None
     """Where the final weights are."""
 
@@ -63,6 +71,8 @@ class Status(Record):
     """Attempts in a row that failed without saving anything new."""
     last_failure: str | None = None
     """Why the current stage was last restarted."""
+    suspect_nodes: tuple[str, ...] = ()
+    """Nodes that had a CUDA, ECC or NCCL fault. Later attempts prefer others."""
     not_before: AwareDatetime | None = None
     """The end of the back-off before the next attempt."""
     trainer_image: str | None = None

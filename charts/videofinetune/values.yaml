@@ -25,10 +25,14 @@ pools:
       scratch: 8Gi
     # A Kueue LocalQueue in the run's namespace.
     queue: null
+    # Without a queue, a gang that has only some of its nodes after this long lets go and tries again.
+    placementTimeoutSeconds: 300
     # A volume that keeps models between pods, such as {persistentVolumeClaim: {claimName: models}}.
     modelCache: null
     # What only train pods get: RDMA devices, and the settings that go with them.
     fabric:
+      # If true, a run's status warns when its gang falls back to TCP.
+      rdma: false
       resources: {}
       podTemplate: {}
     # Merged last into encode and train pods. Our container is named "trainer".

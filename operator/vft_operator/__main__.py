@@ -10,9 +10,11 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import kopf
 import kubernetes
+import prometheus_client
 
 from vft import names
 from vft.logs import log_to_stderr
@@ -54,6 +56,7 @@ def _register(scheduler: Scheduler) -> None:
         wish = (meta["uid"], meta["generation"], meta.annotations.get(names.RETRY_ANNOTATION))
         if type == "DELETED":
             asked.pop(key, None)
+            scheduler.wake(key)
         elif asked.get(key) != wish:
             asked[key] = wish
             scheduler.wake(key)
@@ -75,9 +78,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="vft_operator")
     parser.add_argument("config", type=Path)
     parser.add_argument("--liveness", metavar="URL", help="where to answer the liveness probe")
+    parser.add_argument("--metrics", metavar="URL", type=urlsplit, help="where to serve Prometheus metrics")
     arguments = parser.parse_args()
     log_to_stderr()
     config = Config.load(arguments.config)
+    if arguments.metrics:
+        prometheus_client.start_http_server(arguments.metrics.port, arguments.metrics.hostname)
 
     connection = kubernetes.client.Configuration()
     try:

@@ -46,9 +46,9 @@ class Api:
         namespace, query = body["metadata"]["namespace"], {"dryRun": "All"} if dry_run else {}
         return self._call("POST", kind, namespace, query=query, body=body, tolerate=HTTPStatus.CONFLICT)
 
-    def delete(self, kind: Kind, namespace: str, name: str) -> None:
-        query = {"propagationPolicy": "Background"}
-        self._call("DELETE", kind, namespace, f"/{name}", query=query, tolerate=HTTPStatus.NOT_FOUND)
+    def delete(self, kind: Kind, namespace: str, name: str, *, uid: str | None = None) -> None:
+        options = {"propagationPolicy": "Background", "preconditions": {"uid": uid}}
+        self._call("DELETE", kind, namespace, f"/{name}", body=options, tolerate=HTTPStatus.NOT_FOUND)
 
     def replace_status(self, run: Body) -> Body | None:
         """None if the resource has changed since it was read."""

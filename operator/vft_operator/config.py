@@ -26,6 +26,7 @@ class Share(_Settings):
 class Fabric(_Settings):
     """Only train pods get these."""
 
+    rdma: bool = False
     resources: dict[str, str] = {}
     pod_template: dict[str, Any] = {}
 
@@ -35,6 +36,7 @@ class Pool(_Settings):
     gpus_per_node: int
     per_gpu: Share = Share()
     queue: str | None = None
+    placement_timeout_seconds: int = 300
     model_cache: dict[str, Any] | None = None
     fabric: Fabric = Fabric()
     pod_template: dict[str, Any] = {}

@@ -4,6 +4,8 @@ The status names the one Job that should exist. It is written before any Job is 
 that is killed between the two finds the same decision waiting for it.
 """
 
+import math
+import random
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -11,8 +13,8 @@ from vft import layout, names, stages
 from vft.errors import UserError
 from vft.stages import Outcome, Plan, Stage, Verdict
 from vft.status import Phase, Status
-from vft_operator.config import Config
-from vft_operator.endings import ending
+from vft_operator.config import Config, Pool
+from vft_operator.endings import ending, half_placed, slow_start
 from vft_operator.observed import Observed, ObservedJob, ObservedPod
 from vft_operator.present import describe, with_conditions, with_progress
 
@@ -21,6 +23,9 @@ BACK_OFF = timedelta(seconds=10)
 DEAD_NODE_WAIT = timedelta(seconds=30)
 """How long past its grace period an old pod may hold up the next attempt."""
 
+_ENDED = {Phase.SUCCEEDED, Phase.FAILED}
+_SUSPECTS_REMEMBERED = 16
+
 
 @dataclass(frozen=True)
 class Decision:
@@ -28,34 +33,56 @@ class Decision:
     create: bool = False
     """Whether to create the Job that the status names."""
     delete: tuple[str, ...] = ()
+    expired: bool = False
+    """Whether to delete the resource itself."""
     again_in: timedelta | None = None
 
 
 def decide(observed: Observed, config: Config, now: datetime) -> Decision:
-    status = _follow_spec(observed)
-    if job := _current_job(observed, status):
-        status = with_progress(status, job)
-        if outcome := ending(job):
-            status = _after(outcome, job, status, observed, now)
+    status = _follow_spec(observed, now)
     if status.stage:
         try:
-            config.place(observed.spec)
+            status = _follow_job(observed, status, config.place(observed.spec)[1], now)
         except UserError as error:
             status = fail(status, str(error))
+    spec = observed.spec
+    if status.stage and (deadline := _later(status.started_at, spec.deadline_seconds)) and now >= deadline:
+        status = fail(status, "spec.deadlineSeconds has passed; retry to continue from the last checkpoint")
+    if status.phase in _ENDED and not status.stage and not status.finished_at:
+        status = status.but(finished_at=now)
 
     job = _current_job(observed, status)
     others = [other for other in observed.jobs if other is not job]
-    leaving = [
-        pod for pod in [*observed.strays, *(p for o in others for p in o.pods)] if _in_the_way(pod, now)
-    ]
+    old_pods = [*observed.strays, *(pod for other in others for pod in other.pods)]
+    leaving = sum(_in_the_way(pod, now) for pod in old_pods)
     backing_off = status.not_before is not None and now < status.not_before
-    status = describe(status, job, leaving=len(leaving))
+    expiry = _later(status.finished_at, spec.ttl_seconds_after_finished)
     return Decision(
-        status=with_conditions(status, now),
+        status=with_conditions(describe(status, job, leaving=leaving), now),
         create=bool(status.stage and not job and not leaving and not backing_off),
         delete=_to_delete(others),
-        again_in=POLL if status.stage or leaving else None,
+        expired=expiry is not None and now >= expiry,
+        again_in=POLL if status.stage or leaving else (expiry - now if expiry else None),
     )
+
+
+def _later(start: datetime | None, seconds: int | None) -> datetime | None:
+    return start + timedelta(seconds=seconds) if start and seconds is not None else None
+
+
+def _follow_job(observed: Observed, status: Status, pool: Pool, now: datetime) -> Status:
+    job = _current_job(observed, status)
+    if job is None:
+        return status
+    compute = observed.spec.compute
+    status = with_progress(status, job, expects_rdma=pool.fabric.rdma and compute.gpus_per_node != 0)
+    if outcome := ending(job) or slow_start(job, compute.startup_timeout_seconds, now):
+        return _after(outcome, job, status, observed, now)
+    if problem := half_placed(job, pool.placement_timeout_seconds, now):
+        # Rivals pause for different times, so that one of them gets all the nodes.
+        pause = pool.placement_timeout_seconds * random.Random(job.pods[0].name).uniform(0.1, 0.5)
+        return _begin(status, job.stage).but(last_failure=problem, not_before=_later(now, math.ceil(pause)))
+    return status
 
 
 def fail(status: Status, message: str) -> Status:
@@ -67,15 +94,17 @@ def _current_job(observed: Observed, status: Status) -> ObservedJob | None:
     return next((job for job in observed.jobs if job.name == name), None)
 
 
-def _follow_spec(observed: Observed) -> Status:
+def _follow_spec(observed: Observed, now: datetime) -> Status:
     """Any edit starts over at the scan, which judges it against what the run has already stored."""
     status = observed.status
     edited = observed.generation != status.observed_generation
-    retried = observed.retry != status.observed_retry and status.phase in {Phase.SUCCEEDED, Phase.FAILED}
+    retried = observed.retry != status.observed_retry and status.phase in _ENDED
     status = status.but(observed_generation=observed.generation, observed_retry=observed.retry)
     if not (edited or retried):
         return status
     status = status.but(failures=0, last_failure=None, not_before=None, export=None, time_left=None)
+    if status.finished_at or not status.started_at:
+        status = status.but(started_at=now, finished_at=None)
     if observed.spec.suspend:
         return status.but(phase=Phase.SUSPENDED, stage=None)
     return _begin(status, Stage.SCAN)
@@ -91,6 +120,11 @@ def _after(outcome: Outcome, job: ObservedJob, status: Status, observed: Observe
         return _advance(outcome, job, status, observed)
     if outcome.verdict is Verdict.REFUSED:
         return fail(status, outcome.message)
+    node = next((pod.node for pod in job.pods if pod.outcome is outcome), None)
+    if outcome.verdict is Verdict.FAULTED and node:
+        suspects = (*(other for other in status.suspect_nodes if other != node), node)
+        status = status.but(suspect_nodes=suspects[-_SUSPECTS_REMEMBERED:])
+        outcome = outcome.but(message=f"node {node} is suspect: {outcome.message}")
     status = status.but(last_failure=outcome.message)
     if outcome.verdict is Verdict.INTERRUPTED:
         return _begin(status, job.stage)

@@ -1,5 +1,7 @@
 """Tells whether an attempt is over, and why."""
 
+from datetime import datetime, timedelta
+
 from vft import stages
 from vft.stages import Outcome, Stage, Verdict
 from vft_operator.observed import ObservedJob
@@ -18,13 +20,39 @@ def ending(job: ObservedJob) -> Outcome | None:
     cause = stages.first_cause(outcomes) if outcomes else None
     if job.failure and cause and cause.verdict in {Verdict.REFUSED, Verdict.STALE}:
         return cause
+    if evicted := next((pod for pod in job.pods if pod.eviction), None):
+        return Outcome(verdict=Verdict.CRASHED, message=f"pod {evicted.name} was lost ({evicted.eviction})")
     # Encode pods are independent, so their Job replaces a lost one by itself.
     if job.stage is not Stage.ENCODE and (lost := _lost_pod(job)):
         return _interrupted(lost)
-    if job.failure:
-        explained = cause and cause.verdict is not Verdict.COMPLETE
-        return cause if explained else Outcome(verdict=Verdict.CRASHED, message=job.failure)
+    if not job.failure:
+        return None
+    if cause is None or cause.verdict is Verdict.COMPLETE:
+        return Outcome(verdict=Verdict.CRASHED, message=job.failure)
+    if cause.verdict is Verdict.DESERTED and len(job.pods) < job.size:
+        return _interrupted("a pod has vanished")
+    return cause
+
+
+def slow_start(job: ObservedJob, timeout: int, now: datetime) -> Outcome | None:
+    """A pod that has a node holds its GPUs, and perhaps a whole gang's, while it fails to start."""
+    for pod in job.pods:
+        waiting = not (pod.running or pod.finished or pod.gone_by)
+        if waiting and pod.placed_at and now > pod.placed_at + timedelta(seconds=timeout):
+            why = f" ({pod.blocked})" if pod.blocked else ""
+            message = f"pod {pod.name} did not start within {stages.duration(timeout)}{why}"
+            return Outcome(verdict=Verdict.CRASHED, message=message)
     return None
+
+
+def half_placed(job: ObservedJob, timeout: int, now: datetime) -> str | None:
+    """Without a queue, two gangs can each hold the nodes that the other is waiting for."""
+    placed = [pod.placed_at for pod in job.pods if pod.placed_at]
+    if job.stage is not Stage.TRAIN or job.queued or len(placed) in {0, job.size}:
+        return None
+    if now <= min(placed) + timedelta(seconds=timeout):
+        return None
+    return f"only {len(placed)} of {job.size} pods found a node within {stages.duration(timeout)}"
 
 
 def _lost_pod(job: ObservedJob) -> str | None:

@@ -2,7 +2,7 @@
 
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import urllib3
 from pydantic import ValidationError
@@ -13,7 +13,7 @@ from vft.stages import Outcome, Progress, Stage, Verdict
 from vft.status import Status
 from vft_operator.api import Api, Body, Kind
 from vft_operator.observed import Observed, ObservedJob, ObservedPod
-from vft_operator.render import PROGRESS_PORT
+from vft_operator.render import PROGRESS_PORT, QUEUE_LABEL
 
 _ORDINARY_WAITS = {None, "ContainerCreating", "PodInitializing"}
 _http = urllib3.PoolManager(timeout=2, retries=False)
@@ -26,8 +26,11 @@ def observe(api: Api, run: Body) -> Observed:
     jobs = [
         job for job in api.list(Kind.JOB, metadata["namespace"], selector) if _owner(job) == metadata["uid"]
     ]
+    bodies = api.list(Kind.POD, metadata["namespace"], selector)
     with ThreadPoolExecutor(16) as pool:
-        pods = list(pool.map(_pod, api.list(Kind.POD, metadata["namespace"], selector)))
+        pods = list(pool.map(_pod, bodies))
+    leaving = [body["metadata"] for body in bodies if "deletionTimestamp" in body["metadata"]]
+    created = {pod["name"]: pod["creationTimestamp"] for pod in leaving}
     uids = {job["metadata"]["uid"] for job in jobs}
     return Observed(
         name=metadata["name"],
@@ -35,7 +38,7 @@ def observe(api: Api, run: Body) -> Observed:
         retry=metadata.get("annotations", {}).get(names.RETRY_ANNOTATION),
         spec=Spec.model_validate(run["spec"]),
         status=Status.model_validate(run.get("status", {})),
-        jobs=tuple(_job(job, pods) for job in jobs),
+        jobs=tuple(_job(job, pods, created) for job in jobs),
         strays=tuple(pod for pod in pods if pod.job_uid not in uids),
     )
 
@@ -49,7 +52,9 @@ def _condition(body: Body, kind: str, status: str = "True") -> Body | None:
     return next((each for each in conditions if (each["type"], each["status"]) == (kind, status)), None)
 
 
-def _job(body: Body, pods: list[ObservedPod]) -> ObservedJob:
+def _job(body: Body, pods: list[ObservedPod], created: dict[str, str]) -> ObservedJob:
+    # Kueue runs one Job several times, and the pods of an earlier admission say nothing of this one.
+    earlier = {name for name, at in created.items() if at < body["status"].get("startTime", "")}
     # FailureTarget comes at once; Failed only when every pod has ended, which on a dead node is never.
     failure = _condition(body, "FailureTarget") or _condition(body, "Failed")
     return ObservedJob(
@@ -57,15 +62,16 @@ def _job(body: Body, pods: list[ObservedPod]) -> ObservedJob:
         stage=Stage(body["metadata"]["labels"][names.STAGE_LABEL]),
         created=datetime.fromisoformat(body["metadata"]["creationTimestamp"]),
         size=body["spec"]["completions"],
+        queued=QUEUE_LABEL in body["metadata"]["labels"],
         suspended=body["spec"].get("suspend", False),
         complete=_condition(body, "Complete") is not None,
         failure=failure.get("message", "the Job failed") if failure else None,
-        pods=tuple(pod for pod in pods if pod.job_uid == body["metadata"]["uid"]),
+        pods=tuple(pod for pod in pods if pod.job_uid == body["metadata"]["uid"] and pod.name not in earlier),
     )
 
 
 def _pod(body: Body) -> ObservedPod:
-    status, deleted = body["status"], body["metadata"].get("deletionTimestamp")
+    status, placed = body["status"], _condition(body, "PodScheduled")
     states = {
         container["name"]: container["state"]
         for container in status.get("initContainerStatuses", []) + status.get("containerStatuses", [])
@@ -84,14 +90,26 @@ def _pod(body: Body) -> ObservedPod:
         job_uid=_owner(body),
         image=next(c["image"] for c in body["spec"]["containers"] if c["name"] == names.CONTAINER),
         node=body["spec"].get("nodeName"),
+        placed_at=datetime.fromisoformat(placed["lastTransitionTime"]) if placed else None,
         running="running" in ours,
         finished=status["phase"] in {"Succeeded", "Failed"},
         blocked=_reason(blocked) if blocked else None,
         disruption=_reason(disruption) if disruption else None,
-        gone_by=datetime.fromisoformat(deleted) if deleted else None,
+        eviction=_reason(status) if status.get("reason") == "Evicted" else None,
+        gone_by=_gone_by(body),
         outcome=outcome,
         progress=outcome.progress if outcome else _ask(status.get("podIP") if "running" in ours else None),
     )
+
+
+def _gone_by(body: Body) -> datetime | None:
+    if "deletionTimestamp" not in body["metadata"]:
+        return None
+    end = datetime.fromisoformat(body["metadata"]["deletionTimestamp"])
+    # The node controller marks the pods of a silent node so; a kubelet would change both conditions.
+    if _condition(body, "Ready", "False") and _condition(body, "ContainersReady"):
+        return end - timedelta(seconds=body["metadata"]["deletionGracePeriodSeconds"])
+    return end
 
 
 def _reason(source: Body) -> str:

@@ -14,14 +14,17 @@ class ObservedPod:
     job_uid: str = ""
     image: str = ""
     node: str | None = None
+    placed_at: datetime | None = None
     running: bool = False
     finished: bool = False
     blocked: str | None = None
     """Why it cannot be scheduled or started."""
     disruption: str | None = None
     """Why the cluster took it away."""
+    eviction: str | None = None
+    """Why its node evicted it for lack of memory or disk, which may be its own doing."""
     gone_by: datetime | None = None
-    """If it is being deleted, the end of its grace period."""
+    """If it is being deleted, the end of its grace period; a pod on a silent node gets none."""
     outcome: Outcome | None = None
     progress: Progress | None = None
 
@@ -32,6 +35,8 @@ class ObservedJob:
     stage: Stage
     created: datetime
     size: int = 1
+    queued: bool = False
+    """Whether Kueue manages it."""
     suspended: bool = False
     complete: bool = False
     failure: str | None = None

@@ -15,7 +15,7 @@ _DOING = {
 }
 
 
-def with_progress(status: Status, job: ObservedJob) -> Status:
+def with_progress(status: Status, job: ObservedJob, *, expects_rdma: bool) -> Status:
     reports = [pod.progress for pod in job.pods if pod.progress]
     if not reports:
         return status
@@ -25,6 +25,9 @@ def with_progress(status: Status, job: ObservedJob) -> Status:
     left = max(report.seconds_left or 0 for report in reports)
     status = status.but(progress=f"{done}/{total}", time_left=stages.duration(left) if left else None)
     (first, *_) = reports
+    if network := first.network:
+        slow = f"the pool has RDMA, but the gang runs on TCP, at {network}"
+        status = status.but(network=str(network), warning=slow if expects_rdma and network.is_tcp else None)
     if first.loss is None:
         return status
     status = status.but(step=done, loss=float(f"{first.loss:.4g}"))
@@ -61,6 +64,8 @@ def describe(status: Status, job: ObservedJob | None, *, leaving: int) -> Status
         message = "Loading the model" if started else "Starting pods"
     elif status.stage is Stage.TRAIN and status.saved_step:
         message = f"Training; step {status.saved_step} is saved"
+    if phase is Phase.TRAINING and status.warning:
+        message += f"; {status.warning}"
     return status.but(phase=phase, message=message)
 
 

@@ -7,6 +7,7 @@ from http import HTTPStatus
 from vft import names
 from vft.stages import Stage
 from vft.status import Phase, Status
+from vft_operator import metrics
 from vft_operator.api import Api, ApiError, Body, Kind
 from vft_operator.config import Config
 from vft_operator.decide import decide
@@ -24,6 +25,7 @@ def reconcile(api: Api, config: Config, namespace: str, name: str) -> timedelta 
     """Returns when to look again even if nothing changes."""
     run = api.get(Kind.RUN, namespace, name)
     if run is None or "deletionTimestamp" in run["metadata"]:
+        metrics.forget(namespace, name)
         return None
     now = datetime.now(UTC).replace(microsecond=0)
     observed = observe(api, run)
@@ -37,6 +39,10 @@ def reconcile(api: Api, config: Config, namespace: str, name: str) -> timedelta 
     if not _write_status(api, run, observed, status, now):
         return timedelta(0)
 
+    metrics.remember(namespace, name, status.phase)
+    if decision.expired:
+        api.delete(Kind.RUN, namespace, name, uid=run["metadata"]["uid"])
+        return None
     for old in decision.delete:
         api.delete(Kind.JOB, namespace, old)
     if job:
@@ -69,6 +75,7 @@ def _write_status(api: Api, run: Body, observed: Observed, status: Status, now: 
         return False
     if status.phase is not observed.status.phase:
         log.info("%s/%s is %s: %s", run["metadata"]["namespace"], observed.name, status.phase, status.message)
+        metrics.TRANSITIONS.labels(status.phase).inc()
         _post_event(api, run, status, now)
     return True
 

@@ -13,11 +13,12 @@ from vft_operator.resources import GPU_STAGES, resources
 
 PROGRESS_PORT = 8080
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+PRIORITY_LABEL = "kueue.x-k8s.io/priority-class"
 
 _RENDEZVOUS_PORT = 29500
 _USER = 65532
 _SCRATCH, _MODELS, _TASK = Path("/scratch"), Path("/model-cache"), Path("/etc/vft/task.json")
-_SECONDS_TO_SAVE = 300
+_SECONDS_ON_A_SILENT_NODE = 60
 
 
 def render_job(run: Body, spec: Spec, status: Status, config: Config) -> Body:
@@ -47,7 +48,9 @@ def render_job(run: Body, spec: Spec, status: Status, config: Config) -> Body:
     template = merge(template, pool.pod_template if stage in GPU_STAGES else config.scan.pod_template)
     if stage is Stage.TRAIN and spec.compute.gpus_per_node:
         template = merge(template, pool.fabric.pod_template)
-    queue = {QUEUE_LABEL: pool.queue} if pool.queue and stage in GPU_STAGES else {}
+    _leave_bad_nodes(template["spec"], status.suspect_nodes)
+    wishes = {QUEUE_LABEL: spec.compute.queue or pool.queue, PRIORITY_LABEL: spec.compute.queue_priority}
+    queue = {label: value for label, value in wishes.items() if value and stage in GPU_STAGES}
     # Replacing one pod of a gang would leave the others waiting for a rank that cannot rejoin.
     on_disruption = "Ignore" if stage is Stage.ENCODE else "FailJob"
     return {
@@ -62,7 +65,7 @@ def render_job(run: Body, spec: Spec, status: Status, config: Config) -> Body:
             "podFailurePolicy": {
                 "rules": [{"action": on_disruption, "onPodConditions": [{"type": "DisruptionTarget"}]}]
             },
-            "suspend": bool(queue),
+            "suspend": QUEUE_LABEL in queue,
             "template": template,
         },
     }
@@ -89,6 +92,25 @@ def reference_to(body: Body) -> Body:
     }
 
 
+def _leave_bad_nodes(pod: Body, suspects: tuple[str, ...]) -> None:
+    """Added after the pool's template, whose own lists would replace these."""
+    tolerations = pod.get("tolerations", [])
+    for taint in ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"):
+        if all(toleration.get("key") != taint for toleration in tolerations):  # The default is 300 s.
+            brief = {
+                "operator": "Exists",
+                "effect": "NoExecute",
+                "tolerationSeconds": _SECONDS_ON_A_SILENT_NODE,
+            }
+            tolerations = [*tolerations, {"key": taint, **brief}]
+    pod["tolerations"] = tolerations
+    if suspects:
+        others = [{"key": "metadata.name", "operator": "NotIn", "values": [node]} for node in suspects]
+        affinity = pod.setdefault("affinity", {}).setdefault("nodeAffinity", {})
+        key = "preferredDuringSchedulingIgnoredDuringExecution"
+        affinity[key] = [*affinity.get(key, []), {"weight": 100, "preference": {"matchFields": others}}]
+
+
 def _metadata(name: str, labels: Body, *, owner: Body) -> Body:
     return {
         "name": name,
@@ -110,8 +132,9 @@ def _pod(task: Task, pool: Pool, config: Config) -> Body:
         volumes.append({"name": "model-cache", **pool.model_cache})
     return {
         "restartPolicy": "Never",
-        "terminationGracePeriodSeconds": _SECONDS_TO_SAVE if task.stage is Stage.TRAIN else 10,
+        "terminationGracePeriodSeconds": task.spec.compute.grace_seconds if task.stage is Stage.TRAIN else 10,
         "serviceAccountName": task.spec.compute.service_account_name,
+        "priorityClassName": task.spec.compute.priority_class_name if task.stage in GPU_STAGES else None,
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
         "imagePullSecrets": config.image_pull_secrets,

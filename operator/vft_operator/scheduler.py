@@ -8,6 +8,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
+from vft_operator import metrics
+
 log = logging.getLogger(__name__)
 
 Key = tuple[str, str]
@@ -52,8 +54,10 @@ class Scheduler:
     def _pass(self, key: Key) -> timedelta | None:
         self._started[key] = time.monotonic()
         try:
-            return self._work(*key)
+            with metrics.PASS_SECONDS.time():
+                return self._work(*key)
         except Exception:
+            metrics.PASS_ERRORS.inc()
             log.exception("The pass over %s/%s failed, and will be repeated", *key)
             return _AFTER_AN_ERROR
         finally:

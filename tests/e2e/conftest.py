@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness import images
+from tests.harness.e2e import OWN_CLUSTER
 from tests.harness.kube import Kube
 from tests.harness.s3 import CREDENTIALS
 from tests.harness.tools import ROOT
@@ -24,12 +25,18 @@ def kube(cluster):
     registry, _, tag = images.TRAINER.partition("/videofinetune-trainer:")
     ours = {"matchLabels": {"videofinetune.dev/stage": "train"}}
     apart = {"labelSelector": ours, "topologyKey": "kubernetes.io/hostname"}
-    affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}
+    key = "preferredDuringSchedulingIgnoredDuringExecution"
+    taints = [f"node.kubernetes.io/{state}" for state in ("not-ready", "unreachable")]
+    placement = {
+        "affinity": {"podAntiAffinity": {key: [{"weight": 100, "podAffinityTerm": apart}]}},
+        "tolerations": [{"key": taint, "effect": "NoExecute", "tolerationSeconds": 5} for taint in taints],
+    }
     small = {"gpusPerNode": 1, "perGpu": {"cpu": "250m", "memory": "1Gi", "scratch": "1Gi"}}
     values = {
         "image": {"registry": registry, "tag": tag},
+        "operator": {"nodeSelector": {"kubernetes.io/hostname": "node1"}} if OWN_CLUSTER else {},
         "defaultPool": "small",
-        "pools": {"small": small | {"podTemplate": {"spec": {"affinity": affinity}}}},
+        "pools": {"small": small | {"podTemplate": {"spec": placement}}},
         "scan": {"cpu": "250m", "memory": "1Gi", "scratch": "1Gi"},
     }
     chart = ROOT / "charts/videofinetune"

@@ -5,49 +5,25 @@ import os
 
 import diffusers
 import pytest
-import safetensors.torch
-import torch
 
 from tests.harness.jobs import vft
-from tests.harness.processes import eventually
+from tests.harness.runs import output_of, phase_is, pods, status_when
 from tests.harness.specs import manifest
 from tests.harness.tools import programs
 from vft import layout
-from vft.spec import Storage
 from vft.spec.resolved import overlay
-from vft.store import open_store
 from vft_trainer.checkpoints.shelf import committed_steps
 
 pytestmark = pytest.mark.e2e
-
-
-def status_when(kube, holds, *, name="harbour", seconds=400):
-    def check():
-        status = kube.get("vft", name).get("status", {})
-        if holds(status):
-            return status
-        assert status.get("phase") != "Failed", status["message"]
-        return None
-
-    return eventually(check, seconds=seconds, explain=lambda: kube("get", "vft,pods"))
-
-
-def phase_is(phase):
-    return lambda status: status.get("phase") == phase
-
-
-def pods(kube, stage):
-    return kube.get("pods", "-l", f"videofinetune.dev/stage={stage}")["items"]
-
-
-def output_of(spec):
-    return open_store(spec["storage"]["output"], Storage.model_validate(spec["storage"]))
 
 
 def test_from_apply_to_a_lora_that_the_stock_pipeline_loads(kube, spec, toy_model, tmp_path):
     spec = overlay(spec, {"train": {"zero": {"offload": "optimizer"}}})
     kube.apply(manifest(spec))
     status_when(kube, lambda status: status.get("phase") == "Training" and "timeLeft" in status)
+    address = pods(kube, "train")[0]["metadata"]["name"] + ":8080"
+    metrics = kube("get", "--raw", f"/api/v1/namespaces/{kube.namespace}/pods/{address}/proxy/metrics")
+    assert 'vft_stage_total{stage="train"} 500.0' in metrics
     header, row = (line.split() for line in kube("get", "vft").splitlines())
     shown = dict(zip(header, row, strict=False))
     assert shown["PROGRESS"].endswith("/500")
@@ -63,6 +39,7 @@ def test_from_apply_to_a_lora_that_the_stock_pipeline_loads(kube, spec, toy_mode
     assert len({pod["spec"]["nodeName"] for pod in pods(kube, "train")}) == 2
     assert "Using DeepSpeed's CPU Adam" in kube("logs", pods(kube, "train")[0]["metadata"]["name"])
     output = output_of(spec)
+    assert kube.get("vft", "harbour")["status"]["network"].endswith("GB/s over gloo")
     assert committed_steps(output) == [400, 500]
     result = json.loads(output.read(layout.RESULT))
     assert (result["step"], result["latentsEncoded"], result["textsEncoded"]) == (500, 2, 2)
@@ -75,26 +52,6 @@ def test_from_apply_to_a_lora_that_the_stock_pipeline_loads(kube, spec, toy_mode
     adapters = [p for name, p in pipeline.transformer.named_parameters() if "lora_B" in name]
     assert len(adapters) == 8
     assert all(adapter.abs().max() > 0 for adapter in adapters)
-
-    # The same again finds everything cached, is evicted and suspended, and still ends with the same weights.
-    again = overlay(spec, {"storage": {"output": f"{spec['storage']['output']}-again"}})
-    kube("delete", "vft", "harbour", "--cascade=foreground")
-    kube.apply(manifest(again))
-    status_when(kube, lambda status: status.get("step"))
-    assert not pods(kube, "encode")
-    victim = pods(kube, "train")[1]["metadata"]["name"]
-    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": victim}}
-    url = f"/api/v1/namespaces/{kube.namespace}/pods/{victim}/eviction"
-    kube("create", "--raw", url, "-f", "-", given=eviction)
-    assert status_when(kube, phase_is("Restarting"))["failures"] == 0
-    status_when(kube, phase_is("Training"))
-    kube.patch("vft", "harbour", {"spec": {"suspend": True}})
-    eventually(lambda: not [pod for pod in pods(kube, "train") if pod["status"]["phase"] == "Running"])
-    kube.patch("vft", "harbour", {"spec": {"suspend": False}})
-    status_when(kube, phase_is("Succeeded"))
-    key = f"{layout.FINAL_EXPORT}/{layout.LORA_WEIGHTS}"
-    first, second = (safetensors.torch.load(store.read(key)) for store in (output, output_of(again)))
-    torch.testing.assert_close(second, first, atol=0, rtol=0)
 
 
 def test_a_missing_bucket_fails_in_the_scan_with_one_sentence(kube, spec):

@@ -30,6 +30,7 @@ BAD = {
     "offload all": (bad(train={"zero": {"offload": "all"}}), "needs stage: 3"),
     "offload at stage 0": (bad(train={"zero": {"stage": 0, "offload": "optimizer"}}), "stage above 0"),
     "half a bucket": (bad(data={"buckets": [{"frames": 9, "width": 32}]}), "spec.data.buckets[0].height"),
+    "best of nothing": (bad(checkpoints={"keepBest": 1}), "needs validation.holdoutClips"),
     "no buckets": (bad(data={"buckets": []}), "spec.data.buckets"),
     "password in endpoint": (bad(storage={"endpoint": "https://me:pw@host"}), "spec.storage.endpoint"),
 }

@@ -16,6 +16,7 @@ from pathlib import Path
 from tests.harness import images, kube, nodes, tools
 
 _INSIDE, _ARCHIVES = "VFT_TEST_CLUSTER_FOLDER", "VFT_TEST_IMAGE_ARCHIVES"
+OWN_CLUSTER = _INSIDE in os.environ
 
 
 def pytest(**env):
@@ -52,4 +53,4 @@ def outside():
 if __name__ == "__main__":
     if "VFT_TEST_KUBECONFIG" in os.environ:
         sys.exit(0 if "--build-only" in sys.argv else pytest())
-    sys.exit(inside(Path(os.environ[_INSIDE])) if _INSIDE in os.environ else outside())
+    sys.exit(inside(Path(os.environ[_INSIDE])) if OWN_CLUSTER else outside())

@@ -8,8 +8,9 @@ import uuid
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tests.harness.processes import eventually, free_port, running
+from tests.harness.processes import eventually, running
 from tests.harness.tools import programs
+from vft.machine import free_port
 
 SERVICE_ADDRESS = "10.96.0.1"
 

@@ -6,8 +6,11 @@ scheduled but not enforced.
 
 import contextlib
 import json
+import signal
 import subprocess
 from pathlib import Path
+
+import psutil
 
 from tests.harness import images
 from tests.harness.kube import SERVICE_ADDRESS
@@ -152,3 +155,24 @@ def _configure_containerd(home, number, socket):
         runtime_type = "io.containerd.runc.v2"
         options = {{ BinaryName = "{runtime}" }}
     """)
+
+
+@contextlib.contextmanager
+def frozen(name):
+    """Stops one of this harness's nodes dead, with its pods, and wakes them all afterwards."""
+    marks = {f"--hostname-override={name}", f"/run/{name}.sock"}  # Its kubelet, and its containers' shims.
+    processes = []
+    for process in psutil.process_iter(["cmdline"]):
+        if marks & set(process.info["cmdline"] or ()):
+            processes += [process, *process.children(recursive=True)]
+
+    def tell_all(number):
+        for process in processes:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
+
+    tell_all(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        tell_all(signal.SIGCONT)

@@ -1,14 +1,8 @@
 """Starting, awaiting and ending the tests' own servers."""
 
 import contextlib
-import socket
 import subprocess
 import time
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def eventually(check, *, seconds=60, explain=lambda: ""):

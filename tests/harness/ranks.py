@@ -7,9 +7,11 @@ import os
 import subprocess
 import sys
 
-from tests.harness.processes import free_port
+import torch
+
 from tests.harness.tools import ROOT
 from vft.logs import log_to_stderr
+from vft.machine import free_port
 from vft.stages import Outcome, Task, first_cause
 from vft_trainer.pod import Pod
 from vft_trainer.worker import attempt
@@ -50,5 +52,7 @@ if __name__ == "__main__":
     os.dup2(2, 1)
     log_to_stderr(f"rank {rank} ")
     store = agent.listen_on_loopback(int(os.environ["MASTER_PORT"])) if rank == 0 else None
+    linear = torch.nn.functional.linear
     for line in sys.stdin:
+        torch.nn.functional.linear = linear  # ZeRO-3 leaves its own in place, which rounds differently.
         print(attempt(Pod(Task.model_validate_json(line), rank)).model_dump_json(), file=answers, flush=True)

@@ -5,8 +5,13 @@ import tomllib
 import pytest
 from ruamel.yaml import YAML
 
+from tests.harness.specs import manifest
 from tests.harness.tools import ROOT, programs
+from vft.spec import Spec
+from vft.stages import Stage
+from vft.status import Status
 from vft_operator.config import Config
+from vft_operator.render import render_job
 
 CHART = ROOT / "charts/videofinetune"
 
@@ -45,8 +50,13 @@ def test_every_setting_of_a_pool_reaches_the_operator():
         "gpusPerNode": 4,
         "perGpu": {"cpu": "1500m", "memory": "1Gi", "scratch": "2Gi"},
         "queue": "team",
+        "placementTimeoutSeconds": 60,
         "modelCache": {"persistentVolumeClaim": {"claimName": "models"}},
-        "fabric": {"resources": {"rdma/ib": "1"}, "podTemplate": {"metadata": {"labels": {"a": "{{ b }}"}}}},
+        "fabric": {
+            "rdma": True,
+            "resources": {"rdma/ib": "1"},
+            "podTemplate": {"metadata": {"labels": {"a": "{{ b }}"}}},
+        },
         "podTemplate": {"spec": {"priorityClassName": "high"}},
     }
     assert config(pools={"other": pool}).pools["other"].to_dict() == pool
@@ -70,3 +80,14 @@ def test_chosen_namespaces_need_no_cluster_role():
     roles = [body for body in rendered(namespaces=["a", "b"]) if body["kind"].endswith("Role")]
     assert [(role["kind"], role["metadata"]["namespace"]) for role in roles] == [("Role", "a"), ("Role", "b")]
     assert not any("secrets" in rule["resources"] for role in roles for rule in role["rules"])
+
+
+@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/pools/*.yaml")), ids=lambda path: path.name)
+def test_the_example_pools_give_jobs_that_the_cluster_takes(kube, example):
+    run = manifest()
+    run["metadata"] |= {"namespace": kube.namespace, "uid": "1234"}
+    pools = config(**YAML(typ="safe").load(example))
+    job = render_job(run, Spec.model_validate(run["spec"]), Status(stage=Stage.TRAIN), pools)
+    admitted = json.loads(kube("create", "--dry-run=server", "-o", "json", "-f", "-", given=job))
+    limits = admitted["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"]
+    assert limits.keys() == {"nvidia.com/gpu", *pools.pools["h100"].fabric.resources}

@@ -47,6 +47,7 @@ OTHER_VALUES = {
     "train.lora.targets": ["to_q"],
     "train.globalBatchSize": 8,
     "train.seed": 1,
+    "validation.holdoutClips": 4,
     "storage.output": "s3://runs/other",
 }
 

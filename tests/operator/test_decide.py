@@ -8,7 +8,7 @@ import pytest
 from tests.harness.pools import config_with
 from tests.harness.specs import spec_with
 from vft.spec import Spec
-from vft.stages import Outcome, Plan, Progress, Stage, Verdict
+from vft.stages import Network, Outcome, Plan, Progress, Stage, Verdict
 from vft.status import Phase, Status
 from vft_operator.decide import BACK_OFF, DEAD_NODE_WAIT, decide
 from vft_operator.observed import Observed, ObservedJob, ObservedPod
@@ -32,13 +32,19 @@ def during(stage, *pods, status=None, spec=None, **job):
         name="run",
         generation=1,
         spec=Spec.model_validate(spec_with(**spec or {})),
-        status=Status(stage=stage, attempt=5, observed_generation=1, plan=Plan()).but(**status or {}),
+        status=Status(stage=stage, attempt=5, observed_generation=1, plan=Plan(), started_at=NOW).but(
+            **status or {}
+        ),
         jobs=(ObservedJob(name=f"run-{stage}-5", stage=stage, created=NOW, pods=pods, **job),),
     )
 
 
-def decided(observed, now=NOW):
-    return decide(observed, config_with(), now)
+def decided(observed, now=NOW, **pool):
+    return decide(observed, config_with(**pool), now)
+
+
+def seconds_on(seconds):
+    return NOW + timedelta(seconds=seconds)
 
 
 def test_a_new_run_gets_a_scan():
@@ -81,6 +87,17 @@ ENDINGS = {
     "preempted": ([CRASH, running(disruption="Preempted")], FAILED, (Stage.TRAIN, 0, "Preempted")),
     "dead node": ([running(), running(gone_by=NOW)], {}, (Stage.TRAIN, 0, "was deleted")),
     "lost and gone": ([CRASH], {"failure": "has condition DisruptionTarget"}, (Stage.TRAIN, 0, "Disruption")),
+    "pressure": (
+        [running(disruption="Kubelet", eviction="low on memory")],
+        {},
+        (Stage.TRAIN, 1, "low on memory"),
+    ),
+    "vanished": ([ended(Verdict.DESERTED)], FAILED | {"size": 2}, (Stage.TRAIN, 0, "vanished")),
+    "partitioned": (
+        [ended(Verdict.DESERTED, "lost contact")] * 2,
+        FAILED | {"size": 2},
+        (Stage.TRAIN, 1, "contact"),
+    ),
     "no pods left": ([], FAILED, (Stage.TRAIN, 1, "backoff limit")),
 }
 
@@ -171,3 +188,68 @@ def test_suspending_ends_the_job():
         ("run-train-5",),
         False,
     )
+
+
+def test_a_hardware_fault_names_its_node():
+    pods = [ended(Verdict.DESERTED, node="gpu-1"), ended(Verdict.FAULTED, "ECC", node="gpu-7", after=1)]
+    status = decided(
+        during(Stage.TRAIN, *pods, size=2, status={"suspect_nodes": ("gpu-3",)}, **FAILED)
+    ).status
+    assert (status.suspect_nodes, status.failures) == (("gpu-3", "gpu-7"), 1)
+    assert status.message == "Restarting because node gpu-7 is suspect: ECC"
+
+
+def test_a_half_placed_gang_lets_go_at_no_cost_unless_it_has_a_queue():
+    def gang(name, **job):
+        pods = replace(running(placed_at=NOW), name=name), ObservedPod(name="q", blocked="Unschedulable")
+        return during(Stage.TRAIN, *pods, size=2, **job)
+
+    assert (
+        decided(gang("a"), seconds_on(300)).delete
+        == decided(gang("a", queued=True), seconds_on(301)).delete
+        == ()
+    )
+    first, rival = (decided(gang(name), seconds_on(301)) for name in "ab")
+    assert (first.delete, first.status.failures) == (("run-train-5",), 0)
+    assert "only 1 of 2 pods found a node" in first.status.message
+    assert seconds_on(301) < first.status.not_before != rival.status.not_before
+    assert decided(gang("a"), seconds_on(61), placementTimeoutSeconds=60).delete
+
+
+def test_start_up_has_a_limit_that_training_and_queueing_do_not():
+    spec = {"compute": {"startupTimeoutSeconds": 60}}
+    pods = [
+        ObservedPod(name="p", placed_at=NOW, blocked="ErrImagePull"),
+        running(placed_at=NOW),
+        ObservedPod(name="p"),
+    ]
+    stuck, *others = (decided(during(Stage.TRAIN, pod, spec=spec), seconds_on(61)).status for pod in pods)
+    assert (stuck.failures, stuck.last_failure) == (1, "pod p did not start within 1m0s (ErrImagePull)")
+    assert [status.attempt for status in others] == [5, 5]
+
+
+def test_the_deadline_frees_the_gpus_and_only_a_retry_resets_it():
+    observed = during(Stage.TRAIN, running(), spec={"deadlineSeconds": 100})
+    edited = decided(replace(observed, generation=2), seconds_on(99)).status
+    assert (edited.stage, edited.started_at) == (Stage.SCAN, NOW)
+    late = decided(observed, seconds_on(100))
+    assert (late.status.phase, late.delete) == (Phase.FAILED, ("run-train-5",))
+    retried = decided(replace(observed, status=late.status, jobs=(), retry="1"), seconds_on(500)).status
+    assert (retried.stage, retried.started_at, retried.finished_at) == (Stage.SCAN, seconds_on(500), None)
+
+
+def test_a_finished_run_wakes_itself_for_its_time_to_live():
+    observed = during(
+        Stage.TRAIN, ended(Verdict.COMPLETE), complete=True, spec={"ttlSecondsAfterFinished": 60}
+    )
+    done = decided(observed)
+    assert (done.expired, done.again_in) == (False, timedelta(seconds=60))
+    assert decided(replace(observed, status=done.status), seconds_on(60)).expired
+
+
+@pytest.mark.parametrize(("rdma", "tcp"), [(True, True), (True, False), (False, True)])
+def test_tcp_on_a_pool_with_rdma_is_warned_of(rdma, tcp):
+    progress = STEP_40.but(network=Network(transport="X", is_tcp=tcp, gigabytes_per_second=1.234))
+    status = decided(during(Stage.TRAIN, running(progress=progress)), fabric={"rdma": rdma}).status
+    assert status.network == "1.23 GB/s over X"
+    assert ("runs on TCP" in status.message) == (rdma and tcp)

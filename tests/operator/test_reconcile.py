@@ -2,22 +2,27 @@
 
 import os
 import sys
+import time
 
+import psutil
 import pytest
+import urllib3
 
+from tests.harness import chaos
 from tests.harness.pools import config_with
 from tests.harness.processes import eventually, running
 from tests.harness.specs import manifest, spec_with
+from vft.machine import free_port
 from vft.stages import Outcome, Plan, Verdict
 
 
 @pytest.fixture
 def operator(kube, tmp_path):
-    def start(**pool):
+    def start(*options, **pool):
         config = tmp_path / "config.json"
         config.write_text(config_with(**pool).but(namespaces=[kube.namespace]).model_dump_json())
         env = {name: value for name, value in os.environ.items() if not name.startswith("KUBERNETES_")}
-        command = [sys.executable, "-m", "vft_operator", config]
+        command = [sys.executable, "-m", "vft_operator", config, *options]
         return running(command, tmp_path / "log", env=env | {"KUBECONFIG": str(kube.config)})
 
     yield start
@@ -101,3 +106,42 @@ def test_a_mistake_in_a_pools_template_shows_in_the_status(kube, operator):
         kube.apply(manifest())
         end_pods(kube, "scan-1", plan=Plan())
         assert status_with(kube, message="nodeSelecter")["phase"] == "Pending"
+
+
+def test_a_finished_run_is_counted_and_deleted_after_its_time_to_live(kube, operator):
+    url = f"http://127.0.0.1:{free_port()}"
+    with operator("--metrics", url):
+        kube.apply(manifest(spec_with(ttlSecondsAfterFinished=1)))
+        end_pods(kube, "scan-1", plan=Plan(complete=True))
+        eventually(lambda: not names(kube, "vft"))
+        assert b'vft_transitions_total{phase="Succeeded"} 1.0' in urllib3.request("GET", url).data
+        eventually(lambda: b'vft_runs{phase="Succeeded"} 0.0' in urllib3.request("GET", url).data)
+    reasons = {event["reason"] for event in kube.get("events")["items"]}
+    assert {"Scanning", "Succeeded"} <= reasons
+
+
+def test_other_namespaces_are_left_alone(cluster, kube, operator):
+    other = cluster.in_new_namespace()
+    other.apply(manifest())
+    with operator():
+        kube.apply(manifest())
+        end_pods(kube, "scan-1", plan=Plan())
+    assert "status" not in other.get("vft", "harbour")
+
+
+@pytest.mark.slow
+@pytest.mark.chaos
+def test_an_api_outage_changes_nothing(kube, operator):
+    (server,) = (child for child in psutil.Process().children() if child.name() == "kube-apiserver")
+    with operator() as process:
+        kube.apply(manifest())
+        end_pods(kube, "scan-1", plan=Plan())
+        server.suspend()
+        try:
+            time.sleep(120 if chaos.LONG else 35)  # Either outlasts the operator's time-outs.
+        finally:
+            server.resume()
+        end_pods(kube, "train-2")
+        assert status_with(kube, phase="Succeeded")["attempt"] == 2
+        assert process.poll() is None
+    assert names(kube, "jobs") == ["harbour-scan-1", "harbour-train-2"]

@@ -9,7 +9,7 @@ from vft.spec import Spec
 from vft.stages import Needs, Plan, Stage, Task
 from vft.status import Status
 from vft_operator.merge import merge
-from vft_operator.render import QUEUE_LABEL, render_job, render_service
+from vft_operator.render import PRIORITY_LABEL, QUEUE_LABEL, render_job, render_service
 
 GIB = 1 << 30
 
@@ -107,6 +107,42 @@ def test_the_model_cache_is_mounted_where_the_task_says():
     ]
 
 
+def test_queue_priority_and_grace_come_from_the_spec():
+    compute = {"queue": "mine", "queuePriority": "urgent", "priorityClassName": "high", "graceSeconds": 900}
+    body = job(Stage.TRAIN, pool={"queue": "team"}, compute=compute)
+    assert [body["metadata"]["labels"][label] for label in (QUEUE_LABEL, PRIORITY_LABEL)] == [
+        "mine",
+        "urgent",
+    ]
+    assert (pod(body)["priorityClassName"], pod(body)["terminationGracePeriodSeconds"]) == ("high", 900)
+
+
+def test_bad_nodes_are_avoided_whatever_the_template_says():
+    key = "preferredDuringSchedulingIgnoredDuringExecution"
+    patient = {"key": "node.kubernetes.io/not-ready", "tolerationSeconds": 900}
+    template = {"spec": {"tolerations": [patient], "affinity": {"nodeAffinity": {key: [{"weight": 1}]}}}}
+    spec = pod(job(Stage.TRAIN, pool={"podTemplate": template}, status={"suspect_nodes": ("gpu-7",)}))
+    assert [toleration["tolerationSeconds"] for toleration in spec["tolerations"]] == [900, 60]
+    theirs, ours = spec["affinity"]["nodeAffinity"][key]
+    assert theirs == {"weight": 1}
+    assert ours["preference"] == {
+        "matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": ["gpu-7"]}]
+    }
+
+
+@pytest.mark.parametrize("stage", Stage)
+def test_shared_memory_is_always_mounted(stage):
+    assert {"name": "shm", "mountPath": "/dev/shm"} in container(job(stage))["volumeMounts"]
+    assert {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "16Gi"}} in pod(job(stage))[
+        "volumes"
+    ]
+
+
+def test_attempts_share_no_host_name():
+    hosts = [task(job(Stage.TRAIN, status={"attempt": attempt})).rendezvous.host for attempt in (3, 4)]
+    assert hosts == ["harbour-train-3-0.harbour-train-3", "harbour-train-4-0.harbour-train-4"]
+
+
 def test_a_template_reaches_into_our_container_and_adds_others():
     containers = [{"name": "trainer", "env": [{"name": "NCCL_DEBUG", "value": "INFO"}]}, {"name": "sidecar"}]
     body = job(Stage.TRAIN, pool={"podTemplate": {"spec": {"containers": containers}}})
@@ -133,7 +169,7 @@ def test_merging(ours, theirs, merged):
 @pytest.mark.parametrize("stage", Stage)
 def test_the_longest_name_is_admitted_under_the_restricted_level(kube, stage):
     kube("label", "namespace", kube.namespace, "pod-security.kubernetes.io/warn=restricted")
-    status = {"attempt": 999, "plan": Plan(encode_pods=999)}
+    status = {"attempt": 999, "suspect_nodes": ("a", "b"), "plan": Plan(encode_pods=999)}
     body = job(stage, name="a" * 48, status=status, compute={"nodes": 999})
     body["metadata"] |= {"namespace": kube.namespace, "uid": "5678"}
     for each in [render_service(body), body]:

@@ -41,6 +41,30 @@ def test_a_run_resumes_from_s3_on_another_layout(s3_job, first, then):
     stopped_after(on(resumed, *first), 3)
     on(resumed, *then).run()
     torch.testing.assert_close(resumed.weights(), on(s3_job, *first).run().weights(), atol=2e-6, rtol=0)
+    for figure in ("loss", "gradientNorm"):
+        assert resumed.json(layout.RESULT)[figure] == pytest.approx(
+            s3_job.json(layout.RESULT)[figure], rel=1e-5
+        )
+
+
+@pytest.mark.parametrize("stage", [0, 2, 3])
+def test_a_resume_after_skipped_updates_is_bit_identical(job, stage):
+    # So strong an adapter has gradients that overflow fp16 until the loss scale has come down.
+    train = {"precision": "fp16", "lora": {"alpha": 24000}, "learningRate": 1e-7, "zero": {"stage": stage}}
+    job = job.but(train=train | {"steps": 12}, compute={"nodes": 2}).run()
+    resumed = stopped_after(job.elsewhere("resumed"), 2)
+    assert resumed.json(manifest_key(2))["updates"] == 0
+    stopped_after(resumed, 10).run()
+    torch.testing.assert_close(resumed.weights(), job.weights(), atol=0, rtol=0)
+    ours, theirs = (run.json(manifest_key(12)) | {"files": []} for run in (resumed, job))
+    assert ours == theirs
+    assert 2 < ours["updates"] < 11
+    assert ours["lossScaler"]["cur_scale"] == 2 ** (16 - (12 - ours["updates"]))
+
+
+def test_the_ranks_share_the_state_between_them(job):
+    sizes = [file["size"] for file in job.but(compute={"nodes": 2}).run().json(manifest_key(6))["files"]]
+    assert sizes == pytest.approx([sum(sizes) / 2] * 2, rel=0.05)
 
 
 @pytest.mark.parametrize(("keep", "left"), [(1, [11]), (2, [10, 11]), (3, [8, 10, 11])])

@@ -8,6 +8,7 @@ import torch
 
 from vft import layout
 from vft.stages import Stage, Verdict
+from vft_trainer.checkpoints.shelf import committed_steps
 from vft_trainer.data.samples import load_samples
 from vft_trainer.families import family_of
 from vft_trainer.models.local import component_folder
@@ -21,7 +22,7 @@ pytestmark = pytest.mark.slow
 
 CPU = torch.device("cpu")
 # With so large an epsilon Adam's steps follow the gradient's size, so a wrong scale cannot hide.
-REVEALING = {"optimizer": {"epsilon": 1e-2, "maxGradNorm": 0.02}, "warmupSteps": 3, "lora": {"alpha": 6}}
+REVEALING = {"optimizer": {"epsilon": 1e-2, "maxGradNorm": 0.023}, "warmupSteps": 3, "lora": {"alpha": 6}}
 LAYOUTS = [(0, "none"), (1, "none"), (2, "none"), (3, "none"), (2, "optimizer"), (3, "all")]
 
 
@@ -39,7 +40,7 @@ def plain_pytorch(job):
         for batch in micro_batches:
             arguments = family.denoiser_arguments(denoiser, batch.noisy, batch.timestep, batch.text)
             ((denoiser(**arguments).sample - batch.target).square().mean() / len(micro_batches)).backward()
-        norms.append(torch.nn.utils.clip_grad_norm_(trained, 0.02).item())
+        norms.append(torch.nn.utils.clip_grad_norm_(trained, 0.023).item())
         adam.param_groups[0]["lr"] = 1e-2 * min(step / 3, 1)
         adam.step()
     return denoiser, arguments, norms
@@ -51,25 +52,26 @@ def test_two_ranks_export_what_plain_pytorch_trains(job, stage, offload):
         train=REVEALING | {"zero": {"stage": stage, "offload": offload}}, compute={"nodes": 2}
     ).run()
     reference, arguments, norms = plain_pytorch(job)
-    assert min(norms) < 0.02 < max(norms), "the case must have steps with and without clipping"
+    assert min(norms) < 0.023 < max(norms), "the case must have steps with and without clipping"
 
     pipeline = diffusers.CogVideoXPipeline.from_pretrained(job.spec.model.source)
     untrained = pipeline.transformer(**arguments).sample
     pipeline.load_lora_weights(job.output.url(layout.FINAL_EXPORT))
     expected = reference(**arguments).sample
     torch.testing.assert_close(pipeline.transformer(**arguments).sample, expected, atol=2e-6, rtol=0)
+    assert job.json(layout.RESULT)["gradientNorm"] == pytest.approx(norms[-1], rel=1e-4)
     assert (untrained - expected).abs().max() > 1e-3
 
 
 @pytest.mark.parametrize(("stage", "offload"), LAYOUTS)
-def test_bf16_has_nearly_the_loss_of_fp32(job, stage, offload):
-    job = job.but(train={"zero": {"stage": stage, "offload": offload}}, compute={"nodes": 2})
-    runs = [
-        job.elsewhere(precision).but(train={"precision": precision}).run() for precision in ("fp32", "bf16")
-    ]
-    exact, rounded = (run.json(layout.RESULT)["loss"] for run in runs)
-    assert rounded != exact
-    assert rounded == pytest.approx(exact, abs=1e-2)
+def test_16_bits_have_nearly_the_loss_and_gradient_of_fp32(job, stage, offload):
+    job = job.but(train={"steps": 2, "zero": {"stage": stage, "offload": offload}}, compute={"nodes": 2})
+    runs = [job.elsewhere(name).but(train={"precision": name}).run() for name in ("fp32", "bf16", "fp16")]
+    exact, *others = (run.json(layout.RESULT) for run in runs)
+    for rounded in others:
+        assert rounded["loss"] != exact["loss"]
+        assert rounded["loss"] == pytest.approx(exact["loss"], abs=1e-2)
+        assert rounded["gradientNorm"] == pytest.approx(exact["gradientNorm"], rel=0.05)
 
 
 @pytest.mark.parametrize(
@@ -122,20 +124,25 @@ def test_rank_and_targets_shape_the_export(job):
 
 def test_epochs_count_passes_over_the_clips(job):
     job = job.but(train={"steps": None, "epochs": 3, "globalBatchSize": 1}).run()
-    assert job.json(layout.RESULT) | {"loss": 0} == {
-        "formatVersion": 1,
-        "step": 6,
-        "loss": 0,
-        "latentsEncoded": 2,
-        "textsEncoded": 2,
-    }
+    result = job.json(layout.RESULT)
+    assert [result[key] for key in ("formatVersion", "step", "latentsEncoded", "textsEncoded")] == [
+        1,
+        6,
+        2,
+        2,
+    ]
 
 
-def test_a_diverging_run_stops_and_exports_nothing(job):
-    outcome = job.but(train={"learningRate": 1e30}).attempt()
+@pytest.mark.parametrize(("stage", "steps", "last"), [(0, 100, 21), (2, 100, 21), (3, 6, 6)])
+def test_a_diverging_run_stops_and_keeps_its_last_sound_checkpoint(job, stage, steps, last):
+    job = job.but(
+        train={"learningRate": 1e30, "steps": steps, "zero": {"stage": stage}}, checkpoints={"everySteps": 1}
+    )
+    outcome = job.attempt()
     assert outcome.verdict is Verdict.REFUSED
-    assert "not finite" in outcome.message
-    assert not list(job.output.list("exports"))
+    assert f"not finite in steps 2 to {last}; lower train.learningRate" in outcome.message
+    assert committed_steps(job.output) == [1]
+    assert not list(job.output.list(layout.FINAL_EXPORT))
 
 
 @pytest.mark.parametrize("stage", [Stage.ENCODE, Stage.TRAIN])

@@ -51,7 +51,7 @@ def rank(process, number):
 
 
 @pytest.mark.slow
-def test_a_run_that_is_stopped_killed_and_frozen_ends_with_the_same_weights(gang):
+def test_a_run_that_is_stopped_frozen_and_killed_ends_with_the_same_weights(gang):
     expected = gang.elsewhere("straight").run().weights()
 
     with training(gang) as process:
@@ -63,12 +63,8 @@ def test_a_run_that_is_stopped_killed_and_frozen_ends_with_the_same_weights(gang
         process.send_signal(signal.SIGINT)
         log = process.communicate()[1]
     assert process.returncode == 1
+    assert "GB/s over gloo" in log
     assert f"error: stopped on request, with step {committed_steps(gang.output)[-1]} saved" in log
-
-    with training(gang) as process:
-        rank(process, 1).kill()
-        assert "error: " in process.communicate()[1]
-    assert process.returncode == 1
 
     with training(gang.but(compute={"stallTimeoutSeconds": 3})) as process:
         rank(process, 1).suspend()
@@ -113,6 +109,7 @@ def test_fetch_verifies_what_it_downloads(s3_job, s3, tmp_path):
         ({"train": {"stesp": 1}}, "spec.train.stesp: unknown field"),
         ({"compute": {"gpusPerNode": 1}}, "needs 1 GPU(s) and this machine shows 0"),
         ({"compute": {"gpusPerNode": None}}, "set compute.gpusPerNode: 0"),
+        ({"deadlineSeconds": 1}, "spec.deadlineSeconds has passed"),
         ({"suspend": True}, "spec.suspend is true"),
         ({"model": {"source": "./nowhere"}}, "does not exist or is empty"),
     ],

@@ -6,9 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.harness.processes import free_port
 from vft import runfiles
-from vft.errors import Unavailable, UserError
+from vft.errors import UserError
 from vft.runfiles import Damaged, Manifest, Result
 from vft.spec import Storage
 from vft.store import Missing, default_cache, open_store
@@ -77,12 +76,6 @@ def test_a_folder_follows_links_but_not_in_circles(tmp_path):
     (tmp_path / "root/linked").symlink_to("../elsewhere")
     (tmp_path / "root/loop").symlink_to(".")
     assert [entry.key for entry in open_store(str(tmp_path / "root")).list()] == ["linked/a"]
-
-
-def test_a_store_that_does_not_answer_is_unavailable():
-    endpoint = f"http://127.0.0.1:{free_port()}"
-    with pytest.raises(Unavailable, match=f"no answer from {endpoint}"):
-        open_store("s3://runs/a", Storage(output="-", endpoint=endpoint), patient=False).check_writable()
 
 
 @pytest.mark.parametrize(

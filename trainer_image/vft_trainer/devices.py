@@ -5,7 +5,7 @@ from vft.errors import UserError
 from vft.spec import Precision
 from vft_trainer.pod import Pod
 
-DTYPES: dict[Precision, torch.dtype] = {"bf16": torch.bfloat16, "fp32": torch.float32}
+DTYPES: dict[Precision, torch.dtype] = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 
 
 def claim_device(pod: Pod) -> torch.device:

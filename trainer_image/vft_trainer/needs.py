@@ -30,7 +30,7 @@ def to_train(run: Run, *, trained_parameters: int) -> Needs:
     state = trained_parameters * _STATE_BYTES_PER_PARAMETER
     rank = _process(run) + denoiser * _widening(run.spec.train.precision)
     return Needs(
-        # The state may be there three times: offloaded, copied for a checkpoint, and being written.
+        # The state may be there three times: offloaded, copied for a checkpoint, and being exported.
         memory_bytes=rank * (run.spec.compute.gpus_per_node or 1) + 3 * state,
         scratch_bytes=denoiser + 2 * state + _SPARE_SCRATCH_BYTES,
     )

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from vft import layout, runfiles, stages
 from vft.errors import UserError
 from vft.runfiles import Run
-from vft.stages import Progress, Stage, Task
+from vft.stages import Network, Progress, Stage, Task
 from vft.store import Store, open_store
 from vft_trainer.supervisor.mailbox import Mailbox
 
@@ -26,6 +26,7 @@ class Pod:
         self.mailbox = Mailbox(task.scratch / f"pod-{index}" / "mailbox")
         self.scratch = task.scratch / f"pod-{index}" / f"worker-{worker}"
         self.scratch.mkdir(exist_ok=True)
+        self.network: Network | None = None
         self._pace: collections.deque[tuple[float, int]] = collections.deque(maxlen=200)
         self._last_line, self._last_done = time.monotonic(), 0
 
@@ -56,7 +57,7 @@ class Pod:
         since, then = self._pace[0]
         left = (total - done) * (now - since) / (done - then) if done > then else None
         self.mailbox.post_progress(
-            Progress(done=done, total=total, saved=saved, loss=loss, seconds_left=left)
+            Progress(done=done, total=total, saved=saved, loss=loss, seconds_left=left, network=self.network)
         )
         echo = self.task.stage is Stage.TRAIN and self.index > 0  # A gang's pods would all say the same.
         if not echo and (done == total > self._last_done or now - self._last_line > _SECONDS_BETWEEN_LINES):

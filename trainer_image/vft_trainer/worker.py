@@ -9,32 +9,24 @@ import sys
 from pathlib import Path
 
 from vft import stages
-from vft.errors import ExplainedError, Interrupted, Stale, UserError
+from vft.errors import ExplainedError
 from vft.logs import log_to_stderr
 from vft.stages import Outcome, Task, Verdict
+from vft_trainer.diagnose import diagnose
 from vft_trainer.pod import Pod
 from vft_trainer.supervisor.lifeline import end_with_parent
 
 log = logging.getLogger(__name__)
-
-_VERDICTS = {
-    UserError: Verdict.REFUSED,
-    Stale: Verdict.STALE,
-    Interrupted: Verdict.INTERRUPTED,
-    ExplainedError: Verdict.CRASHED,
-}
 
 
 def attempt(pod: Pod) -> Outcome:
     try:
         plan = importlib.import_module(f"vft_trainer.stages.{pod.task.stage}").run(pod)
     except Exception as error:
-        for kind, verdict in _VERDICTS.items():
-            if isinstance(error, kind):
-                return Outcome(verdict=verdict, message=str(error))
-        log.exception("The stage crashed")
-        who = f"rank {os.environ['RANK']}: " if "RANK" in os.environ else ""
-        return Outcome(verdict=Verdict.CRASHED, message=f"{who}{type(error).__name__}: {error}")
+        outcome = diagnose(error, pod.task, rank=os.environ.get("RANK"))
+        if not isinstance(error, ExplainedError) and outcome.verdict is not Verdict.DESERTED:
+            log.exception("The stage crashed")
+        return outcome
     return Outcome(verdict=Verdict.COMPLETE, plan=plan)
 
 

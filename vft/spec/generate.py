@@ -22,8 +22,8 @@ Fields marked *fixed* are the run's identity and cannot change. Any other may: t
 scans again and continues. Defaults are resolved at the first scan and kept in `run.json`, so an upgrade
 does not change a run.
 
-`vft run` takes credentials from its environment and GPUs from its machine, so it ignores `secretName`,
-`compute.pool`, `compute.image` and `compute.serviceAccountName`.
+`vft run` takes credentials from its environment and GPUs from its machine, so it ignores what only a cluster
+has: Secrets, the pool, the image, the service account, queues, priorities and the time to live.
 
 | Field | Type | Default | Meaning |
 |---|---|---|---|

@@ -6,7 +6,7 @@ from pydantic import Field, StrictBool, StrictInt
 
 from vft.spec.section import IDENTITY, Rule, Section
 
-Precision = Literal["bf16", "fp32"]
+Precision = Literal["bf16", "fp16", "fp32"]
 Count = Annotated[int, Field(strict=True, ge=1, le=99_999_999)]
 Natural = Annotated[int, Field(strict=True, ge=0, le=99_999_999)]
 Positive = Annotated[float, Field(gt=0)]
@@ -15,6 +15,7 @@ Beta = Annotated[float, Field(ge=0, lt=1)]
 Text = Annotated[str, Field(min_length=1, max_length=256)]
 Location = Annotated[str, Field(min_length=1, max_length=1024)]
 ObjectName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$")]
+LabelValue = Annotated[ObjectName, Field(max_length=63)]
 
 
 class Model(Section):
@@ -145,8 +146,18 @@ class Compute(Section):
     """A trainer image to use in place of the operator's."""
     service_account_name: ObjectName | None = None
     """The pods' service account, for stores that trust its identity."""
+    queue: LabelValue | None = None
+    """A Kueue LocalQueue to use in place of the pool's."""
+    queue_priority: LabelValue | None = None
+    """A Kueue WorkloadPriorityClass."""
+    priority_class_name: ObjectName | None = None
+    """The PriorityClass of the pods that take GPUs."""
+    startup_timeout_seconds: Count = 1800
+    """How long a placed pod may take to start, and then to meet its peers."""
     stall_timeout_seconds: Count = 1800
     """A stage that shows no sign of life for this long is taken for hung, and stopped."""
+    grace_seconds: Count = 300
+    """How long a train pod gets after SIGTERM to finish its step, save and upload."""
 
     @property
     def ranks(self) -> int:
@@ -173,6 +184,20 @@ class Checkpoints(Section):
     """Save when this long has passed since the last save."""
     keep_last: Count = 3
     """How many of the newest checkpoints stay."""
+    keep_every: Count | None = None
+    """Also save at each multiple of this many steps, and keep those for good."""
+    keep_best: Natural = 0
+    """Also keep this many with the lowest held-out loss, and their exports."""
+
+
+class Exports(Section):
+    keep_last: Count = 5
+    """How many of the newest exports stay. One is written with each scheduled checkpoint."""
+
+
+class Validation(Section):
+    holdout_clips: Annotated[Natural, IDENTITY] = 0
+    """Clips that are never trained on. Their loss is measured at each scheduled checkpoint."""
 
 
 class Spec(Section):
@@ -188,6 +213,14 @@ class Spec(Section):
     """Where results and the cache live."""
     checkpoints: Checkpoints = Checkpoints()
     """When the run's state is saved. It is also saved on SIGTERM and at the end."""
+    exports: Exports = Exports()
+    """The weights along the way."""
+    validation: Validation = Validation()
+    """How learning is measured."""
+    deadline_seconds: Count | None = None
+    """The run saves a checkpoint and fails when this long has passed since it started or was retried."""
+    ttl_seconds_after_finished: Natural | None = None
+    """The resource is deleted this long after it has succeeded or failed. S3 is untouched."""
     suspend: StrictBool = False
     """Save a checkpoint and free the GPUs, until this is false again."""
 
@@ -201,5 +234,10 @@ class Spec(Section):
             lambda spec: (
                 (spec.train.global_batch_size or 0) % (spec.train.micro_batch_size * spec.compute.ranks) == 0
             ),
+        ),
+        Rule(
+            "checkpoints.keepBest needs validation.holdoutClips",
+            "self.?checkpoints.?keepBest.orValue(0) == 0 || self.?validation.?holdoutClips.orValue(0) > 0",
+            lambda spec: not spec.checkpoints.keep_best or spec.validation.holdout_clips > 0,
         ),
     )

@@ -1,7 +1,7 @@
 import hashlib
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -58,6 +58,10 @@ class Store(ABC):
     @abstractmethod
     def delete(self, key: str) -> None:
         """Does nothing if there is no such file."""
+
+    @abstractmethod
+    def discard_unfinished(self, folder: str, chosen: Callable[[str], bool]) -> None:
+        """Frees what killed writers left below `folder`, for the keys that are chosen."""
 
     def local_path(self, key: str) -> Path | None:
         """Where the file can be used without copying it, if anywhere."""

@@ -1,13 +1,16 @@
 import contextlib
 import os
+import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from vft.errors import UserError
 from vft.store.base import Entry, Missing, Store, sha256_of
+
+_DRAFT = re.compile(r"(?P<folder>(.*/)?)\.(?P<name>[^/]+)\.[0-9a-f]{32}\.draft")
 
 
 class FolderStore(Store):
@@ -63,6 +66,11 @@ class FolderStore(Store):
             for parent in Path(key).parents[:-1]:
                 (self._root / parent).rmdir()
 
+    def discard_unfinished(self, folder: str, chosen: Callable[[str], bool]) -> None:
+        for entry in tuple(self.list(folder)):
+            if (draft := _DRAFT.fullmatch(entry.key)) and chosen(draft["folder"] + draft["name"]):
+                self.delete(entry.key)
+
     def local_path(self, key: str) -> Path:
         return self._root / key
 
@@ -82,7 +90,7 @@ class FolderStore(Store):
 
     @contextlib.contextmanager
     def _draft(self, key: str) -> Iterator[Path]:
-        draft = (self._root / key).with_name(f".draft-{uuid.uuid4().hex}")
+        draft = (self._root / key).with_name(f".{Path(key).name}.{uuid.uuid4().hex}.draft")
         try:
             draft.parent.mkdir(parents=True, exist_ok=True)
             try:

@@ -125,6 +125,7 @@ spec:
                     type: string
                     enum:
                     - bf16
+                    - fp16
                     - fp32
                   maxRejectedPercent:
                     description: The run fails if more of the listed clips than this are broken or unusable.
@@ -233,6 +234,7 @@ spec:
                     type: string
                     enum:
                     - bf16
+                    - fp16
                     - fp32
                   zero:
                     description: DeepSpeed's ZeRO settings.
@@ -304,8 +306,33 @@ spec:
                     type: string
                     pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                     maxLength: 253
+                  queue:
+                    description: A Kueue LocalQueue to use in place of the pool's.
+                    type: string
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    maxLength: 63
+                  queuePriority:
+                    description: A Kueue WorkloadPriorityClass.
+                    type: string
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    maxLength: 63
+                  priorityClassName:
+                    description: The PriorityClass of the pods that take GPUs.
+                    type: string
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    maxLength: 253
+                  startupTimeoutSeconds:
+                    description: How long a placed pod may take to start, and then to meet its peers.
+                    type: integer
+                    minimum: 1
+                    maximum: 99999999
                   stallTimeoutSeconds:
                     description: A stage that shows no sign of life for this long is taken for hung, and stopped.
+                    type: integer
+                    minimum: 1
+                    maximum: 99999999
+                  graceSeconds:
+                    description: How long a train pod gets after SIGTERM to finish its step, save and upload.
                     type: integer
                     minimum: 1
                     maximum: 99999999
@@ -365,12 +392,52 @@ spec:
                     type: integer
                     minimum: 1
                     maximum: 99999999
+                  keepEvery:
+                    description: Also save at each multiple of this many steps, and keep those for good.
+                    type: integer
+                    minimum: 1
+                    maximum: 99999999
+                  keepBest:
+                    description: Also keep this many with the lowest held-out loss, and their exports.
+                    type: integer
+                    minimum: 0
+                    maximum: 99999999
+              exports:
+                description: The weights along the way.
+                type: object
+                properties:
+                  keepLast:
+                    description: How many of the newest exports stay. One is written with each scheduled checkpoint.
+                    type: integer
+                    minimum: 1
+                    maximum: 99999999
+              validation:
+                description: How learning is measured.
+                type: object
+                properties:
+                  holdoutClips:
+                    description: Clips that are never trained on. Their loss is measured at each scheduled checkpoint.
+                    type: integer
+                    minimum: 0
+                    maximum: 99999999
+              deadlineSeconds:
+                description: The run saves a checkpoint and fails when this long has passed since it started or was retried.
+                type: integer
+                minimum: 1
+                maximum: 99999999
+              ttlSecondsAfterFinished:
+                description: The resource is deleted this long after it has succeeded or failed. S3 is untouched.
+                type: integer
+                minimum: 0
+                maximum: 99999999
               suspend:
                 description: Save a checkpoint and free the GPUs, until this is false again.
                 type: boolean
             x-kubernetes-validations:
             - rule: '!has(self.train.globalBatchSize) || self.train.globalBatchSize % (self.train.?microBatchSize.orValue(1) * self.?compute.?nodes.orValue(1) * [self.?compute.?gpusPerNode.orValue(1), 1].max()) == 0'
               message: train.globalBatchSize must be a multiple of train.microBatchSize x compute.nodes x compute.gpusPerNode
+            - rule: self.?checkpoints.?keepBest.orValue(0) == 0 || self.?validation.?holdoutClips.orValue(0) > 0
+              message: checkpoints.keepBest needs validation.holdoutClips
             - rule: 'self.?model.?source.hasValue() ? (oldSelf.?model.?source.hasValue() ? self.model.source == oldSelf.model.source : false) : !oldSelf.?model.?source.hasValue() || false'
               fieldPath: .model.source
               message: is part of the run's identity and cannot change; create a new VideoFinetune
@@ -409,6 +476,9 @@ spec:
               message: is part of the run's identity and cannot change; create a new VideoFinetune
             - rule: 'self.?storage.?output.hasValue() ? (oldSelf.?storage.?output.hasValue() ? self.storage.output == oldSelf.storage.output : false) : !oldSelf.?storage.?output.hasValue() || false'
               fieldPath: .storage.output
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?validation.?holdoutClips.hasValue() ? (oldSelf.?validation.?holdoutClips.hasValue() ? self.validation.holdoutClips == oldSelf.validation.holdoutClips : self.validation.holdoutClips == 0) : !oldSelf.?validation.?holdoutClips.hasValue() || oldSelf.validation.holdoutClips == 0'
+              fieldPath: .validation.holdoutClips
               message: is part of the run's identity and cannot change; create a new VideoFinetune
           status:
             type: object
@@ -478,6 +548,20 @@ spec:
               timeLeft:
                 description: Until the current stage ends, at its recent pace.
                 type: string
+              network:
+                description: The all-reduce bandwidth and the transport that the gang measured when it started.
+                type: string
+              warning:
+                description: Something that does not stop the run, but should be looked at.
+                type: string
+              startedAt:
+                description: When the run started or was last retried. The deadline counts from here.
+                type: string
+                format: date-time
+              finishedAt:
+                description: When it succeeded or failed. The time to live counts from here.
+                type: string
+                format: date-time
               export:
                 description: Where the final weights are.
                 type: string
@@ -498,6 +582,11 @@ spec:
               lastFailure:
                 description: Why the current stage was last restarted.
                 type: string
+              suspectNodes:
+                description: Nodes that had a CUDA, ECC or NCCL fault. Later attempts prefer others.
+                type: array
+                items:
+                  type: string
               notBefore:
                 description: The end of the back-off before the next attempt.
                 type: string

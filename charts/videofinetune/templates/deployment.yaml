@@ -28,8 +28,12 @@ spec:
       containers:
         - name: operator
           image: {{ include "vft.image" (list . "operator") | quote }}
-          args: [/etc/vft/config.json, "--liveness=http://0.0.0.0:8080/healthz"]
+          args:
+            - /etc/vft/config.json
+            - --liveness=http://0.0.0.0:8080/healthz
+            - --metrics=http://0.0.0.0:9090
           ports:
+            - {name: metrics, containerPort: 9090}
             - {name: health, containerPort: 8080}
           readinessProbe:
             httpGet: {path: /healthz, port: health}

@@ -17,7 +17,7 @@ metadata:
   {{- end }}
   labels: {{- include "vft.labels" $ | nindent 4 }}
 rules:
-  - {apiGroups: [videofinetune.dev], resources: [videofinetunes], verbs: [get, list, watch]}
+  - {apiGroups: [videofinetune.dev], resources: [videofinetunes], verbs: [get, list, watch, delete]}
   - {apiGroups: [videofinetune.dev], resources: [videofinetunes/status], verbs: [update]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}

@@ -19,8 +19,7 @@ from vft_trainer.training.gang import Gang
 log = logging.getLogger(__name__)
 
 
-def restore_latest(pod: Pod, engine: Engine, gang: Gang) -> tuple[int, list[float]]:
-    """Returns the step reached, and the losses of the steps just before it."""
+def restore_latest(pod: Pod, engine: Engine, gang: Gang) -> CheckpointManifest | None:
     steps = gang.gather(committed_steps(pod.output) if gang.leads else [])[0]
     problems: dict[int, str] = {}
     for step in reversed(steps):
@@ -41,13 +40,13 @@ def restore_latest(pod: Pod, engine: Engine, gang: Gang) -> tuple[int, list[floa
             log.info("Resuming after step %d", step)
             for damaged in problems:  # These steps will be saved again, and must not count as kept.
                 pod.output.delete(manifest_key(damaged))
-        return step, manifest.recent_losses
+        return manifest
     if problems:
         raise UserError(
             f"no checkpoint of this run is whole ({problems[steps[-1]]});"
             f" restore one, or delete {pod.output.url(layout.CHECKPOINTS)} to start again"
         )
-    return 0, []
+    return None
 
 
 def _load(folder: Path, manifest: CheckpointManifest, engine: Engine, gang: Gang) -> None:
@@ -60,4 +59,4 @@ def _load(folder: Path, manifest: CheckpointManifest, engine: Engine, gang: Gang
         tensor = mine[key].get_tensor(key) if key in mine else torch.empty(engine.shapes[name])
         return gang.broadcast(tensor, holders[key])
 
-    engine.restore(read, updates=manifest.updates)
+    engine.restore(read, updates=manifest.updates, loss_scaler=manifest.loss_scaler)

@@ -1,50 +1,92 @@
-"""The checkpoints under a run's output: which exist, and which may go."""
+"""The checkpoints and exports under a run's output: which exist, and which may go."""
 
+import contextlib
 import logging
 import re
+from collections.abc import Callable, Mapping
 
 from vft import layout, runfiles
 from vft.errors import ExplainedError
-from vft.runfiles import Manifest
+from vft.runfiles import Damaged, Manifest
+from vft.spec import Checkpoints, Spec
 from vft.store import Store
 
 log = logging.getLogger(__name__)
 
 # Whatever else lies there, such as a copy that a user has made, is not ours to delete.
-_OURS = re.compile(rf"{layout.CHECKPOINTS}/step-(\d{{8}})/(manifest\.json|[0-9a-f]{{32}}/[^/]+)")
+_OURS = {
+    layout.CHECKPOINTS: re.compile(
+        r"[a-z]+/step-(\d{8})/(manifest\.json|[0-9a-f]{32}/part-\d+\.safetensors)"
+    ),
+    layout.EXPORTS: re.compile(rf"[a-z]+/step-(\d{{8}})/(manifest\.json|{re.escape(layout.LORA_WEIGHTS)})"),
+}
 
 
 class CheckpointManifest(Manifest):
     updates: int
     """Adam's own count of its steps."""
+    loss_scaler: dict[str, float] | None = None
     recent_losses: list[float]
+    held_out_loss: float | None = None
 
 
 def manifest_key(step: int) -> str:
     return f"{layout.checkpoint(step)}/{layout.MANIFEST}"
 
 
-def _files(output: Store) -> dict[str, int]:
+def committed_steps(output: Store) -> list[int]:
+    return _committed(_files(output, layout.CHECKPOINTS))
+
+
+def best_steps(losses: Mapping[int, float | None], policy: Checkpoints) -> set[int]:
+    measured = sorted((loss, step) for step, loss in losses.items() if loss is not None)
+    return {step for _, step in measured[: policy.keep_best]}
+
+
+def steps_to_keep(losses: Mapping[int, float | None], policy: Checkpoints) -> set[int]:
+    """`losses` has the held-out loss, if any, of every checkpoint."""
+    milestones = {step for step in losses if policy.keep_every and step % policy.keep_every == 0}
+    return set(sorted(losses)[-policy.keep_last :]) | milestones | best_steps(losses, policy)
+
+
+def prune(output: Store, spec: Spec, *, newest: int) -> None:
+    """Looks only below the caller's own newest commit, so a superseded writer cannot hurt its successor."""
+    try:
+        files, manifests = _files(output, layout.CHECKPOINTS), {}
+        for step in _committed(files):
+            with contextlib.suppress(Damaged):
+                if step <= newest:
+                    manifests[step] = runfiles.load(output, manifest_key(step), CheckpointManifest)
+        losses = {step: manifest.held_out_loss for step, manifest in manifests.items()}
+        wanted = {
+            f"{layout.checkpoint(step)}/{path}"
+            for step in steps_to_keep(losses, spec.checkpoints)
+            for path in [layout.MANIFEST, *(file.path for file in manifests[step].files)]
+        }
+        exports = _files(output, layout.EXPORTS)
+        exported = [step for step in _committed(exports) if step <= newest]
+        kept = set(exported[-spec.exports.keep_last :]) | best_steps(losses, spec.checkpoints)
+        wanted |= {key for key, step in exports.items() if step in kept}
+
+        unwanted = {key for key, step in (files | exports).items() if step < newest} - wanted
+        # Manifests first, so that an interrupted prune leaves nothing committed with files missing.
+        for key in sorted(unwanted, key=lambda key: not key.endswith(layout.MANIFEST)):
+            output.delete(key)
+        for folder in _OURS:
+            output.discard_unfinished(folder, _ours_below(folder, newest))
+    except ExplainedError as error:
+        log.warning("Pruning failed, and will be tried again after the next checkpoint: %s", error)
+
+
+def _files(output: Store, folder: str) -> dict[str, int]:
     """Each with its step."""
-    matches = (_OURS.fullmatch(entry.key) for entry in output.list(layout.CHECKPOINTS))
+    matches = (_OURS[folder].fullmatch(entry.key) for entry in output.list(folder))
     return {match[0]: int(match[1]) for match in matches if match}
 
 
-def committed_steps(output: Store) -> list[int]:
-    return sorted(step for key, step in _files(output).items() if key == manifest_key(step))
+def _committed(files: Mapping[str, int]) -> list[int]:
+    return sorted(step for key, step in files.items() if key.endswith(layout.MANIFEST))
 
 
-def prune(output: Store, *, newest: int, keep_last: int) -> None:
-    """Looks only below the caller's own newest commit, so a superseded writer cannot hurt its successor."""
-    try:
-        older = {key: step for key, step in _files(output).items() if step < newest}
-        committed = sorted((step for key, step in older.items() if key == manifest_key(step)), reverse=True)
-        for step in committed[: keep_last - 1]:
-            named = runfiles.load(output, manifest_key(step), CheckpointManifest).files
-            for path in [layout.MANIFEST, *(file.path for file in named)]:
-                older.pop(f"{layout.checkpoint(step)}/{path}", None)
-        # Manifests first, so that an interrupted prune leaves no checkpoint with files missing.
-        for key in sorted(older, key=lambda key: not key.endswith(layout.MANIFEST)):
-            output.delete(key)
-    except ExplainedError as error:
-        log.warning("Old checkpoints stay for now: %s", error)
+def _ours_below(folder: str, newest: int) -> Callable[[str], bool]:
+    return lambda key: (match := _OURS[folder].fullmatch(key)) is not None and int(match[1]) < newest

@@ -2,47 +2,59 @@
 
 import logging
 import time
-import uuid
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import safetensors.torch
-import torch
 
-from vft import layout, runfiles
-from vft.errors import ExplainedError, UserError
+from vft import layout
+from vft.errors import UserError
 from vft.runfiles import StoredFile
+from vft_trainer.checkpoints.lease import Lease
 from vft_trainer.checkpoints.shelf import CheckpointManifest, manifest_key, prune
+from vft_trainer.data.entries import Tensors
+from vft_trainer.export.lora import lora_tensors, publish
 from vft_trainer.pod import Pod
 from vft_trainer.training.engine import Engine
 from vft_trainer.training.gang import Gang
 
 log = logging.getLogger(__name__)
 
+_SECONDS_BETWEEN_LEASE_CHECKS = 30
+
 
 class CheckpointWriter:
-    """Each rank writes the state of every size-th parameter, and rank 0 commits when all have."""
+    """Each rank keeps and writes only its share of the state, and rank 0 commits when all have."""
 
-    def __init__(self, pod: Pod, engine: Engine, gang: Gang, step: int) -> None:
-        self._pod, self._engine, self._gang = pod, engine, gang
+    def __init__(self, pod: Pod, engine: Engine, gang: Gang, lease: Lease, step: int) -> None:
+        self._pod, self._engine, self._gang, self._lease = pod, engine, gang, lease
         self._policy = pod.run.spec.checkpoints
-        self._writer_id = gang.gather(uuid.uuid4().hex)[0]
-        self._mine = set(list(engine.shapes)[gang.rank :: gang.size])
+        by_size = sorted(engine.shapes, key=lambda name: engine.shapes[name].numel())
+        self._mine = set(by_size[gang.rank :: gang.size])
         self._thread = ThreadPoolExecutor(1)
-        self._upload: Future[None] | None = None
-        self._last_step, self._last_time = step, time.monotonic()
-        self.committed = step
+        self._pending: Future[None] | None = None
+        self._last_step = self.committed = step
+        self._last_save = self._last_check = time.monotonic()
+
+    def has(self, step: int) -> bool:
+        return step == self._last_step
 
     def is_due(self, step: int) -> bool:
         """Clocks differ between ranks, so the gang must vote on the answer."""
-        if self._upload and self._upload.done():
-            self.wait()  # A failed upload must not stay unnoticed until the next one.
-        every = self._policy.every_steps
-        overdue = time.monotonic() - self._last_time >= 60 * self._policy.every_minutes
-        return overdue or (every is not None and step % every == 0)
+        self._look_after_the_thread()
+        overdue = time.monotonic() - self._last_save >= 60 * self._policy.every_minutes
+        periods = (self._policy.every_steps, self._policy.keep_every)
+        return overdue or any(period and step % period == 0 for period in periods)
 
-    def save(self, step: int, recent_losses: list[float]) -> None:
-        """Does nothing if this step is saved already."""
-        if step == self._last_step:
+    def save(
+        self,
+        step: int,
+        recent_losses: list[float],
+        *,
+        held_out_loss: float | None = None,
+        export: bool = False,
+    ) -> None:
+        """Waits for the upload before, so that there is one at a time."""
+        if self.has(step):
             return
         self.wait()
         tensors = {
@@ -54,33 +66,44 @@ class CheckpointWriter:
         if broken:
             raise UserError(f"the weights are not finite after step {step}; lower train.learningRate")
         manifest = CheckpointManifest(
-            step=step, files=[], updates=self._engine.updates, recent_losses=recent_losses
+            step=step,
+            files=[],
+            updates=self._engine.updates,
+            loss_scaler=self._engine.loss_scaler,
+            recent_losses=recent_losses,
+            held_out_loss=held_out_loss,
         )
-        self._last_step, self._last_time = step, time.monotonic()
-        self._upload = self._thread.submit(self._store, tensors, manifest)
+        lora = lora_tensors(self._pod, self._engine, self._gang) if export else {}
+        self._last_step, self._last_save = step, time.monotonic()
+        self._pending = self._thread.submit(self._store, tensors, manifest, lora)
 
     def wait(self) -> None:
-        upload, self._upload = self._upload, None
-        if upload:
-            upload.result()
+        pending, self._pending = self._pending, None
+        if pending:
+            pending.result()
 
-    def _store(self, tensors: dict[str, torch.Tensor], manifest: CheckpointManifest) -> None:
-        path = f"{self._writer_id}/part-{self._gang.rank:05d}.safetensors"
+    def _look_after_the_thread(self) -> None:
+        """Neither a failed upload nor a lost lease should stay unnoticed until the next save."""
+        if self._pending and self._pending.done():
+            self.wait()
+        idle = self._gang.leads and not self._pending
+        if idle and time.monotonic() - self._last_check > _SECONDS_BETWEEN_LEASE_CHECKS:
+            self._last_check, self._pending = time.monotonic(), self._thread.submit(self._lease.check)
+
+    def _store(self, tensors: Tensors, manifest: CheckpointManifest, lora: Tensors) -> None:
+        step, path = manifest.step, f"{self._lease.writer_id}/part-{self._gang.rank:05d}.safetensors"
         local = self._pod.scratch / "checkpoint.safetensors"
         safetensors.torch.save_file(tensors, local)
         tensors.clear()
-        self._pod.output.upload(f"{layout.checkpoint(manifest.step)}/{path}", local)
+        self._pod.output.upload(f"{layout.checkpoint(step)}/{path}", local)
         files = self._gang.gather(StoredFile.of(local, path), in_background=True)
         local.unlink()
         if self._gang.leads:
-            self._commit(manifest.but(files=files))
+            if lora:  # First, so that no checkpoint is kept as the best without its export.
+                publish(self._pod, self._lease, layout.export(step), lora, step)
+            self._lease.commit(manifest_key(step), manifest.but(files=files))
+            self.committed = step
+            log.info("Saved step %d", step)
+            prune(self._pod.output, self._pod.run.spec, newest=step)
         self._gang.gather(None, in_background=True)
-        self.committed = manifest.step
-
-    def _commit(self, manifest: CheckpointManifest) -> None:
-        output, key, content = self._pod.output, manifest_key(manifest.step), runfiles.to_json(manifest)
-        # A request that is repeated after a lost answer meets its own first try.
-        if not output.create(key, content) and output.read(key) != content:
-            raise ExplainedError(f"another attempt has saved step {manifest.step}, so this one stops")
-        log.info("Saved step %d", manifest.step)
-        prune(output, newest=manifest.step, keep_last=self._policy.keep_last)
+        self.committed = step

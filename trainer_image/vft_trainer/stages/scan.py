@@ -19,7 +19,7 @@ from vft_trainer.pod import Pod
 from vft_trainer.resolve import resolve_run
 from vft_trainer.stages import seal
 from vft_trainer.training.lora import count_parameters
-from vft_trainer.training.order import Order
+from vft_trainer.training.order import Order, hold_out
 
 log = logging.getLogger(__name__)
 
@@ -29,16 +29,17 @@ _ENTRIES_WORTH_A_POD = 64
 
 def run(pod: Pod) -> Plan:
     storage = pod.task.spec.storage
-    pod.store(storage.output, patient=False).check_writable()
+    pod.store(storage.output, patient=False).check_writable()  # A wrong endpoint should show at once.
     previous = runfiles.find(pod.output, layout.RUN, Run)
     current = resolve_run(pod, previous)
-    pod.store(current.spec.storage.cache, patient=False).check_writable()
+    pod.store(current.spec.storage.cache).check_writable()
     trained = count_parameters(family_of(current.model), current.spec.train.lora)
 
     sealed = _sealed_samples(pod) if previous else None
     if sealed and _is_complete(pod, current, sealed):
         return Plan(complete=True)
     samples = sealed or survey(current, pod)
+    hold_out(samples, current.spec)
     _claim_output(pod, current, first=previous is None)
     pod.output.write(layout.CANDIDATES, to_parquet(samples))
     mirror(current, pod)
@@ -63,7 +64,7 @@ def _sealed_samples(pod: Pod) -> list[Sample] | None:
 
 def _is_complete(pod: Pod, current: Run, samples: list[Sample]) -> bool:
     """Also reopens a finished run that now has more steps to go."""
-    total = Order(samples, current.spec.train).total_steps
+    total = Order(hold_out(samples, current.spec).training, current.spec.train).total_steps
     result = runfiles.find(pod.output, layout.RESULT, Result)
     reached = max([result.step if result else 0, *committed_steps(pod.output)])
     if reached > total:

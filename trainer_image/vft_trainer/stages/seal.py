@@ -10,6 +10,7 @@ from vft_trainer.data.accounting import account_for
 from vft_trainer.data.inventory import Inventory
 from vft_trainer.data.samples import load_samples, to_parquet
 from vft_trainer.pod import Pod
+from vft_trainer.training.order import hold_out
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +34,9 @@ def run(pod: Pod) -> None:
     reasons |= {problem.path: problem.reason for problem in report.problems}
     problems = [Problem(path=path, reason=reason) for path, reason in reasons.items()]
     report = account_for(report.listed, problems, pod.run.spec.data, pod.output)
-    pod.output.create(layout.SAMPLES, to_parquet([s for s in samples if s.path not in reasons]))
+    usable = [sample for sample in samples if sample.path not in reasons]
+    hold_out(usable, pod.run.spec)
+    pod.output.create(layout.SAMPLES, to_parquet(usable))
     log.info(
         "Sealed %d samples; %d clips are rejected, %d missing", report.used, report.rejected, report.missing
     )

@@ -12,9 +12,10 @@ from vft import stages
 from vft.logs import log_to_stderr
 from vft.stages import Task, Verdict
 from vft_trainer.supervisor import endpoint
+from vft_trainer.supervisor.launch import launch
 from vft_trainer.supervisor.lifeline import end_with_parent
 from vft_trainer.supervisor.mailbox import Mailbox
-from vft_trainer.supervisor.watch import Watch, launch, worker_count
+from vft_trainer.supervisor.watch import Watch
 
 log = logging.getLogger(__name__)
 
@@ -33,9 +34,7 @@ def main(task_file: Path, outcome_file: Path) -> int:
     if task.progress_port:
         endpoint.serve(mailbox, task.stage, host=os.environ[stages.ADDRESS_VARIABLE], port=task.progress_port)
 
-    patience = task.spec.compute.stall_timeout_seconds
-    watch = Watch(launch(task, task_file, index), mailbox, workers=worker_count(task), patience=patience)
-    outcome = watch.until_the_end(stop)
+    outcome = Watch(task, index, launch(task, task_file, index), mailbox).until_the_end(stop)
 
     message = textwrap.shorten(outcome.message, _MESSAGE_CHARACTERS)
     outcome = outcome.but(message=message, progress=mailbox.progress())

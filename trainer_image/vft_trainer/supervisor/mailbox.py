@@ -15,8 +15,9 @@ class Mailbox:
     def check_in(self, worker: int) -> None:
         self._put(f"pid-{worker}", str(os.getpid()))
 
-    def pids(self) -> list[int]:
-        return [int(file.read_text()) for file in self._folder.glob("pid-*")]
+    def pids(self) -> dict[int, int]:
+        """By worker."""
+        return {_worker(file): int(file.read_text()) for file in self._folder.glob("pid-*")}
 
     def beat(self) -> None:
         (self._folder / "heartbeat").touch()
@@ -34,8 +35,10 @@ class Mailbox:
     def post_outcome(self, worker: int, outcome: Outcome) -> None:
         self._post(f"outcome-{worker}", outcome)
 
-    def outcomes(self) -> list[Outcome]:
-        return [Outcome.model_validate_json(file.read_bytes()) for file in self._folder.glob("outcome-*")]
+    def outcomes(self) -> dict[int, Outcome]:
+        """By worker."""
+        files = self._folder.glob("outcome-*")
+        return {_worker(file): Outcome.model_validate_json(file.read_bytes()) for file in files}
 
     def _post(self, name: str, record: Record) -> None:
         self._put(name, record.model_dump_json())
@@ -44,3 +47,7 @@ class Mailbox:
         draft = self._folder / f".{name}"
         draft.write_text(text, encoding="utf-8")
         draft.replace(self._folder / name)
+
+
+def _worker(file: Path) -> int:
+    return int(file.name.rpartition("-")[2])

@@ -1,113 +1,110 @@
-"""Starts a pod's workers and decides, from what they post, how the pod ended."""
+"""Decides how a pod ended, from what its workers post and from their silence."""
 
 import contextlib
 import logging
 import os
 import signal
 import subprocess
-import sys
 import threading
 import time
-from pathlib import Path
 
 import psutil
 
 from vft import stages
-from vft.stages import Outcome, Stage, Task, Verdict
+from vft.stages import Outcome, Task, Verdict
+from vft_trainer.supervisor.launch import worker_count
 from vft_trainer.supervisor.mailbox import Mailbox
 
 log = logging.getLogger(__name__)
 
-STARTUP_SECONDS = 1800
-"""The least silence allowed before a stage's first progress: nodes pull images at different speeds."""
-
-
-def worker_count(task: Task) -> int:
-    return max(stages.gpus_per_pod(task.stage, task.spec), 1)
-
-
-def launch(task: Task, task_file: Path, index: int) -> subprocess.Popen[bytes]:
-    arguments = ["-m", "vft_trainer.worker", str(task_file)]
-    if task.stage is Stage.TRAIN:
-        assert task.rendezvous
-        arguments = [
-            *("-m", "vft_trainer.agent"),
-            "--rdzv-backend=static",
-            f"--rdzv-conf=timeout={STARTUP_SECONDS}",
-            f"--nnodes={task.pods}",
-            f"--node-rank={index}",
-            f"--nproc-per-node={worker_count(task)}",
-            f"--master-addr={task.rendezvous.host}",
-            f"--master-port={task.rendezvous.port}",
-            "--max-restarts=0",
-            *arguments,
-        ]
-    return subprocess.Popen([sys.executable, *arguments], env=_environment(task))
-
-
-def _environment(task: Task) -> dict[str, str]:
-    # Left alone, torchrun gives each rank one thread, and torch takes one for each core of the node.
-    cpus = int(os.environ.get(stages.CPUS_VARIABLE) or len(os.sched_getaffinity(0)))
-    defaults = {
-        "OMP_NUM_THREADS": str(max(cpus // worker_count(task), 1)),
-        "HF_HUB_DISABLE_PROGRESS_BARS": "1",
-        "HF_HUB_DISABLE_TELEMETRY": "1",
-    }
-    accelerator = "cuda" if stages.gpus_per_pod(task.stage, task.spec) else "cpu"
-    return defaults | dict(os.environ) | {"DS_ACCELERATOR": accelerator}
+_SECONDS_FOR_THE_CULPRIT = 2
+"""How long a deserted pod lingers, so that the pod which caused it is the first to fail."""
+_AGREED = {Verdict.COMPLETE, Verdict.INTERRUPTED, Verdict.STALE}
+"""Endings that all ranks reach together."""
 
 
 class Watch:
-    def __init__(self, child: subprocess.Popen[bytes], mailbox: Mailbox, *, workers: int, patience: float):
-        self._child, self._mailbox, self._workers, self._patience = child, mailbox, workers, patience
-        self._stopping = False
+    def __init__(self, task: Task, index: int, child: subprocess.Popen[bytes], mailbox: Mailbox) -> None:
+        self._compute, self._child, self._mailbox = task.spec.compute, child, mailbox
+        self._workers = worker_count(task)
+        self._first_rank = index * self._workers
+        self._stop_time: float | None = None
         mailbox.beat()
 
     def until_the_end(self, stop: threading.Event) -> Outcome:
         try:
-            while (outcome := self._look(stop.is_set())) is None:
+            while (outcome := self._ending() or self._stopped(stop) or self._hung()) is None:
                 time.sleep(0.05)
+            if outcome.verdict is Verdict.DESERTED:
+                stop.wait(_SECONDS_FOR_THE_CULPRIT)
             return outcome
         finally:
-            self._kill_everything()
+            for process in psutil.Process().children(recursive=True):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+            self._child.wait()
 
-    def _look(self, asked_to_stop: bool) -> Outcome | None:
+    def _ending(self) -> Outcome | None:
         """Workers post only after their last upload, so torchrun's slow and fragile exit is not awaited."""
         exited = self._child.poll() is not None
-        outcomes = self._mailbox.outcomes()
-        cause = stages.first_cause(outcomes) if outcomes else None
-        if cause and (len(outcomes) == self._workers or cause.verdict in {Verdict.REFUSED, Verdict.CRASHED}):
-            return cause
-        if exited and self._stopping:
-            return Outcome(verdict=Verdict.INTERRUPTED, message="stopped on request")
+        dead = {worker for worker, pid in self._mailbox.pids().items() if not psutil.pid_exists(pid)}
+        posted = self._mailbox.outcomes()  # Read last, as a worker posts before it dies.
+        outcomes = [*posted.values(), *(self._died(worker) for worker in dead - posted.keys())]
+        if outcomes:
+            cause = stages.first_cause(outcomes)
+            if exited or len(outcomes) == self._workers or cause.verdict not in _AGREED:
+                return cause
         if exited:
-            message = "a worker died without a word, as when the kernel ends it for lack of memory"
-            return Outcome(verdict=Verdict.CRASHED, message=message)
-        if asked_to_stop and not self._stopping:
-            self._stopping = True
+            return Outcome(verdict=Verdict.CRASHED, message="the stage could not start; the log says why")
+        return None
+
+    def _died(self, worker: int) -> Outcome:
+        if self._stop_time:  # One that has nothing to save yet does not catch the signal.
+            return Outcome(verdict=Verdict.INTERRUPTED, message="stopped on request")
+        message = f"rank {self._first_rank + worker} was killed, perhaps for lack of memory"
+        return Outcome(verdict=Verdict.CRASHED, message=message)
+
+    def _stopped(self, stop: threading.Event) -> Outcome | None:
+        if not stop.is_set():
+            return None
+        if self._stop_time is None:
+            self._stop_time = time.time()
             if len(self._mailbox.pids()) < self._workers:
                 return Outcome(verdict=Verdict.INTERRUPTED, message="stopped on request while starting")
             self._signal_workers(signal.SIGTERM)  # Past torchrun, which would kill them after 30 s.
-        patience = self._patience if self._mailbox.progress() else max(self._patience, STARTUP_SECONDS)
-        if time.time() - self._mailbox.last_beat() > patience:
-            return self._declare_hung(patience)
+        # Ranks that wait for a dead peer will never save, and must not hold their GPUs to the end of grace.
+        overdue = time.time() - self._stop_time > self._compute.grace_seconds
+        if overdue or self._silence() > max(5 * self._step_seconds(), self._compute.grace_seconds / 3):
+            return Outcome(verdict=Verdict.INTERRUPTED, message="stopped on request, without saving")
         return None
 
-    def _declare_hung(self, patience: float) -> Outcome:
-        message = f"no sign of life for {stages.duration(patience)}; the log has each worker's stack"
+    def _hung(self) -> Outcome | None:
+        under_way = self._mailbox.progress() is not None
+        patience = self._compute.stall_timeout_seconds if under_way else self._compute.startup_timeout_seconds
+        if self._silence() <= patience:
+            return None
+        when = "" if under_way else " while starting"
+        message = f"no sign of life for {stages.duration(patience)}{when}; the log has each rank's stack"
         outcome = Outcome(verdict=Verdict.HUNG, message=message)
         log.error(message)
         self._signal_workers(signal.SIGUSR1, pause=0.2)
+        # Its peers notice within moments, and need them to log their own stacks before this pod leaves.
+        time.sleep(_SECONDS_FOR_THE_CULPRIT)
         return outcome
 
+    def _silence(self) -> float:
+        return time.time() - self._mailbox.last_beat()
+
+    def _step_seconds(self) -> float:
+        progress = self._mailbox.progress()
+        return (
+            progress.seconds_left / (progress.total - progress.done)
+            if progress and progress.seconds_left
+            else 0
+        )
+
     def _signal_workers(self, number: signal.Signals, pause: float = 0) -> None:
-        for pid in self._mailbox.pids():
+        for pid in self._mailbox.pids().values():
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, number)
             time.sleep(pause)
-
-    def _kill_everything(self) -> None:
-        for process in psutil.Process().children(recursive=True):
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
-        self._child.wait()

@@ -3,8 +3,10 @@
 import importlib
 import importlib.util
 import logging
+import math
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
@@ -15,10 +17,9 @@ from deepspeed import utils as zero
 from deepspeed.ops.adam import DeepSpeedCPUAdam
 from deepspeed.ops.op_builder import CPUAdamBuilder
 
-from vft.spec.resolved import Train
+from vft.spec.resolved import Compute, Train
 from vft_trainer.devices import DTYPES
 from vft_trainer.families import Family
-from vft_trainer.supervisor.watch import STARTUP_SECONDS
 from vft_trainer.training.batches import MicroBatch
 from vft_trainer.training.gang import Gang
 
@@ -32,13 +33,25 @@ MOMENTS = ("exp_avg", "exp_avg_sq")
 PARTS = (WEIGHT, *MOMENTS)
 """What is kept of each trained parameter, always in fp32."""
 
+_SCALER_FIELDS = ("cur_scale", "cur_iter", "last_overflow_iter", "cur_hysteresis")
 
-def join_gang(device: torch.device, *, patience: int) -> Gang:
+
+@dataclass(frozen=True)
+class Update:
+    loss: torch.Tensor
+    """The mean over this rank's samples."""
+    gradient_norm: float | None
+    """Before clipping. None if it was not finite, and the update was skipped."""
+
+
+def join_gang(device: torch.device, compute: Compute) -> Gang:
     # On a CPU, DeepSpeed would compile a shared-memory op for 90 s that training never uses. Setting the
     # table also spares the compiler runs with which it would be filled.
     deepspeed.ops.__compatible_ops__ = {}
+    if device.type == "cpu":  # DeepSpeed asks for native fp16, though torch emulates it well enough.
+        deepspeed.get_accelerator().is_fp16_supported = lambda: True
     # Longer than the supervisor's patience, because the supervisor explains a hang better.
-    timeout = timedelta(seconds=2 * max(patience, STARTUP_SECONDS))
+    timeout = timedelta(seconds=2 * max(compute.stall_timeout_seconds, compute.startup_timeout_seconds))
     backend = "nccl" if device.type == "cuda" else "gloo"
     deepspeed.init_distributed(backend, auto_mpi_discovery=False, timeout=timeout)
     groups = [dist.new_group(backend="gloo", timeout=timeout) for _ in range(2)]
@@ -57,7 +70,8 @@ def _config(train: Train, gang: Gang, trained: int) -> dict[str, Any]:
     config = {
         "train_batch_size": train.global_batch_size,
         "train_micro_batch_size_per_gpu": train.micro_batch_size,
-        "gradient_clipping": train.optimizer.max_grad_norm,
+        "gradient_clipping": train.optimizer.max_grad_norm if train.zero.stage else 0,
+        "fp16": {"enabled": train.precision == "fp16", "hysteresis": 1},
         "bf16": {"enabled": train.precision == "bf16"},
         "communication_data_type": "fp32",
         "zero_optimization": partitioning,
@@ -96,33 +110,47 @@ class Engine:
         config = _config(train, gang, sum(shape.numel() for shape in self.shapes.values()))
         self._engine, *_ = deepspeed.initialize(model=denoiser, optimizer=self._adam, config=config)
         self._stage = train.zero.stage
+        self._start_adam()
+        self._norm = math.nan
+        if scaler := self._scaler():
+            scaler.raise_error_at_min_scale = False  # The loop counts skipped updates, and explains them.
+        if self._stage == 0:
+            self._adam.register_step_pre_hook(self._clip_or_skip)
 
-    def train(self, step: int, micro_batches: list[MicroBatch]) -> torch.Tensor:
-        """One optimizer step. Returns this rank's mean loss."""
-        train, device = self._train, self._gang.device
-        dtype = DTYPES[train.precision]
+    def train(self, step: int, micro_batches: list[MicroBatch]) -> Update:
         for group in self._adam.param_groups:
-            group["lr"] = train.learning_rate * min(step / (train.warmup_steps or 1), 1)
+            group["lr"] = self._train.learning_rate * min(step / (self._train.warmup_steps or 1), 1)
         losses = []
         for batch in micro_batches:
             torch.manual_seed(batch.seed)
-            text = {
-                k: v.to(device, dtype if v.is_floating_point() else v.dtype) for k, v in batch.text.items()
-            }
-            arguments = self._family.denoiser_arguments(
-                self._denoiser, batch.noisy.to(device, dtype), batch.timestep.to(device), text
-            )
-            (prediction,) = self._engine(**arguments, return_dict=False)
-            loss = torch.nn.functional.mse_loss(prediction.float(), batch.target.to(device))
-            self._engine.backward(loss)
+            loss = self._loss(batch)
+            # Without ZeRO, DeepSpeed divides fp16 gradients by the loss scale but never multiplies by it.
+            scale = scaler.cur_scale if self._stage == 0 and (scaler := self._scaler()) else 1
+            self._engine.backward(loss * scale)
             self._engine.step()  # Updates only after the last micro-batch.
             losses.append(loss.detach())
-        return torch.stack(losses).mean()
+        norm = math.nan
+        if self._engine.was_step_applied():
+            norm = float(self._engine.get_global_grad_norm()) if self._stage else self._norm
+        return Update(torch.stack(losses).mean(), norm if math.isfinite(norm) else None)
+
+    @torch.no_grad()
+    def evaluate(self, batch: MicroBatch) -> torch.Tensor:
+        """All ranks must call this equally often."""
+        self._engine.eval()
+        loss = self._loss(batch)
+        self._engine.train()
+        return loss
 
     @property
     def updates(self) -> int:
-        """Adam's own count of its steps."""
+        """Adam's own count of its steps, which leaves out skipped ones."""
         return int(self._adam.state[self._masters()[0]]["step"])
+
+    @property
+    def loss_scaler(self) -> dict[str, float] | None:
+        scaler = self._scaler()
+        return {field: getattr(scaler, field) for field in _SCALER_FIELDS} if scaler else None
 
     def state(self, parts: tuple[str, ...] = PARTS) -> Iterator[tuple[str, str, torch.Tensor]]:
         """Name, part and tensor, one at a time. All ranks must read it to the end."""
@@ -137,13 +165,15 @@ class Engine:
                 yield name, part, tensor.detach()
 
     @torch.no_grad()
-    def restore(self, read: Callable[[str, str], torch.Tensor], *, updates: int) -> None:
+    def restore(
+        self, read: Callable[[str, str], torch.Tensor], *, updates: int, loss_scaler: dict[str, float] | None
+    ) -> None:
         """All ranks call `read(name, part)` in the same order."""
-        for master in self._masters():  # Adam makes these in its first step, too late to fill them.
-            step = updates if isinstance(self._adam, DeepSpeedCPUAdam) else torch.tensor(float(updates))
-            self._adam.state[master] = {"step": step} | {part: torch.zeros_like(master) for part in MOMENTS}
-        if self._stage in {1, 2}:
-            self._engine.optimizer._lazy_init_hp_params_optimizer_state()
+        for master in self._masters():
+            self._adam.state[master]["step"] += updates
+        if loss_scaler and (scaler := self._scaler()):
+            for field in _SCALER_FIELDS:
+                setattr(scaler, field, loss_scaler[field])
         for index, (name, parameter) in enumerate(self._parameters.items()):
             values = {part: read(name, part) for part in PARTS}
             for part, value in values.items():
@@ -151,6 +181,36 @@ class Engine:
             # The copy that computes is refreshed from its master only by a step.
             with deepspeed.zero.GatheredParameters([parameter], modifier_rank=0):
                 parameter.copy_(values[WEIGHT])
+
+    def _loss(self, batch: MicroBatch) -> torch.Tensor:
+        device, dtype = self._gang.device, DTYPES[self._train.precision]
+        text = {k: v.to(device, dtype if v.is_floating_point() else v.dtype) for k, v in batch.text.items()}
+        arguments = self._family.denoiser_arguments(
+            self._denoiser, batch.noisy.to(device, dtype), batch.timestep.to(device), text
+        )
+        (prediction,) = self._engine(**arguments, return_dict=False)
+        return torch.nn.functional.mse_loss(prediction.float(), batch.target.to(device))
+
+    def _start_adam(self) -> None:
+        """Adam would make its state in its first update: too late to restore it, or to save it if skipped."""
+        for master in self._masters():
+            step = 0 if isinstance(self._adam, DeepSpeedCPUAdam) else torch.tensor(0.0)
+            self._adam.state[master] = {"step": step} | {part: torch.zeros_like(master) for part in MOMENTS}
+        if self._stage in {1, 2}:
+            self._engine.optimizer._lazy_init_hp_params_optimizer_state()
+
+    def _clip_or_skip(self, *_: object) -> None:
+        """Without ZeRO, DeepSpeed reports no true gradient norm, and in fp32 applies a non-finite update."""
+        self._norm = float(
+            torch.nn.utils.clip_grad_norm_(self._masters(), self._train.optimizer.max_grad_norm)
+        )
+        if not math.isfinite(self._norm):
+            self._adam.zero_grad()
+
+    def _scaler(self) -> Any:
+        if self._train.precision != "fp16":
+            return None
+        return getattr(self._engine.optimizer, "loss_scaler" if self._stage else "loss_scale_config")
 
     def _masters(self) -> list[torch.Tensor]:
         """The fp32 tensors that Adam steps."""

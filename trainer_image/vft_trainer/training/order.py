@@ -1,12 +1,33 @@
 """Which samples each step sees: a pure function of the seed and the step, whatever the number of ranks."""
 
 import collections
+import heapq
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from vft.spec.resolved import Train
+from vft.errors import UserError
+from vft.spec.resolved import ResolvedSpec, Train
 from vft_trainer.data.samples import Sample
 from vft_trainer.digest import seed_for
+
+
+@dataclass(frozen=True)
+class Split:
+    training: list[Sample]
+    held_out: list[Sample]
+
+
+def hold_out(samples: Sequence[Sample], spec: ResolvedSpec) -> Split:
+    """The choice ignores the seed, so that runs on the same clips have losses that can be compared."""
+    count = spec.validation.holdout_clips
+    if count >= len(samples):
+        raise UserError(
+            f"validation.holdoutClips is {count}, which leaves none of {len(samples)} to train on"
+        )
+    held_out = heapq.nsmallest(count, samples, key=lambda sample: seed_for("holdout", sample.path))
+    paths = {sample.path for sample in held_out}
+    return Split([sample for sample in samples if sample.path not in paths], held_out)
 
 
 class Order:

@@ -1,0 +1,64 @@
+"""Stands between the product and a real S3 server, and misbehaves on request."""
+
+import contextlib
+import http.client
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+HANG_UP, CUT_SHORT = "hang up", "cut short"
+THROTTLE, DENY, UNSUPPORTED = (503, "SlowDown"), (403, "AccessDenied"), (400, "InvalidArgument")
+
+
+class Proxy:
+    """`rule` sees each request, and returns one of the misdeeds above or None."""
+
+    endpoint = ""
+    rule = staticmethod(lambda request: None)
+
+
+@contextlib.contextmanager
+def proxy_to(endpoint):
+    proxy = Proxy()
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+        disable_nagle_algorithm = True
+
+        def relay(self):
+            content = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            misdeed = proxy.rule(self)
+            self.close_connection = misdeed in {HANG_UP, CUT_SHORT}
+            if misdeed == HANG_UP:
+                return
+            if isinstance(misdeed, tuple):
+                status, body = misdeed[0], f"<Error><Code>{misdeed[1]}</Code></Error>".encode()
+                headers = {}
+            else:
+                with contextlib.closing(
+                    http.client.HTTPConnection(endpoint.removeprefix("http://"))
+                ) as upstream:
+                    sent = {name: value for name, value in self.headers.items() if name != "Expect"}
+                    upstream.request(self.command, self.path, content, sent)
+                    response = upstream.getresponse()
+                    status, headers, body = response.status, dict(response.getheaders()), response.read()
+            self.send_response_only(status)
+            for name, value in ({"Content-Length": len(body)} | headers).items():
+                if name not in {"Transfer-Encoding", "Connection"}:
+                    self.send_header(name, value)
+            self.end_headers()
+            if self.command != "HEAD":
+                self.wfile.write(body[: len(body) // 2] if misdeed == CUT_SHORT else body)
+
+        do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay  # noqa: N815
+
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 64
+
+        def handle_error(self, *_):
+            """Clients are killed on purpose."""
+
+    with Server(("127.0.0.1", 0), Handler) as server:
+        proxy.endpoint = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield proxy
+        server.shutdown()

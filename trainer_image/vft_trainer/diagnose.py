@@ -1,0 +1,44 @@
+"""Tells failures apart, since each kind is answered differently. torch marks most only by their text."""
+
+import re
+
+from vft.errors import ExplainedError, Interrupted, Stale, UserError
+from vft.stages import Outcome, Stage, Task, Verdict
+
+_OURS = {
+    UserError: Verdict.REFUSED,
+    Stale: Verdict.STALE,
+    Interrupted: Verdict.INTERRUPTED,
+    ExplainedError: Verdict.CRASHED,
+}
+_OUT_OF_MEMORY = re.compile("CUDA out of memory|CUDA error: out of memory|_STATUS_ALLOC_FAILED")
+_PEER_GONE = re.compile("(closed|reset) by peer|Broken pipe|remote process exited|ncclRemoteError")
+_HARDWARE = re.compile(r"CUDA (driver )?error|\bECC\b|NCCL|NVLink|CUBLAS_STATUS|CUDNN_STATUS")
+
+
+def diagnose(error: Exception, task: Task, *, rank: str | None) -> Outcome:
+    for kind, verdict in _OURS.items():
+        if isinstance(error, kind):
+            return Outcome(verdict=verdict, message=str(error))
+    who, text = f"rank {rank}" if rank else f"the {task.stage} stage", str(error)
+    if _OUT_OF_MEMORY.search(text):
+        return Outcome(
+            verdict=Verdict.REFUSED, message=f"{who} ran out of GPU memory; {_to_save_memory(task)}"
+        )
+    if task.stage is Stage.TRAIN and _PEER_GONE.search(text):
+        return Outcome(verdict=Verdict.DESERTED, message=f"{who} lost contact with another rank")
+    verdict = Verdict.FAULTED if _HARDWARE.search(text) else Verdict.CRASHED
+    return Outcome(verdict=verdict, message=f"{who}: {type(error).__name__}: {text}")
+
+
+def _to_save_memory(task: Task) -> str:
+    train = task.spec.train
+    remedies = {
+        "set train.recompute: all": train.recompute == "none",
+        "lower train.microBatchSize": train.micro_batch_size > 1,
+        "set train.precision: bf16": train.precision == "fp32",
+        "set train.zero.stage: 3": train.zero.stage < 3,
+        "set train.zero.offload: all": train.zero.stage == 3 and train.zero.offload != "all",
+    }
+    open_to_us = [remedy for remedy, applies in remedies.items() if applies and task.stage is Stage.TRAIN]
+    return ", or ".join([*open_to_us, "start a new run with a smaller bucket"])

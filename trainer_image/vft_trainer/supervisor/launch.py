@@ -1,0 +1,44 @@
+"""Starts a pod's workers: one process, or torchrun with one for each GPU."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from vft import stages
+from vft.stages import Stage, Task
+
+
+def worker_count(task: Task) -> int:
+    return max(stages.gpus_per_pod(task.stage, task.spec), 1)
+
+
+def launch(task: Task, task_file: Path, index: int) -> subprocess.Popen[bytes]:
+    arguments = ["-m", "vft_trainer.worker", str(task_file)]
+    if task.stage is Stage.TRAIN:
+        assert task.rendezvous
+        arguments = [
+            *("-m", "vft_trainer.agent"),
+            "--rdzv-backend=static",
+            f"--rdzv-conf=timeout={task.spec.compute.startup_timeout_seconds}",
+            f"--nnodes={task.pods}",
+            f"--node-rank={index}",
+            f"--nproc-per-node={worker_count(task)}",
+            f"--master-addr={task.rendezvous.host}",
+            f"--master-port={task.rendezvous.port}",
+            "--max-restarts=0",
+            *arguments,
+        ]
+    return subprocess.Popen([sys.executable, *arguments], env=_environment(task))
+
+
+def _environment(task: Task) -> dict[str, str]:
+    # Left alone, torchrun gives each rank one thread, and torch takes one for each core of the node.
+    cpus = int(os.environ.get(stages.CPUS_VARIABLE) or len(os.sched_getaffinity(0)))
+    defaults = {
+        "OMP_NUM_THREADS": str(max(cpus // worker_count(task), 1)),
+        "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+    }
+    accelerator = "cuda" if stages.gpus_per_pod(task.stage, task.spec) else "cpu"
+    return defaults | dict(os.environ) | {"DS_ACCELERATOR": accelerator}

@@ -1,0 +1,51 @@
+"""Measures a gang's network at its start, because NCCL falls back to TCP without a word."""
+
+import os
+import re
+import time
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+from vft.stages import Network
+from vft_trainer.training.gang import Gang
+
+_BYTES = {"cuda": 256 << 20, "cpu": 4 << 20}
+_ROUNDS = 3
+
+
+def capture_nccl_log(file: Path) -> None:
+    """NCCL names its transport nowhere else. Logging that the pool has asked for is left as it is."""
+    if "NCCL_DEBUG" not in os.environ:
+        os.environ.update(NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="INIT,NET", NCCL_DEBUG_FILE=str(file))
+
+
+def nccl_transport(log: str) -> tuple[str | None, bool]:
+    """Its name, and whether it is TCP. The libfabric plugin may itself have fallen back."""
+    network = re.search(r"Using network (.+)", log)
+    provider = re.search(r"Selected provider is (\w+)", log, re.IGNORECASE)
+    if not network:
+        return None, False
+    name = network[1].strip()
+    if provider and name != "Socket":
+        return f"{name} ({provider[1]})", provider[1] in {"tcp", "sockets"}
+    return name, name == "Socket"
+
+
+def measure(gang: Gang, nccl_log: Path) -> Network:
+    """The bus bandwidth of an all-reduce, as nccl-tests defines it."""
+    payload = torch.zeros(_BYTES[gang.device.type] // 4, device=gang.device)
+    seconds = []
+    for _ in range(1 + _ROUNDS):  # The first also sets up the connections.
+        start = time.perf_counter()
+        dist.all_reduce(payload)
+        payload[0].item()
+        seconds.append(time.perf_counter() - start)
+    rate = payload.nbytes / min(seconds[1:]) * 2 * (gang.size - 1) / gang.size / 1e9
+    transport: tuple[str | None, bool] = ("gloo", True)
+    if gang.device.type == "cuda":
+        transport = nccl_transport(nccl_log.read_text(errors="replace") if nccl_log.exists() else "")
+    # One node on TCP slows them all.
+    name, is_tcp = max(gang.gather(transport), key=lambda each: each[1])
+    return Network(transport=name, is_tcp=is_tcp, gigabytes_per_second=rate)

@@ -1,0 +1,95 @@
+"""Runs one attempt at one stage on this machine, with a supervisor process in place of each pod."""
+
+import contextlib
+import math
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from vft import stages
+from vft.spec import Spec
+from vft.stages import Address, Outcome, Plan, Stage, Task, Verdict
+
+
+@dataclass(frozen=True)
+class _Pod:
+    process: subprocess.Popen[bytes]
+    outcome_file: Path
+
+    def outcome(self) -> Outcome:
+        if self.outcome_file.exists():
+            return Outcome.model_validate_json(self.outcome_file.read_bytes())
+        return Outcome(verdict=Verdict.CRASHED, message=f"a supervisor ended with {self.process.returncode}")
+
+
+@dataclass(frozen=True)
+class Machine:
+    gpus: list[str]
+    folder: Path
+    """Where the spec's relative paths start."""
+    scratch: Path
+
+    def run(self, stage: Stage, spec: Spec, plan: Plan, *, deadline: float = math.inf) -> Outcome:
+        """SIGINT, SIGTERM and the deadline, on the monotonic clock, each stop the stage in good order."""
+        (self.scratch / "models").mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self.scratch) as here:
+            task = Task(
+                stage=stage,
+                spec=spec,
+                pods=stages.pod_count(stage, spec, plan),
+                scratch=Path(here),
+                model_cache=self.scratch / "models",
+                rendezvous=Address(host="127.0.0.1", port=free_port()) if stage is Stage.TRAIN else None,
+            )
+            (task.scratch / "task.json").write_text(task.model_dump_json(), encoding="utf-8")
+            pods: list[_Pod] = []
+            with _forwarding_signals(pods):
+                pods.extend(self._start(task, index) for index in range(task.pods))
+                # As a Job does, stop the others once one has failed.
+                while running := [pod.process for pod in pods if pod.process.poll() is None]:
+                    if time.monotonic() > deadline or any(pod.process.returncode for pod in pods):
+                        for process in running:
+                            process.terminate()
+                    time.sleep(0.05)
+            return stages.first_cause(pod.outcome() for pod in pods)
+
+    def _start(self, task: Task, index: int) -> _Pod:
+        share = stages.gpus_per_pod(task.stage, task.spec)
+        env = os.environ | {
+            stages.INDEX_VARIABLE: str(index),
+            stages.CPUS_VARIABLE: str(max(len(os.sched_getaffinity(0)) // task.pods, 1)),
+            "CUDA_VISIBLE_DEVICES": ",".join(self.gpus[index * share : (index + 1) * share]),
+            "GLOO_SOCKET_IFNAME": "lo",
+            "NCCL_SOCKET_IFNAME": "lo",
+            "PYTHONSAFEPATH": "1",  # A script beside the job file must not shadow a module.
+        }
+        outcome = task.scratch / f"outcome-{index}.json"
+        command = [sys.executable, "-m", "vft_trainer.supervisor", f"{task.scratch}/task.json", str(outcome)]
+        # A session of its own, so that Ctrl-C reaches the stage only as an orderly stop.
+        return _Pod(subprocess.Popen(command, cwd=self.folder, env=env, start_new_session=True), outcome)
+
+
+@contextlib.contextmanager
+def _forwarding_signals(pods: list[_Pod]) -> Iterator[None]:
+    def forward(*_: object) -> None:
+        for pod in pods:
+            pod.process.terminate()
+
+    previous = {number: signal.signal(number, forward) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
