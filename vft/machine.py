@@ -26,6 +26,8 @@ class _Pod:
     def outcome(self) -> Outcome:
         if self.outcome_file.exists():
             return Outcome.model_validate_json(self.outcome_file.read_bytes())
+        if self.process.returncode == -signal.SIGTERM:  # It had not got as far as catching the signal.
+            return Outcome(verdict=Verdict.INTERRUPTED, message="stopped on request while starting")
         return Outcome(verdict=Verdict.CRASHED, message=f"a supervisor ended with {self.process.returncode}")
 
 

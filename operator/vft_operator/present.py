@@ -47,6 +47,7 @@ def describe(status: Status, job: ObservedJob | None, *, leaving: int) -> Status
     phase, message = _DOING[status.stage]
     pods = [pod for pod in job.pods if not pod.gone_by] if job else []
     started = any(pod.running or pod.finished for pod in pods)
+    under_way = status.time_left or any(pod.progress for pod in pods)  # A pod may miss one poll.
     blocked = next((pod for pod in pods if pod.blocked), None)
     waiting = Phase.PENDING if status.stage in {Stage.SCAN, Stage.SEAL} else Phase.QUEUED
 
@@ -54,13 +55,13 @@ def describe(status: Status, job: ObservedJob | None, *, leaving: int) -> Status
         phase, message = Phase.QUEUED, "Waiting for the queue to admit it"
     elif blocked and not (started and status.stage is Stage.ENCODE):
         phase, message = waiting, f"Pod {blocked.name} cannot start: {blocked.blocked}"
-    elif status.last_failure and not any(pod.progress for pod in pods):
+    elif status.last_failure and not under_way:
         phase, message = Phase.RESTARTING, f"Restarting because {status.last_failure}"
     elif leaving and not job:
         phase, message = Phase.RESTARTING, stopping
     elif job and not pods:
         message = f"Waiting for pods; if this lasts, see kubectl describe job {job.name}"
-    elif not any(pod.progress for pod in pods) and status.stage in {Stage.ENCODE, Stage.TRAIN}:
+    elif not under_way and status.stage in {Stage.ENCODE, Stage.TRAIN}:
         message = "Loading the model" if started else "Starting pods"
     elif status.stage is Stage.TRAIN and status.saved_step:
         message = f"Training; step {status.saved_step} is saved"

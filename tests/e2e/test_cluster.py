@@ -8,6 +8,7 @@ import pytest
 
 from tests.harness.jobs import vft
 from tests.harness.runs import output_of, phase_is, pods, status_when
+from tests.harness.s3 import CREDENTIALS
 from tests.harness.specs import manifest
 from tests.harness.tools import programs
 from vft import layout
@@ -43,6 +44,9 @@ def test_from_apply_to_a_lora_that_the_stock_pipeline_loads(kube, spec, toy_mode
     assert committed_steps(output) == [400, 500]
     result = json.loads(output.read(layout.RESULT))
     assert (result["step"], result["latentsEncoded"], result["textsEncoded"]) == (500, 2, 2)
+    said = kube("get", "vft,events", "-o", "json") + kube("logs", "-l", "videofinetune.dev/run", "--tail=-1")
+    everything = said.encode() + b"".join(output.read(entry.key) for entry in output.list())
+    assert not any(secret.encode() in everything for secret in CREDENTIALS.values())
 
     env = os.environ | {"KUBECONFIG": str(kube.config), "PATH": f"{programs()}:{os.environ['PATH']}"}
     fetched = vft("fetch", "harbour", tmp_path / "lora", "-n", kube.namespace, env=env)

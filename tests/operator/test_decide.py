@@ -147,6 +147,11 @@ def test_old_pods_delay_the_next_attempt_for_a_bounded_time():
         (during(Stage.SCAN, ObservedPod(name="p", blocked="ErrImagePull")), Phase.PENDING, "ErrImagePull"),
         (during(Stage.TRAIN), Phase.TRAINING, "kubectl describe job run-train-5"),
         (during(Stage.TRAIN, running()), Phase.TRAINING, "Loading"),
+        (
+            during(Stage.TRAIN, running(), status={"last_failure": "x", "time_left": "1s"}),
+            Phase.TRAINING,
+            "Training",
+        ),
         (during(Stage.TRAIN, running(progress=STEP_40)), Phase.TRAINING, "step 20 is saved"),
         (during(Stage.SCAN, spec={"compute": {"pool": "a100"}}), Phase.FAILED, "pools are h100"),
         (during(Stage.SCAN, spec={"compute": {"gpusPerNode": 9}}), Phase.FAILED, "has 8"),

@@ -12,6 +12,7 @@ from tests.harness import chaos
 from tests.harness.pools import config_with
 from tests.harness.processes import eventually, running
 from tests.harness.specs import manifest, spec_with
+from tests.harness.tools import ROOT
 from vft.machine import free_port
 from vft.stages import Outcome, Plan, Verdict
 
@@ -145,3 +146,16 @@ def test_an_api_outage_changes_nothing(kube, operator):
         assert status_with(kube, phase="Succeeded")["attempt"] == 2
         assert process.poll() is None
     assert names(kube, "jobs") == ["harbour-scan-1", "harbour-train-2"]
+
+
+@pytest.mark.slow
+def test_an_operator_whose_watch_has_died_exits(kube, operator):
+    with operator() as process:
+        kube.apply(manifest())
+        status_with(kube, message="Unschedulable")
+        kube("delete", "-f", ROOT / "crds")
+        try:
+            assert process.wait(100) != 0
+        finally:
+            kube("apply", "--server-side", "-f", ROOT / "crds")
+            kube("wait", "--for=condition=Established", "-f", ROOT / "crds")

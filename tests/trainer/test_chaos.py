@@ -27,6 +27,7 @@ FATAL = {
     "kill mid-upload": Verdict.CRASHED,
     "kill mid-prune": Verdict.CRASHED,
     "terminate": Verdict.INTERRUPTED,
+    "abort": Verdict.CRASHED,
     "freeze": Verdict.HUNG,
 }
 OUTAGES = {"store down": HANG_UP, "store throttles": THROTTLE, "store cuts answers short": CUT_SHORT}
@@ -70,6 +71,11 @@ class Saboteur:
         target = self._requests + 2 * steps
         eventually(lambda: self._requests >= target, seconds=120)
 
+    def _outage(self, misdeed, seconds):
+        self._misdeed = misdeed
+        time.sleep(seconds)
+        self._misdeed = None
+
     def _kill_at(self, method, victim):
         sprung = threading.Event()
 
@@ -89,23 +95,25 @@ class Saboteur:
             self._after_steps(self._chance.randint(5, 12))
             fault, victim = self.faults.popleft(), self._chance.randrange(2)
             self.done[fault] += 1
+            first = self.done[fault] == 1
             if fault in OUTAGES:
-                self._misdeed = OUTAGES[fault]
-                # Once, for a whole minute, which is several times the watchdog's patience.
-                time.sleep(60 if chaos.LONG and (fault, self.done[fault]) == ("store down", 1) else 2)
-                self._misdeed = None
+                # Once for a whole minute, which is several times the watchdog's patience.
+                self._outage(OUTAGES[fault], 60 if chaos.LONG and first and fault == "store down" else 2)
                 continue
             if fault == "terminate":
                 process_with("JOB_COMPLETION_INDEX", victim, "vft_trainer.supervisor").terminate()
+                self._outage(HANG_UP, 33 if first else 0)  # A save that outlasts torchrun's own 30 s.
             elif fault in {"kill mid-upload", "kill mid-prune"}:
                 self._kill_at(*(("PUT", rank(victim)) if fault == "kill mid-upload" else ("DELETE", rank(0))))
             else:
-                rank(victim).send_signal(signal.SIGSTOP if fault == "freeze" else signal.SIGKILL)
+                rank(victim).send_signal(
+                    {"freeze": signal.SIGSTOP, "abort": signal.SIGABRT}.get(fault, signal.SIGKILL)
+                )
             return FATAL[fault]
         return Verdict.COMPLETE
 
 
-def test_every_run_ends_with_the_uninterrupted_runs_weights(s3_job, proxy, toy_model, s3, tmp_path):
+def test_every_run_ends_with_the_uninterrupted_runs_weights(s3_job, proxy, toy_model, s3, tmp_path, capfd):
     job = s3_job.but(
         model={"source": s3.put_folder(toy_model(dropout=0.1), f"{s3.new_bucket()}/model")},
         train={"steps": STEPS, "globalBatchSize": 2, "warmupSteps": 50, "captionDropout": 0.2},
@@ -123,9 +131,12 @@ def test_every_run_ends_with_the_uninterrupted_runs_weights(s3_job, proxy, toy_m
             with ThreadPoolExecutor() as pool:
                 due = pool.submit(saboteur.harass)
                 outcome = machine.run(Stage.TRAIN, run.but(storage={"endpoint": proxy.endpoint}).spec, Plan())
-            assert outcome.verdict is due.result(), outcome.message
+            log = capfd.readouterr().err
+            assert outcome.verdict is due.result(), log
             saboteur.audit()
             assert not saboteur.gaps
+            if outcome.verdict is Verdict.HUNG:
+                assert "most recent call first" in log
             if outcome.verdict is Verdict.INTERRUPTED:
                 assert saboteur.newest == outcome.progress.done
         torch.testing.assert_close(run.weights(), expected, atol=0, rtol=0)

@@ -51,7 +51,7 @@ def rank(process, number):
 
 
 @pytest.mark.slow
-def test_a_run_that_is_stopped_frozen_and_killed_ends_with_the_same_weights(gang):
+def test_a_run_that_is_stopped_and_killed_ends_with_the_same_weights(gang):
     expected = gang.elsewhere("straight").run().weights()
 
     with training(gang) as process:
@@ -65,12 +65,6 @@ def test_a_run_that_is_stopped_frozen_and_killed_ends_with_the_same_weights(gang
     assert process.returncode == 1
     assert "GB/s over gloo" in log
     assert f"error: stopped on request, with step {committed_steps(gang.output)[-1]} saved" in log
-
-    with training(gang.but(compute={"stallTimeoutSeconds": 3})) as process:
-        rank(process, 1).suspend()
-        log = process.communicate()[1]
-    assert "error: no sign of life for 3s" in log
-    assert "most recent call first" in log
 
     with training(gang) as process:
         process.kill()

@@ -32,11 +32,11 @@ def attempt(pod: Pod) -> Outcome:
 
 def main(task_file: Path) -> None:
     end_with_parent()
-    faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
     task = Task.model_validate_json(task_file.read_bytes())
     pod = Pod(task, int(os.environ[stages.INDEX_VARIABLE]), worker=int(os.environ.get("LOCAL_RANK", 0)))
     log_to_stderr(f"{task.stage}[{os.environ.get('RANK', pod.index)}] ")
+    faulthandler.enable(pod.mailbox.fatal_log(pod.worker).open("w"))
     pod.mailbox.check_in(pod.worker)
     pod.mailbox.post_outcome(pod.worker, attempt(pod))
 

@@ -19,6 +19,10 @@ class Mailbox:
         """By worker."""
         return {_worker(file): int(file.read_text()) for file in self._folder.glob("pid-*")}
 
+    def fatal_log(self, worker: int) -> Path:
+        """Where a worker's stacks go if native code ends it."""
+        return self._folder / f"fatal-{worker}"
+
     def beat(self) -> None:
         (self._folder / "heartbeat").touch()
 

@@ -28,6 +28,7 @@ class Watch:
         self._compute, self._child, self._mailbox = task.spec.compute, child, mailbox
         self._workers = worker_count(task)
         self._first_rank = index * self._workers
+        self._has_gpus = stages.gpus_per_pod(task.stage, task.spec) > 0
         self._stop_time: float | None = None
         mailbox.beat()
 
@@ -61,8 +62,13 @@ class Watch:
     def _died(self, worker: int) -> Outcome:
         if self._stop_time:  # One that has nothing to save yet does not catch the signal.
             return Outcome(verdict=Verdict.INTERRUPTED, message="stopped on request")
-        message = f"rank {self._first_rank + worker} was killed, perhaps for lack of memory"
-        return Outcome(verdict=Verdict.CRASHED, message=message)
+        rank = f"rank {self._first_rank + worker}"
+        if stacks := self._mailbox.fatal_log(worker).read_text(errors="replace"):
+            log.error(stacks)
+            # NCCL's own thread answers a CUDA error by aborting the process.
+            verdict = Verdict.FAULTED if self._has_gpus else Verdict.CRASHED
+            return Outcome(verdict=verdict, message=f"{rank}: {stacks.splitlines()[0]}")
+        return Outcome(verdict=Verdict.CRASHED, message=f"{rank} was killed, perhaps for lack of memory")
 
     def _stopped(self, stop: threading.Event) -> Outcome | None:
         if not stop.is_set():

@@ -1,0 +1,29 @@
+import asyncio
+import threading
+
+from vft_operator import scheduler
+from vft_operator.scheduler import Scheduler
+
+
+def test_wakes_during_a_pass_make_one_more_and_a_stuck_pass_is_reported(monkeypatch):
+    monkeypatch.setattr(scheduler, "_STUCK_SECONDS", 0)
+    passes, release, key = [], threading.Event(), ("default", "harbour")
+
+    def work(*run):
+        passes.append(run)
+        release.wait(10)
+
+    async def scenario():
+        runs = Scheduler(work, threads=4)
+        runs.wake(key)
+        while not passes:
+            await asyncio.sleep(0.01)
+        for _ in range(5):
+            runs.wake(key)
+        assert runs.stuck() == [key]
+        release.set()
+        await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
+        assert runs.stuck() == []
+
+    asyncio.run(scenario())
+    assert passes == [key, key]
