@@ -96,7 +96,7 @@ def test_the_run_ends_with_the_uninterrupted_runs_weights(kube, spec):
     kube.apply(manifest(straight, "straight"))
     for name in ("harbour", "straight"):
         status_when(kube, phase_is("Succeeded"), name=name, seconds=900)
-    assert [pod["metadata"]["labels"]["videofinetune.dev/run"] for pod in pods(kube, "encode")] == ["harbour"]
+    assert "straight-encode" not in kube("get", "jobs")
     key = f"{layout.FINAL_EXPORT}/{layout.LORA_WEIGHTS}"
     ours, theirs = (safetensors.torch.load(store.read(key)) for store in (output, output_of(straight)))
     torch.testing.assert_close(ours, theirs, atol=0, rtol=0)

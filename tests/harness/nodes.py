@@ -51,7 +51,8 @@ def prepare_namespaces(folder):
             decoy.write_text(setting.read_text())
             _run("mount", "--bind", decoy, setting)
     _run("mount", "--make-rshared", "/")
-    _run("ip", "link", "add", _BRIDGE, "type", "bridge")
+    # Without an address of its own the bridge borrows a pod's, and cuts off the others when that pod ends.
+    _run("ip", "link", "add", _BRIDGE, "address", "02:00:00:00:00:01", "type", "bridge")
     # Holding the API's Service address on the bridge saves running kube-proxy.
     for address in [f"{HOST}/16", f"{SERVICE_ADDRESS}/32"]:
         _run("ip", "address", "add", address, "dev", _BRIDGE)
