@@ -46,12 +46,22 @@ class Ranks:
 
 if __name__ == "__main__":
     from vft_trainer import agent
+    from vft_trainer.stages import train
 
     rank = int(os.environ["RANK"])
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     log_to_stderr(f"rank {rank} ")
     store = agent.listen_on_loopback(int(os.environ["MASTER_PORT"])) if rank == 0 else None
+    # The gang is joined once: each process group has polling threads, which add up to a busy machine.
+    join_gang, gangs = train.join_gang, []
+
+    def join_once(*arguments):
+        if not gangs:
+            gangs.append(join_gang(*arguments))
+        return gangs[0]
+
+    train.join_gang = join_once
     linear = torch.nn.functional.linear
     for line in sys.stdin:
         torch.nn.functional.linear = linear  # ZeRO-3 leaves its own in place, which rounds differently.
