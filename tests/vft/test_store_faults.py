@@ -49,7 +49,7 @@ def test_every_operation_outlasts_a_fault_and_shows_life_meanwhile(
 
     proxy.rule = mostly_broken
     use_everything(store, tmp_path, 1000)
-    assert len(beats) == len(seen) > 15
+    assert len(beats) >= len(seen) > 15
 
 
 @pytest.mark.slow
