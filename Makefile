@@ -19,7 +19,7 @@ test-local: $(VENV)/installed ## All tests that need no root
 test-images: $(VENV)/installed
 	nice $(BIN)/python -m tests.harness.e2e --build-only
 
-test-fast: $(VENV)/installed ## The tests that start no training processes
+test-fast: $(VENV)/installed ## The quick tests
 	$(BIN)/pytest -m 'not e2e and not slow'
 
 test-e2e: $(VENV)/installed ## The tests on real kubelets; they need root

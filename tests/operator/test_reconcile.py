@@ -16,6 +16,8 @@ from tests.harness.tools import ROOT
 from vft.machine import free_port
 from vft.stages import Outcome, Plan, Verdict
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def operator(kube, tmp_path):
@@ -130,7 +132,6 @@ def test_other_namespaces_are_left_alone(cluster, kube, operator):
     assert "status" not in other.get("vft", "harbour")
 
 
-@pytest.mark.slow
 @pytest.mark.chaos
 def test_an_api_outage_changes_nothing(kube, operator):
     (server,) = (child for child in psutil.Process().children() if child.name() == "kube-apiserver")
@@ -148,7 +149,6 @@ def test_an_api_outage_changes_nothing(kube, operator):
     assert names(kube, "jobs") == ["harbour-scan-1", "harbour-train-2"]
 
 
-@pytest.mark.slow
 def test_an_operator_whose_watch_has_died_exits(kube, operator):
     with operator() as process:
         kube.apply(manifest())

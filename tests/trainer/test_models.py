@@ -10,6 +10,8 @@ from vft.stages import Stage, Verdict
 from vft_trainer.models.local import component_folder
 from vft_trainer.pod import Pod
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def hub_job(s3_job, hub, toy_model):

@@ -15,6 +15,8 @@ from tests.harness.processes import eventually
 from vft import layout
 from vft_trainer.checkpoints.shelf import committed_steps
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def gang(job):
@@ -50,7 +52,6 @@ def rank(process, number):
     )
 
 
-@pytest.mark.slow
 def test_a_run_that_is_stopped_and_killed_ends_with_the_same_weights(gang):
     expected = gang.elsewhere("straight").run().weights()
 
@@ -71,7 +72,6 @@ def test_a_run_that_is_stopped_and_killed_ends_with_the_same_weights(gang):
     torch.testing.assert_close(gang.run().weights(), expected, atol=0, rtol=0)
 
 
-@pytest.mark.slow
 def test_relative_paths_start_at_the_job_file(job, tmp_path):
     (tmp_path / "random.py").write_text("raise SystemExit('shadowed')")
     job.but(data={"source": "clips"}, storage={"output": "runs/one"}).file()
@@ -83,7 +83,6 @@ def test_relative_paths_start_at_the_job_file(job, tmp_path):
     assert (tmp_path / "lora" / layout.LORA_WEIGHTS).is_file()
 
 
-@pytest.mark.slow
 def test_fetch_verifies_what_it_downloads(s3_job, s3, tmp_path):
     def fetch():
         return vft("fetch", s3_job.output.url(), tmp_path / "lora", "--endpoint", s3.endpoint)
