@@ -55,8 +55,9 @@ def run(pod: Pod) -> None:
 
     lora = lora_tensors(pod, engine, gang)
     if gang.leads:
-        for folder in (layout.export(total), layout.FINAL_EXPORT):  # A save on SIGTERM made no export.
-            publish(pod, lease, folder, lora, total)
+        if resumed and resumed.step == total:  # It may have been saved on SIGTERM, without an export.
+            publish(pod, lease, layout.export(total), lora, total)
+        publish(pod, lease, layout.FINAL_EXPORT, lora, total)
         lease.commit(layout.RESULT, _result(pod, loop, total))
         log.info("Exported %s", pod.output.url(layout.FINAL_EXPORT))
     gang.barrier()
