@@ -9,8 +9,9 @@ from typing import Annotated
 import typer
 
 from vft import layout
+from vft.cache import take_census
 from vft.errors import ExplainedError
-from vft.fetch import fetch_final, locate, seen_from_here
+from vft.fetch import fetch_final, locate, locate_cache, seen_from_here
 from vft.local import require_trainer, run_locally
 from vft.logs import log_to_stderr
 from vft.spec.manifest import load_manifest
@@ -25,8 +26,30 @@ app = typer.Typer(
 )
 
 
+JobFile = Annotated[Path, typer.Argument(help="The file that `kubectl apply` would take.")]
+Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="Default: kubectl's.")]
+Endpoint = Annotated[str | None, typer.Option(help="The store's URL as seen from here.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+
+
 @app.command()
-def run(job: Annotated[Path, typer.Argument(help="The file that `kubectl apply` would take.")]) -> None:
+def check(
+    job: JobFile,
+    sheet: Annotated[Path, typer.Option(help="Where to draw the contact sheet.")] = Path("contact-sheet.png"),
+    endpoint: Endpoint = None,
+    as_json: AsJson = False,
+) -> None:
+    """Scan a job's dataset on this machine's CPU, and draw clips as the model will see them.
+
+    Nothing is encoded or trained. What is found is remembered in the cache, so the run's own scan is quick.
+    Exits 0 only if the run would pass its scan.
+    """
+    options = [*(["--json"] if as_json else []), *([f"--endpoint={endpoint}"] if endpoint else [])]
+    _become("vft_trainer.check", *options, "--", str(job), str(sheet))
+
+
+@app.command()
+def run(job: JobFile) -> None:
     """Run a job on this machine, with no cluster.
 
     Relative paths start at the job file. Ctrl-C saves a checkpoint and stops; the same command continues.
@@ -41,8 +64,8 @@ def run(job: Annotated[Path, typer.Argument(help="The file that `kubectl apply` 
 def fetch(
     name: Annotated[str, typer.Argument(help="A VideoFinetune's name, its job file, or its output.")],
     folder: Annotated[Path, typer.Argument(help="Where to put the weights.")],
-    namespace: Annotated[str | None, typer.Option("--namespace", "-n", help="Default: kubectl's.")] = None,
-    endpoint: Annotated[str | None, typer.Option(help="The store's URL as seen from here.")] = None,
+    namespace: Namespace = None,
+    endpoint: Endpoint = None,
 ) -> None:
     """Download a finished run's weights and verify them.
 
@@ -55,20 +78,43 @@ def fetch(
 
 
 @app.command()
+def cache(
+    name: Annotated[str, typer.Argument(help="A cache's URL or path, or a run's name or job file.")],
+    days: Annotated[float, typer.Option(min=1, help="How long a run holds on to its entries.")] = 30,
+    collect: Annotated[bool, typer.Option("--collect", help="Delete what is unused.")] = False,
+    namespace: Namespace = None,
+    endpoint: Endpoint = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show what a cache holds, and what no run has needed for some days.
+
+    Nothing is deleted without --collect.
+    """
+    location, storage = locate_cache(name, namespace=namespace)
+    store = open_store(location, storage.but(endpoint=endpoint or storage.endpoint), patient=False)
+    census = take_census(store, days=days, collect=collect)
+    typer.echo(census.model_dump_json(indent=2) if as_json else "\n".join(census.lines()))
+
+
+@app.command()
 def demo(folder: Annotated[Path, typer.Argument(help="Where to work.")] = Path("vft-demo")) -> None:
     """Fine-tune a toy CogVideoX on two CPU ranks, and draw what it learned.
 
     Needs no GPU, cluster or download.
     """
-    require_trainer()
-    command = [sys.executable, "-P", "-m", "vft_trainer.demo", str(folder)]
-    os.execve(sys.executable, command, os.environ | {"DS_ACCELERATOR": "cpu"})
+    _become("vft_trainer.demo", str(folder))
 
 
 @app.command()
 def version() -> None:
     """Print the installed version."""
     typer.echo(importlib.metadata.version("videofinetune"))
+
+
+def _become(module: str, *arguments: str) -> None:
+    require_trainer()
+    command = [sys.executable, "-P", "-m", module, *arguments]
+    os.execve(sys.executable, command, os.environ | {"DS_ACCELERATOR": "cpu"})
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ from vft.errors import UserError
 from vft.runfiles import Manifest, Result
 from vft.spec import Storage
 from vft.spec.manifest import load_manifest
-from vft.store import Store
+from vft.store import Store, default_cache
 
 
 def locate(run: str, *, namespace: str | None) -> Storage:
@@ -19,11 +19,19 @@ def locate(run: str, *, namespace: str | None) -> Storage:
     return Storage(output=run) if "/" in run else _ask_the_cluster(run, namespace)
 
 
+def locate_cache(name: str, *, namespace: str | None) -> tuple[str, Storage]:
+    """Here a URL or a path is that of the cache itself."""
+    storage = locate(name, namespace=namespace)
+    return name if storage.output == name else storage.cache or default_cache(storage.output), storage
+
+
 def seen_from_here(storage: Storage, job: Path) -> Storage:
-    """A job file's relative output starts at that file."""
-    if "://" in storage.output:
-        return storage
-    return Storage(output=str(job.parent / Path(storage.output).expanduser()))
+    """A job file's relative paths start at that file."""
+    places = {"output": storage.output, "cache": storage.cache}
+    folders = {name: place for name, place in places.items() if place and "://" not in place}
+    return storage.but(
+        **{name: str(job.parent / Path(place).expanduser()) for name, place in folders.items()}
+    )
 
 
 def _ask_the_cluster(name: str, namespace: str | None) -> Storage:

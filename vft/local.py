@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 def require_trainer() -> None:
     if importlib.util.find_spec("deepspeed") is None:
         raise UserError(
-            "this command trains here, so it needs the package installed with its [trainer] extra"
+            "this command opens models here, so it needs the package installed with its [trainer] extra"
         )
 
 

@@ -1,6 +1,7 @@
 """The JSON files that a run leaves under its output, and how they are read and written."""
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -47,17 +48,36 @@ class Run(Versioned):
     versions: dict[str, str]
 
 
-class Problem(Record):
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """Not a Record, because a report may hold a million."""
+
     path: str
     reason: str
 
 
+class PassedOver(Record):
+    """Files of one extension that are in the dataset's folder, but are no clip, caption or index of it."""
+
+    extension: str
+    count: int
+    example: str
+
+
 class DatasetReport(Versioned):
-    listed: int
-    used: int
-    missing: int
-    rejected: int
-    problems: list[Problem]
+    layout: str
+    listed: int = 0
+    used: int = 0
+    missing: int = 0
+    rejected: int = 0
+    filtered_out: int = 0
+    buckets: dict[str, int] = {}
+    truncated_captions: int = 0
+    fallback_captions: int = 0
+    clips_with_repeated_frames: int = 0
+    passed_over: list[PassedOver] = []
+    warnings: list[str] = []
+    problems: list[Problem] = []
 
 
 class StoredFile(Record):

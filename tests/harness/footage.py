@@ -1,5 +1,7 @@
 """Clips with the properties that a test needs."""
 
+import io
+import tarfile
 from fractions import Fraction
 
 import av
@@ -10,15 +12,32 @@ def plain(colour, *, frames=9, height=32, width=32):
     return np.broadcast_to(np.array(colour, np.uint8), (frames, height, width, 3)).copy()
 
 
+def clock(times):
+    """Frames whose brightness tells their time, at 100 levels a second."""
+    return np.concatenate([plain([round(100 * time)] * 3, frames=1) for time in times])
+
+
 def write_clip(
-    path, frames, *, rate=8, times=None, caption="a clip", pix_fmt="yuv420p", prepare=None, **muxer
+    path,
+    frames,
+    *,
+    codec="libx264",
+    rate=8,
+    times=None,
+    caption="a clip",
+    pix_fmt="yuv420p",
+    matrix=None,
+    prepare=None,
+    **muxer,
 ):
     """`times` gives each frame's start in seconds. `prepare` may change the stream before it is written."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if caption is not None:
         path.with_suffix(".txt").write_text(caption, encoding="utf-8")
     with av.open(path, "w", options=muxer) as container:
-        stream = container.add_stream("libx264", rate=rate, options={"crf": "1", "bf": "0"})
+        stream = container.add_stream(
+            codec, rate=rate, options={"crf": "1", "bf": "0", "g": "6", "qmax": "2"}
+        )
         stream.height, stream.width, stream.pix_fmt = *frames.shape[1:3], pix_fmt
         if times:
             stream.codec_context.time_base = Fraction(1, 1000)
@@ -28,7 +47,7 @@ def write_clip(
         for number, pixels in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(pixels, format="rgb24").reformat(
                 format=pix_fmt,
-                dst_colorspace="ITU709" if context.colorspace == 1 else "ITU601",
+                dst_colorspace=matrix or ("ITU709" if context.colorspace == 1 else "ITU601"),
                 dst_color_range="JPEG" if context.color_range == 2 else "MPEG",
             )
             if times:
@@ -44,3 +63,26 @@ def write_clip_that_breaks_halfway(path):
     write_clip(path, noise, movflags="faststart")
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
     return path
+
+
+def write_clip_that_overstates_its_length(path, *, frames):
+    """Matroska states only the length of the whole file, and here the sound goes on for ten seconds."""
+    path.with_suffix(".txt").write_text("a clip")
+    with av.open(path, "w") as container:
+        video, audio = container.add_stream("libx264", rate=8), container.add_stream("pcm_s16le", rate=8000)
+        video.height = video.width = 32
+        for pixels in plain((9, 9, 9), frames=frames):
+            container.mux(video.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
+        container.mux(video.encode())
+        silence = av.AudioFrame.from_ndarray(np.zeros((1, 160_000), np.int16), format="s16")
+        silence.sample_rate = 8000
+        container.mux(audio.encode(silence))
+
+
+def write_shard(path, members):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tarfile.open(path, "w") as tar:
+        for name, content in members.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            tar.addfile(member, io.BytesIO(content))

@@ -14,7 +14,10 @@ from vft.spec import Spec
 from vft.spec.resolved import overlay
 from vft.stages import Stage, Task, Verdict
 from vft.store import open_store
+from vft_trainer.data.samples import load_samples
+from vft_trainer.data.survey import survey
 from vft_trainer.pod import Pod
+from vft_trainer.resolve import resolve_run
 from vft_trainer.worker import attempt
 
 VFT = [sys.executable, "-m", "vft"]
@@ -51,6 +54,14 @@ class Job:
 
     def json(self, key):
         return json.loads(self.output.read(key))
+
+    def samples(self):
+        return load_samples(self.output, layout.SAMPLES)
+
+    def survey(self):
+        """The samples and the report, whatever the limits."""
+        pod = Pod(self.task(Stage.SCAN), 0)
+        return survey(resolve_run(pod, None), pod)
 
     def weights(self):
         return safetensors.torch.load(self.output.read(f"{layout.FINAL_EXPORT}/{layout.LORA_WEIGHTS}"))

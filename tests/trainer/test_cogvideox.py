@@ -55,12 +55,12 @@ def test_parity_with_the_stock_pipeline(job, toy_model, tmp_path, variant, shape
     pod, pipeline = Pod(job.task(Stage.TRAIN), 0), stock_pipeline(job)
     family, (entry,) = family_of(pod.run.model), load_samples(job.output, layout.SAMPLES)
 
-    clean = family.arrange(read_entry(job.cache, entry.latent_key)["mean"])[None]
+    clean = family.arrange(read_entry(job.cache, entry.latent_key)[0]["mean"])[None]
     calls = []
     pipeline.transformer.register_forward_pre_hook(lambda _, __, kw: calls.append(kw), with_kwargs=True)
     generated = sample(pipeline, "a red disc", bucket, latents=clean, num_inference_steps=1)
     theirs = calls[0]
-    text = {name: tensor[None] for name, tensor in read_entry(job.cache, entry.text_key).items()}
+    text = {name: tensor[None] for name, tensor in read_entry(job.cache, entry.text_key)[0].items()}
     ours = family.denoiser_arguments(pipeline.transformer, clean, theirs["timestep"], text)
     assert theirs.keys() - ours.keys() == {"attention_kwargs", "return_dict"}
     torch.testing.assert_close(ours, {name: theirs[name] for name in ours}, rtol=0, atol=0)
@@ -68,7 +68,7 @@ def test_parity_with_the_stock_pipeline(job, toy_model, tmp_path, variant, shape
 
     # What training calls clean must be what the pipeline decodes to the clip.
     with clip.open("rb") as file:
-        pixels = torch.from_numpy(video.decode(file, bucket, 8)).permute(3, 0, 1, 2)[None] / 127.5 - 1
+        pixels = torch.from_numpy(video.decode(file, bucket, 8, 0)).permute(3, 0, 1, 2)[None] / 127.5 - 1
     expected = pipeline.vae.decode(pipeline.vae.encode(pixels).latent_dist.mean).sample
     padding = 1 if "patch_size_t" in variant else 0
     torch.testing.assert_close(pipeline.decode_latents(clean[:, padding:]), expected, atol=1e-4, rtol=0)
@@ -98,7 +98,7 @@ def test_the_export_recalls_each_clip_in_the_stock_pipeline(job, toy_model, vari
     pipeline.load_lora_weights(job.output.url(layout.FINAL_EXPORT))
     family = family_of(Pod(job.task(Stage.TRAIN), 0).run.model)
     latents = {
-        entry.caption: family.arrange(read_entry(job.cache, entry.latent_key)["mean"])
+        entry.caption: family.arrange(read_entry(job.cache, entry.latent_key)[0]["mean"])
         for entry in load_samples(job.output, layout.SAMPLES)
     }
     for prompt in latents:
@@ -111,7 +111,13 @@ def test_the_export_recalls_each_clip_in_the_stock_pipeline(job, toy_model, vari
 
 
 def released(**transformer):
-    common = {"patch_size": 2, "sample_frames": 49, "sample_height": 60, "sample_width": 90}
+    common = {
+        "patch_size": 2,
+        "sample_frames": 49,
+        "sample_height": 60,
+        "sample_width": 90,
+        "max_text_seq_length": 226,
+    }
     return CogVideoX(
         {"transformer": common | transformer, "vae": {"block_out_channels": [128, 256, 256, 512]}}
     )

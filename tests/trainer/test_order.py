@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from vft.spec.resolved import Train
+from vft_trainer.data.media import Media
 from vft_trainer.data.samples import Sample
 from vft_trainer.digest import digest
 from vft_trainer.training.order import Order
@@ -11,7 +12,7 @@ from vft_trainer.training.order import Order
 
 def order(sizes, batch, **train):
     samples = [
-        Sample(f"{b}/{n}", "", "", 9, 16 * (b + 1), 16, "", "")
+        Sample(Media(f"{b}/{n}", "", 0), 0, None, "", 9, 16 * (b + 1), 16, "", "")
         for b, size in enumerate(sizes)
         for n in range(size)
     ]

@@ -6,16 +6,21 @@ import shutil
 
 import pytest
 
-from tests.harness.footage import plain, write_clip, write_clip_that_breaks_halfway
+from tests.harness.footage import (
+    plain,
+    write_clip,
+    write_clip_that_breaks_halfway,
+    write_clip_that_overstates_its_length,
+)
 from vft import layout
 from vft.stages import Stage
-from vft_trainer.data.samples import load_samples
+from vft_trainer.data.entries import read_entry
 
 GREY = plain((90, 90, 90))
 
 
 def captions(job):
-    return {sample.path: sample.caption for sample in load_samples(job.output, layout.SAMPLES)}
+    return {sample.path: sample.caption for sample in job.samples()}
 
 
 @pytest.mark.parametrize(
@@ -67,6 +72,11 @@ def test_an_unwritable_folder(job, tmp_path):
             {"data": {"fps": 4}},
             "2 of 2 clips are rejected, leaving none: a-blue-disc-falls-down.mp4 lasts 1.1 s",
         ),
+        ({"data": {"textTokens": 16}}, "data.textTokens must be 8"),
+        ({"data": {"videoColumn": "clip"}}, "data.videoColumn does not apply"),
+        ({"data": {"layout": "table"}}, "holds no table"),
+        ({"data": {"layout": "lists"}}, "has no videos.txt"),
+        ({"data": {"source": "/no/such.csv"}}, "data.source /no/such.csv does not exist"),
         ({"train": {"lora": {"targets": ["to_q", "q_proj"]}}}, "'q_proj', which ends the name of no linear"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -128,6 +138,47 @@ def test_every_clip_is_accounted_for(job, clips):
         ("uncaptioned.mp4", "has no captio"),
     ]
     assert len(captions(job)) == 2
+    assert report["passedOver"] == [{"extension": ".txt", "count": 1, "example": "README.txt"}]
+
+
+def test_a_clip_that_is_shorter_than_its_header_says_moves_to_a_bucket_that_it_fills(job, clips):
+    write_clip_that_overstates_its_length(clips / "nine.mkv", frames=9)
+    write_clip_that_overstates_its_length(clips / "four.mkv", frames=4)
+    shapes = [{"frames": frames, "height": 32, "width": 32} for frames in (9, 17)]
+    job = job.but(data={"buckets": shapes, "maxRejectedPercent": 25})
+    assert job.survey()[1].buckets == {"17x32x32": 2, "9x32x32": 2}
+    report = job.prepare().json(layout.DATASET_REPORT)
+    assert report["buckets"] == {"9x32x32": 3}
+    assert report["problems"][0]["reason"].startswith("lasts 0.5 s, which gives 4 frames")
+    again = job.elsewhere("again")
+    assert again.stage(Stage.SCAN).plan.encode_pods == 0
+    assert again.samples() == job.samples()
+
+
+def test_what_changes_a_clip_or_a_caption_is_reported(job, clips, toy_model):
+    write_clip(clips / "slow.mp4", GREY, rate=4, caption="a red disc " * 3)
+    shapes = [{"frames": 9, "height": side, "width": side} for side in (16, 32)]
+    job = job.but(model={"source": str(toy_model(use_rotary_positional_embeddings=True))})
+    assert job.but(data={"buckets": shapes}).survey()[1].warnings == [
+        "the bucket 9x16x16 is outside what the model was trained on: 32x32 alone",
+        "no clip goes to the bucket 9x16x16",
+        "1 of 3 captions (33.3%) are cut at data.textTokens (8)",
+        "1 clips have a frame rate below data.fps (8), so frames repeat",
+    ]
+    longer = job.but(data={"textTokens": 10}).prepare()
+    assert longer.json(layout.DATASET_REPORT)["truncatedCaptions"] == 0
+    assert len(read_entry(longer.cache, longer.samples()[0].text_key)[0]["embeddings"]) == 10
+
+
+def test_a_trigger_word_and_a_fallback_caption(job, clips):
+    write_clip(clips / "none.mp4", GREY, caption=None)
+    write_clip(clips / "blank.mp4", GREY, caption=" ")
+    samples, report = job.but(data={"triggerWord": "HRBR", "fallbackCaption": "a quay"}).survey()
+    assert [sample.caption for sample in samples[1:]] == [
+        "HRBR a red square slides right",
+        *["HRBR a quay"] * 2,
+    ]
+    assert report.fallback_captions == 2
 
 
 def test_captions_and_names_as_people_save_them(job, tmp_path):
@@ -149,7 +200,7 @@ def test_captions_and_names_as_people_save_them(job, tmp_path):
         (b"one\nit\x92s", "x.txt, that is not UTF-8 (byte 0x92 in line 2)"),
         ("dusk".encode("utf-16"), "x.txt, that is not UTF-8"),
         ("dusk".encode("utf-16-le"), "holds zero bytes"),
-        (b" \r\n", "x.txt, that is empty"),
+        (b" \r\n", "has no caption; write one in x.txt"),
         (b"a" * 70_000, "larger than 64 KiB"),
     ],
     ids=["windows-1252", "utf-16", "utf-16 unmarked", "blank", "huge"],

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from vft import runfiles
-from vft.errors import UserError
+from vft.errors import Stale, UserError
 from vft.runfiles import Damaged, Manifest, Result
 from vft.spec import Storage
 from vft.store import Missing, default_cache, open_store
@@ -42,7 +42,7 @@ def test_a_large_file_travels_whole_and_in_ranges(store, tmp_path):
     store.upload("big", tmp_path / "up")
     store.download("big", tmp_path / "down")
     assert (tmp_path / "down").read_bytes() == content
-    with store.open("big") as file:
+    with store.open(store.stat("big")) as file:
         file.seek(-5, io.SEEK_END)
         assert (file.read(99), file.read()) == (content[-5:], b"")
         file.seek(1000)
@@ -59,11 +59,33 @@ def test_one_of_many_creators_wins(store):
 def test_identity_follows_content_alone(store):
     for key, content in {"a": b"one", "b": b"one", "c": b"two"}.items():
         store.write(key, content)
-    assert store.identity("a") == store.identity("b") != store.identity("c")
-    assert all(entry.identity in {None, store.identity(entry.key)} for entry in store.list())
+    a, b, c = (store.identity(e.key, e.stamp) for e in sorted(store.list(), key=lambda entry: entry.key))
+    assert a == b != c
+    assert {entry.stamp for entry in store.list()} == {store.stat(key).stamp for key in "abc"}
 
 
-@pytest.mark.parametrize("method", ["read", "open", "identity", "download"])
+@pytest.mark.parametrize("content", [b"12345678", b"1"])
+def test_a_range_is_never_read_from_other_content(store, content):
+    store.write("a", b"abcdefgh")
+    stamp = store.stat("a").stamp
+    assert store.read_range("a", stamp, 2, 3) == b"cde"
+    store.write("a", content)
+    with pytest.raises(Stale, match="root/a has changed"):
+        store.read_range("a", stamp, 2, 3)
+
+
+def test_which_keys_are_present(store):
+    for key in ["a/1", "a/10", "a/3", "b/1", "top"]:
+        store.write(key, b"")
+    assert store.present(["a/0", "a/1", "a/2", "a/3", "a/4", "b/1", "c/1", "top"]) == {
+        "a/1",
+        "a/3",
+        "b/1",
+        "top",
+    }
+
+
+@pytest.mark.parametrize("method", ["read", "stat", "download"])
 def test_an_absent_file_is_missing(store, method, tmp_path):
     with pytest.raises(Missing, match="root/absent does not exist"):
         getattr(store, method)("absent", *([tmp_path / "copy"] if method == "download" else []))

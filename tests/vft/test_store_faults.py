@@ -30,7 +30,7 @@ def use_everything(store, folder, size):
     store.create("b", content)
     store.upload("c", folder / "up")
     store.download("c", folder / "down")
-    with store.open("b") as file:
+    with store.open(store.stat("b")) as file:
         assert store.read("a") == file.read() == (folder / "down").read_bytes() == content
     store.delete("a")
     assert {entry.key for entry in store.list()} == {"b", "c"}

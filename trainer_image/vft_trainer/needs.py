@@ -1,10 +1,12 @@
 """The host memory and scratch space that a pod needs for this model. Estimates, on the generous side."""
 
-from collections.abc import Iterable
+import collections
+from collections.abc import Iterable, Sequence
 
 from vft.runfiles import Run
-from vft.spec import Precision
+from vft.spec import Bucket, Precision
 from vft.stages import Needs
+from vft_trainer.data.samples import Sample
 from vft_trainer.families import family_of
 from vft_trainer.models.pin import files_of
 
@@ -24,15 +26,26 @@ def to_encode(run: Run) -> Needs:
     return Needs(memory_bytes=_process(run) + loaded, scratch_bytes=sum(sizes) + _SPARE_SCRATCH_BYTES)
 
 
-def to_train(run: Run, *, trained_parameters: int) -> Needs:
+def cache_bytes(run: Run, clips: Iterable[Sample], texts: int) -> int:
+    family, data = family_of(run.model), run.spec.data
+    shapes = collections.Counter((clip.frames, clip.height, clip.width) for clip in clips)
+    values = texts * family.text_values(data.text_tokens) + sum(
+        count * family.latent_values(Bucket(frames=frames, height=height, width=width))
+        for (frames, height, width), count in shapes.items()
+    )
+    return values * 2 * _widening(data.encoder_precision)
+
+
+def to_train(run: Run, samples: Sequence[Sample], *, trained_parameters: int) -> Needs:
     """Each rank loads the whole denoiser before it moves to its GPU."""
     denoiser = _size(run, [family_of(run.model).denoiser])
     state = trained_parameters * _STATE_BYTES_PER_PARAMETER
     rank = _process(run) + denoiser * _widening(run.spec.train.precision)
+    entries = min(cache_bytes(run, samples, len(samples)), int(run.spec.compute.disk_cache_gigabytes * 1e9))
     return Needs(
         # The state may be there three times: offloaded, copied for a checkpoint, and being exported.
         memory_bytes=rank * (run.spec.compute.gpus_per_node or 1) + 3 * state,
-        scratch_bytes=denoiser + 2 * state + _SPARE_SCRATCH_BYTES,
+        scratch_bytes=denoiser + 2 * state + entries + _SPARE_SCRATCH_BYTES,
     )
 
 

@@ -33,6 +33,8 @@ def resolve_run(pod: Pod, previous: Run | None) -> Run:
                 f"data.buckets has {bucket} (frames x height x width), which {model.family} cannot take;"
                 f" the nearest that it can is {valid}"
             )
+    if refusal := family_of(model).refusal(spec.data):
+        raise UserError(f"model.source {spec.model.source} cannot be trained so: {refusal}")
     versions = {library: importlib.metadata.version(library) for library in _LIBRARIES}
     return Run(spec=spec, defaults=defaults, model=model, versions=versions)
 
@@ -53,6 +55,7 @@ def _defaults(spec: Spec, family: Family) -> dict[str, Any]:
         "data": {
             "buckets": [usual.bucket.to_dict()],
             "fps": usual.fps,
+            "textTokens": usual.text_tokens,
             "encoderPrecision": usual.encoder_precision,
         },
         "train": {

@@ -79,7 +79,12 @@ def _identity_rules() -> Iterator[Schema]:
 def _forbid_relative_paths(spec: Schema) -> None:
     """`vft run` takes them from the job file's folder, which means nothing to a pod."""
     message = "must be an s3:// URL, or an absolute path on a volume that the pods mount"
-    for section, key in [("data", "source"), ("storage", "output"), ("storage", "cache")]:
+    for section, key in [
+        ("data", "source"),
+        ("data", "videoRoot"),
+        ("storage", "output"),
+        ("storage", "cache"),
+    ]:
         field = spec["properties"][section]["properties"][key]
         field["x-kubernetes-validations"] = [{"rule": "self.matches('^(s3://[^/]|/)')", "message": message}]
 

@@ -39,9 +39,39 @@ class Bucket(Section):
         return f"{self.frames}x{self.height}x{self.width}"
 
 
+class Filter(Section):
+    column: Text
+    """A column of numbers in the table."""
+    min: float | None = None
+    """The lowest value that passes."""
+    max: float | None = None
+    """The highest value that passes."""
+
+
 class Data(Section):
     source: Annotated[Location, IDENTITY]
-    """An `s3://` prefix or a folder of clips, each with its caption in a `.txt` file of the same name."""
+    """An `s3://` prefix or a folder; or one file in it: an index, a tar shard or a long video."""
+    layout: Annotated[Literal["auto", "sidecars", "lists", "table", "webdataset"], IDENTITY] = "auto"
+    """How the clips and their captions are found."""
+    video_root: Annotated[Location | None, IDENTITY] = None
+    """Where the paths in an index start; the index's own folder if unset."""
+    strip_prefix: Annotated[Location | None, IDENTITY] = None
+    """Removed from the start of the paths in an index, such as a folder on the disk it was written on."""
+    video_column: Annotated[Text | None, IDENTITY] = None
+    """The table's column of paths; found by its name if unset."""
+    caption_column: Annotated[Text | None, IDENTITY] = None
+    """The column, or the field in a shard's JSON files, that has the captions; found by its name if unset."""
+    filters: Annotated[Annotated[list[Filter], Field(min_length=1, max_length=16)] | None, IDENTITY] = None
+    """Only the table's rows that pass all of these are listed."""
+    window_seconds: Annotated[Annotated[float, Field(ge=0.1, le=86400)] | None, IDENTITY] = None
+    """Cut each video into clips that start this far apart. If unset, only a video's start is used, but a
+    source that is one video is cut back to back."""
+    trigger_word: Annotated[Text | None, IDENTITY] = None
+    """Put in front of every caption."""
+    fallback_caption: Annotated[Annotated[str, Field(max_length=4096)] | None, IDENTITY] = None
+    """For clips whose caption is absent or empty. They are rejected if this is unset."""
+    text_tokens: Annotated[Annotated[StrictInt, Field(ge=8, le=4096)] | None, IDENTITY] = None
+    """The length at which captions are cut; that of the model's stock pipeline if unset."""
     buckets: Annotated[Annotated[list[Bucket], Field(min_length=1, max_length=64)] | None, IDENTITY] = None
     """The shapes that clips are cut to; the model's native shape if unset."""
     fps: Annotated[Annotated[float, Field(gt=0, le=240)] | None, IDENTITY] = None
@@ -51,7 +81,9 @@ class Data(Section):
     max_rejected_percent: Percent = 5
     """The run fails if more of the listed clips than this are broken or unusable."""
     max_missing_percent: Percent = 0
-    """The run fails if more of the listed clips than this have no file."""
+    """The run fails if more of the listed clips than this have no file. 100 uses whatever exists."""
+    decode_timeout_seconds: Annotated[StrictInt, Field(ge=1, le=86400)] = 300
+    """A clip that keeps its decoder busy for longer is rejected. Waiting for the store does not count."""
 
 
 class Lora(Section):
@@ -158,6 +190,8 @@ class Compute(Section):
     """A stage that shows no sign of life for this long is taken for hung, and stopped."""
     grace_seconds: Count = 300
     """How long a train pod gets after SIGTERM to finish its step, save and upload."""
+    disk_cache_gigabytes: Annotated[float, Field(ge=0, le=1e6)] = 20
+    """How much of the cache in S3 each train pod may keep on its own disk."""
 
     @property
     def ranks(self) -> int:

@@ -15,6 +15,7 @@ from vft.spec import model
 class Data(model.Data):
     buckets: list[model.Bucket]
     fps: float
+    text_tokens: int
     encoder_precision: model.Precision
 
 

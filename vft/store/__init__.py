@@ -9,7 +9,7 @@ from vft.store.base import Entry, Missing, Store
 from vft.store.folder import FolderStore
 from vft.store.s3 import S3Store
 
-__all__ = ["Entry", "Missing", "Store", "default_cache", "open_store"]
+__all__ = ["Entry", "Missing", "Store", "absolute", "default_cache", "open_store"]
 
 
 def open_store(
@@ -26,6 +26,11 @@ def open_store(
     if "://" in location:
         raise UserError(f"{location} is neither an s3:// URL nor a folder")
     return FolderStore(Path(location).expanduser().absolute())
+
+
+def absolute(location: str) -> str:
+    """What the `url()` of its store would be."""
+    return location.rstrip("/") if "://" in location else open_store(location).url()
 
 
 def default_cache(output: str) -> str:

@@ -1,12 +1,14 @@
 import hashlib
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from vft.errors import UserError
+from vft.errors import Stale, UserError
+from vft.ranges import ranged_file
 
 
 class Missing(UserError):
@@ -17,8 +19,10 @@ class Missing(UserError):
 class Entry:
     key: str
     size: int
-    identity: str | None = None
-    """What `Store.identity` would answer, where a listing tells it for free."""
+    stamp: str
+    """Changes whenever the file at this key does. Unlike its identity, it costs nothing to learn."""
+    modified: float
+    """Seconds since the epoch."""
 
 
 class Store(ABC):
@@ -32,15 +36,22 @@ class Store(ABC):
         """Every file below `folder`, in no particular order."""
 
     @abstractmethod
-    def identity(self, key: str) -> str:
-        """A string that changes whenever the content does."""
+    def stat(self, key: str) -> Entry: ...
+
+    @abstractmethod
+    def present(self, keys: Iterable[str]) -> set[str]:
+        """Those of the keys that exist."""
+
+    @abstractmethod
+    def identity(self, key: str, stamp: str) -> str:
+        """A name for the content, whatever its key."""
 
     @abstractmethod
     def read(self, key: str) -> bytes: ...
 
     @abstractmethod
-    def open(self, key: str) -> BinaryIO:
-        """A seekable reader that fetches only what is read."""
+    def read_range(self, key: str, stamp: str, offset: int, length: int) -> bytes:
+        """Raises Stale if the file no longer has that stamp."""
 
     @abstractmethod
     def download(self, key: str, target: Path) -> None: ...
@@ -62,6 +73,12 @@ class Store(ABC):
     @abstractmethod
     def discard_unfinished(self, folder: str, chosen: Callable[[str], bool]) -> None:
         """Frees what killed writers left below `folder`, for the keys that are chosen."""
+
+    def open(self, entry: Entry) -> BinaryIO:
+        return ranged_file(partial(self.read_range, entry.key, entry.stamp), entry.size)
+
+    def changed(self, key: str) -> Stale:
+        return Stale(f"{self.url(key)} has changed since it was scanned")
 
     def local_path(self, key: str) -> Path | None:
         """Where the file can be used without copying it, if anywhere."""

@@ -1,14 +1,15 @@
 import contextlib
+import hashlib
+import io
 import os
 import re
 import shutil
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO
 
 from vft.errors import UserError
-from vft.store.base import Entry, Missing, Store, sha256_of
+from vft.store.base import Entry, Missing, Store
 
 _DRAFT = re.compile(r"(?P<folder>(.*/)?)\.(?P<name>[^/]+)\.[0-9a-f]{32}\.draft")
 
@@ -22,22 +23,34 @@ class FolderStore(Store):
 
     def list(self, folder: str = "") -> Iterator[Entry]:
         with self._explained("list", folder):
-            yield from self._walk(self._root / folder, ancestors=frozenset())
+            if (self._root / folder).is_dir():
+                yield from self._walk(f"{folder}/" if folder else "", ancestors=frozenset())
 
-    def identity(self, key: str) -> str:
+    def stat(self, key: str) -> Entry:
         with self._explained("read", key):
-            return f"sha256:{sha256_of(self._root / key)}"
+            return _entry(key, (self._root / key).stat())
+
+    def present(self, keys: Iterable[str]) -> set[str]:
+        with self._explained("list", ""):
+            return {key for key in keys if (self._root / key).exists()}
+
+    def identity(self, key: str, stamp: str) -> str:
+        with self._unchanged(key, stamp) as file:
+            return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
 
     def read(self, key: str) -> bytes:
         with self._explained("read", key):
             return (self._root / key).read_bytes()
 
-    def open(self, key: str) -> BinaryIO:
-        with self._explained("read", key):
-            return (self._root / key).open("rb")
+    def read_range(self, key: str, stamp: str, offset: int, length: int) -> bytes:
+        with self._unchanged(key, stamp) as file:
+            file.seek(offset)
+            return file.read(length)
 
     def download(self, key: str, target: Path) -> None:
-        with self.open(key) as source, target.open("wb") as copy:
+        with self._explained("read", key):
+            source = (self._root / key).open("rb")
+        with source, target.open("wb") as copy:
             shutil.copyfileobj(source, copy)
 
     def write(self, key: str, data: bytes) -> None:
@@ -74,19 +87,27 @@ class FolderStore(Store):
     def local_path(self, key: str) -> Path:
         return self._root / key
 
-    def _walk(self, folder: Path, ancestors: frozenset[Path]) -> Iterator[Entry]:
+    def _walk(self, prefix: str, ancestors: frozenset[Path]) -> Iterator[Entry]:
         """Follows links, as datasets are often put together from them, but not in circles."""
-        real = folder.resolve()
-        if real in ancestors or not folder.is_dir():
+        real = (self._root / prefix).resolve()
+        if real in ancestors:
             return
-        for path in folder.iterdir():
-            if path.is_dir():
-                yield from self._walk(path, ancestors | {real})
-            else:
-                size = 0  # A dangling link is listed, and found missing when it is read.
-                with contextlib.suppress(FileNotFoundError):
-                    size = path.stat().st_size
-                yield Entry(path.relative_to(self._root).as_posix(), size)
+        with contextlib.suppress(FileNotFoundError), os.scandir(real) as items:
+            for item in items:
+                if item.is_dir():
+                    yield from self._walk(f"{prefix}{item.name}/", ancestors | {real})
+                elif item.is_file():
+                    with contextlib.suppress(FileNotFoundError):
+                        yield _entry(prefix + item.name, item.stat())
+                elif item.is_symlink():  # A dangling one is listed, and found missing when it is read.
+                    yield Entry(prefix + item.name, 0, "", 0)
+
+    @contextlib.contextmanager
+    def _unchanged(self, key: str, stamp: str) -> Iterator[io.BufferedReader]:
+        with self._explained("read", key), (self._root / key).open("rb") as file:
+            yield file
+            if _entry(key, os.fstat(file.fileno())).stamp != stamp:
+                raise self.changed(key)
 
     @contextlib.contextmanager
     def _draft(self, key: str) -> Iterator[Path]:
@@ -108,6 +129,11 @@ class FolderStore(Store):
             raise Missing(f"{self.url(key)} does not exist") from error
         except OSError as error:
             raise UserError(f"cannot {action} {error.filename or self.url(key)}: {error.strerror}") from error
+
+
+def _entry(key: str, stat: os.stat_result) -> Entry:
+    """The stamp has ctime because `cp -p` and rsync set mtime."""
+    return Entry(key, stat.st_size, f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}", stat.st_mtime)
 
 
 def _flushed(path: Path) -> Path:

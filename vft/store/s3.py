@@ -1,10 +1,11 @@
+import bisect
+import collections
 import contextlib
-import io
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, TypeVar
 
 import boto3
 import botocore.loaders
@@ -57,7 +58,7 @@ class S3Store(Store):
             retries={"mode": "standard", "total_max_attempts": 2},
             connect_timeout=10,
             read_timeout=30,
-            max_pool_connections=32,
+            max_pool_connections=64,
             # Many stores refuse boto3's newer checksums. What we write carries checksums of its own.
             request_checksum_calculation="when_required",
             response_checksum_validation="when_required",
@@ -79,25 +80,37 @@ class S3Store(Store):
         query = self._below(folder)
         while True:
             page = self._ask("list", folder, lambda: self._s3.list_objects_v2(**query))
-            for item in page.get("Contents", []):
-                if not item["Key"].endswith("/"):
-                    key = item["Key"].removeprefix(self._prefix)
-                    yield Entry(key, item["Size"], _identity(item["ETag"], item["Size"]))
+            yield from self._entries(page)
             if not page.get("IsTruncated"):
                 return
             query["ContinuationToken"] = page["NextContinuationToken"]
 
-    def identity(self, key: str) -> str:
+    def stat(self, key: str) -> Entry:
         head = self._ask("read", key, lambda: self._s3.head_object(**self._at(key)))
-        return _identity(head["ETag"], head["ContentLength"])
+        size = head["ContentLength"]
+        return Entry(key, size, _stamp(head["ETag"], size), head["LastModified"].timestamp())
+
+    def present(self, keys: Iterable[str]) -> set[str]:
+        folders = collections.defaultdict(set)
+        for key in keys:
+            folders[key.rpartition("/")[0]].add(key)
+        return {key for folder, wanted in folders.items() for key in self._look_for(folder, wanted)}
+
+    def identity(self, key: str, stamp: str) -> str:
+        return stamp
 
     def read(self, key: str) -> bytes:
-        return self._get(key)
+        return self._ask("read", key, lambda: self._s3.get_object(**self._at(key))["Body"].read())
 
-    def open(self, key: str) -> BinaryIO:
-        size = self._ask("read", key, lambda: self._s3.head_object(**self._at(key)))["ContentLength"]
-        reader = _RangeReader(lambda first, last: self._get(key, Range=f"bytes={first}-{last}"), size)
-        return io.BufferedReader(reader, buffer_size=1 << 18)
+    def read_range(self, key: str, stamp: str, offset: int, length: int) -> bytes:
+        def get() -> bytes:
+            answer = self._s3.get_object(**self._at(key), Range=f"bytes={offset}-{offset + length - 1}")
+            content = answer["Body"].read()
+            if _stamp(answer["ETag"], answer["ContentRange"].rpartition("/")[2]) != stamp:
+                raise self.changed(key)
+            return content
+
+        return self._ask("read", key, get)
 
     def download(self, key: str, target: Path) -> None:
         self._ask("read", key, lambda: self._s3.download_file(**self._at(key), Filename=str(target)))
@@ -137,8 +150,23 @@ class S3Store(Store):
                 abort = partial(self._s3.abort_multipart_upload, **self._at(key), UploadId=upload["UploadId"])
                 self._ask("delete", key, abort)
 
-    def _get(self, key: str, **options: Any) -> bytes:
-        return self._ask("read", key, lambda: self._s3.get_object(**self._at(key), **options)["Body"].read())
+    def _look_for(self, folder: str, wanted: set[str]) -> Iterator[str]:
+        """Starts each page at the next key in doubt, so it needs no more requests than keys or pages."""
+        in_order, seen = sorted(wanted), ""
+        while (position := bisect.bisect_right(in_order, seen)) < len(in_order):
+            after = self._prefix + max(seen, in_order[position][:-1])
+            request = partial(self._s3.list_objects_v2, **self._below(folder), StartAfter=after)
+            page = self._ask("list", folder, request)
+            yield from (entry.key for entry in self._entries(page) if entry.key in wanted)
+            if not page.get("IsTruncated"):
+                return
+            seen = page["Contents"][-1]["Key"].removeprefix(self._prefix)
+
+    def _entries(self, page: Any) -> Iterator[Entry]:
+        for item in page.get("Contents", []):
+            if not item["Key"].endswith("/"):
+                key, size = item["Key"].removeprefix(self._prefix), item["Size"]
+                yield Entry(key, size, _stamp(item["ETag"], size), item["LastModified"].timestamp())
 
     def _below(self, folder: str) -> dict[str, Any]:
         return {"Bucket": self._bucket, "Prefix": self._prefix + (f"{folder}/" if folder else "")}
@@ -171,6 +199,8 @@ class S3Store(Store):
             return UserError(f"{cannot}: the bucket {self._bucket} does not exist")
         if status == 404:
             return Missing(f"{self.url(key)} does not exist")
+        if status == 416:  # The range was inside the file when it was listed.
+            return self.changed(key)
         if code in _BAD_CREDENTIALS:
             return UserError(f"{cannot}: the store refused the credentials ({code}); {_CREDENTIALS_HINT}")
         if status == 403:
@@ -184,27 +214,5 @@ def _log_first_failure(state: tenacity.RetryCallState) -> None:
         log.warning("Waiting for the store: %s", state.outcome.exception())
 
 
-def _identity(etag: str, size: int) -> str:
+def _stamp(etag: str, size: object) -> str:
     return "etag:{}:{}".format(etag.strip('"'), size)
-
-
-class _RangeReader(io.RawIOBase):
-    def __init__(self, fetch: Callable[[int, int], bytes], size: int) -> None:
-        self._fetch, self._size, self._position = fetch, size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        end = min(self._position + len(buffer), self._size)
-        data = self._fetch(self._position, end - 1) if end > self._position else b""
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)

@@ -80,13 +80,85 @@ spec:
                 - source
                 properties:
                   source:
-                    description: An `s3://` prefix or a folder of clips, each with its caption in a `.txt` file of the same name.
+                    description: 'An `s3://` prefix or a folder; or one file in it: an index, a tar shard or a long video.'
                     type: string
                     minLength: 1
                     maxLength: 1024
                     x-kubernetes-validations:
                     - rule: self.matches('^(s3://[^/]|/)')
                       message: must be an s3:// URL, or an absolute path on a volume that the pods mount
+                  layout:
+                    description: How the clips and their captions are found.
+                    type: string
+                    enum:
+                    - auto
+                    - sidecars
+                    - lists
+                    - table
+                    - webdataset
+                  videoRoot:
+                    description: Where the paths in an index start; the index's own folder if unset.
+                    type: string
+                    minLength: 1
+                    maxLength: 1024
+                    x-kubernetes-validations:
+                    - rule: self.matches('^(s3://[^/]|/)')
+                      message: must be an s3:// URL, or an absolute path on a volume that the pods mount
+                  stripPrefix:
+                    description: Removed from the start of the paths in an index, such as a folder on the disk it was written on.
+                    type: string
+                    minLength: 1
+                    maxLength: 1024
+                  videoColumn:
+                    description: The table's column of paths; found by its name if unset.
+                    type: string
+                    minLength: 1
+                    maxLength: 256
+                  captionColumn:
+                    description: The column, or the field in a shard's JSON files, that has the captions; found by its name if unset.
+                    type: string
+                    minLength: 1
+                    maxLength: 256
+                  filters:
+                    description: Only the table's rows that pass all of these are listed.
+                    type: array
+                    minItems: 1
+                    maxItems: 16
+                    items:
+                      type: object
+                      required:
+                      - column
+                      properties:
+                        column:
+                          description: A column of numbers in the table.
+                          type: string
+                          minLength: 1
+                          maxLength: 256
+                        min:
+                          description: The lowest value that passes.
+                          type: number
+                        max:
+                          description: The highest value that passes.
+                          type: number
+                  windowSeconds:
+                    description: "Cut each video into clips that start this far apart. If unset, only a video's start is used, but a\nsource that is one video is cut back to back."
+                    type: number
+                    minimum: 0.1
+                    maximum: 86400
+                  triggerWord:
+                    description: Put in front of every caption.
+                    type: string
+                    minLength: 1
+                    maxLength: 256
+                  fallbackCaption:
+                    description: For clips whose caption is absent or empty. They are rejected if this is unset.
+                    type: string
+                    maxLength: 4096
+                  textTokens:
+                    description: The length at which captions are cut; that of the model's stock pipeline if unset.
+                    type: integer
+                    minimum: 8
+                    maximum: 4096
                   buckets:
                     description: The shapes that clips are cut to; the model's native shape if unset.
                     type: array
@@ -133,10 +205,15 @@ spec:
                     minimum: 0
                     maximum: 100
                   maxMissingPercent:
-                    description: The run fails if more of the listed clips than this have no file.
+                    description: The run fails if more of the listed clips than this have no file. 100 uses whatever exists.
                     type: number
                     minimum: 0
                     maximum: 100
+                  decodeTimeoutSeconds:
+                    description: A clip that keeps its decoder busy for longer is rejected. Waiting for the store does not count.
+                    type: integer
+                    minimum: 1
+                    maximum: 86400
               train:
                 description: The recipe.
                 type: object
@@ -336,6 +413,11 @@ spec:
                     type: integer
                     minimum: 1
                     maximum: 99999999
+                  diskCacheGigabytes:
+                    description: How much of the cache in S3 each train pod may keep on its own disk.
+                    type: number
+                    minimum: 0
+                    maximum: 1000000.0
               storage:
                 description: Where results and the cache live.
                 type: object
@@ -446,6 +528,36 @@ spec:
               message: is part of the run's identity and cannot change; create a new VideoFinetune
             - rule: 'self.?data.?source.hasValue() ? (oldSelf.?data.?source.hasValue() ? self.data.source == oldSelf.data.source : false) : !oldSelf.?data.?source.hasValue() || false'
               fieldPath: .data.source
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?data.?layout.hasValue() ? (oldSelf.?data.?layout.hasValue() ? self.data.layout == oldSelf.data.layout : self.data.layout == "auto") : !oldSelf.?data.?layout.hasValue() || oldSelf.data.layout == "auto"'
+              fieldPath: .data.layout
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?data.?videoRoot.hasValue() ? (oldSelf.?data.?videoRoot.hasValue() ? self.data.videoRoot == oldSelf.data.videoRoot : false) : !oldSelf.?data.?videoRoot.hasValue() || false'
+              fieldPath: .data.videoRoot
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?data.?stripPrefix.hasValue() ? (oldSelf.?data.?stripPrefix.hasValue() ? self.data.stripPrefix == oldSelf.data.stripPrefix : false) : !oldSelf.?data.?stripPrefix.hasValue() || false'
+              fieldPath: .data.stripPrefix
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?data.?videoColumn.hasValue() ? (oldSelf.?data.?videoColumn.hasValue() ? self.data.videoColumn == oldSelf.data.videoColumn : false) : !oldSelf.?data.?videoColumn.hasValue() || false'
+              fieldPath: .data.videoColumn
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?data.?captionColumn.hasValue() ? (oldSelf.?data.?captionColumn.hasValue() ? self.data.captionColumn == oldSelf.data.captionColumn : false) : !oldSelf.?data.?captionColumn.hasValue() || false'
+              fieldPath: .data.captionColumn
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?data.?filters.hasValue() ? (oldSelf.?data.?filters.hasValue() ? self.data.filters == oldSelf.data.filters : false) : !oldSelf.?data.?filters.hasValue() || false'
+              fieldPath: .data.filters
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?data.?windowSeconds.hasValue() ? (oldSelf.?data.?windowSeconds.hasValue() ? self.data.windowSeconds == oldSelf.data.windowSeconds : false) : !oldSelf.?data.?windowSeconds.hasValue() || false'
+              fieldPath: .data.windowSeconds
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?data.?triggerWord.hasValue() ? (oldSelf.?data.?triggerWord.hasValue() ? self.data.triggerWord == oldSelf.data.triggerWord : false) : !oldSelf.?data.?triggerWord.hasValue() || false'
+              fieldPath: .data.triggerWord
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?data.?fallbackCaption.hasValue() ? (oldSelf.?data.?fallbackCaption.hasValue() ? self.data.fallbackCaption == oldSelf.data.fallbackCaption : false) : !oldSelf.?data.?fallbackCaption.hasValue() || false'
+              fieldPath: .data.fallbackCaption
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?data.?textTokens.hasValue() ? (oldSelf.?data.?textTokens.hasValue() ? self.data.textTokens == oldSelf.data.textTokens : false) : !oldSelf.?data.?textTokens.hasValue() || false'
+              fieldPath: .data.textTokens
               message: is part of the run's identity and cannot change; create a new VideoFinetune
             - rule: 'self.?data.?buckets.hasValue() ? (oldSelf.?data.?buckets.hasValue() ? self.data.buckets == oldSelf.data.buckets : false) : !oldSelf.?data.?buckets.hasValue() || false'
               fieldPath: .data.buckets

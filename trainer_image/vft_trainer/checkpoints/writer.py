@@ -11,8 +11,8 @@ from vft.errors import UserError
 from vft.runfiles import StoredFile
 from vft_trainer.checkpoints.lease import Lease
 from vft_trainer.checkpoints.shelf import CheckpointManifest, manifest_key, prune
-from vft_trainer.data.entries import Tensors
 from vft_trainer.export.lora import lora_tensors, publish
+from vft_trainer.families.base import Tensors
 from vft_trainer.pod import Pod
 from vft_trainer.training.engine import Engine
 from vft_trainer.training.gang import Gang

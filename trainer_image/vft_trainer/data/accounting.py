@@ -1,5 +1,6 @@
 """Nothing is dropped silently: every listed clip is used, missing or rejected."""
 
+import collections
 from collections.abc import Sequence
 
 from vft import layout, runfiles
@@ -7,32 +8,46 @@ from vft.errors import UserError
 from vft.runfiles import DatasetReport, Problem
 from vft.spec.model import Data
 from vft.store import Store
+from vft_trainer.data.samples import Sample
 
 NO_FILE = "is listed, but there is no such file"
 
 
-def account_for(listed: int, problems: Sequence[Problem], data: Data, output: Store) -> DatasetReport:
-    """Writes the dataset's report, and then fails if it shows more problems than the spec allows."""
-    missing = [problem for problem in problems if problem.reason == NO_FILE]
-    rejected = [problem for problem in problems if problem.reason != NO_FILE]
-    report = DatasetReport(
-        listed=listed,
-        used=listed - len(problems),
-        missing=len(missing),
-        rejected=len(rejected),
+def account_for(report: DatasetReport, samples: Sequence[Sample], found: Sequence[Problem]) -> DatasetReport:
+    """Adds the problems that were `found`, of which the report may have heard already."""
+    again = set(found) if report.problems else set()
+    problems = [*(problem for problem in report.problems if problem not in again), *found]
+    missing = sum(problem.reason == NO_FILE for problem in problems)
+    shapes = collections.Counter((sample.frames, sample.height, sample.width) for sample in samples)
+    return report.but(
+        listed=len(samples) + len(problems),
+        used=len(samples),
+        missing=missing,
+        rejected=len(problems) - missing,
+        buckets={"x".join(map(str, shape)): count for shape, count in shapes.most_common()},
         problems=sorted(problems, key=lambda problem: problem.path),
     )
+
+
+def publish_report(report: DatasetReport, data: Data, output: Store) -> None:
+    """Writes the report, and then fails if it shows more problems than the spec allows."""
     output.write(layout.DATASET_REPORT, runfiles.to_json(report))
-    for state, found, limit in [
-        ("missing", missing, data.max_missing_percent),
-        ("rejected", rejected, data.max_rejected_percent),
+    enforce_limits(report, data, where=f"all are in {output.url(layout.DATASET_REPORT)}")
+
+
+def enforce_limits(report: DatasetReport, data: Data, *, where: str) -> None:
+    """`where` says how to see all the problems."""
+    for state, count, limit in [
+        ("missing", report.missing, data.max_missing_percent),
+        ("rejected", report.rejected, data.max_rejected_percent),
     ]:
-        if found and (len(found) * 100 > limit * listed or not report.used):
+        if count and (count * 100 > limit * report.listed or not report.used):
+            first = next(p for p in report.problems if (p.reason == NO_FILE) == (state == "missing"))
             excess = (
                 f"more than data.max{state.title()}Percent ({limit:g})" if report.used else "leaving none"
             )
+            hint = "; data.videoRoot says where an index's paths start" if count == report.listed else ""
             raise UserError(
-                f"{len(found)} of {listed} clips are {state}, {excess}:"
-                f" {found[0].path} {found[0].reason} (all are in {output.url(layout.DATASET_REPORT)})"
+                f"{count} of {report.listed} clips are {state}, {excess}:"
+                f" {first.path} {first.reason}{hint if state == 'missing' else ''} ({where})"
             )
-    return report

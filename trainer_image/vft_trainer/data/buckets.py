@@ -1,21 +1,49 @@
+"""Which bucket a clip goes to."""
+
 import math
-from collections.abc import Sequence
 
 from vft.spec import Bucket
-from vft_trainer.data.video import Footage, frames_within, too_short
+from vft.spec.resolved import Data
+from vft_trainer.data.footage import Footage, Rejected, frames_within, too_short
+from vft_trainer.families import Family
 
 
-def choose_bucket(footage: Footage, buckets: Sequence[Bucket], fps: float) -> Bucket:
-    """Of those that the clip can fill: the least cropping, then the most frames, then the least scaling."""
-    if footage.seconds is not None:
-        available = frames_within(footage.seconds, fps)
-        shortest = min(bucket.frames for bucket in buckets)
-        if available < shortest:
-            raise too_short(footage.seconds, fps, shortest)
-        buckets = [bucket for bucket in buckets if bucket.frames <= available]
+class Buckets:
+    """Pictures get the one-frame buckets and videos the others, as long as the spec has both kinds."""
 
-    def misfit(bucket: Bucket) -> tuple[float, int, float]:
-        across, down = math.log(bucket.width / footage.width), math.log(bucket.height / footage.height)
-        return round(abs(across - down), 1), -bucket.frames, abs(across + down)
+    def __init__(self, data: Data, family: Family) -> None:
+        self._fps = data.fps
+        single = [bucket for bucket in data.buckets if bucket.frames == 1]
+        self._for_videos = [bucket for bucket in data.buckets if bucket.frames > 1] or single
+        single = single or [bucket.but(frames=1) for bucket in data.buckets]
+        self._for_pictures = [bucket for bucket in single if family.nearest_bucket(bucket) == bucket]
 
-    return min(buckets, key=misfit)
+    def choose(self, footage: Footage, start: float = 0) -> Bucket:
+        """Of those that it can fill: the least cropping, then the most frames, then the least scaling."""
+        buckets = self._for_pictures if footage.still else self._for_videos
+        if not buckets:
+            raise Rejected("is a still picture, and this model can only be trained on videos")
+        if footage.seconds is not None:
+            left, shortest = footage.seconds - start, min(bucket.frames for bucket in buckets)
+            available = frames_within(left, self._fps) if left > 0 else 0
+            if available < shortest:
+                raise too_short(left, self._fps, shortest)
+            buckets = [bucket for bucket in buckets if bucket.frames <= available]
+
+        def misfit(bucket: Bucket) -> tuple[float, int, float]:
+            across, down = math.log(bucket.width / footage.width), math.log(bucket.height / footage.height)
+            return round(abs(across - down), 1), -bucket.frames, abs(across + down)
+
+        return min(buckets, key=misfit)
+
+    def windows(self, footage: Footage, apart: float | None) -> list[tuple[float, Bucket]]:
+        """Starts and buckets, back to back unless `apart` is given. A rest that fills none is left out."""
+        windows = [(0.0, self.choose(footage))]
+        while footage.seconds:
+            start, bucket = windows[-1]
+            start = len(windows) * apart if apart else start + bucket.frames / self._fps
+            try:
+                windows.append((round(start, 6), self.choose(footage, start)))
+            except Rejected:
+                break
+        return windows

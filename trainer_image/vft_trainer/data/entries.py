@@ -1,5 +1,6 @@
 """A cache entry is a safetensors file whose `sha256` tensor vouches for the others and for its key."""
 
+import contextlib
 import hashlib
 
 import safetensors.torch
@@ -8,8 +9,7 @@ from safetensors import SafetensorError
 
 from vft.errors import Stale
 from vft.store import Missing, Store
-
-Tensors = dict[str, torch.Tensor]
+from vft_trainer.families.base import Tensors
 
 
 def add_entry(cache: Store, key: str, tensors: Tensors) -> bool:
@@ -19,16 +19,16 @@ def add_entry(cache: Store, key: str, tensors: Tensors) -> bool:
     return cache.create(key, safetensors.torch.save(sealed, metadata={"formatVersion": "1"}))
 
 
-def read_entry(cache: Store, key: str) -> Tensors:
-    """Removes a damaged entry, so that the next scan has it encoded again."""
+def read_entry(cache: Store, key: str) -> tuple[Tensors, bytes]:
+    """With its file. Removes a damaged entry, so that the next scan has it encoded again."""
     try:
-        tensors = safetensors.torch.load(cache.read(key))
+        content = cache.read(key)
     except Missing as error:
         raise Stale(f"the cache entry {cache.url(key)} has gone") from error
-    except SafetensorError:
-        tensors = {}
-    if "sha256" in tensors and torch.equal(tensors.pop("sha256"), _checksum(key, tensors)):
-        return tensors
+    with contextlib.suppress(SafetensorError):
+        tensors = safetensors.torch.load(content)
+        if "sha256" in tensors and torch.equal(tensors.pop("sha256"), _checksum(key, tensors)):
+            return tensors, content
     cache.delete(key)
     raise Stale(f"the cache entry {cache.url(key)} was damaged")
 

@@ -1,29 +1,52 @@
 """Cache keys. They cover all that decides an entry's tensors, and a CPU can work each one out."""
 
+from collections.abc import Iterable
+
+from vft import cache
 from vft.runfiles import Run
 from vft.spec import Bucket
-from vft_trainer.data import video
+from vft.store import absolute
+from vft_trainer.data import footage
+from vft_trainer.data.layouts.files import media_root
+from vft_trainer.data.media import Media
+from vft_trainer.data.samples import Sample
 from vft_trainer.digest import digest
 from vft_trainer.families import family_of
 from vft_trainer.models.pin import files_of, fingerprint
 
 
+def _name(*parts: object) -> str:
+    return digest(*parts)[:32]
+
+
 class CacheKeys:
     def __init__(self, run: Run) -> None:
-        family, data = family_of(run.model), run.spec.data
-        recipe = (family.name, family.recipe, data.encoder_precision)
+        family, self._data = family_of(run.model), run.spec.data
+        recipe = (family.name, family.recipe, self._data.encoder_precision)
         vae = fingerprint(files_of(run.model, family.video_components))
         text_encoder = fingerprint(files_of(run.model, family.text_components))
-        self._latents = f"v1/latents/{digest(recipe, vae, video.VERSION, float(data.fps))[:32]}"
-        self._texts = f"v1/texts/{digest(recipe, text_encoder, family.text_length)[:32]}"
+        self._latent_recipe = _name(recipe, vae, footage.VERSION)
+        self.text_recipe = _name(recipe, text_encoder, self._data.text_tokens)
         self._drops_captions = run.spec.train.caption_dropout > 0
+        self.scans = f"{cache.SCANS}/{_name(absolute(media_root(self._data)))}"
+        self.receipt = f"{self.scans}/{cache.RECEIPTS}/{_name(self._latent_recipe, self.text_recipe)}.json"
+        self.sample_list = f"{cache.LISTS}/{_name(absolute(run.spec.storage.output))}.json"
 
-    def latent(self, identity: str, bucket: Bucket) -> str:
-        return f"{self._latents}/{bucket}/{digest(identity)[:32]}.safetensors"
+    def latent(self, media: Media, start: float, picture: Media | None, bucket: Bucket) -> str:
+        timing = (float(start), float(self._data.fps) if bucket.frames > 1 else None)
+        sources = [(each.identity, each.offset) for each in (media, picture) if each]
+        return f"{cache.LATENTS}/{self._latent_recipe}/{bucket}/{_name(sources, timing)}.safetensors"
+
+    def setback(self, latent_key: str) -> str:
+        """Has the time limit in it, so that raising the limit gives the clip another try."""
+        return f"{latent_key.removesuffix('.safetensors')}.setback-{self._data.decode_timeout_seconds}s.json"
 
     def text(self, caption: str) -> str:
-        return f"{self._texts}/{digest(caption)[:32]}.safetensors"
+        return f"{cache.TEXTS}/{self.text_recipe}/{_name(caption)}.safetensors"
 
-    def extra_texts(self) -> dict[str, str]:
-        """Captions that no clip has, by their keys. A dropped caption is the empty prompt, not zeros."""
-        return {self.text(""): ""} if self._drops_captions else {}
+    def captions(self, samples: Iterable[Sample]) -> dict[str, str]:
+        """All that training will read, by their keys. A dropped caption is the empty prompt, not zeros."""
+        captions = {sample.text_key: sample.caption for sample in samples}
+        if self._drops_captions:
+            captions[self.text("")] = ""
+        return captions

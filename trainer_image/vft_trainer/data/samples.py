@@ -1,23 +1,24 @@
 """A run's list of samples, stored as Parquet."""
 
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
-import pyarrow.parquet as pq
+from pydantic import TypeAdapter
 
-from vft.runfiles import Damaged, check_version
 from vft.spec import Bucket
 from vft.store import Store
-
-_FORMAT_VERSION = 1
+from vft_trainer.data import parquet
+from vft_trainer.data.media import Media
 
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    path: str
-    identity: str
+    media: Media
+    start: float
+    """Seconds into the video."""
+    picture: Media | None
+    """What an image-to-video model is shown, if not the clip's first frame."""
     caption: str
     frames: int
     height: int
@@ -26,23 +27,37 @@ class Sample:
     text_key: str
 
     @property
+    def path(self) -> str:
+        return path_at(self.media, self.start)
+
+    @property
     def bucket(self) -> Bucket:
         return Bucket(frames=self.frames, height=self.height, width=self.width)
 
 
+def path_at(media: Media, start: float) -> str:
+    return f"{media.path}#t={start:.10g}" if start else media.path
+
+
+_TEXT, _COUNT = pa.string(), pa.int64()
+_MEDIA = pa.struct(
+    {"key": _TEXT, "stamp": _TEXT, "size": _COUNT, "identity": _TEXT, "member": _TEXT, "offset": _COUNT}
+)
+_SCHEMA = pa.schema(
+    {"media": _MEDIA, "start": pa.float64(), "picture": _MEDIA, "caption": _TEXT}
+    | {"frames": _COUNT, "height": _COUNT, "width": _COUNT, "latent_key": _TEXT, "text_key": _TEXT}
+)
+_ROWS = TypeAdapter(Sequence[Sample])
+
+
 def to_parquet(samples: Sequence[Sample]) -> bytes:
-    columns = {f.name: [getattr(sample, f.name) for sample in samples] for f in dataclasses.fields(Sample)}
-    table = pa.table(columns, metadata={"formatVersion": str(_FORMAT_VERSION)})
-    sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, compression="zstd", write_page_checksum=True)
-    return bytes(sink.getvalue())
+    parts = (samples[at : at + parquet.ROWS_AT_ONCE] for at in range(0, len(samples), parquet.ROWS_AT_ONCE))
+    return parquet.to_bytes(
+        _SCHEMA, (pa.RecordBatch.from_pylist(_ROWS.dump_python(p), _SCHEMA) for p in parts)
+    )
 
 
 def load_samples(store: Store, key: str) -> list[Sample]:
-    try:
-        table = pq.ParquetFile(pa.BufferReader(store.read(key)), page_checksum_verification=True).read()
-    except (pa.ArrowException, OSError) as error:
-        raise Damaged(f"{store.url(key)} is damaged: {error}") from error
-    check_version(int(table.schema.metadata[b"formatVersion"]), _FORMAT_VERSION, store.url(key))
-    columns = (table[field.name].to_pylist() for field in dataclasses.fields(Sample))
-    return [Sample(*row) for row in zip(*columns, strict=True)]
+    return [
+        each for batch in parquet.batches(store, key) for each in _ROWS.validate_python(batch.to_pylist())
+    ]

@@ -1,146 +1,159 @@
-"""Reads a clip as a player shows it: upright, unstretched, in its own colours, and by timestamp."""
+"""Reads a video as a player shows it: upright, unstretched, in its own colours, and by timestamp."""
 
 import contextlib
+import itertools
 import math
+import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import BinaryIO
 
 import av
 import numpy as np
-import numpy.typing as npt
+from av.container import InputContainer
 from av.video.reformatter import ColorTrc
 
 from vft.spec import Bucket
+from vft_trainer.data.footage import MAX_PIXELS, SLACK, Footage, Pixels, Rejected, limit_pixels
 
-VERSION = 1
-"""Part of every latent's cache key. Raise it when `decode` would give other pixels."""
-
-EXTENSIONS = {".avi", ".flv", ".gif", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm", ".wmv"}
-MAX_PIXELS = 8192 * 4320
+MAX_HOURS = 6
 
 # Playlists are left out: whatever its name, such a file would make FFmpeg open other files and URLs.
 _CONTAINERS = "asf,avi,flv,gif,matroska,mov,mpeg,mpegts,mpegvideo"
 _HDR = {ColorTrc.SMPTE2084: "PQ", ColorTrc.ARIB_STD_B67: "HLG"}
-_SLACK = 0.002
-"""Seconds by which timestamps may be off; Matroska rounds them to milliseconds."""
-
-Pixels = npt.NDArray[np.uint8]
-
-
-class Rejected(Exception):
-    """The clip cannot be used, for a reason that its owner can act on."""
-
-
-@dataclass(frozen=True)
-class Footage:
-    """What a clip's header promises. The size is as displayed."""
-
-    width: float
-    height: float
-    seconds: float | None
-
-
-def frames_within(seconds: float, fps: float) -> int:
-    return max(math.floor((seconds + _SLACK) * fps), 1)
-
-
-def too_short(seconds: float, fps: float, needed: int) -> Rejected:
-    return Rejected(
-        f"lasts {seconds:.1f} s, which gives {frames_within(seconds, fps)} frames at {fps:g} fps;"
-        f" {needed} frames need {needed / fps:.1f} s"
-    )
+_UNTAGGED = 2
+_MOST_ELONGATED = 20
 
 
 def probe(file: BinaryIO) -> Footage:
     """Decodes one frame, because only frames tell their rotation."""
-    with _video_stream(file) as (stream, frames):
-        first = next(frames, None)
-        if first is None:
-            raise Rejected("has no frames")
-        if kind := _HDR.get(ColorTrc(first.color_trc)):
+    with _opened(file) as video:
+        if kind := _HDR.get(ColorTrc(video.first.color_trc)):
             raise Rejected(f"is HDR ({kind}); convert it to SDR first")
-        width, height = _unrotated_size(stream, first)
-        if _quarter_turns(first) % 2:
-            width, height = height, width
-        if stream.duration and stream.time_base:
-            return Footage(width, height, float(stream.duration * stream.time_base))
-        whole = stream.container.duration  # type: ignore[attr-defined]
-        return Footage(width, height, whole / av.time_base if whole else None)
+        footage = video.footage()
+        if (footage.seconds or 0) > MAX_HOURS * 3600:
+            raise Rejected(f"lasts more than {MAX_HOURS} hours, which is the limit; split it")
+        if max(footage.width / footage.height, footage.height / footage.width) > _MOST_ELONGATED:
+            raise Rejected(f"is shown at {footage.width:.0f}x{footage.height:.0f}, a strip beyond 20:1")
+        return footage
 
 
-def decode(file: BinaryIO, bucket: Bucket, fps: float) -> Pixels:
-    """The frames on screen at 0, 1/fps, 2/fps and so on, as frames, height, width and RGB."""
+def decode(file: BinaryIO, bucket: Bucket, fps: float, start: float) -> Pixels | Footage:
+    """The frames on screen at `start`, 1/fps later and so on; or the true footage, if it ends too soon."""
     pictures: list[Pixels] = []
     end = 0.0
-    with _video_stream(file) as (stream, frames):
-        for frame, end in _with_end_times(stream, frames):
-            due = min(math.ceil((end - _SLACK) * fps), bucket.frames) - len(pictures)
+    with _opened(file) as video:
+        for frame, end in video.with_end_times(start):
+            due = min(math.ceil((end - start - SLACK) * fps), bucket.frames) - len(pictures)
             if due > 0:
-                pictures += [_fit(stream, frame, bucket)] * due
+                pictures += [video.fit(frame, bucket)] * due
             if len(pictures) == bucket.frames:
                 return np.stack(pictures)
-    raise too_short(end, fps, bucket.frames)
+        return replace(video.footage(), seconds=end)
+
+
+@dataclass(frozen=True)
+class _Orientation:
+    """Every rotation by quarter turns, mirrored or not, is a transposition and two flips."""
+
+    transposed: bool = False
+    across: int = 1
+    down: int = 1
+
+    @classmethod
+    def of(cls, frame: av.VideoFrame) -> "_Orientation":
+        if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+            return cls()
+        a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))
+        transposed = abs(b) > abs(a)
+        across, down = (c, b) if transposed else (a, d)
+        return cls(transposed, -1 if across < 0 else 1, -1 if down < 0 else 1)
+
+    def applied_to(self, pixels: Pixels) -> Pixels:
+        return (pixels.swapaxes(0, 1) if self.transposed else pixels)[:: self.down, :: self.across]
+
+
+class _Video:
+    def __init__(self, container: InputContainer, stream: av.VideoStream) -> None:
+        self._container, self._stream, self._frames = container, stream, container.decode(stream)
+        if (first := next(self._frames, None)) is None:
+            raise Rejected("has no frames")
+        self.first, self._orientation = first, _Orientation.of(first)
+        self._rate = float(stream.average_rate or stream.guessed_rate or 25)
+
+    def footage(self) -> Footage:
+        stream, whole = self._stream, self._container.duration
+        seconds = whole / av.time_base if whole else None
+        if stream.duration and stream.time_base:
+            seconds = float(stream.duration * stream.time_base)
+        width, height = self._unrotated_size(self.first)
+        if self._orientation.transposed:
+            width, height = height, width
+        return Footage(width, height, seconds, self._rate)
+
+    def with_end_times(self, start: float) -> Iterator[tuple[av.VideoFrame, float]]:
+        """From no later than `start`. A frame stays on screen until the next one is due."""
+        origin, now = self.first.time or 0.0, 0.0
+        frames = self._from_before(origin + start) if start else itertools.chain([self.first], self._frames)
+        shown = None
+        for frame in frames:
+            now = now + (shown is not None) / self._rate if frame.pts is None else frame.time - origin
+            if shown:
+                yield shown, now
+            shown = frame
+        if shown:
+            lasts = shown.duration * shown.time_base if shown.duration and shown.time_base else 1 / self._rate
+            yield shown, now + float(lasts)
+
+    def fit(self, frame: av.VideoFrame, bucket: Bucket) -> Pixels:
+        """Scales until the bucket is covered, and keeps the middle."""
+        height, width = bucket.height, bucket.width
+        if self._orientation.transposed:
+            height, width = width, height
+        shown_width, shown_height = self._unrotated_size(frame)
+        scale = max(width / shown_width, height / shown_height)
+        # Players take untagged video for BT.709 from HD up, and FFmpeg would take it for BT.601.
+        is_hd = frame.colorspace == _UNTAGGED and (frame.width >= 1280 or frame.height > 576)
+        scaled = frame.to_ndarray(
+            width=round(shown_width * scale),
+            height=round(shown_height * scale),
+            format="rgb24",
+            src_colorspace="ITU709" if is_hd else None,
+            interpolation="BICUBIC",
+        ).astype(np.uint8, copy=False)
+        top, left = (scaled.shape[0] - height) // 2, (scaled.shape[1] - width) // 2
+        return self._orientation.applied_to(scaled[top : top + height, left : left + width])
+
+    def _from_before(self, time: float) -> Iterator[av.VideoFrame]:
+        """A seek may land past its goal, as in MPEG streams, so it is tried from further and further back."""
+        for margin in (0, 2, 16, time):
+            self._container.seek(int(max(time - margin, 0) * av.time_base))
+            frames = self._container.decode(self._stream)
+            first = next(frames, None)
+            if first and (margin >= time or (first.pts is not None and first.time <= time + SLACK)):
+                return itertools.chain([first], frames)
+        return iter(())
+
+    def _unrotated_size(self, frame: av.VideoFrame) -> tuple[float, float]:
+        return frame.width * float(self._stream.sample_aspect_ratio or 1), frame.height
 
 
 @contextlib.contextmanager
-def _video_stream(file: BinaryIO) -> Iterator[tuple[av.VideoStream, Iterator[av.VideoFrame]]]:
-    if not file.read(1):
-        raise Rejected("is empty")
-    file.seek(0)
+def _opened(file: BinaryIO) -> Iterator[_Video]:
     try:
-        options = {"format_whitelist": _CONTAINERS}
-        with av.open(file, mode="r", container_options=options, metadata_errors="ignore") as container:
+        with av.open(
+            file,
+            mode="r",
+            container_options={"format_whitelist": _CONTAINERS},
+            options={"max_pixels": str(MAX_PIXELS)},  # Opening a file may already decode frames.
+            metadata_errors="ignore",
+        ) as container:
             stream = container.streams.best("video")
             if not isinstance(stream, av.VideoStream):
                 raise Rejected("has no video stream")
             if stream.codec_context is None:
                 raise Rejected("has a video codec that FFmpeg cannot decode")
-            if stream.width * stream.height > MAX_PIXELS:
-                raise Rejected(f"is {stream.width}x{stream.height}, and the limit is 8192x4320")
-            yield stream, container.decode(stream)
+            limit_pixels(stream.width, stream.height)
+            yield _Video(container, stream)
     except av.FFmpegError as error:
         raise Rejected(f"is damaged or not a video ({error.strerror})") from error
-
-
-def _with_end_times(
-    stream: av.VideoStream, frames: Iterator[av.VideoFrame]
-) -> Iterator[tuple[av.VideoFrame, float]]:
-    """A frame stays on screen until the next one is due."""
-    shown = next(frames, None)
-    if shown is None:
-        return
-    usual = 1 / float(stream.average_rate or stream.guessed_rate or 25)
-    start, now = shown.time or 0.0, 0.0
-    for frame in frames:
-        now = now + usual if frame.pts is None else frame.time - start
-        yield shown, now
-        shown = frame
-    yield (
-        shown,
-        now + (float(shown.duration * shown.time_base) if shown.duration and shown.time_base else usual),
-    )
-
-
-def _unrotated_size(stream: av.VideoStream, frame: av.VideoFrame) -> tuple[float, float]:
-    return frame.width * float(stream.sample_aspect_ratio or 1), frame.height
-
-
-def _quarter_turns(frame: av.VideoFrame) -> int:
-    return round(frame.rotation / 90) % 4
-
-
-def _fit(stream: av.VideoStream, frame: av.VideoFrame, bucket: Bucket) -> Pixels:
-    """Scales until the bucket is covered, and keeps the middle."""
-    turns = _quarter_turns(frame)
-    height, width = (bucket.width, bucket.height) if turns % 2 else (bucket.height, bucket.width)
-    shown_width, shown_height = _unrotated_size(stream, frame)
-    scale = max(width / shown_width, height / shown_height)
-    scaled = frame.to_ndarray(
-        width=round(shown_width * scale),
-        height=round(shown_height * scale),
-        format="rgb24",
-        interpolation="BICUBIC",
-    )
-    top, left = (scaled.shape[0] - height) // 2, (scaled.shape[1] - width) // 2
-    return np.rot90(scaled[top : top + height, left : left + width], turns).astype(np.uint8)

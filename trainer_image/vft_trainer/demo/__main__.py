@@ -12,7 +12,7 @@ import torch
 
 from vft import layout
 from vft.logs import log_to_stderr
-from vft_trainer.data.video import Pixels
+from vft_trainer.data.footage import Pixels
 from vft_trainer.demo import toy
 from vft_trainer.demo.clips import moving_shapes, write_dataset
 from vft_trainer.demo.picture import contact_sheet

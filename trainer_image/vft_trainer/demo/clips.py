@@ -6,7 +6,7 @@ import av
 import numpy as np
 from PIL import Image, ImageDraw
 
-from vft_trainer.data.video import Pixels
+from vft_trainer.data.footage import Pixels
 from vft_trainer.demo.toy import FPS, FRAMES, SIDE
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from vft_trainer.data.video import Pixels
+from vft_trainer.data.footage import Pixels
 from vft_trainer.demo.toy import FRAMES
 
 _CELL, _GAP, _LABEL, _HEADING = 80, 4, 170, 44

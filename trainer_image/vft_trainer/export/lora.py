@@ -7,8 +7,8 @@ from vft import layout
 from vft.errors import ExplainedError
 from vft.runfiles import Manifest, StoredFile
 from vft_trainer.checkpoints.lease import Lease
-from vft_trainer.data.entries import Tensors
 from vft_trainer.families import family_of
+from vft_trainer.families.base import Tensors
 from vft_trainer.pod import Pod
 from vft_trainer.training.engine import WEIGHT, Engine
 from vft_trainer.training.gang import Gang

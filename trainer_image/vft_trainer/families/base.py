@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import torch
 
 from vft.spec import Bucket, Precision
+from vft.spec.resolved import Data
 from vft_trainer.training.objectives import Objective
 
 Tensors = dict[str, torch.Tensor]
@@ -20,6 +21,7 @@ Folders = Callable[[str], Path]
 class Defaults:
     bucket: Bucket
     fps: float
+    text_tokens: int
     encoder_precision: Precision
     lora_targets: tuple[str, ...]
 
@@ -53,9 +55,28 @@ class Family(ABC):
     @abstractmethod
     def defaults(self) -> Defaults: ...
 
-    @property
+    takes_pictures = False
+    """Whether a clip is conditioned on a picture."""
+
+    def refusal(self, data: Data) -> str | None:
+        """Why the model cannot take these settings, buckets apart."""
+        return None
+
+    def warning(self, bucket: Bucket) -> str | None:
+        """What the model was trained on, if this valid bucket lies outside it."""
+        return None
+
     @abstractmethod
-    def text_length(self) -> int: ...
+    def token_counter(self, folders: Folders) -> Callable[[str], int]:
+        """How many of `data.textTokens` a caption would need."""
+
+    @abstractmethod
+    def latent_values(self, bucket: Bucket) -> int:
+        """How many numbers a clip's cache entry holds."""
+
+    @abstractmethod
+    def text_values(self, tokens: int) -> int:
+        """How many numbers a caption's cache entry holds at most."""
 
     @abstractmethod
     def nearest_bucket(self, bucket: Bucket) -> Bucket:
@@ -63,7 +84,7 @@ class Family(ABC):
 
     @abstractmethod
     def text_encoder(
-        self, folders: Folders, dtype: torch.dtype, device: torch.device
+        self, folders: Folders, tokens: int, dtype: torch.dtype, device: torch.device
     ) -> Callable[[str], Tensors]:
         """From a caption to the tensors that `denoiser_arguments` gets, without a batch axis."""
 

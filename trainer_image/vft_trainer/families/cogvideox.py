@@ -8,6 +8,7 @@ import torch
 import transformers
 
 from vft.spec import Bucket
+from vft.spec.resolved import Data
 from vft_trainer.families.base import Defaults, Family, Folders, Posterior, Tensors, nearest
 from vft_trainer.training.objectives import DiscreteDiffusion, Objective
 
@@ -43,13 +44,37 @@ class CogVideoX(Family):
         return Defaults(
             bucket=Bucket(frames=self.configs["transformer"]["sample_frames"], height=height, width=width),
             fps=16 if self._temporal_patch else 8,
+            text_tokens=self.configs["transformer"]["max_text_seq_length"],
             encoder_precision="bf16",
             lora_targets=("to_q", "to_k", "to_v", "to_out.0"),
         )
 
-    @property
-    def text_length(self) -> int:
-        return int(self.configs["transformer"]["max_text_seq_length"])
+    def refusal(self, data: Data) -> str | None:
+        fixed = not self.configs["transformer"].get("use_rotary_positional_embeddings")
+        if fixed and data.text_tokens != self.defaults.text_tokens:
+            return (
+                f"data.textTokens must be {self.defaults.text_tokens}, which its position table is made for"
+            )
+        return None
+
+    def warning(self, bucket: Bucket) -> str | None:
+        native = self.defaults.bucket
+        if self._temporal_patch:
+            small = min(bucket.height, bucket.width) < native.height
+            return f"a short side of {native.height}" if small else None
+        same = (bucket.height, bucket.width) == (native.height, native.width)
+        return None if same else f"{native.height}x{native.width} alone"
+
+    def token_counter(self, folders: Folders) -> Callable[[str], int]:
+        tokenizer = transformers.T5Tokenizer.from_pretrained(folders("tokenizer"))
+        return lambda caption: len(tokenizer(caption, verbose=False).input_ids)
+
+    def latent_values(self, bucket: Bucket) -> int:
+        cells = ((bucket.frames - 1) // 4 + 1) * (bucket.height // self._cell) * (bucket.width // self._cell)
+        return int(2 * self.configs["vae"]["latent_channels"] * cells)
+
+    def text_values(self, tokens: int) -> int:
+        return int(tokens * self.configs["transformer"]["text_embed_dim"])
 
     def nearest_bucket(self, bucket: Bucket) -> Bucket:
         patch = self._cell * self.configs["transformer"]["patch_size"]
@@ -60,7 +85,7 @@ class CogVideoX(Family):
         return Bucket(frames=nearest(bucket.frames, multiple=8, plus=1), height=height, width=width)
 
     def text_encoder(
-        self, folders: Folders, dtype: torch.dtype, device: torch.device
+        self, folders: Folders, tokens: int, dtype: torch.dtype, device: torch.device
     ) -> Callable[[str], Tensors]:
         pipeline = _pipeline(
             tokenizer=transformers.T5Tokenizer.from_pretrained(folders("tokenizer")),
@@ -73,7 +98,7 @@ class CogVideoX(Family):
             embeddings, _ = pipeline.encode_prompt(
                 caption,
                 do_classifier_free_guidance=False,
-                max_sequence_length=self.text_length,
+                max_sequence_length=tokens,
                 device=device,
             )
             return {"embeddings": embeddings[0]}  # Padding and all: the denoiser attends to it.

@@ -8,10 +8,11 @@ from pathlib import Path
 from filelock import FileLock
 
 from vft.errors import Stale
-from vft.runfiles import ModelFile
+from vft.runfiles import ModelFile, Run
 from vft.store import Missing, Store
 from vft_trainer.models.mirror import mirror_key
 from vft_trainer.models.pin import files_of, fingerprint
+from vft_trainer.models.sources import HubSource
 from vft_trainer.pod import Pod
 
 log = logging.getLogger(__name__)
@@ -42,6 +43,17 @@ def component_folder(pod: Pod, component: str) -> Path:
     return folder
 
 
+def small_component_folder(pod: Pod, run: Run, component: str) -> Path:
+    """Straight from the model's source, for a scan that has not yet mirrored or claimed anything."""
+    name, commit = run.spec.model.source, run.model.commit
+    read = HubSource(name, commit, pod.scratch).read if commit else pod.store(name).read
+    (pod.scratch / component).mkdir(exist_ok=True)
+    with pod.waiting():
+        for file in files_of(run.model, [component]):
+            (pod.scratch / file.path).write_bytes(read(file.path))
+    return pod.scratch / component
+
+
 def _bring(store: Store, file: ModelFile, target: Path, *, mirrored: bool) -> None:
     key = mirror_key(file) if mirrored else file.path
     try:
@@ -49,7 +61,9 @@ def _bring(store: Store, file: ModelFile, target: Path, *, mirrored: bool) -> No
             target.symlink_to(local)
         else:
             store.download(key, target)
-        if not target.exists() or (not mirrored and store.identity(key) != file.identity):
+        if not target.exists() or (
+            not mirrored and store.identity(key, store.stat(key).stamp) != file.identity
+        ):
             raise Stale(f"{store.url(key)} has changed since the scan")
     except Missing as error:
         raise Stale(f"{store.url(key)} has gone since the scan") from error

@@ -48,10 +48,10 @@ class StoredSource:
     def describe(self, path: str) -> ModelFile:
         entry = self._entries[path]
         if path.endswith(".safetensors"):
-            with self._store.open(path) as file:
+            with self._store.open(entry) as file:
                 if _promised_size(file) != entry.size:
                     raise UserError(f"{self._store.url(path)} is cut short or not safetensors; copy it again")
-        return ModelFile(path=path, size=entry.size, identity=entry.identity or self._store.identity(path))
+        return ModelFile(path=path, size=entry.size, identity=self._store.identity(path, entry.stamp))
 
     def read(self, path: str) -> bytes:
         return self._store.read(path)

@@ -5,19 +5,22 @@ import math
 
 from vft import layout, runfiles
 from vft.errors import UserError
-from vft.runfiles import Result, Run
+from vft.runfiles import DatasetReport, Result, Run
 from vft.stages import Plan
 from vft.store import Missing
 from vft_trainer import needs
 from vft_trainer.checkpoints.shelf import committed_steps
+from vft_trainer.data.accounting import publish_report
+from vft_trainer.data.holding import hold
+from vft_trainer.data.inventory import Inventory
+from vft_trainer.data.keys import CacheKeys
 from vft_trainer.data.samples import Sample, load_samples, to_parquet
 from vft_trainer.data.survey import survey
-from vft_trainer.data.work import work_left
 from vft_trainer.families import family_of
 from vft_trainer.models.mirror import mirror
 from vft_trainer.pod import Pod
 from vft_trainer.resolve import resolve_run
-from vft_trainer.stages import seal
+from vft_trainer.stages.seal import seal
 from vft_trainer.training.lora import count_parameters
 from vft_trainer.training.order import Order, hold_out
 
@@ -28,31 +31,50 @@ _ENTRIES_WORTH_A_POD = 64
 
 
 def run(pod: Pod) -> Plan:
+    current, previous = check_run(pod)
+    spec, cache = current.spec, pod.store(current.spec.storage.cache)
+    trained = count_parameters(family_of(current.model), spec.train.lora)
+
+    sealed = _sealed_samples(pod) if previous else None
+    if sealed and _is_complete(pod, current, sealed):
+        return Plan(complete=True)
+    samples, report = (sealed, None) if sealed else _survey(current, pod)
+    hold_out(samples, spec)
+    _claim_output(pod, current, first=previous is None)
+    hold(current, samples, cache)
+    mirror(current, pod)
+
+    inventory = Inventory(current, cache)
+    stock = inventory.take_stock(samples, CacheKeys(current).captions(samples))
+    log.info("The cache lacks %d latents and %d texts", len(stock.lacking_clips), len(stock.lacking_texts))
+    if stock.lacking:
+        pod.output.write(layout.CANDIDATES, to_parquet(samples))
+    else:
+        seal(pod, inventory, stock, report)
+    return Plan(
+        encode_pods=min(math.ceil(stock.lacking / _ENTRIES_WORTH_A_POD), spec.compute.ranks),
+        encode=needs.to_encode(current),
+        train=needs.to_train(current, samples, trained_parameters=trained),
+    )
+
+
+def check_run(pod: Pod) -> tuple[Run, Run | None]:
+    """The run that the spec asks for, and the one that its output already holds."""
     storage = pod.task.spec.storage
     pod.store(storage.output, patient=False).check_writable()  # A wrong endpoint should show at once.
     previous = runfiles.find(pod.output, layout.RUN, Run)
     current = resolve_run(pod, previous)
     pod.store(current.spec.storage.cache).check_writable()
-    trained = count_parameters(family_of(current.model), current.spec.train.lora)
+    return current, previous
 
-    sealed = _sealed_samples(pod) if previous else None
-    if sealed and _is_complete(pod, current, sealed):
-        return Plan(complete=True)
-    samples = sealed or survey(current, pod)
-    hold_out(samples, current.spec)
-    _claim_output(pod, current, first=previous is None)
-    pod.output.write(layout.CANDIDATES, to_parquet(samples))
-    mirror(current, pod)
 
-    work = work_left(current, samples, pod.store(current.spec.storage.cache))
-    log.info("The cache lacks %d latents and %d texts", len(work.clips), len(work.captions))
-    if not work:
-        seal.run(pod)
-    return Plan(
-        encode_pods=min(math.ceil(len(work) / _ENTRIES_WORTH_A_POD), current.spec.compute.ranks),
-        encode=needs.to_encode(current),
-        train=needs.to_train(current, trained_parameters=trained),
-    )
+def _survey(run: Run, pod: Pod) -> tuple[list[Sample], DatasetReport]:
+    samples, report = survey(run, pod)
+    log.info("Using %d of %d clips (%s)", report.used, report.listed, report.layout)
+    for warning in report.warnings:
+        log.warning("Warning: %s", warning)
+    publish_report(report, run.spec.data, pod.output)
+    return samples, report
 
 
 def _sealed_samples(pod: Pod) -> list[Sample] | None:

@@ -4,10 +4,11 @@ import logging
 
 from vft import layout, runfiles
 from vft.errors import Stale, UserError
-from vft.runfiles import DatasetReport, Problem
-from vft.store import Missing
-from vft_trainer.data.accounting import account_for
-from vft_trainer.data.inventory import Inventory
+from vft.runfiles import DatasetReport
+from vft_trainer.data.accounting import account_for, publish_report
+from vft_trainer.data.holding import hold
+from vft_trainer.data.inventory import Inventory, Stock
+from vft_trainer.data.keys import CacheKeys
 from vft_trainer.data.samples import load_samples, to_parquet
 from vft_trainer.pod import Pod
 from vft_trainer.training.order import hold_out
@@ -16,27 +17,33 @@ log = logging.getLogger(__name__)
 
 
 def run(pod: Pod) -> None:
-    try:
-        samples, sealed = load_samples(pod.output, layout.SAMPLES), True
-    except Missing:
-        samples, sealed = load_samples(pod.output, layout.CANDIDATES), False
-    keys = [key for sample in samples for key in (sample.latent_key, sample.text_key)]
-    inventory = Inventory(pod.store(pod.run.spec.storage.cache), keys)
-    if lacking := sum(map(inventory.lacks, set(keys))):
-        raise Stale(f"the cache still lacks {lacking} entries after encoding")
-    reasons = {s.path: reason for s in samples if (reason := inventory.rejection(s.latent_key))}
-    if sealed:
-        for path, reason in reasons.items():
-            raise UserError(f"{path} is part of this run, but now {reason}")
-        return
+    sealed = pod.output.present([layout.SAMPLES])
+    samples = load_samples(pod.output, layout.SAMPLES if sealed else layout.CANDIDATES)
+    inventory = Inventory(pod.run, pod.store(pod.run.spec.storage.cache))
+    stock = inventory.take_stock(samples, CacheKeys(pod.run).captions(samples))
+    if stock.lacking:
+        raise Stale(f"the cache still lacks {stock.lacking} entries after encoding")
+    seal(
+        pod,
+        inventory,
+        stock,
+        None if sealed else runfiles.load(pod.output, layout.DATASET_REPORT, DatasetReport),
+    )
 
-    report = runfiles.load(pod.output, layout.DATASET_REPORT, DatasetReport)
-    reasons |= {problem.path: problem.reason for problem in report.problems}
-    problems = [Problem(path=path, reason=reason) for path, reason in reasons.items()]
-    report = account_for(report.listed, problems, pod.run.spec.data, pod.output)
-    usable = [sample for sample in samples if sample.path not in reasons]
-    hold_out(usable, pod.run.spec)
-    pod.output.create(layout.SAMPLES, to_parquet(usable))
+
+def seal(pod: Pod, inventory: Inventory, stock: Stock, report: DatasetReport | None) -> None:
+    """Without the scan's report, the list is sealed already and is only confirmed."""
+    inventory.write_receipt()
+    if report is None:
+        for problem in stock.problems:
+            raise UserError(f"{problem.path} is part of this run, but now {problem.reason}")
+        return
+    if stock.moved:
+        hold(pod.run, [*stock.moved, *stock.samples], pod.store(pod.run.spec.storage.cache))
+    report = account_for(report, stock.samples, stock.problems)
+    publish_report(report, pod.run.spec.data, pod.output)
+    hold_out(stock.samples, pod.run.spec)
+    pod.output.create(layout.SAMPLES, to_parquet(stock.samples))
     log.info(
         "Sealed %d samples; %d clips are rejected, %d missing", report.used, report.rejected, report.missing
     )

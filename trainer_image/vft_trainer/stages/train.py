@@ -1,5 +1,6 @@
 """One rank of the training gang."""
 
+import contextlib
 import logging
 import uuid
 from functools import partial
@@ -9,6 +10,7 @@ from vft.runfiles import Result, Tally
 from vft_trainer.checkpoints.lease import Lease
 from vft_trainer.checkpoints.reader import restore_latest
 from vft_trainer.checkpoints.writer import CheckpointWriter
+from vft_trainer.data.holding import renewing
 from vft_trainer.data.samples import load_samples
 from vft_trainer.devices import claim_device
 from vft_trainer.export.lora import lora_tensors, publish
@@ -51,7 +53,8 @@ def run(pod: Pod) -> None:
     loop = Loop(
         pod, gang, engine, batches, checkpoints, held_out=samples.held_out, resumed=resumed, total=total
     )
-    loop.run()
+    with renewing(pod.run, pod.store(spec.storage.cache)) if gang.leads else contextlib.nullcontext():
+        loop.run()
 
     lora = lora_tensors(pod, engine, gang)
     if gang.leads:

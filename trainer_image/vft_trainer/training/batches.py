@@ -10,11 +10,12 @@ from typing import TypeVar
 import torch
 
 from vft.errors import Stale
-from vft_trainer.data.entries import Tensors, read_entry
 from vft_trainer.data.keys import CacheKeys
 from vft_trainer.data.samples import Sample
+from vft_trainer.data.stream import EntryStream
 from vft_trainer.digest import seed_for
 from vft_trainer.families import Family
+from vft_trainer.families.base import Tensors
 from vft_trainer.pod import Pod
 from vft_trainer.prefetch import prefetched
 from vft_trainer.training.gang import Gang
@@ -42,7 +43,7 @@ class Batches:
     def __init__(self, pod: Pod, order: Order, family: Family, objective: Objective, gang: Gang) -> None:
         self._order, self._family, self._objective, self._gang = order, family, objective, gang
         self._train = train = pod.run.spec.train
-        self._cache = pod.store(pod.run.spec.storage.cache)
+        self._entries = EntryStream(pod)
         self._empty_prompt = CacheKeys(pod.run).text("")
         micro = train.micro_batch_size
         starts = range(gang.rank * micro, train.global_batch_size, gang.size * micro)
@@ -88,11 +89,11 @@ class Batches:
     def _example(
         self, sample: Sample, text_key: str, quantile: float, generator: torch.Generator
     ) -> tuple[Noised, Tensors]:
-        posterior = read_entry(self._cache, sample.latent_key)
+        posterior = self._entries.read(sample.latent_key)
         mean, std = posterior["mean"].float(), posterior["std"].float()
         clean = self._family.arrange(mean + std * torch.randn(mean.shape, generator=generator))
         noised = self._objective.noise(clean, torch.randn(clean.shape, generator=generator), quantile)
-        return noised, read_entry(self._cache, text_key)
+        return noised, self._entries.read(text_key)
 
 
 def _stacked(examples: list[tuple[Noised, Tensors]], *, seed: int) -> MicroBatch:

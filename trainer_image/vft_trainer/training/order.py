@@ -5,11 +5,14 @@ import heapq
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from vft.errors import UserError
 from vft.spec.resolved import ResolvedSpec, Train
 from vft_trainer.data.samples import Sample
 from vft_trainer.digest import seed_for
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -20,14 +23,12 @@ class Split:
 
 def hold_out(samples: Sequence[Sample], spec: ResolvedSpec) -> Split:
     """The choice ignores the seed, so that runs on the same clips have losses that can be compared."""
-    count = spec.validation.holdout_clips
-    if count >= len(samples):
-        raise UserError(
-            f"validation.holdoutClips is {count}, which leaves none of {len(samples)} to train on"
-        )
-    held_out = heapq.nsmallest(count, samples, key=lambda sample: seed_for("holdout", sample.path))
-    paths = {sample.path for sample in held_out}
-    return Split([sample for sample in samples if sample.path not in paths], held_out)
+    count, paths = spec.validation.holdout_clips, {sample.path for sample in samples}
+    if count >= len(paths):
+        raise UserError(f"validation.holdoutClips is {count}, which leaves none of {len(paths)} to train on")
+    chosen = set(heapq.nsmallest(count, paths, key=lambda path: seed_for("holdout", path)))
+    held_out = {sample.path: sample for sample in samples if sample.path in chosen}
+    return Split([sample for sample in samples if sample.path not in chosen], list(held_out.values()))
 
 
 class Order:
@@ -51,10 +52,14 @@ class Order:
             yield step + 1, batches[position]
 
     def _epoch(self, epoch: int) -> list[list[Sample]]:
-        # Sorting by a hash shuffles alike in every release of every library.
         batches = []
-        for samples in self._buckets.values():
-            shuffled = sorted(samples, key=lambda sample: seed_for(self._seed, "clip", epoch, sample.path))
+        for shape, samples in self._buckets.items():
+            shuffled = _shuffled(samples, self._seed, epoch, shape)
             for start in range(0, len(shuffled), self._batch):
                 batches.append([shuffled[(start + slot) % len(shuffled)] for slot in range(self._batch)])
-        return sorted(batches, key=lambda batch: seed_for(self._seed, "batch", epoch, batch[0].path))
+        return _shuffled(batches, self._seed, epoch)
+
+
+def _shuffled(items: list[T], *seed: object) -> list[T]:
+    """Sorting by a hash shuffles alike in every release of every library."""
+    return [items[place] for place in sorted(range(len(items)), key=lambda place: seed_for(*seed, place))]

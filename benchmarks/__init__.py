@@ -1,0 +1,1 @@
+"""Measurements of speed and memory, which are too slow or too noisy to be tests."""

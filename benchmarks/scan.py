@@ -1,0 +1,136 @@
+"""The scan stage at scale, against a store with 50 ms of latency. Exits 1 if a figure falls short.
+
+python -m benchmarks.scan [CLIPS]
+"""
+
+import hashlib
+import itertools
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+
+import tests.conftest  # noqa: F401 (keeps every library away from real services)
+from benchmarks.bucket import serve_bucket
+from tests.harness.footage import write_clip
+from tests.harness.jobs import Job
+from vft.stages import Stage, Task, Verdict
+from vft_trainer.data.footage import Footage
+from vft_trainer.data.media import MediaReader
+from vft_trainer.families.cogvideox import CogVideoX
+from vft_trainer.pod import Pod
+from vft_trainer.worker import attempt
+
+LATENCY, FIRST_CLIPS, ROWS = 0.05, 2000, 1_000_000
+
+
+def caption(name):
+    """500 characters, which do not compress much better than prose."""
+    digits = hashlib.shake_128(name.encode()).hexdigest(200)
+    return " ".join(re.findall("....", digits))
+
+
+def measured_scan(job, bucket):
+    """In a new process, as in a pod: seconds, requests, and peak memory in MB."""
+    bucket.latency, bucket.requests, start = LATENCY, 0, time.monotonic()
+    command = [sys.executable, "-m", "benchmarks.scan", job.task(Stage.SCAN).model_dump_json()]
+    megabytes = int(subprocess.check_output(command))
+    bucket.latency = 0
+    return {
+        "seconds": round(time.monotonic() - start, 1),
+        "requests": bucket.requests,
+        "megabytes": megabytes,
+    }
+
+
+def scan_here(task):
+    outcome = attempt(Pod(Task.model_validate_json(task), 0))
+    assert outcome.verdict is Verdict.COMPLETE, outcome.message
+    print(int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 // 10**6)
+
+
+def add_clips(bucket, count, clip):
+    text = caption("").encode()
+    files = (((f"clips/{n:07d}.mp4", clip), (f"clips/{n:07d}.txt", text)) for n in range(count))
+    bucket.objects.update(itertools.chain.from_iterable(files))
+
+
+def first_scan(job, bucket, clip):
+    add_clips(bucket, FIRST_CLIPS, clip)
+    figures = measured_scan(job, bucket)
+    return figures | {"clips a second": round(FIRST_CLIPS / figures["seconds"])}
+
+
+def repeated_scan(job, bucket, clip, count):
+    """The scan before it is real but for reading each file, and empty objects stand for its entries."""
+    add_clips(bucket, count, clip)
+    with (
+        mock.patch.object(MediaReader, "probe", new=lambda *_: Footage(1280, 720, 2, 8)),
+        mock.patch("vft_trainer.data.captions.read_caption", lambda _, file, column: caption(file.key)),
+        mock.patch.object(CogVideoX, "token_counter", return_value=len),
+    ):
+        samples, _ = job.survey()
+    keys = [f"vft-cache/{key}" for sample in samples for key in (sample.latent_key, sample.text_key)]
+    bucket.objects.update(dict.fromkeys(keys, b""))
+    assert job.stage(Stage.SCAN).plan.encode_pods == 0
+    bucket.objects.update((key.replace(".", f"{other}."), b"") for key in keys for other in "ab")
+    return measured_scan(job.elsewhere("again"), bucket)
+
+
+def sparse_index(job, bucket, clip):
+    text = caption("")
+    rows = "".join(f'{n:07d}.mp4,"{text}",5.5,3.1,0.99,static,120,24,5\n' for n in range(ROWS))
+    header = "video,caption,aesthetic score,motion score,consistency,camera motion,frame,fps,seconds\n"
+    bucket.objects["clips/metadata.csv"] = (header + rows).encode()
+    bucket.objects.update({f"clips/video/{n:07d}.mp4": clip for n in range(100)})
+    figures = measured_scan(job.but(data={"maxMissingPercent": 100}), bucket)
+    assert job.json("dataset/report.json")["missing"] == ROWS - 100
+    return figures
+
+
+def main(count):
+    from vft_trainer.demo.toy import toy_pipeline
+
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, results = Path(scratch), {}
+        toy_pipeline().save_pretrained(folder / "model")
+        blocks = np.random.default_rng(0).integers(0, 255, (16, 45, 80, 3), np.uint8)
+        clip = write_clip(folder / "clip.mp4", blocks.repeat(16, axis=1).repeat(16, axis=2)).read_bytes()
+        cases = {
+            "first": first_scan,
+            "repeated, a tenth": lambda *given: repeated_scan(*given, count // 10),
+            "repeated": lambda *given: repeated_scan(*given, count),
+            "sparse index": sparse_index,
+        }
+        for name, case in cases.items():
+            with serve_bucket() as bucket:
+                settings = {
+                    "model": {"source": str(folder / "model")},
+                    "data": {"source": "s3://bench/clips"},
+                    "train": {"steps": 1},
+                    "compute": {"gpusPerNode": 0},
+                    "storage": {"output": "s3://bench/output", "endpoint": bucket.endpoint},
+                }
+                results[name] = case(Job(folder, settings, None), bucket, clip)
+            print(f"{name}: {json.dumps(results[name])}", flush=True)
+    small, large = results["repeated, a tenth"], results["repeated"]
+    goals = {
+        "at most one request for 150 clips": large["requests"] * 150 <= count,
+        "at most 1 GB": large["megabytes"] <= 1000,
+        "linear time": large["seconds"] <= 11 * small["seconds"],
+        "a million rows in a minute": results["sparse index"]["seconds"] < 60,
+    }
+    for goal, met in goals.items():
+        print(f"{'met' if met else 'MISSED'}: {goal}")
+    return int(not all(goals.values()))
+
+
+if __name__ == "__main__":
+    argument = sys.argv[1] if sys.argv[1:] else "250000"
+    sys.exit(main(int(argument)) if argument.isdigit() else scan_here(argument))

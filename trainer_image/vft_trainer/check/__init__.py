@@ -1,0 +1,1 @@
+"""`vft check`: what a job would do, found out on a CPU."""

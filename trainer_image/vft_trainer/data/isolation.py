@@ -1,0 +1,116 @@
+"""Runs decoders in processes of their own, so that one which crashes or hangs costs only its clip.
+
+A decoder reads its file through the caller, who holds the credentials and rides out the store's outages.
+"""
+
+import contextlib
+import multiprocessing
+import os
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import Any, BinaryIO, TypeVar
+
+from vft import stages
+from vft.ranges import Fetch, ranged_file
+from vft_trainer.data.footage import Rejected
+
+T = TypeVar("T")
+
+_SECONDS_TO_START = 120
+
+
+class DecoderFailed(Rejected):
+    """Says less about the clip than other rejections do: the machine may be to blame."""
+
+
+class _Decoder:
+    def __init__(self) -> None:
+        self._pipe, theirs = multiprocessing.Pipe()
+        with theirs:
+            command = [sys.executable, "-P", "-m", __name__, str(theirs.fileno())]
+            # A session of its own, so that Ctrl-C is not taken for a crash.
+            self._process = subprocess.Popen(command, pass_fds=[theirs.fileno()], start_new_session=True)
+
+    def call(self, work: Callable[[BinaryIO], Any], fetch: Fetch, size: int, seconds: float) -> Any:
+        self._pipe.send((work, size))
+        self._receive(_SECONDS_TO_START)
+        while True:
+            since = time.monotonic()
+            done, message = self._receive(seconds)
+            if done:
+                return message
+            seconds -= time.monotonic() - since
+            self._pipe.send_bytes(fetch(*message))
+
+    def end(self) -> int:
+        self._process.kill()
+        self._pipe.close()
+        return self._process.wait()
+
+    def _receive(self, seconds: float) -> Any:
+        if seconds < 0 or not self._pipe.poll(seconds):
+            raise TimeoutError
+        return self._pipe.recv()
+
+
+_idle: queue.SimpleQueue[_Decoder] = queue.SimpleQueue()
+_cores = threading.Semaphore(int(os.environ.get(stages.CPUS_VARIABLE) or len(os.sched_getaffinity(0))) + 1)
+
+
+def isolated(work: Callable[[BinaryIO], T], fetch: Fetch, size: int, *, seconds: float) -> T:
+    """A crash is given a second try, in a new process."""
+    with _cores:
+        try:
+            decoder = _idle.get_nowait()
+        except queue.Empty:
+            decoder = _Decoder()
+        for last_try in (False, True):
+            try:
+                answer: T | Rejected = decoder.call(work, fetch, size, seconds)
+                break
+            except TimeoutError:
+                decoder.end()
+                raise DecoderFailed(
+                    f"kept its decoder busy for more than data.decodeTimeoutSeconds ({seconds:g})"
+                ) from None
+            except (EOFError, ConnectionError):
+                code = decoder.end()
+                if last_try:
+                    cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
+                    raise DecoderFailed(f"crashed its decoder ({cause}); encode it anew") from None
+                decoder = _Decoder()
+            except BaseException:
+                decoder.end()
+                raise
+        _idle.put(decoder)
+    if isinstance(answer, Rejected):
+        raise answer
+    return answer
+
+
+def _serve(pipe: Connection) -> None:
+    def fetch(offset: int, length: int) -> bytes:
+        pipe.send((False, (offset, length)))
+        return pipe.recv_bytes()
+
+    while True:
+        work, size = pipe.recv()
+        pipe.send("ready")  # Receiving the work has imported its libraries, and the clock may start.
+        try:
+            answer = work(ranged_file(fetch, size))
+        except Rejected as rejection:
+            answer = rejection
+        except Exception as error:
+            answer = Rejected(f"cannot be decoded ({type(error).__name__}: {error})")
+        pipe.send((True, answer))
+
+
+if __name__ == "__main__":
+    with contextlib.suppress(EOFError, ConnectionError):
+        _serve(Connection(int(sys.argv[1])))

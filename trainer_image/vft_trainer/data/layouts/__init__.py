@@ -1,0 +1,1 @@
+"""The ways in which a dataset says what its clips and their captions are."""

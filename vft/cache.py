@@ -1,0 +1,114 @@
+"""The cache's folders, the lists by which runs hold on to entries, and collecting the rest."""
+
+import time
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+
+from vft import runfiles
+from vft.errors import UserError
+from vft.records import Record, Versioned
+from vft.store import Entry, Store
+from vft.units import size
+
+LATENTS, TEXTS, MODELS, SCANS, LISTS = KINDS = tuple(
+    f"v1/{kind}" for kind in ("latents", "texts", "models", "scans", "lists")
+)
+RECEIPTS = "receipts"
+"""In a dataset's folder under SCANS: files that vouch for the presence of entries."""
+
+
+def _split(key: str) -> tuple[str, str]:
+    folder, _, name = key.rpartition("/")
+    return folder, name.partition(".")[0]
+
+
+class KeySet(Versioned):
+    names: dict[str, set[str]] = {}
+    """By folder, and without extensions, so that an entry and the notes on it go by one name."""
+
+    def add(self, keys: Iterable[str]) -> None:
+        for folder, name in map(_split, keys):
+            self.names.setdefault(folder, set()).add(name)
+
+    def __contains__(self, key: str) -> bool:
+        folder, name = _split(key)
+        return name in self.names.get(folder, ())
+
+
+class SampleList(KeySet):
+    """What one run needs. Writing it again renews it."""
+
+    output: str
+    scans: str
+    """Its dataset's folder under SCANS."""
+
+
+class Usage(Record):
+    files: int
+    bytes: int
+
+    @classmethod
+    def of(cls, entries: list[Entry]) -> "Usage":
+        return cls(files=len(entries), bytes=sum(entry.size for entry in entries))
+
+
+class Holder(Record):
+    output: str
+    renewed: datetime
+
+
+class Census(Record):
+    stored: dict[str, Usage]
+    unused: dict[str, Usage]
+    runs: list[Holder]
+    """Those whose lists were renewed recently."""
+    collected: bool
+
+    def lines(self) -> Iterator[str]:
+        yield f"{'':8}{'files':>16}{'size':>12}{'unused files':>16}{'size':>12}"
+        for kind, stored in self.stored.items():
+            cells = (f"{usage.files:16,}{size(usage.bytes):>12}" for usage in (stored, self.unused[kind]))
+            yield f"{kind:8}{''.join(cells)}"
+        yield ""
+        for run in self.runs:
+            yield f"Needed on {run.renewed:%Y-%m-%d} by {run.output}"
+        freed = size(sum(usage.bytes for usage in self.unused.values()))
+        if not any(usage.files for usage in self.unused.values()):
+            yield "There is nothing to collect."
+        else:
+            yield (
+                f"Deleted {freed}."
+                if self.collected
+                else f"Nothing was deleted; --collect would free {freed}."
+            )
+
+
+def take_census(cache: Store, *, days: float, collect: bool = False) -> Census:
+    """A file is unused if it is older than `days`, and no list that is younger names it."""
+    horizon = time.time() - days * 86400
+    # The lists come last, so that a run which starts during the long listings is heard.
+    stored = {kind: list(cache.list(kind)) for kind in KINDS}
+    if not any(stored.values()):
+        raise UserError(f"{cache.url()} is no cache, or an empty one")
+    unused = {kind: [entry for entry in stored[kind] if entry.modified < horizon] for kind in KINDS}
+    runs = []
+    for entry in stored[LISTS]:
+        if entry.modified >= horizon and entry.key.endswith(".json"):
+            held = runfiles.load(cache, entry.key, SampleList)
+            runs.append(Holder(output=held.output, renewed=datetime.fromtimestamp(entry.modified, UTC)))
+            for kind, entries in unused.items():
+                unused[kind] = [e for e in entries if e.key not in held and not e.key.startswith(held.scans)]
+    if collect and any(unused.values()):
+        # Receipts go first, as they may vouch for what is about to be deleted.
+        receipts = [entry.key for entry in stored[SCANS] if f"/{RECEIPTS}/" in entry.key]
+        with ThreadPoolExecutor(32) as pool:
+            for keys in (receipts, [entry.key for entries in unused.values() for entry in entries]):
+                for start in range(0, len(keys), 1000):
+                    list(pool.map(cache.delete, keys[start : start + 1000]))
+    return Census(
+        stored={kind.removeprefix("v1/"): Usage.of(entries) for kind, entries in stored.items()},
+        unused={kind.removeprefix("v1/"): Usage.of(entries) for kind, entries in unused.items()},
+        runs=sorted(runs, key=lambda run: run.renewed, reverse=True),
+        collected=collect,
+    )
