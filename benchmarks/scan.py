@@ -3,6 +3,8 @@
 python -m benchmarks.scan [CLIPS]
 """
 
+# ruff: noqa: PT008 (a Mock would keep every call)
+
 import hashlib
 import itertools
 import json
@@ -21,6 +23,7 @@ from benchmarks.bucket import serve_bucket
 from tests.harness.footage import write_clip
 from tests.harness.jobs import Job
 from vft.stages import Stage, Task, Verdict
+from vft_trainer.data import captions
 from vft_trainer.data.footage import Footage
 from vft_trainer.data.media import MediaReader
 from vft_trainer.families.cogvideox import CogVideoX
@@ -72,8 +75,8 @@ def repeated_scan(job, bucket, clip, count):
     add_clips(bucket, count, clip)
     with (
         mock.patch.object(MediaReader, "probe", new=lambda *_: Footage(1280, 720, 2, 8)),
-        mock.patch("vft_trainer.data.captions.read_caption", lambda _, file, column: caption(file.key)),
-        mock.patch.object(CogVideoX, "token_counter", return_value=len),
+        mock.patch.object(captions, "read_caption", new=lambda _, file, column: caption(file.key)),
+        mock.patch.object(CogVideoX, "count_tokens", new=lambda *_: 99),
     ):
         samples, _ = job.survey()
     keys = [f"vft-cache/{key}" for sample in samples for key in (sample.latent_key, sample.text_key)]

@@ -1,6 +1,7 @@
 """The `vft` command."""
 
 import importlib.metadata
+import json
 import os
 import sys
 from pathlib import Path
@@ -15,6 +16,7 @@ from vft.fetch import fetch_final, locate, locate_cache, seen_from_here
 from vft.local import require_trainer, run_locally
 from vft.logs import log_to_stderr
 from vft.spec.manifest import load_manifest
+from vft.spec.model import Expert
 from vft.store import open_store
 
 app = typer.Typer(
@@ -44,8 +46,7 @@ def check(
     Nothing is encoded or trained. What is found is remembered in the cache, so the run's own scan is quick.
     Exits 0 only if the run would pass its scan.
     """
-    options = [*(["--json"] if as_json else []), *([f"--endpoint={endpoint}"] if endpoint else [])]
-    _become("vft_trainer.check", *options, "--", str(job), str(sheet))
+    _become("check", job=job, sheet=sheet, endpoint=endpoint, as_json=as_json)
 
 
 @app.command()
@@ -78,6 +79,19 @@ def fetch(
 
 
 @app.command()
+def merge(
+    lora: Annotated[Path, typer.Argument(help="An export's folder, or a LoRA's safetensors file.")],
+    folder: Annotated[Path, typer.Argument(help="Where to put the merged denoiser's folder.")],
+    base: Annotated[str | None, typer.Option(help="A Hub id, URL or folder. Default: the export's.")] = None,
+    expert: Annotated[Expert | None, typer.Option(help="For Wan 2.2 A14B. Default: the export's.")] = None,
+    strength: Annotated[float, typer.Option(help="1 is the strength that it was trained at.")] = 1,
+    endpoint: Endpoint = None,
+) -> None:
+    """Add a LoRA to the weights of its base model's denoiser."""
+    _become("merge", lora=lora, folder=folder, base=base, expert=expert, strength=strength, endpoint=endpoint)
+
+
+@app.command()
 def cache(
     name: Annotated[str, typer.Argument(help="A cache's URL or path, or a run's name or job file.")],
     days: Annotated[float, typer.Option(min=1, help="How long a run holds on to its entries.")] = 30,
@@ -102,7 +116,7 @@ def demo(folder: Annotated[Path, typer.Argument(help="Where to work.")] = Path("
 
     Needs no GPU, cluster or download.
     """
-    _become("vft_trainer.demo", str(folder))
+    _become("demo", folder=folder)
 
 
 @app.command()
@@ -111,9 +125,9 @@ def version() -> None:
     typer.echo(importlib.metadata.version("videofinetune"))
 
 
-def _become(module: str, *arguments: str) -> None:
+def _become(name: str, **arguments: object) -> None:
     require_trainer()
-    command = [sys.executable, "-P", "-m", module, *arguments]
+    command = [sys.executable, "-P", "-m", "vft_trainer.commands", name, json.dumps(arguments, default=str)]
     os.execve(sys.executable, command, os.environ | {"DS_ACCELERATOR": "cpu"})
 
 

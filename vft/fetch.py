@@ -6,7 +6,7 @@ from pathlib import Path
 
 from vft import layout, names, runfiles
 from vft.errors import UserError
-from vft.runfiles import Manifest, Result
+from vft.runfiles import ExportManifest, Result
 from vft.spec import Storage
 from vft.spec.manifest import load_manifest
 from vft.store import Store, default_cache
@@ -53,7 +53,7 @@ def fetch_final(output: Store, folder: Path) -> list[Path]:
     """A file in `folder` is replaced only by a complete copy with the right checksum."""
     if runfiles.find(output, layout.RESULT, Result) is None:
         raise UserError(f"{output.url()} holds no finished run: it has no {layout.RESULT}")
-    manifest = runfiles.load(output, f"{layout.FINAL_EXPORT}/{layout.MANIFEST}", Manifest)
+    manifest = runfiles.load(output, f"{layout.FINAL_EXPORT}/{layout.MANIFEST}", ExportManifest)
     try:
         for file in manifest.files:
             target = folder / file.path
@@ -61,6 +61,7 @@ def fetch_final(output: Store, folder: Path) -> list[Path]:
             draft = target.with_name(f"{target.name}.part")
             file.fetch(output, layout.FINAL_EXPORT, draft)
             draft.replace(target)
+        (folder / layout.MANIFEST).write_bytes(runfiles.to_json(manifest))
     except OSError as error:
         raise UserError(f"cannot write to {folder}: {error.strerror}") from error
     return [folder / file.path for file in manifest.files]

@@ -12,6 +12,8 @@ EXPORTS = "exports"
 FINAL_EXPORT = f"{EXPORTS}/final"
 MANIFEST = "manifest.json"
 LORA_WEIGHTS = "pytorch_lora_weights.safetensors"
+COMFYUI_LORA = "comfyui_lora.safetensors"
+MODEL_CARD = "README.md"
 
 
 def checkpoint(step: int) -> str:

@@ -9,8 +9,9 @@ from pydantic import Field, ValidationError
 
 from vft.errors import UserError, describe
 from vft.records import Record, Versioned
+from vft.spec.model import Bucket, Model, Precision, Purpose
 from vft.spec.resolved import ResolvedSpec
-from vft.store import Missing, Store
+from vft.store import Missing, Store, absolute
 from vft.store.base import sha256_of
 
 V = TypeVar("V", bound=Versioned)
@@ -33,6 +34,9 @@ class PinnedModel(Record):
     """Exactly which files the run trains from."""
 
     family: str
+    task: Purpose
+    denoiser: str
+    """Its folder."""
     commit: str | None = None
     """Set for Hub models, whose files are then read from their mirror in the cache."""
     fingerprint: str
@@ -102,6 +106,43 @@ class Manifest(Versioned):
 
     step: int
     files: list[StoredFile]
+
+
+class Recipe(Record):
+    """What it takes to use an export, wherever it has been copied to."""
+
+    model: Model
+    commit: str | None = None
+    lora_rank: int | None = None
+    """Unset for full weights."""
+    precision: Precision
+    vae_precision: Precision
+    bucket: Bucket
+    fps: float
+    text_tokens: int
+
+    @classmethod
+    def of(cls, run: Run) -> "Recipe":
+        model, data, train = run.spec.model, run.spec.data, run.spec.train
+        source = model.source if run.model.commit else absolute(model.source)
+        return cls(
+            model=model.but(source=source, task=run.model.task, secret_name=None),
+            commit=run.model.commit,
+            lora_rank=train.lora.rank if train.mode == "lora" else None,
+            precision=train.precision,
+            vae_precision=data.vae_precision,
+            bucket=data.buckets[0],
+            fps=data.fps,
+            text_tokens=data.text_tokens,
+        )
+
+    def base(self, copy: str | None = None) -> Model:
+        """The very model that was trained, or a `copy` of it elsewhere."""
+        return self.model.but(source=copy or self.model.source, revision=None if copy else self.commit)
+
+
+class ExportManifest(Manifest):
+    recipe: Recipe
 
 
 class Tally(Versioned):

@@ -27,7 +27,9 @@ BAD = {
     "batch against nodes": (bad(train={"globalBatchSize": 3}, compute={"nodes": 2}), "globalBatchSize"),
     "batch against gpus": (bad(train={"globalBatchSize": 12}, compute={"gpusPerNode": 8}), "globalBatchSize"),
     "batch against micro": (bad(train={"globalBatchSize": 3, "microBatchSize": 2}), "globalBatchSize"),
-    "offload all": (bad(train={"zero": {"offload": "all"}}), "needs stage: 3"),
+    "offload all": (bad(train={"zero": {"stage": 2, "offload": "all"}}), "needs stage: 3"),
+    "modules of a lora": (bad(train={"modules": ["attn1"]}), "modules needs mode: full"),
+    "lora in full mode": (bad(train={"mode": "full", "lora": {"rank": 8}}), "lora does not apply"),
     "offload at stage 0": (bad(train={"zero": {"stage": 0, "offload": "optimizer"}}), "stage above 0"),
     "half a bucket": (bad(data={"buckets": [{"frames": 9, "width": 32}]}), "spec.data.buckets[0].height"),
     "best of nothing": (bad(checkpoints={"keepBest": 1}), "needs validation.holdoutClips"),
@@ -41,6 +43,7 @@ GOOD = {
     "cpu ranks": bad(
         train={"globalBatchSize": 6, "microBatchSize": 3}, compute={"nodes": 2, "gpusPerNode": 0}
     ),
+    "offload finds its stage": bad(train={"zero": {"offload": "all"}}),
     "empty section": bad(checkpoints=None),
     "whole numbers": bad(data={"fps": 8}, train={"lora": {"alpha": 16}, "captionDropout": 0}),
 }

@@ -61,7 +61,7 @@ class Job:
     def survey(self):
         """The samples and the report, whatever the limits."""
         pod = Pod(self.task(Stage.SCAN), 0)
-        return survey(resolve_run(pod, None), pod)
+        return survey(resolve_run(pod, None)[0], pod)
 
     def weights(self):
         return safetensors.torch.load(self.output.read(f"{layout.FINAL_EXPORT}/{layout.LORA_WEIGHTS}"))

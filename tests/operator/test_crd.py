@@ -51,7 +51,13 @@ OTHER_VALUES = {
     "data.fallbackCaption": "a harbour",
     "data.textTokens": 64,
     "data.fps": 12,
-    "data.encoderPrecision": "fp32",
+    "data.vaePrecision": "fp32",
+    "data.vaeTiling": "always",
+    "data.textPrecision": "fp32",
+    "model.task": "imageToVideo",
+    "model.expert": "lowNoise",
+    "train.mode": "full",
+    "train.lora.initial": "s3://runs/earlier/exports/final",
     "train.lora.rank": 8,
     "train.lora.alpha": 8,
     "train.lora.targets": ["to_q"],
@@ -63,8 +69,8 @@ OTHER_VALUES = {
 
 
 def test_every_identity_field_has_a_case():
-    one_choice = {"train.mode"}
-    assert {".".join(path) for path, _ in Spec.identity_fields()} == OTHER_VALUES.keys() | one_choice
+    needs_another = {"train.modules"}
+    assert {".".join(path) for path, _ in Spec.identity_fields()} == OTHER_VALUES.keys() | needs_another
 
 
 @pytest.mark.parametrize(("path", "value"), OTHER_VALUES.items())

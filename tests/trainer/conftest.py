@@ -1,10 +1,13 @@
+import functools
 import os
 
 import pytest
+import torch
 
 from tests.harness.hub import serve_hub
 from tests.harness.jobs import Job
 from tests.harness.ranks import Ranks
+from tests.harness.toys import TOYS
 
 
 @pytest.fixture(scope="session")
@@ -25,18 +28,45 @@ def ranks():
 def job(tmp_path, toy_model, clips, ranks):
     settings = {
         "model": {"source": str(toy_model())},
-        "data": {"source": str(clips), "encoderPrecision": "fp32"},
+        "data": {"source": str(clips), "vaePrecision": "fp32", "textPrecision": "fp32"},
         "train": {
             "steps": 6,
             "lora": {"rank": 3},
             "globalBatchSize": 4,
             "learningRate": 1e-2,
             "precision": "fp32",
+            "zero": {"stage": 2},
         },
         "compute": {"gpusPerNode": 0},
         "storage": {"output": str(tmp_path / "output")},
     }
     return Job(tmp_path, settings, ranks)
+
+
+@pytest.fixture(scope="session")
+def toy_folder(tmp_path_factory):
+    @functools.cache
+    def folder(name):
+        torch.manual_seed(0)
+        TOYS[name].build().save_pretrained(path := tmp_path_factory.mktemp("model"), max_shard_size="400KB")
+        return path
+
+    return folder
+
+
+@pytest.fixture
+def job_for(job, toy_folder):
+    """The job with the toy of that name."""
+
+    def changed(name):
+        toy = TOYS[name]
+        bucket = dict(zip(("frames", "height", "width"), toy.bucket, strict=True))
+        return job.but(
+            model={"source": str(toy_folder(name))} | toy.model,
+            data={"buckets": [bucket], "fps": 8} | toy.data,
+        )
+
+    return changed
 
 
 @pytest.fixture

@@ -39,7 +39,8 @@ def test_a_second_run_starts_no_encoder(s3_job):
     [
         ({"data": {"fps": 16}}, (2, 0)),
         ({"data": {"buckets": [{"frames": 9, "height": 16, "width": 32}]}}, (2, 0)),
-        ({"data": {"encoderPrecision": "bf16"}}, (2, 2)),
+        ({"data": {"vaePrecision": "bf16"}}, (2, 0)),
+        ({"data": {"textPrecision": "bf16"}}, (0, 2)),
         ({"train": {"captionDropout": 0.1}}, (0, 1)),
     ],
     ids=str,

@@ -17,7 +17,12 @@ def order(sizes, batch, **train):
         for n in range(size)
     ]
     lora = {"alpha": 1, "targets": ["x"]}
-    return Order(samples, Train.model_validate({"lora": lora, "globalBatchSize": batch} | train))
+    return Order(
+        samples,
+        Train.model_validate(
+            {"lora": lora, "globalBatchSize": batch, "learningRate": 1, "zero": {"stage": 0}} | train
+        ),
+    )
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=50)

@@ -19,6 +19,10 @@ from vft_trainer.data.entries import read_entry
 GREY = plain((90, 90, 90))
 
 
+def replace_in(file, old, new):
+    file.write_text(file.read_text().replace(old, new))
+
+
 def captions(job):
     return {sample.path: sample.caption for sample in job.samples()}
 
@@ -72,6 +76,8 @@ def test_an_unwritable_folder(job, tmp_path):
             {"data": {"fps": 4}},
             "2 of 2 clips are rejected, leaving none: a-blue-disc-falls-down.mp4 lasts 1.1 s",
         ),
+        ({"model": {"task": "imageToVideo"}}, "can be trained for textToVideo"),
+        ({"model": {"expert": "lowNoise"}}, "applies only to a model with two denoisers"),
         ({"data": {"textTokens": 16}}, "data.textTokens must be 8"),
         ({"data": {"videoColumn": "clip"}}, "data.videoColumn does not apply"),
         ({"data": {"layout": "table"}}, "holds no table"),
@@ -93,6 +99,16 @@ def test_a_mistake_is_found_before_anything_is_claimed(job, change, words):
         (
             lambda m: (m / "model_index.json").write_text('{"_class_name": "FluxPipeline"}'),
             "is a FluxPipeline",
+        ),
+        (lambda m: replace_in(m / "model_index.json", '"diffusers"', '"os"'), "of os, which is no class"),
+        (lambda m: replace_in(m / "model_index.json", "CogVideoXTr", "WanTr"), "has a WanTransformer3DModel"),
+        (
+            lambda m: replace_in(m / "transformer/config.json", "{", '{"quantization_config": 1,'),
+            "is quantized",
+        ),
+        (
+            lambda m: next(m.glob("transformer/*.safetensors")).rename(m / "transformer/a.safetensors"),
+            "lacks transformer/",
         ),
         (lambda m: (m / "vae/config.json").write_text("{"), "vae/config.json is not a JSON object"),
         (lambda m: shutil.rmtree(m / "scheduler"), "lacks its scheduler/ folder"),

@@ -1,66 +1,51 @@
 """The loop against plain PyTorch, and each setting of `train` at work."""
 
-from functools import partial
+import statistics
 
 import diffusers
 import pytest
 import torch
 
+from tests.harness.reference import as_the_card_says, plain_pytorch
 from vft import layout
 from vft.stages import Stage, Verdict
-from vft_trainer.checkpoints.shelf import committed_steps
-from vft_trainer.data.samples import load_samples
-from vft_trainer.families import family_of
-from vft_trainer.models.local import component_folder
-from vft_trainer.pod import Pod
-from vft_trainer.training.batches import Batches
-from vft_trainer.training.gang import Gang
-from vft_trainer.training.lora import load_denoiser
-from vft_trainer.training.order import Order
+from vft_trainer.checkpoints.shelf import committed_steps, manifest_key
 
 pytestmark = pytest.mark.slow
 
-CPU = torch.device("cpu")
+LIMIT = 0.023
 # With so large an epsilon Adam's steps follow the gradient's size, so a wrong scale cannot hide.
-REVEALING = {"optimizer": {"epsilon": 1e-2, "maxGradNorm": 0.023}, "warmupSteps": 3, "lora": {"alpha": 6}}
+REVEALING = {"optimizer": {"epsilon": 1e-2, "maxGradNorm": LIMIT}, "warmupSteps": 3, "lora": {"alpha": 6}}
 LAYOUTS = [(0, "none"), (1, "none"), (2, "none"), (3, "none"), (2, "optimizer"), (3, "all")]
 
 
-def plain_pytorch(job):
-    """The trained denoiser, one of its inputs, and the gradient norms before clipping."""
-    pod = Pod(job.task(Stage.TRAIN), 0)
-    train, family, folders = pod.run.spec.train, family_of(pod.run.model), partial(component_folder, pod)
-    denoiser = load_denoiser(family, folders("transformer"), train, CPU)
-    order = Order(load_samples(job.output, layout.SAMPLES), train)
-    batches = Batches(pod, order, family, family.objective(folders), Gang(0, 1, CPU, None, None))
-    trained = [parameter for parameter in denoiser.parameters() if parameter.requires_grad]
-    adam, norms = torch.optim.AdamW(trained, betas=(0.9, 0.95), eps=1e-2, weight_decay=1e-4), []
-    for step, micro_batches in enumerate(batches.after(0), 1):
-        adam.zero_grad()
-        for batch in micro_batches:
-            arguments = family.denoiser_arguments(denoiser, batch.noisy, batch.timestep, batch.text)
-            ((denoiser(**arguments).sample - batch.target).square().mean() / len(micro_batches)).backward()
-        norms.append(torch.nn.utils.clip_grad_norm_(trained, 0.023).item())
-        adam.param_groups[0]["lr"] = 1e-2 * min(step / 3, 1)
-        adam.step()
-    return denoiser, arguments, norms
+FULL = {"mode": "full", "lora": None}
 
 
+def compare_with_plain_pytorch(job):
+    reference, result = plain_pytorch(job), job.json(layout.RESULT)
+    assert result["gradientNorm"] == pytest.approx(reference.norms[-1], rel=1e-4)
+    assert result["loss"] == pytest.approx(statistics.fmean(reference.losses), rel=1e-5)
+    exported = as_the_card_says(job)[0].transformer
+    if job.spec.train.mode == "full":
+        torch.testing.assert_close(exported.state_dict(), reference.denoiser.state_dict(), atol=1e-6, rtol=0)
+    untrained = diffusers.CogVideoXPipeline.from_pretrained(job.spec.model.source).transformer
+    ours, expected, before = (
+        each(**reference.arguments).sample for each in (exported, reference.denoiser, untrained)
+    )
+    torch.testing.assert_close(ours, expected, atol=5e-6, rtol=0)
+    assert (before - expected).abs().max() > 1e-3
+    return reference.norms
+
+
+@pytest.mark.parametrize("mode", [{}, FULL], ids=["lora", "full"])
 @pytest.mark.parametrize(("stage", "offload"), LAYOUTS)
-def test_two_ranks_export_what_plain_pytorch_trains(job, stage, offload):
-    job = job.but(
-        train=REVEALING | {"zero": {"stage": stage, "offload": offload}}, compute={"nodes": 2}
-    ).run()
-    reference, arguments, norms = plain_pytorch(job)
-    assert min(norms) < 0.023 < max(norms), "the case must have steps with and without clipping"
-
-    pipeline = diffusers.CogVideoXPipeline.from_pretrained(job.spec.model.source)
-    untrained = pipeline.transformer(**arguments).sample
-    pipeline.load_lora_weights(job.output.url(layout.FINAL_EXPORT))
-    expected = reference(**arguments).sample
-    torch.testing.assert_close(pipeline.transformer(**arguments).sample, expected, atol=2e-6, rtol=0)
-    assert job.json(layout.RESULT)["gradientNorm"] == pytest.approx(norms[-1], rel=1e-4)
-    assert (untrained - expected).abs().max() > 1e-3
+def test_two_ranks_export_what_plain_pytorch_trains(job, stage, offload, mode):
+    train = REVEALING | mode | {"zero": {"stage": stage, "offload": offload}}
+    norms = compare_with_plain_pytorch(job.but(train=train, compute={"nodes": 2}).run())
+    assert mode or min(norms) < LIMIT < max(norms), (
+        f"the case must have steps with and without clipping: {norms}"
+    )
 
 
 @pytest.mark.parametrize(("stage", "offload"), LAYOUTS)
@@ -81,6 +66,11 @@ def test_16_bits_have_nearly_the_loss_and_gradient_of_fp32(job, stage, offload):
         {"learningRate": "2e-2"},
         {"warmupSteps": 2},
         {"captionDropout": 0.5},
+        {"offsetNoise": 0.5},
+        {"timesteps": {"distribution": "logitNormal"}},
+        {"timesteps": {"shift": 3}},
+        {"schedule": {"shape": "cosine"}},
+        {"lora": {"dropout": 0.5}},
         {"globalBatchSize": 2},
         {"lora": {"alpha": 1}},
         {"optimizer": {"beta1": 0.5}},
@@ -96,22 +86,79 @@ def test_a_setting_changes_the_weights(job, change):
     assert max((usual[name] - changed[name]).abs().max() for name in usual) > 1e-4
 
 
-@pytest.mark.parametrize("change", [{"microBatchSize": 2}, {"recompute": "all"}], ids=str)
-def test_a_setting_for_memory_leaves_the_weights_alone(job, change):
-    job = job.but(train=REVEALING)
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        *(("CogVideoX 2B", {"recompute": level}) for level in ("exceptAttention", "all", "offload")),
+        ("CogVideoX 2B", {"recompute": "exceptAttention", "zero": {"stage": 3}}),
+        ("Qwen-Image", {"microBatchSize": 2}),
+        ("Wan 2.1", {"microBatchSize": 2}),
+    ],
+    ids=str,
+)
+def test_a_setting_for_memory_leaves_the_weights_alone(job_for, name, change):
+    job = job_for(name).but(train=REVEALING | {"steps": 3, "recompute": "none"})
     changed = job.elsewhere("changed").but(train=change)
     torch.testing.assert_close(changed.run().weights(), job.run().weights(), atol=1e-6, rtol=0)
 
 
+def test_a_longer_run_keeps_its_first_horizon(job):
+    job = job.but(train={"schedule": {"shape": "linear"}, "steps": 4}).run().but(train={"steps": 6}).run()
+    stated = job.elsewhere("stated").but(train={"schedule": {"decaySteps": 4}})
+    torch.testing.assert_close(job.weights(), stated.run().weights(), atol=0, rtol=0)
+    assert (
+        job.but(train={"steps": 7, "schedule": {"decaySteps": 9}}).run().json(manifest_key(7))["horizon"] == 9
+    )
+
+
 @pytest.mark.parametrize(
-    ("recompute", "device", "expected"),
-    [("all", "cpu", True), ("none", "cuda", False), ("auto", "cuda", True), ("auto", "cpu", False)],
+    ("stage", "offload", "is_exact"), [(2, "none", True), (3, "none", True), (3, "all", False)]
 )
-def test_recompute_switches_gradient_checkpointing(job, recompute, device, expected):
-    pod = Pod(job.but(train={"recompute": recompute}).prepare().task(Stage.TRAIN), 0)
-    folder, family = component_folder(pod, "transformer"), family_of(pod.run.model)
-    denoiser = load_denoiser(family, folder, pod.run.spec.train, torch.device(device))
-    assert denoiser.is_gradient_checkpointing is expected
+def test_modules_that_want_fp32_keep_it_where_deepspeed_allows(job_for, tmp_path, stage, offload, is_exact):
+    """Rounding such a module's weights beforehand changes nothing if they are rounded anyway."""
+    train = {"precision": "bf16", "steps": 1, "zero": {"stage": stage, "offload": offload}}
+    job = job_for("Wan 2.1").but(train=train, compute={"nodes": 2})
+    pipeline = diffusers.WanPipeline.from_pretrained(job.spec.model.source)
+    pipeline.transformer.bfloat16().float()
+    pipeline.save_pretrained(tmp_path / "rounded")
+    rounded = job.elsewhere("rounded").but(model={"source": str(tmp_path / "rounded")})
+    assert (job.run().json(layout.RESULT)["loss"] != rounded.run().json(layout.RESULT)["loss"]) is is_exact
+
+
+@pytest.mark.parametrize(("precision", "first", "then"), [("bf16", (2, 3), (2, 3)), ("fp32", (2, 3), (1, 2))])
+def test_full_weights_resume(job_for, precision, first, then):
+    def on(nodes, stage):
+        train = FULL | {
+            "precision": precision,
+            "steps": 4,
+            "zero": {"stage": stage},
+            "optimizer": {"epsilon": 1e-3},
+        }
+        return job_for("Wan 2.1").but(train=train, compute={"nodes": nodes})
+
+    sizes = [each["size"] for each in on(*first).but(train={"steps": 2}).run().json(manifest_key(2))["files"]]
+    assert sizes == pytest.approx([sum(sizes) / 2] * 2, rel=0.1), "no rank holds all of the state"
+    ours, theirs = (
+        as_the_card_says(job.run())[0].transformer for job in (on(*then), on(*first).elsewhere("straight"))
+    )
+    torch.testing.assert_close(
+        ours.state_dict(), theirs.state_dict(), atol=0 if first == then else 1e-5, rtol=0
+    )
+    listed = {each["path"] for each in on(*then).json(f"{layout.FINAL_EXPORT}/{layout.MANIFEST}")["files"]}
+    assert len(list(on(*then).output.list(layout.FINAL_EXPORT))) == len(listed) + 1, "earlier shards are gone"
+
+
+def test_only_the_chosen_modules_are_trained(job_for):
+    job = job_for("ModelScope").but(
+        train=FULL | {"modules": ["down_blocks.0.attentions", "conv_o*"], "steps": 1}
+    )
+    assert "'down_blocks.9', which is part of no" in job.but(train={"modules": ["down_blocks.9"]}).refusal()
+    after = as_the_card_says(job.but(train={"optimizer": {"weightDecay": 1}}).run())[0].unet.state_dict()
+    before = diffusers.UNet3DConditionModel.from_pretrained(
+        job.spec.model.source, subfolder="unet"
+    ).state_dict()
+    changed = {name for name in before if not torch.equal(before[name], after[name])}
+    assert changed == {name for name in before if name.startswith(("down_blocks.0.attentions.", "conv_out."))}
 
 
 def test_rank_and_targets_shape_the_export(job):

@@ -93,7 +93,8 @@ def test_fetch_verifies_what_it_downloads(s3_job, s3, tmp_path):
     assert fetch().returncode == 0
     s3_job.output.write(key, content[:-1])
     assert "does not match the checksum" in fetch().stderr
-    assert [file.read_bytes() for file in (tmp_path / "lora").iterdir()] == [content]
+    assert (tmp_path / "lora" / layout.LORA_WEIGHTS).read_bytes() == content
+    assert not list(tmp_path.glob("lora/*.part"))
 
 
 @pytest.mark.parametrize(

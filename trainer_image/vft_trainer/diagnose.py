@@ -34,11 +34,13 @@ def diagnose(error: Exception, task: Task, *, rank: str | None) -> Outcome:
 def _to_save_memory(task: Task) -> str:
     train = task.spec.train
     remedies = {
-        "set train.recompute: all": train.recompute == "none",
+        "set train.recompute: auto": train.recompute not in {"auto", "offload"},
         "lower train.microBatchSize": train.micro_batch_size > 1,
         "set train.precision: bf16": train.precision == "fp32",
-        "set train.zero.stage: 3": train.zero.stage < 3,
+        "set train.zero.stage: 3": train.zero.stage != 3,
         "set train.zero.offload: all": train.zero.stage == 3 and train.zero.offload != "all",
     }
+    if task.stage is Stage.ENCODE and task.spec.data.vae_tiling != "always":
+        return "start a new run with data.vaeTiling: always, or with a smaller bucket"
     open_to_us = [remedy for remedy, applies in remedies.items() if applies and task.stage is Stage.TRAIN]
     return ", or ".join([*open_to_us, "start a new run with a smaller bucket"])

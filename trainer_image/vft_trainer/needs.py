@@ -1,12 +1,14 @@
 """The host memory and scratch space that a pod needs for this model. Estimates, on the generous side."""
 
 import collections
+import math
 from collections.abc import Iterable, Sequence
 
 from vft.runfiles import Run
 from vft.spec import Bucket, Precision
 from vft.stages import Needs
 from vft_trainer.data.samples import Sample
+from vft_trainer.estimate.rehearsal import Rehearsal
 from vft_trainer.families import family_of
 from vft_trainer.models.pin import files_of
 
@@ -22,31 +24,48 @@ def to_encode(run: Run) -> Needs:
     """The two encoders are loaded one after the other."""
     family = family_of(run.model)
     sizes = [_size(run, family.text_components), _size(run, family.video_components)]
-    loaded = max(sizes) * _widening(run.spec.data.encoder_precision)
+    loaded = max(
+        sizes[0] * _widening(run.spec.data.text_precision), sizes[1] * _widening(run.spec.data.vae_precision)
+    )
     return Needs(memory_bytes=_process(run) + loaded, scratch_bytes=sum(sizes) + _SPARE_SCRATCH_BYTES)
 
 
 def cache_bytes(run: Run, clips: Iterable[Sample], texts: int) -> int:
     family, data = family_of(run.model), run.spec.data
     shapes = collections.Counter((clip.frames, clip.height, clip.width) for clip in clips)
-    values = texts * family.text_values(data.text_tokens) + sum(
-        count * family.latent_values(Bucket(frames=frames, height=height, width=width))
-        for (frames, height, width), count in shapes.items()
-    )
-    return values * 2 * _widening(data.encoder_precision)
+    total = texts * _bytes(family.text_shapes(data.text_tokens).values(), data.text_precision)
+    for (frames, height, width), count in shapes.items():
+        bucket = Bucket(frames=frames, height=height, width=width)
+        pictures = family.picture_shapes(bucket).values() if family.takes_pictures else ()
+        total += count * _bytes([*[family.geometry.latent(bucket)] * 2, *pictures], data.vae_precision)
+    return total
 
 
-def to_train(run: Run, samples: Sequence[Sample], *, trained_parameters: int) -> Needs:
-    """Each rank loads the whole denoiser before it moves to its GPU."""
-    denoiser = _size(run, [family_of(run.model).denoiser])
-    state = trained_parameters * _STATE_BYTES_PER_PARAMETER
-    rank = _process(run) + denoiser * _widening(run.spec.train.precision)
-    entries = min(cache_bytes(run, samples, len(samples)), int(run.spec.compute.disk_cache_gigabytes * 1e9))
+def to_train(run: Run, samples: Sequence[Sample], *, model: Rehearsal) -> Needs:
+    """Weights pass to the GPUs one tensor at a time, so the host holds only what is offloaded or saved."""
+    train, compute = run.spec.train, run.spec.compute
+    ranks, state = compute.gpus_per_node or 1, model.trained * _STATE_BYTES_PER_PARAMETER // compute.nodes
+    export = model.weights // compute.nodes if train.mode == "full" else 16 * model.trained
+    offloaded = {
+        "none": 0,
+        "optimizer": state * 4 // 3,
+        "all": state * 4 // 3 + model.weights // compute.nodes,
+    }
+    activations = model.block_inputs * train.micro_batch_size if train.recompute == "offload" else 0
+    on_cpu = 0 if compute.gpus_per_node else model.weights + model.saved_in_blocks + state
+    entries = min(cache_bytes(run, samples, len(samples)), int(compute.disk_cache_gigabytes * 1e9))
     return Needs(
-        # The state may be there three times: offloaded, copied for a checkpoint, and being exported.
-        memory_bytes=rank * (run.spec.compute.gpus_per_node or 1) + 3 * state,
-        scratch_bytes=denoiser + 2 * state + entries + _SPARE_SCRATCH_BYTES,
+        memory_bytes=ranks * (_process(run) + activations)
+        + offloaded[train.zero.offload]
+        + state
+        + export
+        + on_cpu,
+        scratch_bytes=_size(run, [run.model.denoiser]) + state + export + entries + _SPARE_SCRATCH_BYTES,
     )
+
+
+def _bytes(shapes: Iterable[tuple[int, ...]], precision: Precision) -> int:
+    return sum(map(math.prod, shapes)) * 2 * _widening(precision)
 
 
 def _size(run: Run, components: Iterable[str]) -> int:

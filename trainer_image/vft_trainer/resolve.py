@@ -6,17 +6,20 @@ from typing import Any
 from vft.errors import UserError
 from vft.runfiles import PinnedModel, Run
 from vft.spec import Spec
-from vft.spec.resolved import identity_changes, overlay, plain_defaults, resolve
+from vft.spec.resolved import ResolvedSpec, identity_changes, overlay, plain_defaults, resolve
 from vft.store import default_cache
+from vft_trainer.estimate.fit import Fit
 from vft_trainer.families import Family, family_of
 from vft_trainer.models.pin import pin
 from vft_trainer.models.sources import HubSource, StoredSource, is_hub_id
 from vft_trainer.pod import Pod
 
 _LIBRARIES = ("videofinetune", "torch", "deepspeed", "diffusers", "transformers", "peft", "av")
+_MOST_IN_A_LORA = 1_200_000_000
+"""In fp32 it must fit the 5 GB that S3 takes in one request."""
 
 
-def resolve_run(pod: Pod, previous: Run | None) -> Run:
+def resolve_run(pod: Pod, previous: Run | None) -> tuple[Run, Fit]:
     written = pod.task.spec
     if previous:
         defaults = previous.defaults
@@ -25,41 +28,58 @@ def resolve_run(pod: Pod, previous: Run | None) -> Run:
         _refuse_changes(pod, _changed_files(previous.model, model))
     else:
         model = _pin_model(pod)
-        defaults = _defaults(written, family_of(model))
-    spec = resolve(written, defaults)
+        defaults = family_defaults(written, family_of(model))
+    family, spec = family_of(model), resolve(written, defaults)
+    _refuse_misfits(spec, family)
+    fit = Fit(family, spec)
+    if spec.train.mode == "lora" and fit.model.trained > _MOST_IN_A_LORA:
+        raise UserError(
+            f"the LoRA would have {fit.model.trained:,} parameters,"
+            f" and the limit is {_MOST_IN_A_LORA:,}; lower train.lora.rank"
+        )
+    if not previous:
+        defaults = overlay(defaults, {"train": {"zero": {"stage": fit.lowest_stage()}}})
+        spec = resolve(written, defaults)
+    versions = {library: importlib.metadata.version(library) for library in _LIBRARIES}
+    return Run(spec=spec, defaults=defaults, model=model, versions=versions), fit
+
+
+def _refuse_misfits(spec: ResolvedSpec, family: Family) -> None:
     for bucket in spec.data.buckets:
-        if (valid := family_of(model).nearest_bucket(bucket)) != bucket:
+        if (valid := family.nearest_bucket(bucket)) != bucket:
             raise UserError(
-                f"data.buckets has {bucket} (frames x height x width), which {model.family} cannot take;"
+                f"data.buckets has {bucket} (frames x height x width), which {family.name} cannot take;"
                 f" the nearest that it can is {valid}"
             )
-    if refusal := family_of(model).refusal(spec.data):
-        raise UserError(f"model.source {spec.model.source} cannot be trained so: {refusal}")
-    versions = {library: importlib.metadata.version(library) for library in _LIBRARIES}
-    return Run(spec=spec, defaults=defaults, model=model, versions=versions)
+    if refusal := family.refusal(spec.data):
+        raise UserError(f"model.source {spec.model.source} cannot be trained: {refusal}")
+    family.objective()
 
 
 def _pin_model(pod: Pod) -> PinnedModel:
     model = pod.task.spec.model
     with pod.waiting():
         if is_hub_id(model.source):
-            return pin(HubSource.at_revision(model, pod.scratch), model.source)
+            return pin(HubSource.at_revision(model, pod.scratch), model)
         if model.revision:
             raise UserError(f"model.revision applies to Hub models, and {model.source} is not one")
-        return pin(StoredSource(pod.store(model.source)), model.source)
+        return pin(StoredSource(pod.store(model.source)), model)
 
 
-def _defaults(spec: Spec, family: Family) -> dict[str, Any]:
+def family_defaults(spec: Spec, family: Family) -> dict[str, Any]:
     usual = family.defaults
     particular = {
         "data": {
             "buckets": [usual.bucket.to_dict()],
             "fps": usual.fps,
             "textTokens": usual.text_tokens,
-            "encoderPrecision": usual.encoder_precision,
+            "vaePrecision": usual.vae_precision,
         },
         "train": {
             "lora": {"alpha": spec.train.lora.rank, "targets": list(usual.lora_targets)},
+            "learningRate": 1e-4 if spec.train.mode == "lora" else 1e-5,
+            "timesteps": {"distribution": usual.timesteps},
+            "zero": {"stage": 3},  # Until there is an estimate; it goes with any offload.
             "globalBatchSize": spec.train.micro_batch_size * spec.compute.ranks,
         },
         "storage": {"cache": default_cache(spec.storage.output)},

@@ -1,5 +1,6 @@
 """Derives the CustomResourceDefinition from the spec and status models."""
 
+import functools
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -79,13 +80,8 @@ def _identity_rules() -> Iterator[Schema]:
 def _forbid_relative_paths(spec: Schema) -> None:
     """`vft run` takes them from the job file's folder, which means nothing to a pod."""
     message = "must be an s3:// URL, or an absolute path on a volume that the pods mount"
-    for section, key in [
-        ("data", "source"),
-        ("data", "videoRoot"),
-        ("storage", "output"),
-        ("storage", "cache"),
-    ]:
-        field = spec["properties"][section]["properties"][key]
+    for path in ["data.source", "data.videoRoot", "train.lora.initial", "storage.output", "storage.cache"]:
+        field = functools.reduce(lambda schema, name: schema["properties"][name], path.split("."), spec)
         field["x-kubernetes-validations"] = [{"rule": "self.matches('^(s3://[^/]|/)')", "message": message}]
 
 

@@ -1,18 +1,24 @@
 """Every field that a user can set. The docstrings become `kubectl explain` and docs/spec.md."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, StrictBool, StrictInt
 
 from vft.spec.section import IDENTITY, Rule, Section
 
 Precision = Literal["bf16", "fp16", "fp32"]
+Purpose = Literal["textToVideo", "imageToVideo", "textToImage"]
+Expert = Literal["highNoise", "lowNoise"]
+Recompute = Literal["none", "exceptAttention", "all", "offload"]
+GpuType = Literal["H100", "H200", "A100-80GB", "A100-40GB", "L40S"]
 Count = Annotated[int, Field(strict=True, ge=1, le=99_999_999)]
 Natural = Annotated[int, Field(strict=True, ge=0, le=99_999_999)]
 Positive = Annotated[float, Field(gt=0)]
 Percent = Annotated[float, Field(ge=0, le=100)]
 Beta = Annotated[float, Field(ge=0, lt=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
 Text = Annotated[str, Field(min_length=1, max_length=256)]
+Patterns = Annotated[list[Text], Field(min_length=1, max_length=64)]
 Location = Annotated[str, Field(min_length=1, max_length=1024)]
 ObjectName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$")]
 LabelValue = Annotated[ObjectName, Field(max_length=63)]
@@ -23,6 +29,10 @@ class Model(Section):
     """A Hub id, an `s3://` prefix or a folder, in diffusers layout."""
     revision: Annotated[Text | None, IDENTITY] = None
     """A branch, tag or commit of a Hub model; `main` if unset. The first scan pins it to a commit."""
+    task: Annotated[Purpose | None, IDENTITY] = None
+    """Read from the checkpoint if unset. LTX-Video and Wan TI2V can be trained for either video task."""
+    expert: Annotated[Expert | None, IDENTITY] = None
+    """Which of the two denoisers of Wan 2.2 A14B is trained."""
     secret_name: ObjectName | None = None
     """A Secret whose `HF_TOKEN` opens a gated or private Hub model."""
 
@@ -76,8 +86,12 @@ class Data(Section):
     """The shapes that clips are cut to; the model's native shape if unset."""
     fps: Annotated[Annotated[float, Field(gt=0, le=240)] | None, IDENTITY] = None
     """Frames taken from each second of a clip; the model's native rate if unset."""
-    encoder_precision: Annotated[Precision | None, IDENTITY] = None
-    """The precision of the VAE, the text encoder and their cached output; the family's if unset."""
+    vae_precision: Annotated[Precision | None, IDENTITY] = None
+    """The precision of the VAE, any picture encoder and their cached output; the family's if unset."""
+    vae_tiling: Annotated[Literal["auto", "always", "never"], IDENTITY] = "auto"
+    """Tiling saves memory, costs time and changes the latents. `auto`: where a bucket would not fit 80 GB."""
+    text_precision: Annotated[Precision, IDENTITY] = "bf16"
+    """The precision of the text encoder and its cached output."""
     max_rejected_percent: Percent = 5
     """The run fails if more of the listed clips than this are broken or unusable."""
     max_missing_percent: Percent = 0
@@ -91,8 +105,29 @@ class Lora(Section):
     """The inner size of each adapter."""
     alpha: Annotated[Positive | None, IDENTITY] = None
     """The adapter's strength is alpha / rank; equal to the rank if unset."""
-    targets: Annotated[Annotated[list[Text], Field(min_length=1, max_length=64)] | None, IDENTITY] = None
-    """Ends of the names of the linear layers to adapt; the family's attention projections if unset."""
+    targets: Annotated[Patterns | None, IDENTITY] = None
+    """Ends of the names of the linear layers to adapt, with `*` for anything; the attention projections if
+    unset."""
+    dropout: Beta = 0
+    """The share of each adapter's inputs that are dropped in training."""
+    initial: Annotated[Location | None, IDENTITY] = None
+    """A LoRA to start from: a safetensors file, or an earlier run's export."""
+
+
+class Schedule(Section):
+    shape: Literal["constant", "linear", "cosine"] = "constant"
+    """How the learning rate falls after warm-up."""
+    decay_steps: Count | None = None
+    """The step at which it has fallen all the way; the run's length when the decay began, if unset."""
+    final_fraction: Share = 0.1
+    """The share of `learningRate` that it falls to, and then stays at."""
+
+
+class Timesteps(Section):
+    distribution: Literal["uniform", "logitNormal"] | None = None
+    """Of the noise level, before it is shifted; the family's if unset."""
+    shift: Annotated[float, Field(ge=0.01, le=100)] | None = None
+    """Above 1 it favours noisier levels; the family's for each bucket if unset."""
 
 
 class Optimizer(Section):
@@ -109,28 +144,31 @@ class Optimizer(Section):
 
 
 class Zero(Section):
-    stage: Annotated[StrictInt, Field(ge=0, le=3)] = 2
-    """What the ranks divide: 0 nothing, 1 optimizer state, 2 gradients too, 3 parameters too."""
+    stage: Annotated[StrictInt, Field(ge=0, le=3)] | None = None
+    """What the ranks divide: 0 nothing, 1 optimizer state, 2 gradients too, 3 parameters too. If unset, the
+    lowest that fits by estimate at the first start."""
     offload: Literal["none", "optimizer", "all"] = "none"
     """What moves to host memory: the optimizer (from stage 1), or parameters as well (stage 3)."""
 
     rules = (
         Rule(
             "offload: all needs stage: 3",
-            "self.?offload.orValue('none') != 'all' || self.?stage.orValue(2) == 3",
-            lambda zero: zero.offload != "all" or zero.stage == 3,
+            "self.?offload.orValue('none') != 'all' || self.?stage.orValue(3) == 3",
+            lambda zero: zero.offload != "all" or zero.stage in {None, 3},
         ),
         Rule(
             "offload needs a stage above 0",
             "self.?offload.orValue('none') == 'none' || self.?stage.orValue(2) > 0",
-            lambda zero: zero.offload == "none" or zero.stage > 0,
+            lambda zero: zero.offload == "none" or zero.stage != 0,
         ),
     )
 
 
 class Train(Section):
-    mode: Annotated[Literal["lora"], IDENTITY] = "lora"
-    """What is trained."""
+    mode: Annotated[Literal["lora", "full"], IDENTITY] = "lora"
+    """What is trained: an adapter, or the denoiser's own weights."""
+    modules: Annotated[Patterns | None, IDENTITY] = None
+    """In full mode, only parameters that have one of these in their names, such as `attn1`, are trained."""
     lora: Lora = Lora()
     """The adapter's shape."""
     steps: Count | None = None
@@ -141,28 +179,45 @@ class Train(Section):
     """Clips in one optimizer step, over all ranks; one micro-batch a rank at the first start if unset."""
     micro_batch_size: Count = 1
     """Clips in one forward pass of one rank."""
-    learning_rate: Positive = 1e-4
-    """The learning rate after warm-up."""
+    learning_rate: Positive | None = None
+    """The learning rate after warm-up; 1e-4 for a LoRA and 1e-5 in full mode if unset."""
     warmup_steps: Natural = 0
     """Steps over which the learning rate rises linearly."""
+    schedule: Schedule = Schedule()
+    """The learning rate's decay."""
     optimizer: Optimizer = Optimizer()
     """AdamW's settings."""
     precision: Precision = "bf16"
     """The denoiser's precision. The optimizer, the noising and the loss are always fp32."""
     zero: Zero = Zero()
     """DeepSpeed's ZeRO settings."""
-    recompute: Literal["auto", "none", "all"] = "auto"
-    """Which activations the backward pass computes again to save memory. `auto`: all on GPUs, else none."""
-    caption_dropout: Annotated[float, Field(ge=0, le=1)] = 0
+    recompute: Literal["auto", Recompute] = "auto"
+    """Which activations the backward pass computes again to save memory. `offload` also moves the blocks'
+    inputs to the host. `auto`: the first of these that fits."""
+    timesteps: Timesteps = Timesteps()
+    """How noise levels are drawn."""
+    offset_noise: Share = 0
+    """The size of an offset that is added to the noise, one for each channel of a sample."""
+    caption_dropout: Share = 0
     """The share of samples that are trained with the empty prompt."""
     seed: Annotated[StrictInt, Field(ge=0, le=2**32 - 1), IDENTITY] = 0
     """Decides the adapter's first values, the order of clips, the timesteps and the noise."""
 
-    rules = (
+    rules: ClassVar[tuple[Rule, ...]] = (
         Rule(
             "set exactly one of steps and epochs",
             "has(self.steps) != has(self.epochs)",
             lambda train: (train.steps is None) != (train.epochs is None),
+        ),
+        Rule(
+            "modules needs mode: full; a LoRA has lora.targets",
+            "self.?mode.orValue('lora') == 'full' || !has(self.modules)",
+            lambda train: train.mode == "full" or train.modules is None,
+        ),
+        Rule(
+            "lora does not apply in mode: full",
+            "self.?mode.orValue('lora') == 'lora' || !has(self.lora)",
+            lambda train: train.mode == "lora" or "lora" not in train.model_fields_set,
         ),
     )
 
@@ -174,6 +229,8 @@ class Compute(Section):
     """Pods in the training gang."""
     gpus_per_node: Annotated[StrictInt, Field(ge=0, le=64)] | None = None
     """GPUs in each pod; all that a node has if unset. 0 means one CPU rank a node."""
+    gpu_type: GpuType = "H100"
+    """The GPUs that estimates of memory and time assume. It selects no nodes; the pool does."""
     image: Annotated[str, Field(max_length=512, pattern=r"^\S+$")] | None = None
     """A trainer image to use in place of the operator's."""
     service_account_name: ObjectName | None = None

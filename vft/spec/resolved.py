@@ -16,7 +16,7 @@ class Data(model.Data):
     buckets: list[model.Bucket]
     fps: float
     text_tokens: int
-    encoder_precision: model.Precision
+    vae_precision: model.Precision
 
 
 class Lora(model.Lora):
@@ -24,8 +24,16 @@ class Lora(model.Lora):
     targets: list[str]
 
 
+class Zero(model.Zero):
+    stage: int
+
+
 class Train(model.Train):
+    rules = model.Train.rules[:-1]  # Every section is filled in, whatever the mode.
+
     lora: Lora
+    zero: Zero
+    learning_rate: float
     global_batch_size: int
 
 
@@ -67,7 +75,10 @@ def resolve(spec: model.Spec, defaults: Mapping[str, Any]) -> ResolvedSpec:
     except ValidationError as error:
         batch = settings["train"]["globalBatchSize"]
         problem = describe(error).removeprefix("the file: ")
-        raise UserError(f"{problem}; this run's global batch is {batch}") from error
+        resolved = (
+            f"global batch is {batch}" if "globalBatch" in problem else "other settings are in run.json"
+        )
+        raise UserError(f"{problem}; this run's {resolved}") from error
 
 
 def with_gpus(spec: model.Spec, gpus_per_node: int) -> model.Spec:

@@ -68,6 +68,19 @@ spec:
                     type: string
                     minLength: 1
                     maxLength: 256
+                  task:
+                    description: Read from the checkpoint if unset. LTX-Video and Wan TI2V can be trained for either video task.
+                    type: string
+                    enum:
+                    - textToVideo
+                    - imageToVideo
+                    - textToImage
+                  expert:
+                    description: Which of the two denoisers of Wan 2.2 A14B is trained.
+                    type: string
+                    enum:
+                    - highNoise
+                    - lowNoise
                   secretName:
                     description: A Secret whose `HF_TOKEN` opens a gated or private Hub model.
                     type: string
@@ -192,8 +205,22 @@ spec:
                     maximum: 240
                     minimum: 0
                     exclusiveMinimum: true
-                  encoderPrecision:
-                    description: The precision of the VAE, the text encoder and their cached output; the family's if unset.
+                  vaePrecision:
+                    description: The precision of the VAE, any picture encoder and their cached output; the family's if unset.
+                    type: string
+                    enum:
+                    - bf16
+                    - fp16
+                    - fp32
+                  vaeTiling:
+                    description: 'Tiling saves memory, costs time and changes the latents. `auto`: where a bucket would not fit 80 GB.'
+                    type: string
+                    enum:
+                    - auto
+                    - always
+                    - never
+                  textPrecision:
+                    description: The precision of the text encoder and its cached output.
                     type: string
                     enum:
                     - bf16
@@ -219,10 +246,20 @@ spec:
                 type: object
                 properties:
                   mode:
-                    description: What is trained.
+                    description: "What is trained: an adapter, or the denoiser's own weights."
                     type: string
                     enum:
                     - lora
+                    - full
+                  modules:
+                    description: In full mode, only parameters that have one of these in their names, such as `attn1`, are trained.
+                    type: array
+                    minItems: 1
+                    maxItems: 64
+                    items:
+                      type: string
+                      minLength: 1
+                      maxLength: 256
                   lora:
                     description: The adapter's shape.
                     type: object
@@ -238,7 +275,7 @@ spec:
                         minimum: 0
                         exclusiveMinimum: true
                       targets:
-                        description: Ends of the names of the linear layers to adapt; the family's attention projections if unset.
+                        description: "Ends of the names of the linear layers to adapt, with `*` for anything; the attention projections if\nunset."
                         type: array
                         minItems: 1
                         maxItems: 64
@@ -246,6 +283,20 @@ spec:
                           type: string
                           minLength: 1
                           maxLength: 256
+                      dropout:
+                        description: The share of each adapter's inputs that are dropped in training.
+                        type: number
+                        minimum: 0
+                        maximum: 1
+                        exclusiveMaximum: true
+                      initial:
+                        description: "A LoRA to start from: a safetensors file, or an earlier run's export."
+                        type: string
+                        minLength: 1
+                        maxLength: 1024
+                        x-kubernetes-validations:
+                        - rule: self.matches('^(s3://[^/]|/)')
+                          message: must be an s3:// URL, or an absolute path on a volume that the pods mount
                   steps:
                     description: Optimizer steps in the run. Raise it to continue a finished run.
                     type: integer
@@ -267,7 +318,7 @@ spec:
                     minimum: 1
                     maximum: 99999999
                   learningRate:
-                    description: The learning rate after warm-up.
+                    description: The learning rate after warm-up; 1e-4 for a LoRA and 1e-5 in full mode if unset.
                     type: number
                     minimum: 0
                     exclusiveMinimum: true
@@ -276,6 +327,27 @@ spec:
                     type: integer
                     minimum: 0
                     maximum: 99999999
+                  schedule:
+                    description: The learning rate's decay.
+                    type: object
+                    properties:
+                      shape:
+                        description: How the learning rate falls after warm-up.
+                        type: string
+                        enum:
+                        - constant
+                        - linear
+                        - cosine
+                      decaySteps:
+                        description: The step at which it has fallen all the way; the run's length when the decay began, if unset.
+                        type: integer
+                        minimum: 1
+                        maximum: 99999999
+                      finalFraction:
+                        description: The share of `learningRate` that it falls to, and then stays at.
+                        type: number
+                        minimum: 0
+                        maximum: 1
                   optimizer:
                     description: AdamW's settings.
                     type: object
@@ -318,7 +390,7 @@ spec:
                     type: object
                     properties:
                       stage:
-                        description: 'What the ranks divide: 0 nothing, 1 optimizer state, 2 gradients too, 3 parameters too.'
+                        description: "What the ranks divide: 0 nothing, 1 optimizer state, 2 gradients too, 3 parameters too. If unset, the\nlowest that fits by estimate at the first start."
                         type: integer
                         minimum: 0
                         maximum: 3
@@ -330,17 +402,39 @@ spec:
                         - optimizer
                         - all
                     x-kubernetes-validations:
-                    - rule: self.?offload.orValue('none') != 'all' || self.?stage.orValue(2) == 3
+                    - rule: self.?offload.orValue('none') != 'all' || self.?stage.orValue(3) == 3
                       message: 'offload: all needs stage: 3'
                     - rule: self.?offload.orValue('none') == 'none' || self.?stage.orValue(2) > 0
                       message: offload needs a stage above 0
                   recompute:
-                    description: 'Which activations the backward pass computes again to save memory. `auto`: all on GPUs, else none.'
+                    description: "Which activations the backward pass computes again to save memory. `offload` also moves the blocks'\ninputs to the host. `auto`: the first of these that fits."
                     type: string
                     enum:
                     - auto
                     - none
+                    - exceptAttention
                     - all
+                    - offload
+                  timesteps:
+                    description: How noise levels are drawn.
+                    type: object
+                    properties:
+                      distribution:
+                        description: Of the noise level, before it is shifted; the family's if unset.
+                        type: string
+                        enum:
+                        - uniform
+                        - logitNormal
+                      shift:
+                        description: Above 1 it favours noisier levels; the family's for each bucket if unset.
+                        type: number
+                        minimum: 0.01
+                        maximum: 100
+                  offsetNoise:
+                    description: The size of an offset that is added to the noise, one for each channel of a sample.
+                    type: number
+                    minimum: 0
+                    maximum: 1
                   captionDropout:
                     description: The share of samples that are trained with the empty prompt.
                     type: number
@@ -354,6 +448,10 @@ spec:
                 x-kubernetes-validations:
                 - rule: has(self.steps) != has(self.epochs)
                   message: set exactly one of steps and epochs
+                - rule: self.?mode.orValue('lora') == 'full' || !has(self.modules)
+                  message: 'modules needs mode: full; a LoRA has lora.targets'
+                - rule: self.?mode.orValue('lora') == 'lora' || !has(self.lora)
+                  message: 'lora does not apply in mode: full'
               compute:
                 description: Where it runs.
                 type: object
@@ -373,6 +471,15 @@ spec:
                     type: integer
                     minimum: 0
                     maximum: 64
+                  gpuType:
+                    description: The GPUs that estimates of memory and time assume. It selects no nodes; the pool does.
+                    type: string
+                    enum:
+                    - H100
+                    - H200
+                    - A100-80GB
+                    - A100-40GB
+                    - L40S
                   image:
                     description: A trainer image to use in place of the operator's.
                     type: string
@@ -526,6 +633,12 @@ spec:
             - rule: 'self.?model.?revision.hasValue() ? (oldSelf.?model.?revision.hasValue() ? self.model.revision == oldSelf.model.revision : false) : !oldSelf.?model.?revision.hasValue() || false'
               fieldPath: .model.revision
               message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?model.?task.hasValue() ? (oldSelf.?model.?task.hasValue() ? self.model.task == oldSelf.model.task : false) : !oldSelf.?model.?task.hasValue() || false'
+              fieldPath: .model.task
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?model.?expert.hasValue() ? (oldSelf.?model.?expert.hasValue() ? self.model.expert == oldSelf.model.expert : false) : !oldSelf.?model.?expert.hasValue() || false'
+              fieldPath: .model.expert
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
             - rule: 'self.?data.?source.hasValue() ? (oldSelf.?data.?source.hasValue() ? self.data.source == oldSelf.data.source : false) : !oldSelf.?data.?source.hasValue() || false'
               fieldPath: .data.source
               message: is part of the run's identity and cannot change; create a new VideoFinetune
@@ -565,11 +678,20 @@ spec:
             - rule: 'self.?data.?fps.hasValue() ? (oldSelf.?data.?fps.hasValue() ? self.data.fps == oldSelf.data.fps : false) : !oldSelf.?data.?fps.hasValue() || false'
               fieldPath: .data.fps
               message: is part of the run's identity and cannot change; create a new VideoFinetune
-            - rule: 'self.?data.?encoderPrecision.hasValue() ? (oldSelf.?data.?encoderPrecision.hasValue() ? self.data.encoderPrecision == oldSelf.data.encoderPrecision : false) : !oldSelf.?data.?encoderPrecision.hasValue() || false'
-              fieldPath: .data.encoderPrecision
+            - rule: 'self.?data.?vaePrecision.hasValue() ? (oldSelf.?data.?vaePrecision.hasValue() ? self.data.vaePrecision == oldSelf.data.vaePrecision : false) : !oldSelf.?data.?vaePrecision.hasValue() || false'
+              fieldPath: .data.vaePrecision
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?data.?vaeTiling.hasValue() ? (oldSelf.?data.?vaeTiling.hasValue() ? self.data.vaeTiling == oldSelf.data.vaeTiling : self.data.vaeTiling == "auto") : !oldSelf.?data.?vaeTiling.hasValue() || oldSelf.data.vaeTiling == "auto"'
+              fieldPath: .data.vaeTiling
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?data.?textPrecision.hasValue() ? (oldSelf.?data.?textPrecision.hasValue() ? self.data.textPrecision == oldSelf.data.textPrecision : self.data.textPrecision == "bf16") : !oldSelf.?data.?textPrecision.hasValue() || oldSelf.data.textPrecision == "bf16"'
+              fieldPath: .data.textPrecision
               message: is part of the run's identity and cannot change; create a new VideoFinetune
             - rule: 'self.?train.?mode.hasValue() ? (oldSelf.?train.?mode.hasValue() ? self.train.mode == oldSelf.train.mode : self.train.mode == "lora") : !oldSelf.?train.?mode.hasValue() || oldSelf.train.mode == "lora"'
               fieldPath: .train.mode
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?train.?modules.hasValue() ? (oldSelf.?train.?modules.hasValue() ? self.train.modules == oldSelf.train.modules : false) : !oldSelf.?train.?modules.hasValue() || false'
+              fieldPath: .train.modules
               message: is part of the run's identity and cannot change; create a new VideoFinetune
             - rule: 'self.?train.?lora.?rank.hasValue() ? (oldSelf.?train.?lora.?rank.hasValue() ? self.train.lora.rank == oldSelf.train.lora.rank : self.train.lora.rank == 64) : !oldSelf.?train.?lora.?rank.hasValue() || oldSelf.train.lora.rank == 64'
               fieldPath: .train.lora.rank
@@ -579,6 +701,9 @@ spec:
               message: is part of the run's identity and cannot change; create a new VideoFinetune
             - rule: 'self.?train.?lora.?targets.hasValue() ? (oldSelf.?train.?lora.?targets.hasValue() ? self.train.lora.targets == oldSelf.train.lora.targets : false) : !oldSelf.?train.?lora.?targets.hasValue() || false'
               fieldPath: .train.lora.targets
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?train.?lora.?initial.hasValue() ? (oldSelf.?train.?lora.?initial.hasValue() ? self.train.lora.initial == oldSelf.train.lora.initial : false) : !oldSelf.?train.?lora.?initial.hasValue() || false'
+              fieldPath: .train.lora.initial
               message: is part of the run's identity and cannot change; create a new VideoFinetune
             - rule: 'self.?train.?globalBatchSize.hasValue() ? (oldSelf.?train.?globalBatchSize.hasValue() ? self.train.globalBatchSize == oldSelf.train.globalBatchSize : false) : !oldSelf.?train.?globalBatchSize.hasValue() || false'
               fieldPath: .train.globalBatchSize

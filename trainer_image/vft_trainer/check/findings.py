@@ -10,11 +10,9 @@ from vft_trainer.data.inventory import Inventory
 from vft_trainer.data.keys import CacheKeys
 from vft_trainer.data.samples import Sample
 from vft_trainer.data.survey import survey
-from vft_trainer.families import family_of
 from vft_trainer.needs import cache_bytes
 from vft_trainer.pod import Pod
 from vft_trainer.stages.scan import check_run
-from vft_trainer.training.lora import count_parameters
 
 _PROBLEMS_SHOWN = 10
 
@@ -61,8 +59,7 @@ class Findings(Record):
 
 
 def examine(pod: Pod) -> tuple[Run, list[Sample], Findings]:
-    run, _ = check_run(pod)
-    trained = count_parameters(family_of(run.model), run.spec.train.lora)
+    run, _, fit = check_run(pod)
     samples, report = survey(run, pod)
     texts = CacheKeys(run).captions(samples)
     stock = Inventory(run, pod.store(run.spec.storage.cache)).take_stock(samples, texts)
@@ -76,7 +73,7 @@ def examine(pod: Pod) -> tuple[Run, list[Sample], Findings]:
         bytes_to_add=cache_bytes(run, stock.lacking_clips, len(stock.lacking_texts)),
     )
     report = account_for(report, stock.samples, stock.problems)
-    return run, stock.samples, Findings(dataset=report, cache=use, trained_parameters=trained)
+    return run, stock.samples, Findings(dataset=report, cache=use, trained_parameters=fit.model.trained)
 
 
 def _printable(text: str) -> str:

@@ -10,15 +10,23 @@ from vft.errors import ExplainedError
 from vft.runfiles import Damaged, Manifest
 from vft.spec import Checkpoints, Spec
 from vft.store import Store
+from vft_trainer.models.weights import INDEX, STEM
 
 log = logging.getLogger(__name__)
+
+_SHARD = rf"{STEM}-\w+-\d+-of-\d+\.safetensors"
+EXPORT_FILES = re.compile(
+    "|".join(map(re.escape, (layout.MANIFEST, layout.MODEL_CARD, layout.LORA_WEIGHTS, layout.COMFYUI_LORA)))
+    + rf"|(transformer|transformer_2|unet)/(config\.json|{re.escape(INDEX)}|{_SHARD})"
+)
+"""All that an export's folder may get from us."""
 
 # Whatever else lies there, such as a copy that a user has made, is not ours to delete.
 _OURS = {
     layout.CHECKPOINTS: re.compile(
         r"[a-z]+/step-(\d{8})/(manifest\.json|[0-9a-f]{32}/part-\d+\.safetensors)"
     ),
-    layout.EXPORTS: re.compile(rf"[a-z]+/step-(\d{{8}})/(manifest\.json|{re.escape(layout.LORA_WEIGHTS)})"),
+    layout.EXPORTS: re.compile(rf"[a-z]+/step-(\d{{8}})/({EXPORT_FILES.pattern})"),
 }
 
 
@@ -28,6 +36,8 @@ class CheckpointManifest(Manifest):
     loss_scaler: dict[str, float] | None = None
     recent_losses: list[float]
     held_out_loss: float | None = None
+    horizon: int | None = None
+    """Where the learning rate's decay ends."""
 
 
 def manifest_key(step: int) -> str:

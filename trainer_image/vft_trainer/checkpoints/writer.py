@@ -11,10 +11,10 @@ from vft.errors import UserError
 from vft.runfiles import StoredFile
 from vft_trainer.checkpoints.lease import Lease
 from vft_trainer.checkpoints.shelf import CheckpointManifest, manifest_key, prune
-from vft_trainer.export.lora import lora_tensors, publish
+from vft_trainer.export.exporter import Exporter
 from vft_trainer.families.base import Tensors
 from vft_trainer.pod import Pod
-from vft_trainer.training.engine import Engine
+from vft_trainer.training.engine import WEIGHT, Engine
 from vft_trainer.training.gang import Gang
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,18 @@ _SECONDS_BETWEEN_LEASE_CHECKS = 30
 class CheckpointWriter:
     """Each rank keeps and writes only its share of the state, and rank 0 commits when all have."""
 
-    def __init__(self, pod: Pod, engine: Engine, gang: Gang, lease: Lease, step: int) -> None:
+    def __init__(
+        self,
+        pod: Pod,
+        engine: Engine,
+        gang: Gang,
+        lease: Lease,
+        exporter: Exporter,
+        *,
+        step: int,
+        horizon: int | None,
+    ) -> None:
+        self._exporter, self._horizon = exporter, horizon
         self._pod, self._engine, self._gang, self._lease = pod, engine, gang, lease
         self._policy = pod.run.spec.checkpoints
         by_size = sorted(engine.shapes, key=lambda name: engine.shapes[name].numel())
@@ -57,11 +68,13 @@ class CheckpointWriter:
         if self.has(step):
             return
         self.wait()
-        tensors = {
-            f"{name}:{part}": tensor.to("cpu", copy=True).contiguous()
-            for name, part, tensor in self._engine.state()
-            if name in self._mine
-        }
+        tensors: Tensors = {}
+        weights: Tensors = {}
+        for name, part, tensor in self._engine.state():
+            if name in self._mine:
+                tensors[f"{name}:{part}"] = tensor.to("cpu", copy=True).contiguous()
+            if export and part == WEIGHT:
+                weights |= self._exporter.share(name, tensor)
         (broken,) = self._gang.any(not all(tensor.isfinite().all() for tensor in tensors.values()))
         if broken:
             raise UserError(f"the weights are not finite after step {step}; lower train.learningRate")
@@ -72,10 +85,10 @@ class CheckpointWriter:
             loss_scaler=self._engine.loss_scaler,
             recent_losses=recent_losses,
             held_out_loss=held_out_loss,
+            horizon=self._horizon,
         )
-        lora = lora_tensors(self._pod, self._engine, self._gang) if export else {}
         self._last_step, self._last_save = step, time.monotonic()
-        self._pending = self._thread.submit(self._store, tensors, manifest, lora)
+        self._pending = self._thread.submit(self._store, tensors, manifest, weights if export else None)
 
     def wait(self) -> None:
         pending, self._pending = self._pending, None
@@ -90,7 +103,7 @@ class CheckpointWriter:
         if idle and time.monotonic() - self._last_check > _SECONDS_BETWEEN_LEASE_CHECKS:
             self._last_check, self._pending = time.monotonic(), self._thread.submit(self._lease.check)
 
-    def _store(self, tensors: Tensors, manifest: CheckpointManifest, lora: Tensors) -> None:
+    def _store(self, tensors: Tensors, manifest: CheckpointManifest, weights: Tensors | None) -> None:
         step, path = manifest.step, f"{self._lease.writer_id}/part-{self._gang.rank:05d}.safetensors"
         local = self._pod.scratch / "checkpoint.safetensors"
         safetensors.torch.save_file(tensors, local)
@@ -98,9 +111,9 @@ class CheckpointWriter:
         self._pod.output.upload(f"{layout.checkpoint(step)}/{path}", local)
         files = self._gang.gather(StoredFile.of(local, path), in_background=True)
         local.unlink()
+        if weights is not None:  # First, so that no checkpoint is kept as the best without its export.
+            self._exporter.publish(layout.export(step), step, weights)
         if self._gang.leads:
-            if lora:  # First, so that no checkpoint is kept as the best without its export.
-                publish(self._pod, self._lease, layout.export(step), lora, step)
             self._lease.commit(manifest_key(step), manifest.but(files=files))
             self.committed = step
             log.info("Saved step %d", step)

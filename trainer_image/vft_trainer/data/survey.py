@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from operator import attrgetter
 
+import torch
+
 from vft.errors import UserError
 from vft.runfiles import DatasetReport, Problem, Run
 from vft.store import absolute
@@ -22,6 +24,7 @@ from vft_trainer.data.samples import Sample, path_at
 from vft_trainer.digest import digest
 from vft_trainer.families import family_of
 from vft_trainer.models.local import small_component_folder
+from vft_trainer.models.pipelines import assemble
 from vft_trainer.pod import Pod
 
 
@@ -124,11 +127,12 @@ class _Survey:
             )
 
     def _count_truncated(self, samples: list[Sample]) -> int:
-        counter = cache(
-            lambda: self._family.token_counter(partial(small_component_folder, self._pod, self._run))
+        folders = partial(small_component_folder, self._pod, self._run)
+        pipeline = cache(
+            lambda: assemble(self._family, folders, {"tokenizer": torch.float32}, torch.device("cpu"))
         )
         lengths = self._memo.map(
-            lambda sample: counter()(sample.caption),
+            lambda sample: self._family.count_tokens(pipeline(), sample.caption),
             samples,
             topic=f"lengths-{self._keys.text_recipe}",
             key=lambda sample: sample.text_key.rpartition("/")[2][:32],

@@ -4,20 +4,33 @@ from vft.errors import UserError
 from vft.runfiles import PinnedModel
 from vft_trainer.families.base import Family
 from vft_trainer.families.cogvideox import CogVideoX
+from vft_trainer.families.longcat import LongCatImage
+from vft_trainer.families.ltx import Ltx
+from vft_trainer.families.modelscope import ModelScope
+from vft_trainer.families.qwen import QwenImage
+from vft_trainer.families.wan import Wan
 
 __all__ = ["Family", "family_for_pipeline", "family_of"]
 
-_BY_PIPELINE: dict[str, type[Family]] = {
-    "CogVideoXPipeline": CogVideoX,
-}
+FAMILIES: tuple[type[Family], ...] = (
+    CogVideoX,
+    Ltx,
+    Wan,
+    QwenImage,
+    LongCatImage,
+    ModelScope,
+)
 
 
 def family_for_pipeline(pipeline: str, source: str) -> type[Family]:
-    if pipeline not in _BY_PIPELINE:
-        known = ", ".join(_BY_PIPELINE)
-        raise UserError(f"model.source {source} is a {pipeline}, and only these can be trained: {known}")
-    return _BY_PIPELINE[pipeline]
+    known = {name: each for each in FAMILIES for name in (*each.pipelines.values(), *each.other_pipelines)}
+    if pipeline not in known:
+        raise UserError(
+            f"model.source {source} is a {pipeline}, and only these can be trained: {', '.join(known)}"
+        )
+    return known[pipeline]
 
 
 def family_of(model: PinnedModel) -> Family:
-    return {family.name: family for family in _BY_PIPELINE.values()}[model.family](model.configs)
+    family = next(each for each in FAMILIES if each.name == model.family)
+    return family(model.configs, model.task, model.denoiser)

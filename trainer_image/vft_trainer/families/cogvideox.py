@@ -1,151 +1,141 @@
-"""CogVideoX 1.0 (2B and 5B) and 1.5, text-to-video."""
+"""CogVideoX 1.0 (2B and 5B) and 1.5."""
 
-from collections.abc import Callable
 from typing import Any
 
 import diffusers
 import torch
-import transformers
 
 from vft.spec import Bucket
+from vft.spec.model import Purpose
 from vft.spec.resolved import Data
-from vft_trainer.families.base import Defaults, Family, Folders, Posterior, Tensors, nearest
+from vft_trainer.families.base import Defaults, Family, Geometry, Inputs, Shapes, Tensors
 from vft_trainer.training.objectives import DiscreteDiffusion, Objective
-
-
-def _pipeline(**components: Any) -> Any:
-    absent = dict.fromkeys(["tokenizer", "text_encoder", "vae", "transformer", "scheduler"])
-    return diffusers.CogVideoXPipeline(**absent | components)
 
 
 class CogVideoX(Family):
     name = "cogvideox"
-    recipe = 1
+    pipelines = {"textToVideo": "CogVideoXPipeline", "imageToVideo": "CogVideoXImageToVideoPipeline"}
+    denoiser_name = "CogVideoXTransformer3DModel"
+    frame_multiple = 8
+    """The VAE also encodes 4n+1 frames, but decodes them to another number."""
 
     @property
-    def _temporal_patch(self) -> int | None:
-        """Set from 1.5 on."""
-        return self.configs["transformer"].get("patch_size_t")
+    def tasks(self) -> list[Purpose]:
+        return ["imageToVideo" if self.config["in_channels"] > self.geometry.channels else "textToVideo"]
 
     @property
-    def _cell(self) -> int:
-        """The pixels along one side of a latent cell."""
-        return 1 << (len(self.configs["vae"]["block_out_channels"]) - 1)
+    def geometry(self) -> Geometry:
+        vae, patch = self.configs["vae"], (self.config["patch_size_t"] or 1, self.config["patch_size"])
+        return Geometry(vae["latent_channels"], 1 << (len(vae["block_out_channels"]) - 1), 4, patch)
+
+    @property
+    def _is_1_5(self) -> bool:
+        return self.config["patch_size_t"] is not None
 
     @property
     def _sample_size(self) -> tuple[int, int]:
-        config = self.configs["transformer"]
-        return config["sample_height"] * self._cell, config["sample_width"] * self._cell
+        return self.config["sample_height"] * self.geometry.cell, self.config[
+            "sample_width"
+        ] * self.geometry.cell
 
     @property
     def defaults(self) -> Defaults:
         # Some copies of 1.5 give 2400x2400 as their size, only to make their rotary tables large enough.
         height, width = map(min, self._sample_size, (768, 1360))
+        bucket = Bucket(frames=self.config["sample_frames"], height=height, width=width)
         return Defaults(
-            bucket=Bucket(frames=self.configs["transformer"]["sample_frames"], height=height, width=width),
-            fps=16 if self._temporal_patch else 8,
-            text_tokens=self.configs["transformer"]["max_text_seq_length"],
-            encoder_precision="bf16",
-            lora_targets=("to_q", "to_k", "to_v", "to_out.0"),
+            bucket, 16 if self._is_1_5 else 8, self.config["max_text_seq_length"], timesteps="uniform"
         )
 
+    def nearest_bucket(self, bucket: Bucket) -> Bucket:
+        if self.config["use_learned_positional_embeddings"]:  # At another length it silently drops its table.
+            return self.defaults.bucket
+        valid = super().nearest_bucket(bucket)
+        if not self._is_1_5:
+            return valid
+        height, width = map(min, (valid.height, valid.width), self._sample_size)  # Its tables end there.
+        return valid.but(height=height, width=width)
+
     def refusal(self, data: Data) -> str | None:
-        fixed = not self.configs["transformer"].get("use_rotary_positional_embeddings")
-        if fixed and data.text_tokens != self.defaults.text_tokens:
-            return (
-                f"data.textTokens must be {self.defaults.text_tokens}, which its position table is made for"
-            )
+        has_table = self.config["use_learned_positional_embeddings"] or not self._is_rotary
+        if has_table and data.text_tokens != self.defaults.text_tokens:
+            return f"data.textTokens must be {self.defaults.text_tokens}, to fit its table of positions"
         return None
 
     def warning(self, bucket: Bucket) -> str | None:
         native = self.defaults.bucket
-        if self._temporal_patch:
-            small = min(bucket.height, bucket.width) < native.height
-            return f"a short side of {native.height}" if small else None
+        if self._is_1_5:
+            return (
+                f"a short side of {native.height}"
+                if min(bucket.height, bucket.width) < native.height
+                else None
+            )
         same = (bucket.height, bucket.width) == (native.height, native.width)
         return None if same else f"{native.height}x{native.width} alone"
 
-    def token_counter(self, folders: Folders) -> Callable[[str], int]:
-        tokenizer = transformers.T5Tokenizer.from_pretrained(folders("tokenizer"))
-        return lambda caption: len(tokenizer(caption, verbose=False).input_ids)
+    def encode_text(self, pipeline: Any, caption: str, tokens: int) -> Tensors:
+        embeddings, _ = pipeline.encode_prompt(
+            caption, do_classifier_free_guidance=False, max_sequence_length=tokens
+        )
+        return {"embeddings": embeddings[0]}  # Padding and all: the denoiser attends to it.
 
-    def latent_values(self, bucket: Bucket) -> int:
-        cells = ((bucket.frames - 1) // 4 + 1) * (bucket.height // self._cell) * (bucket.width // self._cell)
-        return int(2 * self.configs["vae"]["latent_channels"] * cells)
+    def text_shapes(self, tokens: int) -> Shapes:
+        return {"embeddings": (tokens, self.config["text_embed_dim"])}
 
-    def text_values(self, tokens: int) -> int:
-        return int(tokens * self.configs["transformer"]["text_embed_dim"])
+    def normalisation(self, vae: Any) -> tuple[Any, Any]:
+        return 0, vae.config.scaling_factor
 
-    def nearest_bucket(self, bucket: Bucket) -> Bucket:
-        patch = self._cell * self.configs["transformer"]["patch_size"]
-        height, width = (nearest(side, multiple=patch) for side in (bucket.height, bucket.width))
-        if self._temporal_patch:  # 1.5 cuts its positions from tables of the configured size.
-            height, width = map(min, (height, width), self._sample_size)
-        # The VAE also encodes 4n+1 frames, but decodes them to another number.
-        return Bucket(frames=nearest(bucket.frames, multiple=8, plus=1), height=height, width=width)
-
-    def text_encoder(
-        self, folders: Folders, tokens: int, dtype: torch.dtype, device: torch.device
-    ) -> Callable[[str], Tensors]:
-        pipeline = _pipeline(
-            tokenizer=transformers.T5Tokenizer.from_pretrained(folders("tokenizer")),
-            text_encoder=transformers.T5EncoderModel.from_pretrained(
-                folders("text_encoder"), dtype=dtype, use_safetensors=True
-            ).to(device),
+    def vae_activation(self, bucket: Bucket) -> int:
+        return int(
+            min(bucket.frames, 9)
+            * bucket.height
+            * bucket.width
+            * self.configs["vae"]["block_out_channels"][0]
         )
 
-        def encode(caption: str) -> Tensors:
-            embeddings, _ = pipeline.encode_prompt(
-                caption,
-                do_classifier_free_guidance=False,
-                max_sequence_length=tokens,
-                device=device,
-            )
-            return {"embeddings": embeddings[0]}  # Padding and all: the denoiser attends to it.
+    def encode_picture(self, pipeline: Any, pixels: torch.Tensor, bucket: Bucket) -> Tensors:
+        config, (mean, _) = pipeline.vae.config, self.posterior(pipeline.vae, pixels)
+        return {"picture": mean.float() * config.scaling_factor ** (-1 if config.invert_scale_latents else 1)}
 
-        return encode
+    def blocks(self, denoiser: Any) -> list[Any]:
+        return list(denoiser.transformer_blocks)
 
-    def video_encoder(
-        self, folders: Folders, dtype: torch.dtype, device: torch.device
-    ) -> Callable[[torch.Tensor], Posterior]:
-        vae = diffusers.AutoencoderKLCogVideoX.from_pretrained(
-            folders("vae"), torch_dtype=dtype, use_safetensors=True
-        ).to(device)
-
-        def encode(pixels: torch.Tensor) -> Posterior:
-            posterior = vae.encode(pixels[None]).latent_dist
-            scale = vae.config.scaling_factor  # invert_scale_latents concerns only conditioning pictures.
-            return Posterior(posterior.mean[0].float() * scale, posterior.std[0].float() * scale)
-
-        return encode
-
-    def denoiser_class(self) -> Any:
-        return diffusers.CogVideoXTransformer3DModel
-
-    def objective(self, folders: Folders) -> Objective:
+    def objective(self) -> Objective:
         # The DPM scheduler that some checkpoints name has the same table.
-        return DiscreteDiffusion(diffusers.CogVideoXDDIMScheduler.from_pretrained(folders("scheduler")))
+        return DiscreteDiffusion(
+            diffusers.CogVideoXDDIMScheduler.from_config(dict(self.configs["scheduler"]))
+        )
 
-    def arrange(self, latent: torch.Tensor) -> torch.Tensor:
-        frames = latent.transpose(0, 1)
-        # The pipeline discards padding from the front before it decodes.
-        padding = -len(frames) % (self._temporal_patch or 1)
-        return torch.cat([frames[:1]] * padding + [frames])
+    def shift(self, bucket: Bucket) -> float:
+        return 1
 
-    def denoiser_arguments(
-        self, denoiser: Any, noisy: torch.Tensor, timestep: torch.Tensor, text: Tensors
-    ) -> dict[str, Any]:
+    def padded(self, latent: torch.Tensor) -> torch.Tensor:
+        """The pipeline discards padding from the front before it decodes."""
+        return torch.cat([latent[:, :1]] * (-latent.shape[1] % self.geometry.patch[0]) + [latent], dim=1)
+
+    def denoiser_arguments(self, denoiser: Any, inputs: Inputs, data: Data) -> dict[str, Any]:
+        latents, (frames, height, width) = inputs.noisy, inputs.noisy.shape[2:]
+        arguments = {"encoder_hidden_states": inputs.given["embeddings"], "timestep": inputs.timestep}
+        if self.takes_pictures:
+            picture = torch.nn.functional.pad(inputs.given["picture"], (0, 0, 0, 0, 0, frames - 1))
+            latents = torch.cat([latents, picture], dim=1)
         rotary = None
-        if denoiser.config.use_rotary_positional_embeddings:
-            _, frames, _, height, width = noisy.shape
-            pipeline = _pipeline(transformer=denoiser)
+        if self._is_rotary:
+            pipeline = diffusers.CogVideoXPipeline(None, None, None, denoiser, None)
             cell = pipeline.vae_scale_factor_spatial
             rotary = pipeline._prepare_rotary_positional_embeddings(
-                height * cell, width * cell, frames, noisy.device
+                height * cell, width * cell, frames, latents.device
             )
-        return {
-            "hidden_states": noisy,
-            "encoder_hidden_states": text["embeddings"],
-            "timestep": timestep,
+        offset = latents.new_full((1,), 2.0) if self.config["ofs_embed_dim"] else None
+        return arguments | {
+            "hidden_states": latents.transpose(1, 2),
             "image_rotary_emb": rotary,
+            "ofs": offset,
         }
+
+    def as_latents(self, prediction: torch.Tensor, shape: torch.Size) -> torch.Tensor:
+        return prediction.transpose(1, 2)
+
+    @property
+    def _is_rotary(self) -> bool:
+        return bool(self.config["use_rotary_positional_embeddings"])

@@ -1,5 +1,6 @@
 """Works out which files make up a model, and what kind it is, without fetching its weights."""
 
+import inspect
 import json
 import re
 from collections.abc import Iterable
@@ -7,38 +8,46 @@ from typing import Any
 
 from vft.errors import UserError
 from vft.runfiles import ModelFile, PinnedModel
+from vft.spec.model import Model
 from vft_trainer.digest import digest
-from vft_trainer.families import family_for_pipeline
+from vft_trainer.families import Family, family_for_pipeline
+from vft_trainer.models.pipelines import component_class
 from vft_trainer.models.sources import Source
+from vft_trainer.models.weights import INDEX, STEM
 
 _INDEX = "model_index.json"
 # No pickles and no code.
 _WANTED = re.compile(r"[^./][^/]*\.(json|safetensors|model|txt|jinja)")
 # Second copies of the weights in another precision, which from_pretrained would not read.
 _VARIANT = re.compile(r"\.(fp8|fp16|bf16|fp32|non_ema)[.-]")
+_WEIGHTLESS = {"tokenizer", "image_processor", "scheduler"}
 
 
-def pin(source: Source, name: str) -> PinnedModel:
-    paths = sorted(source.paths())
+def pin(source: Source, model: Model) -> PinnedModel:
+    paths, name = sorted(source.paths()), model.source
     if _INDEX not in paths:
         problem = f"has no {_INDEX}" if paths else "does not exist or is empty"
         raise UserError(f"model.source {name} {problem}; it must be a pipeline in diffusers layout")
-    family = family_for_pipeline(str(_read_json(source, _INDEX, name).get("_class_name")), name)
-    chosen, configs = [], {}
-    for component in family.components():
-        inside = [path.removeprefix(f"{component}/") for path in paths if path.startswith(f"{component}/")]
-        names = [file for file in inside if _WANTED.fullmatch(file) and not _VARIANT.search(file)]
-        if not names:
-            raise UserError(f"model.source {name} lacks its {component}/ folder")
-        if component in family.weighted_components:
-            if "config.json" not in names or not any(file.endswith(".safetensors") for file in names):
-                raise UserError(f"{name}/{component} needs a config.json and weights in safetensors format")
-            configs[component] = _read_json(source, f"{component}/config.json", name)
-        chosen += [f"{component}/{file}" for file in names]
-    files = [source.describe(path) for path in chosen]
+    family = _family(source, model, paths)
+    components = (*family.text_components, *family.video_components, *family.denoisers, "scheduler")
+    files = [source.describe(path) for component in components for path in _files(paths, component, name)]
+    _check_shards(source, family.denoiser, paths, name)
     return PinnedModel(
-        family=family.name, commit=source.commit, fingerprint=fingerprint(files), files=files, configs=configs
+        family=family.name,
+        task=family.task,
+        denoiser=family.denoiser,
+        commit=source.commit,
+        fingerprint=fingerprint(files),
+        files=files,
+        configs={part: dict(config) for part, config in family.configs.items()},
     )
+
+
+def completed(config: dict[str, Any], kind: Any) -> dict[str, Any]:
+    """With the class's defaults, for settings that did not exist when the checkpoint was saved."""
+    parameters = inspect.signature(kind.__init__).parameters.values()
+    defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
+    return dict(json.loads(json.dumps(defaults))) | config
 
 
 def files_of(model: PinnedModel, components: Iterable[str]) -> list[ModelFile]:
@@ -48,6 +57,48 @@ def files_of(model: PinnedModel, components: Iterable[str]) -> list[ModelFile]:
 
 def fingerprint(files: Iterable[ModelFile]) -> str:
     return digest(sorted((file.path, file.identity) for file in files))
+
+
+def _family(source: Source, model: Model, paths: list[str]) -> Family:
+    name, index = model.source, _read_json(source, _INDEX, model.source)
+    kind = family_for_pipeline(str(index.get("_class_name")), name)
+    denoiser, configs = kind.denoiser_folder(index, model.expert), {"pipeline": index}
+    for part, component in {"vae": "vae", "denoiser": denoiser, "scheduler": "scheduler"}.items():
+        _files(paths, component, name)
+        file = "scheduler_config.json" if part == "scheduler" else "config.json"
+        configs[part] = completed(
+            _read_json(source, f"{component}/{file}", name), component_class(index, component)
+        )
+    if (found := index[denoiser][1]) != kind.denoiser_name:
+        raise UserError(f"model.source {name} has a {found}, and only a {kind.denoiser_name} can be trained")
+    if "quantization_config" in configs["denoiser"]:
+        raise UserError(f"model.source {name} is quantized, and cannot be trained")
+    family = kind(configs, model.task, denoiser)
+    if family.task not in family.tasks:
+        raise UserError(
+            f"model.task is {family.task}, and {name} can be trained for {' or '.join(family.tasks)}"
+        )
+    return family
+
+
+def _files(paths: list[str], component: str, name: str) -> list[str]:
+    inside = [path.removeprefix(f"{component}/") for path in paths if path.startswith(f"{component}/")]
+    files = [file for file in inside if _WANTED.fullmatch(file) and not _VARIANT.search(file)]
+    if not files:
+        raise UserError(f"model.source {name} lacks its {component}/ folder")
+    has_weights = "config.json" in files and any(file.endswith(".safetensors") for file in files)
+    if component not in _WEIGHTLESS and not has_weights:
+        raise UserError(f"{name}/{component} needs a config.json and weights in safetensors format")
+    return [f"{component}/{file}" for file in files]
+
+
+def _check_shards(source: Source, component: str, paths: list[str], name: str) -> None:
+    shards = {f"{STEM}.safetensors"}
+    if f"{component}/{INDEX}" in paths:
+        shards = set(_read_json(source, f"{component}/{INDEX}", name).get("weight_map", {}).values())
+    for shard in sorted(shards):
+        if f"{component}/{shard}" not in paths:
+            raise UserError(f"model.source {name} lacks {component}/{shard}")
 
 
 def _read_json(source: Source, path: str, name: str) -> dict[str, Any]:

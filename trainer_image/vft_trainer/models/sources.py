@@ -29,6 +29,9 @@ class Source(Protocol):
 
     def read(self, path: str) -> bytes: ...
 
+    def place(self, path: str, target: Path) -> None:
+        """Puts the file there, or a link to it."""
+
 
 def is_hub_id(source: str) -> bool:
     """`owner/name` could be either; a folder of that name wins, as it does in diffusers."""
@@ -38,8 +41,9 @@ def is_hub_id(source: str) -> bool:
 class StoredSource:
     commit = None
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, *, hashed: bool = True) -> None:
+        """Hashing a folder takes minutes, and only cache keys need it."""
+        self._store, self._hashed = store, hashed
         self._entries = {entry.key: entry for entry in store.list()}
 
     def paths(self) -> list[str]:
@@ -51,10 +55,17 @@ class StoredSource:
             with self._store.open(entry) as file:
                 if _promised_size(file) != entry.size:
                     raise UserError(f"{self._store.url(path)} is cut short or not safetensors; copy it again")
-        return ModelFile(path=path, size=entry.size, identity=self._store.identity(path, entry.stamp))
+        identity = self._store.identity(path, entry.stamp) if self._hashed else entry.stamp
+        return ModelFile(path=path, size=entry.size, identity=identity)
 
     def read(self, path: str) -> bytes:
         return self._store.read(path)
+
+    def place(self, path: str, target: Path) -> None:
+        if local := self._store.local_path(path):
+            target.symlink_to(local)
+        else:
+            self._store.download(path, target)
 
 
 def _promised_size(file: BinaryIO) -> int | None:
@@ -95,6 +106,11 @@ class HubSource:
     def read(self, path: str) -> bytes:
         with self.downloaded(path) as file:
             return file.read_bytes()
+
+    def place(self, path: str, target: Path) -> None:
+        """Through the client's own cache, which this machine's other programs share."""
+        with _explained(self._repository):
+            target.symlink_to(hub.hf_hub_download(self._repository, path, revision=self.commit))
 
     @contextlib.contextmanager
     def downloaded(self, path: str) -> Iterator[Path]:

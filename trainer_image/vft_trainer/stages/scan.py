@@ -16,12 +16,14 @@ from vft_trainer.data.inventory import Inventory
 from vft_trainer.data.keys import CacheKeys
 from vft_trainer.data.samples import Sample, load_samples, to_parquet
 from vft_trainer.data.survey import survey
+from vft_trainer.estimate.fit import Fit
 from vft_trainer.families import family_of
 from vft_trainer.models.mirror import mirror
 from vft_trainer.pod import Pod
 from vft_trainer.resolve import resolve_run
 from vft_trainer.stages.seal import seal
-from vft_trainer.training.lora import count_parameters
+from vft_trainer.training.denoiser import skeleton, trained_shapes
+from vft_trainer.training.initial import initial_weights
 from vft_trainer.training.order import Order, hold_out
 
 log = logging.getLogger(__name__)
@@ -31,9 +33,10 @@ _ENTRIES_WORTH_A_POD = 64
 
 
 def run(pod: Pod) -> Plan:
-    current, previous = check_run(pod)
+    current, previous, fit = check_run(pod)
     spec, cache = current.spec, pod.store(current.spec.storage.cache)
-    trained = count_parameters(family_of(current.model), spec.train.lora)
+    if warning := fit.warning(spec.train):
+        log.warning("Warning: %s", warning)
 
     sealed = _sealed_samples(pod) if previous else None
     if sealed and _is_complete(pod, current, sealed):
@@ -54,18 +57,21 @@ def run(pod: Pod) -> Plan:
     return Plan(
         encode_pods=min(math.ceil(stock.lacking / _ENTRIES_WORTH_A_POD), spec.compute.ranks),
         encode=needs.to_encode(current),
-        train=needs.to_train(current, samples, trained_parameters=trained),
+        train=needs.to_train(current, samples, model=fit.model),
     )
 
 
-def check_run(pod: Pod) -> tuple[Run, Run | None]:
-    """The run that the spec asks for, and the one that its output already holds."""
+def check_run(pod: Pod) -> tuple[Run, Run | None, Fit]:
+    """The run that the spec asks for, the one that its output already holds, and how it fits its GPUs."""
     storage = pod.task.spec.storage
     pod.store(storage.output, patient=False).check_writable()  # A wrong endpoint should show at once.
     previous = runfiles.find(pod.output, layout.RUN, Run)
-    current = resolve_run(pod, previous)
+    current, fit = resolve_run(pod, previous)
     pod.store(current.spec.storage.cache).check_writable()
-    return current, previous
+    train, family = current.spec.train, family_of(current.model)
+    if train.lora.initial and not committed_steps(pod.output):
+        initial_weights(pod, train.lora, family, trained_shapes(skeleton(family, train)))
+    return current, previous, fit
 
 
 def _survey(run: Run, pod: Pod) -> tuple[list[Sample], DatasetReport]:

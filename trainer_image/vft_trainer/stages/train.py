@@ -3,37 +3,41 @@
 import contextlib
 import logging
 import uuid
-from functools import partial
 
 from vft import layout, runfiles
 from vft.runfiles import Result, Tally
+from vft.spec.model import Recompute
 from vft_trainer.checkpoints.lease import Lease
 from vft_trainer.checkpoints.reader import restore_latest
 from vft_trainer.checkpoints.writer import CheckpointWriter
 from vft_trainer.data.holding import renewing
 from vft_trainer.data.samples import load_samples
 from vft_trainer.devices import claim_device
-from vft_trainer.export.lora import lora_tensors, publish
+from vft_trainer.export.exporter import FullExporter, LoraExporter
 from vft_trainer.families import family_of
+from vft_trainer.families.base import Tensors
 from vft_trainer.models.local import component_folder
+from vft_trainer.models.weights import Weights
 from vft_trainer.pod import Pod
 from vft_trainer.training import network
 from vft_trainer.training.batches import Batches
-from vft_trainer.training.engine import Engine, join_gang
+from vft_trainer.training.engine import WEIGHT, Engine, join_gang
+from vft_trainer.training.initial import initial_weights
 from vft_trainer.training.loop import Loop
-from vft_trainer.training.lora import load_denoiser
 from vft_trainer.training.order import Order, hold_out
+from vft_trainer.training.recompute import Recomputation
+from vft_trainer.training.schedule import Schedule
 
 log = logging.getLogger(__name__)
 
 
 def run(pod: Pod) -> None:
     device = claim_device(pod)
-    spec, family, folders = pod.run.spec, family_of(pod.run.model), partial(component_folder, pod)
+    spec, family = pod.run.spec, family_of(pod.run.model)
     samples = hold_out(load_samples(pod.output, layout.SAMPLES), spec)
     order = Order(samples.training, spec.train)
     total = order.total_steps
-    denoiser = load_denoiser(family, folders(family.denoiser), spec.train, device)
+    base = Weights(component_folder(pod, family.denoiser))
 
     network.capture_nccl_log(pod.scratch / "nccl.log")
     gang = join_gang(device, spec.compute)
@@ -46,21 +50,42 @@ def run(pod: Pod) -> None:
         )
         lease.take()
 
-    engine = Engine(denoiser, family, spec.train, gang)
+    engine = Engine(family, spec, base, gang)
+    automatic: Recompute = "all" if device.type == "cuda" else "none"
+    Recomputation(
+        family.blocks(engine.denoiser), automatic if spec.train.recompute == "auto" else spec.train.recompute
+    )
     resumed = restore_latest(pod, engine, gang)
-    checkpoints = CheckpointWriter(pod, engine, gang, lease, resumed.step if resumed else 0)
-    batches = Batches(pod, order, family, family.objective(folders), gang)
+    if not resumed:
+        engine.start_from(initial_weights(pod, spec.train.lora, family, engine.shapes))
+    parts = (pod, engine, gang, lease)
+    exporter = LoraExporter(*parts) if spec.train.mode == "lora" else FullExporter(*parts, base)
+    schedule = Schedule.of(spec.train, total=total, earlier=resumed.horizon if resumed else None)
+    checkpoints = CheckpointWriter(
+        *parts, exporter, step=resumed.step if resumed else 0, horizon=schedule.horizon
+    )
+    batches = Batches(pod, order, family, gang)
     loop = Loop(
-        pod, gang, engine, batches, checkpoints, held_out=samples.held_out, resumed=resumed, total=total
+        pod,
+        gang,
+        engine,
+        batches,
+        checkpoints,
+        held_out=samples.held_out,
+        resumed=resumed,
+        schedule=schedule,
+        total=total,
     )
     with renewing(pod.run, pod.store(spec.storage.cache)) if gang.leads else contextlib.nullcontext():
         loop.run()
 
-    lora = lora_tensors(pod, engine, gang)
+    weights: Tensors = {}
+    for name, _, weight in engine.state((WEIGHT,)):
+        weights |= exporter.share(name, weight)
+    if resumed and resumed.step == total:  # It may have been saved on SIGTERM, without an export.
+        exporter.publish(layout.export(total), total, weights)
+    exporter.publish(layout.FINAL_EXPORT, total, weights)
     if gang.leads:
-        if resumed and resumed.step == total:  # It may have been saved on SIGTERM, without an export.
-            publish(pod, lease, layout.export(total), lora, total)
-        publish(pod, lease, layout.FINAL_EXPORT, lora, total)
         lease.commit(layout.RESULT, _result(pod, loop, total))
         log.info("Exported %s", pod.output.url(layout.FINAL_EXPORT))
     gang.barrier()

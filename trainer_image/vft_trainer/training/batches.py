@@ -8,18 +8,18 @@ from functools import partial
 from typing import TypeVar
 
 import torch
+from torch.nn.utils.rnn import pad_sequence
 
 from vft.errors import Stale
 from vft_trainer.data.keys import CacheKeys
 from vft_trainer.data.samples import Sample
 from vft_trainer.data.stream import EntryStream
 from vft_trainer.digest import seed_for
-from vft_trainer.families import Family
-from vft_trainer.families.base import Tensors
+from vft_trainer.families.base import Family, Inputs, Tensors
 from vft_trainer.pod import Pod
 from vft_trainer.prefetch import prefetched
 from vft_trainer.training.gang import Gang
-from vft_trainer.training.objectives import Noised, Objective
+from vft_trainer.training.objectives import Noised, noise_level
 from vft_trainer.training.order import Order
 
 T = TypeVar("T")
@@ -31,17 +31,15 @@ _HELD_OUT_QUANTILES = (0.125, 0.375, 0.625, 0.875)
 
 @dataclass(frozen=True)
 class MicroBatch:
-    noisy: torch.Tensor
-    timestep: torch.Tensor
+    inputs: Inputs
     target: torch.Tensor
-    text: Tensors
     seed: int
     """For any dropout inside the denoiser."""
 
 
 class Batches:
-    def __init__(self, pod: Pod, order: Order, family: Family, objective: Objective, gang: Gang) -> None:
-        self._order, self._family, self._objective, self._gang = order, family, objective, gang
+    def __init__(self, pod: Pod, order: Order, family: Family, gang: Gang) -> None:
+        self._order, self._family, self._objective, self._gang = order, family, family.objective(), gang
         self._train = train = pod.run.spec.train
         self._entries = EntryStream(pod)
         self._empty_prompt = CacheKeys(pod.run).text("")
@@ -82,29 +80,37 @@ class Batches:
     def _draw(self, step: int, slot: int, sample: Sample) -> tuple[Noised, Tensors]:
         """On the CPU and from the sample's place in the global batch, so any rank would draw the same."""
         generator = torch.Generator().manual_seed(seed_for(self._train.seed, "example", step, slot))
-        quantile, chance = torch.rand(2, generator=generator, dtype=torch.float64).tolist()
+        within, chance = torch.rand(2, generator=generator, dtype=torch.float64).tolist()
         text_key = self._empty_prompt if chance < self._train.caption_dropout else sample.text_key
-        return self._example(sample, text_key, quantile, generator)
+        # Each slot has its own stretch of the timesteps, so that every step sees all of them.
+        return self._example(sample, text_key, (slot + within) / self._train.global_batch_size, generator)
 
     def _example(
         self, sample: Sample, text_key: str, quantile: float, generator: torch.Generator
     ) -> tuple[Noised, Tensors]:
-        posterior = self._entries.read(sample.latent_key)
-        mean, std = posterior["mean"].float(), posterior["std"].float()
-        clean = self._family.arrange(mean + std * torch.randn(mean.shape, generator=generator))
-        noised = self._objective.noise(clean, torch.randn(clean.shape, generator=generator), quantile)
-        return noised, self._entries.read(text_key)
+        family, timesteps = self._family, self._train.timesteps
+        given = self._entries.read(sample.latent_key) | self._entries.read(text_key)
+        mean, std = given.pop("mean").float(), given.pop("std").float()
+        clean = family.padded(mean + std * torch.randn(mean.shape, generator=generator))
+        noise = torch.randn(clean.shape, generator=generator)
+        noise += self._train.offset_noise * torch.randn(len(clean), 1, 1, 1, generator=generator)
+        level = noise_level(
+            quantile, timesteps, timesteps.shift or family.shift(sample.bucket), family.noise_levels
+        )
+        noised = self._objective.noise(clean, noise, level)
+        if family.keeps_first_frame:
+            noised.latent[:, :1] = given.pop("picture", clean[:, :1])
+        return noised, given
 
 
 def _stacked(examples: list[tuple[Noised, Tensors]], *, seed: int) -> MicroBatch:
-    noised, texts = zip(*examples, strict=True)
-    return MicroBatch(
+    noised, givens = zip(*examples, strict=True)
+    inputs = Inputs(
         noisy=torch.stack([each.latent for each in noised]),
         timestep=torch.stack([each.timestep for each in noised]),
-        target=torch.stack([each.target for each in noised]),
-        text={name: torch.stack([text[name] for text in texts]) for name in texts[0]},
-        seed=seed,
+        given={name: pad_sequence([given[name] for given in givens], batch_first=True) for name in givens[0]},
     )
+    return MicroBatch(inputs, torch.stack([each.target for each in noised]), seed)
 
 
 def _or_stale(load: Callable[[T], R], item: T) -> R | Stale:

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import logging
 import math
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -17,11 +18,16 @@ from deepspeed import utils as zero
 from deepspeed.ops.adam import DeepSpeedCPUAdam
 from deepspeed.ops.op_builder import CPUAdamBuilder
 
-from vft.spec.resolved import Compute, Train
+from vft.spec.resolved import Compute, ResolvedSpec, Train
 from vft_trainer.devices import DTYPES
+from vft_trainer.estimate.memory import BUCKET_VALUES
 from vft_trainer.families import Family
+from vft_trainer.families.base import Tensors
+from vft_trainer.models.weights import Weights
 from vft_trainer.training.batches import MicroBatch
+from vft_trainer.training.denoiser import fill, skeleton, trained_shapes, wants_fp32
 from vft_trainer.training.gang import Gang
+from vft_trainer.training.loss import Loss
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +44,8 @@ _SCALER_FIELDS = ("cur_scale", "cur_iter", "last_overflow_iter", "cur_hysteresis
 
 @dataclass(frozen=True)
 class Update:
-    loss: torch.Tensor
-    """The mean over this rank's samples."""
+    losses: torch.Tensor
+    """Of this rank's samples."""
     gradient_norm: float | None
     """Before clipping. None if it was not finite, and the update was skipped."""
 
@@ -58,16 +64,21 @@ def join_gang(device: torch.device, compute: Compute) -> Gang:
     return Gang(dist.get_rank(), dist.get_world_size(), device, *groups)
 
 
-def _config(train: Train, gang: Gang, trained: int) -> dict[str, Any]:
+def _config(train: Train, gang: Gang, trained: int, in_fp32: set[str]) -> dict[str, Any]:
     # DeepSpeed allocates its default buckets, of 500 million values, however small the adapter is.
-    bucket = min(trained, 200_000_000)
+    bucket = min(trained, BUCKET_VALUES)
     partitioning: dict[str, Any] = {"stage": train.zero.stage, "reduce_bucket_size": bucket}
+    if train.zero.stage == 3:
+        partitioning |= {
+            "stage3_max_live_parameters": BUCKET_VALUES,
+            "stage3_max_reuse_distance": BUCKET_VALUES,
+        }
     host = {"device": "cpu", "pin_memory": gang.device.type == "cuda"}
     if train.zero.offload != "none":
         partitioning["offload_optimizer"] = host
     if train.zero.offload == "all":
         partitioning["offload_param"] = host
-    config = {
+    config: dict[str, Any] = {
         "train_batch_size": train.global_batch_size,
         "train_micro_batch_size_per_gpu": train.micro_batch_size,
         "gradient_clipping": train.optimizer.max_grad_norm if train.zero.stage else 0,
@@ -77,10 +88,38 @@ def _config(train: Train, gang: Gang, trained: int) -> dict[str, Any]:
         "zero_optimization": partitioning,
         "zero_force_ds_cpu_optimizer": False,
     }
+    config["data_types"] = {
+        "keep_in_fp32_modules": [f"^{re.escape(name)}$" for name in in_fp32 if _mixes(train)]
+    }
     # Stage 0 refuses this, and stage 1 answers it with an optimizer that keeps its state elsewhere.
     if train.zero.stage >= 2:
-        config["data_types"] = {"grad_accum_dtype": "fp32"}
+        config["data_types"]["grad_accum_dtype"] = "fp32"
     return config
+
+
+def _mixes(train: Train) -> bool:
+    """Whether DeepSpeed can hold some parameters in fp32 and the rest in 16 bits."""
+    return train.zero.stage == 3 and train.zero.offload != "all"
+
+
+def _placer(config: dict[str, Any], train: Train) -> Callable[[Any], None]:
+    """Under ZeRO-3 a rank keeps only its share of each parameter from the moment that it is read."""
+    if train.zero.stage < 3:
+        return lambda _: None
+    host = config["zero_optimization"].get("offload_param", {})
+    context = deepspeed.zero.Init(
+        module=torch.nn.Module(),
+        config_dict_or_path=config,
+        remote_device=host.get("device"),
+        pin_memory=host.get("pin_memory", False),
+    )
+
+    def place(parameter: Any) -> None:
+        if not _mixes(train):
+            parameter.data = parameter.data.to(DTYPES[train.precision])
+        context._convert_to_zero_parameters([parameter])
+
+    return place
 
 
 def _optimizer(parameters: list[torch.nn.Parameter], train: Train) -> Any:
@@ -102,14 +141,22 @@ def _optimizer(parameters: list[torch.nn.Parameter], train: Train) -> Any:
 class Engine:
     """Trains the denoiser, and shows its state as whole tensors by name, however ZeRO has divided it."""
 
-    def __init__(self, denoiser: Any, family: Family, train: Train, gang: Gang) -> None:
-        self._denoiser, self._family, self._train, self._gang = denoiser, family, train, gang
-        self._parameters = {name: p for name, p in denoiser.named_parameters() if p.requires_grad}
-        self.shapes: dict[str, torch.Size] = {name: p.shape for name, p in self._parameters.items()}
+    def __init__(self, family: Family, spec: ResolvedSpec, weights: Weights, gang: Gang) -> None:
+        self._train = train = spec.train
+        self._gang, self._stage = gang, train.zero.stage
+        self.denoiser = denoiser = skeleton(family, train)
+        self.shapes, self._loss = trained_shapes(denoiser), Loss(family, spec, denoiser, gang.device)
+        self.in_fp32 = {name for name, _ in denoiser.named_parameters() if wants_fp32(denoiser, name)}
+        config = _config(train, gang, sum(shape.numel() for shape in self.shapes.values()), self.in_fp32)
+        fill(denoiser, weights, train.seed, gang.device, _placer(config, train))
+        self._parameters = {name: denoiser.get_parameter(name) for name in self.shapes}
         self._adam = _optimizer(list(self._parameters.values()), train)
-        config = _config(train, gang, sum(shape.numel() for shape in self.shapes.values()))
+        # Before stage 3 DeepSpeed rounds these too, but it has no further use for frozen ones.
+        frozen = map(denoiser.get_parameter, self.in_fp32 - self.shapes.keys() if self._stage < 3 else ())
+        exact = [(parameter, parameter.data) for parameter in frozen]
         self._engine, *_ = deepspeed.initialize(model=denoiser, optimizer=self._adam, config=config)
-        self._stage = train.zero.stage
+        for parameter, data in exact:
+            parameter.data = data
         self._start_adam()
         self._norm = math.nan
         if scaler := self._scaler():
@@ -117,28 +164,28 @@ class Engine:
         if self._stage == 0:
             self._adam.register_step_pre_hook(self._clip_or_skip)
 
-    def train(self, step: int, micro_batches: list[MicroBatch]) -> Update:
+    def train(self, micro_batches: list[MicroBatch], learning_rate: float) -> Update:
         for group in self._adam.param_groups:
-            group["lr"] = self._train.learning_rate * min(step / (self._train.warmup_steps or 1), 1)
+            group["lr"] = learning_rate
         losses = []
         for batch in micro_batches:
             torch.manual_seed(batch.seed)
-            loss = self._loss(batch)
+            loss = self._loss(self._engine, batch)
             # Without ZeRO, DeepSpeed divides fp16 gradients by the loss scale but never multiplies by it.
             scale = scaler.cur_scale if self._stage == 0 and (scaler := self._scaler()) else 1
-            self._engine.backward(loss * scale)
+            self._engine.backward(loss.mean() * scale)
             self._engine.step()  # Updates only after the last micro-batch.
             losses.append(loss.detach())
         norm = math.nan
         if self._engine.was_step_applied():
             norm = float(self._engine.get_global_grad_norm()) if self._stage else self._norm
-        return Update(torch.stack(losses).mean(), norm if math.isfinite(norm) else None)
+        return Update(torch.cat(losses), norm if math.isfinite(norm) else None)
 
     @torch.no_grad()
     def evaluate(self, batch: MicroBatch) -> torch.Tensor:
         """All ranks must call this equally often."""
         self._engine.eval()
-        loss = self._loss(batch)
+        loss = self._loss(self._engine, batch).mean()
         self._engine.train()
         return loss
 
@@ -175,21 +222,22 @@ class Engine:
             for field in _SCALER_FIELDS:
                 setattr(scaler, field, loss_scaler[field])
         for index, (name, parameter) in enumerate(self._parameters.items()):
-            values = {part: read(name, part) for part in PARTS}
-            for part, value in values.items():
-                self._put(index, parameter, part, value)
-            # The copy that computes is refreshed from its master only by a step.
-            with deepspeed.zero.GatheredParameters([parameter], modifier_rank=0):
-                parameter.copy_(values[WEIGHT])
+            self._put_weight(index, parameter, read(name, WEIGHT))
+            for part in MOMENTS:
+                self._put(index, parameter, part, read(name, part))
 
-    def _loss(self, batch: MicroBatch) -> torch.Tensor:
-        device, dtype = self._gang.device, DTYPES[self._train.precision]
-        text = {k: v.to(device, dtype if v.is_floating_point() else v.dtype) for k, v in batch.text.items()}
-        arguments = self._family.denoiser_arguments(
-            self._denoiser, batch.noisy.to(device, dtype), batch.timestep.to(device), text
-        )
-        (prediction,) = self._engine(**arguments, return_dict=False)
-        return torch.nn.functional.mse_loss(prediction.float(), batch.target.to(device))
+    @torch.no_grad()
+    def start_from(self, weights: Tensors) -> None:
+        """All ranks must give the same."""
+        for index, (name, parameter) in enumerate(self._parameters.items()):
+            if name in weights:
+                self._put_weight(index, parameter, weights[name].to(self._gang.device))
+
+    def _put_weight(self, index: int, parameter: Any, value: torch.Tensor) -> None:
+        self._put(index, parameter, WEIGHT, value)
+        # The copy that computes is refreshed from its master only by a step.
+        with deepspeed.zero.GatheredParameters([parameter], modifier_rank=0):
+            parameter.copy_(value)
 
     def _start_adam(self) -> None:
         """Adam would make its state in its first update: too late to restore it, or to save it if skipped."""

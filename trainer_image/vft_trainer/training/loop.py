@@ -13,6 +13,7 @@ from vft_trainer.pod import Pod
 from vft_trainer.training.batches import Batches
 from vft_trainer.training.engine import Engine
 from vft_trainer.training.gang import Gang, stop_on_sigterm
+from vft_trainer.training.schedule import Schedule
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +33,10 @@ class Loop:
         *,
         held_out: list[Sample],
         resumed: CheckpointManifest | None,
+        schedule: Schedule,
         total: int,
     ) -> None:
+        self._schedule = schedule
         self._pod, self._gang, self._engine, self._batches = pod, gang, engine, batches
         self._checkpoints, self._held_out, self._total = checkpoints, held_out, total
         self._step = resumed.step if resumed else 0
@@ -54,8 +57,8 @@ class Loop:
                 if due and not self._skips:  # A diverging run must not push out its good checkpoints.
                     self._save_and_export()
                 self._step += 1
-                update = self._engine.train(self._step, batch)
-                self._record(self._gang.mean(update.loss), update.gradient_norm)
+                update = self._engine.train(batch, self._schedule.rate(self._step))
+                self._record(self._gang.mean(update.losses.mean()), update.gradient_norm)
                 self._report()
             self._save_and_export()
         except (Interrupted, Stale):

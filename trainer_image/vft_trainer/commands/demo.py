@@ -11,12 +11,10 @@ import numpy as np
 import torch
 
 from vft import layout
-from vft.logs import log_to_stderr
 from vft_trainer.data.footage import Pixels
 from vft_trainer.demo import toy
 from vft_trainer.demo.clips import moving_shapes, write_dataset
 from vft_trainer.demo.picture import contact_sheet
-from vft_trainer.quiet import hide_progress_bars
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +25,7 @@ kind: VideoFinetune
 metadata: {{name: demo}}
 spec:
   model: {{source: ./model}}
-  data: {{source: ./clips, encoderPrecision: fp32}}
+  data: {{source: ./clips, vaePrecision: fp32, textPrecision: fp32}}
   train:
     # The toy's denoiser starts out knowing nothing, so every linear layer gets an adapter.
     lora: {{rank: 16, targets: [{", ".join(toy.ALL_LINEAR_LAYERS)}]}}
@@ -37,6 +35,7 @@ spec:
     learningRate: 5e-3
     warmupSteps: 20
     precision: fp32
+    zero: {{stage: 2}}
   compute: {{nodes: 2, gpusPerNode: 0}}
   storage: {{output: ./output}}
   checkpoints: {{everySteps: 200, keepLast: 2}}
@@ -59,9 +58,7 @@ def _render(pipeline: Any, prompt: str) -> Pixels:
     return np.array(frames)
 
 
-def main(folder: Path) -> None:
-    log_to_stderr()
-    hide_progress_bars()
+def run(folder: Path) -> None:
     clips, job = moving_shapes(), folder / "job.yaml"
     if not (job.is_file() and "metadata: {name: demo}" in job.read_text(errors="replace")):
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
@@ -82,7 +79,3 @@ def main(folder: Path) -> None:
         print(f'"{text}": mean pixel error {before:.1f} before, {after:.1f} after')
     contact_sheet(rows).save(folder / "before-after.png")
     print(f"Look at {folder / 'before-after.png'}")
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]))

@@ -1,0 +1,67 @@
+"""Plain PyTorch in one process, and the stock pipeline as a model card loads it."""
+
+import contextlib
+import re
+from types import SimpleNamespace
+
+import torch
+
+from vft import layout
+from vft.stages import Stage
+from vft_trainer.families import family_of
+from vft_trainer.models.local import component_folder
+from vft_trainer.models.weights import Weights
+from vft_trainer.pod import Pod
+from vft_trainer.training.batches import Batches
+from vft_trainer.training.denoiser import fill, skeleton
+from vft_trainer.training.gang import Gang
+from vft_trainer.training.order import Order
+
+CPU = torch.device("cpu")
+
+
+def parts_of(job):
+    pod = Pod(job.task(Stage.TRAIN), 0)
+    family, spec = family_of(pod.run.model), pod.run.spec
+    batches = Batches(pod, Order(job.samples(), spec.train), family, Gang(0, 1, CPU, None, None))
+    return SimpleNamespace(pod=pod, family=family, spec=spec, batches=batches)
+
+
+def plain_pytorch(job):
+    """The trained `denoiser`, its last `arguments`, and each step's `losses` and gradient `norms`."""
+    run = parts_of(job)
+    train, family, settings = run.spec.train, run.family, run.spec.train.optimizer
+    denoiser = skeleton(family, train)
+    fill(denoiser, Weights(component_folder(run.pod, family.denoiser)), train.seed, CPU, lambda _: None)
+    trained = [parameter for parameter in denoiser.parameters() if parameter.requires_grad]
+    adam = torch.optim.AdamW(
+        trained, betas=(0.9, 0.95), eps=settings.epsilon, weight_decay=settings.weight_decay
+    )
+    losses, norms = [], []
+    for step, micro_batches in enumerate(run.batches.after(0), 1):
+        for parameter in trained:
+            parameter.grad = torch.zeros_like(parameter)
+        losses.append(0)
+        for batch in micro_batches:
+            torch.manual_seed(batch.seed)
+            arguments = family.denoiser_arguments(denoiser, batch.inputs, run.spec.data)
+            error = family.as_latents(denoiser(**arguments).sample, batch.target.shape) - batch.target
+            loss = (error[:, :, 1:] if family.keeps_first_frame else error).square().mean() / len(
+                micro_batches
+            )
+            loss.backward()
+            losses[-1] += loss.item()
+        norms.append(torch.nn.utils.clip_grad_norm_(trained, settings.max_grad_norm).item())
+        adam.param_groups[0]["lr"] = train.learning_rate * min(step / (train.warmup_steps or 1), 1)
+        adam.step()
+    return SimpleNamespace(denoiser=denoiser.eval(), arguments=arguments, losses=losses, norms=norms)
+
+
+def as_the_card_says(job):
+    """Runs the lines of the final export's model card: its `pipeline`, and the `settings` to call it with."""
+    folder, names = job.output.local_path(layout.FINAL_EXPORT), {}
+    (lines,) = re.findall(r"```python\n(.*?)\n```", (folder / layout.MODEL_CARD).read_text(), re.DOTALL)
+    with contextlib.chdir(folder):
+        exec(lines, names)
+    names["pipeline"].set_progress_bar_config(disable=True)
+    return names["pipeline"], names["settings"]

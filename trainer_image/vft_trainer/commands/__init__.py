@@ -1,0 +1,1 @@
+"""The `vft` commands that need the trainer's libraries."""

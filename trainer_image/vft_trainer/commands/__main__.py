@@ -1,0 +1,22 @@
+"""`python -m vft_trainer.commands NAME JSON`, which the `vft` command becomes once it has parsed its own."""
+
+import importlib
+import json
+import sys
+
+from pydantic import validate_call
+
+from vft.errors import ExplainedError
+from vft.logs import log_to_stderr
+from vft_trainer.quiet import hide_progress_bars
+
+if __name__ == "__main__":
+    log_to_stderr()
+    name, arguments = sys.argv[1:]
+    try:
+        hide_progress_bars()
+        validate_call(importlib.import_module(f"{__package__}.{name}").run)(**json.loads(arguments))
+    except ExplainedError as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit("Stopped.")

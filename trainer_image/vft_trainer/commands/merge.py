@@ -1,0 +1,38 @@
+import tempfile
+from pathlib import Path
+
+from vft import layout, runfiles
+from vft.errors import UserError
+from vft.runfiles import ExportManifest
+from vft.spec import Storage
+from vft.spec.model import Expert, Model
+from vft.store import open_store
+from vft_trainer.export.base import Base
+from vft_trainer.export.merge import merge
+from vft_trainer.models.weights import Weights
+
+
+def run(
+    lora: Path, folder: Path, base: str | None, expert: Expert | None, strength: float, endpoint: str | None
+) -> None:
+    file = lora / layout.LORA_WEIGHTS if lora.is_dir() else lora
+    if not file.is_file():
+        raise UserError(f"{file} does not exist; name a LoRA's file, or an export's folder")
+    if manifest := runfiles.find(open_store(str(file.parent)), layout.MANIFEST, ExportManifest):
+        model = manifest.recipe.base(base)
+    elif base:
+        model = Model(source=base)
+    else:
+        raise UserError(f"{file} has no {layout.MANIFEST} beside it that names its model; give --base")
+    with tempfile.TemporaryDirectory(prefix="vft-") as scratch:
+        found = Base(
+            model.but(expert=expert or model.expert), Storage(output="-", endpoint=endpoint), Path(scratch)
+        )
+        family, target = found.family, folder / found.family.denoiser
+        if target.exists():
+            raise UserError(f"{target} exists; name a new folder")
+        try:
+            merge(file, family, Weights(found.folder(family.denoiser)), target, strength=strength)
+        except OSError as error:
+            raise UserError(f"cannot write to {folder}: {error.strerror}") from error
+    print(f"Load it with diffusers.{family.denoiser_name}.from_pretrained({str(target)!r})")

@@ -1,0 +1,67 @@
+"""Whether a run fits its GPUs, and what would make it fit."""
+
+from collections.abc import Iterator
+
+from vft.spec.model import Recompute
+from vft.spec.resolved import ResolvedSpec, Train, Zero
+from vft.units import size
+from vft_trainer.estimate.hardware import GPUS
+from vft_trainer.estimate.memory import Memory, gpu_memory
+from vft_trainer.estimate.rehearsal import Rehearsal, rehearse
+from vft_trainer.families import Family
+from vft_trainer.training.recompute import LEVELS
+
+USABLE = 0.85
+"""The rest is for fragmentation, and for the estimate's error."""
+
+
+class Fit:
+    def __init__(self, family: Family, spec: ResolvedSpec) -> None:
+        self._spec, self.room = spec, USABLE * GPUS[spec.compute.gpu_type].memory
+        self.bucket = max(spec.data.buckets, key=family.geometry.tokens)
+        self.model: Rehearsal = rehearse(family, spec, self.bucket)
+
+    def recompute(self, train: Train) -> Recompute:
+        """For `auto`, the fastest that fits."""
+        if train.recompute != "auto":
+            return train.recompute
+        return next((level for level in LEVELS if self.fits(train.but(recompute=level))), LEVELS[-1])
+
+    def memory(self, train: Train, ranks: int | None = None) -> Memory:
+        return gpu_memory(self.model, train, ranks or self._spec.compute.ranks, self.recompute(train))
+
+    def fits(self, train: Train, ranks: int | None = None) -> bool:
+        return self.memory(train, ranks).total <= self.room
+
+    def lowest_stage(self) -> int:
+        """That fits without moving activations to the host, which costs more than a higher stage does."""
+        train = self._spec.train
+        train = train.but(recompute="all") if train.recompute == "auto" else train
+        stages = range({"none": 0, "optimizer": 1, "all": 3}[train.zero.offload], 4)
+        return next((each for each in stages if self.fits(train.but(zero=train.zero.but(stage=each)))), 3)
+
+    def warning(self, train: Train) -> str | None:
+        compute = self._spec.compute
+        if self.fits(train) or not compute.gpus_per_node:
+            return None
+        needed, remedies = (
+            size(self.memory(train).total),
+            " or ".join(self._remedies(train)) or "a smaller bucket",
+        )
+        return (
+            f"by estimate each GPU needs {needed}, and can count on {size(self.room)} of its"
+            f" {compute.gpu_type}; it would fit with {remedies}"
+        )
+
+    def _remedies(self, train: Train) -> Iterator[str]:
+        compute = self._spec.compute
+        changes = {
+            "train.recompute: auto": train.but(recompute="auto"),
+            "train.microBatchSize: 1": train.but(micro_batch_size=1),
+            "train.zero.stage: 3": train.but(zero=train.zero.but(stage=3)),
+            "train.zero: {stage: 3, offload: all}": train.but(zero=Zero(stage=3, offload="all")),
+        }
+        yield from (remedy for remedy, changed in changes.items() if self.fits(changed))
+        more = (compute.nodes * factor for factor in (2, 4, 8))
+        if nodes := next((n for n in more if self.fits(train, n * compute.gpus_per_node)), None):
+            yield f"compute.nodes: {nodes}"

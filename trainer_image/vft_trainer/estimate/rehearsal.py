@@ -1,0 +1,137 @@
+"""One forward pass of the real denoiser on the meta device, which counts operations and saved tensors."""
+
+import collections
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+from torch.utils.flop_counter import FlopCounterMode
+
+from vft.spec import Bucket
+from vft.spec.resolved import ResolvedSpec
+from vft_trainer.families.base import Family, Inputs
+from vft_trainer.training.batches import MicroBatch
+from vft_trainer.training.denoiser import skeleton
+from vft_trainer.training.loss import Loss
+
+_META = torch.device("meta")
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """For one sample. Sizes are in bytes."""
+
+    parameters: int
+    trained: int
+    weights: int
+    largest_block_weights: int
+    attention_operations: int
+    other_operations: int
+    saved_outside_blocks: int
+    saved_in_blocks: int
+    saved_in_largest_block: int
+    block_inputs: int
+    attention_outputs: int
+
+
+class _Attention(torch.autograd.Function):
+    """Saves what a fused kernel does. On the meta device torch would save the whole matrix of scores."""
+
+    @staticmethod
+    def forward(context: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+        output = torch.empty_like(query.transpose(1, 2), memory_format=torch.contiguous_format).transpose(
+            1, 2
+        )
+        context.save_for_backward(query, key, value, output)
+        return output
+
+
+class _Tally(TorchFunctionMode):
+    def __init__(self, denoiser: Any, blocks: list[Any]) -> None:
+        super().__init__()
+        self.saved: collections.Counter[Any] = collections.Counter()
+        self.operations = self.attention_outputs = self.block_inputs = 0
+        self._block: Any = None
+        # Storages are held, so that no other can take the identity of one that has been counted.
+        self._counted = {
+            id(storage): storage for storage in (p.untyped_storage() for p in denoiser.parameters())
+        }
+        self._inputs: dict[int, Any] = {}
+        for block in blocks:
+            block.register_forward_pre_hook(self._enter, with_kwargs=True)
+            block.register_forward_hook(lambda *_: setattr(self, "_block", None))
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if function is not torch.nn.functional.scaled_dot_product_attention:
+            return function(*args, **kwargs or {})
+        query, key, value = [*args, *(kwargs[name] for name in ("query", "key", "value")[len(args) :])][:3]
+        self.operations += 4 * query.numel() * key.shape[-2]
+        self.attention_outputs += query.nbytes
+        return _Attention.apply(query, key, value)  # type: ignore[no-untyped-call]
+
+    @contextlib.contextmanager
+    def counting(self) -> Iterator[None]:
+        with (
+            torch.enable_grad(),
+            torch.autograd.graph.saved_tensors_hooks(self._save, lambda _: torch.empty(0)),
+            self,
+        ):
+            yield
+
+    def _save(self, tensor: torch.Tensor) -> None:
+        self.saved[self._block] += _new_bytes(tensor, self._counted)
+
+    def _enter(self, block: Any, *arguments: Any) -> None:
+        self._block = block
+        self.block_inputs += sum(
+            _new_bytes(each, self._inputs) for each in tree_leaves(arguments) if torch.is_tensor(each)
+        )
+
+
+def _new_bytes(tensor: torch.Tensor, seen: dict[int, Any]) -> int:
+    storage = tensor.untyped_storage()
+    is_new, seen[id(storage)] = id(storage) not in seen, storage
+    return storage.nbytes() * is_new
+
+
+def blank_batch(
+    family: Family, spec: ResolvedSpec, bucket: Bucket, size: int, device: torch.device
+) -> MicroBatch:
+    """Of the largest shapes that this bucket can have."""
+    shapes = family.text_shapes(spec.data.text_tokens)
+    if family.takes_pictures:
+        shapes |= family.picture_shapes(bucket)
+    given = {
+        name: torch.ones(size, *shape, device=device, dtype=torch.bool if name == "mask" else torch.float32)
+        for name, shape in shapes.items()
+    }
+    latents = torch.stack([family.padded(torch.zeros(family.geometry.latent(bucket), device=device))] * size)
+    return MicroBatch(Inputs(latents, torch.full((size,), 500, device=device), given), latents, seed=0)
+
+
+def rehearse(family: Family, spec: ResolvedSpec, bucket: Bucket) -> Rehearsal:
+    denoiser = skeleton(family, spec.train).to(_META)
+    blocks, parameters = family.blocks(denoiser), list(denoiser.parameters())
+    tally = _Tally(denoiser, blocks)
+    with FlopCounterMode(display=False) as operations, tally.counting():
+        Loss(family, spec, denoiser, _META)(denoiser, blank_batch(family, spec, bucket, 1, _META))
+    outside = tally.saved.pop(None, 0)
+    return Rehearsal(
+        parameters=sum(each.numel() for each in parameters),
+        trained=sum(each.numel() for each in parameters if each.requires_grad),
+        weights=sum(each.nbytes for each in parameters),
+        largest_block_weights=max(sum(each.nbytes for each in block.parameters()) for block in blocks),
+        attention_operations=tally.operations,
+        other_operations=operations.get_total_flops(),
+        saved_outside_blocks=outside,
+        saved_in_blocks=tally.saved.total(),
+        saved_in_largest_block=max(tally.saved.values(), default=0),
+        block_inputs=tally.block_inputs,
+        attention_outputs=tally.attention_outputs,
+    )

@@ -1,0 +1,38 @@
+"""A component's safetensors files, read one tensor at a time."""
+
+import json
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+
+from vft.errors import UserError
+
+STEM = "diffusion_pytorch_model"
+INDEX = f"{STEM}.safetensors.index.json"
+
+
+class Weights:
+    def __init__(self, folder: Path) -> None:
+        self.folder, names = folder, {f"{STEM}.safetensors"}
+        if (folder / INDEX).exists():
+            names = set(json.loads((folder / INDEX).read_bytes())["weight_map"].values())
+        self.files: dict[str, Path] = {}
+        self.shapes: dict[str, torch.Size] = {}
+        for path in (folder / Path(name).name for name in sorted(names)):
+            with safe_open(path, framework="pt") as file:
+                for name in file.keys():  # noqa: SIM118 (not a mapping)
+                    self.files[name], self.shapes[name] = path, torch.Size(file.get_slice(name).get_shape())
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.files
+
+    def read(self, name: str, shape: torch.Size | None = None) -> torch.Tensor:
+        """The file is mapped anew each time, so that pages which have been read do not stay resident."""
+        if name not in self or self.shapes[name] != (shape or self.shapes[name]):
+            raise UserError(
+                f"the model's weights do not match its config.json: {name} is absent or of another shape"
+            )
+        with safe_open(self.files[name], framework="pt") as file:
+            tensor: torch.Tensor = file.get_tensor(name)
+        return tensor

@@ -1,0 +1,100 @@
+"""Builds the denoiser without weights, chooses what is trained, and fills it one tensor at a time."""
+
+import math
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+from typing import Any
+
+import accelerate
+import peft
+import torch
+
+from vft.errors import UserError
+from vft.spec.resolved import Lora, Train
+from vft_trainer.devices import DTYPES
+from vft_trainer.digest import seed_for
+from vft_trainer.families import Family
+from vft_trainer.models.weights import Weights
+
+
+def skeleton(family: Family, train: Train) -> Any:
+    """Parameters are on the meta device, in their precision. Tables that no checkpoint holds are real."""
+    with accelerate.init_empty_weights(include_buffers=False):
+        denoiser = family.denoiser_class().from_config(dict(family.config))
+        if train.mode == "lora":
+            _add_adapter(denoiser, train.lora)
+    if train.modules:
+        _train_only(denoiser, train.modules)
+    for name, parameter in denoiser.named_parameters():
+        parameter.data = parameter.data.to(
+            torch.float32 if wants_fp32(denoiser, name) else DTYPES[train.precision]
+        )
+    return denoiser.train()
+
+
+def wants_fp32(denoiser: Any, name: str) -> bool:
+    return not set(name.split(".")).isdisjoint(denoiser._keep_in_fp32_modules or ())
+
+
+def trained_shapes(denoiser: Any) -> dict[str, torch.Size]:
+    return {
+        name: parameter.shape for name, parameter in denoiser.named_parameters() if parameter.requires_grad
+    }
+
+
+def fill(
+    denoiser: Any, weights: Weights, seed: int, device: torch.device, place: Callable[[Any], None]
+) -> None:
+    """`place` gets each parameter as soon as it is whole, and may keep only a share of it."""
+    for name, empty in list(denoiser.named_parameters()):
+        if ".lora_B." in name:
+            value = torch.zeros(empty.shape)
+        elif ".lora_A." in name:  # As torch starts a linear layer, but the same for any set of targets.
+            generator = torch.Generator().manual_seed(seed_for(seed, "adapter", name))
+            value = (2 * torch.rand(empty.shape, generator=generator) - 1) / math.sqrt(empty.shape[1])
+        else:
+            value = weights.read(name.replace(".base_layer.", "."), empty.shape)
+        parameter = torch.nn.Parameter(value.to(device, empty.dtype, copy=True), empty.requires_grad)
+        place(parameter)
+        _set(denoiser, name, parameter)
+    for name, buffer in list(denoiser.named_buffers()):
+        _set(
+            denoiser,
+            name,
+            (weights.read(name, buffer.shape) if name in weights else buffer).to(device, copy=True),
+        )
+
+
+def _set(denoiser: Any, name: str, tensor: torch.Tensor) -> None:
+    owner, _, attribute = name.rpartition(".")
+    setattr(denoiser.get_submodule(owner), attribute, tensor)
+
+
+def _add_adapter(denoiser: Any, lora: Lora) -> None:
+    linear = [name for name, module in denoiser.named_modules() if isinstance(module, torch.nn.Linear)]
+    chosen: set[str] = set()
+    for target in lora.targets:
+        if not (matches := {name for name in linear if fnmatchcase(f".{name}", f"*.{target}")}):
+            raise UserError(
+                f"train.lora.targets has {target!r}, which ends the name of no linear layer;"
+                f" the names look like {linear[len(linear) // 2]}"
+            )
+        chosen |= matches
+    # As a pattern, because peft takes the names in a list for endings.
+    whole_names = "|".join(sorted(chosen)).replace(".", r"\.")
+    config = peft.LoraConfig(
+        r=lora.rank, lora_alpha=lora.alpha, lora_dropout=lora.dropout, target_modules=whole_names
+    )
+    peft.inject_adapter_in_model(config, denoiser, low_cpu_mem_usage=True)
+
+
+def _train_only(denoiser: Any, patterns: list[str]) -> None:
+    parameters = dict(denoiser.requires_grad_(False).named_parameters())
+    for pattern in patterns:
+        if not (matches := [name for name in parameters if fnmatchcase(f".{name}.", f"*.{pattern}.*")]):
+            raise UserError(
+                f"train.modules has {pattern!r}, which is part of no parameter's name;"
+                f" the names look like {list(parameters)[len(parameters) // 2]}"
+            )
+        for name in matches:
+            parameters[name].requires_grad_(True)

@@ -1,0 +1,27 @@
+"""The learning rate at each step."""
+
+import math
+from dataclasses import dataclass
+
+from vft.spec.resolved import Train
+
+
+@dataclass(frozen=True)
+class Schedule:
+    train: Train
+    horizon: int | None
+    """The step at which the decay ends, if there is one."""
+
+    @classmethod
+    def of(cls, train: Train, *, total: int, earlier: int | None) -> "Schedule":
+        """A run that is made longer keeps its `earlier` horizon, or its rate would jump back up."""
+        decays = train.schedule.shape != "constant"
+        return cls(train, (train.schedule.decay_steps or earlier or total) if decays else None)
+
+    def rate(self, step: int) -> float:
+        peak, warmup, schedule = self.train.learning_rate, self.train.warmup_steps, self.train.schedule
+        if step <= warmup or self.horizon is None:
+            return peak * min(step / (warmup or 1), 1)
+        along = min((step - warmup) / max(self.horizon - warmup, 1), 1)
+        left = (1 + math.cos(math.pi * along)) / 2 if schedule.shape == "cosine" else 1 - along
+        return peak * (schedule.final_fraction + (1 - schedule.final_fraction) * left)
