@@ -21,14 +21,15 @@ HOST = "10.244.0.1"
 """The bridge's address, at which pods reach the tests' servers."""
 
 _BRIDGE = "pods0"
-_SET_BY_KUBELET = [
-    "kernel/keys/root_maxbytes",
-    "kernel/keys/root_maxkeys",
-    "kernel/panic",
-    "kernel/panic_on_oops",
-    "vm/overcommit_memory",
-    "vm/panic_on_oom",
-]
+_WANTED_BY_KUBELET = {
+    "kernel/keys/root_maxbytes": 25_000_000,
+    "kernel/keys/root_maxkeys": 1_000_000,
+    "kernel/panic": 10,
+    "kernel/panic_on_oops": 1,
+    "vm/overcommit_memory": 1,
+    "vm/panic_on_oom": 0,
+}
+"""Decoys hold these from the start. Otherwise one kubelet may read a file that the other is rewriting."""
 
 
 def _run(*command):
@@ -45,10 +46,10 @@ def prepare_namespaces(folder):
             _run("umount", point)
         elif kind in {"cgroup", "cgroup2"}:
             _run("mount", "-o", "remount,bind,ro", point)
-    for setting in (Path("/proc/sys", name) for name in _SET_BY_KUBELET):
-        if setting.exists():
+    for name, value in _WANTED_BY_KUBELET.items():
+        if (setting := Path("/proc/sys", name)).exists():
             decoy = folder / setting.name
-            decoy.write_text(setting.read_text())
+            decoy.write_text(f"{value}\n")
             _run("mount", "--bind", decoy, setting)
     _run("mount", "--make-rshared", "/")
     # Without an address of its own the bridge borrows a pod's, and cuts off the others when that pod ends.

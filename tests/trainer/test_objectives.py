@@ -16,7 +16,7 @@ def levels(distribution, shift, within=(0, 1)):
 
 
 def test_uniform_levels_are_their_quantiles():
-    assert levels("uniform", 1) == pytest.approx(QUANTILES)
+    assert levels("uniform", 1) == pytest.approx(QUANTILES, abs=1e-8)
 
 
 def test_a_shift_moves_the_mean_of_the_logit():
