@@ -28,6 +28,9 @@ spec:
     - name: Loss
       type: number
       jsonPath: .status.loss
+    - name: Held-out
+      type: string
+      jsonPath: .status.heldOut
     - name: Left
       type: string
       jsonPath: .status.timeLeft
@@ -407,7 +410,7 @@ spec:
                     - rule: self.?offload.orValue('none') == 'none' || self.?stage.orValue(2) > 0
                       message: offload needs a stage above 0
                   recompute:
-                    description: "Which activations the backward pass computes again to save memory. `offload` also moves the blocks'\ninputs to the host. `auto`: the first of these that fits."
+                    description: "Which activations the backward pass computes again to save memory. `offload` also moves the blocks'\ninputs to the host. `auto`: the first of these with which a trial step fits the GPU."
                     type: string
                     enum:
                     - auto
@@ -415,6 +418,13 @@ spec:
                     - exceptAttention
                     - all
                     - offload
+                  compile:
+                    description: "Whether the denoiser's blocks and the VAE go through `torch.compile`. `auto`: on a GPU."
+                    type: string
+                    enum:
+                    - auto
+                    - always
+                    - never
                   timesteps:
                     description: How noise levels are drawn.
                     type: object
@@ -604,11 +614,98 @@ spec:
                 description: How learning is measured.
                 type: object
                 properties:
+                  everySteps:
+                    description: "Measure the held-out loss and render the prompts at each multiple of this many steps. Both are also\ndone at step 0 and at the end, and the loss is measured at each scheduled checkpoint."
+                    type: integer
+                    minimum: 1
+                    maximum: 99999999
                   holdoutClips:
-                    description: Clips that are never trained on. Their loss is measured at each scheduled checkpoint.
+                    description: Clips that are never trained on, for the held-out loss. With none, four training clips stand in.
                     type: integer
                     minimum: 0
                     maximum: 99999999
+                  prompts:
+                    description: Rendered from the exports by the stock pipeline, at the size of the first bucket.
+                    type: array
+                    minItems: 1
+                    maxItems: 16
+                    items:
+                      type: object
+                      required:
+                      - text
+                      properties:
+                        text:
+                          description: 'What to render, as written: `data.triggerWord` is not added.'
+                          type: string
+                          minLength: 1
+                          maxLength: 4096
+                        image:
+                          description: 'The first frame, for an image-to-video model: an `s3://` URL or a path.'
+                          type: string
+                          minLength: 1
+                          maxLength: 1024
+                          x-kubernetes-validations:
+                          - rule: self.matches('^(s3://[^/]|/)')
+                            message: must be an s3:// URL, or an absolute path on a volume that the pods mount
+                        seed:
+                          description: Decides the noise, which is the same at every step.
+                          type: integer
+                          minimum: 0
+                          maximum: 4294967295
+                  rendering:
+                    description: The pipeline's settings.
+                    type: object
+                    properties:
+                      steps:
+                        description: Denoising steps; the stock pipeline's if unset.
+                        type: integer
+                        minimum: 1
+                        maximum: 1000
+                      guidanceScale:
+                        description: 1 turns guidance off; the stock pipeline's if unset.
+                        type: number
+                        minimum: 1
+                        maximum: 100
+                      negativePrompt:
+                        description: What guidance steers away from.
+                        type: string
+                        maxLength: 4096
+              tracking:
+                description: Where metrics and samples go, besides the output.
+                type: object
+                properties:
+                  tensorboard:
+                    description: Write events to `tensorboard/` under the output.
+                    type: boolean
+                  wandb:
+                    description: Log to Weights & Biases, as one run across restarts.
+                    type: object
+                    required:
+                    - project
+                    properties:
+                      project:
+                        description: The project that gets the run.
+                        type: string
+                        pattern: ^[^/\\#?%:]+$
+                        maxLength: 128
+                      entity:
+                        description: The user or team; the key's default if unset.
+                        type: string
+                        minLength: 1
+                        maxLength: 256
+                      baseUrl:
+                        description: A server of your own.
+                        type: string
+                        pattern: ^https?://[^@\s]+$
+                        maxLength: 1024
+                      secretName:
+                        description: A Secret with `WANDB_API_KEY`.
+                        type: string
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        maxLength: 253
+                      offline:
+                        description: Leave the run in `wandb/` under the output, for `wandb sync`.
+                        type: boolean
               deadlineSeconds:
                 description: The run saves a checkpoint and fails when this long has passed since it started or was retried.
                 type: integer
@@ -625,8 +722,6 @@ spec:
             x-kubernetes-validations:
             - rule: '!has(self.train.globalBatchSize) || self.train.globalBatchSize % (self.train.?microBatchSize.orValue(1) * self.?compute.?nodes.orValue(1) * [self.?compute.?gpusPerNode.orValue(1), 1].max()) == 0'
               message: train.globalBatchSize must be a multiple of train.microBatchSize x compute.nodes x compute.gpusPerNode
-            - rule: self.?checkpoints.?keepBest.orValue(0) == 0 || self.?validation.?holdoutClips.orValue(0) > 0
-              message: checkpoints.keepBest needs validation.holdoutClips
             - rule: 'self.?model.?source.hasValue() ? (oldSelf.?model.?source.hasValue() ? self.model.source == oldSelf.model.source : false) : !oldSelf.?model.?source.hasValue() || false'
               fieldPath: .model.source
               message: is part of the run's identity and cannot change; create a new VideoFinetune
@@ -729,6 +824,7 @@ spec:
                 - Encoding
                 - Queued
                 - Training
+                - Sampling
                 - Restarting
                 - Suspended
                 - Succeeded
@@ -771,7 +867,7 @@ spec:
                 description: The last value of the retry annotation that was acted on.
                 type: string
               progress:
-                description: Done and total of the current stage, in clips, cache entries or steps.
+                description: Done and total of the current stage, in clips, cache entries, steps or samples.
                 type: string
               step:
                 description: Optimizer steps done.
@@ -782,6 +878,12 @@ spec:
               loss:
                 description: The training loss, averaged over recent steps.
                 type: number
+              heldOutLoss:
+                description: The last loss at fixed noise and timesteps.
+                type: number
+              heldOut:
+                description: The same, marked (train) if it is measured on training clips.
+                type: string
               timeLeft:
                 description: Until the current stage ends, at its recent pace.
                 type: string
@@ -810,6 +912,8 @@ spec:
                 - encode
                 - seal
                 - train
+                - sample
+                - finish
               attempt:
                 description: Counts the run's Jobs. The current one is named <name>-<stage>-<attempt>.
                 type: integer
@@ -837,6 +941,9 @@ spec:
                 properties:
                   complete:
                     type: boolean
+                  trained:
+                    description: Only samples are left to render.
+                    type: boolean
                   encodePods:
                     type: integer
                   encode:
@@ -855,6 +962,35 @@ spec:
                         type: integer
                       scratchBytes:
                         type: integer
+                  sample:
+                    description: Unset if there are no prompts.
+                    type: object
+                    properties:
+                      memoryBytes:
+                        type: integer
+                      scratchBytes:
+                        type: integer
+                  warning:
+                    type: string
+              previews:
+                description: The Jobs that render validation samples beside the training gang.
+                type: object
+                properties:
+                  due:
+                    description: The newest step that training has offered.
+                    type: integer
+                  taken:
+                    description: The step that was due when the last Job started.
+                    type: integer
+                  jobs:
+                    description: Counts the Jobs. The last one is named <name>-preview-<jobs>.
+                    type: integer
+                  active:
+                    description: Whether that Job should be running.
+                    type: boolean
+                  note:
+                    description: What they are doing, or why not.
+                    type: string
         x-kubernetes-validations:
         - rule: self.metadata.name.matches('^[a-z]([-a-z0-9]{0,46}[a-z0-9])?$')
           message: metadata.name must be at most 48 lower-case letters, digits and hyphens, and start with a letter

@@ -9,7 +9,7 @@ from vft import runfiles
 from vft.errors import UserError
 from vft.records import Record, Versioned
 from vft.store import Entry, Store
-from vft.units import size
+from vft.wording import size
 
 LATENTS, TEXTS, MODELS, SCANS, LISTS = KINDS = tuple(
     f"v1/{kind}" for kind in ("latents", "texts", "models", "scans", "lists")

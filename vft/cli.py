@@ -4,23 +4,45 @@ import importlib.metadata
 import json
 import os
 import sys
+import time
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from vft import layout
+from vft import layout, summary
 from vft.cache import take_census
-from vft.errors import ExplainedError
-from vft.fetch import fetch_final, locate, locate_cache, seen_from_here
+from vft.cluster import Resource
+from vft.errors import ExplainedError, UserError
+from vft.fetch import choose_export, download
 from vft.local import require_trainer, run_locally
+from vft.locate import is_resource, open_cache, open_output, seen_from_here
 from vft.logs import log_to_stderr
+from vft.report.page import Reporter
 from vft.spec.manifest import load_manifest
 from vft.spec.model import Expert
-from vft.store import open_store
+from vft.starter import write_job
+from vft.status import Phase
+
+_WATCH_SECONDS = 2
+_HELP = """Fine-tune video diffusion models, on a cluster or on this machine.
+
+\b
+From clips to weights:
+  vft init zai-org/CogVideoX-5b s3://footage/harbour/ --name harbour
+  vft check job.yaml               the clips, and what the run will cost
+  kubectl apply -f job.yaml        or, on this machine: vft run job.yaml
+  vft status harbour --watch
+  vft report harbour               curves and samples, in one page
+  vft fetch harbour lora/
+  vft sample lora/ "A ferry leaves the quay"
+
+S3 credentials are this machine's own: the AWS_* variables or ~/.aws.
+"""
 
 app = typer.Typer(
-    help="Fine-tune video diffusion models, on a cluster or on this machine.",
+    help=_HELP,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -28,10 +50,28 @@ app = typer.Typer(
 )
 
 
+Run = Annotated[
+    str, typer.Argument(help="A VideoFinetune's name, its job file, or its output's URL or path.")
+]
 JobFile = Annotated[Path, typer.Argument(help="The file that `kubectl apply` would take.")]
 Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="Default: kubectl's.")]
 Endpoint = Annotated[str | None, typer.Option(help="The store's URL as seen from here.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+
+
+@app.command()
+def init(
+    model: Annotated[str, typer.Argument(help="A Hub id, an s3:// prefix or a folder.")],
+    data: Annotated[str, typer.Argument(help="An s3:// prefix or a folder of clips, or an index file.")],
+    name: Annotated[str, typer.Option(help="The run's name.")] = "finetune",
+    output: Annotated[
+        str | None, typer.Option(help="Default: runs/NAME, in the data's bucket or here.")
+    ] = None,
+    file: Annotated[Path, typer.Option("--file", "-f", help="It must not exist yet.")] = Path("job.yaml"),
+) -> None:
+    """Write a commented job file for a model and a dataset."""
+    write_job(file, name=name, model=model, data=data, output=output)
+    typer.echo(f"Wrote {file}. Read it, and then: vft check {file}")
 
 
 @app.command()
@@ -41,10 +81,10 @@ def check(
     endpoint: Endpoint = None,
     as_json: AsJson = False,
 ) -> None:
-    """Scan a job's dataset on this machine's CPU, and draw clips as the model will see them.
+    """Scan a job's clips, draw some as the model will see them, and estimate memory and hours.
 
-    Nothing is encoded or trained. What is found is remembered in the cache, so the run's own scan is quick.
-    Exits 0 only if the run would pass its scan.
+    It needs only a CPU, and no weights. What it finds is remembered in the cache, so the run's own scan is
+    quick. Exits 0 only if the run would pass its scan.
     """
     _become("check", job=job, sheet=sheet, endpoint=endpoint, as_json=as_json)
 
@@ -58,24 +98,123 @@ def run(job: JobFile) -> None:
     """
     spec = load_manifest(job).spec
     run_locally(spec, folder=job.parent)
-    typer.echo(f"The weights are in {layout.final_export_of(seen_from_here(spec.storage, job).output)}")
+    output = seen_from_here(spec.storage, job).output.rstrip("/")
+    typer.echo(f"The weights are in {output}/{layout.FINAL_EXPORT}\nThe report is {output}/{layout.REPORT}")
+
+
+@app.command()
+def status(
+    name: Run,
+    watch: Annotated[
+        bool, typer.Option("--watch", "-w", help="Print each change until the run ends.")
+    ] = False,
+    namespace: Namespace = None,
+    endpoint: Endpoint = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show how far a run is, how fast it goes, and why it waits.
+
+    With --watch it exits 0 when the run succeeds, and 1 when it fails.
+    """
+    ask = Resource(name, namespace).status
+    if not is_resource(name):
+        ask = partial(summary.status_of, open_output(name, namespace=namespace, endpoint=endpoint))
+    shown = None
+    while True:
+        now = ask()
+        words = summary.one_line(now) if watch else "\n".join(summary.lines(now))
+        if (text := json.dumps(now.to_dict()) if as_json else words) != shown:
+            typer.echo(shown := text)
+        if not watch or now.phase in {Phase.SUCCEEDED, Phase.FAILED}:
+            raise typer.Exit(watch and now.phase is Phase.FAILED)
+        time.sleep(_WATCH_SECONDS)
+
+
+@app.command()
+def logs(
+    name: Annotated[str, typer.Argument(help="A VideoFinetune's name.")],
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Stream until the pod ends.")] = False,
+    failed: Annotated[
+        bool, typer.Option("--failed", help="The last failure, though the run went on.")
+    ] = False,
+    namespace: Namespace = None,
+) -> None:
+    """Print the log of the current stage, or of the pod that failed first."""
+    raise typer.Exit(Resource(name, namespace).show_logs(follow=follow, failed=failed))
+
+
+@app.command()
+def report(
+    name: Run,
+    file: Annotated[Path, typer.Argument(help="Where to put the page.")] = Path(layout.REPORT),
+    link: Annotated[bool, typer.Option("--link", help="Print a link to the run's own page.")] = False,
+    hours: Annotated[int, typer.Option(min=1, max=168, help="How long the link works.")] = 24,
+    namespace: Namespace = None,
+    endpoint: Endpoint = None,
+) -> None:
+    """Make one page of a run's curves, samples, clips and time.
+
+    The run keeps the same page up to date in its output. Anyone who has the --link can open it.
+    """
+    output = open_output(name, namespace=namespace, endpoint=endpoint)
+    if link:
+        typer.echo(output.link(output.stat(layout.REPORT).key, 3600 * hours))
+        return
+    try:
+        file.write_bytes(Reporter(output).page())
+    except OSError as error:
+        raise UserError(f"cannot write {file}: {error.strerror}") from error
+    typer.echo(file.absolute().as_uri())
 
 
 @app.command()
 def fetch(
-    name: Annotated[str, typer.Argument(help="A VideoFinetune's name, its job file, or its output.")],
+    name: Run,
     folder: Annotated[Path, typer.Argument(help="Where to put the weights.")],
+    step: Annotated[str, typer.Option(help="final, a step, or best by held-out loss.")] = "final",
     namespace: Namespace = None,
     endpoint: Endpoint = None,
+    as_json: AsJson = False,
 ) -> None:
-    """Download a finished run's weights and verify them.
+    """Download a run's weights and verify them.
 
-    S3 credentials are this machine's own: the AWS_* variables or ~/.aws.
+    The same command continues a download that broke off. Once the resource is gone, name the output's URL.
     """
-    storage = locate(name, namespace=namespace)
-    storage = storage.but(endpoint=endpoint or storage.endpoint)
-    for path in fetch_final(open_store(storage.output, storage, patient=False), folder):
-        typer.echo(path)
+    output = open_output(name, namespace=namespace, endpoint=endpoint)
+    export, manifest = choose_export(output, step)
+    files = [str(path) for path in download(output, export, manifest, folder)]
+    found = {"step": manifest.step, "heldOutLoss": manifest.held_out_loss, "files": files}
+    typer.echo(json.dumps(found) if as_json else "\n".join([f"Step {manifest.step}:", *files]))
+
+
+@app.command()
+def sample(
+    export: Annotated[Path, typer.Argument(help="An export's folder, as `vft fetch` leaves it.")],
+    prompt: Annotated[str, typer.Argument(help="What to render.")],
+    file: Annotated[
+        Path | None, typer.Option("--file", "-f", help="Default: sample.mp4 or sample.png.")
+    ] = None,
+    image: Annotated[str | None, typer.Option(help="The first frame, for image-to-video.")] = None,
+    seed: Annotated[int, typer.Option(help="Decides the noise.")] = 0,
+    steps: Annotated[int | None, typer.Option(help="Denoising steps. Default: the pipeline's.")] = None,
+    guidance_scale: Annotated[float | None, typer.Option(help="1 is none. Default: the pipeline's.")] = None,
+    negative_prompt: Annotated[str | None, typer.Option(help="What guidance steers away from.")] = None,
+    base: Annotated[str | None, typer.Option(help="A Hub id, URL or folder. Default: the export's.")] = None,
+    endpoint: Endpoint = None,
+) -> None:
+    """Render a prompt with an export, as a run renders its validation samples.
+
+    It uses the stock diffusers pipeline, on a GPU if there is one.
+    """
+    _become(
+        "sample",
+        export=export,
+        prompt={"text": prompt, "image": image, "seed": seed},
+        rendering={"steps": steps, "guidanceScale": guidance_scale, "negativePrompt": negative_prompt},
+        file=file,
+        base=base,
+        endpoint=endpoint,
+    )
 
 
 @app.command()
@@ -104,15 +243,14 @@ def cache(
 
     Nothing is deleted without --collect.
     """
-    location, storage = locate_cache(name, namespace=namespace)
-    store = open_store(location, storage.but(endpoint=endpoint or storage.endpoint), patient=False)
+    store = open_cache(name, namespace=namespace, endpoint=endpoint)
     census = take_census(store, days=days, collect=collect)
     typer.echo(census.model_dump_json(indent=2) if as_json else "\n".join(census.lines()))
 
 
 @app.command()
 def demo(folder: Annotated[Path, typer.Argument(help="Where to work.")] = Path("vft-demo")) -> None:
-    """Fine-tune a toy CogVideoX on two CPU ranks, and draw what it learned.
+    """Fine-tune a toy CogVideoX on two CPU ranks, and report what it learned.
 
     Needs no GPU, cluster or download.
     """
@@ -134,6 +272,6 @@ def _become(name: str, **arguments: object) -> None:
 def main() -> None:
     log_to_stderr()
     try:
-        app(prog_name="vft")
+        app(prog_name="kubectl vft" if Path(sys.argv[0]).name == "kubectl-vft" else "vft")
     except ExplainedError as error:
         sys.exit(f"error: {error}")

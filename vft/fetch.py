@@ -1,67 +1,73 @@
-"""`vft fetch`: finds a run's output and downloads its final export."""
+"""`vft fetch`: chooses one of a run's exports and downloads it."""
 
-import json
-import subprocess
+from collections.abc import Callable
 from pathlib import Path
 
-from vft import layout, names, runfiles
+from tqdm import tqdm
+
+from vft import layout, runfiles
 from vft.errors import UserError
-from vft.runfiles import ExportManifest, Result
-from vft.spec import Storage
-from vft.spec.manifest import load_manifest
-from vft.store import Store, default_cache
+from vft.prefetch import prefetched
+from vft.runfiles import ExportManifest, StoredFile
+from vft.store import Store
+from vft.store.base import sha256_of
+
+_PIECE_BYTES, _PIECES_AHEAD = 8 << 20, 8
 
 
-def locate(run: str, *, namespace: str | None) -> Storage:
-    """`run` is a resource's name, a job file, or an output's URL or path."""
-    if run.lower().endswith((".yaml", ".yml")):
-        return seen_from_here(load_manifest(Path(run)).spec.storage, Path(run))
-    return Storage(output=run) if "/" in run else _ask_the_cluster(run, namespace)
+def choose_export(output: Store, which: str) -> tuple[str, ExportManifest]:
+    """`which` is final, best or a step."""
+    if which not in {"final", "best"} and not which.isdecimal():
+        raise UserError(f"--step is {which!r}, and must be final, best or a number")
+    steps = runfiles.committed(output, layout.EXPORTS)
+    others = f"--step takes {', '.join(map(str, steps))}" if steps else "it has no export yet"
+    if which == "final":
+        if not output.present([layout.RESULT]):
+            raise UserError(f"{output.url()} holds no finished run; {others}")
+        return layout.FINAL_EXPORT, _manifest(output, layout.FINAL_EXPORT)
+    folders = [layout.export(step) for step in steps if which == "best" or step == int(which)]
+    if not folders:
+        raise UserError(f"{output.url()} has no such export; {others}")
+    found = [(folder, _manifest(output, folder)) for folder in folders]
+    return min(found, key=lambda each: (each[1].held_out_loss is None, each[1].held_out_loss))
 
 
-def locate_cache(name: str, *, namespace: str | None) -> tuple[str, Storage]:
-    """Here a URL or a path is that of the cache itself."""
-    storage = locate(name, namespace=namespace)
-    return name if storage.output == name else storage.cache or default_cache(storage.output), storage
-
-
-def seen_from_here(storage: Storage, job: Path) -> Storage:
-    """A job file's relative paths start at that file."""
-    places = {"output": storage.output, "cache": storage.cache}
-    folders = {name: place for name, place in places.items() if place and "://" not in place}
-    return storage.but(
-        **{name: str(job.parent / Path(place).expanduser()) for name, place in folders.items()}
-    )
-
-
-def _ask_the_cluster(name: str, namespace: str | None) -> Storage:
-    """Through kubectl, which already knows the user's context and how to log in to it."""
-    scope = [f"--namespace={namespace}"] if namespace else []
-    command = ["kubectl", "get", *scope, "--output=json", "--", f"{names.PLURAL}.{names.GROUP}", name]
-    advice = "a job file, an s3:// URL or a path such as ./output works without a cluster"
-    try:
-        answer = subprocess.run(command, capture_output=True, text=True, check=True)
-    except FileNotFoundError as error:
-        raise UserError(f"finding {name} by name needs kubectl; {advice}") from error
-    except subprocess.CalledProcessError as error:
-        reason = error.stderr.strip().rpartition("\n")[2]
-        raise UserError(f"kubectl could not get {name} ({reason}); {advice}") from error
-    return Storage.model_validate(json.loads(answer.stdout)["spec"]["storage"])
-
-
-def fetch_final(output: Store, folder: Path) -> list[Path]:
+def download(output: Store, export: str, manifest: ExportManifest, folder: Path) -> list[Path]:
     """A file in `folder` is replaced only by a complete copy with the right checksum."""
-    if runfiles.find(output, layout.RESULT, Result) is None:
-        raise UserError(f"{output.url()} holds no finished run: it has no {layout.RESULT}")
-    manifest = runfiles.load(output, f"{layout.FINAL_EXPORT}/{layout.MANIFEST}", ExportManifest)
+    total = sum(file.size for file in manifest.files)
     try:
-        for file in manifest.files:
-            target = folder / file.path
-            target.parent.mkdir(parents=True, exist_ok=True)
-            draft = target.with_name(f"{target.name}.part")
-            file.fetch(output, layout.FINAL_EXPORT, draft)
-            draft.replace(target)
+        with tqdm(total=total, unit="B", unit_scale=True, leave=False, disable=None) as bar:
+            for file in manifest.files:
+                _download(output, export, file, folder / file.path, bar.update)
         (folder / layout.MANIFEST).write_bytes(runfiles.to_json(manifest))
     except OSError as error:
         raise UserError(f"cannot write to {folder}: {error.strerror}") from error
     return [folder / file.path for file in manifest.files]
+
+
+def _manifest(output: Store, folder: str) -> ExportManifest:
+    return runfiles.load(output, f"{folder}/{layout.MANIFEST}", ExportManifest)
+
+
+def _download(
+    output: Store, export: str, file: StoredFile, target: Path, advance: Callable[[int], object]
+) -> None:
+    if target.is_file() and sha256_of(target) == file.sha256:
+        advance(file.size)
+        return
+    entry = output.stat(f"{export}/{file.path}")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # Named for its content, so that a later fetch continues only the same file.
+    draft = target.with_name(f"{target.name}.{file.sha256[:12]}.part")
+    with draft.open("ab") as copy:
+        advance(copy.tell())
+        for piece in prefetched(
+            lambda offset: output.read_range(entry.key, entry.stamp, offset, _PIECE_BYTES),
+            range(copy.tell(), entry.size, _PIECE_BYTES),
+            ahead=_PIECES_AHEAD,
+        ):
+            advance(copy.write(piece))
+    if sha256_of(draft) != file.sha256:
+        draft.unlink()
+        raise file.mismatch(output, export)
+    draft.replace(target)

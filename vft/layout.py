@@ -4,8 +4,14 @@ RUN = "run.json"
 RESULT = "result.json"
 DATASET_REPORT = "dataset/report.json"
 CANDIDATES = "dataset/candidates.parquet"
-SAMPLES = "dataset/samples.parquet"
+SAMPLE_LIST = "dataset/samples.parquet"
 TALLIES = "dataset/encoded"
+METRICS = "metrics.jsonl"
+ATTEMPTS = "attempts"
+REPORT = "report.html"
+SAMPLES = "samples"
+TENSORBOARD = "tensorboard"
+WANDB = "wandb"
 LEASE = "lease.json"
 CHECKPOINTS = "checkpoints"
 EXPORTS = "exports"
@@ -22,6 +28,10 @@ def checkpoint(step: int) -> str:
 
 def export(step: int) -> str:
     return f"{EXPORTS}/step-{step:08d}"
+
+
+def samples(step: int) -> str:
+    return f"{SAMPLES}/step-{step:08d}"
 
 
 def final_export_of(output: str) -> str:

@@ -44,6 +44,9 @@ def run_locally(spec: Spec, *, folder: Path) -> None:
             plan = outcome.plan or plan
             if outcome.verdict is Verdict.COMPLETE:
                 stage = stages.stage_after(stage, plan)
+            elif stage is Stage.SAMPLE and outcome.verdict is not Verdict.INTERRUPTED:
+                log.warning("Warning: the samples were not rendered: %s", outcome.message)
+                stage = Stage.FINISH
             elif outcome.verdict is Verdict.STALE and rescans < stages.MAX_FAILURES:
                 log.warning("Scanning again: %s", outcome.message)
                 stage, rescans = Stage.SCAN, rescans + 1

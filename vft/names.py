@@ -19,5 +19,9 @@ NAME_PATTERN = "^[a-z]([-a-z0-9]{0,46}[a-z0-9])?$"
 NAME_RULE = "must be at most 48 lower-case letters, digits and hyphens, and start with a letter"
 
 
+def preview_name(run: str, number: int) -> str:
+    return job_name(run, "preview", number)
+
+
 def job_name(run: str, stage: str, attempt: int) -> str:
     return f"{run}-{stage}-{attempt}"

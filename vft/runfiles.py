@@ -1,16 +1,20 @@
 """The JSON files that a run leaves under its output, and how they are read and written."""
 
+import hashlib
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from pydantic import Field, ValidationError
 
+from vft import layout
 from vft.errors import UserError, describe
 from vft.records import Record, Versioned
-from vft.spec.model import Bucket, Model, Precision, Purpose
+from vft.spec.model import Bucket, Model, Precision, Prompt, Purpose, Rendering
 from vft.spec.resolved import ResolvedSpec
+from vft.stages import Evaluation
 from vft.store import Missing, Store, absolute
 from vft.store.base import sha256_of
 
@@ -45,11 +49,17 @@ class PinnedModel(Record):
 
 
 class Run(Versioned):
+    id: str
+    """Tells it from other runs that had this output."""
     spec: ResolvedSpec
     defaults: dict[str, Any]
     """As they were at the first scan. Later scans lay the user's spec over these."""
     model: PinnedModel
     versions: dict[str, str]
+    operations: dict[str, int] = {}
+    """By bucket: what training on one sample takes, without recomputation."""
+    fast_paths: dict[str, str] = {}
+    """What the last encoders and the last gang chose."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,18 +97,30 @@ class DatasetReport(Versioned):
 class StoredFile(Record):
     path: RelativePath
     size: int
-    sha256: str
+    sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
     @classmethod
     def of(cls, local: Path, path: str) -> "StoredFile":
         return cls(path=path, size=local.stat().st_size, sha256=sha256_of(local))
 
+    @classmethod
+    def holding(cls, content: bytes, path: str) -> "StoredFile":
+        return cls(path=path, size=len(content), sha256=hashlib.sha256(content).hexdigest())
+
+    def read(self, store: Store, folder: str) -> bytes:
+        content = store.read(f"{folder}/{self.path}")
+        if self.holding(content, self.path) != self:
+            raise self.mismatch(store, folder)
+        return content
+
     def fetch(self, store: Store, folder: str, target: Path) -> None:
-        key = f"{folder}/{self.path}"
-        store.download(key, target)
+        store.download(f"{folder}/{self.path}", target)
         if sha256_of(target) != self.sha256:
             target.unlink()
-            raise Damaged(f"{store.url(key)} does not match the checksum in its manifest")
+            raise self.mismatch(store, folder)
+
+    def mismatch(self, store: Store, folder: str) -> Damaged:
+        return Damaged(f"{store.url(f'{folder}/{self.path}')} does not match the checksum in its manifest")
 
 
 class Manifest(Versioned):
@@ -106,6 +128,20 @@ class Manifest(Versioned):
 
     step: int
     files: list[StoredFile]
+
+
+class CheckpointManifest(Manifest):
+    updates: int
+    """Adam's own count of its steps."""
+    loss_scaler: dict[str, float] | None = None
+    recent_losses: list[float]
+    held_out_loss: float | None = None
+    horizon: int | None = None
+    """Where the learning rate's decay ends."""
+    scheduled: bool
+    """False for a save on the way out, which has neither a held-out loss nor an export."""
+    metrics: StoredFile
+    """Those of every step so far."""
 
 
 class Recipe(Record):
@@ -143,15 +179,35 @@ class Recipe(Record):
 
 class ExportManifest(Manifest):
     recipe: Recipe
+    held_out_loss: float | None = None
+
+
+class RenderedSample(Record):
+    """It has either a file and its preview, or a problem."""
+
+    prompt: Prompt
+    file: StoredFile | None = None
+    preview: StoredFile | None = None
+    problem: str | None = None
+
+
+class SamplesManifest(Versioned):
+    step: int
+    rendering: Rendering
+    samples: list[RenderedSample]
 
 
 class Tally(Versioned):
     latents_encoded: int = 0
     texts_encoded: int = 0
+    fast_paths: dict[str, str] = {}
 
 
-class Result(Tally):
+class Result(Versioned):
+    latents_encoded: int
+    texts_encoded: int
     step: int
+    held_out: Evaluation | None = None
     loss: float | None = None
     gradient_norm: float | None = None
 
@@ -182,3 +238,13 @@ def find(store: Store, key: str, kind: type[V]) -> V | None:
         return load(store, key, kind)
     except Missing:
         return None
+
+
+def load_all(store: Store, folder: str, kind: type[V]) -> list[V]:
+    return [load(store, entry.key, kind) for entry in store.list(folder) if entry.key.endswith(".json")]
+
+
+def committed(store: Store, folder: str) -> list[int]:
+    """The steps whose checkpoint, export or samples have a manifest, in order."""
+    name = re.compile(rf"{folder}/step-(\d{{8}})/{re.escape(layout.MANIFEST)}")
+    return sorted(int(match[1]) for entry in store.list(folder) if (match := name.fullmatch(entry.key)))

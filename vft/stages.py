@@ -4,11 +4,12 @@ A run keeps its trainer image while the operator is upgraded, so these records o
 fields.
 """
 
+import os
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import AwareDatetime, Field, field_serializer
 
@@ -27,6 +28,8 @@ class Stage(StrEnum):
     ENCODE = "encode"
     SEAL = "seal"
     TRAIN = "train"
+    SAMPLE = "sample"
+    FINISH = "finish"
 
 
 class Address(Record):
@@ -62,9 +65,24 @@ class Plan(Record):
     """What the scan found left to do."""
 
     complete: bool = False
+    trained: bool = False
+    """Only samples are left to render."""
     encode_pods: int = 0
     encode: Needs = Needs()
     train: Needs = Needs()
+    sample: Needs | None = None
+    """Unset if there are no prompts."""
+    warning: str | None = None
+
+
+class Evaluation(Record):
+    """The loss at fixed noise and fixed timesteps."""
+
+    loss: float
+    clips: Literal["heldOut", "training"]
+
+    def __str__(self) -> str:
+        return f"{self.loss:.4g}" + ("" if self.clips == "heldOut" else " (train)")
 
 
 class Network(Record):
@@ -79,7 +97,7 @@ class Network(Record):
 
 
 class Progress(Record):
-    """How far one pod is: in clips when it scans, cache entries when it encodes, and steps when it trains."""
+    """How far one pod is: in clips, cache entries, steps or samples, by its stage."""
 
     done: int
     total: int
@@ -88,6 +106,14 @@ class Progress(Record):
     loss: float | None = None
     seconds_left: float | None = None
     network: Network | None = None
+    held_out: Evaluation | None = None
+    to_sample: int | None = None
+    """The newest step that has an export and is due for samples."""
+    warning: str | None = None
+
+    @property
+    def held_out_loss(self) -> float | None:
+        return self.held_out.loss if self.held_out else None
 
 
 class Verdict(StrEnum):
@@ -126,8 +152,12 @@ def first_cause(outcomes: Iterable[Outcome]) -> Outcome:
 
 
 def stage_after(stage: Stage, plan: Plan) -> Stage | None:
-    if plan.complete or stage is Stage.TRAIN:
+    if plan.complete or stage is Stage.FINISH:
         return None
+    if stage is Stage.SAMPLE:
+        return Stage.FINISH
+    if stage is Stage.TRAIN or plan.trained:  # With nothing to render, the gang finishes the run itself.
+        return Stage.SAMPLE if plan.sample else None
     if stage is Stage.SCAN and plan.encode_pods:
         return Stage.ENCODE
     return Stage.SEAL if stage is Stage.ENCODE else Stage.TRAIN
@@ -139,7 +169,12 @@ def pod_count(stage: Stage, spec: Spec, plan: Plan) -> int:
 
 def gpus_per_pod(stage: Stage, spec: Spec) -> int:
     gpus = spec.compute.gpus_per_node or 0
-    return {Stage.ENCODE: min(gpus, 1), Stage.TRAIN: gpus}.get(stage, 0)
+    return {Stage.ENCODE: min(gpus, 1), Stage.SAMPLE: min(gpus, 1), Stage.TRAIN: gpus}.get(stage, 0)
+
+
+def cpu_count() -> int:
+    """This pod's share. The node may have many more."""
+    return int(os.environ.get(CPUS_VARIABLE) or len(os.sched_getaffinity(0)))
 
 
 def duration(seconds: float) -> str:

@@ -15,6 +15,7 @@ class Phase(StrEnum):
     ENCODING = "Encoding"
     QUEUED = "Queued"
     TRAINING = "Training"
+    SAMPLING = "Sampling"
     RESTARTING = "Restarting"
     SUSPENDED = "Suspended"
     SUCCEEDED = "Succeeded"
@@ -30,6 +31,19 @@ class Condition(Record):
     observed_generation: int
 
 
+class Previews(Record):
+    due: int | None = None
+    """The newest step that training has offered."""
+    taken: int | None = None
+    """The step that was due when the last Job started."""
+    jobs: int = 0
+    """Counts the Jobs. The last one is named <name>-preview-<jobs>."""
+    active: bool = False
+    """Whether that Job should be running."""
+    note: str | None = None
+    """What they are doing, or why not."""
+
+
 class Status(Record):
     phase: Phase = Phase.PENDING
     """Where the run is."""
@@ -43,13 +57,17 @@ class Status(Record):
     """The last value of the retry annotation that was acted on."""
 
     progress: str | None = None
-    """Done and total of the current stage, in clips, cache entries or steps."""
+    """Done and total of the current stage, in clips, cache entries, steps or samples."""
     step: int | None = None
     """Optimizer steps done."""
     saved_step: int | None = None
     """The step of the newest checkpoint."""
     loss: float | None = None
     """The training loss, averaged over recent steps."""
+    held_out_loss: float | None = None
+    """The last loss at fixed noise and timesteps."""
+    held_out: str | None = None
+    """The same, marked (train) if it is measured on training clips."""
     time_left: str | None = None
     """Until the current stage ends, at its recent pace."""
     network: str | None = None
@@ -79,3 +97,5 @@ class Status(Record):
     """The image of the first complete scan, which the run keeps through operator upgrades."""
     plan: Plan | None = None
     """What the scan found left to do."""
+    previews: Previews = Previews()
+    """The Jobs that render validation samples beside the training gang."""

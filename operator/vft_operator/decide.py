@@ -12,13 +12,15 @@ from datetime import datetime, timedelta
 from vft import layout, names, stages
 from vft.errors import UserError
 from vft.stages import Outcome, Plan, Stage, Verdict
-from vft.status import Phase, Status
+from vft.status import Phase, Previews, Status
 from vft_operator.config import Config, Pool
 from vft_operator.endings import ending, half_placed, slow_start
 from vft_operator.observed import Observed, ObservedJob, ObservedPod
 from vft_operator.present import describe, with_conditions, with_progress
+from vft_operator.previews import current_preview, follow_previews
 
 POLL = timedelta(seconds=5)
+IDLE_POLL = timedelta(seconds=60)
 BACK_OFF = timedelta(seconds=10)
 DEAD_NODE_WAIT = timedelta(seconds=30)
 """How long past its grace period an old pod may hold up the next attempt."""
@@ -32,6 +34,7 @@ class Decision:
     status: Status
     create: bool = False
     """Whether to create the Job that the status names."""
+    create_preview: bool = False
     delete: tuple[str, ...] = ()
     expired: bool = False
     """Whether to delete the resource itself."""
@@ -52,7 +55,9 @@ def decide(observed: Observed, config: Config, now: datetime) -> Decision:
         status = status.but(finished_at=now)
 
     job = _current_job(observed, status)
-    others = [other for other in observed.jobs if other is not job]
+    status = follow_previews(observed, status, job, now)
+    preview = current_preview(observed, status)
+    others = [other for other in observed.jobs if other is not job and other is not preview]
     old_pods = [*observed.strays, *(pod for other in others for pod in other.pods)]
     leaving = sum(_in_the_way(pod, now) for pod in old_pods)
     backing_off = status.not_before is not None and now < status.not_before
@@ -60,10 +65,16 @@ def decide(observed: Observed, config: Config, now: datetime) -> Decision:
     return Decision(
         status=with_conditions(describe(status, job, leaving=leaving), now),
         create=bool(status.stage and not job and not leaving and not backing_off),
+        create_preview=status.previews.active and not preview,
         delete=_to_delete(others),
         expired=expiry is not None and now >= expiry,
-        again_in=POLL if status.stage or leaving else (expiry - now if expiry else None),
+        again_in=_pause(job, leaving) if status.stage or leaving else (expiry - now if expiry else None),
     )
+
+
+def _pause(job: ObservedJob | None, leaving: int) -> timedelta:
+    """A Job whose pods have no node has no progress to ask for, and its watch tells of any change."""
+    return POLL if leaving or not job or any(pod.placed_at for pod in job.pods) else IDLE_POLL
 
 
 def _later(start: datetime | None, seconds: int | None) -> datetime | None:
@@ -102,7 +113,10 @@ def _follow_spec(observed: Observed, now: datetime) -> Status:
     status = status.but(observed_generation=observed.generation, observed_retry=observed.retry)
     if not (edited or retried):
         return status
-    status = status.but(failures=0, last_failure=None, not_before=None, export=None, time_left=None)
+    status = status.but(
+        failures=0, last_failure=None, not_before=None, export=None, time_left=None, warning=None
+    )
+    status = status.but(previews=Previews(jobs=status.previews.jobs))
     if status.finished_at or not status.started_at:
         status = status.but(started_at=now, finished_at=None)
     if observed.spec.suspend:
@@ -119,7 +133,7 @@ def _after(outcome: Outcome, job: ObservedJob, status: Status, observed: Observe
     if outcome.verdict is Verdict.COMPLETE:
         return _advance(outcome, job, status, observed)
     if outcome.verdict is Verdict.REFUSED:
-        return fail(status, outcome.message)
+        return _give_up(status, outcome.message)
     node = next((pod.node for pod in job.pods if pod.outcome is outcome), None)
     if outcome.verdict is Verdict.FAULTED and node:
         suspects = (*(other for other in status.suspect_nodes if other != node), node)
@@ -133,21 +147,34 @@ def _after(outcome: Outcome, job: ObservedJob, status: Status, observed: Observe
     failures = 1 if encoded else status.failures + 1
     status = status.but(failures=failures)
     if failures >= stages.MAX_FAILURES:
-        return fail(status, f"{outcome.message} ({failures} attempts in a row failed without progress)")
+        return _give_up(status, f"{outcome.message} ({failures} attempts in a row failed without progress)")
     if outcome.verdict is Verdict.STALE:
         return _begin(status, Stage.SCAN)
     return _begin(status, job.stage).but(not_before=now + BACK_OFF * 2 ** (failures - 1))
 
 
+def _give_up(status: Status, message: str) -> Status:
+    """The weights are there, so samples that cannot be rendered are only a warning."""
+    if status.stage is not Stage.SAMPLE:
+        return fail(status, message)
+    warning = f"the samples were not rendered: {message}"
+    return _begin(status, Stage.FINISH).but(warning=warning, failures=0, last_failure=None, not_before=None)
+
+
 def _advance(outcome: Outcome, job: ObservedJob, status: Status, observed: Observed) -> Status:
     plan = outcome.plan or status.plan or Plan()
     status = status.but(plan=plan, not_before=None, last_failure=None)
+    if outcome.plan:
+        status = status.but(warning=plan.warning)
     if job.stage is Stage.SCAN and not status.trainer_image and not observed.spec.compute.image:
         status = status.but(trainer_image=job.pods[0].image)
     if following := stages.stage_after(job.stage, plan):
         return _begin(status, following)
     export = layout.final_export_of(observed.spec.storage.output)
-    done = status.but(phase=Phase.SUCCEEDED, message=f"The weights are in {export}", export=export)
+    message = f"The weights are in {export}" + (
+        f"; {status.warning}" if plan.sample and status.warning else ""
+    )
+    done = status.but(phase=Phase.SUCCEEDED, message=message, export=export)
     return done.but(stage=None, failures=0, time_left=None)
 
 

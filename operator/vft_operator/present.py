@@ -6,12 +6,15 @@ from vft import stages
 from vft.stages import Stage
 from vft.status import Condition, Phase, Status
 from vft_operator.observed import ObservedJob
+from vft_operator.previews import WAITING
 
 _DOING = {
     Stage.SCAN: (Phase.SCANNING, "Checking the storage, the model and the clips"),
     Stage.ENCODE: (Phase.ENCODING, "Encoding what the cache lacks"),
     Stage.SEAL: (Phase.ENCODING, "Sealing the list of samples"),
     Stage.TRAIN: (Phase.TRAINING, "Training"),
+    Stage.SAMPLE: (Phase.SAMPLING, "Rendering samples; the weights are exported"),
+    Stage.FINISH: (Phase.SAMPLING, "Writing the report"),
 }
 
 
@@ -28,8 +31,14 @@ def with_progress(status: Status, job: ObservedJob, *, expects_rdma: bool) -> St
     if network := first.network:
         slow = f"the pool has RDMA, but the gang runs on TCP, at {network}"
         status = status.but(network=str(network), warning=slow if expects_rdma and network.is_tcp else None)
+    if first.warning:
+        status = status.but(warning=first.warning)
+    if first.held_out:
+        status = status.but(held_out=str(first.held_out), held_out_loss=float(f"{first.held_out.loss:.4g}"))
     if first.loss is None:
         return status
+    if status.plan and status.warning == status.plan.warning:  # It fits after all.
+        status = status.but(warning=None)
     status = status.but(step=done, loss=float(f"{first.loss:.4g}"))
     if first.saved > (status.saved_step or 0):
         return status.but(saved_step=first.saved, failures=0)
@@ -49,7 +58,7 @@ def describe(status: Status, job: ObservedJob | None, *, leaving: int) -> Status
     started = any(pod.running or pod.finished for pod in pods)
     under_way = status.time_left or any(pod.progress for pod in pods)  # A pod may miss one poll.
     blocked = next((pod for pod in pods if pod.blocked), None)
-    waiting = Phase.PENDING if status.stage in {Stage.SCAN, Stage.SEAL} else Phase.QUEUED
+    waiting = Phase.PENDING if status.stage in {Stage.SCAN, Stage.SEAL, Stage.FINISH} else Phase.QUEUED
 
     if job and job.suspended:
         phase, message = Phase.QUEUED, "Waiting for the queue to admit it"
@@ -65,7 +74,9 @@ def describe(status: Status, job: ObservedJob | None, *, leaving: int) -> Status
         message = "Loading the model" if started else "Starting pods"
     elif status.stage is Stage.TRAIN and status.saved_step:
         message = f"Training; step {status.saved_step} is saved"
-    if phase is Phase.TRAINING and status.warning:
+    if phase is Phase.TRAINING and (status.previews.note or "").startswith(WAITING):
+        message += f"; {WAITING}"
+    if phase in {Phase.TRAINING, Phase.SAMPLING} and status.warning:
         message += f"; {status.warning}"
     return status.but(phase=phase, message=message)
 

@@ -14,7 +14,8 @@ from vft_operator.decide import decide
 from vft_operator.observe import observe
 from vft_operator.observed import Observed
 from vft_operator.present import with_conditions
-from vft_operator.render import reference_to, render_job, render_service
+from vft_operator.previews import WAITING
+from vft_operator.render import reference_to, render_job, render_preview, render_service
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +37,10 @@ def reconcile(api: Api, config: Config, namespace: str, name: str) -> timedelta 
     if job and (refusal := _refusal(api, job)):
         message = f"Job {job['metadata']['name']} cannot be created: {refusal}"
         job, status = None, with_conditions(status.but(phase=Phase.PENDING, message=message), now)
+    if decision.create_preview:
+        job = render_preview(run, observed.spec, status, config)
+        if refusal := _refusal(api, job):
+            job, status = None, status.but(previews=status.previews.but(note=f"{WAITING}: {refusal}"))
     if not _write_status(api, run, observed, status, now):
         return timedelta(0)
 

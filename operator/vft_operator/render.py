@@ -23,9 +23,17 @@ _SECONDS_ON_A_SILENT_NODE = 60
 
 def render_job(run: Body, spec: Spec, status: Status, config: Config) -> Body:
     assert status.stage
-    stage, plan = status.stage, status.plan or Plan()
-    spec, pool = config.place(spec)
-    name = names.job_name(run["metadata"]["name"], stage, status.attempt)
+    name = names.job_name(run["metadata"]["name"], status.stage, status.attempt)
+    return _job(name, status.stage, run, spec, status, config)
+
+
+def render_preview(run: Body, spec: Spec, status: Status, config: Config) -> Body:
+    name = names.preview_name(run["metadata"]["name"], status.previews.jobs)
+    return _job(name, Stage.SAMPLE, run, spec, status, config)
+
+
+def _job(name: str, stage: Stage, run: Body, spec: Spec, status: Status, config: Config) -> Body:
+    (spec, pool), plan = config.place(spec), status.plan or Plan()
     labels = {names.RUN_LABEL: run["metadata"]["name"], names.STAGE_LABEL: stage.value}
     task = Task(
         stage=stage,
@@ -160,6 +168,13 @@ def _container(task: Task) -> Body:
     if model.secret_name and task.stage is Stage.SCAN:  # No other stage talks to the Hub.
         token = {"name": model.secret_name, "key": "HF_TOKEN"}
         env.append({"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": token}})
+    if (
+        (wandb := task.spec.tracking.wandb)
+        and wandb.secret_name
+        and task.stage in {Stage.TRAIN, Stage.FINISH}
+    ):
+        key = {"name": wandb.secret_name, "key": "WANDB_API_KEY"}
+        env.append({"name": "WANDB_API_KEY", "valueFrom": {"secretKeyRef": key}})
     mounts = {"task": _TASK.parent, "scratch": _SCRATCH, "tmp": "/tmp", "shm": "/dev/shm"}
     if task.model_cache:
         mounts["model-cache"] = task.model_cache

@@ -10,13 +10,15 @@ from vft.stages import Needs, Plan, Stage
 from vft_operator.api import Body
 from vft_operator.config import Config, Pool, Share
 
-GPU_STAGES = (Stage.ENCODE, Stage.TRAIN)
+GPU_STAGES = (Stage.ENCODE, Stage.TRAIN, Stage.SAMPLE)
 
 
 def resources(stage: Stage, spec: Spec, plan: Plan, pool: Pool, config: Config) -> Body:
     gpus = stages.gpus_per_pod(stage, spec)
     share: Share = pool.per_gpu if stage in GPU_STAGES else config.scan
-    needs = {Stage.ENCODE: plan.encode, Stage.TRAIN: plan.train}.get(stage, Needs())
+    needs = {Stage.ENCODE: plan.encode, Stage.TRAIN: plan.train, Stage.SAMPLE: plan.sample}.get(
+        stage
+    ) or Needs()
     shares = max(gpus, 1)
     requests = {
         "cpu": f"{math.ceil(parse_quantity(share.cpu) * shares * 1000)}m",

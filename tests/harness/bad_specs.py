@@ -32,7 +32,7 @@ BAD = {
     "lora in full mode": (bad(train={"mode": "full", "lora": {"rank": 8}}), "lora does not apply"),
     "offload at stage 0": (bad(train={"zero": {"stage": 0, "offload": "optimizer"}}), "stage above 0"),
     "half a bucket": (bad(data={"buckets": [{"frames": 9, "width": 32}]}), "spec.data.buckets[0].height"),
-    "best of nothing": (bad(checkpoints={"keepBest": 1}), "needs validation.holdoutClips"),
+    "a prompt without text": (bad(validation={"prompts": [{"seed": 1}]}), "text"),
     "no buckets": (bad(data={"buckets": []}), "spec.data.buckets"),
     "password in endpoint": (bad(storage={"endpoint": "https://me:pw@host"}), "spec.storage.endpoint"),
 }

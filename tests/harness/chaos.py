@@ -5,8 +5,9 @@ import os
 import random
 
 from vft import layout, runfiles
+from vft.runfiles import CheckpointManifest
 from vft.store import Missing
-from vft_trainer.checkpoints.shelf import CheckpointManifest, committed_steps, manifest_key
+from vft_trainer.checkpoints.shelf import committed_steps, manifest_key
 
 SEED = int(os.environ.get("VFT_CHAOS_SEED", 0))
 LONG = "VFT_CHAOS_FAULTS" in os.environ

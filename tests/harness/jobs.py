@@ -56,7 +56,7 @@ class Job:
         return json.loads(self.output.read(key))
 
     def samples(self):
-        return load_samples(self.output, layout.SAMPLES)
+        return load_samples(self.output, layout.SAMPLE_LIST)
 
     def survey(self):
         """The samples and the report, whatever the limits."""

@@ -119,7 +119,7 @@ def test_a_bad_cache_entry_is_encoded_again_and_never_trained_on(job, content):
     job = job.but(train={"globalBatchSize": 2}, compute={"nodes": 2})
     expected = job.elsewhere("straight").run().weights()
     stopped_after(job, 2).prepare()
-    key = load_samples(job.output, layout.SAMPLES)[0].latent_key
+    key = load_samples(job.output, layout.SAMPLE_LIST)[0].latent_key
     if content is None:
         job.cache.delete(key)
     else:

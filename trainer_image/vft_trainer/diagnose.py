@@ -35,6 +35,7 @@ def _to_save_memory(task: Task) -> str:
     train = task.spec.train
     remedies = {
         "set train.recompute: auto": train.recompute not in {"auto", "offload"},
+        "set train.recompute: offload": train.recompute == "auto",
         "lower train.microBatchSize": train.micro_batch_size > 1,
         "set train.precision: bf16": train.precision == "fp32",
         "set train.zero.stage: 3": train.zero.stage != 3,

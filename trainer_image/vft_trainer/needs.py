@@ -30,6 +30,15 @@ def to_encode(run: Run) -> Needs:
     return Needs(memory_bytes=_process(run) + loaded, scratch_bytes=sum(sizes) + _SPARE_SCRATCH_BYTES)
 
 
+def to_sample(run: Run) -> Needs:
+    """The whole pipeline, and an export that may be as large as its denoiser."""
+    weights = _size(run, family_of(run.model).components)
+    return Needs(
+        memory_bytes=_process(run) + weights * _widening(run.spec.train.precision),
+        scratch_bytes=weights + _size(run, [run.model.denoiser]) + _SPARE_SCRATCH_BYTES,
+    )
+
+
 def cache_bytes(run: Run, clips: Iterable[Sample], texts: int) -> int:
     family, data = family_of(run.model), run.spec.data
     shapes = collections.Counter((clip.frames, clip.height, clip.width) for clip in clips)

@@ -4,9 +4,14 @@ import collections
 import contextlib
 import functools
 import logging
+import sys
 import threading
 import time
 from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+from tqdm import tqdm
 
 from vft import layout, runfiles, stages
 from vft.errors import UserError
@@ -17,7 +22,7 @@ from vft_trainer.supervisor.mailbox import Mailbox
 
 log = logging.getLogger(__name__)
 
-_SECONDS_BETWEEN_LINES = 10
+_SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_BARS = 10, 0.2
 
 
 class Pod:
@@ -26,6 +31,7 @@ class Pod:
         self.mailbox = Mailbox(task.scratch / f"pod-{index}" / "mailbox")
         self.scratch = task.scratch / f"pod-{index}" / f"worker-{worker}"
         self.scratch.mkdir(exist_ok=True)
+        self.started, self.started_at = time.monotonic(), datetime.now(UTC)
         self.network: Network | None = None
         self._pace: collections.deque[tuple[float, int]] = collections.deque(maxlen=200)
         self._last_line, self._last_done = time.monotonic(), 0
@@ -48,7 +54,8 @@ class Pod:
             " a folder must be on a volume that every pod mounts"
         )
 
-    def report(self, done: int, total: int, *, unit: str, saved: int = 0, loss: float | None = None) -> None:
+    def report(self, done: int, total: int, *, unit: str, **details: Any) -> None:
+        """`details` are fields of Progress."""
         self.mailbox.beat()
         if self.worker:
             return
@@ -56,14 +63,28 @@ class Pod:
         self._pace.append((now, done))
         since, then = self._pace[0]
         left = (total - done) * (now - since) / (done - then) if done > then else None
-        self.mailbox.post_progress(
-            Progress(done=done, total=total, saved=saved, loss=loss, seconds_left=left, network=self.network)
-        )
-        echo = self.task.stage is Stage.TRAIN and self.index > 0  # A gang's pods would all say the same.
-        if not echo and (done == total > self._last_done or now - self._last_line > _SECONDS_BETWEEN_LINES):
-            self._last_line, self._last_done = now, done
-            line = f"{done}/{total} {unit}" + ("" if loss is None else f", loss {loss:.4f}")
-            log.info(line + (f", {stages.duration(left)} left" if left else ""))
+        progress = Progress(done=done, total=total, seconds_left=left, network=self.network, **details)
+        self.mailbox.post_progress(progress)
+        if self.task.stage is not Stage.TRAIN or self.index == 0:  # A gang's pods would all say the same.
+            self._show(progress, unit)
+
+    def _show(self, progress: Progress, unit: str) -> None:
+        """A bar on a terminal, and in a log a line now and then."""
+        done, total, left, now = progress.done, progress.total, progress.seconds_left, time.monotonic()
+        on_terminal = sys.stderr.isatty() and self.index == 0
+        pause = _SECONDS_BETWEEN_BARS if on_terminal else _SECONDS_BETWEEN_LINES
+        if not (done == total > self._last_done or now - self._last_line > pause):
+            return
+        self._last_line, self._last_done = now, done
+        line = f"{done}/{total} {unit}" + ("" if progress.loss is None else f", loss {progress.loss:.4f}")
+        line += f", {stages.duration(left)} left" if left else ""
+        if on_terminal and done < total:
+            bar = tqdm.format_meter(
+                done, total, 0, prefix=line, bar_format="{percentage:3.0f}%|{bar:24}| {desc}"
+            )
+            print(f"\r\x1b[K{bar}", end="", file=sys.stderr, flush=True)
+        else:
+            log.info(line)
 
     @contextlib.contextmanager
     def waiting(self) -> Iterator[None]:

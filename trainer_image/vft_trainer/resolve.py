@@ -1,6 +1,7 @@
 """Turns a spec into a run: pins its model, fills in its defaults, and holds it to its identity."""
 
 import importlib.metadata
+import uuid
 from typing import Any
 
 from vft.errors import UserError
@@ -41,7 +42,11 @@ def resolve_run(pod: Pod, previous: Run | None) -> tuple[Run, Fit]:
         defaults = overlay(defaults, {"train": {"zero": {"stage": fit.lowest_stage()}}})
         spec = resolve(written, defaults)
     versions = {library: importlib.metadata.version(library) for library in _LIBRARIES}
-    return Run(spec=spec, defaults=defaults, model=model, versions=versions), fit
+    if previous:
+        return previous.but(spec=spec, model=model, versions=versions), fit
+    operations = {str(bucket): fit.rehearsal(bucket).training_operations for bucket in spec.data.buckets}
+    details: dict[str, Any] = {"model": model, "versions": versions, "operations": operations}
+    return Run(id=uuid.uuid4().hex, spec=spec, defaults=defaults, **details), fit
 
 
 def _refuse_misfits(spec: ResolvedSpec, family: Family) -> None:

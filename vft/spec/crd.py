@@ -20,6 +20,7 @@ _COLUMNS = [
     ("Phase", "string", ".status.phase"),
     ("Progress", "string", ".status.progress"),
     ("Loss", "number", ".status.loss"),
+    ("Held-out", "string", ".status.heldOut"),
     ("Left", "string", ".status.timeLeft"),
     ("Age", "date", ".metadata.creationTimestamp"),
     ("Message", "string", ".status.message"),
@@ -80,8 +81,11 @@ def _identity_rules() -> Iterator[Schema]:
 def _forbid_relative_paths(spec: Schema) -> None:
     """`vft run` takes them from the job file's folder, which means nothing to a pod."""
     message = "must be an s3:// URL, or an absolute path on a volume that the pods mount"
-    for path in ["data.source", "data.videoRoot", "train.lora.initial", "storage.output", "storage.cache"]:
-        field = functools.reduce(lambda schema, name: schema["properties"][name], path.split("."), spec)
+    paths = ["data.source", "data.videoRoot", "train.lora.initial", "storage.output", "storage.cache"]
+    for path in [*paths, "validation.prompts.image"]:
+        field = functools.reduce(
+            lambda at, name: at.get("items", at)["properties"][name], path.split("."), spec
+        )
         field["x-kubernetes-validations"] = [{"rule": "self.matches('^(s3://[^/]|/)')", "message": message}]
 
 

@@ -13,6 +13,7 @@ Recompute = Literal["none", "exceptAttention", "all", "offload"]
 GpuType = Literal["H100", "H200", "A100-80GB", "A100-40GB", "L40S"]
 Count = Annotated[int, Field(strict=True, ge=1, le=99_999_999)]
 Natural = Annotated[int, Field(strict=True, ge=0, le=99_999_999)]
+Seed = Annotated[StrictInt, Field(ge=0, le=2**32 - 1)]
 Positive = Annotated[float, Field(gt=0)]
 Percent = Annotated[float, Field(ge=0, le=100)]
 Beta = Annotated[float, Field(ge=0, lt=1)]
@@ -20,6 +21,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 Text = Annotated[str, Field(min_length=1, max_length=256)]
 Patterns = Annotated[list[Text], Field(min_length=1, max_length=64)]
 Location = Annotated[str, Field(min_length=1, max_length=1024)]
+Url = Annotated[str, Field(max_length=1024, pattern=r"^https?://[^@\s]+$")]
 ObjectName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$")]
 LabelValue = Annotated[ObjectName, Field(max_length=63)]
 
@@ -193,14 +195,16 @@ class Train(Section):
     """DeepSpeed's ZeRO settings."""
     recompute: Literal["auto", Recompute] = "auto"
     """Which activations the backward pass computes again to save memory. `offload` also moves the blocks'
-    inputs to the host. `auto`: the first of these that fits."""
+    inputs to the host. `auto`: the first of these with which a trial step fits the GPU."""
+    compile: Literal["auto", "always", "never"] = "auto"
+    """Whether the denoiser's blocks and the VAE go through `torch.compile`. `auto`: on a GPU."""
     timesteps: Timesteps = Timesteps()
     """How noise levels are drawn."""
     offset_noise: Share = 0
     """The size of an offset that is added to the noise, one for each channel of a sample."""
     caption_dropout: Share = 0
     """The share of samples that are trained with the empty prompt."""
-    seed: Annotated[StrictInt, Field(ge=0, le=2**32 - 1), IDENTITY] = 0
+    seed: Annotated[Seed, IDENTITY] = 0
     """Decides the adapter's first values, the order of clips, the timesteps and the noise."""
 
     rules: ClassVar[tuple[Rule, ...]] = (
@@ -260,7 +264,7 @@ class Storage(Section):
     """This run's own `s3://` prefix or folder."""
     cache: Location | None = None
     """Shared between runs; if unset, `vft-cache/` in the output's bucket, or beside its folder."""
-    endpoint: Annotated[str, Field(max_length=1024, pattern=r"^https?://[^@\s]+$")] | None = None
+    endpoint: Url | None = None
     """The URL of an S3 store other than AWS."""
     region: Annotated[str, Field(max_length=63, pattern=r"^[A-Za-z0-9][-A-Za-z0-9]*$")] | None = None
     """The store's region."""
@@ -286,9 +290,57 @@ class Exports(Section):
     """How many of the newest exports stay. One is written with each scheduled checkpoint."""
 
 
+class Prompt(Section):
+    text: Annotated[str, Field(min_length=1, max_length=4096)]
+    """What to render, as written: `data.triggerWord` is not added."""
+    image: Location | None = None
+    """The first frame, for an image-to-video model: an `s3://` URL or a path."""
+    seed: Seed = 0
+    """Decides the noise, which is the same at every step."""
+
+
+class Rendering(Section):
+    steps: Annotated[StrictInt, Field(ge=1, le=1000)] | None = None
+    """Denoising steps; the stock pipeline's if unset."""
+    guidance_scale: Annotated[float, Field(ge=1, le=100)] | None = None
+    """1 turns guidance off; the stock pipeline's if unset."""
+    negative_prompt: Annotated[str, Field(max_length=4096)] | None = None
+    """What guidance steers away from."""
+
+
 class Validation(Section):
+    every_steps: Count | None = None
+    """Measure the held-out loss and render the prompts at each multiple of this many steps. Both are also
+    done at step 0 and at the end, and the loss is measured at each scheduled checkpoint."""
     holdout_clips: Annotated[Natural, IDENTITY] = 0
-    """Clips that are never trained on. Their loss is measured at each scheduled checkpoint."""
+    """Clips that are never trained on, for the held-out loss. With none, four training clips stand in."""
+    prompts: Annotated[list[Prompt], Field(min_length=1, max_length=16)] | None = None
+    """Rendered from the exports by the stock pipeline, at the size of the first bucket."""
+    rendering: Rendering = Rendering()
+    """The pipeline's settings."""
+
+    def is_due(self, step: int) -> bool:
+        return step % self.every_steps == 0 if self.every_steps else step == 0
+
+
+class Wandb(Section):
+    project: Annotated[str, Field(max_length=128, pattern=r"^[^/\\#?%:]+$")]
+    """The project that gets the run."""
+    entity: Text | None = None
+    """The user or team; the key's default if unset."""
+    base_url: Url | None = None
+    """A server of your own."""
+    secret_name: ObjectName | None = None
+    """A Secret with `WANDB_API_KEY`."""
+    offline: StrictBool = False
+    """Leave the run in `wandb/` under the output, for `wandb sync`."""
+
+
+class Tracking(Section):
+    tensorboard: StrictBool = False
+    """Write events to `tensorboard/` under the output."""
+    wandb: Wandb | None = None
+    """Log to Weights & Biases, as one run across restarts."""
 
 
 class Spec(Section):
@@ -308,6 +360,8 @@ class Spec(Section):
     """The weights along the way."""
     validation: Validation = Validation()
     """How learning is measured."""
+    tracking: Tracking = Tracking()
+    """Where metrics and samples go, besides the output."""
     deadline_seconds: Count | None = None
     """The run saves a checkpoint and fails when this long has passed since it started or was retried."""
     ttl_seconds_after_finished: Natural | None = None
@@ -325,10 +379,5 @@ class Spec(Section):
             lambda spec: (
                 (spec.train.global_batch_size or 0) % (spec.train.micro_batch_size * spec.compute.ranks) == 0
             ),
-        ),
-        Rule(
-            "checkpoints.keepBest needs validation.holdoutClips",
-            "self.?checkpoints.?keepBest.orValue(0) == 0 || self.?validation.?holdoutClips.orValue(0) > 0",
-            lambda spec: not spec.checkpoints.keep_best or spec.validation.holdout_clips > 0,
         ),
     )

@@ -9,7 +9,7 @@ from vft.store.base import Entry, Missing, Store
 from vft.store.folder import FolderStore
 from vft.store.s3 import S3Store
 
-__all__ = ["Entry", "Missing", "Store", "absolute", "default_cache", "open_store"]
+__all__ = ["Entry", "Missing", "Store", "absolute", "default_cache", "open_store", "split"]
 
 
 def open_store(
@@ -26,6 +26,12 @@ def open_store(
     if "://" in location:
         raise UserError(f"{location} is neither an s3:// URL nor a folder")
     return FolderStore(Path(location).expanduser().absolute())
+
+
+def split(location: str) -> tuple[str, str]:
+    """A file's store and its key there."""
+    folder, slash, name = location.rpartition("/")
+    return folder or slash or ".", name
 
 
 def absolute(location: str) -> str:

@@ -80,6 +80,10 @@ class Store(ABC):
     def changed(self, key: str) -> Stale:
         return Stale(f"{self.url(key)} has changed since it was scanned")
 
+    def link(self, key: str, seconds: int) -> str:
+        """What a browser opens, without credentials."""
+        return Path(self.url(key)).as_uri()
+
     def local_path(self, key: str) -> Path | None:
         """Where the file can be used without copying it, if anywhere."""
         return None

@@ -2,6 +2,7 @@ import bisect
 import collections
 import contextlib
 import logging
+import mimetypes
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -56,6 +57,7 @@ class S3Store(Store):
             # botocore's own retries cover one part of a transfer. They cannot ride out an outage: they
             # draw on a small quota, and do not cover a body that breaks off.
             retries={"mode": "standard", "total_max_attempts": 2},
+            signature_version="s3v4",  # Links would otherwise be signed in a way that AWS has retired.
             connect_timeout=10,
             read_timeout=30,
             max_pool_connections=64,
@@ -116,7 +118,8 @@ class S3Store(Store):
         self._ask("read", key, lambda: self._s3.download_file(**self._at(key), Filename=str(target)))
 
     def write(self, key: str, data: bytes) -> None:
-        self._ask("write to", "", lambda: self._s3.put_object(**self._at(key), Body=data))
+        kind = mimetypes.guess_type(key)[0] or "application/octet-stream"  # Or a browser would not show it.
+        self._ask("write to", "", lambda: self._s3.put_object(**self._at(key), Body=data, ContentType=kind))
 
     def create(self, key: str, data: bytes) -> bool:
         def put() -> bool:
@@ -149,6 +152,11 @@ class S3Store(Store):
             if upload["Key"].startswith(self._below(folder)["Prefix"]) and chosen(key):
                 abort = partial(self._s3.abort_multipart_upload, **self._at(key), UploadId=upload["UploadId"])
                 self._ask("delete", key, abort)
+
+    def link(self, key: str, seconds: int) -> str:
+        return self._ask(
+            "read", key, lambda: self._s3.generate_presigned_url("get_object", self._at(key), seconds)
+        )
 
     def _look_for(self, folder: str, wanted: set[str]) -> Iterator[str]:
         """Starts each page at the next key in doubt, so it needs no more requests than keys or pages."""

@@ -4,15 +4,17 @@ from collections.abc import Iterator
 
 from vft.records import Record
 from vft.runfiles import DatasetReport, Run
-from vft.units import size
+from vft.wording import printable, size
 from vft_trainer.data.accounting import NO_FILE, account_for
 from vft_trainer.data.inventory import Inventory
 from vft_trainer.data.keys import CacheKeys
 from vft_trainer.data.samples import Sample
 from vft_trainer.data.survey import survey
+from vft_trainer.estimate.forecast import Forecast, forecast
 from vft_trainer.needs import cache_bytes
 from vft_trainer.pod import Pod
 from vft_trainer.stages.scan import check_run
+from vft_trainer.training.order import hold_out
 
 _PROBLEMS_SHOWN = 10
 
@@ -30,6 +32,7 @@ class Findings(Record):
     dataset: DatasetReport
     cache: CacheUse
     trained_parameters: int
+    estimates: Forecast | None
 
     def lines(self) -> Iterator[str]:
         report, cache = self.dataset, self.cache
@@ -45,7 +48,7 @@ class Findings(Record):
             f" and {cache.texts_cached:,} of {cache.texts:,} texts"
         )
         yield f"Storage   about {size(cache.bytes)} in the cache, of which {size(cache.bytes_to_add)} is new"
-        yield f"Training  {self.trained_parameters:,} parameters"
+        yield f"Trained   {self.trained_parameters:,} parameters"
         for each in report.passed_over:
             yield f"Not used  {each.count:,} file(s) like {each.example}"
         for warning in report.warnings:
@@ -53,9 +56,12 @@ class Findings(Record):
         for label, missing in (("Missing ", True), ("Rejected", False)):
             problems = [problem for problem in report.problems if (problem.reason == NO_FILE) == missing]
             for problem in problems[:_PROBLEMS_SHOWN]:
-                yield f"{label}  {_printable(problem.path)} {_printable(problem.reason)}"
+                yield f"{label}  {printable(problem.path)} {printable(problem.reason)}"
             if more := problems[_PROBLEMS_SHOWN:]:
                 yield f"{label}  {len(more):,} more, which --json lists"
+        if self.estimates:
+            yield ""
+            yield from self.estimates.lines()
 
 
 def examine(pod: Pod) -> tuple[Run, list[Sample], Findings]:
@@ -73,9 +79,9 @@ def examine(pod: Pod) -> tuple[Run, list[Sample], Findings]:
         bytes_to_add=cache_bytes(run, stock.lacking_clips, len(stock.lacking_texts)),
     )
     report = account_for(report, stock.samples, stock.problems)
-    return run, stock.samples, Findings(dataset=report, cache=use, trained_parameters=fit.model.trained)
-
-
-def _printable(text: str) -> str:
-    """A file's name must not steer the terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    estimates = None
+    if stock.samples and run.spec.compute.gpus_per_node:
+        training = hold_out(stock.samples, run.spec).training
+        estimates = forecast(run, fit, training, stock.lacking_clips, len(stock.lacking_texts))
+    findings = Findings(dataset=report, cache=use, trained_parameters=fit.model.trained, estimates=estimates)
+    return run, stock.samples, findings

@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from vft.errors import UserError
+from vft.prefetch import prefetched
 from vft.runfiles import Run
 from vft_trainer.data.footage import Footage, Rejected
 from vft_trainer.data.layouts.files import media_root
@@ -19,7 +20,6 @@ from vft_trainer.data.media import MediaReader
 from vft_trainer.data.samples import Sample
 from vft_trainer.digest import seed_for
 from vft_trainer.pod import Pod
-from vft_trainer.prefetch import prefetched
 
 CLIPS, FRAMES = 16, 5
 WIDTH, MARGIN, GAP, HEADING = 1280, 16, 4, 52

@@ -7,11 +7,12 @@ from pathlib import Path
 import torch
 from safetensors import safe_open
 
-from vft import layout, runfiles
+from vft import history, layout, runfiles
 from vft.errors import UserError
-from vft.runfiles import Damaged
+from vft.history import StepMetrics
+from vft.runfiles import CheckpointManifest, Damaged
 from vft.store import Missing
-from vft_trainer.checkpoints.shelf import CheckpointManifest, committed_steps, manifest_key
+from vft_trainer.checkpoints.shelf import committed_steps, manifest_key
 from vft_trainer.pod import Pod
 from vft_trainer.training.engine import Engine
 from vft_trainer.training.gang import Gang
@@ -19,16 +20,22 @@ from vft_trainer.training.gang import Gang
 log = logging.getLogger(__name__)
 
 
-def restore_latest(pod: Pod, engine: Engine, gang: Gang) -> CheckpointManifest | None:
+def restore_latest(
+    pod: Pod, engine: Engine, gang: Gang
+) -> tuple[CheckpointManifest | None, list[StepMetrics]]:
+    """With the metrics so far, which only rank 0 reads."""
     steps = gang.gather(committed_steps(pod.output) if gang.leads else [])[0]
     problems: dict[int, str] = {}
     for step in reversed(steps):
         with tempfile.TemporaryDirectory(dir=pod.scratch) as folder:
-            problem = None
+            problem, metrics = None, []
             try:
                 manifest = runfiles.load(pod.output, manifest_key(step), CheckpointManifest)
                 for number, file in list(enumerate(manifest.files))[gang.rank :: gang.size]:
                     file.fetch(pod.output, layout.checkpoint(step), Path(folder, str(number)))
+                if gang.leads:
+                    content = manifest.metrics.read(pod.output, layout.checkpoint(step))
+                    metrics = history.from_lines(content, pod.output.url(layout.checkpoint(step)))
             except (Damaged, Missing) as error:
                 problem = str(error)
             if problem := gang.first(problem):
@@ -40,13 +47,13 @@ def restore_latest(pod: Pod, engine: Engine, gang: Gang) -> CheckpointManifest |
             log.info("Resuming after step %d", step)
             for damaged in problems:  # These steps will be saved again, and must not count as kept.
                 pod.output.delete(manifest_key(damaged))
-        return manifest
+        return manifest, metrics
     if problems:
         raise UserError(
             f"no checkpoint of this run is whole ({problems[steps[-1]]});"
             f" restore one, or delete {pod.output.url(layout.CHECKPOINTS)} to start again"
         )
-    return None
+    return None, []
 
 
 def _load(folder: Path, manifest: CheckpointManifest, engine: Engine, gang: Gang) -> None:

@@ -7,10 +7,11 @@ from collections.abc import Callable, Mapping
 
 from vft import layout, runfiles
 from vft.errors import ExplainedError
-from vft.runfiles import Damaged, Manifest
+from vft.runfiles import CheckpointManifest, Damaged
 from vft.spec import Checkpoints, Spec
 from vft.store import Store
 from vft_trainer.models.weights import INDEX, STEM
+from vft_trainer.sampling.backlog import backlog
 
 log = logging.getLogger(__name__)
 
@@ -24,20 +25,10 @@ EXPORT_FILES = re.compile(
 # Whatever else lies there, such as a copy that a user has made, is not ours to delete.
 _OURS = {
     layout.CHECKPOINTS: re.compile(
-        r"[a-z]+/step-(\d{8})/(manifest\.json|[0-9a-f]{32}/part-\d+\.safetensors)"
+        r"[a-z]+/step-(\d{8})/(manifest\.json|[0-9a-f]{32}/(part-\d+\.safetensors|metrics\.jsonl))"
     ),
     layout.EXPORTS: re.compile(rf"[a-z]+/step-(\d{{8}})/({EXPORT_FILES.pattern})"),
 }
-
-
-class CheckpointManifest(Manifest):
-    updates: int
-    """Adam's own count of its steps."""
-    loss_scaler: dict[str, float] | None = None
-    recent_losses: list[float]
-    held_out_loss: float | None = None
-    horizon: int | None = None
-    """Where the learning rate's decay ends."""
 
 
 def manifest_key(step: int) -> str:
@@ -45,7 +36,7 @@ def manifest_key(step: int) -> str:
 
 
 def committed_steps(output: Store) -> list[int]:
-    return _committed(_files(output, layout.CHECKPOINTS))
+    return runfiles.committed(output, layout.CHECKPOINTS)
 
 
 def best_steps(losses: Mapping[int, float | None], policy: Checkpoints) -> set[int]:
@@ -71,11 +62,16 @@ def prune(output: Store, spec: Spec, *, newest: int) -> None:
         wanted = {
             f"{layout.checkpoint(step)}/{path}"
             for step in steps_to_keep(losses, spec.checkpoints)
-            for path in [layout.MANIFEST, *(file.path for file in manifests[step].files)]
+            for path in [
+                layout.MANIFEST,
+                manifests[step].metrics.path,
+                *(file.path for file in manifests[step].files),
+            ]
         }
         exports = _files(output, layout.EXPORTS)
         exported = [step for step in _committed(exports) if step <= newest]
         kept = set(exported[-spec.exports.keep_last :]) | best_steps(losses, spec.checkpoints)
+        kept |= set(backlog(output, spec.validation))
         wanted |= {key for key, step in exports.items() if step in kept}
 
         unwanted = {key for key, step in (files | exports).items() if step < newest} - wanted

@@ -2,18 +2,22 @@
 
 import logging
 import time
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 
 import safetensors.torch
 
-from vft import layout
+from vft import history, layout
 from vft.errors import UserError
-from vft.runfiles import StoredFile
+from vft.history import StepMetrics
+from vft.runfiles import CheckpointManifest, StoredFile
 from vft_trainer.checkpoints.lease import Lease
-from vft_trainer.checkpoints.shelf import CheckpointManifest, manifest_key, prune
+from vft_trainer.checkpoints.shelf import manifest_key, prune
 from vft_trainer.export.exporter import Exporter
 from vft_trainer.families.base import Tensors
 from vft_trainer.pod import Pod
+from vft_trainer.tracking.journal import Journal
 from vft_trainer.training.engine import WEIGHT, Engine
 from vft_trainer.training.gang import Gang
 
@@ -32,63 +36,80 @@ class CheckpointWriter:
         gang: Gang,
         lease: Lease,
         exporter: Exporter,
+        journal: Journal,
         *,
-        step: int,
+        resumed: CheckpointManifest | None,
         horizon: int | None,
     ) -> None:
-        self._exporter, self._horizon = exporter, horizon
+        self._exporter, self._journal, self._resumed, self._horizon = exporter, journal, resumed, horizon
         self._pod, self._engine, self._gang, self._lease = pod, engine, gang, lease
-        self._policy = pod.run.spec.checkpoints
+        self._policy, validation = pod.run.spec.checkpoints, pod.run.spec.validation
+        self._sample_period = validation.every_steps if validation.prompts else None
         by_size = sorted(engine.shapes, key=lambda name: engine.shapes[name].numel())
         self._mine = set(by_size[gang.rank :: gang.size])
         self._thread = ThreadPoolExecutor(1)
         self._pending: Future[None] | None = None
-        self._last_step = self.committed = step
+        self._last_step = self.committed = journal.step
+        self._last_scheduled = resumed.step if resumed and resumed.scheduled else None
         self._last_save = self._last_check = time.monotonic()
 
-    def has(self, step: int) -> bool:
-        return step == self._last_step
+    @property
+    def to_sample(self) -> int:
+        """The newest step that is due for samples and can be rendered."""
+        return self.committed - self.committed % self._sample_period if self._sample_period else 0
 
-    def is_due(self, step: int) -> bool:
+    def has_scheduled(self, step: int) -> bool:
+        return step == self._last_scheduled
+
+    def is_due(self) -> bool:
         """Clocks differ between ranks, so the gang must vote on the answer."""
         self._look_after_the_thread()
-        overdue = time.monotonic() - self._last_save >= 60 * self._policy.every_minutes
-        periods = (self._policy.every_steps, self._policy.keep_every)
-        return overdue or any(period and step % period == 0 for period in periods)
+        step, overdue = (
+            self._journal.step,
+            time.monotonic() - self._last_save >= 60 * self._policy.every_minutes,
+        )
+        periods = (self._policy.every_steps, self._policy.keep_every, self._sample_period)
+        return step > 0 and (overdue or any(period and step % period == 0 for period in periods))
 
-    def save(
-        self,
-        step: int,
-        recent_losses: list[float],
-        *,
-        held_out_loss: float | None = None,
-        export: bool = False,
-    ) -> None:
-        """Waits for the upload before, so that there is one at a time."""
-        if self.has(step):
+    def save(self, *, scheduled: bool, held_out_loss: float | None = None) -> None:
+        """Waits for the upload before, so that there is one at a time. A scheduled save also exports."""
+        step = self._journal.step
+        if step == self._last_step and not scheduled:
             return
         self.wait()
+        # Resumed from a save on the way out, it need only add the export and the held-out loss.
+        stored = self._resumed.files if self._resumed and self._resumed.step == step else []
         tensors: Tensors = {}
         weights: Tensors = {}
         for name, part, tensor in self._engine.state():
-            if name in self._mine:
+            if name in self._mine and not stored:
                 tensors[f"{name}:{part}"] = tensor.to("cpu", copy=True).contiguous()
-            if export and part == WEIGHT:
+            if scheduled and part == WEIGHT:
                 weights |= self._exporter.share(name, tensor)
         (broken,) = self._gang.any(not all(tensor.isfinite().all() for tensor in tensors.values()))
         if broken:
             raise UserError(f"the weights are not finite after step {step}; lower train.learningRate")
-        manifest = CheckpointManifest(
+        manifest = partial(
+            CheckpointManifest,
             step=step,
-            files=[],
             updates=self._engine.updates,
             loss_scaler=self._engine.loss_scaler,
-            recent_losses=recent_losses,
+            recent_losses=list(self._journal.recent_losses),
             held_out_loss=held_out_loss,
             horizon=self._horizon,
+            scheduled=scheduled,
         )
+        steps = list(self._journal.steps)
+
+        def store() -> None:
+            files = stored or self._upload(step, tensors)
+            if scheduled:  # First, so that no checkpoint is kept as the best without its export.
+                self._exporter.publish(layout.export(step), step, weights, held_out_loss)
+            self._commit(step, partial(manifest, files=files), steps)
+
         self._last_step, self._last_save = step, time.monotonic()
-        self._pending = self._thread.submit(self._store, tensors, manifest, weights if export else None)
+        self._last_scheduled = step if scheduled else None
+        self._pending = self._thread.submit(store)
 
     def wait(self) -> None:
         pending, self._pending = self._pending, None
@@ -103,18 +124,23 @@ class CheckpointWriter:
         if idle and time.monotonic() - self._last_check > _SECONDS_BETWEEN_LEASE_CHECKS:
             self._last_check, self._pending = time.monotonic(), self._thread.submit(self._lease.check)
 
-    def _store(self, tensors: Tensors, manifest: CheckpointManifest, weights: Tensors | None) -> None:
-        step, path = manifest.step, f"{self._lease.writer_id}/part-{self._gang.rank:05d}.safetensors"
+    def _upload(self, step: int, tensors: Tensors) -> list[StoredFile]:
+        path = f"{self._lease.writer_id}/part-{self._gang.rank:05d}.safetensors"
         local = self._pod.scratch / "checkpoint.safetensors"
         safetensors.torch.save_file(tensors, local)
         tensors.clear()
         self._pod.output.upload(f"{layout.checkpoint(step)}/{path}", local)
         files = self._gang.gather(StoredFile.of(local, path), in_background=True)
         local.unlink()
-        if weights is not None:  # First, so that no checkpoint is kept as the best without its export.
-            self._exporter.publish(layout.export(step), step, weights)
+        return files
+
+    def _commit(
+        self, step: int, manifest: Callable[..., CheckpointManifest], steps: list[StepMetrics]
+    ) -> None:
         if self._gang.leads:
-            self._lease.commit(manifest_key(step), manifest.but(files=files))
+            path, content = f"{self._lease.writer_id}/{layout.METRICS}", history.to_lines(steps)
+            self._pod.output.write(f"{layout.checkpoint(step)}/{path}", content)
+            self._lease.commit(manifest_key(step), manifest(metrics=StoredFile.holding(content, path)))
             self.committed = step
             log.info("Saved step %d", step)
             prune(self._pod.output, self._pod.run.spec, newest=step)

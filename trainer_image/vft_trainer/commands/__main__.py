@@ -4,9 +4,9 @@ import importlib
 import json
 import sys
 
-from pydantic import validate_call
+from pydantic import ValidationError, validate_call
 
-from vft.errors import ExplainedError
+from vft.errors import ExplainedError, describe
 from vft.logs import log_to_stderr
 from vft_trainer.quiet import hide_progress_bars
 
@@ -18,5 +18,7 @@ if __name__ == "__main__":
         validate_call(importlib.import_module(f"{__package__}.{name}").run)(**json.loads(arguments))
     except ExplainedError as error:
         sys.exit(f"error: {error}")
+    except ValidationError as error:
+        sys.exit(f"error: {describe(error)}")
     except KeyboardInterrupt:
         sys.exit("Stopped.")

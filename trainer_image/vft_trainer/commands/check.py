@@ -1,4 +1,5 @@
 import contextlib
+import math
 import sys
 import tempfile
 from pathlib import Path
@@ -16,8 +17,9 @@ from vft_trainer.training.order import hold_out
 def run(job: Path, sheet: Path, endpoint: str | None, as_json: bool) -> None:
     spec, target = load_manifest(job).spec, sheet.absolute()
     spec = spec.but(storage=spec.storage.but(endpoint=endpoint or spec.storage.endpoint))
-    if spec.compute.gpus_per_node is None:  # Only the cluster knows, and the scan does not depend on it.
-        spec = with_gpus(spec, 1)
+    if spec.compute.gpus_per_node is None:  # Only the cluster knows. Most nodes have 8, if the batch allows.
+        share = (spec.train.global_batch_size or 0) // (spec.train.micro_batch_size * spec.compute.nodes)
+        spec = with_gpus(spec, math.gcd(share, 8))
     with tempfile.TemporaryDirectory(prefix="vft-") as scratch, contextlib.chdir(job.parent):
         pod = Pod(Task(stage=Stage.SCAN, spec=spec, scratch=Path(scratch)), 0)
         current, samples, findings = examine(pod)

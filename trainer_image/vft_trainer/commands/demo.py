@@ -1,20 +1,16 @@
-"""`vft demo FOLDER`: makes a toy model and clips, fine-tunes through `vft run`, and draws the result."""
+"""`vft demo FOLDER`: makes a toy model and clips, and fine-tunes the one on the other through `vft run`."""
 
 import logging
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any
 
-import diffusers
 import numpy as np
 import torch
 
-from vft import layout
 from vft_trainer.data.footage import Pixels
 from vft_trainer.demo import toy
 from vft_trainer.demo.clips import moving_shapes, write_dataset
-from vft_trainer.demo.picture import contact_sheet
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +25,7 @@ spec:
   train:
     # The toy's denoiser starts out knowing nothing, so every linear layer gets an adapter.
     lora: {{rank: 16, targets: [{", ".join(toy.ALL_LINEAR_LAYERS)}]}}
-    steps: 800
+    steps: 600
     globalBatchSize: 8
     microBatchSize: 4
     learningRate: 5e-3
@@ -37,25 +33,26 @@ spec:
     precision: fp32
     zero: {{stage: 2}}
   compute: {{nodes: 2, gpusPerNode: 0}}
-  storage: {{output: ./output}}
-  checkpoints: {{everySteps: 200, keepLast: 2}}
+  storage: {{output: ./runs/demo}}
+  checkpoints: {{keepLast: 2}}
+  validation:
+    everySteps: 100
+    holdoutClips: 1
+    prompts: [{{text: a red square slides right}}, {{text: a blue disc falls down}}]
+    rendering: {{steps: 20, guidanceScale: 1}}
 """
 
 
 def _prepare(folder: Path, clips: dict[str, Pixels]) -> None:
-    log.info("Making two clips and a toy CogVideoX in %s; fitting its VAE takes about a minute", folder)
+    log.info("Making four clips and a toy CogVideoX in %s; fitting its VAE takes about a minute", folder)
     write_dataset(folder / "clips", clips)
+    # Second takes, a pixel lower, so that whichever clip is held out has a like one in training.
+    write_dataset(folder / "clips/again", {text: np.roll(clip, 1, axis=1) for text, clip in clips.items()})
     pipeline = toy.toy_pipeline()
     pixels = torch.from_numpy(np.stack(list(clips.values()))).permute(0, 4, 1, 2, 3) / 127.5 - 1
     toy.fit_vae(pipeline.vae, pixels, steps=_VAE_STEPS)
     pipeline.save_pretrained(folder / "model")
     (folder / "job.yaml").write_text(_JOB)
-
-
-def _render(pipeline: Any, prompt: str) -> Pixels:
-    settings = {"num_inference_steps": 20, "guidance_scale": 1, "max_sequence_length": toy.TEXT_LENGTH}
-    (frames,) = pipeline(prompt, generator=torch.Generator().manual_seed(0), **settings).frames
-    return np.array(frames)
 
 
 def run(folder: Path) -> None:
@@ -66,16 +63,4 @@ def run(folder: Path) -> None:
         _prepare(folder, clips)
 
     log.info("vft run %s", job)
-    if code := subprocess.call([sys.executable, "-P", "-m", "vft", "run", "--", str(job)]):
-        sys.exit(code)
-
-    pipeline = diffusers.CogVideoXPipeline.from_pretrained(folder / "model")
-    pipeline.set_progress_bar_config(disable=True)
-    rows = {text: {"training clip": clip, "before": _render(pipeline, text)} for text, clip in clips.items()}
-    pipeline.load_lora_weights(folder / "output" / layout.FINAL_EXPORT)
-    for text, row in rows.items():
-        row["after"] = _render(pipeline, text)
-        before, after = (np.abs(row[when] - clips[text].astype(float)).mean() for when in ("before", "after"))
-        print(f'"{text}": mean pixel error {before:.1f} before, {after:.1f} after')
-    contact_sheet(rows).save(folder / "before-after.png")
-    print(f"Look at {folder / 'before-after.png'}")
+    sys.exit(subprocess.call([sys.executable, "-P", "-m", "vft", "run", "--", str(job)]))

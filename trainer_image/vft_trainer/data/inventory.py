@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from vft import runfiles
 from vft.cache import KeySet
+from vft.prefetch import prefetched
 from vft.records import Versioned
 from vft.runfiles import Damaged, Problem, Run
 from vft.store import Missing, Store
@@ -15,7 +16,6 @@ from vft_trainer.data.footage import Footage, Rejected
 from vft_trainer.data.keys import CacheKeys
 from vft_trainer.data.samples import Sample
 from vft_trainer.families import family_of
-from vft_trainer.prefetch import prefetched
 
 _SPOT_CHECKS = 32
 

@@ -5,7 +5,6 @@ A decoder reads its file through the caller, who holds the credentials and rides
 
 import contextlib
 import multiprocessing
-import os
 import queue
 import signal
 import subprocess
@@ -60,7 +59,7 @@ class _Decoder:
 
 
 _idle: queue.SimpleQueue[_Decoder] = queue.SimpleQueue()
-_cores = threading.Semaphore(int(os.environ.get(stages.CPUS_VARIABLE) or len(os.sched_getaffinity(0))) + 1)
+_cores = threading.Semaphore(stages.cpu_count() + 1)
 
 
 def isolated(work: Callable[[BinaryIO], T], fetch: Fetch, size: int, *, seconds: float) -> T:

@@ -28,8 +28,12 @@ def is_tiled(family: Family, data: Data, bucket: Bucket) -> bool:
     """Never decided by the device at hand, since tiling changes the latent."""
     if data.vae_tiling != "auto":
         return data.vae_tiling == "always"
-    largest = family.vae_activation(bucket) * DTYPES[data.vae_precision].itemsize
-    return _ACTIVATIONS_AT_ONCE * largest > _GPU_BYTES
+    return vae_bytes(family, data, bucket) > _GPU_BYTES
+
+
+def vae_bytes(family: Family, data: Data, bucket: Bucket) -> int:
+    """What encoding one clip takes, untiled."""
+    return _ACTIVATIONS_AT_ONCE * family.vae_activation(bucket) * DTYPES[data.vae_precision].itemsize
 
 
 class CacheKeys:

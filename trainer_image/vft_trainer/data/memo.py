@@ -10,13 +10,13 @@ import pyarrow as pa
 from pydantic import TypeAdapter
 
 from vft.errors import UserError
+from vft.prefetch import prefetched
 from vft.runfiles import Damaged
 from vft.store import Missing, Store
 from vft_trainer.data import parquet
 from vft_trainer.data.accounting import NO_FILE
 from vft_trainer.data.footage import Rejected
 from vft_trainer.data.isolation import DecoderFailed
-from vft_trainer.prefetch import prefetched
 
 log = logging.getLogger(__name__)
 

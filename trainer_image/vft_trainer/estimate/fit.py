@@ -1,13 +1,14 @@
 """Whether a run fits its GPUs, and what would make it fit."""
 
+import functools
 from collections.abc import Iterator
 
 from vft.spec.model import Recompute
 from vft.spec.resolved import ResolvedSpec, Train, Zero
-from vft.units import size
+from vft.wording import size
 from vft_trainer.estimate.hardware import GPUS
 from vft_trainer.estimate.memory import Memory, gpu_memory
-from vft_trainer.estimate.rehearsal import Rehearsal, rehearse
+from vft_trainer.estimate.rehearsal import rehearse
 from vft_trainer.families import Family
 from vft_trainer.training.recompute import LEVELS
 
@@ -19,7 +20,8 @@ class Fit:
     def __init__(self, family: Family, spec: ResolvedSpec) -> None:
         self._spec, self.room = spec, USABLE * GPUS[spec.compute.gpu_type].memory
         self.bucket = max(spec.data.buckets, key=family.geometry.tokens)
-        self.model: Rehearsal = rehearse(family, spec, self.bucket)
+        self.rehearsal = functools.cache(functools.partial(rehearse, family, spec))
+        self.model = self.rehearsal(self.bucket)
 
     def recompute(self, train: Train) -> Recompute:
         """For `auto`, the fastest that fits."""

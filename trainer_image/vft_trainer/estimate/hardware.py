@@ -19,3 +19,15 @@ GPUS: dict[GpuType, Gpu] = {
     "A100-40GB": Gpu(40e9, 312e12),
     "L40S": Gpu(48e9, 362e12),
 }
+
+_PEAKS_BY_NAME = {"H100 PCIe": 756e12, "H100 NVL": 835e12, "H200 NVL": 835e12} | {
+    name.partition("-")[0]: gpu.operations_a_second for name, gpu in GPUS.items()
+}
+
+
+def peak_operations(device_name: str) -> float | None:
+    """By the name that CUDA gives it, if it is known."""
+    return next(
+        (peak for name, peak in _PEAKS_BY_NAME.items() if name in device_name and "MIG" not in device_name),
+        None,
+    )

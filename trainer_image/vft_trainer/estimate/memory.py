@@ -25,17 +25,39 @@ class Memory(Record):
         return self.weights + self.optimizer + self.gradients + self.activations + self.runtime
 
 
+def transient_bytes(train: Train, ranks: int, trained: int, largest_block: int) -> int:
+    """What a step allocates besides its activations."""
+    return _gradients(train, ranks, trained) + (
+        _gathered(train, largest_block) if train.zero.stage == 3 else 0
+    )
+
+
+def _gathered(train: Train, largest_block: int) -> int:
+    """Under ZeRO-3: the block at work and the next, and what is fetched ahead."""
+    return 2 * largest_block + BUCKET_VALUES * _width(train)
+
+
+def _width(train: Train) -> int:
+    return 4 if train.precision == "fp32" else 2
+
+
+def _share(train: Train, ranks: int, trained: int) -> int:
+    return 0 if train.zero.offload != "none" else trained // (ranks if train.zero.stage else 1)
+
+
+def _gradients(train: Train, ranks: int, trained: int) -> int:
+    """Before stage 2 each rank has all the gradients, and an fp32 copy of its share for the update."""
+    buckets = min(trained, BUCKET_VALUES) * (2 * _width(train) + 4)
+    return (
+        4 * _share(train, ranks, trained) + buckets + (trained * _width(train) if train.zero.stage < 2 else 0)
+    )
+
+
 def gpu_memory(model: Rehearsal, train: Train, ranks: int, recompute: Recompute) -> Memory:
-    stage, offload = train.zero.stage, train.zero.offload
-    width = 4 if train.precision == "fp32" else 2
     weights = model.weights
-    if stage == 3:  # Its share, the block at work and the next, and what is fetched ahead.
-        gathered = min(2 * model.largest_block_weights + BUCKET_VALUES * width, model.weights)
-        weights = gathered + (0 if offload == "all" else model.weights // ranks)
-    share = 0 if offload != "none" else model.trained // (ranks if stage else 1)
-    buckets = min(model.trained, BUCKET_VALUES) * (2 * width + 4)
-    # Before stage 2 each rank has all the gradients, and an fp32 copy of its share for the update.
-    gradients = 4 * share + buckets + (model.trained * width if stage < 2 else 0)
+    if train.zero.stage == 3:
+        gathered = min(_gathered(train, model.largest_block_weights), model.weights)
+        weights = gathered + (0 if train.zero.offload == "all" else model.weights // ranks)
     kept = {
         "none": model.saved_in_blocks - model.saved_in_largest_block,
         "exceptAttention": model.block_inputs + model.attention_outputs,
@@ -45,7 +67,7 @@ def gpu_memory(model: Rehearsal, train: Train, ranks: int, recompute: Recompute)
     activations = model.saved_outside_blocks + kept + _BACKWARD * model.saved_in_largest_block
     return Memory(
         weights=weights,
-        optimizer=12 * share,
-        gradients=gradients,
+        optimizer=12 * _share(train, ranks, model.trained),
+        gradients=_gradients(train, ranks, model.trained),
         activations=round(activations * train.micro_batch_size),
     )

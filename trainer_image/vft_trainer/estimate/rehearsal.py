@@ -15,7 +15,7 @@ from vft.spec import Bucket
 from vft.spec.resolved import ResolvedSpec
 from vft_trainer.families.base import Family, Inputs
 from vft_trainer.training.batches import MicroBatch
-from vft_trainer.training.denoiser import skeleton
+from vft_trainer.training.denoiser import largest_block_bytes, skeleton
 from vft_trainer.training.loss import Loss
 
 _META = torch.device("meta")
@@ -36,6 +36,13 @@ class Rehearsal:
     saved_in_largest_block: int
     block_inputs: int
     attention_outputs: int
+
+    @property
+    def training_operations(self) -> int:
+        """The backward pass takes twice the forward's, less the gradients of weights that are frozen."""
+        return 3 * self.attention_operations + round(
+            (2 + self.trained / self.parameters) * self.other_operations
+        )
 
 
 class _Attention(torch.autograd.Function):
@@ -112,7 +119,8 @@ def blank_batch(
         for name, shape in shapes.items()
     }
     latents = torch.stack([family.padded(torch.zeros(family.geometry.latent(bucket), device=device))] * size)
-    return MicroBatch(Inputs(latents, torch.full((size,), 500, device=device), given), latents, seed=0)
+    inputs = Inputs(latents, torch.full((size,), 500, device=device), given)
+    return MicroBatch(inputs, latents.clone(), 0, str(bucket), [0.5] * size)
 
 
 def rehearse(family: Family, spec: ResolvedSpec, bucket: Bucket) -> Rehearsal:
@@ -126,7 +134,7 @@ def rehearse(family: Family, spec: ResolvedSpec, bucket: Bucket) -> Rehearsal:
         parameters=sum(each.numel() for each in parameters),
         trained=sum(each.numel() for each in parameters if each.requires_grad),
         weights=sum(each.nbytes for each in parameters),
-        largest_block_weights=max(sum(each.nbytes for each in block.parameters()) for block in blocks),
+        largest_block_weights=largest_block_bytes(family, denoiser),
         attention_operations=tally.operations,
         other_operations=operations.get_total_flops(),
         saved_outside_blocks=outside,

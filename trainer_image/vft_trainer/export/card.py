@@ -13,7 +13,7 @@ _SETTINGS_OF_DATA = {"buckets", "fps", "trigger_word", "text_tokens"}
 def loading_lines(recipe: Recipe, family: Family) -> list[str]:
     """They expect the names `base` and `export`, and leave `pipeline`."""
     pipeline = family.pipelines[family.task]
-    dtypes = f'{{"default": {_TORCH[recipe.precision]}, "vae": {_TORCH[recipe.vae_precision]}}}'
+    dtypes = f'{{"default": {_TORCH[recipe.precision]}, "vae": {_TORCH[family.decoding_precision(recipe)]}}}'
     options = f"torch_dtype={dtypes}" + (f", revision={recipe.commit!r}" if recipe.commit else "")
     options += "".join(f", {component}=None" for component in family.unused_components)
     if recipe.lora_rank:

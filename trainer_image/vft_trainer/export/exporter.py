@@ -1,6 +1,5 @@
 """Publishes the trained weights. A manifest follows only files that were read back and found equal."""
 
-import hashlib
 from abc import ABC, abstractmethod
 
 import safetensors.torch
@@ -32,7 +31,7 @@ class Exporter(ABC):
     def share(self, name: str, weight: torch.Tensor) -> Tensors:
         """A copy of this trained weight on the host, if this rank is the one to write it."""
 
-    def publish(self, folder: str, step: int, weights: Tensors) -> None:
+    def publish(self, folder: str, step: int, weights: Tensors, held_out_loss: float | None) -> None:
         """All ranks must call this, each with its shares."""
         for name, weight in weights.items():
             if weight.shape != self._engine.shapes[name] or not weight.isfinite().all():
@@ -44,9 +43,8 @@ class Exporter(ABC):
         files.append(self._put(folder, layout.MODEL_CARD, model_card(run, self._family, step).encode()))
         # Listed before the commit checks the lease, so that none of these can be a successor's.
         earlier = {entry.key.removeprefix(f"{folder}/") for entry in output.list(folder)}
-        self._lease.commit(
-            f"{folder}/{layout.MANIFEST}", ExportManifest(step=step, files=files, recipe=Recipe.of(run))
-        )
+        manifest = ExportManifest(step=step, files=files, recipe=Recipe.of(run), held_out_loss=held_out_loss)
+        self._lease.commit(f"{folder}/{layout.MANIFEST}", manifest)
         for path in earlier - {layout.MANIFEST, *(file.path for file in files)}:
             if EXPORT_FILES.fullmatch(path):
                 output.delete(f"{folder}/{path}")
@@ -57,7 +55,7 @@ class Exporter(ABC):
 
     def _put(self, folder: str, path: str, content: bytes) -> StoredFile:
         self._lease.create_or_replace(f"{folder}/{path}", content)
-        return StoredFile(path=path, size=len(content), sha256=hashlib.sha256(content).hexdigest())
+        return StoredFile.holding(content, path)
 
     def _verify(self, folder: str, file: StoredFile, tensors: Tensors) -> StoredFile:
         key, local = f"{folder}/{file.path}", self._pod.scratch / "read-back.safetensors"

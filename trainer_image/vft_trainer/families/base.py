@@ -5,7 +5,7 @@ A latent is channels, frames, height and width, and normalised, everywhere but i
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -14,6 +14,7 @@ import torch
 
 from vft import layout
 from vft.errors import UserError
+from vft.runfiles import Recipe
 from vft.spec import Bucket, Precision
 from vft.spec.model import Expert, Purpose
 from vft.spec.resolved import Data
@@ -80,6 +81,13 @@ class Family(ABC):
         self.configs, self.config, self.denoiser = configs, configs["denoiser"], denoiser
         self.task = task or self.tasks[0]
         self.takes_pictures = self.task == "imageToVideo"
+        self._constants: dict[Hashable, Any] = {}
+
+    def constant(self, key: Hashable, build: Callable[[], Any]) -> Any:
+        """For tables that depend only on a shape and a device, and would else be built in every step."""
+        if key not in self._constants:
+            self._constants[key] = build()
+        return self._constants[key]
 
     # The model and its limits
 
@@ -102,6 +110,10 @@ class Family(ABC):
     @property
     def video_components(self) -> tuple[str, ...]:
         return ("vae",)
+
+    @property
+    def components(self) -> tuple[str, ...]:
+        return (*self.text_components, *self.video_components, *self.denoisers, "scheduler")
 
     @property
     @abstractmethod
@@ -137,29 +149,30 @@ class Family(ABC):
         return len(pipeline.tokenizer(caption, verbose=False).input_ids)
 
     @abstractmethod
-    def encode_text(self, pipeline: Any, caption: str, tokens: int) -> Tensors:
-        """Without a batch axis. Tensors of different lengths are padded with zeros to make a batch."""
+    def encode_texts(self, pipeline: Any, captions: list[str], tokens: int) -> list[Tensors]:
+        """Each as it would be alone. Tensors of different lengths are padded with zeros to make a batch."""
 
     @abstractmethod
     def text_shapes(self, tokens: int) -> Shapes:
-        """The largest that `encode_text` gives."""
+        """The largest that `encode_texts` gives."""
 
     @abstractmethod
     def normalisation(self, vae: Any) -> tuple[Any, Any]:
         """The latent is (z - the first) * the second. Each is a number, or has one for each channel."""
 
     def posterior(self, vae: Any, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """The VAE's own mean and standard deviation, for pixels in [-1, 1]."""
-        found = vae.encode(pixels[None]).latent_dist
-        return found.mean[0], found.std[0]
+        """The VAE's own mean and standard deviation, for a batch of pixels in [-1, 1]."""
+        found = vae.encode(pixels).latent_dist
+        return found.mean, found.std
 
-    def encode_clip(self, vae: Any, pixels: torch.Tensor) -> Tensors:
-        mean, std = self.posterior(vae, pixels)
+    def encode_clips(self, vae: Any, pixels: torch.Tensor) -> list[Tensors]:
+        means, stds = self.posterior(vae, pixels)
         shift, scale = (
-            torch.as_tensor(each).float().to(mean.device).view(-1, 1, 1, 1)
+            torch.as_tensor(each).float().to(means.device).view(-1, 1, 1, 1)
             for each in self.normalisation(vae)
         )
-        return {"mean": (mean.float() - shift) * scale, "std": std.float() * scale}
+        pairs = zip(means.float(), stds.float(), strict=True)
+        return [{"mean": (mean - shift) * scale, "std": std * scale} for mean, std in pairs]
 
     @abstractmethod
     def vae_activation(self, bucket: Bucket) -> int:
@@ -171,8 +184,8 @@ class Family(ABC):
         return False
 
     def encode_picture(self, pipeline: Any, pixels: torch.Tensor, bucket: Bucket) -> Tensors:
-        """`pixels` is a clip of one frame."""
-        return {"picture": self.encode_clip(pipeline.vae, pixels)["mean"]}
+        """`pixels` is a batch of one clip of one frame."""
+        return {"picture": self.encode_clips(pipeline.vae, pixels)[0]["mean"]}
 
     def picture_shapes(self, bucket: Bucket) -> Shapes:
         return {"picture": self.geometry.latent(bucket.but(frames=1))}
@@ -216,6 +229,10 @@ class Family(ABC):
         return prediction
 
     # Using an export
+
+    def decoding_precision(self, recipe: Recipe) -> Precision:
+        """The VAE's. Most pipelines hand it the denoiser's output as it is."""
+        return recipe.precision
 
     def lora_lines(self, rank: int) -> list[str]:
         """Python that loads the LoRA in the folder `export` into `pipeline`."""

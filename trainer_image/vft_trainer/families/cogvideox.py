@@ -73,11 +73,11 @@ class CogVideoX(Family):
         same = (bucket.height, bucket.width) == (native.height, native.width)
         return None if same else f"{native.height}x{native.width} alone"
 
-    def encode_text(self, pipeline: Any, caption: str, tokens: int) -> Tensors:
+    def encode_texts(self, pipeline: Any, captions: list[str], tokens: int) -> list[Tensors]:
         embeddings, _ = pipeline.encode_prompt(
-            caption, do_classifier_free_guidance=False, max_sequence_length=tokens
+            captions, do_classifier_free_guidance=False, max_sequence_length=tokens
         )
-        return {"embeddings": embeddings[0]}  # Padding and all: the denoiser attends to it.
+        return [{"embeddings": each} for each in embeddings]  # Padding and all: the denoiser attends to it.
 
     def text_shapes(self, tokens: int) -> Shapes:
         return {"embeddings": (tokens, self.config["text_embed_dim"])}
@@ -94,7 +94,7 @@ class CogVideoX(Family):
         )
 
     def encode_picture(self, pipeline: Any, pixels: torch.Tensor, bucket: Bucket) -> Tensors:
-        config, (mean, _) = pipeline.vae.config, self.posterior(pipeline.vae, pixels)
+        config, ((mean,), _) = pipeline.vae.config, self.posterior(pipeline.vae, pixels)
         return {"picture": mean.float() * config.scaling_factor ** (-1 if config.invert_scale_latents else 1)}
 
     def blocks(self, denoiser: Any) -> list[Any]:
@@ -119,13 +119,15 @@ class CogVideoX(Family):
         if self.takes_pictures:
             picture = torch.nn.functional.pad(inputs.given["picture"], (0, 0, 0, 0, 0, frames - 1))
             latents = torch.cat([latents, picture], dim=1)
-        rotary = None
-        if self._is_rotary:
+
+        def tables() -> Any:
             pipeline = diffusers.CogVideoXPipeline(None, None, None, denoiser, None)
             cell = pipeline.vae_scale_factor_spatial
-            rotary = pipeline._prepare_rotary_positional_embeddings(
+            return pipeline._prepare_rotary_positional_embeddings(
                 height * cell, width * cell, frames, latents.device
             )
+
+        rotary = self.constant((frames, height, width, latents.device), tables) if self._is_rotary else None
         offset = latents.new_full((1,), 2.0) if self.config["ofs_embed_dim"] else None
         return arguments | {
             "hidden_states": latents.transpose(1, 2),

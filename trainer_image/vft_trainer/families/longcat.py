@@ -46,8 +46,8 @@ class LongCatImage(PictureFamily):
         parts = (list(text) if quoted else [text] for text, quoted in _stock().split_quotation(caption))
         return sum(len(pipeline.tokenizer.tokenize(piece)) for part in parts for piece in part)
 
-    def encode_text(self, pipeline: Any, caption: str, tokens: int) -> Tensors:
-        return {"embeddings": pipeline.encode_prompt(caption)[0][0]}
+    def encode_texts(self, pipeline: Any, captions: list[str], tokens: int) -> list[Tensors]:
+        return [{"embeddings": each} for each in pipeline.encode_prompt(captions)[0]]
 
     def text_shapes(self, tokens: int) -> Shapes:
         return {"embeddings": (tokens, self.config["joint_attention_dim"])}
@@ -56,21 +56,28 @@ class LongCatImage(PictureFamily):
         return vae.config.shift_factor, vae.config.scaling_factor
 
     def posterior(self, vae: Any, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        mean, std = super().posterior(vae, pixels[:, 0])
-        return mean[:, None], std[:, None]
+        mean, std = super().posterior(vae, pixels[:, :, 0])
+        return mean[:, :, None], std[:, :, None]
 
     def vae_activation(self, bucket: Bucket) -> int:
         return int(bucket.height * bucket.width * self.configs["vae"]["block_out_channels"][0])
 
     def denoiser_arguments(self, denoiser: Any, inputs: Inputs, data: Data) -> dict[str, Any]:
-        (height, width), positions = inputs.noisy.shape[3:], _stock().prepare_pos_ids
-        cells = positions(1, "image", (_TOKENS, _TOKENS), height=height // 2, width=width // 2)
+        (height, width), device = inputs.noisy.shape[3:], inputs.noisy.device
+
+        def ids() -> Tensors:
+            positions = _stock().prepare_pos_ids
+            cells = positions(1, "image", (_TOKENS, _TOKENS), height=height // 2, width=width // 2)
+            return {
+                "txt_ids": positions(0, "text", num_token=_TOKENS).to(device),
+                "img_ids": cells.to(device),
+            }
+
         return {
             "hidden_states": self.packed(inputs.noisy),
             "timestep": inputs.timestep / 1000,
             "encoder_hidden_states": inputs.given["embeddings"],
-            "txt_ids": positions(0, "text", num_token=_TOKENS).to(inputs.noisy.device),
-            "img_ids": cells.to(inputs.noisy.device),
+            **self.constant((height, width, device), ids),
         }
 
     def lora_lines(self, rank: int) -> list[str]:

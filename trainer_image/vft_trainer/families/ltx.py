@@ -47,11 +47,11 @@ class Ltx(Family):
         plain = self.config["patch_size"] == self.config["patch_size_t"] == 1
         return None if plain else "its transformer has patches, which no released LTX-Video has"
 
-    def encode_text(self, pipeline: Any, caption: str, tokens: int) -> Tensors:
-        embeddings, mask, *_ = pipeline.encode_prompt(
-            caption, do_classifier_free_guidance=False, max_sequence_length=tokens
+    def encode_texts(self, pipeline: Any, captions: list[str], tokens: int) -> list[Tensors]:
+        embeddings, masks, *_ = pipeline.encode_prompt(
+            captions, do_classifier_free_guidance=False, max_sequence_length=tokens
         )
-        return {"embeddings": embeddings[0], "mask": mask[0]}
+        return [{"embeddings": each, "mask": mask} for each, mask in zip(embeddings, masks, strict=True)]
 
     def text_shapes(self, tokens: int) -> Shapes:
         return {"embeddings": (tokens, self.config["caption_channels"]), "mask": (tokens,)}

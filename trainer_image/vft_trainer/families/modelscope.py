@@ -44,8 +44,10 @@ class ModelScope(Family):
             else f"data.textTokens must be {_TOKENS}, which is CLIP's length"
         )
 
-    def encode_text(self, pipeline: Any, caption: str, tokens: int) -> Tensors:
-        return {"embeddings": pipeline.encode_prompt(caption, pipeline.device, 1, False)[0][0]}
+    def encode_texts(self, pipeline: Any, captions: list[str], tokens: int) -> list[Tensors]:
+        return [
+            {"embeddings": each} for each in pipeline.encode_prompt(captions, pipeline.device, 1, False)[0]
+        ]
 
     def text_shapes(self, tokens: int) -> Shapes:
         return {"embeddings": (tokens, self.config["cross_attention_dim"])}
@@ -54,9 +56,15 @@ class ModelScope(Family):
         return 0, vae.config.scaling_factor
 
     def posterior(self, vae: Any, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        slices = [vae.encode(frames).latent_dist for frames in pixels.transpose(0, 1).split(_FRAMES_AT_ONCE)]
-        mean, std = torch.cat([each.mean for each in slices]), torch.cat([each.std for each in slices])
-        return mean.transpose(0, 1), std.transpose(0, 1)
+        frames = pixels.transpose(1, 2).flatten(0, 1)
+        slices = [vae.encode(some).latent_dist for some in frames.split(_FRAMES_AT_ONCE * len(pixels))]
+        mean, std = (
+            torch.cat([getattr(each, name) for each in slices])
+            .unflatten(0, (len(pixels), -1))
+            .transpose(1, 2)
+            for name in ("mean", "std")
+        )
+        return mean, std
 
     def vae_activation(self, bucket: Bucket) -> int:
         pixels = min(bucket.frames, _FRAMES_AT_ONCE) * bucket.height * bucket.width

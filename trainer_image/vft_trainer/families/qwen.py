@@ -35,9 +35,11 @@ class QwenImage(PictureFamily):
         templated = super().count_tokens(pipeline, pipeline.prompt_template_encode.format(caption))
         return int(templated - pipeline.prompt_template_encode_start_idx)
 
-    def encode_text(self, pipeline: Any, caption: str, tokens: int) -> Tensors:
-        (embeddings,), _ = pipeline.encode_prompt(caption, max_sequence_length=tokens)
-        return {"embeddings": embeddings, "mask": torch.ones(len(embeddings), dtype=torch.bool)}
+    def encode_texts(self, pipeline: Any, captions: list[str], tokens: int) -> list[Tensors]:
+        embeddings, masks = pipeline.encode_prompt(captions, max_sequence_length=tokens)
+        if masks is not None:
+            embeddings = [each[mask.bool()] for each, mask in zip(embeddings, masks, strict=True)]
+        return [{"embeddings": each, "mask": torch.ones(len(each), dtype=torch.bool)} for each in embeddings]
 
     def text_shapes(self, tokens: int) -> Shapes:
         return {"embeddings": (tokens, self.config["joint_attention_dim"]), "mask": (tokens,)}

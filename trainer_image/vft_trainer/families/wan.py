@@ -10,7 +10,8 @@ from torch.nn.functional import pad
 
 from vft import layout
 from vft.errors import UserError
-from vft.spec import Bucket
+from vft.runfiles import Recipe
+from vft.spec import Bucket, Precision
 from vft.spec.model import Expert, Purpose
 from vft.spec.resolved import Data
 from vft_trainer.families.base import (
@@ -104,11 +105,11 @@ class Wan(Family):
     def count_tokens(self, pipeline: Any, caption: str) -> int:
         return super().count_tokens(pipeline, html.unescape(html.unescape(ftfy.fix_text(caption))))
 
-    def encode_text(self, pipeline: Any, caption: str, tokens: int) -> Tensors:
-        (embeddings,), _ = pipeline.encode_prompt(
-            caption, do_classifier_free_guidance=False, max_sequence_length=tokens
+    def encode_texts(self, pipeline: Any, captions: list[str], tokens: int) -> list[Tensors]:
+        embeddings, _ = pipeline.encode_prompt(
+            captions, do_classifier_free_guidance=False, max_sequence_length=tokens
         )
-        return {"embeddings": embeddings[: embeddings.any(dim=1).sum()]}  # The rest is zeros.
+        return [{"embeddings": each[: each.any(dim=1).sum()]} for each in embeddings]  # The rest is zeros.
 
     def text_shapes(self, tokens: int) -> Shapes:
         return {"embeddings": (tokens, self.config["text_dim"])}
@@ -136,7 +137,7 @@ class Wan(Family):
         # A whole clip of the picture and then grey, which does not encode to zeros.
         tensors = super().encode_picture(pipeline, pad(pixels, (0, 0, 0, 0, 0, bucket.frames - 1)), bucket)
         if self.config["image_dim"]:
-            picture = ((pixels[:, 0].float() + 1) * 127.5).round().byte().permute(1, 2, 0).cpu().numpy()
+            picture = ((pixels[0, :, 0].float() + 1) * 127.5).round().byte().permute(1, 2, 0).cpu().numpy()
             tensors["features"] = pipeline.encode_image(diffusers.utils.numpy_to_pil(picture / 255)[0])[0]
         return tensors
 
@@ -170,6 +171,9 @@ class Wan(Family):
             "encoder_hidden_states": pad(text, (0, 0, 0, data.text_tokens - text.shape[1])),
             "encoder_hidden_states_image": inputs.given.get("features"),
         }
+
+    def decoding_precision(self, recipe: Recipe) -> Precision:
+        return recipe.vae_precision
 
     def lora_lines(self, rank: int) -> list[str]:
         which = "" if self.denoiser == "transformer" else ", load_into_transformer_2=True"

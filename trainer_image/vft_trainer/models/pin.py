@@ -29,8 +29,9 @@ def pin(source: Source, model: Model) -> PinnedModel:
         problem = f"has no {_INDEX}" if paths else "does not exist or is empty"
         raise UserError(f"model.source {name} {problem}; it must be a pipeline in diffusers layout")
     family = _family(source, model, paths)
-    components = (*family.text_components, *family.video_components, *family.denoisers, "scheduler")
-    files = [source.describe(path) for component in components for path in _files(paths, component, name)]
+    files = [
+        source.describe(path) for component in family.components for path in _files(paths, component, name)
+    ]
     _check_shards(source, family.denoiser, paths, name)
     return PinnedModel(
         family=family.name,

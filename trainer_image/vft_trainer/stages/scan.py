@@ -5,7 +5,7 @@ import math
 
 from vft import layout, runfiles
 from vft.errors import UserError
-from vft.runfiles import DatasetReport, Result, Run
+from vft.runfiles import DatasetReport, ExportManifest, Result, Run
 from vft.stages import Plan
 from vft.store import Missing
 from vft_trainer import needs
@@ -21,6 +21,8 @@ from vft_trainer.families import family_of
 from vft_trainer.models.mirror import mirror
 from vft_trainer.pod import Pod
 from vft_trainer.resolve import resolve_run
+from vft_trainer.sampling.backlog import backlog
+from vft_trainer.sampling.sampler import first_frame
 from vft_trainer.stages.seal import seal
 from vft_trainer.training.denoiser import skeleton, trained_shapes
 from vft_trainer.training.initial import initial_weights
@@ -39,8 +41,14 @@ def run(pod: Pod) -> Plan:
         log.warning("Warning: %s", warning)
 
     sealed = _sealed_samples(pod) if previous else None
-    if sealed and _is_complete(pod, current, sealed):
-        return Plan(complete=True)
+    to_sample = needs.to_sample(current) if spec.validation.prompts else None
+    done = _work_done(pod, current, sealed) if sealed else Plan()
+    if done.complete:
+        return done
+    if done.trained:
+        _claim_output(pod, current, first=False)
+        mirror(current, pod)
+        return done.but(sample=to_sample)
     samples, report = (sealed, None) if sealed else _survey(current, pod)
     hold_out(samples, spec)
     _claim_output(pod, current, first=previous is None)
@@ -58,6 +66,8 @@ def run(pod: Pod) -> Plan:
         encode_pods=min(math.ceil(stock.lacking / _ENTRIES_WORTH_A_POD), spec.compute.ranks),
         encode=needs.to_encode(current),
         train=needs.to_train(current, samples, model=fit.model),
+        sample=to_sample,
+        warning=warning,
     )
 
 
@@ -71,6 +81,8 @@ def check_run(pod: Pod) -> tuple[Run, Run | None, Fit]:
     train, family = current.spec.train, family_of(current.model)
     if train.lora.initial and not committed_steps(pod.output):
         initial_weights(pod, train.lora, family, trained_shapes(skeleton(family, train)))
+    for prompt in current.spec.validation.prompts or []:
+        first_frame(prompt, family, current.spec.data.buckets[0], pod.store)
     return current, previous, fit
 
 
@@ -85,24 +97,26 @@ def _survey(run: Run, pod: Pod) -> tuple[list[Sample], DatasetReport]:
 
 def _sealed_samples(pod: Pod) -> list[Sample] | None:
     try:
-        return load_samples(pod.output, layout.SAMPLES)
+        return load_samples(pod.output, layout.SAMPLE_LIST)
     except Missing:
         return None
 
 
-def _is_complete(pod: Pod, current: Run, samples: list[Sample]) -> bool:
-    """Also reopens a finished run that now has more steps to go."""
+def _work_done(pod: Pod, current: Run, samples: list[Sample]) -> Plan:
+    """Also reopens a finished run that now has more steps to go, or other prompts."""
     total = Order(hold_out(samples, current.spec).training, current.spec.train).total_steps
     result = runfiles.find(pod.output, layout.RESULT, Result)
     reached = max([result.step if result else 0, *committed_steps(pod.output)])
     if reached > total:
         raise UserError(f"the run has already reached step {reached}, and the spec now ends it at {total}")
-    if result and result.step == total:
+    validation = current.spec.validation
+    if result and result.step == total and not backlog(pod.output, validation):
         log.info("The run is already complete, at step %d", total)
-        pod.report(total, total, unit="steps", saved=total, loss=result.loss)
-        return True
+        pod.report(total, total, unit="steps", saved=total, loss=result.loss, held_out=result.held_out)
+        return Plan(complete=True)
     pod.output.delete(layout.RESULT)
-    return False
+    final = runfiles.find(pod.output, f"{layout.FINAL_EXPORT}/{layout.MANIFEST}", ExportManifest)
+    return Plan(trained=bool(validation.prompts and final and final.step == total))
 
 
 def _claim_output(pod: Pod, current: Run, *, first: bool) -> None:

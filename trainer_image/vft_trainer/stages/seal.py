@@ -4,7 +4,7 @@ import logging
 
 from vft import layout, runfiles
 from vft.errors import Stale, UserError
-from vft.runfiles import DatasetReport
+from vft.runfiles import DatasetReport, Tally
 from vft_trainer.data.accounting import account_for, publish_report
 from vft_trainer.data.holding import hold
 from vft_trainer.data.inventory import Inventory, Stock
@@ -17,12 +17,15 @@ log = logging.getLogger(__name__)
 
 
 def run(pod: Pod) -> None:
-    sealed = pod.output.present([layout.SAMPLES])
-    samples = load_samples(pod.output, layout.SAMPLES if sealed else layout.CANDIDATES)
+    sealed = pod.output.present([layout.SAMPLE_LIST])
+    samples = load_samples(pod.output, layout.SAMPLE_LIST if sealed else layout.CANDIDATES)
     inventory = Inventory(pod.run, pod.store(pod.run.spec.storage.cache))
     stock = inventory.take_stock(samples, CacheKeys(pod.run).captions(samples))
     if stock.lacking:
         raise Stale(f"the cache still lacks {stock.lacking} entries after encoding")
+    tallies = runfiles.load_all(pod.output, layout.TALLIES, Tally)
+    chosen = {path: choice for tally in tallies for path, choice in tally.fast_paths.items()}
+    pod.output.write(layout.RUN, runfiles.to_json(pod.run.but(fast_paths=pod.run.fast_paths | chosen)))
     seal(
         pod,
         inventory,
@@ -43,7 +46,7 @@ def seal(pod: Pod, inventory: Inventory, stock: Stock, report: DatasetReport | N
     report = account_for(report, stock.samples, stock.problems)
     publish_report(report, pod.run.spec.data, pod.output)
     hold_out(stock.samples, pod.run.spec)
-    pod.output.create(layout.SAMPLES, to_parquet(stock.samples))
+    pod.output.create(layout.SAMPLE_LIST, to_parquet(stock.samples))
     log.info(
         "Sealed %d samples; %d clips are rejected, %d missing", report.used, report.rejected, report.missing
     )

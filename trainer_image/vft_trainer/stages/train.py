@@ -5,8 +5,6 @@ import logging
 import uuid
 
 from vft import layout, runfiles
-from vft.runfiles import Result, Tally
-from vft.spec.model import Recompute
 from vft_trainer.checkpoints.lease import Lease
 from vft_trainer.checkpoints.reader import restore_latest
 from vft_trainer.checkpoints.writer import CheckpointWriter
@@ -16,17 +14,21 @@ from vft_trainer.devices import claim_device
 from vft_trainer.export.exporter import FullExporter, LoraExporter
 from vft_trainer.families import family_of
 from vft_trainer.families.base import Tensors
+from vft_trainer.fast.training import fast_engine
 from vft_trainer.models.local import component_folder
 from vft_trainer.models.weights import Weights
 from vft_trainer.pod import Pod
+from vft_trainer.stages.finish import wrap_up
+from vft_trainer.tracking.journal import Journal
+from vft_trainer.tracking.publisher import Publisher
 from vft_trainer.training import network
 from vft_trainer.training.batches import Batches
-from vft_trainer.training.engine import WEIGHT, Engine, join_gang
+from vft_trainer.training.engine import WEIGHT, join_gang
 from vft_trainer.training.initial import initial_weights
 from vft_trainer.training.loop import Loop
 from vft_trainer.training.order import Order, hold_out
-from vft_trainer.training.recompute import Recomputation
 from vft_trainer.training.schedule import Schedule
+from vft_trainer.training.validation import Validator
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +36,7 @@ log = logging.getLogger(__name__)
 def run(pod: Pod) -> None:
     device = claim_device(pod)
     spec, family = pod.run.spec, family_of(pod.run.model)
-    samples = hold_out(load_samples(pod.output, layout.SAMPLES), spec)
+    samples = hold_out(load_samples(pod.output, layout.SAMPLE_LIST), spec)
     order = Order(samples.training, spec.train)
     total = order.total_steps
     base = Weights(component_folder(pod, family.denoiser))
@@ -50,54 +52,37 @@ def run(pod: Pod) -> None:
         )
         lease.take()
 
-    engine = Engine(family, spec, base, gang)
-    automatic: Recompute = "all" if device.type == "cuda" else "none"
-    Recomputation(
-        family.blocks(engine.denoiser), automatic if spec.train.recompute == "auto" else spec.train.recompute
-    )
-    resumed = restore_latest(pod, engine, gang)
+    engine, chosen = fast_engine(family, spec, base, gang)
+    if gang.leads and not chosen.items() <= pod.run.fast_paths.items():
+        lease.check()
+        pod.output.write(layout.RUN, runfiles.to_json(pod.run.but(fast_paths=pod.run.fast_paths | chosen)))
+    resumed, earlier = restore_latest(pod, engine, gang)
     if not resumed:
         engine.start_from(initial_weights(pod, spec.train.lora, family, engine.shapes))
-    parts = (pod, engine, gang, lease)
+
+    parts, journal = (pod, engine, gang, lease), Journal(pod, gang, resumed, earlier, total)
     exporter = LoraExporter(*parts) if spec.train.mode == "lora" else FullExporter(*parts, base)
     schedule = Schedule.of(spec.train, total=total, earlier=resumed.horizon if resumed else None)
-    checkpoints = CheckpointWriter(
-        *parts, exporter, step=resumed.step if resumed else 0, horizon=schedule.horizon
-    )
+    checkpoints = CheckpointWriter(*parts, exporter, journal, resumed=resumed, horizon=schedule.horizon)
     batches = Batches(pod, order, family, gang)
-    loop = Loop(
-        pod,
-        gang,
-        engine,
-        batches,
-        checkpoints,
-        held_out=samples.held_out,
-        resumed=resumed,
-        schedule=schedule,
-        total=total,
-    )
-    with renewing(pod.run, pod.store(spec.storage.cache)) if gang.leads else contextlib.nullcontext():
-        loop.run()
+    with contextlib.ExitStack() as stack:
+        if gang.leads:
+            stack.enter_context(renewing(pod.run, pod.store(spec.storage.cache)))
+            stack.enter_context(Publisher(pod, journal, lease))
+        validator = Validator(engine, gang, batches, samples)
+        Loop(pod, gang, engine, batches, schedule, validator, checkpoints, journal).run()
+        with journal.pause("saving"):
+            weights: Tensors = {}
+            for name, _, weight in engine.state((WEIGHT,)):
+                weights |= exporter.share(name, weight)
+            exporter.publish(
+                layout.FINAL_EXPORT, total, weights, journal.held_out.loss if journal.held_out else None
+            )
 
-    weights: Tensors = {}
-    for name, _, weight in engine.state((WEIGHT,)):
-        weights |= exporter.share(name, weight)
-    if resumed and resumed.step == total:  # It may have been saved on SIGTERM, without an export.
-        exporter.publish(layout.export(total), total, weights)
-    exporter.publish(layout.FINAL_EXPORT, total, weights)
     if gang.leads:
-        lease.commit(layout.RESULT, _result(pod, loop, total))
         log.info("Exported %s", pod.output.url(layout.FINAL_EXPORT))
-    gang.barrier()
-
-
-def _result(pod: Pod, loop: Loop, step: int) -> Result:
-    keys = [entry.key for entry in pod.output.list(layout.TALLIES) if entry.key.endswith(".json")]
-    tallies = [runfiles.load(pod.output, key, Tally) for key in keys]
-    return Result(
-        step=step,
-        loss=loop.loss,
-        gradient_norm=loop.gradient_norm,
-        latents_encoded=sum(tally.latents_encoded for tally in tallies),
-        texts_encoded=sum(tally.texts_encoded for tally in tallies),
-    )
+        if not spec.validation.prompts:
+            lease.check()
+            lease.commit(layout.RESULT, wrap_up(pod.output))
+    with pod.waiting():  # Rank 0 may be waiting for a dashboard, and is watched by its own supervisor.
+        gang.barrier()

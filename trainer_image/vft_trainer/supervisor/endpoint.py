@@ -14,10 +14,11 @@ from vft.stages import Stage
 from vft_trainer.supervisor.mailbox import Mailbox
 
 _GAUGES = {
-    "done": "Clips scanned, cache entries encoded or steps trained.",
+    "done": "Clips scanned, cache entries encoded, steps trained or samples rendered.",
     "total": "What vft_stage_done will reach.",
     "saved": "How much of vft_stage_done would survive the pod.",
     "loss": "The training loss, averaged over recent steps.",
+    "held_out_loss": "The last loss at fixed noise and timesteps.",
     "seconds_left": "Until the stage ends, at its recent pace.",
 }
 

@@ -34,9 +34,8 @@ def launch(task: Task, task_file: Path, index: int) -> subprocess.Popen[bytes]:
 
 def _environment(task: Task) -> dict[str, str]:
     # Left alone, torchrun gives each rank one thread, and torch takes one for each core of the node.
-    cpus = int(os.environ.get(stages.CPUS_VARIABLE) or len(os.sched_getaffinity(0)))
     defaults = {
-        "OMP_NUM_THREADS": str(max(cpus // worker_count(task), 1)),
+        "OMP_NUM_THREADS": str(max(stages.cpu_count() // worker_count(task), 1)),
         "HF_HUB_DISABLE_PROGRESS_BARS": "1",
         "HF_HUB_DISABLE_TELEMETRY": "1",
     }

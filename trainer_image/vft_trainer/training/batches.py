@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
@@ -11,13 +11,13 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 
 from vft.errors import Stale
+from vft.prefetch import prefetched
 from vft_trainer.data.keys import CacheKeys
 from vft_trainer.data.samples import Sample
 from vft_trainer.data.stream import EntryStream
 from vft_trainer.digest import seed_for
 from vft_trainer.families.base import Family, Inputs, Tensors
 from vft_trainer.pod import Pod
-from vft_trainer.prefetch import prefetched
 from vft_trainer.training.gang import Gang
 from vft_trainer.training.objectives import Noised, noise_level
 from vft_trainer.training.order import Order
@@ -35,6 +35,17 @@ class MicroBatch:
     target: torch.Tensor
     seed: int
     """For any dropout inside the denoiser."""
+    bucket: str
+    levels: list[float]
+    """Each sample's noise level."""
+
+
+@dataclass(frozen=True)
+class _Example:
+    sample: Sample
+    level: float
+    noised: Noised
+    given: Tensors
 
 
 class Batches:
@@ -61,7 +72,7 @@ class Batches:
             sample, quantile = cases[index % len(cases)]
             generator = torch.Generator().manual_seed(seed_for("held out", sample.path, quantile))
             example = self._example(sample, sample.text_key, quantile, generator)
-            return _stacked([example], seed=0), (index < len(cases)) / len(cases)
+            return self._stacked([example], seed=0), (index < len(cases)) / len(cases)
 
         size = self._gang.size
         indices = range(self._gang.rank, math.ceil(len(cases) / size) * size, size)
@@ -70,14 +81,14 @@ class Batches:
     def _step(self, item: tuple[int, list[Sample]]) -> list[MicroBatch]:
         step, samples = item
         return [
-            _stacked(
+            self._stacked(
                 [self._draw(step, slot, samples[slot]) for slot in slots],
                 seed=seed_for(self._train.seed, "dropout", step, slots[0]),
             )
             for slots in self._slots
         ]
 
-    def _draw(self, step: int, slot: int, sample: Sample) -> tuple[Noised, Tensors]:
+    def _draw(self, step: int, slot: int, sample: Sample) -> _Example:
         """On the CPU and from the sample's place in the global batch, so any rank would draw the same."""
         generator = torch.Generator().manual_seed(seed_for(self._train.seed, "example", step, slot))
         within, chance = torch.rand(2, generator=generator, dtype=torch.float64).tolist()
@@ -87,7 +98,7 @@ class Batches:
 
     def _example(
         self, sample: Sample, text_key: str, quantile: float, generator: torch.Generator
-    ) -> tuple[Noised, Tensors]:
+    ) -> _Example:
         family, timesteps = self._family, self._train.timesteps
         given = self._entries.read(sample.latent_key) | self._entries.read(text_key)
         mean, std = given.pop("mean").float(), given.pop("std").float()
@@ -100,17 +111,26 @@ class Batches:
         noised = self._objective.noise(clean, noise, level)
         if family.keeps_first_frame:
             noised.latent[:, :1] = given.pop("picture", clean[:, :1])
-        return noised, given
+        return _Example(sample, level, noised, given)
 
+    def _stacked(self, examples: list[_Example], *, seed: int) -> MicroBatch:
+        def joined(
+            tensors: Iterable[torch.Tensor], join: Callable[..., torch.Tensor] = torch.stack
+        ) -> torch.Tensor:
+            """In pinned memory, from which a GPU copies without the host waiting."""
+            batch = join(list(tensors))
+            return batch.pin_memory() if self._gang.device.type == "cuda" else batch
 
-def _stacked(examples: list[tuple[Noised, Tensors]], *, seed: int) -> MicroBatch:
-    noised, givens = zip(*examples, strict=True)
-    inputs = Inputs(
-        noisy=torch.stack([each.latent for each in noised]),
-        timestep=torch.stack([each.timestep for each in noised]),
-        given={name: pad_sequence([given[name] for given in givens], batch_first=True) for name in givens[0]},
-    )
-    return MicroBatch(inputs, torch.stack([each.target for each in noised]), seed)
+        inputs = Inputs(
+            noisy=joined(each.noised.latent for each in examples),
+            timestep=joined(each.noised.timestep for each in examples),
+            given={
+                name: joined((each.given[name] for each in examples), partial(pad_sequence, batch_first=True))
+                for name in examples[0].given
+            },
+        )
+        target, levels = joined(each.noised.target for each in examples), [each.level for each in examples]
+        return MicroBatch(inputs, target, seed, str(examples[0].sample.bucket), levels)
 
 
 def _or_stale(load: Callable[[T], R], item: T) -> R | Stale:

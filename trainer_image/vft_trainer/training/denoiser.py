@@ -42,6 +42,10 @@ def trained_shapes(denoiser: Any) -> dict[str, torch.Size]:
     }
 
 
+def largest_block_bytes(family: Family, denoiser: Any) -> int:
+    return max(sum(each.nbytes for each in block.parameters()) for block in family.blocks(denoiser))
+
+
 def fill(
     denoiser: Any, weights: Weights, seed: int, device: torch.device, place: Callable[[Any], None]
 ) -> None:
@@ -56,16 +60,16 @@ def fill(
             value = weights.read(name.replace(".base_layer.", "."), empty.shape)
         parameter = torch.nn.Parameter(value.to(device, empty.dtype, copy=True), empty.requires_grad)
         place(parameter)
-        _set(denoiser, name, parameter)
+        put(denoiser, name, parameter)
     for name, buffer in list(denoiser.named_buffers()):
-        _set(
+        put(
             denoiser,
             name,
             (weights.read(name, buffer.shape) if name in weights else buffer).to(device, copy=True),
         )
 
 
-def _set(denoiser: Any, name: str, tensor: torch.Tensor) -> None:
+def put(denoiser: Any, name: str, tensor: torch.Tensor) -> None:
     owner, _, attribute = name.rpartition(".")
     setattr(denoiser.get_submodule(owner), attribute, tensor)
 

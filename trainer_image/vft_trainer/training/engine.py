@@ -2,7 +2,6 @@
 
 import importlib
 import importlib.util
-import logging
 import math
 import re
 import warnings
@@ -25,11 +24,9 @@ from vft_trainer.families import Family
 from vft_trainer.families.base import Tensors
 from vft_trainer.models.weights import Weights
 from vft_trainer.training.batches import MicroBatch
-from vft_trainer.training.denoiser import fill, skeleton, trained_shapes, wants_fp32
+from vft_trainer.training.denoiser import fill, largest_block_bytes, skeleton, trained_shapes, wants_fp32
 from vft_trainer.training.gang import Gang
 from vft_trainer.training.loss import Loss
-
-log = logging.getLogger(__name__)
 
 # DeepSpeed calls collectives by names that torch has deprecated, which no user can do anything about.
 warnings.filterwarnings("ignore", category=FutureWarning, module="torch.distributed")
@@ -48,6 +45,7 @@ class Update:
     """Of this rank's samples."""
     gradient_norm: float | None
     """Before clipping. None if it was not finite, and the update was skipped."""
+    learning_rate: float
 
 
 def join_gang(device: torch.device, compute: Compute) -> Gang:
@@ -68,6 +66,7 @@ def _config(train: Train, gang: Gang, trained: int, in_fp32: set[str]) -> dict[s
     # DeepSpeed allocates its default buckets, of 500 million values, however small the adapter is.
     bucket = min(trained, BUCKET_VALUES)
     partitioning: dict[str, Any] = {"stage": train.zero.stage, "reduce_bucket_size": bucket}
+    partitioning["overlap_comm"] = _overlaps(train, gang)
     if train.zero.stage == 3:
         partitioning |= {
             "stage3_max_live_parameters": BUCKET_VALUES,
@@ -97,6 +96,11 @@ def _config(train: Train, gang: Gang, trained: int, in_fp32: set[str]) -> dict[s
     return config
 
 
+def _overlaps(train: Train, gang: Gang) -> bool:
+    """Whether gradients are reduced on a stream of their own, during the backward pass."""
+    return gang.device.type == "cuda" and gang.size > 1 and train.zero.stage > 0
+
+
 def _mixes(train: Train) -> bool:
     """Whether DeepSpeed can hold some parameters in fp32 and the rest in 16 bits."""
     return train.zero.stage == 3 and train.zero.offload != "all"
@@ -122,7 +126,12 @@ def _placer(config: dict[str, Any], train: Train) -> Callable[[Any], None]:
     return place
 
 
-def _optimizer(parameters: list[torch.nn.Parameter], train: Train) -> Any:
+def has_cpu_adam(train: Train) -> bool:
+    """The trainer image has it built. Elsewhere DeepSpeed would compile it, for minutes, on every node."""
+    return train.zero.offload != "none" and importlib.util.find_spec("vft_cpu_adam") is not None
+
+
+def _optimizer(parameters: list[torch.nn.Parameter], train: Train, *, fused: bool) -> Any:
     adam = train.optimizer
     settings: dict[str, Any] = {
         "lr": train.learning_rate,
@@ -130,27 +139,32 @@ def _optimizer(parameters: list[torch.nn.Parameter], train: Train) -> Any:
         "eps": adam.epsilon,
         "weight_decay": adam.weight_decay,
     }
-    # The trainer image has it built. Elsewhere DeepSpeed would compile it now, for minutes, on every node.
-    if train.zero.offload != "none" and importlib.util.find_spec("vft_cpu_adam"):
-        log.info("Using DeepSpeed's CPU Adam")
+    if has_cpu_adam(train):
         CPUAdamBuilder._loaded_ops[CPUAdamBuilder.NAME] = importlib.import_module("vft_cpu_adam")
         return DeepSpeedCPUAdam(parameters, **settings)
-    return torch.optim.AdamW(parameters, **settings)
+    return torch.optim.AdamW(parameters, **settings, fused=fused)
 
 
 class Engine:
     """Trains the denoiser, and shows its state as whole tensors by name, however ZeRO has divided it."""
 
-    def __init__(self, family: Family, spec: ResolvedSpec, weights: Weights, gang: Gang) -> None:
+    def __init__(
+        self, family: Family, spec: ResolvedSpec, weights: Weights, gang: Gang, *, fused: bool
+    ) -> None:
         self._train = train = spec.train
         self._gang, self._stage = gang, train.zero.stage
         self.denoiser = denoiser = skeleton(family, train)
         self.shapes, self._loss = trained_shapes(denoiser), Loss(family, spec, denoiser, gang.device)
         self.in_fp32 = {name for name, _ in denoiser.named_parameters() if wants_fp32(denoiser, name)}
-        config = _config(train, gang, sum(shape.numel() for shape in self.shapes.values()), self.in_fp32)
+        self.trained, self.overlaps = (
+            sum(shape.numel() for shape in self.shapes.values()),
+            _overlaps(train, gang),
+        )
+        self.largest_block_bytes = largest_block_bytes(family, denoiser)
+        config = _config(train, gang, self.trained, self.in_fp32)
         fill(denoiser, weights, train.seed, gang.device, _placer(config, train))
         self._parameters = {name: denoiser.get_parameter(name) for name in self.shapes}
-        self._adam = _optimizer(list(self._parameters.values()), train)
+        self._adam = _optimizer(list(self._parameters.values()), train, fused=fused)
         # Before stage 3 DeepSpeed rounds these too, but it has no further use for frozen ones.
         frozen = map(denoiser.get_parameter, self.in_fp32 - self.shapes.keys() if self._stage < 3 else ())
         exact = [(parameter, parameter.data) for parameter in frozen]
@@ -179,7 +193,7 @@ class Engine:
         norm = math.nan
         if self._engine.was_step_applied():
             norm = float(self._engine.get_global_grad_norm()) if self._stage else self._norm
-        return Update(torch.cat(losses), norm if math.isfinite(norm) else None)
+        return Update(torch.cat(losses), norm if math.isfinite(norm) else None, learning_rate)
 
     @torch.no_grad()
     def evaluate(self, batch: MicroBatch) -> torch.Tensor:
@@ -242,7 +256,8 @@ class Engine:
     def _start_adam(self) -> None:
         """Adam would make its state in its first update: too late to restore it, or to save it if skipped."""
         for master in self._masters():
-            step = 0 if isinstance(self._adam, DeepSpeedCPUAdam) else torch.tensor(0.0)
+            place = master.device if self._adam.defaults.get("fused") else "cpu"
+            step = 0 if isinstance(self._adam, DeepSpeedCPUAdam) else torch.zeros((), device=place)
             self._adam.state[master] = {"step": step} | {part: torch.zeros_like(master) for part in MOMENTS}
         if self._stage in {1, 2}:
             self._engine.optimizer._lazy_init_hp_params_optimizer_state()

@@ -31,10 +31,12 @@ class Gang:
         dist.all_reduce(votes, group=self.group)
         return [bool(count) for count in votes.tolist()]
 
-    def mean(self, value: torch.Tensor) -> float:
-        total = value.detach().to("cpu", torch.float64, copy=True)
-        dist.all_reduce(total, group=self.group)
-        return total.item() / self.size
+    def stack(self, values: torch.Tensor) -> torch.Tensor:
+        """A row for each rank, on the host and in fp64."""
+        rows = torch.zeros(self.size, *values.shape, dtype=torch.float64)
+        rows[self.rank] = values
+        dist.all_reduce(rows, group=self.group)
+        return rows
 
     def gather(self, value: T, *, in_background: bool = False) -> list[T]:
         values = [value] * self.size

@@ -5,6 +5,7 @@ import torch
 from vft import layout
 from vft.errors import UserError
 from vft.spec.resolved import Lora
+from vft.store import split
 from vft_trainer.export.lora_file import Adapter, read_lora
 from vft_trainer.families.base import Family, Tensors
 from vft_trainer.pod import Pod
@@ -14,11 +15,11 @@ def initial_weights(pod: Pod, lora: Lora, family: Family, shapes: dict[str, torc
     """By the names of the trained parameters. Targets that the file lacks start as they would without it."""
     if lora.initial is None:
         return {}
-    folder, _, name = lora.initial.rpartition("/")
+    folder, name = split(lora.initial)
     if not name.lower().endswith(".safetensors"):
         folder, name = lora.initial, layout.LORA_WEIGHTS
     local = pod.scratch / "initial.safetensors"
-    pod.store(folder or ".").download(name, local)
+    pod.store(folder).download(name, local)
     adapters = read_lora(local, family, shown=f"train.lora.initial {lora.initial}")
     local.unlink()
     return {

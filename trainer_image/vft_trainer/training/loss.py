@@ -21,6 +21,10 @@ class Loss:
 
     def __call__(self, forward: Callable[..., Any], batch: MicroBatch) -> torch.Tensor:
         """Each sample's, in fp32. `forward` is the denoiser, or the engine around it."""
+        error = self.prediction(forward, batch).float() - batch.target.to(self.device, non_blocking=True)
+        return error[:, :, int(self.family.keeps_first_frame) :].square().flatten(1).mean(dim=1)
+
+    def prediction(self, forward: Callable[..., Any], batch: MicroBatch) -> torch.Tensor:
         inputs = Inputs(
             noisy=self._moved(batch.inputs.noisy),
             timestep=batch.inputs.timestep.to(self.device, non_blocking=True),  # 16 bits would blur it.
@@ -29,9 +33,7 @@ class Loss:
         (prediction,) = forward(
             **self.family.denoiser_arguments(self.denoiser, inputs, self.spec.data), return_dict=False
         )
-        target = batch.target.to(self.device, non_blocking=True)
-        error = self.family.as_latents(prediction, target.shape).float() - target
-        return error[:, :, int(self.family.keeps_first_frame) :].square().flatten(1).mean(dim=1)
+        return self.family.as_latents(prediction, batch.target.shape)
 
     def _moved(self, tensor: torch.Tensor) -> torch.Tensor:
         tensor = tensor.to(self.device, non_blocking=True)

@@ -1,6 +1,7 @@
 """Which samples each step sees: a pure function of the seed and the step, whatever the number of ranks."""
 
 import collections
+import functools
 import heapq
 import math
 from collections.abc import Iterator, Sequence
@@ -14,11 +15,18 @@ from vft_trainer.digest import seed_for
 
 T = TypeVar("T")
 
+_STAND_INS = 4
+
 
 @dataclass(frozen=True)
 class Split:
     training: list[Sample]
     held_out: list[Sample]
+
+    @functools.cached_property
+    def stand_ins(self) -> list[Sample]:
+        """The training clips whose loss is measured when none is held out."""
+        return heapq.nsmallest(_STAND_INS, self.training, key=lambda sample: seed_for("holdout", sample.path))
 
 
 def hold_out(samples: Sequence[Sample], spec: ResolvedSpec) -> Split:

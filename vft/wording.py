@@ -1,3 +1,6 @@
+"""Numbers and names, as people read them."""
+
+
 def size(count: float) -> str:
     """Bytes, in the decimal unit that needs at most three digits."""
     for unit in ("B", "kB", "MB", "GB"):
@@ -5,3 +8,8 @@ def size(count: float) -> str:
             return f"{count:.3g} {unit}"
         count /= 1000
     return f"{count:,.1f} TB"
+
+
+def printable(text: str) -> str:
+    """A file's name must not steer the terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

@@ -1,0 +1,51 @@
+"""The one-GPU Jobs that render validation samples while the gang trains.
+
+One exists only while the gang is under way, so it never takes a GPU that the gang is waiting for. Whatever
+it leaves undone falls to the next one, or to the sample stage after training.
+"""
+
+from datetime import datetime
+
+from vft import names
+from vft.stages import Stage, Verdict
+from vft.status import Previews, Status
+from vft_operator.endings import ending, slow_start
+from vft_operator.observed import Observed, ObservedJob
+
+WAITING = "samples wait for a free GPU, or for the end of training"
+
+
+def current_preview(observed: Observed, status: Status) -> ObservedJob | None:
+    name = status.previews.active and names.preview_name(observed.name, status.previews.jobs)
+    return next((job for job in observed.jobs if job.name == name), None)
+
+
+def follow_previews(observed: Observed, status: Status, gang: ObservedJob | None, now: datetime) -> Status:
+    previews = status.previews
+    if not (observed.spec.validation.prompts and gang and _is_training(gang)):
+        return status.but(previews=Previews(jobs=previews.jobs))
+    offers = [pod.progress.to_sample for pod in gang.pods if pod.progress]
+    previews = previews.but(
+        due=max((step for step in [previews.due, *offers] if step is not None), default=None)
+    )
+    if job := current_preview(observed, status):
+        previews = _follow(previews, job, observed.spec.compute.startup_timeout_seconds, now)
+    if not previews.active and previews.due != previews.taken:
+        previews = previews.but(active=True, jobs=previews.jobs + 1, taken=previews.due)
+    return status.but(previews=previews)
+
+
+def _is_training(gang: ObservedJob) -> bool:
+    running = sum(pod.running and not pod.gone_by for pod in gang.pods)
+    return gang.stage is Stage.TRAIN and not gang.suspended and running == gang.size
+
+
+def _follow(previews: Previews, job: ObservedJob, timeout: int, now: datetime) -> Previews:
+    outcome = ending(job) or slow_start(job, timeout, now)
+    if outcome is None:
+        placed = any(pod.placed_at for pod in job.pods)
+        return previews.but(note=f"rendering up to step {previews.taken}" if placed else WAITING)
+    if outcome.verdict is not Verdict.COMPLETE:
+        return previews.but(active=False, note=f"{job.name} failed: {outcome.message}")
+    warning = outcome.progress and outcome.progress.warning
+    return previews.but(active=False, note=warning or f"rendered up to step {previews.taken}")

@@ -1,0 +1,42 @@
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from vft import layout, runfiles
+from vft.errors import UserError
+from vft.runfiles import ExportManifest
+from vft.spec import Storage
+from vft.spec.model import Prompt, Rendering
+from vft.store import open_store
+from vft_trainer.export.base import Base
+from vft_trainer.sampling.files import extension_for, full_size
+from vft_trainer.sampling.sampler import Sampler, first_frame
+
+
+def run(
+    export: Path,
+    prompt: Prompt,
+    rendering: Rendering,
+    file: Path | None,
+    base: str | None,
+    endpoint: str | None,
+) -> None:
+    if (manifest := runfiles.find(open_store(str(export)), layout.MANIFEST, ExportManifest)) is None:
+        raise UserError(f"{export} has no {layout.MANIFEST}; name a folder that `vft fetch` has filled")
+    recipe, storage = manifest.recipe, Storage(output="-", endpoint=endpoint)
+    extension = extension_for(recipe.bucket.frames)
+    file = file or Path(f"sample{extension}")
+    if file.suffix.lower() != extension or not file.parent.is_dir():
+        raise UserError(f"--file must end in {extension}, and be in a folder that exists")
+    with tempfile.TemporaryDirectory(prefix="vft-") as scratch:
+        found = Base(recipe.base(base), storage, Path(scratch))
+        stores = partial(open_store, storage=storage, patient=False)
+        picture = first_frame(prompt, found.family, recipe.bucket, stores)
+        device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        frames = Sampler(found.family, found.folder, recipe, export, device).render(
+            prompt, picture, rendering
+        )
+    open_store(str(file.parent)).write(file.name, full_size(frames, recipe.fps)[1])
+    print(file)

@@ -1,0 +1,1 @@
+"""From clips and captions to the tensors that the cache holds."""

@@ -1,0 +1,52 @@
+"""A sample as a file that any browser shows."""
+
+import io
+from fractions import Fraction
+
+import av
+import numpy as np
+from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc
+from PIL import Image
+
+from vft_trainer.data.footage import Pixels
+
+_PREVIEW_SIDE = 320
+
+
+def extension_for(frames: int) -> str:
+    return ".mp4" if frames > 1 else ".png"
+
+
+def full_size(frames: Pixels, fps: float) -> tuple[str, bytes]:
+    """The extension and the content."""
+    content = _video(frames, fps, quality=16) if len(frames) > 1 else _picture(frames, "PNG")
+    return extension_for(len(frames)), content
+
+
+def preview(frames: Pixels, fps: float) -> tuple[str, bytes]:
+    """Small enough for the report to hold a hundred."""
+    scale = _PREVIEW_SIDE / max(frames.shape[1:3])
+    height, width = (max(round(side * scale / 2), 1) * 2 for side in frames.shape[1:3])
+    small = np.stack([np.asarray(Image.fromarray(frame).resize((width, height))) for frame in frames])
+    return (".mp4", _video(small, fps, quality=26)) if len(frames) > 1 else (".jpg", _picture(small, "JPEG"))
+
+
+def _picture(frames: Pixels, kind: str) -> bytes:
+    Image.fromarray(frames[0]).save(content := io.BytesIO(), kind, quality=85)
+    return content.getvalue()
+
+
+def _video(frames: Pixels, fps: float, *, quality: int) -> bytes:
+    with av.open(content := io.BytesIO(), "w", format="mp4") as container:
+        rate = Fraction(fps).limit_denominator(1001)
+        stream = container.add_stream("libx264", rate=rate, options={"crf": str(quality)})
+        stream.height, stream.width = frames.shape[1:3]
+        codec = stream.codec_context  # Untagged, its colours would be each player's guess.
+        codec.pix_fmt, codec.color_range, codec.colorspace = "yuv420p", ColorRange.MPEG, Colorspace.ITU709
+        codec.color_primaries, codec.color_trc = ColorPrimaries.BT709, ColorTrc.IEC61966_2_1
+        for pixels in frames:
+            frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
+            converted = frame.reformat(format="yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG")
+            container.mux(stream.encode(converted))
+        container.mux(stream.encode())
+    return content.getvalue()

@@ -1,0 +1,95 @@
+"""Renders the validation prompts for each step that lacks them, from the committed exports."""
+
+import gc
+import logging
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from vft import layout, runfiles
+from vft.errors import Stale, Unavailable
+from vft.report.page import Reporter
+from vft.runfiles import Damaged, ExportManifest, Recipe, RenderedSample, SamplesManifest, StoredFile
+from vft.spec.model import Prompt
+from vft.store import Missing
+from vft_trainer.devices import claim_device
+from vft_trainer.families import family_of
+from vft_trainer.models.local import component_folder
+from vft_trainer.pod import Pod
+from vft_trainer.sampling import files
+from vft_trainer.sampling.backlog import backlog
+from vft_trainer.sampling.sampler import Sampler, first_frame
+
+log = logging.getLogger(__name__)
+
+
+def run(pod: Pod) -> None:
+    renderer, reporter = _Renderer(pod), Reporter(pod.output)
+    while steps := backlog(pod.output, pod.run.spec.validation):  # Training may add more meanwhile.
+        with tempfile.TemporaryDirectory(dir=pod.scratch) as folder:
+            renderer.step(steps[0], Path(folder), steps_left=len(steps))
+        gc.collect()  # A pipeline has cycles, and the next one needs its memory.
+        reporter.publish()
+
+
+class _Renderer:
+    def __init__(self, pod: Pod) -> None:
+        self._pod, self._device, self._family = pod, claim_device(pod), family_of(pod.run.model)
+        self._recipe, self._validation = Recipe.of(pod.run), pod.run.spec.validation
+        self._done = 0
+        self._warning: str | None = None
+
+    def step(self, step: int, folder: Path, *, steps_left: int) -> None:
+        prompts, samples = self._validation.prompts or [], []
+        total = self._done + steps_left * len(prompts)
+        try:
+            sampler = self._sampler(step, folder)
+        except (Damaged, Missing) as error:
+            samples = [self._failed(step, prompt, error) for prompt in prompts]
+            self._report(total, len(prompts))
+        else:
+            for number, prompt in enumerate(prompts):
+                samples.append(self._sample(sampler, step, number, prompt))
+                self._report(total, 1)
+        manifest = SamplesManifest(step=step, rendering=self._validation.rendering, samples=samples)
+        self._pod.output.write(f"{layout.samples(step)}/{layout.MANIFEST}", runfiles.to_json(manifest))
+
+    def _sampler(self, step: int, folder: Path) -> Sampler:
+        pod, export = self._pod, layout.export(step)
+        if step:
+            for file in runfiles.load(pod.output, f"{export}/{layout.MANIFEST}", ExportManifest).files:
+                (folder / file.path).parent.mkdir(exist_ok=True)
+                file.fetch(pod.output, export, folder / file.path)
+        with pod.waiting():
+            folders = partial(component_folder, pod)
+            sampler = Sampler(self._family, folders, self._recipe, folder if step else None, self._device)
+        for name in self._family.denoisers:
+            getattr(sampler.pipeline, name).register_forward_hook(lambda *_: pod.mailbox.beat())
+        return sampler
+
+    def _sample(self, sampler: Sampler, step: int, number: int, prompt: Prompt) -> RenderedSample:
+        try:
+            picture = first_frame(prompt, self._family, self._recipe.bucket, self._pod.store)
+            frames = sampler.render(prompt, picture, self._validation.rendering)
+        except (Stale, Unavailable, torch.AcceleratorError):  # These say nothing of the prompt.
+            raise
+        except Exception as error:
+            return self._failed(step, prompt, error)
+        stored = []
+        for name, encode in ((f"{number:03d}", files.full_size), (f"previews/{number:03d}", files.preview)):
+            extension, content = encode(frames, self._recipe.fps)
+            self._pod.output.write(f"{layout.samples(step)}/{name}{extension}", content)
+            stored.append(StoredFile.holding(content, name + extension))
+        return RenderedSample(prompt=prompt, file=stored[0], preview=stored[1])
+
+    def _failed(self, step: int, prompt: Prompt, error: Exception) -> RenderedSample:
+        problem = str(error).partition("\n")[0][:200] or type(error).__name__
+        self._warning = f"a sample of step {step} failed: {problem}"
+        log.warning("Warning: %s", self._warning)
+        return RenderedSample(prompt=prompt, problem=problem)
+
+    def _report(self, total: int, more: int) -> None:
+        self._done += more
+        self._pod.report(self._done, total, unit="samples", saved=self._done, warning=self._warning)

@@ -1,0 +1,1 @@
+"""What a run tells of itself: metrics, its use of time, the report, and dashboards."""

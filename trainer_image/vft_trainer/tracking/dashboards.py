@@ -1,0 +1,180 @@
+"""TensorBoard and Weights & Biases. Each is fed from the run's own files, so a restart leaves no gap."""
+
+import io
+import logging
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Protocol
+
+import av
+from PIL import Image
+
+from vft import layout, runfiles
+from vft.history import StepMetrics
+from vft.runfiles import Run, SamplesManifest
+from vft.store import Store
+
+log = logging.getLogger(__name__)
+
+_SECONDS_TO_CONNECT = 30
+
+
+class _Board(Protocol):
+    has_step: int
+    has_samples: int
+    """The last steps whose metrics and whose samples it has been given."""
+
+    def add_step(self, metrics: StepMetrics) -> None: ...
+    def add_sample(self, step: int, number: int, prompt: str, preview: Path) -> None: ...
+    def flush(self) -> None: ...
+    def close(self) -> None: ...
+
+
+class Dashboards:
+    """A dashboard that fails gets a warning, and another try with the next update."""
+
+    def __init__(self, run: Run, output: Store, scratch: Path) -> None:
+        self._output, self._scratch, tracking = output, scratch, run.spec.tracking
+        self._openers: dict[str, Callable[[Path], _Board]] = {}
+        self._boards: dict[str, _Board] = {}
+        if tracking.tensorboard:
+            self._openers["TensorBoard"] = partial(_TensorBoard, output)
+        if tracking.wandb:
+            self._openers["Weights & Biases"] = partial(_Wandb, run, output)
+
+    def update(self, steps: list[StepMetrics]) -> None:
+        for name in self._openers:
+            _or_warn(name, partial(self._update, name, steps))
+
+    def close(self) -> None:
+        for name, board in self._boards.items():
+            _or_warn(name, board.close)
+
+    def _update(self, name: str, steps: list[StepMetrics]) -> None:
+        if name not in self._boards:
+            self._boards[name] = self._openers[name](Path(tempfile.mkdtemp(dir=self._scratch)))
+        board = self._boards[name]
+        for metrics in steps:
+            if metrics.step > board.has_step:
+                board.add_step(metrics)
+                board.has_step = metrics.step
+        for step in runfiles.committed(self._output, layout.SAMPLES):
+            if step > board.has_samples:
+                for number, prompt, preview in self._previews(step):
+                    board.add_sample(step, number, prompt, preview)
+                board.has_samples = step
+        board.flush()
+
+    def _previews(self, step: int) -> Iterator[tuple[int, str, Path]]:
+        folder = layout.samples(step)
+        manifest = runfiles.load(self._output, f"{folder}/{layout.MANIFEST}", SamplesManifest)
+        for number, sample in enumerate(manifest.samples):
+            if sample.preview:
+                local = self._scratch / f"{step}-{Path(sample.preview.path).name}"
+                sample.preview.fetch(self._output, folder, local)
+                yield number, sample.prompt.text, local
+
+
+def _or_warn(name: str, action: Callable[[], None]) -> None:
+    try:
+        action()
+    except Exception as error:
+        log.warning("%s was not updated: %s", name, error)
+
+
+class _TensorBoard:
+    """Each writer's file has the whole run, and replaces those before it."""
+
+    def __init__(self, output: Store, folder: Path) -> None:
+        from tensorboardX.event_file_writer import EventsWriter
+        from tensorboardX.proto import event_pb2, summary_pb2
+
+        self._event, self._summary = event_pb2.Event, summary_pb2.Summary
+        self._output, self._folder, self._writer = output, folder, EventsWriter(str(folder / "events"))
+        self._key = f"{layout.TENSORBOARD}/events.out.tfevents.{time.time_ns()}"
+        self.has_step = self.has_samples = -1
+        # Makes a running TensorBoard forget what it has read from earlier files.
+        start = event_pb2.SessionLog(status=event_pb2.SessionLog.START)
+        self._writer.write_event(self._event(step=0, wall_time=time.time(), session_log=start))
+
+    def add_step(self, metrics: StepMetrics) -> None:
+        values = [{"tag": name, "simple_value": value} for name, value in metrics.scalars().items()]
+        self._write(metrics.step, metrics.time.timestamp(), values)
+
+    def add_sample(self, step: int, number: int, prompt: str, preview: Path) -> None:
+        with av.open(preview) as container:
+            rate = container.streams.video[0].average_rate or 1
+            frames: list[Image.Image] = [frame.to_image() for frame in container.decode(video=0)]  # type: ignore[no-untyped-call]
+        gif = io.BytesIO()  # The one kind of moving picture that TensorBoard shows.
+        frames[0].save(gif, "GIF", save_all=True, append_images=frames[1:], duration=int(1000 / rate), loop=0)
+        image = {"width": frames[0].width, "height": frames[0].height, "encoded_image_string": gif.getvalue()}
+        self._write(step, time.time(), [{"tag": f"samples/{number:03d}", "image": image}])
+
+    def flush(self) -> None:
+        self._writer.flush()
+        self._output.upload(self._key, next(self._folder.iterdir()))
+        for entry in tuple(self._output.list(layout.TENSORBOARD)):
+            if entry.key.startswith(self._key.rpartition(".")[0]) and entry.key < self._key:
+                self._output.delete(entry.key)
+
+    def close(self) -> None:
+        self._writer.close()
+
+    def _write(self, step: int, when: float, values: list[dict[str, object]]) -> None:
+        self._writer.write_event(self._event(step=step, wall_time=when, summary=self._summary(value=values)))
+
+
+class _Wandb:
+    """A resumed run's summary says how far it has got. An offline one starts empty, and gets it all again."""
+
+    def __init__(self, run: Run, output: Store, folder: Path) -> None:
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+        import wandb
+
+        settings = run.spec.tracking.wandb
+        assert settings
+        self._wandb, self._output, self._offline = wandb, output, settings.offline
+        self._run = wandb.init(
+            id=run.id,
+            name=output.url().rpartition("/")[2],
+            project=settings.project,
+            entity=settings.entity,
+            dir=folder,
+            config=run.spec.to_dict(),
+            allow_val_change=True,
+            reinit="create_new",
+            mode="offline" if settings.offline else None,
+            resume=None if settings.offline else "allow",
+            settings=wandb.Settings(
+                console="off",
+                disable_git=True,
+                init_timeout=_SECONDS_TO_CONNECT,
+                silent=True,
+                **{"base_url": settings.base_url} if settings.base_url else {},
+            ),
+        )
+        self._run.define_metric("*", step_metric="step")
+        self._run.define_metric("samples/*", step_metric="sampleStep")
+        self.has_step, self.has_samples = (self._run.summary.get(key, -1) for key in ("step", "sampleStep"))
+
+    def add_step(self, metrics: StepMetrics) -> None:
+        self._run.log(metrics.scalars() | {"step": metrics.step})
+
+    def add_sample(self, step: int, number: int, prompt: str, preview: Path) -> None:
+        kind = partial(self._wandb.Video, format="mp4") if preview.suffix == ".mp4" else self._wandb.Image
+        self._run.log({f"samples/{number:03d}": kind(str(preview), caption=prompt), "sampleStep": step})
+
+    def flush(self) -> None:
+        """The client sends in the background."""
+
+    def close(self) -> None:
+        folder = Path(self._run.dir).parent
+        self._run.finish()
+        if self._offline:
+            for file in [*folder.glob("*.wandb"), *folder.glob("files/**/*")]:
+                if file.is_file():
+                    self._output.upload(f"{layout.WANDB}/{file.relative_to(folder)}", file)

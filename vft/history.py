@@ -1,0 +1,114 @@
+"""What training has done so far: each step's metrics, and where each attempt's time went."""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from pydantic import AwareDatetime, ValidationError
+
+from vft import layout, runfiles
+from vft.errors import describe
+from vft.records import Record, Versioned
+from vft.runfiles import Damaged
+from vft.stages import Evaluation
+from vft.store import Missing, Store
+
+BANDS = ("0.0-0.2", "0.2-0.4", "0.4-0.6", "0.6-0.8", "0.8-1.0")
+"""Of the noise level, from clean to pure noise."""
+
+
+class StepMetrics(Versioned):
+    """One line of metrics.jsonl. Step 0 has only the held-out loss."""
+
+    step: int
+    time: AwareDatetime
+    loss: float | None = None
+    loss_by_band: dict[str, float] | None = None
+    held_out: Evaluation | None = None
+    gradient_norm: float | None = None
+    learning_rate: float | None = None
+    samples_per_second: float | None = None
+    mfu: float | None = None
+    data_wait_seconds: float | None = None
+    peak_memory_bytes: int | None = None
+
+    def scalars(self) -> dict[str, float]:
+        """Flat, for dashboards."""
+        plain = self.model_dump(exclude={"format_version", "step", "time", "loss_by_band", "held_out"})
+        plain |= {f"lossByBand/{band}": loss for band, loss in (self.loss_by_band or {}).items()}
+        if self.held_out:
+            plain[f"fixedNoiseLoss/{self.held_out.clips}"] = self.held_out.loss
+        return {name: value for name, value in plain.items() if value is not None}
+
+
+class Seconds(Record):
+    start_up: float = 0
+    training: float = 0
+    waiting_for_data: float = 0
+    saving: float = 0
+    validating: float = 0
+
+
+class Attempt(Versioned):
+    started_at: AwareDatetime
+    updated_at: AwareDatetime
+    ranks: int
+    device: str
+    first_step: int
+    """The step that it resumed after."""
+    last_step: int
+    total_steps: int
+    seconds: Seconds
+    ending: str | None = None
+    """Why it stopped early, if it had the time to say."""
+    failed: bool = False
+    """Whether that was an error, and not a request."""
+
+
+def to_lines(steps: Iterable[StepMetrics]) -> bytes:
+    return b"".join(step.model_dump_json(exclude_none=True).encode() + b"\n" for step in steps)
+
+
+def from_lines(content: bytes, url: str) -> list[StepMetrics]:
+    def parsed(line: bytes) -> Any:
+        data = json.loads(line)
+        runfiles.check_version(data.get("formatVersion") if isinstance(data, dict) else None, 1, url)
+        return data
+
+    try:
+        return [StepMetrics.model_validate(parsed(line)) for line in content.splitlines()]
+    except ValueError as error:
+        reason = describe(error) if isinstance(error, ValidationError) else error
+        raise Damaged(f"{url} is damaged or not ours: {reason}") from error
+
+
+def load_metrics(output: Store) -> list[StepMetrics]:
+    try:
+        return from_lines(output.read(layout.METRICS), output.url(layout.METRICS))
+    except Missing:
+        return []
+
+
+def load_attempts(output: Store) -> list[Attempt]:
+    return sorted(runfiles.load_all(output, layout.ATTEMPTS, Attempt), key=lambda each: each.started_at)
+
+
+def last_evaluation(steps: list[StepMetrics]) -> Evaluation | None:
+    return next((step.held_out for step in reversed(steps) if step.held_out), None)
+
+
+def rank_seconds(attempts: list[Attempt]) -> dict[str, float]:
+    """By the fields of Seconds, and `redone` for the steps that a later attempt did again."""
+    total = dict.fromkeys([*Seconds.model_fields, "redone"], 0.0)
+    for attempt, lost in zip(attempts, _lost_shares(attempts), strict=True):
+        for use, seconds in attempt.seconds:
+            redone = lost if use in {"training", "waiting_for_data"} else 0
+            total[use] += attempt.ranks * seconds * (1 - redone)
+            total["redone"] += attempt.ranks * seconds * redone
+    return total
+
+
+def _lost_shares(attempts: list[Attempt]) -> Iterator[float]:
+    for number, attempt in enumerate(attempts):
+        kept = min([attempt.last_step, *(later.first_step for later in attempts[number + 1 :])])
+        yield min((attempt.last_step - kept) / max(attempt.last_step - attempt.first_step, 1), 1)

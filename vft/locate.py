@@ -1,0 +1,45 @@
+"""From what a user calls a run (a resource's name, a job file, or an output's URL or path) to its files."""
+
+from pathlib import Path
+
+from vft.cluster import Resource
+from vft.spec import Storage
+from vft.spec.manifest import load_manifest
+from vft.store import Store, default_cache, open_store
+
+
+def is_resource(run: str) -> bool:
+    return not _is_job_file(run) and "/" not in run
+
+
+def open_output(run: str, *, namespace: str | None, endpoint: str | None) -> Store:
+    storage = _storage(run, namespace, endpoint)
+    return open_store(storage.output, storage, patient=False)
+
+
+def open_cache(name: str, *, namespace: str | None, endpoint: str | None) -> Store:
+    """Here a URL or a path is that of the cache itself."""
+    storage = _storage(name, namespace, endpoint)
+    location = name if storage.output == name else storage.cache or default_cache(storage.output)
+    return open_store(location, storage, patient=False)
+
+
+def seen_from_here(storage: Storage, job: Path) -> Storage:
+    """A job file's relative paths start at that file."""
+    places = {"output": storage.output, "cache": storage.cache}
+    folders = {name: place for name, place in places.items() if place and "://" not in place}
+    return storage.but(
+        **{name: str(job.parent / Path(place).expanduser()) for name, place in folders.items()}
+    )
+
+
+def _is_job_file(run: str) -> bool:
+    return run.lower().endswith((".yaml", ".yml"))
+
+
+def _storage(run: str, namespace: str | None, endpoint: str | None) -> Storage:
+    if _is_job_file(run):
+        storage = seen_from_here(load_manifest(Path(run)).spec.storage, Path(run))
+    else:
+        storage = Resource(run, namespace).storage() if is_resource(run) else Storage(output=run)
+    return storage.but(endpoint=endpoint or storage.endpoint)

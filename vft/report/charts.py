@@ -1,0 +1,104 @@
+"""Lays out line charts, which the template draws as SVG."""
+
+import math
+import statistics
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+from vft.history import BANDS, StepMetrics
+
+Points = list[tuple[float, float]]
+
+_LEFT, _RIGHT, _TOP, _BOTTOM = 50, 18, 10, 26
+_MOST_POINTS = 100
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Positions are in pixels."""
+
+    title: str
+    note: str
+    width: int
+    height: int
+    lines: dict[str, Points]
+    x_ticks: list[tuple[float, str]]
+    y_ticks: list[tuple[float, str]]
+    left: int = _LEFT
+
+
+def evaluation_chart(steps: list[StepMetrics], total: int) -> Chart | None:
+    measured = [(step.step, step.held_out) for step in steps if step.held_out]
+    if not measured:
+        return None
+    title, note = (
+        "Held-out loss",
+        "The same clips, noise and timesteps each time. If it falls, the model learns.",
+    )
+    if measured[-1][1].clips == "training":
+        title = "Loss on fixed training clips"
+        note = "The same noise and timesteps each time. No clips are held out, so it cannot show overfitting."
+    points: Points = [(step, each.loss) for step, each in measured]
+    return _chart(title, note, {title: points}, total, size=(1080, 250))
+
+
+def training_charts(steps: list[StepMetrics], total: int) -> Iterator[Chart]:
+    def series(value: Callable[[StepMetrics], float | None], scale: float = 1) -> Points:
+        return _averaged([(step.step, found * scale) for step in steps if (found := value(step)) is not None])
+
+    def band(name: str) -> Points:
+        return series(lambda step: (step.loss_by_band or {}).get(name))
+
+    drawn = {
+        ("Training loss", "Noisy, since it depends on the timesteps drawn."): {"": series(lambda s: s.loss)},
+        ("Loss by noise level", "0 is clean and 1 is pure noise."): {name: band(name) for name in BANDS},
+        ("Gradient norm", "Before clipping."): {"": series(lambda s: s.gradient_norm)},
+        ("Learning rate", ""): {"": series(lambda s: s.learning_rate)},
+        ("Samples a second", "Over all ranks."): {"": series(lambda s: s.samples_per_second)},
+        ("Peak memory, GB", "Of the fullest rank."): {"": series(lambda s: s.peak_memory_bytes, 1e-9)},
+        ("MFU, percent", "Without recomputation."): {"": series(lambda s: s.mfu, 100)},
+    }
+    for (title, note), lines in drawn.items():
+        if any(lines.values()):
+            yield _chart(title, note, lines, total, size=(340, 190))
+
+
+def _averaged(points: Points) -> Points:
+    size = math.ceil(len(points) / _MOST_POINTS) or 1
+    groups = (zip(*points[start : start + size], strict=True) for start in range(0, len(points), size))
+    return [(statistics.fmean(steps), statistics.fmean(values)) for steps, values in groups]
+
+
+def _chart(title: str, note: str, lines: Mapping[str, Points], total: int, *, size: tuple[int, int]) -> Chart:
+    (width, height), values = size, [value for points in lines.values() for _, value in points]
+    low, high = min(values), max(values)
+    if high - low <= 1e-6 * abs(high):
+        low, high = 0, high or 1
+    y_ticks = _round_numbers(low, high)
+    low, high = y_ticks[0], y_ticks[-1]
+    total = max(total, 1, *(round(points[-1][0]) for points in lines.values() if points))
+
+    def x(step: float) -> float:
+        return round(_LEFT + (width - _LEFT - _RIGHT) * step / total, 1)
+
+    def y(value: float) -> float:
+        return round(_TOP + (height - _TOP - _BOTTOM) * (high - value) / (high - low), 1)
+
+    return Chart(
+        title,
+        note,
+        width,
+        height,
+        lines={name: [(x(step), y(value)) for step, value in points] for name, points in lines.items()},
+        x_ticks=[
+            (x(step), f"{step:,.0f}") for step in _round_numbers(0, total) if step <= total and not step % 1
+        ],
+        y_ticks=[(y(value), f"{value:.6g}") for value in y_ticks],
+    )
+
+
+def _round_numbers(low: float, high: float) -> list[float]:
+    """About five, from `low` or below to `high` or above."""
+    unit = 10 ** math.floor(math.log10((high - low) / 5))
+    gap = next(unit * factor for factor in (1, 2, 5, 10) if (high - low) / (unit * factor) <= 5)
+    return [gap * count for count in range(math.floor(low / gap), math.ceil(high / gap) + 1)]

@@ -1,0 +1,62 @@
+"""The validation samples as a table, with a row for each prompt and a column for each step."""
+
+import base64
+import contextlib
+import mimetypes
+from dataclasses import dataclass
+
+from vft import layout, runfiles
+from vft.runfiles import Damaged, RenderedSample, SamplesManifest, StoredFile
+from vft.spec.model import Prompt
+from vft.store import Missing, Store
+
+_MOST_COLUMNS = 8
+
+
+@dataclass(frozen=True)
+class Cell:
+    source: str | None = None
+    """A data URL."""
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    steps: list[int]
+    steps_left_out: int
+    rows: list[tuple[Prompt, list[Cell]]]
+
+
+class Gallery:
+    """Remembers the previews of its last table, so that a refresh fetches only new ones."""
+
+    def __init__(self, output: Store) -> None:
+        self._output = output
+        self._sources: dict[StoredFile, str] = {}
+
+    def table(self, prompts: list[Prompt]) -> Table:
+        every = runfiles.committed(self._output, layout.SAMPLES)
+        places = {round(column * (len(every) - 1) / (_MOST_COLUMNS - 1)) for column in range(_MOST_COLUMNS)}
+        steps = [step for place, step in enumerate(every) if place in places]
+        known, self._sources = self._sources, {}
+        columns = [self._column(step, known) for step in steps]
+        rows = [(prompt, [column.get(prompt, Cell()) for column in columns]) for prompt in prompts]
+        return Table(steps, len(every) - len(steps), rows)
+
+    def _column(self, step: int, known: dict[StoredFile, str]) -> dict[Prompt, Cell]:
+        folder = layout.samples(step)
+
+        def cell(sample: RenderedSample) -> Cell:
+            if (file := sample.preview) is None:
+                return Cell(problem=sample.problem)
+            self._sources[file] = known.get(file) or _data_url(file.path, file.read(self._output, folder))
+            return Cell(self._sources[file])
+
+        with contextlib.suppress(Damaged, Missing):  # They may be being rendered anew.
+            manifest = runfiles.load(self._output, f"{folder}/{layout.MANIFEST}", SamplesManifest)
+            return {sample.prompt: cell(sample) for sample in manifest.samples}
+        return {}
+
+
+def _data_url(path: str, content: bytes) -> str:
+    return f"data:{mimetypes.guess_type(path)[0]};base64,{base64.b64encode(content).decode()}"

@@ -1,0 +1,80 @@
+"""Gathers a run's files into the page."""
+
+import functools
+import json
+import statistics
+from datetime import UTC, datetime
+
+import jinja2
+
+from vft import history, layout, runfiles, stages, summary
+from vft.errors import UserError
+from vft.history import StepMetrics
+from vft.report import charts
+from vft.report.gallery import Gallery
+from vft.runfiles import DatasetReport, Run
+from vft.store import Store
+
+_PROBLEMS_SHOWN = 200
+_RECENT_STEPS = 50
+_USES = {
+    "training": "Training",
+    "waiting_for_data": "Waiting for data",
+    "saving": "Saving",
+    "validating": "Validating",
+    "start_up": "Start-up",
+    "redone": "Redone steps",
+}
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("vft"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters |= {"duration": stages.duration, "moment": summary.moment, "number": "{:,}".format}
+
+
+class Reporter:
+    def __init__(self, output: Store) -> None:
+        self._output, self._gallery = output, Gallery(output)
+
+    def publish(self, steps: list[StepMetrics] | None = None, *, finished: bool = False) -> None:
+        self._output.write(layout.REPORT, self.page(steps, finished=finished))
+
+    def page(self, steps: list[StepMetrics] | None = None, *, finished: bool = False) -> bytes:
+        """`finished` is for the caller that is about to write result.json."""
+        output = self._output
+        if (run := runfiles.find(output, layout.RUN, Run)) is None:
+            raise UserError(f"{output.url()} holds no run: it has no {layout.RUN}")
+        steps = history.load_metrics(output) if steps is None else steps
+        attempts = history.load_attempts(output)
+        total, spent = attempts[-1].total_steps if attempts else 0, history.rank_seconds(attempts)
+        status = summary.status_from(output, steps, attempts)
+        rates = [step.samples_per_second for step in steps[-_RECENT_STEPS:] if step.samples_per_second]
+        saved, exported = (runfiles.committed(output, each) for each in (layout.CHECKPOINTS, layout.EXPORTS))
+        page = _TEMPLATES.get_template("report.html.jinja").render(
+            name=output.url().rpartition("/")[2],
+            now=datetime.now(UTC),
+            run=run,
+            settings=json.dumps(run.spec.to_dict(), indent=2, ensure_ascii=False),
+            status=summary.succeeded(status, output) if finished else status,
+            total=total,
+            rate=statistics.harmonic_mean(rates) if rates else None,
+            evaluations={step.step: step.held_out for step in steps if step.held_out},
+            evaluation_chart=charts.evaluation_chart(steps, total),
+            charts=list(charts.training_charts(steps, total)),
+            gallery=self._gallery.table(run.spec.validation.prompts or []),
+            spent={label: spent[use] for use, label in _USES.items()},
+            attempts=attempts,
+            saved=saved,
+            exported=exported,
+            dataset=self._dataset,
+        )
+        return page.encode()
+
+    @functools.cached_property
+    def _dataset(self) -> DatasetReport | None:
+        report = runfiles.find(self._output, layout.DATASET_REPORT, DatasetReport)
+        return report and report.but(problems=report.problems[:_PROBLEMS_SHOWN])
