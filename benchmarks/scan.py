@@ -18,7 +18,6 @@ from unittest import mock
 
 import numpy as np
 
-import tests.conftest  # noqa: F401 (keeps every library away from real services)
 from benchmarks.bucket import serve_bucket
 from tests.harness.footage import write_clip
 from tests.harness.jobs import Job

@@ -1,29 +1,13 @@
 import os
-import tempfile
 
 import pytest
 
+import tests.harness.environment  # noqa: F401
 from tests.harness.proxy import proxy_to
-from tests.harness.s3 import CREDENTIALS, minio
-from vft.machine import free_port
+from tests.harness.s3 import minio
 
-# Set before any library reads them. No test reaches the real Hub, a metadata service or a user's account.
-for name in [name for name in os.environ if name.startswith(("AWS_", "HF_"))]:
-    del os.environ[name]
-HUB_HOME = tempfile.TemporaryDirectory()
-os.environ |= CREDENTIALS | {
-    "AWS_CONFIG_FILE": os.devnull,
-    "AWS_EC2_METADATA_DISABLED": "true",
-    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-    "CUDA_VISIBLE_DEVICES": "",
-    "DO_NOT_TRACK": "1",
-    "DS_ACCELERATOR": "cpu",
-    "HF_ENDPOINT": f"http://127.0.0.1:{free_port()}",
-    "HF_HOME": HUB_HOME.name,
-    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-    "HF_HUB_DISABLE_XET": "1",
-}
+# Tests run side by side, and threads that spin for a busy core are very slow.
+os.environ |= {"DS_ACCELERATOR": "cpu", "OMP_NUM_THREADS": "1"}
 
 
 @pytest.fixture(scope="session")

@@ -21,7 +21,7 @@ def write_job(file: Path, *, name: str, model: str, data: str, output: str | Non
         output = f"s3://{data.split('/')[2]}/runs/{name}" if data.startswith("s3://") else f"runs/{name}"
     # Paths become absolute: pods need that, and the job file may lie elsewhere.
     values = {"name": name, "data": absolute(data), "output": absolute(output)}
-    values["model"] = absolute(model) if Path(model).expanduser().exists() else model
+    values["model"] = absolute(model) if "://" not in model and Path(model).expanduser().exists() else model
     template = jinja2.Environment(loader=jinja2.PackageLoader("vft"), keep_trailing_newline=True)
     text = template.get_template("job.yaml.jinja").render(
         {key: json.dumps(value, ensure_ascii=False) for key, value in values.items()},

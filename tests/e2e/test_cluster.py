@@ -11,7 +11,7 @@ from tests.harness.runs import output_of, phase_is, pods, status_when
 from tests.harness.s3 import CREDENTIALS
 from tests.harness.specs import manifest
 from tests.harness.tools import programs
-from vft import layout
+from vft import layout, runfiles
 from vft.spec.resolved import overlay
 from vft_trainer.checkpoints.shelf import committed_steps
 
@@ -19,7 +19,15 @@ pytestmark = pytest.mark.e2e
 
 
 def test_from_apply_to_a_lora_that_the_stock_pipeline_loads(kube, spec, toy_model, tmp_path):
-    spec = overlay(spec, {"train": {"zero": {"offload": "optimizer"}}})
+    validation = {"everySteps": 250, "prompts": [{"text": "a $(HOME) disc"}], "rendering": {"steps": 2}}
+    spec = overlay(spec, {"train": {"zero": {"offload": "optimizer"}}, "validation": validation})
+    env = os.environ | {"KUBECONFIG": str(kube.config), "PATH": f"{programs()}:{os.environ['PATH']}"}
+
+    def command(*arguments):
+        done = vft(*arguments, "-n", kube.namespace, env=env)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
     kube.apply(manifest(spec))
     status_when(kube, lambda status: status.get("phase") == "Training" and "timeLeft" in status)
     address = pods(kube, "train")[0]["metadata"]["name"] + ":8080"
@@ -29,28 +37,31 @@ def test_from_apply_to_a_lora_that_the_stock_pipeline_loads(kube, spec, toy_mode
     shown = dict(zip(header, row, strict=False))
     assert shown["PROGRESS"].endswith("/500")
     assert float(shown["LOSS"]) > 0
-    assert shown["LEFT"].endswith("s")
+    assert (float(shown["HELD-OUT"]) > 0, "(train)" in row) == (True, True)
+    assert "Training on 2 rank(s)" in command("logs", "harbour")
+    status_when(kube, lambda status: status["previews"].get("note", "").startswith("rendering up to step"))
 
-    kube("wait", "--for=condition=Succeeded", "--timeout=300s", "vft/harbour")
+    assert command("status", "harbour", "--watch").splitlines()[-1].startswith("Succeeded   500/500")
+    kube("wait", "--for=condition=Succeeded", "vft/harbour")
     events = kube.get("events", "--field-selector=involvedObject.kind=VideoFinetune")["items"]
     phases = [
         event["reason"] for event in sorted(events, key=lambda e: int(e["metadata"]["resourceVersion"]))
     ]
-    assert phases == ["Scanning", "Encoding", "Training", "Succeeded"]
+    assert phases == ["Scanning", "Encoding", "Training", "Sampling", "Succeeded"]
     assert len({pod["spec"]["nodeName"] for pod in pods(kube, "train")}) == 2
-    assert "Using DeepSpeed's CPU Adam" in kube("logs", pods(kube, "train")[0]["metadata"]["name"])
+    assert "Using optimizer: DeepSpeed's CPU Adam" in kube("logs", pods(kube, "train")[0]["metadata"]["name"])
     output = output_of(spec)
     assert kube.get("vft", "harbour")["status"]["network"].endswith("GB/s over gloo")
     assert committed_steps(output) == [400, 500]
+    assert runfiles.committed(output, layout.SAMPLES) == [0, 250, 500]
+    assert output.read(layout.REPORT).count(b"<video") == 3
     result = json.loads(output.read(layout.RESULT))
     assert (result["step"], result["latentsEncoded"], result["textsEncoded"]) == (500, 2, 2)
     said = kube("get", "vft,events", "-o", "json") + kube("logs", "-l", "videofinetune.dev/run", "--tail=-1")
     everything = said.encode() + b"".join(output.read(entry.key) for entry in output.list())
     assert not any(secret.encode() in everything for secret in CREDENTIALS.values())
 
-    env = os.environ | {"KUBECONFIG": str(kube.config), "PATH": f"{programs()}:{os.environ['PATH']}"}
-    fetched = vft("fetch", "harbour", tmp_path / "lora", "-n", kube.namespace, env=env)
-    assert fetched.returncode == 0, fetched.stderr
+    command("fetch", "harbour", tmp_path / "lora")
     pipeline = diffusers.CogVideoXPipeline.from_pretrained(toy_model())
     pipeline.load_lora_weights(tmp_path / "lora")
     adapters = [p for name, p in pipeline.transformer.named_parameters() if "lora_B" in name]

@@ -36,7 +36,7 @@ def inside(folder):
 
 
 def outside():
-    if os.geteuid() != 0 or not Path("/usr/bin/apt-get").exists():
+    if not tools.can_install():
         print("SKIPPED: the end-to-end tests (tests/e2e) need root and apt-get, or VFT_TEST_KUBECONFIG.")
         return int("VFT_TEST_REQUIRE_E2E" in os.environ)
     tools.programs()

@@ -17,6 +17,11 @@ def clock(times):
     return np.concatenate([plain([round(100 * time)] * 3, frames=1) for time in times])
 
 
+def frames_of(path):
+    with av.open(path) as container:
+        return np.stack([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])
+
+
 def write_clip(
     path,
     frames,

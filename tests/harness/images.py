@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.harness.tools import CACHE, ROOT, install_container_tools
+from tests.harness.tools import CACHE, DEBIAN, ROOT, install_from_debian
 
 BASE = "localhost/debian:bookworm"
 OPERATOR = "localhost/videofinetune-operator:test"
@@ -60,7 +60,7 @@ def pip_mounts():
 
 def build():
     """Returns the images as archives that containerd can import. Unchanged layers are reused."""
-    install_container_tools()
+    install_from_debian(DEBIAN)
     (CACHE / "archives").mkdir(parents=True, exist_ok=True)
     build_base()
     options = ["--layers", "--isolation=chroot", f"--build-arg=BASE_IMAGE={BASE}", *pip_mounts()]

@@ -76,9 +76,13 @@ class Job:
 
     def stage(self, stage, *, index=0, **details):
         if stage is Stage.TRAIN:
-            nodes = self.spec.compute.nodes
-            return self._ranks(nodes).train(self.task(stage, pods=nodes, **details))
+            compute = self.spec.compute
+            return self._ranks(compute.ranks).train(self.task(stage, pods=compute.nodes, **details))
         return attempt(Pod(self.task(stage, **details), index))
+
+    def send(self, signal):
+        """To the last rank of its gang."""
+        self._ranks(self.spec.compute.ranks).processes[-1].send_signal(signal)
 
     def attempt(self, *, until=None):
         """The outcome of the first stage that fails, or else of the last that was run."""

@@ -13,6 +13,7 @@ from tests.harness.tools import ROOT
 from vft.logs import log_to_stderr
 from vft.machine import free_port
 from vft.stages import Outcome, Task, first_cause
+from vft_trainer.devices import claim_device
 from vft_trainer.pod import Pod
 from vft_trainer.worker import attempt
 
@@ -65,4 +66,10 @@ if __name__ == "__main__":
     linear = torch.nn.functional.linear
     for line in sys.stdin:
         torch.nn.functional.linear = linear  # ZeRO-3 leaves its own in place, which rounds differently.
-        print(attempt(Pod(Task.model_validate_json(line), rank)).model_dump_json(), file=answers, flush=True)
+        task = Task.model_validate_json(line)
+        # A node's several ranks pretend to have their GPUs.
+        several = (task.spec.compute.gpus_per_node or 1) > 1
+        train.claim_device = (lambda _: torch.device("cpu")) if several else claim_device
+        index, worker = divmod(rank, task.spec.compute.gpus_per_node or 1)
+        os.environ["LOCAL_RANK"] = str(worker)
+        print(attempt(Pod(task, index, worker=worker)).model_dump_json(), file=answers, flush=True)

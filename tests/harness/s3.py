@@ -9,11 +9,10 @@ from dataclasses import dataclass
 import boto3
 import urllib3
 
+from tests.harness.environment import CREDENTIALS
 from tests.harness.processes import eventually, running
 from tests.harness.tools import programs
 from vft.machine import free_port
-
-CREDENTIALS = {"AWS_ACCESS_KEY_ID": "test-access-key", "AWS_SECRET_ACCESS_KEY": "test-secret-key"}
 
 
 @dataclass

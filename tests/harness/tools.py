@@ -52,8 +52,16 @@ def programs():
     return prefix / "bin"
 
 
-def install_container_tools():
-    if absent := [package for package, file in DEBIAN.items() if not Path(file).exists()]:
-        env = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
-        subprocess.run(["apt-get", "update"], check=False)  # An unrelated source may be unreachable.
-        subprocess.run(["apt-get", "install", "-y", "--no-install-recommends", *absent], check=True, env=env)
+def can_install():
+    return os.geteuid() == 0 and Path("/usr/bin/apt-get").exists()
+
+
+def install_from_debian(packages):
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with FileLock(CACHE / "apt.lock"):
+        if absent := [package for package, file in packages.items() if not Path(file).exists()]:
+            env = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
+            subprocess.run(["apt-get", "update"], check=False)  # An unrelated source may be unreachable.
+            subprocess.run(
+                ["apt-get", "install", "-y", "--no-install-recommends", *absent], check=True, env=env
+            )

@@ -23,6 +23,13 @@ def certain(convolution, channels):
     convolution.bias.data[channels:] = -30
 
 
+def unbiased(vae):
+    """In so narrow a VAE the random biases would drown the picture."""
+    for name, parameter in vae.named_parameters():
+        if name.endswith("bias"):
+            parameter.data.zero_()
+
+
 def t5(encoder=transformers.T5EncoderModel):
     parts = toy_pipeline()
     settings = {"d_model": WIDTH, "d_kv": 8, "d_ff": 64, "num_layers": 1, "num_heads": 4}
@@ -104,6 +111,7 @@ def wan(*, pictures=False, clip=False, ti2v=False, experts=False, **denoiser):
     vae = diffusers.AutoencoderKLWan(
         base_dim=4, z_dim=4, dim_mult=[1, 1, 1, 1], num_res_blocks=1, **STATISTICS, **newer if ti2v else {}
     )
+    unbiased(vae)
     certain(vae.quant_conv, 4)
     settings = {"num_attention_heads": 4, "attention_head_dim": 16, "ffn_dim": 128, "num_layers": 2}
     settings |= {"in_channels": 12 if pictures else 4, "out_channels": 4, "text_dim": WIDTH, "freq_dim": 32}
@@ -132,6 +140,7 @@ def qwen():
     vae = diffusers.AutoencoderKLQwenImage(
         base_dim=4, z_dim=4, dim_mult=[1, 1, 1, 1], num_res_blocks=1, **STATISTICS
     )
+    unbiased(vae)
     certain(vae.quant_conv, 4)
     transformer = diffusers.QwenImageTransformer2DModel(
         2,

@@ -1,50 +1,17 @@
 """The state machine, as tables."""
 
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 import pytest
 
-from tests.harness.pools import config_with
+from tests.harness.observations import NOW, STEP_40, decided, during, ended, running, seconds_on
 from tests.harness.specs import spec_with
 from vft.spec import Spec
-from vft.stages import Network, Outcome, Plan, Progress, Stage, Verdict
+from vft.stages import Network, Plan, Progress, Stage, Verdict
 from vft.status import Phase, Status
-from vft_operator.decide import BACK_OFF, DEAD_NODE_WAIT, decide
-from vft_operator.observed import Observed, ObservedJob, ObservedPod
-
-NOW = datetime(2030, 1, 1, tzinfo=UTC)
-STEP_40 = Progress(done=40, total=100, saved=20, loss=0.123456, seconds_left=4000)
-
-
-def running(**details):
-    return ObservedPod(name="p", running=True, **details)
-
-
-def ended(verdict, message="", *, plan=None, after=0, **details):
-    outcome = Outcome(verdict=verdict, message=message, plan=plan, at=NOW + timedelta(seconds=after))
-    return ObservedPod(name="p", finished=True, outcome=outcome, image="trainer:1", **details)
-
-
-def during(stage, *pods, status=None, spec=None, **job):
-    """A run whose fifth Job is at this stage."""
-    return Observed(
-        name="run",
-        generation=1,
-        spec=Spec.model_validate(spec_with(**spec or {})),
-        status=Status(stage=stage, attempt=5, observed_generation=1, plan=Plan(), started_at=NOW).but(
-            **status or {}
-        ),
-        jobs=(ObservedJob(name=f"run-{stage}-5", stage=stage, created=NOW, pods=pods, **job),),
-    )
-
-
-def decided(observed, now=NOW, **pool):
-    return decide(observed, config_with(**pool), now)
-
-
-def seconds_on(seconds):
-    return NOW + timedelta(seconds=seconds)
+from vft_operator.decide import BACK_OFF, DEAD_NODE_WAIT
+from vft_operator.observed import Observed, ObservedPod
 
 
 def test_a_new_run_gets_a_scan():

@@ -174,3 +174,12 @@ def test_the_longest_name_is_admitted_under_the_restricted_level(kube, stage):
     body["metadata"] |= {"namespace": kube.namespace, "uid": "5678"}
     for each in [render_service(body), body]:
         assert kube.attempt("create", "--dry-run=server", "-f", "-", given=each).stderr == ""
+
+
+def test_a_sampler_takes_one_gpu_and_only_the_stages_that_log_get_the_dashboards_key():
+    assert container(job(Stage.SAMPLE))["resources"]["limits"] == {"nvidia.com/gpu": "1"}
+    tracking = {"wandb": {"project": "boats", "secretName": "wandb"}}
+    keyed = {
+        stage for stage in Stage if "WANDB_API_KEY" in str(container(job(stage, tracking=tracking))["env"])
+    }
+    assert keyed == {Stage.TRAIN, Stage.FINISH}

@@ -1,13 +1,16 @@
-import re
 import subprocess
 import sys
 import sysconfig
 import venv
 
+import numpy as np
 import pytest
-from PIL import Image
 
+from tests.harness.footage import frames_of
 from tests.harness.tools import ROOT
+from vft import history, layout
+from vft.store import open_store
+from vft_trainer.demo.clips import moving_shapes
 
 
 @pytest.mark.slow
@@ -21,8 +24,19 @@ def test_an_installed_wheel_runs_the_demo_and_the_demo_learns(tmp_path):
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
 
     printed = subprocess.check_output([tmp_path / "env/bin/vft", "demo"], cwd=tmp_path, text=True)
-    errors = re.findall(r"error ([\d.]+) before, ([\d.]+) after", printed)
-    assert len(errors) == 2
-    assert all(float(after) < float(before) / 3 for before, after in errors)
-    with Image.open(tmp_path / "vft-demo/before-after.png") as picture:
-        assert picture.width > picture.height > 500
+    assert printed.endswith("The report is vft-demo/runs/demo/report.html\n")
+    output = open_store(str(tmp_path / "vft-demo/runs/demo"))
+    first, *_, last = (step.held_out for step in history.load_metrics(output) if step.held_out)
+    assert (last.clips, last.loss < first.loss / 5) == ("heldOut", True)
+    for number, clip in enumerate(moving_shapes().values()):
+        before, after = (
+            np.abs(
+                frames_of(output.url(f"{layout.samples(step)}/{number:03d}.mp4")) - clip.astype(int)
+            ).mean()
+            for step in (0, 600)
+        )
+        assert after < before / 3
+    assert output.read(layout.REPORT).count(b"<video") == 14
+    assert "Usage: kubectl vft" in subprocess.check_output(
+        [tmp_path / "env/bin/kubectl-vft", "--help"], text=True
+    )

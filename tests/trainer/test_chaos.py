@@ -16,6 +16,7 @@ import torch
 from tests.harness import chaos
 from tests.harness.processes import eventually
 from tests.harness.proxy import CUT_SHORT, HANG_UP, THROTTLE
+from vft import history
 from vft.machine import Machine
 from vft.stages import Plan, Stage, Verdict
 
@@ -140,7 +141,8 @@ def test_every_run_ends_with_the_uninterrupted_runs_weights(s3_job, proxy, toy_m
             if outcome.verdict is Verdict.INTERRUPTED:
                 assert saboteur.newest == outcome.progress.done
         torch.testing.assert_close(run.weights(), expected, atol=0, rtol=0)
-        assert len(list(run.output.list("checkpoints"))) == 3
+        assert len(list(run.output.list("checkpoints"))) == 4
+        assert [step.step for step in history.load_metrics(run.output)] == list(range(STEPS + 1))
         if not saboteur.faults:
             break
     print(f"\n{number} runs came through {saboteur.done.total()} faults: {dict(saboteur.done)}")

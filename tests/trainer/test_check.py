@@ -45,3 +45,17 @@ def test_it_counts_hits_and_foresees_the_storage(s3_job, tmp_path):
     assert (answer.returncode, use["latentsCached"], use["textsCached"], use["bytesToAdd"]) == (0, 2, 2, 0)
     assert 0 < stored["latents"].bytes + stored["texts"].bytes - use["bytes"] < 4 * 300, "only headers differ"
     assert Image.open(tmp_path / "sheet.jpg").format == "JPEG"
+
+
+def test_it_estimates_for_the_gpus_of_the_job(job):
+    job = job.but(
+        compute={"gpusPerNode": None, "nodes": 2, "gpuType": "L40S"}, train={"zero": {"stage": None}}
+    )
+    answer = vft("check", job.file(), cwd=job.folder)
+    for words in [
+        "Estimates for 4 x L40S",
+        "12 at 9x32x32",
+        "a GPU, with zero.stage 0 and recompute none",
+        "GPU-hours",
+    ]:
+        assert words in answer.stdout, answer.stderr

@@ -43,7 +43,7 @@ def test_out_of_memory_names_only_remedies_that_are_left(job):
         return diagnose(FULL, job.but(train=train).task(Stage.TRAIN), rank="0").message.partition("; ")[2]
 
     assert advice(recompute="none", microBatchSize=2).startswith(
-        "set train.recompute: all, or lower train.micro"
+        "set train.recompute: auto, or lower train.micro"
     )
     assert (
         advice(precision="bf16", zero={"stage": 3, "offload": "all"})

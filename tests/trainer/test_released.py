@@ -13,6 +13,8 @@ from vft.spec.manifest import load_manifest
 from vft.spec.resolved import with_gpus
 from vft_trainer.data.keys import is_tiled
 from vft_trainer.estimate.fit import Fit
+from vft_trainer.estimate.forecast import encoder_operations
+from vft_trainer.estimate.hardware import peak_operations
 from vft_trainer.families import FAMILIES
 
 COG, COG_15, LTX = "zai-org/CogVideoX-5b", "zai-org/CogVideoX1.5-5B", "Lightricks/LTX-Video"
@@ -105,7 +107,40 @@ def test_an_example_fits_an_h100_with_15_percent_to_spare(path):
     fit = Fit(family, spec)
     stage = fit.lowest_stage() if written.train.zero.stage is None else written.train.zero.stage
     train = spec.train.but(zero=spec.train.zero.but(stage=stage))
-    print(path.stem, stage, fit.recompute(train), fit.memory(train).total / 1e9, fit.model)
     assert fit.memory(train).total <= 0.85 * 80e9
     adapter = fit.model.trained if train.mode == "lora" else 0
     assert fit.model.parameters - adapter == RELEASED[spec.model.source][1]
+
+
+@pytest.mark.slow
+def test_the_operation_counts_give_the_known_floors_of_cogvideox_15():
+    """In seconds at the 798 TFLOP/s that an H100 reaches."""
+    written = spec_with(model={"source": COG_15}, train={"lora": {"rank": 128}}, compute={"gpusPerNode": 8})
+    family, spec = resolved(Spec.model_validate(written))
+    family.configs["pipeline"]["vae"] = ["diffusers", "AutoencoderKLCogVideoX"]
+    assert Fit(family, spec).model.training_operations / 798e12 == pytest.approx(5.0, rel=0.03)
+    assert encoder_operations(family, spec.data.buckets[0]) / 798e12 == pytest.approx(0.93, rel=0.03)
+
+
+@pytest.mark.slow
+def test_a_job_that_will_not_fit_is_told_what_would():
+    train = {"mode": "full", "zero": {"stage": 2}}
+    family, spec = resolved(
+        Spec.model_validate(spec_with(model={"source": WAN}, train=train, compute={"gpusPerNode": 8}))
+    )
+    fit = Fit(family, spec)
+    assert "it would fit with train.zero.stage: 3 or" in fit.warning(spec.train)
+    assert fit.lowest_stage() == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "peak"),
+    [
+        ("NVIDIA H100 80GB HBM3", 989e12),
+        ("NVIDIA H100 PCIe", 756e12),
+        ("NVIDIA A100-SXM4-40GB", 312e12),
+        ("CPU", None),
+    ],
+)
+def test_a_gpus_peak_is_known_by_its_name(name, peak):
+    assert peak_operations(name) == peak

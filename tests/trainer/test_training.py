@@ -13,7 +13,7 @@ from vft_trainer.checkpoints.shelf import committed_steps, manifest_key
 
 pytestmark = pytest.mark.slow
 
-LIMIT = 0.023
+LIMIT = 0.031
 # With so large an epsilon Adam's steps follow the gradient's size, so a wrong scale cannot hide.
 REVEALING = {"optimizer": {"epsilon": 1e-2, "maxGradNorm": LIMIT}, "warmupSteps": 3, "lora": {"alpha": 6}}
 LAYOUTS = [(0, "none"), (1, "none"), (2, "none"), (3, "none"), (2, "optimizer"), (3, "all")]
@@ -46,6 +46,13 @@ def test_two_ranks_export_what_plain_pytorch_trains(job, stage, offload, mode):
     assert mode or min(norms) < LIMIT < max(norms), (
         f"the case must have steps with and without clipping: {norms}"
     )
+
+
+def test_two_ranks_of_one_node_share_its_disk_and_train_alike(s3_job):
+    job = s3_job.but(train=REVEALING | {"zero": {"stage": 3}}).run()
+    together = job.elsewhere("together").but(compute={"gpusPerNode": 2}).run()
+    torch.testing.assert_close(together.weights(), job.weights(), atol=1e-6, rtol=0)
+    assert len(together.json(manifest_key(6))["files"]) == 2
 
 
 @pytest.mark.parametrize(("stage", "offload"), LAYOUTS)
@@ -193,6 +200,7 @@ def test_a_diverging_run_stops_and_keeps_its_last_sound_checkpoint(job, stage, s
 
 
 @pytest.mark.parametrize("stage", [Stage.ENCODE, Stage.TRAIN])
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
 def test_a_stage_that_asked_for_gpus_never_runs_on_the_cpu(job, stage):
     job = job.but(compute={"gpusPerNode": 1}).run(until=Stage.ENCODE)
     assert "asked for 1 GPU(s) and sees 0" in job.refusal(stage)

@@ -1,4 +1,4 @@
-"""`vft run` and `vft fetch` as a user runs them: real supervisors, torchrun agents and signals."""
+"""`vft run` as a user runs it: real supervisors, torchrun agents and signals."""
 
 import contextlib
 import json
@@ -29,7 +29,8 @@ def gang(job):
 def training(job):
     """Yields `vft run` once it has saved a checkpoint, and checks that it leaves no process behind."""
     before = committed_steps(job.output)
-    process = psutil.Popen([*VFT, "run", job.file()], stderr=subprocess.PIPE, text=True)
+    env = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
+    process = psutil.Popen([*VFT, "run", job.file()], env=env, stderr=subprocess.PIPE, text=True)
     eventually(lambda: committed_steps(job.output) != before or process.poll() is not None, seconds=200)
     family = [process, *process.children(recursive=True)]
     try:
@@ -76,25 +77,12 @@ def test_relative_paths_start_at_the_job_file(job, tmp_path):
     (tmp_path / "random.py").write_text("raise SystemExit('shadowed')")
     job.but(data={"source": "clips"}, storage={"output": "runs/one"}).file()
     done = vft("run", f"{tmp_path.name}/job.yaml", cwd=tmp_path.parent)
-    assert done.stdout == f"The weights are in {tmp_path.name}/runs/one/exports/final\n", done.stderr
+    assert done.stdout.startswith(f"The weights are in {tmp_path.name}/runs/one/exports/final\n"), done.stderr
+    assert "\r" not in done.stderr
     assert (tmp_path / "runs/vft-cache").is_dir()
     assert json.loads((tmp_path / "runs/one/result.json").read_text())["step"] == 6
     assert vft("fetch", tmp_path / "job.yaml", tmp_path / "lora").returncode == 0
     assert (tmp_path / "lora" / layout.LORA_WEIGHTS).is_file()
-
-
-def test_fetch_verifies_what_it_downloads(s3_job, s3, tmp_path):
-    def fetch():
-        return vft("fetch", s3_job.output.url(), tmp_path / "lora", "--endpoint", s3.endpoint)
-
-    assert "holds no finished run" in fetch().stderr
-    key = f"{layout.FINAL_EXPORT}/{layout.LORA_WEIGHTS}"
-    content = s3_job.run().output.read(key)
-    assert fetch().returncode == 0
-    s3_job.output.write(key, content[:-1])
-    assert "does not match the checksum" in fetch().stderr
-    assert (tmp_path / "lora" / layout.LORA_WEIGHTS).read_bytes() == content
-    assert not list(tmp_path.glob("lora/*.part"))
 
 
 @pytest.mark.parametrize(
@@ -110,7 +98,7 @@ def test_fetch_verifies_what_it_downloads(s3_job, s3, tmp_path):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_mistake_ends_in_one_line(job, change, words):
-    done = vft("run", job.but(**change).file())
+    done = vft("run", job.but(**change).file(), env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
     assert done.returncode == 1
     assert words in done.stderr.splitlines()[-1]
     assert "Traceback" not in done.stderr

@@ -39,7 +39,7 @@ def evaluation_chart(steps: list[StepMetrics], total: int) -> Chart | None:
         title = "Loss on fixed training clips"
         note = "The same noise and timesteps each time. No clips are held out, so it cannot show overfitting."
     points: Points = [(step, each.loss) for step, each in measured]
-    return _chart(title, note, {title: points}, total, size=(1080, 250))
+    return _chart(title, note, {title: points}, total, size=(1080, 200), from_zero=False)
 
 
 def training_charts(steps: list[StepMetrics], total: int) -> Iterator[Chart]:
@@ -60,7 +60,7 @@ def training_charts(steps: list[StepMetrics], total: int) -> Iterator[Chart]:
     }
     for (title, note), lines in drawn.items():
         if any(lines.values()):
-            yield _chart(title, note, lines, total, size=(340, 190))
+            yield _chart(title, note, lines, total, size=(340, 190), from_zero="loss" not in title.lower())
 
 
 def _averaged(points: Points) -> Points:
@@ -69,9 +69,11 @@ def _averaged(points: Points) -> Points:
     return [(statistics.fmean(steps), statistics.fmean(values)) for steps, values in groups]
 
 
-def _chart(title: str, note: str, lines: Mapping[str, Points], total: int, *, size: tuple[int, int]) -> Chart:
+def _chart(
+    title: str, note: str, lines: Mapping[str, Points], total: int, *, size: tuple[int, int], from_zero: bool
+) -> Chart:
     (width, height), values = size, [value for points in lines.values() for _, value in points]
-    low, high = min(values), max(values)
+    low, high = 0 if from_zero else min(values), max(values)
     if high - low <= 1e-6 * abs(high):
         low, high = 0, high or 1
     y_ticks = _round_numbers(low, high)

@@ -1,12 +1,14 @@
 """Saves checkpoints. Training pauses for the copy to host memory; the upload runs behind it."""
 
+import heapq
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
 import safetensors.torch
+import torch
 
 from vft import history, layout
 from vft.errors import UserError
@@ -24,6 +26,17 @@ from vft_trainer.training.gang import Gang
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LEASE_CHECKS = 30
+
+
+def _share(shapes: Mapping[str, torch.Size], gang: Gang) -> set[str]:
+    """From the largest down, each parameter goes to the rank that has least."""
+    loads, mine = [(0, rank) for rank in range(gang.size)], set()
+    for name in sorted(shapes, key=lambda name: -shapes[name].numel()):
+        load, rank = loads[0]
+        heapq.heapreplace(loads, (load + shapes[name].numel(), rank))
+        if rank == gang.rank:
+            mine.add(name)
+    return mine
 
 
 class CheckpointWriter:
@@ -45,8 +58,7 @@ class CheckpointWriter:
         self._pod, self._engine, self._gang, self._lease = pod, engine, gang, lease
         self._policy, validation = pod.run.spec.checkpoints, pod.run.spec.validation
         self._sample_period = validation.every_steps if validation.prompts else None
-        by_size = sorted(engine.shapes, key=lambda name: engine.shapes[name].numel())
-        self._mine = set(by_size[gang.rank :: gang.size])
+        self._mine = _share(engine.shapes, gang)
         self._thread = ThreadPoolExecutor(1)
         self._pending: Future[None] | None = None
         self._last_step = self.committed = journal.step

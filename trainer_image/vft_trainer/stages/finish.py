@@ -4,11 +4,15 @@ from vft import history, layout, runfiles
 from vft.report.page import Reporter
 from vft.runfiles import CheckpointManifest, ExportManifest, Result, Tally
 from vft.store import Store
+from vft_trainer.checkpoints.shelf import committed_steps, prune
 from vft_trainer.pod import Pod
 from vft_trainer.tracking.dashboards import Dashboards
 
 
 def run(pod: Pod) -> None:
+    prune(
+        pod.output, pod.run.spec, newest=committed_steps(pod.output)[-1]
+    )  # Exports that were kept for samples.
     dashboards = Dashboards(pod.run, pod.output, pod.scratch)
     result = wrap_up(pod.output)
     with pod.waiting():

@@ -1,0 +1,156 @@
+"""Each fast path gives the plain path's result, or steps aside."""
+
+import threading
+import weakref
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from tests.harness.footage import plain, write_clip
+from tests.harness.reference import CPU, parts_of
+from tests.harness.toys import ONE_OF_EACH
+from vft import layout
+from vft.stages import Stage
+from vft_trainer.data.entries import read_entry
+from vft_trainer.encoding import encoders
+from vft_trainer.estimate.rehearsal import blank_batch
+from vft_trainer.fast.audition import Auditions
+from vft_trainer.fast.room import first_that_fits
+from vft_trainer.models.local import component_folder
+from vft_trainer.models.weights import Weights
+from vft_trainer.training.denoiser import fill, skeleton
+from vft_trainer.training.loss import Loss
+from vft_trainer.training.recompute import LEVELS, Recomputation
+
+
+def test_the_first_candidate_that_agrees_on_all_ranks_is_chosen(caplog):
+    switched_on, elsewhere = [], iter([False, False, False, True, False])
+
+    def path(name, value):
+        return lambda: switched_on.append(name) or [torch.full((3,), value / value * value)]
+
+    auditions = Auditions(torch.float32, lambda failed: next(elsewhere) or failed)
+    values = {
+        "crashes": 0,
+        "wrong": 1.01,
+        "not a number": torch.nan,
+        "fails elsewhere": 1,
+        "right": 1.0001,
+        "last": 1,
+    }
+    assert (
+        auditions.choose("x", {name: path(name, value) for name, value in values.items()}, path("plain", 1))
+        == "right"
+    )
+    assert switched_on[-1] == "right"
+    assert "crashes steps aside, because it failed (ZeroDivisionError" in caplog.text
+    assert "wrong steps aside, because its result is 1.0% away" in caplog.text
+    assert Auditions(torch.float32).choose("y", {"wrong": path("wrong", 2)}, path("plain", 1)) == "off"
+    assert switched_on[-1] == "plain"
+
+
+@pytest.mark.slow
+def test_the_choices_are_recorded_and_outlast_a_scan(job):
+    chosen = job.run().but(train={"steps": 7}).prepare().json(layout.RUN)["fastPaths"]
+    expected = {"attention": "flash", "optimizer": "fused AdamW", "recompute": "none", "compilation": "off"}
+    assert chosen.items() >= (expected | {"vaeChannelsLast": "on", "vaeCompilation": "off"}).items()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [*ONE_OF_EACH, "Wan 2.1 I2V"])
+def test_batched_and_channels_last_entries_equal_the_plain_ones(job_for, tmp_path, monkeypatch, name):
+    fast = job_for(name).prepare()
+    monkeypatch.setattr(encoders, "_MOST_CAPTIONS", 1)
+    monkeypatch.setattr(encoders, "_MOST_CLIPS", 1)
+    monkeypatch.setattr(encoders, "speed_up_vae", lambda *_, **__: {})
+    slow = fast.elsewhere("plain").but(storage={"cache": str(tmp_path / "plain")}).prepare()
+    assert fast.json(layout.RUN)["fastPaths"]["vaeChannelsLast"] == "on"
+    for key in (key for sample in fast.samples() for key in (sample.latent_key, sample.text_key)):
+        torch.testing.assert_close(
+            *(read_entry(job.cache, key)[0] for job in (fast, slow)), atol=5e-5, rtol=0
+        )
+
+
+class SmallDevice(TorchDispatchMode):
+    """Runs out of memory as a GPU does."""
+
+    def __init__(self, room):
+        super().__init__()
+        self.room, self.peak, self._live = room, 0, weakref.WeakSet()
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        self._live.update(
+            each.untyped_storage()
+            for each in tree_leaves(result)
+            if torch.is_tensor(each) and not each.is_meta
+        )
+        self.peak = max(self.peak, sum(storage.nbytes() for storage in self._live))
+        if self.peak > self.room:
+            self.peak = 0
+            raise torch.OutOfMemoryError
+        return result
+
+
+@pytest.mark.slow
+def test_auto_steps_down_as_memory_runs_out(job, toy_model):
+    bucket = {"frames": 17, "height": 128, "width": 128}
+    run = parts_of(job.but(model={"source": str(toy_model(num_layers=6))}).prepare())
+    spec = run.spec.but(
+        data=run.spec.data.but(buckets=[*run.spec.data.buckets, run.spec.data.buckets[0].but(**bucket)])
+    )
+    room, levels = 10**9, []
+    for _ in LEVELS:
+        with SmallDevice(room) as device:
+            levels.append(first_that_fits(run.family, spec, CPU, 0, bool))
+        room = device.peak - 1
+    assert tuple(levels) == LEVELS
+    others = iter([True, False])
+    assert first_that_fits(run.family, spec, CPU, 0, lambda _: next(others)) == LEVELS[1]
+
+
+@pytest.mark.slow
+def test_compiled_blocks_agree_and_settle_across_buckets(job, toy_model):
+    run = parts_of(job.but(model={"source": str(toy_model(dropout=0.1))}).prepare())
+    denoiser = skeleton(run.family, run.spec.train)
+    fill(denoiser, Weights(component_folder(run.pod, "transformer")), 0, CPU, lambda _: None)
+    recomputation = Recomputation(run.family.blocks(denoiser), "exceptAttention")
+
+    def gradients(width, *, compiled):
+        recomputation.compiled = compiled
+        torch.manual_seed(0)
+        batch = blank_batch(run.family, run.spec, run.spec.data.buckets[0].but(width=width), 1, CPU)
+        batch.inputs.noisy.normal_().requires_grad_()
+        loss = Loss(run.family, run.spec, denoiser, CPU)(denoiser, batch).mean()
+        return torch.autograd.grad(loss, [each for each in denoiser.parameters() if each.requires_grad])
+
+    for width in (32, 64):
+        torch.testing.assert_close(gradients(width, compiled=True), gradients(width, compiled=False))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        for width in (32, 96, 64):
+            gradients(width, compiled=True)
+
+
+@pytest.mark.slow
+def test_a_compiled_run_ends_with_the_plain_runs_weights(job, tmp_path):
+    job = job.but(train={"steps": 3, "recompute": "all", "optimizer": {"epsilon": 1e-2}}).run()
+    compiled = job.elsewhere("compiled").but(train={"compile": "always"}).run()
+    assert compiled.json(layout.RUN)["fastPaths"]["compilation"] == "blocks"
+    torch.testing.assert_close(compiled.weights(), job.weights(), atol=1e-6, rtol=0)
+
+
+@pytest.mark.slow
+def test_the_encoder_does_not_wait_for_an_upload(s3_job, s3, proxy, clips):
+    for shade in range(4):
+        write_clip(clips / f"{shade}.mp4", plain((shade * 60, 0, 0)))
+    job = s3_job.but(data={"source": s3.put_folder(clips, f"{s3.new_bucket()}/clips")}).run(
+        until=Stage.ENCODE
+    )
+    together = threading.Barrier(6)
+    proxy.rule = lambda request: (
+        together.wait(30) and None if request.command == "PUT" and "/latents/" in request.path else None
+    )
+    job.but(storage={"endpoint": proxy.endpoint}).stage(Stage.ENCODE)
+    assert not together.broken

@@ -1,0 +1,93 @@
+"""report.html, in a real browser."""
+
+import pytest
+
+from tests.harness import browser, tools
+from tests.harness.jobs import vft
+from tests.harness.processes import eventually
+from vft import layout
+from vft.report.page import Reporter
+from vft.stages import Stage
+
+pytestmark = pytest.mark.slow
+
+HOSTILE = '"><script>document.title="run"</script><img src=x onerror=alert(1)> {{ 7 * 7 }} é'
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    if not (browser.is_installed() or tools.can_install()):
+        pytest.skip("needs Debian's chromium and chromium-driver, or root to install them")
+    with browser.chromium() as driver:
+        yield driver
+
+
+def text_of(chromium, selector):
+    return chromium.find_element("css selector", selector).text
+
+
+def all_videos_play(chromium):
+    script = (
+        "return [...document.querySelectorAll('video')].map(v => v.videoWidth > 0 && v.played.length > 0)"
+    )
+    return eventually(lambda: all(playing := chromium.execute_script(script)) and len(playing), seconds=30)
+
+
+def test_it_opens_from_a_link_and_users_text_stays_text(s3_job, s3, clips, tmp_path, chromium):
+    (clips / "<b onclick=x>.mp4").touch()
+    job = s3_job.but(
+        data={"source": str(clips), "maxRejectedPercent": 50, "triggerWord": "</pre><i>"},
+        validation={"everySteps": 3, "prompts": [{"text": HOSTILE}], "rendering": {"steps": 2}},
+    ).run()
+    link = vft("report", job.output.url(), "--link", "--endpoint", s3.endpoint).stdout.strip()
+    assert "X-Amz-Signature" in link
+    chromium.get(link)
+    assert chromium.title == "output: Succeeded"
+    assert all_videos_play(chromium) == 3
+    assert text_of(chromium, "#samples thead").split() == ["Base", "model", "Step", "3", "Step", "6"]
+    assert text_of(chromium, "#samples tbody th") == HOSTILE
+    assert "<b onclick=x>.mp4 is empty" in text_of(chromium, "#dataset")
+    assert text_of(chromium, "#evaluation h2") == "Loss on fixed training clips"
+    assert len(chromium.find_elements("css selector", "#evaluation circle")) == 3
+    assert "Redone steps 0s 0.0%" in text_of(chromium, "#time")
+    assert "checkpoint and export" in text_of(chromium, "#checkpoints")
+    assert not chromium.find_elements("css selector", "script, img, i, [onclick]")
+    assert chromium.execute_script("return performance.getEntriesByType('resource').length") == 0
+    assert not chromium.get_log("browser")
+
+    chromium.set_window_size(420, 900)
+    assert chromium.execute_script(
+        "const e = document.documentElement; return e.scrollWidth <= e.clientWidth"
+    )
+    chromium.get(job.output.link(f"{layout.samples(6)}/000.mp4", 60))
+    assert all_videos_play(chromium) == 1
+
+
+def test_it_tells_of_a_run_that_has_not_started_and_of_one_that_failed(job, tmp_path, chromium):
+    job = job.but(train={"learningRate": 1e30}).prepare()
+    chromium.get(vft("report", job.file(), tmp_path / "page.html").stdout.strip())
+    assert (chromium.title, "2 used" in text_of(chromium, "#dataset")) == ("output: Pending", True)
+    job.stage(Stage.TRAIN)
+    chromium.get(job.output.link(layout.REPORT, 60))
+    assert chromium.title == "output: Failed"
+    assert "lower train.learningRate" in text_of(chromium, "#state")
+
+
+def test_it_is_refreshed_while_the_gang_trains(s3_job, proxy):
+    job, pages = s3_job.but(checkpoints={"everySteps": 1}).prepare(), []
+
+    def hold_training_back(request):
+        if request.command == "PUT" and "/step-00000002/" in request.path and not pages:
+            eventually(lambda: job.output.present([layout.REPORT]))
+            pages.append(job.output.read(layout.REPORT))
+
+    proxy.rule = hold_training_back
+    job.but(storage={"endpoint": proxy.endpoint}).stage(Stage.TRAIN)
+    assert b"<title>output: Training</title>" in pages[0]
+
+
+def test_a_long_run_shows_its_first_and_last_samples_and_some_between(job):
+    validation = {"everySteps": 1, "prompts": [{"text": "a"}], "rendering": {"steps": 1}}
+    page = Reporter(job.but(validation=validation, train={"steps": 9}).run().output).page().decode()
+    assert (page.count("<video"), "Base model" in page, "<th>Step 9<" in page) == (8, True, True)
+    assert "with 2 more steps" in page
