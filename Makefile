@@ -4,7 +4,7 @@ DOCKER ?= docker
 TAG ?= $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-local test-images test-fast test-e2e chaos bench-scan lint generate images push
+.PHONY: demo test test-local test-images test-fast test-e2e chaos bench lint generate images push
 
 demo: $(VENV)/installed ## Fine-tune a toy model on this machine's CPU
 	$(BIN)/vft demo vft-demo
@@ -33,8 +33,8 @@ chaos: $(VENV)/installed ## FAULTS seeded faults in local runs, and a tenth as m
 	$(BIN)/pytest -m 'chaos and not e2e' -rP --show-capture=stdout
 	$(BIN)/python -m tests.harness.e2e -m chaos -rP --show-capture=stdout
 
-bench-scan: $(VENV)/installed ## The scan of 250,000 clips, and of a million rows
-	$(BIN)/python -m benchmarks.scan
+bench: $(VENV)/installed ## Speed and memory, beside a baseline. PARTS chooses among them.
+	$(BIN)/python -m benchmarks $(PARTS)
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import itertools
+import math
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -11,11 +12,13 @@ from xml.sax.saxutils import escape
 
 from sortedcontainers import SortedDict
 
+LATENCY = 0.05
+
 
 class Bucket:
     def __init__(self):
         self.objects, self.endpoint, self.latency, self.requests = SortedDict(), "", 0.0, 0
-        self.lock = threading.Lock()
+        self.bytes_a_second, self.lock = math.inf, threading.Lock()
 
     def etag(self, key):
         """Differs by key, so that one content can stand for many clips."""
@@ -44,7 +47,7 @@ class Bucket:
         """The status, the headers and the body."""
         with self.lock:
             self.requests += 1
-        time.sleep(self.latency)
+        time.sleep(self.latency + len(content) / self.bytes_a_second)
         key = unquote(urlsplit(url).path).removeprefix("/").partition("/")[2]
         if not key:
             return 200, {}, self.page(dict(parse_qsl(urlsplit(url).query)))

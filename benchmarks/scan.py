@@ -1,35 +1,32 @@
-"""The scan stage at scale, against a store with 50 ms of latency. Exits 1 if a figure falls short.
-
-python -m benchmarks.scan [CLIPS]
-"""
+"""The scan stage at scale, against a store with latency."""
 
 # ruff: noqa: PT008 (a Mock would keep every call)
 
 import hashlib
 import itertools
-import json
 import re
 import subprocess
 import sys
-import tempfile
 import time
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
 
-from benchmarks.bucket import serve_bucket
+from benchmarks.bucket import LATENCY, serve_bucket
+from benchmarks.peak import peak_bytes
+from benchmarks.rows import Row
 from tests.harness.footage import write_clip
 from tests.harness.jobs import Job
 from vft.stages import Stage, Task, Verdict
 from vft_trainer.data import captions
 from vft_trainer.data.footage import Footage
 from vft_trainer.data.media import MediaReader
+from vft_trainer.demo.toy import toy_pipeline
 from vft_trainer.families.cogvideox import CogVideoX
 from vft_trainer.pod import Pod
 from vft_trainer.worker import attempt
 
-LATENCY, FIRST_CLIPS, ROWS = 0.05, 2000, 1_000_000
+FIRST_CLIPS, CLIPS, ROWS = 2000, 250_000, 1_000_000
 
 
 def caption(name):
@@ -54,7 +51,7 @@ def measured_scan(job, bucket):
 def scan_here(task):
     outcome = attempt(Pod(Task.model_validate_json(task), 0))
     assert outcome.verdict is Verdict.COMPLETE, outcome.message
-    print(int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 // 10**6)
+    print(peak_bytes() // 10**6)
 
 
 def add_clips(bucket, count, clip):
@@ -65,8 +62,7 @@ def add_clips(bucket, count, clip):
 
 def first_scan(job, bucket, clip):
     add_clips(bucket, FIRST_CLIPS, clip)
-    figures = measured_scan(job, bucket)
-    return figures | {"clips a second": round(FIRST_CLIPS / figures["seconds"])}
+    return measured_scan(job, bucket)
 
 
 def repeated_scan(job, bucket, clip, count):
@@ -96,43 +92,32 @@ def sparse_index(job, bucket, clip):
     return figures
 
 
-def main(count):
-    from vft_trainer.demo.toy import toy_pipeline
+def measure(folder):
+    toy_pipeline().save_pretrained(folder / "model")
+    blocks = np.random.default_rng(0).integers(0, 255, (16, 45, 80, 3), np.uint8)
+    clip = write_clip(folder / "clip.mp4", blocks.repeat(16, axis=1).repeat(16, axis=2)).read_bytes()
 
-    with tempfile.TemporaryDirectory() as scratch:
-        folder, results = Path(scratch), {}
-        toy_pipeline().save_pretrained(folder / "model")
-        blocks = np.random.default_rng(0).integers(0, 255, (16, 45, 80, 3), np.uint8)
-        clip = write_clip(folder / "clip.mp4", blocks.repeat(16, axis=1).repeat(16, axis=2)).read_bytes()
-        cases = {
-            "first": first_scan,
-            "repeated, a tenth": lambda *given: repeated_scan(*given, count // 10),
-            "repeated": lambda *given: repeated_scan(*given, count),
-            "sparse index": sparse_index,
-        }
-        for name, case in cases.items():
-            with serve_bucket() as bucket:
-                settings = {
-                    "model": {"source": str(folder / "model")},
-                    "data": {"source": "s3://bench/clips"},
-                    "train": {"steps": 1},
-                    "compute": {"gpusPerNode": 0},
-                    "storage": {"output": "s3://bench/output", "endpoint": bucket.endpoint},
-                }
-                results[name] = case(Job(folder, settings, None), bucket, clip)
-            print(f"{name}: {json.dumps(results[name])}", flush=True)
-    small, large = results["repeated, a tenth"], results["repeated"]
-    goals = {
-        "at most one request for 150 clips": large["requests"] * 150 <= count,
-        "at most 1 GB": large["megabytes"] <= 1000,
-        "linear time": large["seconds"] <= 11 * small["seconds"],
-        "a million rows in a minute": results["sparse index"]["seconds"] < 60,
-    }
-    for goal, met in goals.items():
-        print(f"{'met' if met else 'MISSED'}: {goal}")
-    return int(not all(goals.values()))
+    def figures(case, *more):
+        with serve_bucket() as bucket:
+            settings = {
+                "model": {"source": str(folder / "model")},
+                "data": {"source": "s3://bench/clips"},
+                "train": {"steps": 1},
+                "compute": {"gpusPerNode": 0},
+                "storage": {"output": "s3://bench/output", "endpoint": bucket.endpoint},
+            }
+            return case(Job(folder, settings, None), bucket, clip, *more)
+
+    first = figures(first_scan)
+    yield Row("First scan, clips a second", FIRST_CLIPS / first["seconds"], detail=str(first))
+    small, large = figures(repeated_scan, CLIPS // 10), figures(repeated_scan, CLIPS)
+    again = f"Repeated scan of {CLIPS:,} clips"
+    yield Row(f"{again}, clips a request", CLIPS / large["requests"], detail=str(large), at_least=150)
+    yield Row(f"{again}, peak memory", large["megabytes"], "MB", at_most=1000)
+    yield Row(f"{again}, over a tenth's", large["seconds"] / small["seconds"], "x", str(small), at_most=11)
+    sparse = figures(sparse_index)
+    yield Row(f"Scan of {ROWS:,} rows with 100 files", sparse["seconds"], "s", str(sparse), at_most=60)
 
 
 if __name__ == "__main__":
-    argument = sys.argv[1] if sys.argv[1:] else "250000"
-    sys.exit(main(int(argument)) if argument.isdigit() else scan_here(argument))
+    scan_here(sys.argv[1])

@@ -21,13 +21,15 @@ def test_fetch_takes_the_final_the_best_or_any_step(job, tmp_path):
         done = vft("fetch", job.output.url(), tmp_path / "lora", "--json", *options)
         return json.loads(done.stdout)["step"] if done.returncode == 0 else done.stderr
 
-    job = job.but(train={"learningRate": 0.3}, checkpoints={"everySteps": 1}, exports={"keepLast": 9}).run()
+    job = job.but(
+        train={"learningRate": 0.3, "steps": 4}, checkpoints={"everySteps": 1}, exports={"keepLast": 9}
+    ).run()
     best = min(history.load_metrics(job.output)[1:], key=lambda step: step.held_out.loss).step
-    assert [fetched(), fetched("--step", "best"), fetched("--step", 2)] == [6, best, 2]
-    assert best != 6, "the case must overshoot"
+    assert [fetched(), fetched("--step", "best"), fetched("--step", 2)] == [4, best, 2]
+    assert best != 4, "the case must overshoot"
     stored = job.output.read(f"{layout.export(2)}/{layout.LORA_WEIGHTS}")
     assert (tmp_path / "lora" / layout.LORA_WEIGHTS).read_bytes() == stored
-    assert "no such export; --step takes 1, 2, 3, 4, 5, 6" in fetched("--step", 7)
+    assert "no such export; --step takes 1, 2, 3, 4" in fetched("--step", 7)
     assert "must be final, best or a number" in fetched("--step", "last")
 
     job.output.write(f"{layout.export(3)}/{layout.LORA_WEIGHTS}", stored)

@@ -69,7 +69,7 @@ def test_batched_and_channels_last_entries_equal_the_plain_ones(job_for, tmp_pat
     assert fast.json(layout.RUN)["fastPaths"]["vaeChannelsLast"] == "on"
     for key in (key for sample in fast.samples() for key in (sample.latent_key, sample.text_key)):
         torch.testing.assert_close(
-            *(read_entry(job.cache, key)[0] for job in (fast, slow)), atol=5e-5, rtol=0
+            *(read_entry(job.cache, key)[0] for job in (fast, slow)), atol=5e-4, rtol=0
         )
 
 

@@ -43,8 +43,6 @@ def assemble(
         if not issubclass(loader, torch.nn.Module):
             parts[component] = loader.from_pretrained(folders(component))
             continue
-        precision = {"dtype" if issubclass(loader, transformers.PreTrainedModel) else "torch_dtype": dtype}
-        parts[component] = loader.from_pretrained(folders(component), use_safetensors=True, **precision).to(
-            device
-        )
+        model = loader.from_pretrained(folders(component), use_safetensors=True, dtype=dtype)
+        parts[component] = model.to(device)
     return kind(**parts)

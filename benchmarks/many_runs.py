@@ -1,0 +1,92 @@
+"""The operator with 500 resources on a real control plane. Half are suspended, and half wait for a node."""
+
+import os
+import statistics
+import sys
+import time
+
+import kubernetes
+from prometheus_client.parser import text_string_to_metric_families
+
+from benchmarks.peak import peak_bytes
+from benchmarks.rows import Row
+from tests.harness.kube import control_plane
+from tests.harness.pools import config_with
+from tests.harness.processes import eventually, running
+from tests.harness.specs import manifest, spec_with
+from tests.harness.tools import ROOT
+from vft import names
+from vft.stages import Stage
+from vft_operator.api import Api, Kind
+
+_RESOURCES, _NEWCOMERS = 500, 60
+_IDLE_SECONDS = 70
+"""Longer than the operator's slowest poll."""
+
+
+def measure(folder):
+    (folder / "config.json").write_text(config_with().model_dump_json())
+    with control_plane(folder) as kube:
+        kube("apply", "--server-side", "-f", ROOT / "crds")
+        kube("wait", "--for=condition=Established", "-f", ROOT / "crds")
+        kubernetes.config.load_kube_config(str(kube.config))
+        api = Api(kubernetes.client.Configuration.get_default_copy())
+        env = {name: value for name, value in os.environ.items() if not name.startswith("KUBERNETES_")}
+        command = [sys.executable, "-m", "vft_operator", folder / "config.json"]
+        with running(command, folder / "log", env=env | {"KUBECONFIG": str(kube.config)}) as operator:
+            for number in range(_RESOURCES):
+                _create(api, f"run-{number}", suspend=bool(number % 2))
+            eventually(lambda: _have_settled(api), seconds=600)
+            time.sleep(10)
+            before = _writes(kube)
+            time.sleep(_IDLE_SECONDS)
+            writes = _writes(kube) - before
+            delays = [_seconds_to_its_job(api, f"new-{number}") for number in range(_NEWCOMERS)]
+            megabytes = peak_bytes(operator.pid) / 1e6
+    yield Row(
+        f"A new run's first Job among {_RESOURCES} (p95)",
+        statistics.quantiles(delays, n=20)[-1],
+        "s",
+        f"median {statistics.median(delays):.2f} s",
+        at_most=1,
+    )
+    yield Row("  the operator's peak memory", megabytes, "MB", at_most=200)
+    yield Row(f"  writes in {_IDLE_SECONDS} idle seconds", writes, at_most=0)
+
+
+def _create(api, name, **changes):
+    api.create(
+        Kind.RUN, manifest(spec_with(**changes)) | {"metadata": {"name": name, "namespace": "default"}}
+    )
+
+
+def _have_settled(api):
+    time.sleep(3)
+    statuses = [run.get("status", {}) for run in api.list(Kind.RUN, "default", "")]
+    return all(each.get("phase") == "Suspended" or "no nodes" in each.get("message", "") for each in statuses)
+
+
+def _writes(kube):
+    """Requests, as the API server counts them, so that one which changes nothing shows too."""
+    lines = [
+        line
+        for line in kube("get", "--raw=/metrics").splitlines()
+        if line.startswith("apiserver_request_total")
+    ]
+    return sum(
+        sample.value
+        for family in text_string_to_metric_families("\n".join(lines))
+        for sample in family.samples
+        if sample.labels["resource"] in {names.PLURAL, "jobs", "services"}
+        and sample.labels["verb"] not in {"GET", "LIST", "WATCH"}
+    )
+
+
+def _seconds_to_its_job(api, name):
+    time.sleep(0.25)
+    start = time.monotonic()
+    _create(api, name)
+    while not api.get(Kind.JOB, "default", names.job_name(name, Stage.SCAN, 1)):
+        assert time.monotonic() - start < 60
+        time.sleep(0.01)
+    return time.monotonic() - start

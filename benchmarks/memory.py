@@ -1,0 +1,84 @@
+"""Peaks of resident memory on a CPU: beside their estimates, and while ZeRO-3 loads a model."""
+
+import os
+import subprocess
+import sys
+from functools import partial
+
+import torch
+
+from benchmarks.peak import peak_bytes, reset_peak
+from benchmarks.rows import Row
+from benchmarks.subjects import Subject, job_on_a_bucket, rank_environment, small
+from vft.machine import free_port
+from vft.stages import Stage, Task
+from vft_trainer import agent
+from vft_trainer.estimate.fit import Fit
+from vft_trainer.estimate.rehearsal import blank_batch
+from vft_trainer.families import family_of
+from vft_trainer.fast.training import fast_engine
+from vft_trainer.models.local import component_folder
+from vft_trainer.models.weights import Weights
+from vft_trainer.pod import Pod
+from vft_trainer.training.engine import join_gang
+
+_CASES = {
+    "LoRA, nothing recomputed": (1, {"recompute": "none"}),
+    "LoRA, all but attention": (1, {"recompute": "exceptAttention"}),
+    "LoRA, all recomputed": (1, {"recompute": "all"}),
+    "full, ZeRO-2 on 2 ranks": (2, {"recompute": "all", "mode": "full", "zero": {"stage": 2}}),
+    "full, ZeRO-3 on 2 ranks": (2, {"recompute": "all", "mode": "full", "zero": {"stage": 3}}),
+}
+_LOADING_RANKS = 8
+
+
+def measure(folder):
+    build = partial(small, num_layers=16, num_attention_heads=12)
+    subject = Subject("larger", build, (25, 320, 320), 8, "cpu")
+    with job_on_a_bucket(folder, subject, clips=1) as (job, _):
+        for number, (name, (ranks, train)) in enumerate(_CASES.items()):
+            fit, spec, peaks = _peaks(job.elsewhere(number), ranks, train, steps=2)
+            memory = fit.memory(spec.train)
+            estimate, found = memory.total - memory.runtime, max(peaks)
+            detail = f"{estimate / 1e9:.2f} GB against {found / 1e9:.2f} GB"
+            yield Row(f"Estimate over peak: {name}", estimate / found, "x", detail, at_least=0.85)
+        train = {"lora": {"rank": 4}, "zero": {"stage": 3}}
+        fit, _, peaks = _peaks(job.elsewhere("loading"), _LOADING_RANKS, train, steps=0)
+    detail = f"{sum(peaks) / 1e9:.2f} GB for a model of {fit.model.weights / 1e9:.2f} GB"
+    copies = sum(peaks) / fit.model.weights
+    yield Row(f"Copies of the model as {_LOADING_RANKS} ZeRO-3 ranks load it", copies, "", detail, at_most=4)
+
+
+def _peaks(job, ranks, train, *, steps):
+    job = job.but(train=train, compute={"nodes": ranks}).run(until=Stage.ENCODE)
+    task, port = job.task(Stage.TRAIN, pods=ranks), free_port()
+    # With this threshold, malloc gives a tensor's pages back when it is freed.
+    env = os.environ | {"MALLOC_MMAP_THRESHOLD_": "65536"} | ({"OMP_NUM_THREADS": "1"} if ranks > 1 else {})
+    command = [sys.executable, "-m", __name__, task.model_dump_json(), str(steps)]
+    processes = [
+        subprocess.Popen(command, env=env | rank_environment(rank, ranks, port), stdout=subprocess.PIPE)
+        for rank in range(ranks)
+    ]
+    peaks = [int(process.communicate()[0].split()[-1]) for process in processes]
+    run = Pod(task, 0).run
+    return Fit(family_of(run.model), run.spec), run.spec, peaks
+
+
+def _growth_of_this_rank(task, steps):
+    rank, cpu = int(os.environ["RANK"]), torch.device("cpu")
+    _rendezvous = agent.listen_on_loopback(int(os.environ["MASTER_PORT"])) if rank == 0 else None
+    pod = Pod(task, rank)
+    family, spec = family_of(pod.run.model), pod.run.spec
+    gang, base = join_gang(cpu, spec.compute), Weights(component_folder(pod, family.denoiser))
+    family.denoiser_class()  # Its import is no part of the model's memory.
+    before = reset_peak()
+    engine, _ = fast_engine(family, spec, base, gang)
+    for _ in range(steps):
+        engine.train([blank_batch(family, spec, spec.data.buckets[0], 1, cpu)], 1e-4)
+    growth = peak_bytes() - before
+    gang.barrier()
+    return growth
+
+
+if __name__ == "__main__":
+    print(_growth_of_this_rank(Task.model_validate_json(sys.argv[1]), int(sys.argv[2])))

@@ -1,0 +1,61 @@
+"""One rank's training step, streaming from a store with latency, beside the baseline's.
+
+Each side's fastest step counts, since whatever else the machine does can only slow one down.
+"""
+
+import gc
+
+import torch
+
+from benchmarks import baseline
+from benchmarks.bucket import LATENCY
+from benchmarks.rows import Row
+from benchmarks.subjects import FOR_TRAINING, job_on_a_bucket
+from tests.harness.reference import parts_of
+from vft import history, layout
+from vft.stages import Stage, Verdict
+from vft_trainer.estimate.fit import Fit
+from vft_trainer.estimate.hardware import peak_operations
+
+_STEPS_TO_WARM_UP = 2
+_SETTINGS = {
+    # On a CPU nothing would be recomputed by default.
+    "cpu": {"steps": 10, "precision": "fp32", "lora": {"rank": 16}, "recompute": "exceptAttention"},
+    "cuda": {"steps": 5, "lora": {"rank": 128}},
+}
+
+
+def measure(folder, name):
+    subject = FOR_TRAINING[name]
+    device, on_gpu = torch.device(subject.device), subject.device == "cuda"
+    with job_on_a_bucket(folder, subject, clips=1) as (job, bucket):
+        job = job.but(train=_SETTINGS[device.type], compute={"diskCacheGigabytes": 0})
+        job.but(train={"compile": "never"}).prepare()
+        run = parts_of(job.prepare())
+        theirs = min(baseline.step_seconds(job, device))
+        their_peak = on_gpu and torch.cuda.max_memory_allocated()
+        gc.collect()
+        torch.cuda.empty_cache()
+
+        bucket.latency = LATENCY
+        outcome = job.stage(Stage.TRAIN)
+        assert outcome.verdict is Verdict.COMPLETE, outcome.message
+        steps = history.load_metrics(job.output)[1 + _STEPS_TO_WARM_UP :]
+        chosen = job.json(layout.RUN)["fastPaths"]
+
+    seconds, fit = [1 / step.samples_per_second for step in steps], Fit(run.family, run.spec)
+    ours, model = min(seconds), fit.model
+    attention = model.attention_operations / (model.attention_operations + model.other_operations)
+    detail = f"{theirs:.2f} s a sample against {ours:.2f} s; attention is {attention:.0%} of the operations"
+    yield Row(f"Training {subject.name}, over the baseline", theirs / ours, "x", detail, at_least=1.15)
+    waited = 100 * sum(step.data_wait_seconds for step in steps) / sum(seconds)
+    yield Row("  waiting for data", waited, "%", at_most=2)
+    if not on_gpu:
+        return
+    memory = fit.memory(run.spec.train.but(recompute=chosen["recompute"]))
+    estimate = memory.total - memory.runtime
+    detail = f"baseline {their_peak / 1e9:.1f}, estimate {estimate / 1e9:.1f}; {chosen}"
+    yield Row("  peak memory", max(step.peak_memory_bytes for step in steps) / 1e9, "GB", detail)
+    if peak := peak_operations(torch.cuda.get_device_name()):
+        at_the_peak = 100 * model.training_operations / peak
+        yield Row("  MFU", at_the_peak / ours, "%", f"baseline {at_the_peak / theirs:.1f}")
