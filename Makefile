@@ -14,7 +14,7 @@ test: lint ## Everything. The images are built while the other tests run.
 	$(MAKE) test-e2e
 
 test-local: $(VENV)/installed ## All tests that need no root
-	$(BIN)/pytest -m 'not e2e'
+	$(BIN)/pytest -m 'not e2e' --numprocesses=2 --dist=worksteal --durations=25
 
 test-images: $(VENV)/installed
 	nice $(BIN)/python -m tests.harness.e2e --build-only

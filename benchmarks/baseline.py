@@ -40,14 +40,15 @@ def step_seconds(job, device):
 
 
 @torch.no_grad()
-def fill_cache(job, device, names):
+def caching_seconds(job, device, count):
     """One clip after another: fetch, decode, encode and save. The VAE does not tile."""
     spec = runfiles.load(job.output, layout.RUN, runfiles.Run).spec
     s3, (bucket,) = boto3.client("s3", endpoint_url=spec.storage.endpoint), spec.data.buckets
     dtypes = {"default": DTYPES[spec.data.text_precision], "vae": DTYPES[spec.data.vae_precision]}
     pipeline = diffusers.DiffusionPipeline.from_pretrained(spec.model.source, transformer=None, dtype=dtypes)
     pipeline.to(device)
-    for name in names:
+    start = time.monotonic()
+    for name in (f"{number:03d}" for number in range(count)):
         clip, caption = (
             s3.get_object(Bucket="bench", Key=f"clips/{name}.{kind}")["Body"].read()
             for kind in ("mp4", "txt")
@@ -60,6 +61,7 @@ def fill_cache(job, device, names):
         for kind, tensor in {"latent": latent, "text": text}.items():
             content = safetensors.torch.save({kind: tensor.cpu().contiguous()})
             s3.put_object(Bucket="bench", Key=f"baseline/{name}.{kind}", Body=content)
+    return time.monotonic() - start
 
 
 def _pixels(clip, bucket, fps):

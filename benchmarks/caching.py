@@ -1,5 +1,9 @@
-"""The encode stage on 720p clips in a store with latency, beside the baseline. Both load their models."""
+"""The encode stage on 720p clips in a store with latency, in turns with the baseline.
 
+Loading the models is left out on both sides, and so is the first round, in which kernels are compiled.
+"""
+
+import statistics
 import time
 from unittest import mock
 
@@ -10,44 +14,59 @@ from benchmarks.bucket import LATENCY
 from benchmarks.rows import Row
 from benchmarks.subjects import FOR_CACHING, job_on_a_bucket
 from vft.stages import Stage, Verdict
+from vft_trainer.encoding import encoders
 from vft_trainer.stages import encode
 
-_CLIPS = {"cpu": 48, "cuda": 8}
+_ROUNDS, _CLIPS = {"cpu": 6, "cuda": 2}, 8
 
 
 def measure(folder, name):
-    subject = FOR_CACHING[name]
-    device, count = torch.device(subject.device), _CLIPS[subject.device]
-    on_gpu, names = device.type == "cuda", [f"{number:03d}" for number in range(count)]
-
-    def timed(work):
-        """Seconds a clip, and the peak memory of a GPU."""
-        if on_gpu:
-            torch.cuda.reset_peak_memory_stats()
-        bucket.latency, start = LATENCY, time.monotonic()
-        work()
-        bucket.latency = 0
-        return (time.monotonic() - start) / count, on_gpu and torch.cuda.max_memory_allocated() / 1e9
-
-    def stage():
-        outcome = job.stage(Stage.ENCODE)
-        assert outcome.verdict is Verdict.COMPLETE, outcome.message
-
-    with job_on_a_bucket(folder, subject, count) as (job, bucket):
-        job.run(until=Stage.ENCODE)
-        # Each side runs once beforehand, so that neither is timed while it compiles or picks its kernels.
-        stage()
-        for key in [key for key in bucket.objects if "/latents/" in key or "/texts/" in key]:
-            del bucket.objects[key]
-        job.run(until=Stage.ENCODE)
-        with mock.patch.object(encode, "log") as log:
-            ours, our_peak = timed(stage)
-        _, worked, waited = log.info.call_args.args
-        baseline.fill_cache(job, device, names[:1])
-        theirs, their_peak = timed(lambda: baseline.fill_cache(job, device, names))
-
-    detail = f"{theirs:.2f} s a clip against {ours:.2f} s"
-    yield Row(f"Caching with {subject.name}, over the baseline", theirs / ours, "x", detail, at_least=1.2)
-    yield Row("  the encoder waits", 100 * waited / (worked + waited), "%", at_most=10)
-    if on_gpu:
+    subject, rounds = FOR_CACHING[name], []
+    with job_on_a_bucket(folder, subject, _CLIPS) as (job, bucket):
+        for _ in range(_ROUNDS[subject.device]):
+            job.run(until=Stage.ENCODE)
+            bucket.latency = LATENCY
+            ours, waited = _encode_stage(job)
+            our_peak = _gigabytes_at_the_peak(subject)
+            theirs = baseline.caching_seconds(job, subject.device, _CLIPS)
+            rounds.append((theirs / ours, theirs, ours, waited, our_peak, _gigabytes_at_the_peak(subject)))
+            bucket.latency = 0
+            for key in [key for key in bucket.objects if "/latents/" in key or "/texts/" in key]:
+                del bucket.objects[key]
+    ratio, theirs, ours, waited, our_peak, their_peak = map(statistics.median, zip(*rounds[1:], strict=True))
+    detail = f"{theirs / _CLIPS:.2f} s a clip against {ours / _CLIPS:.2f} s"
+    yield Row(f"Caching with {subject.name}, over the baseline", ratio, "x", detail, at_least=1.2)
+    yield Row("  the encoder waits", 100 * waited, "%", at_most=10)
+    if subject.device == "cuda":
         yield Row("  peak memory", our_peak, "GB", f"baseline {their_peak:.1f}")
+
+
+def _encode_stage(job):
+    """Its seconds, and the share of its time that the encoder waited."""
+    start_up = []
+
+    def off_the_clock(function):
+        def timed(*args, **kwargs):
+            since = time.monotonic()
+            result = function(*args, **kwargs)
+            start_up.append(time.monotonic() - since)
+            return result
+
+        return timed
+
+    loaders = {name: off_the_clock(getattr(encoders, name)) for name in ("assemble", "speed_up_vae")}
+    with mock.patch.multiple(encoders, **loaders), mock.patch.object(encode, "log") as log:
+        start = time.monotonic()
+        outcome = job.stage(Stage.ENCODE)
+        seconds = time.monotonic() - start - sum(start_up)
+    assert outcome.verdict is Verdict.COMPLETE, outcome.message
+    _, worked, waited = log.info.call_args.args
+    return seconds, waited / (worked + waited)
+
+
+def _gigabytes_at_the_peak(subject):
+    if subject.device != "cuda":
+        return 0
+    peak = torch.cuda.max_memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
+    return peak / 1e9

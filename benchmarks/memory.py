@@ -13,7 +13,7 @@ from benchmarks.subjects import Subject, job_on_a_bucket, rank_environment, smal
 from vft.machine import free_port
 from vft.stages import Stage, Task
 from vft_trainer import agent
-from vft_trainer.estimate.fit import Fit
+from vft_trainer.estimate.fit import USABLE, Fit
 from vft_trainer.estimate.rehearsal import blank_batch
 from vft_trainer.families import family_of
 from vft_trainer.fast.training import fast_engine
@@ -33,20 +33,23 @@ _LOADING_RANKS = 8
 
 
 def measure(folder):
-    build = partial(small, num_layers=16, num_attention_heads=12)
-    subject = Subject("larger", build, (25, 320, 320), 8, "cpu")
-    with job_on_a_bucket(folder, subject, clips=1) as (job, _):
+    with _job(folder / "training", layers=16, heads=12) as (job, _):
         for number, (name, (ranks, train)) in enumerate(_CASES.items()):
             fit, spec, peaks = _peaks(job.elsewhere(number), ranks, train, steps=2)
             memory = fit.memory(spec.train)
             estimate, found = memory.total - memory.runtime, max(peaks)
             detail = f"{estimate / 1e9:.2f} GB against {found / 1e9:.2f} GB"
-            yield Row(f"Estimate over peak: {name}", estimate / found, "x", detail, at_least=0.85)
-        train = {"lora": {"rank": 4}, "zero": {"stage": 3}}
-        fit, _, peaks = _peaks(job.elsewhere("loading"), _LOADING_RANKS, train, steps=0)
+            yield Row(f"Estimate over peak: {name}", estimate / found, "x", detail, at_least=USABLE)
+    with _job(folder / "loading", layers=24, heads=32) as (job, _):
+        fit, _, peaks = _peaks(job, _LOADING_RANKS, {"lora": {"rank": 4}, "zero": {"stage": 3}}, steps=0)
     detail = f"{sum(peaks) / 1e9:.2f} GB for a model of {fit.model.weights / 1e9:.2f} GB"
     copies = sum(peaks) / fit.model.weights
-    yield Row(f"Copies of the model as {_LOADING_RANKS} ZeRO-3 ranks load it", copies, "", detail, at_most=4)
+    yield Row(f"Copies of the model as {_LOADING_RANKS} ZeRO-3 ranks load it", copies, "", detail, at_most=2)
+
+
+def _job(folder, *, layers, heads):
+    build = partial(small, num_layers=layers, num_attention_heads=heads)
+    return job_on_a_bucket(folder, Subject("", build, (25, 320, 320), 8, "cpu"), clips=1)
 
 
 def _peaks(job, ranks, train, *, steps):

@@ -4,6 +4,8 @@ import importlib
 import tempfile
 from pathlib import Path
 
+from vft_trainer.quiet import hide_progress_bars
+
 # Each is a module, and what its `measure` takes after a scratch folder.
 ON_A_CPU = {
     "training": ("training", "small"),
@@ -21,5 +23,6 @@ PARTS = ON_A_CPU | ON_A_GPU | {"scan": ("scan",)}
 
 
 def measure(module, *arguments):
+    hide_progress_bars()
     with tempfile.TemporaryDirectory() as folder:
         return list(importlib.import_module(f"benchmarks.{module}").measure(Path(folder), *arguments))

@@ -80,11 +80,7 @@ _REAL_SIZE = {
     "wan": Subject("Wan 1.3B", wan, (81, 480, 832), 16),
     "ltx": Subject("LTX 2B", ltx, (161, 512, 704), 25),
 }
-FOR_TRAINING = _REAL_SIZE | {
-    "small": Subject(
-        "small CogVideoX", partial(small, num_layers=3, num_attention_heads=6), (25, 576, 624), 8, "cpu"
-    )
-}
+FOR_TRAINING = _REAL_SIZE | {"small": Subject("small CogVideoX", small, (25, 512, 496), 8, "cpu")}
 FOR_CACHING = _REAL_SIZE | {
     "small": Subject(
         "CogVideoX's VAE", partial(cogvideox, num_layers=1, num_attention_heads=1), (9, 64, 112), 8, "cpu"

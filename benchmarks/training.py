@@ -1,9 +1,12 @@
 """One rank's training step, streaming from a store with latency, beside the baseline's.
 
-Each side's fastest step counts, since whatever else the machine does can only slow one down.
+On a CPU the two take turns, so that a busy machine slows both. A GPU has no room for that.
 """
 
 import gc
+import itertools
+import statistics
+from unittest import mock
 
 import torch
 
@@ -16,11 +19,12 @@ from vft import history, layout
 from vft.stages import Stage, Verdict
 from vft_trainer.estimate.fit import Fit
 from vft_trainer.estimate.hardware import peak_operations
+from vft_trainer.tracking.journal import Journal
 
-_STEPS_TO_WARM_UP = 2
+_STEPS_TO_WARM_UP, _TURNS = 2, 10
 _SETTINGS = {
     # On a CPU nothing would be recomputed by default.
-    "cpu": {"steps": 10, "precision": "fp32", "lora": {"rank": 16}, "recompute": "exceptAttention"},
+    "cpu": {"steps": 14, "precision": "fp32", "lora": {"rank": 16}, "recompute": "exceptAttention"},
     "cuda": {"steps": 5, "lora": {"rank": 128}},
 }
 
@@ -32,23 +36,33 @@ def measure(folder, name):
         job = job.but(train=_SETTINGS[device.type], compute={"diskCacheGigabytes": 0})
         job.but(train={"compile": "never"}).prepare()
         run = parts_of(job.prepare())
-        theirs = min(baseline.step_seconds(job, device))
-        their_peak = on_gpu and torch.cuda.max_memory_allocated()
-        gc.collect()
-        torch.cuda.empty_cache()
+        turns, theirs = itertools.islice(baseline.step_seconds(job, device), _TURNS), []
+        if on_gpu:
+            theirs, their_peak, turns = list(turns), torch.cuda.max_memory_allocated(), ()
+            gc.collect()
+            torch.cuda.empty_cache()
+
+        def record_and_yield(journal, *arguments, record=Journal.record):
+            metrics = record(journal, *arguments)
+            with journal.pause("validating"):
+                theirs.extend(itertools.islice(turns, 1))
+            return metrics
 
         bucket.latency = LATENCY
-        outcome = job.stage(Stage.TRAIN)
+        with mock.patch.object(Journal, "record", record_and_yield):
+            outcome = job.stage(Stage.TRAIN)
         assert outcome.verdict is Verdict.COMPLETE, outcome.message
         steps = history.load_metrics(job.output)[1 + _STEPS_TO_WARM_UP :]
         chosen = job.json(layout.RUN)["fastPaths"]
 
     seconds, fit = [1 / step.samples_per_second for step in steps], Fit(run.family, run.spec)
-    ours, model = min(seconds), fit.model
+    pairs, model = list(zip(theirs[_STEPS_TO_WARM_UP:], seconds, strict=False)), fit.model
+    ratio, theirs, ours = map(statistics.median, zip(*((a / b, a, b) for a, b in pairs), strict=True))
     attention = model.attention_operations / (model.attention_operations + model.other_operations)
     detail = f"{theirs:.2f} s a sample against {ours:.2f} s; attention is {attention:.0%} of the operations"
-    yield Row(f"Training {subject.name}, over the baseline", theirs / ours, "x", detail, at_least=1.15)
-    waited = 100 * sum(step.data_wait_seconds for step in steps) / sum(seconds)
+    yield Row(f"Training {subject.name}, over the baseline", ratio, "x", detail, at_least=1.15)
+    alone = steps if on_gpu else steps[_TURNS - 1 :]  # With no turn of the baseline's to read ahead in.
+    waited = 100 * statistics.fmean(step.data_wait_seconds * step.samples_per_second for step in alone)
     yield Row("  waiting for data", waited, "%", at_most=2)
     if not on_gpu:
         return

@@ -28,3 +28,8 @@ spec:
     endpoint: https://s3.example.com
     secretName: s3-credentials
   checkpoints: {everySteps: 200, everyMinutes: 30, keepLast: 3}
+  validation:
+    everySteps: 200
+    holdoutClips: 32
+    prompts:
+      - text: A ferry leaves the quay

@@ -14,3 +14,7 @@ spec:
   storage:
     output: s3://runs/harbour
     secretName: s3-credentials
+  validation:
+    everySteps: 500
+    prompts:
+      - text: A ferry leaves the quay

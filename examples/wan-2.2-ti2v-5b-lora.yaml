@@ -13,3 +13,7 @@ spec:
   storage:
     output: s3://runs/harbour-wan-5b
     secretName: s3-credentials
+  validation:
+    everySteps: 500
+    prompts:
+      - text: A ferry leaves the quay

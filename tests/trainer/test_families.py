@@ -184,13 +184,25 @@ def test_the_model_card_loads_what_plain_pytorch_trains(job_for, name, mode):
     assert (exported - expected).abs().max() < 0.01 * (untrained - expected).abs().max()
 
 
+# What each toy needs to learn two clips by heart: steps, batch, learning rate, side and timesteps.
+USUAL_LESSON = 400, 8, 5e-3, 32, {}
+LESSONS = {
+    "LongCat-Image": (600, 4, 6e-3, 64, {"distribution": "uniform", "shift": 5}),
+    "ModelScope": (400, 16, 3e-3, 16, {"shift": 4}),
+}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ONE_OF_EACH)
-def test_the_export_recalls_each_clip_in_the_stock_pipeline(job_for, name):
-    toy, (steps, batch) = TOYS[name], {"LongCat-Image": (300, 4)}.get(name, (300, 8))
+def test_the_export_recalls_each_clip_in_the_stock_pipeline(job_for, clips, name):
+    toy, (steps, batch, rate, side, timesteps) = TOYS[name], LESSONS.get(name, USUAL_LESSON)
+    if name in LESSONS:  # These attend to the padding too, in which a short caption would be lost.
+        for caption in clips.glob("*.txt"):
+            caption.write_text(caption.read_text().split()[1] * 170)
     train = {"mode": "full", "lora": None, "steps": steps, "globalBatchSize": batch, "microBatchSize": batch}
-    train |= {"learningRate": 5e-3, "warmupSteps": 10, "schedule": {"shape": "linear"}, "zero": {"stage": 0}}
-    bucket = {"frames": toy.bucket[0], "height": 32, "width": 32}
+    train |= {"learningRate": rate, "warmupSteps": 10, "schedule": {"shape": "linear"}}
+    train |= {"timesteps": timesteps, "zero": {"stage": 0}}
+    bucket = {"frames": toy.bucket[0], "height": side, "width": side}
     job = job_for(name).but(train=train, data={"buckets": [bucket]}).run()
     (pipeline, settings), family = as_the_card_says(job), parts_of(job).family
     latents = {
@@ -206,6 +218,5 @@ def test_the_export_recalls_each_clip_in_the_stock_pipeline(job_for, name):
     for prompt, clip in latents.items():
         (drawn,) = pipeline(prompt, generator=torch.Generator().manual_seed(1), **settings)
         error = torch.dist(toy.layout.unpack(pipeline, drawn, clip.shape), clip) ** 2
-        print(name, float(error / apart), float(error / clip.square().sum()))
         assert error < 0.1 * apart
         assert error < 0.05 * clip.square().sum()
