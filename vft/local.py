@@ -16,6 +16,7 @@ from vft.machine import Machine
 from vft.spec import Spec
 from vft.spec.resolved import with_gpus
 from vft.stages import Plan, Stage, Verdict
+from vft.wording import counted
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +74,7 @@ def _fit(spec: Spec, gpus: int) -> Spec:
         per_node = max(gpus // nodes, 1)
     if nodes * per_node > gpus:
         raise UserError(
-            f"the job needs {nodes * per_node} GPU(s) and this machine shows {gpus};"
+            f"the job needs {counted(nodes * per_node, 'GPU')} and this machine shows {gpus};"
             " set compute.gpusPerNode: 0 to train on the CPU"
         )
     return with_gpus(spec, per_node)

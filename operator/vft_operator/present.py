@@ -5,6 +5,7 @@ from datetime import datetime
 from vft import stages
 from vft.stages import Stage
 from vft.status import Condition, Phase, Status
+from vft.wording import counted
 from vft_operator.observed import ObservedJob
 from vft_operator.previews import WAITING
 
@@ -46,7 +47,7 @@ def with_progress(status: Status, job: ObservedJob, *, expects_rdma: bool) -> St
 
 
 def describe(status: Status, job: ObservedJob | None, *, leaving: int) -> Status:
-    stopping = f"Waiting for {leaving} pod(s) to stop"
+    stopping = f"Waiting for {counted(leaving, 'pod')} to stop"
     if status.stage is None:
         if status.phase is Phase.SUSPENDED:
             return status.but(

@@ -38,7 +38,7 @@ def test_from_apply_to_a_lora_that_the_stock_pipeline_loads(kube, spec, toy_mode
     assert shown["PROGRESS"].endswith("/500")
     assert float(shown["LOSS"]) > 0
     assert (float(shown["HELD-OUT"]) > 0, "(train)" in row) == (True, True)
-    assert "Training on 2 rank(s)" in command("logs", "harbour")
+    assert "Training on 2 ranks" in command("logs", "harbour")
     status_when(kube, lambda status: status["previews"].get("note", "").startswith("rendering up to step"))
 
     assert command("status", "harbour", "--watch").splitlines()[-1].startswith("Succeeded   500/500")
@@ -103,6 +103,6 @@ def test_a_pod_that_was_promised_a_gpu_and_has_none_fails(kube, spec):
     assert "Insufficient nvidia.com/gpu" in status_when(kube, phase_is("Queued"))["message"]
     advertise("1")
     try:
-        assert "asked for 1 GPU(s) and sees 0" in status_when(kube, phase_is("Failed"))["message"]
+        assert "asked for 1 GPU and sees 0" in status_when(kube, phase_is("Failed"))["message"]
     finally:
         advertise(None)

@@ -179,7 +179,7 @@ def test_what_changes_a_clip_or_a_caption_is_reported(job, clips, toy_model):
         "the bucket 9x16x16 is outside what the model was trained on: 32x32 alone",
         "no clip goes to the bucket 9x16x16",
         "1 of 3 captions (33.3%) are cut at data.textTokens (8)",
-        "1 clips have a frame rate below data.fps (8), so frames repeat",
+        "frames repeat in 1 clip with a rate below data.fps (8)",
     ]
     longer = job.but(data={"textTokens": 10}).prepare()
     assert longer.json(layout.DATASET_REPORT)["truncatedCaptions"] == 0

@@ -203,4 +203,4 @@ def test_a_diverging_run_stops_and_keeps_its_last_sound_checkpoint(job, stage, s
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
 def test_a_stage_that_asked_for_gpus_never_runs_on_the_cpu(job, stage):
     job = job.but(compute={"gpusPerNode": 1}).run(until=Stage.ENCODE)
-    assert "asked for 1 GPU(s) and sees 0" in job.refusal(stage)
+    assert "asked for 1 GPU and sees 0" in job.refusal(stage)

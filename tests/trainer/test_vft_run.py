@@ -89,7 +89,7 @@ def test_relative_paths_start_at_the_job_file(job, tmp_path):
     ("change", "words"),
     [
         ({"train": {"stesp": 1}}, "spec.train.stesp: unknown field"),
-        ({"compute": {"gpusPerNode": 1}}, "needs 1 GPU(s) and this machine shows 0"),
+        ({"compute": {"gpusPerNode": 1}}, "needs 1 GPU and this machine shows 0"),
         ({"compute": {"gpusPerNode": None}}, "set compute.gpusPerNode: 0"),
         ({"deadlineSeconds": 1}, "spec.deadlineSeconds has passed"),
         ({"suspend": True}, "spec.suspend is true"),

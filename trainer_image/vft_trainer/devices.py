@@ -3,6 +3,7 @@ import torch
 from vft import stages
 from vft.errors import UserError
 from vft.spec import Precision
+from vft.wording import counted
 from vft_trainer.pod import Pod
 
 DTYPES: dict[Precision, torch.dtype] = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
@@ -19,7 +20,7 @@ def claim_device(pod: Pod) -> torch.device:
             "check the node's driver and device plugin" if torch.version.cuda else "this torch has no CUDA"
         )
         raise UserError(
-            f"this stage asked for {wanted} GPU(s) and sees {seen} ({cause});"
+            f"this stage asked for {counted(wanted, 'GPU')} and sees {seen} ({cause});"
             " set compute.gpusPerNode: 0 to train on the CPU"
         )
     torch.cuda.set_device(pod.worker)

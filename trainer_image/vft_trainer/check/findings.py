@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from vft.records import Record
 from vft.runfiles import DatasetReport, Run
-from vft.wording import printable, size
+from vft.wording import counted, printable, size
 from vft_trainer.data.accounting import NO_FILE, account_for
 from vft_trainer.data.inventory import Inventory
 from vft_trainer.data.keys import CacheKeys
@@ -50,7 +50,7 @@ class Findings(Record):
         yield f"Storage   about {size(cache.bytes)} in the cache, of which {size(cache.bytes_to_add)} is new"
         yield f"Trained   {self.trained_parameters:,} parameters"
         for each in report.passed_over:
-            yield f"Not used  {each.count:,} file(s) like {each.example}"
+            yield f"Not used  {counted(each.count, 'file')} like {each.example}"
         for warning in report.warnings:
             yield f"Warning   {warning}"
         for label, missing in (("Missing ", True), ("Rejected", False)):

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 import sys
 
 from pydantic import ValidationError, validate_call
@@ -16,6 +17,8 @@ if __name__ == "__main__":
     try:
         hide_progress_bars()
         validate_call(importlib.import_module(f"{__package__}.{name}").run)(**json.loads(arguments))
+    except BrokenPipeError:  # As after `| head`.
+        os._exit(1)
     except ExplainedError as error:
         sys.exit(f"error: {error}")
     except ValidationError as error:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import numpy.typing as npt
 
+from vft.wording import counted
+
 VERSION = 1
 """Part of every latent's cache key. Raise it when a decoder would give other pixels."""
 
@@ -40,7 +42,7 @@ def too_short(seconds: float, fps: float, needed: int) -> Rejected:
     if seconds <= 0:
         return Rejected("starts after the end of its video")
     return Rejected(
-        f"lasts {seconds:.1f} s, which gives {frames_within(seconds, fps)} frames at {fps:g} fps;"
+        f"lasts {seconds:.1f} s, which gives {counted(frames_within(seconds, fps), 'frame')} at {fps:g} fps;"
         f" {needed} frames need {needed / fps:.1f} s"
     )
 

@@ -11,6 +11,7 @@ import torch
 from vft.errors import UserError
 from vft.runfiles import DatasetReport, Problem, Run
 from vft.store import absolute
+from vft.wording import counted
 from vft_trainer.data import captions, footage
 from vft_trainer.data.accounting import NO_FILE, account_for
 from vft_trainer.data.buckets import Buckets
@@ -154,7 +155,7 @@ class _Survey:
             share = f"{count} of {report.used} captions ({count / report.used:.1%})"
             yield f"{share} are cut at data.textTokens ({self._data.text_tokens})"
         if count := report.clips_with_repeated_frames:
-            yield f"{count} clips have a frame rate below data.fps ({self._data.fps:g}), so frames repeat"
+            yield f"frames repeat in {counted(count, 'clip')} with a rate below data.fps ({self._data.fps:g})"
 
 
 def _identified(media: Media, header: Header) -> Media:

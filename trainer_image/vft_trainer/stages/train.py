@@ -5,6 +5,7 @@ import logging
 import uuid
 
 from vft import layout, runfiles
+from vft.wording import counted
 from vft_trainer.checkpoints.lease import Lease
 from vft_trainer.checkpoints.reader import restore_latest
 from vft_trainer.checkpoints.writer import CheckpointWriter
@@ -47,9 +48,8 @@ def run(pod: Pod) -> None:
         pod.network = network.measure(gang, pod.scratch / "nccl.log")
     lease = Lease(pod.output, gang.gather(uuid.uuid4().hex)[0])
     if gang.leads:
-        log.info(
-            "Training on %d rank(s)%s", gang.size, f"; all-reduce at {pod.network}" if pod.network else ""
-        )
+        network_note = f"; all-reduce at {pod.network}" if pod.network else ""
+        log.info("Training on %s%s", counted(gang.size, "rank"), network_note)
         lease.take()
 
     engine, chosen = fast_engine(family, spec, base, gang)
