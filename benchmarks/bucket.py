@@ -1,5 +1,6 @@
 """An S3 bucket in memory, with latency. A real server would need hours to be given a million objects."""
 
+import collections
 import contextlib
 import hashlib
 import itertools
@@ -18,7 +19,7 @@ LATENCY = 0.05
 class Bucket:
     def __init__(self):
         self.objects, self.endpoint, self.latency, self.requests = SortedDict(), "", 0.0, 0
-        self.bytes_a_second, self.lock = math.inf, threading.Lock()
+        self.bytes_a_second, self.parts, self.lock = math.inf, collections.defaultdict(dict), threading.Lock()
 
     def etag(self, key):
         """Differs by key, so that one content can stand for many clips."""
@@ -43,6 +44,13 @@ class Bucket:
             )
         return f"<ListBucketResult>{items}</ListBucketResult>".encode()
 
+    def multipart(self, key, query, content):
+        if "partNumber" in query:
+            self.parts[key][int(query["partNumber"])] = content
+        elif "uploadId" in query:
+            self.objects[key] = b"".join(part for _, part in sorted(self.parts.pop(key).items()))
+        return 200, {"ETag": '"0"'}, b"<Result><UploadId>0</UploadId></Result>"
+
     def answer(self, method, url, headers, content):
         """The status, the headers and the body."""
         with self.lock:
@@ -52,6 +60,8 @@ class Bucket:
         if not key:
             return 200, {}, self.page(dict(parse_qsl(urlsplit(url).query)))
         with self.lock:
+            if "upload" in urlsplit(url).query:
+                return self.multipart(key, dict(parse_qsl(urlsplit(url).query)), content)
             if method == "PUT" and headers["If-None-Match"] and key in self.objects:
                 return 412, {}, b"<Error><Code>PreconditionFailed</Code></Error>"
             if method == "PUT":
@@ -89,7 +99,7 @@ def serve_bucket():
             if self.command != "HEAD":
                 self.wfile.write(body)
 
-        do_GET = do_HEAD = do_PUT = do_DELETE = respond  # noqa: N815
+        do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = respond  # noqa: N815
 
     class Server(ThreadingHTTPServer):
         request_queue_size = 128

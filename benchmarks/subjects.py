@@ -115,8 +115,6 @@ def job_on_a_bucket(folder, subject, clips):
             "compute": {"gpusPerNode": int(subject.device == "cuda")},
             "storage": {"output": "s3://bench/output", "endpoint": bucket.endpoint},
         }
-        if subject.device == "cuda":  # Its files are too large for a bucket that takes no multipart uploads.
-            settings["storage"] |= {"output": str(folder / "output"), "cache": "s3://bench/vft-cache"}
         yield Job(folder, settings, lambda _: SimpleNamespace(train=_train_here)), bucket
 
 

@@ -1,5 +1,9 @@
 """The cache's folders, the lists by which runs hold on to entries, and collecting the rest."""
 
+import bisect
+import hashlib
+import itertools
+import os
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -18,22 +22,27 @@ RECEIPTS = "receipts"
 """In a dataset's folder under SCANS: files that vouch for the presence of entries."""
 
 
-def _split(key: str) -> tuple[str, str]:
+def _number(key: str) -> int:
+    """Of 53 bits, which any JSON reader keeps. An entry and the notes on it share one."""
     folder, _, name = key.rpartition("/")
-    return folder, name.partition(".")[0]
+    stem = os.fsencode(f"{folder}/{name.partition('.')[0]}")
+    return int.from_bytes(hashlib.sha256(stem).digest()[:7]) >> 3
 
 
 class KeySet(Versioned):
-    names: dict[str, set[str]] = {}
-    """By folder, and without extensions, so that an entry and the notes on it go by one name."""
+    """A third of the size of the names. A collision keeps an entry too long, or has it encoded late."""
+
+    hashes: list[int] = []
+    """In order."""
 
     def add(self, keys: Iterable[str]) -> None:
-        for folder, name in map(_split, keys):
-            self.names.setdefault(folder, set()).add(name)
+        self.hashes.extend(map(_number, keys))
+        self.hashes.sort()
+        self.hashes[:] = (number for number, _ in itertools.groupby(self.hashes))
 
     def __contains__(self, key: str) -> bool:
-        folder, name = _split(key)
-        return name in self.names.get(folder, ())
+        place = bisect.bisect_left(self.hashes, number := _number(key))
+        return self.hashes[place : place + 1] == [number]
 
 
 class SampleList(KeySet):

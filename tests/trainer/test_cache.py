@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import threading
 import time
 
 import numpy as np
@@ -129,10 +130,12 @@ def test_a_clip_that_is_only_touched_after_the_scan_is_encoded(job, clips):
 
 def test_two_runs_fill_one_cache_at_once(s3_job, proxy):
     slow, quick = (s3_job.elsewhere(name).run(until=Stage.ENCODE) for name in "ab")
+    one_at_a_time = threading.Lock()  # Uploads come together, and a process can load only one model at once.
 
     def overtake(request):
         if request.command == "PUT" and "/v1/latents/" in request.path:
-            quick.stage(Stage.ENCODE)
+            with one_at_a_time:
+                quick.stage(Stage.ENCODE)
 
     proxy.rule = overtake
     assert slow.but(storage={"endpoint": proxy.endpoint}).stage(Stage.ENCODE).verdict is Verdict.COMPLETE

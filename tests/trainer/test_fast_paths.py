@@ -111,6 +111,24 @@ def test_auto_steps_down_as_memory_runs_out(job, toy_model):
     assert first_that_fits(run.family, spec, CPU, 0, lambda _: next(others)) == LEVELS[1]
 
 
+@pytest.mark.parametrize(("level", "calls"), list(zip(LEVELS, (2, 2, 4, 4), strict=True)))
+def test_attention_is_computed_again_only_where_the_level_says(level, calls):
+    class Block(torch.nn.Module):
+        def forward(self, x):
+            return torch.nn.functional.scaled_dot_product_attention(x.sin(), x, x).sin()
+
+    class Counter(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            seen.append(function.__name__)
+            return function(*args, **kwargs or {})
+
+    blocks, seen = [Block(), Block()], []
+    Recomputation(blocks, level)
+    with Counter():
+        torch.nn.Sequential(*blocks)(torch.ones(1, 1, 4, 8, requires_grad=True)).sum().backward()
+    assert sum("attention" in name and "backward" not in name for name in seen) == calls
+
+
 @pytest.mark.slow
 def test_compiled_blocks_agree_and_settle_across_buckets(job, toy_model):
     run = parts_of(job.but(model={"source": str(toy_model(dropout=0.1))}).prepare())

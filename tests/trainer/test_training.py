@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from tests.harness.reference import as_the_card_says, plain_pytorch
+from tests.harness.toys import ONE_OF_EACH
 from vft import layout
 from vft.stages import Stage, Verdict
 from vft_trainer.checkpoints.shelf import committed_steps, manifest_key
@@ -97,7 +98,7 @@ def test_a_setting_changes_the_weights(job, change):
     ("name", "change"),
     [
         *(("CogVideoX 2B", {"recompute": level}) for level in ("exceptAttention", "all", "offload")),
-        ("CogVideoX 2B", {"recompute": "exceptAttention", "zero": {"stage": 3}}),
+        *((name, {"recompute": "exceptAttention", "zero": {"stage": 3}}) for name in ONE_OF_EACH),
         ("Qwen-Image", {"microBatchSize": 2}),
         ("Wan 2.1", {"microBatchSize": 2}),
     ],

@@ -41,6 +41,8 @@ def test_a_large_file_travels_whole_and_in_ranges(store, tmp_path):
     (tmp_path / "up").write_bytes(content)
     store.upload("big", tmp_path / "up")
     store.download("big", tmp_path / "down")
+    assert [store.create("new", tmp_path / "up") for _ in range(2)] == [True, False]
+    assert store.read("new") == content
     assert (tmp_path / "down").read_bytes() == content
     with store.open(store.stat("big")) as file:
         file.seek(-5, io.SEEK_END)

@@ -1,4 +1,5 @@
 import hashlib
+import io
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -60,7 +61,7 @@ class Store(ABC):
     def write(self, key: str, data: bytes) -> None: ...
 
     @abstractmethod
-    def create(self, key: str, data: bytes) -> bool:
+    def create(self, key: str, data: bytes | Path) -> bool:
         """Writes unless the key exists, and says whether it did. Of racing writers exactly one wins."""
 
     @abstractmethod
@@ -92,6 +93,10 @@ class Store(ABC):
         key = f".write-check-{uuid.uuid4().hex}"
         self.create(key, b"")
         self.delete(key)
+
+
+def opened(data: bytes | Path) -> BinaryIO:
+    return data.open("rb") if isinstance(data, Path) else io.BytesIO(data)
 
 
 def sha256_of(path: Path) -> str:

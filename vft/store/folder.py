@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from vft.errors import UserError
-from vft.store.base import Entry, Missing, Store
+from vft.store.base import Entry, Missing, Store, opened
 
 _DRAFT = re.compile(r"(?P<folder>(.*/)?)\.(?P<name>[^/]+)\.[0-9a-f]{32}\.draft")
 
@@ -58,9 +58,10 @@ class FolderStore(Store):
             draft.write_bytes(data)
             _flushed(draft).replace(self._root / key)
 
-    def create(self, key: str, data: bytes) -> bool:
+    def create(self, key: str, data: bytes | Path) -> bool:
         with self._draft(key) as draft:
-            draft.write_bytes(data)
+            with opened(data) as source, draft.open("wb") as copy:
+                shutil.copyfileobj(source, copy)
             try:
                 (self._root / key).hardlink_to(_flushed(draft))
             except FileExistsError:

@@ -18,7 +18,7 @@ from botocore.config import Config
 from urllib3.exceptions import HTTPError
 
 from vft.errors import ExplainedError, Unavailable, UserError
-from vft.store.base import Entry, Missing, Store
+from vft.store.base import Entry, Missing, Store, opened
 
 log = logging.getLogger(__name__)
 
@@ -121,10 +121,11 @@ class S3Store(Store):
         kind = mimetypes.guess_type(key)[0] or "application/octet-stream"  # Or a browser would not show it.
         self._ask("write to", "", lambda: self._s3.put_object(**self._at(key), Body=data, ContentType=kind))
 
-    def create(self, key: str, data: bytes) -> bool:
+    def create(self, key: str, data: bytes | Path) -> bool:
         def put() -> bool:
             try:
-                self._s3.put_object(**self._at(key), Body=data, IfNoneMatch="*")
+                with opened(data) as body:
+                    self._s3.put_object(**self._at(key), Body=body, IfNoneMatch="*")
             except aws.ClientError as error:
                 if error.response["Error"]["Code"] != "PreconditionFailed":
                     raise

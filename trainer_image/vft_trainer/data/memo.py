@@ -1,5 +1,6 @@
 """What earlier scans found out about a dataset's files, so that each is read only once."""
 
+import functools
 import logging
 import time
 import uuid
@@ -47,10 +48,11 @@ class Memo:
         folder, adapter = f"{self._folder}/{topic}", TypeAdapter(returns)
         found: dict[str, Any] = dict.fromkeys(map(key, items))
         shards = [entry.key for entry in self._cache.list(folder) if entry.key.endswith(".parquet")]
+        parse = functools.lru_cache(4096)(adapter.validate_json)  # Alike findings share their memory.
         for batch in self._batches(shards):
             for name, value, rejection in zip(*batch.to_pydict().values(), strict=True):
                 if name in found:
-                    found[name] = Rejected(rejection) if rejection else adapter.validate_json(value)
+                    found[name] = Rejected(rejection) if rejection else parse(value)
 
         new = {name: item for item in items if found[name := key(item)] is None}
         rows, saved = [], time.monotonic()
@@ -86,7 +88,8 @@ class Memo:
 
     def _save(self, folder: str, batches: Iterable[pa.RecordBatch]) -> str:
         key = f"{folder}/{uuid.uuid4().hex}.parquet"
-        self._cache.write(key, parquet.to_bytes(_SCHEMA, batches))
+        with parquet.written(_SCHEMA, batches) as file:
+            self._cache.upload(key, file)
         return key
 
 

@@ -1,6 +1,10 @@
-"""Our own Parquet files, which carry a format version and checksums."""
+"""Our own Parquet files, which carry a format version and checksums. None is ever whole in memory."""
 
+import contextlib
+import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -8,23 +12,42 @@ import pyarrow.parquet as pq
 from vft.runfiles import Damaged, check_version
 from vft.store import Store
 
-ROWS_AT_ONCE = 5000
+ROWS_AT_ONCE = 2000
 _FORMAT_VERSION = 1
+_PIECE_BYTES = 4 << 20
+_WRITING = {
+    "compression": "zstd",
+    "write_page_checksum": True,
+    "use_dictionary": False,
+    "write_statistics": False,
+}
 
 
-def to_bytes(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> bytes:
-    sink, versioned = pa.BufferOutputStream(), schema.with_metadata({"formatVersion": str(_FORMAT_VERSION)})
-    with pq.ParquetWriter(sink, versioned, compression="zstd", write_page_checksum=True) as writer:
-        for batch in batches:
-            writer.write_batch(batch)
-    return bytes(sink.getvalue())
+@contextlib.contextmanager
+def written(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterator[Path]:
+    versioned = schema.with_metadata({"formatVersion": str(_FORMAT_VERSION)})
+    with _temporary() as path:
+        with pq.ParquetWriter(path, versioned, **_WRITING) as writer:
+            for batch in batches:
+                writer.write_batch(batch)
+                pa.default_memory_pool().release_unused()
+        yield path
 
 
 def batches(store: Store, key: str) -> Iterator[pa.RecordBatch]:
-    content = store.read(key)
-    try:
-        file = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
-        check_version(int(file.metadata.metadata[b"formatVersion"]), _FORMAT_VERSION, store.url(key))
-        yield from file.iter_batches(ROWS_AT_ONCE, use_threads=False)
-    except (pa.ArrowException, OSError) as error:
-        raise Damaged(f"{store.url(key)} is damaged: {error}") from error
+    with _temporary() as path:
+        with store.open(store.stat(key)) as source, path.open("wb") as copy:
+            shutil.copyfileobj(source, copy, _PIECE_BYTES)
+        try:
+            with pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False) as file:
+                check_version(int(file.metadata.metadata[b"formatVersion"]), _FORMAT_VERSION, store.url(key))
+                yield from file.iter_batches(ROWS_AT_ONCE, use_threads=False)
+        except (pa.ArrowException, OSError) as error:
+            raise Damaged(f"{store.url(key)} is damaged: {error}") from error
+    pa.default_memory_pool().release_unused()
+
+
+@contextlib.contextmanager
+def _temporary() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder, "rows.parquet")

@@ -1,7 +1,9 @@
 """A run's list of samples, stored as Parquet."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from pathlib import Path
 
 import pyarrow as pa
 from pydantic import TypeAdapter
@@ -50,9 +52,9 @@ _SCHEMA = pa.schema(
 _ROWS = TypeAdapter(Sequence[Sample])
 
 
-def to_parquet(samples: Sequence[Sample]) -> bytes:
+def as_parquet(samples: Sequence[Sample]) -> AbstractContextManager[Path]:
     parts = (samples[at : at + parquet.ROWS_AT_ONCE] for at in range(0, len(samples), parquet.ROWS_AT_ONCE))
-    return parquet.to_bytes(
+    return parquet.written(
         _SCHEMA, (pa.RecordBatch.from_pylist(_ROWS.dump_python(p), _SCHEMA) for p in parts)
     )
 

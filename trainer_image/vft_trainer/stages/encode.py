@@ -64,10 +64,13 @@ class _Uploads:
 
     def __exit__(self, *_: object) -> None:
         """What is encoded is kept, also when the next clip has ended the stage."""
-        with self._threads:
-            self._settle(leaving=0)
-            self._tallying.result()
-            self._write_tally()
+        self._threads.shutdown()
+        for kind, upload in self._pending:
+            self._added[kind] += not upload.exception() and upload.result()
+        self._write_tally()
+        for _, upload in self._pending:
+            upload.result()
+        self._report(len(self._pending))
 
     def add(self, kind: str, entries: Iterable[Encoded | None]) -> None:
         """None stands for a rejected clip."""
@@ -81,10 +84,13 @@ class _Uploads:
         while self._pending and (len(self._pending) > leaving or self._pending[0][1].done()):
             kind, upload = self._pending.popleft()
             self._added[kind] += upload.result()
-            self._done += 1
-            self._pod.report(self._done, self._total, unit="cache entries", saved=self._done)
+            self._report(1)
             if self._tallying.done():
                 self._tallying = self._threads.submit(self._write_tally)
+
+    def _report(self, more: int) -> None:
+        self._done += more
+        self._pod.report(self._done, self._total, unit="cache entries", saved=self._done)
 
     def _upload(self, entry: Encoded | None) -> bool:
         if entry is None:

@@ -14,7 +14,7 @@ from vft_trainer.data.accounting import publish_report
 from vft_trainer.data.holding import hold
 from vft_trainer.data.inventory import Inventory
 from vft_trainer.data.keys import CacheKeys
-from vft_trainer.data.samples import Sample, load_samples, to_parquet
+from vft_trainer.data.samples import Sample, as_parquet, load_samples
 from vft_trainer.data.survey import survey
 from vft_trainer.estimate.fit import Fit
 from vft_trainer.families import family_of
@@ -59,7 +59,8 @@ def run(pod: Pod) -> Plan:
     stock = inventory.take_stock(samples, CacheKeys(current).captions(samples))
     log.info("The cache lacks %d latents and %d texts", len(stock.lacking_clips), len(stock.lacking_texts))
     if stock.lacking:
-        pod.output.write(layout.CANDIDATES, to_parquet(samples))
+        with as_parquet(samples) as file:
+            pod.output.upload(layout.CANDIDATES, file)
     else:
         seal(pod, inventory, stock, report)
     return Plan(

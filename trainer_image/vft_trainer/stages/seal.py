@@ -9,7 +9,7 @@ from vft_trainer.data.accounting import account_for, publish_report
 from vft_trainer.data.holding import hold
 from vft_trainer.data.inventory import Inventory, Stock
 from vft_trainer.data.keys import CacheKeys
-from vft_trainer.data.samples import load_samples, to_parquet
+from vft_trainer.data.samples import as_parquet, load_samples
 from vft_trainer.pod import Pod
 from vft_trainer.training.order import hold_out
 
@@ -46,7 +46,8 @@ def seal(pod: Pod, inventory: Inventory, stock: Stock, report: DatasetReport | N
     report = account_for(report, stock.samples, stock.problems)
     publish_report(report, pod.run.spec.data, pod.output)
     hold_out(stock.samples, pod.run.spec)
-    pod.output.create(layout.SAMPLE_LIST, to_parquet(stock.samples))
+    with as_parquet(stock.samples) as file:
+        pod.output.create(layout.SAMPLE_LIST, file)
     log.info(
         "Sealed %d samples; %d clips are rejected, %d missing", report.used, report.rejected, report.missing
     )

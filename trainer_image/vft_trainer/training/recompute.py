@@ -1,5 +1,9 @@
-"""Trades time for memory, by computing a block's activations again in the backward pass."""
+"""Trades time for memory, by computing a block's activations again in the backward pass.
 
+Its use of torch's dispatch modes was checked against torch 2.11 and 2.13.
+"""
+
+import collections
 import contextlib
 import functools
 from collections.abc import Callable
@@ -8,6 +12,8 @@ from typing import Any
 
 import torch
 from torch.utils import checkpoint
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
 from vft.spec.model import Recompute
 from vft_trainer.fast.compiler import compiled_region
@@ -51,7 +57,8 @@ def _plainly(forward: _Forward, *args: Any, **kwargs: Any) -> Any:
 
 
 def _keeping_attention(forward: _Forward, *args: Any, **kwargs: Any) -> Any:
-    return _checkpointed(forward, *args, context_fn=_attention_contexts, **kwargs)
+    contexts = _compilers_contexts if torch.compiler.is_compiling() else _eager_contexts
+    return _checkpointed(forward, *args, context_fn=contexts, **kwargs)
 
 
 def _checkpointed(forward: _Forward, *args: Any, **kwargs: Any) -> Any:
@@ -59,9 +66,34 @@ def _checkpointed(forward: _Forward, *args: Any, **kwargs: Any) -> Any:
     return checkpoint.checkpoint(forward, *args, use_reentrant=False, determinism_check="none", **kwargs)
 
 
+def _is_attention(operation: Any) -> bool:
+    return "scaled_dot_product" in operation.__name__
+
+
 def _policy(_: object, operation: Any, *args: object, **kwargs: object) -> checkpoint.CheckpointPolicy:
-    keep = "scaled_dot_product" in str(operation)
-    return checkpoint.CheckpointPolicy.MUST_SAVE if keep else checkpoint.CheckpointPolicy.PREFER_RECOMPUTE
+    policies = checkpoint.CheckpointPolicy
+    return policies.MUST_SAVE if _is_attention(operation) else policies.PREFER_RECOMPUTE
 
 
-_attention_contexts = partial(checkpoint.create_selective_checkpoint_contexts, _policy)
+_compilers_contexts = partial(checkpoint.create_selective_checkpoint_contexts, _policy)
+
+
+class _KeptAttention(TorchDispatchMode):
+    """torch's own modes demand the same operations in both passes, and ZeRO-3's hooks differ between them."""
+
+    def __init__(self, kept: collections.deque[Any], *, replays: bool) -> None:
+        super().__init__()
+        self._kept, self._replays = kept, replays
+
+    def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if self._replays and _is_attention(operation):
+            return self._kept.popleft()
+        result = operation(*args, **kwargs or {})
+        if _is_attention(operation):
+            self._kept.append(tree_map_only(torch.Tensor, torch.Tensor.detach, result))
+        return result
+
+
+def _eager_contexts() -> tuple[_KeptAttention, _KeptAttention]:
+    kept: collections.deque[Any] = collections.deque()
+    return _KeptAttention(kept, replays=False), _KeptAttention(kept, replays=True)
