@@ -17,7 +17,7 @@ from vft.stages import Stage, Verdict
 from vft_trainer.encoding import encoders
 from vft_trainer.stages import encode
 
-_ROUNDS, _CLIPS = {"cpu": 6, "cuda": 2}, 8
+_ROUNDS, _CLIPS = {"cpu": 5, "cuda": 2}, 10
 
 
 def measure(folder, name):

@@ -8,9 +8,11 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def prefetched(work: Callable[[T], R], items: Iterable[T], *, ahead: int) -> Iterator[R]:
+def prefetched(
+    work: Callable[[T], R], items: Iterable[T], *, ahead: int, initializer: Callable[[], None] | None = None
+) -> Iterator[R]:
     """`map` on threads, in order, starting now. Unlike `Executor.map`, it stays `ahead` of its reader."""
-    pool, rest = ThreadPoolExecutor(ahead), iter(items)
+    pool, rest = ThreadPoolExecutor(ahead, initializer=initializer), iter(items)
     pending = collections.deque(pool.submit(work, item) for item in itertools.islice(rest, ahead))
 
     def results() -> Iterator[R]:

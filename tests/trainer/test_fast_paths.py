@@ -1,5 +1,8 @@
 """Each fast path gives the plain path's result, or steps aside."""
 
+import subprocess
+import sys
+import textwrap
 import threading
 import weakref
 
@@ -71,6 +74,19 @@ def test_batched_and_channels_last_entries_equal_the_plain_ones(job_for, tmp_pat
         torch.testing.assert_close(
             *(read_entry(job.cache, key)[0] for job in (fast, slow)), atol=5e-4, rtol=0
         )
+
+
+def test_a_helper_thread_leaves_the_main_threads_cores_alone():
+    lines = """
+        import torch
+        from vft.prefetch import prefetched
+        from vft_trainer.devices import keep_to_one_core
+        torch.set_num_threads(3)
+        torch.get_num_threads()
+        print(*prefetched(lambda _: torch.get_num_threads(), [0], ahead=1, initializer=keep_to_one_core))
+        print(torch.get_num_threads())
+    """
+    assert subprocess.check_output([sys.executable, "-c", textwrap.dedent(lines)]).split() == [b"1", b"3"]
 
 
 class SmallDevice(TorchDispatchMode):

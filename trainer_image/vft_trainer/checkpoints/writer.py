@@ -16,6 +16,7 @@ from vft.history import StepMetrics
 from vft.runfiles import CheckpointManifest, StoredFile
 from vft_trainer.checkpoints.lease import Lease
 from vft_trainer.checkpoints.shelf import manifest_key, prune
+from vft_trainer.devices import keep_to_one_core
 from vft_trainer.export.exporter import Exporter
 from vft_trainer.families.base import Tensors
 from vft_trainer.pod import Pod
@@ -59,7 +60,7 @@ class CheckpointWriter:
         self._policy, validation = pod.run.spec.checkpoints, pod.run.spec.validation
         self._sample_period = validation.every_steps if validation.prompts else None
         self._mine = _share(engine.shapes, gang)
-        self._thread = ThreadPoolExecutor(1)
+        self._thread = ThreadPoolExecutor(1, initializer=keep_to_one_core)
         self._pending: Future[None] | None = None
         self._last_step = self.committed = journal.step
         self._last_scheduled = resumed.step if resumed and resumed.scheduled else None

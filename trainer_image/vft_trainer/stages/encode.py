@@ -19,7 +19,7 @@ from vft_trainer.data.entries import add_entry
 from vft_trainer.data.inventory import Inventory
 from vft_trainer.data.keys import CacheKeys
 from vft_trainer.data.samples import load_samples
-from vft_trainer.devices import claim_device
+from vft_trainer.devices import claim_device, keep_to_one_core
 from vft_trainer.encoding.clips import DecodedClips
 from vft_trainer.encoding.encoders import Encoded, Encoders
 from vft_trainer.pod import Pod
@@ -54,7 +54,8 @@ class _Uploads:
             pod.store(pod.run.spec.storage.cache),
             f"{layout.TALLIES}/{uuid.uuid4().hex}.json",
         )
-        self._threads, self._done, self.seconds_waited = ThreadPoolExecutor(_UPLOADS_AT_ONCE + 1), 0, 0.0
+        self._threads = ThreadPoolExecutor(_UPLOADS_AT_ONCE + 1, initializer=keep_to_one_core)
+        self._done, self.seconds_waited = 0, 0.0
         self._pending: collections.deque[tuple[str, Future[bool]]] = collections.deque()
         self._added: collections.Counter[str] = collections.Counter()
         self._tallying = self._threads.submit(lambda: None)

@@ -15,6 +15,7 @@ from vft.prefetch import prefetched
 from vft_trainer.data.keys import CacheKeys
 from vft_trainer.data.samples import Sample
 from vft_trainer.data.stream import EntryStream
+from vft_trainer.devices import keep_to_one_core
 from vft_trainer.digest import seed_for
 from vft_trainer.families.base import Family, Inputs, Tensors
 from vft_trainer.pod import Pod
@@ -59,7 +60,7 @@ class Batches:
         self._slots = [range(start, start + micro) for start in starts]
 
     def after(self, done: int) -> Iterator[list[MicroBatch] | Stale]:
-        return prefetched(partial(_or_stale, self._step), self._order.after(done), ahead=_STEPS_AHEAD)
+        return _read_ahead(self._step, self._order.after(done))
 
     def held_out(self, samples: list[Sample]) -> Iterator[tuple[MicroBatch, float] | Stale]:
         """The same examples at every step and for any number of ranks, each with its weight in the mean.
@@ -76,7 +77,7 @@ class Batches:
 
         size = self._gang.size
         indices = range(self._gang.rank, math.ceil(len(cases) / size) * size, size)
-        return prefetched(partial(_or_stale, load), indices, ahead=_STEPS_AHEAD)
+        return _read_ahead(load, indices)
 
     def _step(self, item: tuple[int, list[Sample]]) -> list[MicroBatch]:
         step, samples = item
@@ -133,9 +134,13 @@ class Batches:
         return MicroBatch(inputs, target, seed, str(examples[0].sample.bucket), levels)
 
 
-def _or_stale(load: Callable[[T], R], item: T) -> R | Stale:
+def _read_ahead(load: Callable[[T], R], items: Iterable[T]) -> Iterator[R | Stale]:
     """A bad cache entry is returned, not raised: the gang must first agree to stop, and save."""
-    try:
-        return load(item)
-    except Stale as error:
-        return error
+
+    def or_stale(item: T) -> R | Stale:
+        try:
+            return load(item)
+        except Stale as error:
+            return error
+
+    return prefetched(or_stale, items, ahead=_STEPS_AHEAD, initializer=keep_to_one_core)
