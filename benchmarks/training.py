@@ -1,6 +1,7 @@
 """One rank's training step, streaming from a store with latency, beside the baseline's.
 
-On a CPU the two take turns, so that a busy machine slows both. A GPU has no room for that.
+On a CPU the two take turns; a GPU has no room for that. Each side's fastest step counts, since whatever else
+the machine does can only slow one down.
 """
 
 import gc
@@ -21,10 +22,10 @@ from vft_trainer.estimate.fit import Fit
 from vft_trainer.estimate.hardware import peak_operations
 from vft_trainer.tracking.journal import Journal
 
-_STEPS_TO_WARM_UP, _TURNS = 2, 10
+_TURNS = 14
 _SETTINGS = {
     # On a CPU nothing would be recomputed by default.
-    "cpu": {"steps": 14, "precision": "fp32", "lora": {"rank": 16}, "recompute": "exceptAttention"},
+    "cpu": {"steps": 18, "precision": "fp32", "lora": {"rank": 16}, "recompute": "exceptAttention"},
     "cuda": {"steps": 5, "lora": {"rank": 128}},
 }
 
@@ -52,16 +53,16 @@ def measure(folder, name):
         with mock.patch.object(Journal, "record", record_and_yield):
             outcome = job.stage(Stage.TRAIN)
         assert outcome.verdict is Verdict.COMPLETE, outcome.message
-        steps = history.load_metrics(job.output)[1 + _STEPS_TO_WARM_UP :]
+        steps = history.load_metrics(job.output)[2:]  # The first step reads nothing ahead.
         chosen = job.json(layout.RUN)["fastPaths"]
 
-    seconds, fit = [1 / step.samples_per_second for step in steps], Fit(run.family, run.spec)
-    pairs, model = list(zip(theirs[_STEPS_TO_WARM_UP:], seconds, strict=False)), fit.model
-    ratio, theirs, ours = map(statistics.median, zip(*((a / b, a, b) for a, b in pairs), strict=True))
+    theirs, ours = min(theirs), min(1 / step.samples_per_second for step in steps[: _TURNS - 1])
+    fit = Fit(run.family, run.spec)
+    model = fit.model
     attention = model.attention_operations / (model.attention_operations + model.other_operations)
     detail = f"{theirs:.2f} s a sample against {ours:.2f} s; attention is {attention:.0%} of the operations"
-    yield Row(f"Training {subject.name}, over the baseline", ratio, "x", detail, at_least=1.15)
-    alone = steps if on_gpu else steps[_TURNS - 1 :]  # With no turn of the baseline's to read ahead in.
+    yield Row(f"Training {subject.name}, over the baseline", theirs / ours, "x", detail, at_least=1.15)
+    alone = steps if on_gpu else steps[_TURNS:]  # With no turn of the baseline's to read ahead in.
     waited = 100 * statistics.fmean(step.data_wait_seconds * step.samples_per_second for step in alone)
     yield Row("  waiting for data", waited, "%", at_most=2)
     if not on_gpu:
