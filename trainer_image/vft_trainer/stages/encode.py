@@ -63,7 +63,7 @@ class _Uploads:
     def __enter__(self) -> "_Uploads":
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, *details: object) -> None:
         """What is encoded is kept, also when the next clip has ended the stage."""
         self._threads.shutdown()
         for kind, upload in self._pending:

@@ -82,7 +82,7 @@ class _KeptAttention(TorchDispatchMode):
     """torch's own modes demand the same operations in both passes, and ZeRO-3's hooks differ between them."""
 
     def __init__(self, kept: collections.deque[Any], *, replays: bool) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._kept, self._replays = kept, replays
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
