@@ -1,7 +1,9 @@
 """Nothing is encoded twice, and nothing stale is used."""
 
+import itertools
 import json
 import os
+import re
 import shutil
 import threading
 import time
@@ -142,24 +144,24 @@ def test_two_runs_fill_one_cache_at_once(s3_job, proxy):
     assert (encoded(slow), encoded(quick)) == ((0, 2), (2, 0))
 
 
-def test_an_encoder_that_dies_loses_only_the_clips_in_flight(s3_job, proxy):
-    puts = []
-
-    def die_at_the_second_latent(request):
-        puts.extend([request.path] * (request.command == "PUT" and "/v1/latents/" in request.path))
-        return DENY if len(puts) > 1 else None
-
-    proxy.rule = die_at_the_second_latent
-    assert s3_job.but(storage={"endpoint": proxy.endpoint}).attempt().verdict is Verdict.REFUSED
-    assert s3_job.stage(Stage.ENCODE).verdict is Verdict.COMPLETE
-    assert encoded(s3_job) == (2, 2)
-
-
 def requests_of(job, proxy, action):
     seen = []
     proxy.rule = lambda request: seen.append(f"{request.command} {request.path}")
     action(job.but(storage={"endpoint": proxy.endpoint}))
     return seen
+
+
+def test_an_encoder_that_dies_loses_only_the_clips_in_flight(s3_job, proxy):
+    latents = itertools.count()
+
+    def refuse_the_second_latent(request):
+        return DENY if request.command == "PUT" and "/v1/latents/" in request.path and next(latents) else None
+
+    proxy.rule = refuse_the_second_latent
+    assert s3_job.but(storage={"endpoint": proxy.endpoint}).attempt().verdict is Verdict.REFUSED
+    seen = requests_of(s3_job, proxy, lambda job: job.stage(Stage.ENCODE))
+    assert re.findall(r"PUT \S+/v1/(latents|texts)/", "\n".join(seen)) == ["latents"]
+    assert encoded(s3_job) == (2, 2)
 
 
 def test_a_repeated_scan_reads_no_clip_or_caption_and_lists_no_entries(s3_job, proxy):
