@@ -76,6 +76,26 @@ def test_batched_and_channels_last_entries_equal_the_plain_ones(job_for, tmp_pat
         )
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["LTX", "Wan 2.1", "LongCat-Image"])
+def test_rotary_tables_are_built_once_for_each_bucket(job_for, name):
+    run = parts_of(job_for(name).prepare())
+    denoiser = skeleton(run.family, run.spec.train)
+    fill(denoiser, Weights(component_folder(run.pod, "transformer")), 0, CPU, lambda _: None)
+    rotary, built = denoiser.get_submodule(run.family.rotary_module), []
+    build = rotary.forward
+    rotary.forward = lambda *args: built.append(args) or build(*args)
+    loss, predictions = Loss(run.family, run.spec, denoiser, CPU), []
+    wide, tall = (run.spec.data.buckets[0].but(height=h, width=w) for h, w in ((64, 128), (128, 64)))
+    for bucket in (wide, tall, wide, tall):
+        batch = blank_batch(run.family, run.spec, bucket, 1, CPU)
+        batch.inputs.noisy.normal_(generator=torch.Generator().manual_seed(0))
+        predictions.append((batch, loss.prediction(denoiser, batch)))
+    assert len(built) == 2
+    for batch, prediction in predictions:
+        assert prediction.equal(Loss(run.family, run.spec, denoiser, CPU).prediction(denoiser, batch))
+
+
 def test_a_helper_thread_leaves_the_main_threads_cores_alone():
     lines = """
         import torch

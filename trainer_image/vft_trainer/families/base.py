@@ -71,6 +71,8 @@ class Family(ABC):
     other_pipelines: ClassVar[tuple[str, ...]] = ()
     """Others that a checkpoint of this family may name."""
     denoiser_name: ClassVar[str]
+    rotary_module: ClassVar[str | None] = None
+    """A part of the denoiser whose output depends on nothing but the shape of the latents."""
     comfyui_names: ClassVar[dict[str, str] | None] = None
     """Parts of the names of linear layers that ComfyUI spells differently. None if it gets no file."""
     unused_components: ClassVar[tuple[str, ...]] = ()

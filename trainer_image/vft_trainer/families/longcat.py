@@ -24,6 +24,7 @@ class LongCatImage(PictureFamily):
     name = "longcat-image"
     pipelines = {"textToImage": "LongCatImagePipeline"}
     denoiser_name = "LongCatImageTransformer2DModel"
+    rotary_module = "pos_embed"
     unused_components = ("text_processor",)
     """It only rewrites prompts, and needs torchvision."""
 

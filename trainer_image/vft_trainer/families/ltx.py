@@ -23,6 +23,7 @@ class Ltx(Family):
     pipelines = {"textToVideo": "LTXPipeline", "imageToVideo": "LTXImageToVideoPipeline"}
     other_pipelines = ("LTXConditionPipeline",)
     denoiser_name = "LTXVideoTransformer3DModel"
+    rotary_module = "rope"
     comfyui_names = {"proj_in": "patchify_proj", "time_embed": "adaln_single"}
 
     @property

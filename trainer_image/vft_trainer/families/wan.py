@@ -32,6 +32,7 @@ class Wan(Family):
     name = "wan"
     pipelines = {"textToVideo": "WanPipeline", "imageToVideo": "WanImageToVideoPipeline"}
     denoiser_name = "WanTransformer3DModel"
+    rotary_module = "rope"
     comfyui_names = {
         "attn1": "self_attn",
         "attn2": "cross_attn",

@@ -1,7 +1,8 @@
 """One forward pass, from a batch on the host to its loss."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ class Loss:
     spec: ResolvedSpec
     denoiser: Any
     device: torch.device
+    _tables: dict[torch.Size, Any] = field(default_factory=dict, init=False)
 
     def __call__(self, forward: Callable[..., Any], batch: MicroBatch) -> torch.Tensor:
         """Each sample's, in fp32. `forward` is the denoiser, or the engine around it."""
@@ -30,10 +32,30 @@ class Loss:
             timestep=batch.inputs.timestep.to(self.device, non_blocking=True),  # 16 bits would blur it.
             given={name: self._moved(tensor) for name, tensor in batch.inputs.given.items()},
         )
-        (prediction,) = forward(
-            **self.family.denoiser_arguments(self.denoiser, inputs, self.spec.data), return_dict=False
-        )
+        arguments = self.family.denoiser_arguments(self.denoiser, inputs, self.spec.data)
+        with self._rotary_tables_kept(inputs.noisy.shape):
+            (prediction,) = forward(**arguments, return_dict=False)
         return self.family.as_latents(prediction, batch.target.shape)
+
+    @contextlib.contextmanager
+    def _rotary_tables_kept(self, shape: torch.Size) -> Iterator[None]:
+        """Some denoisers would build them again in every step."""
+        if not self.family.rotary_module:
+            yield
+            return
+        module = self.denoiser.get_submodule(self.family.rotary_module)
+        build = module.forward
+
+        def kept(*args: Any) -> Any:
+            if shape not in self._tables:
+                self._tables[shape] = build(*args)
+            return self._tables[shape]
+
+        module.forward = kept
+        try:
+            yield
+        finally:
+            module.forward = build
 
     def _moved(self, tensor: torch.Tensor) -> torch.Tensor:
         tensor = tensor.to(self.device, non_blocking=True)
