@@ -77,9 +77,12 @@ def test_only_the_last_checkpoints_stay(s3_job, keep, left):
         train={"steps": 11}, checkpoints={"everySteps": 2, "keepLast": keep}, compute={"nodes": 2}
     ).run()
     assert committed_steps(s3_job.output) == left
-    keys = {entry.key for entry in s3_job.output.list("checkpoints")}
-    assert keys >= set(foreign)
-    assert len(keys) == len(foreign) + 3 * keep
+    expected = set(foreign)
+    for step in left:
+        manifest = s3_job.json(manifest_key(step))
+        files = [*manifest["files"], manifest["metrics"]]
+        expected |= {manifest_key(step), *(f"{layout.checkpoint(step)}/{file['path']}" for file in files)}
+    assert {entry.key for entry in s3_job.output.list("checkpoints")} == expected
 
 
 def test_checkpoints_are_also_due_by_the_clock(job):
@@ -117,7 +120,7 @@ def test_a_run_never_starts_over_in_silence(job):
 @pytest.mark.parametrize("content", [None, b"", "flipped"])
 def test_a_bad_cache_entry_is_encoded_again_and_never_trained_on(job, content):
     job = job.but(train={"globalBatchSize": 2}, compute={"nodes": 2})
-    expected = job.elsewhere("straight").run().weights()
+    straight, twin = job.elsewhere("straight").run(), stopped_after(job.elsewhere("twin"), 2)
     stopped_after(job, 2).prepare()
     key = load_samples(job.output, layout.SAMPLE_LIST)[0].latent_key
     if content is None:
@@ -126,7 +129,9 @@ def test_a_bad_cache_entry_is_encoded_again_and_never_trained_on(job, content):
         stored = job.cache.read(key)
         job.cache.write(key, content and stored[:-40] + bytes([stored[-40] ^ 1]) + stored[-39:])
     assert job.stage(Stage.TRAIN).verdict is Verdict.STALE
-    torch.testing.assert_close(job.run().weights(), expected, atol=0, rtol=0)
+    # The entry is now encoded in a batch of its own, which rounds otherwise. The twin reads that one too.
+    torch.testing.assert_close(job.run().weights(), straight.weights(), atol=1e-5, rtol=0)
+    torch.testing.assert_close(job.weights(), twin.run().weights(), atol=0, rtol=0)
     assert job.json(layout.RESULT)["latentsEncoded"] == 1
 
 
