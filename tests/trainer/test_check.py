@@ -47,7 +47,9 @@ def test_it_counts_hits_and_foresees_the_storage(s3_job, tmp_path):
     assert Image.open(tmp_path / "sheet.jpg").format == "JPEG"
 
 
-def test_it_estimates_for_the_gpus_of_the_job(job):
+def test_it_estimates_for_the_gpus_of_the_job(job, clips):
+    Image.new("RGB", (32, 32)).save(clips / "still.png")
+    (clips / "still.txt").write_text("a black square")
     job = job.but(
         compute={"gpusPerNode": None, "nodes": 2, "gpuType": "L40S"}, train={"zero": {"stage": None}}
     )
@@ -55,6 +57,7 @@ def test_it_estimates_for_the_gpus_of_the_job(job):
     for words in [
         "Estimates for 4 x L40S",
         "12 at 9x32x32",
+        "4 at 1x32x32",
         "a GPU, with zero.stage 0 and recompute none",
         "GPU-hours",
     ]:

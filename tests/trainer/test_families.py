@@ -10,7 +10,7 @@ from PIL import Image
 
 from tests.harness.reference import as_the_card_says, parts_of, plain_pytorch
 from tests.harness.toys import ONE_OF_EACH, TOYS
-from vft import layout
+from vft import history, layout
 from vft_trainer.data.entries import read_entry
 from vft_trainer.data.media import MediaReader
 from vft_trainer.families.base import Inputs
@@ -82,7 +82,8 @@ def check_parity(job, toy, picture=None):
     by_frame = isinstance(pipeline.vae, diffusers.AutoencoderKL)
     raw = pipeline.vae.encode(pixels[0].transpose(0, 1) if by_frame else pixels).latent_dist.mean
     raw = raw.transpose(0, 1)[None] if by_frame else raw
-    torch.testing.assert_close(decoded.reshape(raw.shape), raw, atol=1e-5, rtol=0)
+    # Channels-last group norms round more coarsely than the stock ones.
+    torch.testing.assert_close(decoded.reshape(raw.shape), raw, atol=5e-4, rtol=0)
     assert (entry["mean"] - raw[0]).abs().mean() > 0.05, "the toy's normalisation must matter"
 
     packed = theirs.get("hidden_states", theirs.get("sample"))
@@ -182,6 +183,17 @@ def test_the_model_card_loads_what_plain_pytorch_trains(job_for, name, mode):
             for pipeline in (as_the_card_says(job)[0], stock_pipeline(run))
         )
     assert (exported - expected).abs().max() < 0.01 * (untrained - expected).abs().max()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["CogVideoX 2B", "CogVideoX 1.5", "LTX", "Wan 2.1", "ModelScope"])
+def test_stills_train_among_videos(job_for, clips, name):
+    Image.new("RGB", (64, 32), "red").save(clips / "still.png")
+    job = job_for(name).but(data={"fallbackCaption": "a"}, train={"steps": None, "epochs": 1}).run()
+    video = job.spec.data.buckets[0]
+    assert job.json(layout.DATASET_REPORT)["buckets"] == {str(video): 2, str(video.but(frames=1)): 1}
+    _, *one_batch_a_bucket = history.load_metrics(job.output)
+    assert [step.loss > 0 for step in one_batch_a_bucket] == [True, True]
 
 
 # What each toy needs to learn two clips by heart: steps, batch, learning rate, side and timesteps.

@@ -9,6 +9,7 @@ from vft.runfiles import PinnedModel, Run
 from vft.spec import Spec
 from vft.spec.resolved import ResolvedSpec, identity_changes, overlay, plain_defaults, resolve
 from vft.store import default_cache
+from vft_trainer.data.buckets import Buckets
 from vft_trainer.estimate.fit import Fit
 from vft_trainer.families import Family, family_of
 from vft_trainer.models.pin import pin
@@ -44,7 +45,7 @@ def resolve_run(pod: Pod, previous: Run | None) -> tuple[Run, Fit]:
     versions = {library: importlib.metadata.version(library) for library in _LIBRARIES}
     if previous:
         return previous.but(spec=spec, model=model, versions=versions), fit
-    operations = {str(bucket): fit.rehearsal(bucket).training_operations for bucket in spec.data.buckets}
+    operations = {str(each): fit.rehearsal(each).training_operations for each in Buckets(spec.data, family)}
     details: dict[str, Any] = {"model": model, "versions": versions, "operations": operations}
     return Run(id=uuid.uuid4().hex, spec=spec, defaults=defaults, **details), fit
 

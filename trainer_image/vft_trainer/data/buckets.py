@@ -1,6 +1,7 @@
 """Which bucket a clip goes to."""
 
 import math
+from collections.abc import Iterator
 
 from vft.spec import Bucket
 from vft.spec.resolved import Data
@@ -17,6 +18,10 @@ class Buckets:
         self._for_videos = [bucket for bucket in data.buckets if bucket.frames > 1] or single
         single = single or [bucket.but(frames=1) for bucket in data.buckets]
         self._for_pictures = [bucket for bucket in single if family.nearest_bucket(bucket) == bucket]
+
+    def __iter__(self) -> Iterator[Bucket]:
+        """All that a clip can go to, which for pictures may be more than the spec names."""
+        return iter(dict.fromkeys(self._for_videos + self._for_pictures))
 
     def choose(self, footage: Footage, start: float = 0) -> Bucket:
         """Of those that it can fill: the least cropping, then the most frames, then the least scaling."""
