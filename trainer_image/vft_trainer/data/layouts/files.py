@@ -114,11 +114,8 @@ class Dataset:
             return Problem(legible(written), f"lies outside the dataset, {self.store.url()}; set {remedy}")
         # LightX2V and OpenVid-1M leave the clips' folder out of their paths.
         for each in (key, *(posixpath.join(base, inner, path) for inner in self._usual_folders)):
-            if (
-                media := self.files.get(each)
-                or self.files.get(folded(each))
-                or self._aliases.get(folded(each))
-            ):
+            alias = folded(each)
+            if media := self.files.get(each) or self.files.get(alias) or self._aliases.get(alias):
                 return self.claim(media)
         return Problem(legible(key), NO_FILE)
 
