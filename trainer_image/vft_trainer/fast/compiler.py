@@ -1,4 +1,4 @@
-"""The one module that configures torch's compiler. Its settings were checked against torch 2.13."""
+"""The one module that configures torch's compiler. Its settings were checked against torch 2.11 and 2.13."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,6 +1,6 @@
 """Trades time for memory, by computing a block's activations again in the backward pass.
 
-Its use of torch's dispatch modes was checked against torch 2.13.
+Its use of torch's dispatch modes was checked against torch 2.11 and 2.13.
 """
 
 import collections
