@@ -1,19 +1,40 @@
+import gc
 import os
 
 import pytest
 
 import tests.harness.environment  # noqa: F401
+from tests.harness.kube import control_plane
 from tests.harness.proxy import proxy_to
 from tests.harness.s3 import minio
+from tests.harness.tools import ROOT
 
 # Tests run side by side, and threads that spin for a busy core are very slow.
 os.environ |= {"DS_ACCELERATOR": "cpu", "OMP_NUM_THREADS": "1"}
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The stages collect garbage, and would go through all that has been imported each time.
 
 
 @pytest.fixture(scope="session")
 def s3(tmp_path_factory):
     with minio(tmp_path_factory.mktemp("minio"), os.environ.get("VFT_TEST_HOST", "127.0.0.1")) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    """A control plane with the CRD and no nodes."""
+    with control_plane(tmp_path_factory.mktemp("cluster")) as kube:
+        kube("apply", "--server-side", "-f", ROOT / "crds")
+        kube("wait", "--for=condition=Established", "-f", ROOT / "crds")
+        yield kube
+
+
+@pytest.fixture
+def kube(cluster):
+    return cluster.in_new_namespace()
 
 
 @pytest.fixture(scope="session")

@@ -9,6 +9,7 @@ import pytest
 import urllib3
 
 from tests.harness import chaos
+from tests.harness.kubelet import report_end
 from tests.harness.pools import config_with
 from tests.harness.processes import eventually, running
 from tests.harness.specs import manifest, spec_with
@@ -46,18 +47,8 @@ def end_pods(kube, job, verdict=Verdict.COMPLETE, *, count=1, **details):
         return len(found) >= count and found
 
     message = Outcome(verdict=verdict, **details).model_dump_json()
-    state = {"terminated": {"exitCode": verdict.exit_code, "message": message}}
-    container = {
-        "name": "trainer",
-        "state": state,
-        "image": "",
-        "imageID": "",
-        "ready": False,
-        "restartCount": 0,
-    }
-    status = {"phase": "Failed" if verdict.exit_code else "Succeeded", "containerStatuses": [container]}
     for pod in eventually(pods, seconds=30)[:count]:
-        kube.patch("pod", pod["metadata"]["name"], {"status": status}, "--subresource=status")
+        report_end(kube, pod["metadata"]["name"], verdict.exit_code, message)
 
 
 def names(kube, kind):
