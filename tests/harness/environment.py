@@ -11,6 +11,7 @@ _HOME = tempfile.TemporaryDirectory()
 
 for name in [name for name in os.environ if name.startswith(("AWS_", "HF_", "WANDB_"))]:
     del os.environ[name]
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Hundreds of processes would each compile the product.
 os.environ |= CREDENTIALS | {
     "AWS_CONFIG_FILE": os.devnull,
     "AWS_EC2_METADATA_DISABLED": "true",

@@ -1,8 +1,6 @@
 """A small job, and ways to run it."""
 
 import json
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -19,12 +17,6 @@ from vft_trainer.data.survey import survey
 from vft_trainer.pod import Pod
 from vft_trainer.resolve import resolve_run
 from vft_trainer.worker import attempt
-
-VFT = [sys.executable, "-m", "vft"]
-
-
-def vft(*args, **options):
-    return subprocess.run([*VFT, *map(str, args)], capture_output=True, text=True, **options)
 
 
 class Job:

@@ -9,6 +9,7 @@ import sys
 
 import torch
 
+from tests.harness.commands import warm_start
 from tests.harness.tools import ROOT
 from vft.logs import log_to_stderr
 from vft.machine import free_port
@@ -21,7 +22,7 @@ from vft_trainer.worker import attempt
 class Ranks:
     def __init__(self, size):
         env = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "LOCAL_RANK": "0"}
-        env |= {"WORLD_SIZE": str(size), "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+        env |= {"WORLD_SIZE": str(size), "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"} | warm_start()
         self.processes = [
             subprocess.Popen(
                 [sys.executable, "-m", "tests.harness.ranks"],

@@ -1,5 +1,6 @@
 import functools
 import os
+from unittest import mock
 
 import pytest
 import torch
@@ -8,6 +9,23 @@ from tests.harness.hub import serve_hub
 from tests.harness.jobs import Job
 from tests.harness.ranks import Ranks
 from tests.harness.toys import TOYS
+from vft_trainer.estimate import fit
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _rehearse_each_model_once():
+    """Hundreds of scans would each spend most of their time on tracing the same toy."""
+    rehearse, known = fit.rehearse, {}
+
+    def remembered(family, spec, bucket):
+        train = spec.train.model_dump(include={"mode", "modules", "lora", "precision"})
+        key = repr((family.configs, family.task, train, spec.data.text_tokens, bucket))
+        if key not in known:
+            known[key] = rehearse(family, spec, bucket)
+        return known[key]
+
+    with mock.patch.object(fit, "rehearse", remembered):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,64 @@
+"""Takes steps on blank batches and zero weights, as rank 0 of a gang on the pretend GPU."""
+
+import os
+from dataclasses import dataclass
+from unittest import mock
+
+import torch
+
+from tests.harness.commands import in_new_process
+from tests.harness.pretend_cuda.settings import Machine
+from vft_trainer.devices import claim_gpu
+from vft_trainer.environment import with_library_defaults
+from vft_trainer.estimate.rehearsal import blank_batch
+from vft_trainer.fast.selector import FastPathSelector
+
+
+@dataclass(frozen=True)
+class Steps:
+    chosen: dict
+    most_allocated: int
+    most_reserved: int
+    host_reads: int
+    """In the last step."""
+    attention_kernels: set
+
+
+class _Zeros:
+    def __contains__(self, name):
+        return False
+
+    def read(self, name, shape):
+        return torch.zeros(()).expand(shape)
+
+
+def take_steps(family, spec, buckets, *, env=None, **machine):
+    """One for each of the buckets. Nothing large is computed, so the model may be of any size."""
+    pretend = Machine(most_computed=1 << 16, has_peers=False, **machine).environment()
+    place = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": str(spec.compute.ranks)}
+    place |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "1", "DS_ACCELERATOR": "cuda"}
+    with mock.patch.dict(os.environ, env or {}):
+        as_launched = with_library_defaults(cores=1)
+    return in_new_process(_take_steps, family, spec, buckets, env=as_launched | pretend | place)
+
+
+def _take_steps(family, spec, buckets):
+    from tests.harness.pretend_cuda.operators import activity
+    from vft_trainer.fast.training import fast_engine
+    from vft_trainer.training.engine import join_gang
+
+    gang, train = join_gang(claim_gpu(0), spec.compute), spec.train
+    selector = FastPathSelector(gang.device)
+    engine = fast_engine(family, spec, _Zeros(), gang, selector)
+    torch.cuda.reset_peak_memory_stats()
+    activity.attention_calls.clear()
+    for bucket in buckets:
+        batch = blank_batch(family, spec, bucket, train.micro_batch_size, torch.device("cpu"))
+        activity.host_reads = 0
+        update = engine.train(
+            [batch] * (train.global_batch_size // train.micro_batch_size // gang.size), 1e-4
+        )
+        assert update.gradient_norm is not None, "a skipped update would leave the optimizer's memory out"
+    kernels = {kernel for kernel, _ in activity.attention_calls}
+    peaks = torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved()
+    return Steps(selector.chosen, *peaks, activity.host_reads, kernels)
