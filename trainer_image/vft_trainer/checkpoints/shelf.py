@@ -7,18 +7,18 @@ from collections.abc import Callable, Mapping
 
 from vft import layout, runfiles
 from vft.errors import ExplainedError
+from vft.layout import WEIGHTS_INDEX, WEIGHTS_STEM
 from vft.runfiles import CheckpointManifest, Damaged
 from vft.spec import Checkpoints, Spec
 from vft.store import Store
-from vft_trainer.models.weights import INDEX, STEM
 from vft_trainer.sampling.backlog import backlog
 
 log = logging.getLogger(__name__)
 
-_SHARD = rf"{STEM}-\w+-\d+-of-\d+\.safetensors"
+_SHARD = rf"{WEIGHTS_STEM}-\w+-\d+-of-\d+\.safetensors"
 EXPORT_FILES = re.compile(
     "|".join(map(re.escape, (layout.MANIFEST, layout.MODEL_CARD, layout.LORA_WEIGHTS, layout.COMFYUI_LORA)))
-    + rf"|(transformer|transformer_2|unet)/(config\.json|{re.escape(INDEX)}|{_SHARD})"
+    + rf"|(transformer|transformer_2|unet)/(config\.json|{re.escape(WEIGHTS_INDEX)}|{_SHARD})"
 )
 """All that an export's folder may get from us."""
 

@@ -6,18 +6,15 @@ from collections.abc import Iterator
 from vft.spec import Bucket
 from vft.spec.resolved import Data
 from vft_trainer.data.footage import Footage, Rejected, frames_within, too_short
-from vft_trainer.families import Family
 
 
 class Buckets:
     """Pictures get the one-frame buckets and videos the others, as long as the spec has both kinds."""
 
-    def __init__(self, data: Data, family: Family) -> None:
+    def __init__(self, data: Data, still_buckets: list[Bucket]) -> None:
         self._fps = data.fps
-        single = [bucket for bucket in data.buckets if bucket.frames == 1]
-        self._for_videos = [bucket for bucket in data.buckets if bucket.frames > 1] or single
-        single = single or [bucket.but(frames=1) for bucket in data.buckets]
-        self._for_pictures = [bucket for bucket in single if family.nearest_bucket(bucket) == bucket]
+        self._for_videos = [bucket for bucket in data.buckets if bucket.frames > 1] or data.buckets
+        self._for_pictures = still_buckets
 
     def __iter__(self) -> Iterator[Bucket]:
         """All that a clip can go to, which for pictures may be more than the spec names."""

@@ -15,7 +15,6 @@ from vft_trainer.data.buckets import Buckets
 from vft_trainer.data.footage import Footage, Rejected
 from vft_trainer.data.keys import CacheKeys
 from vft_trainer.data.samples import Sample
-from vft_trainer.families import family_of
 
 _SPOT_CHECKS = 32
 
@@ -52,7 +51,7 @@ class Stock:
 class Inventory:
     def __init__(self, run: Run, cache: Store) -> None:
         self._cache, self._keys = cache, CacheKeys(run)
-        self._buckets = Buckets(run.spec.data, family_of(run.model))
+        self._buckets = Buckets(run.spec.data, run.scheme().still_buckets)
         self._known, self._has_news = _Receipt(), False
         with contextlib.suppress(Missing, Damaged):
             self._known = runfiles.load(cache, self._keys.receipt, _Receipt)

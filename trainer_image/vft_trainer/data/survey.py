@@ -44,7 +44,7 @@ class _Survey:
     def __init__(self, run: Run, pod: Pod) -> None:
         self._run, self._pod, self._data = run, pod, run.spec.data
         self._family, self._keys = family_of(run.model), CacheKeys(run)
-        self._buckets = Buckets(self._data, self._family)
+        self._buckets = Buckets(self._data, run.scheme().still_buckets)
         self._memo = Memo(
             pod.store(run.spec.storage.cache),
             self._keys.scans,
@@ -135,7 +135,7 @@ class _Survey:
         lengths = self._memo.map(
             lambda sample: self._family.count_tokens(pipeline(), sample.caption),
             samples,
-            topic=f"lengths-{self._keys.text_recipe}",
+            topic=f"lengths-{self._run.scheme().texts}",
             key=lambda sample: sample.text_key.rpartition("/")[2][:32],
             returns=int,
             at_once=1,

@@ -7,6 +7,7 @@ import torch
 
 from vft import layout
 from vft.errors import ExplainedError
+from vft.layout import WEIGHTS_INDEX
 from vft.runfiles import ExportManifest, Recipe, StoredFile
 from vft_trainer.checkpoints.lease import Lease
 from vft_trainer.checkpoints.shelf import EXPORT_FILES
@@ -16,7 +17,7 @@ from vft_trainer.export.lora_file import lora_files
 from vft_trainer.export.shards import plan_shards, shard_index
 from vft_trainer.families import family_of
 from vft_trainer.families.base import Tensors
-from vft_trainer.models.weights import INDEX, Weights
+from vft_trainer.models.weights import Weights
 from vft_trainer.pod import Pod
 from vft_trainer.training.engine import Engine
 from vft_trainer.training.gang import Gang
@@ -121,7 +122,9 @@ class FullExporter(Exporter):
         files = [file for each in self._gang.gather(mine, in_background=True) for file in each]
         if self._gang.leads:
             files.append(
-                self._put(folder, f"{inner}/{INDEX}", shard_index(self._shards, sum(f.size for f in files)))
+                self._put(
+                    folder, f"{inner}/{WEIGHTS_INDEX}", shard_index(self._shards, sum(f.size for f in files))
+                )
             )
             files.append(
                 self._put(folder, f"{inner}/config.json", (self._base.folder / "config.json").read_bytes())

@@ -6,10 +6,11 @@ from pathlib import Path
 import safetensors.torch
 
 from vft.errors import UserError
+from vft.layout import WEIGHTS_INDEX
 from vft_trainer.export.lora_file import read_lora
 from vft_trainer.export.shards import plan_shards, shard_index
 from vft_trainer.families import Family
-from vft_trainer.models.weights import INDEX, Weights
+from vft_trainer.models.weights import Weights
 
 
 def merge(lora: Path, family: Family, base: Weights, target: Path, *, strength: float) -> None:
@@ -27,6 +28,8 @@ def merge(lora: Path, family: Family, base: Weights, target: Path, *, strength: 
             change = strength * adapters[name].up @ adapters[name].down
             tensors[name] = (tensors[name].float() + change).to(tensors[name].dtype)
         safetensors.torch.save_file(tensors, draft / shard, {"format": "pt"})
-    (draft / INDEX).write_bytes(shard_index(shards, sum(file.stat().st_size for file in draft.iterdir())))
+    (draft / WEIGHTS_INDEX).write_bytes(
+        shard_index(shards, sum(file.stat().st_size for file in draft.iterdir()))
+    )
     shutil.copyfile(base.folder / "config.json", draft / "config.json")
     draft.rename(target)

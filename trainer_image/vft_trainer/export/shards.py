@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import torch
 
-from vft_trainer.models.weights import STEM
+from vft.layout import WEIGHTS_STEM
 
 _MOST_VALUES = 1_000_000_000
 
@@ -21,7 +21,7 @@ def plan_shards(
         shards.setdefault(int(passed / limit), []).append(name)
         passed += shapes[name].numel()
     return {
-        f"{STEM}{tag}-{number:05d}-of-{len(shards):05d}.safetensors": names
+        f"{WEIGHTS_STEM}{tag}-{number:05d}-of-{len(shards):05d}.safetensors": names
         for number, names in enumerate(shards.values(), start=1)
     }
 

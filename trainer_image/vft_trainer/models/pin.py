@@ -7,13 +7,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from vft.errors import UserError
+from vft.layout import WEIGHTS_INDEX, WEIGHTS_STEM
 from vft.runfiles import ModelFile, PinnedModel
 from vft.spec.model import Model
 from vft_trainer.digest import digest
 from vft_trainer.families import Family, family_for_pipeline
 from vft_trainer.models.pipelines import component_class
 from vft_trainer.models.sources import Source
-from vft_trainer.models.weights import INDEX, STEM
 
 _INDEX = "model_index.json"
 # No pickles and no code.
@@ -94,9 +94,9 @@ def _files(paths: list[str], component: str, name: str) -> list[str]:
 
 
 def _check_shards(source: Source, component: str, paths: list[str], name: str) -> None:
-    shards = {f"{STEM}.safetensors"}
-    if f"{component}/{INDEX}" in paths:
-        shards = set(_read_json(source, f"{component}/{INDEX}", name).get("weight_map", {}).values())
+    shards = {f"{WEIGHTS_STEM}.safetensors"}
+    if f"{component}/{WEIGHTS_INDEX}" in paths:
+        shards = set(_read_json(source, f"{component}/{WEIGHTS_INDEX}", name).get("weight_map", {}).values())
     for shard in sorted(shards):
         if f"{component}/{shard}" not in paths:
             raise UserError(f"model.source {name} lacks {component}/{shard}")

@@ -7,16 +7,14 @@ import torch
 from safetensors import safe_open
 
 from vft.errors import UserError
-
-STEM = "diffusion_pytorch_model"
-INDEX = f"{STEM}.safetensors.index.json"
+from vft.layout import WEIGHTS_INDEX, WEIGHTS_STEM
 
 
 class Weights:
     def __init__(self, folder: Path) -> None:
-        self.folder, names = folder, {f"{STEM}.safetensors"}
-        if (folder / INDEX).exists():
-            names = set(json.loads((folder / INDEX).read_bytes())["weight_map"].values())
+        self.folder, names = folder, {f"{WEIGHTS_STEM}.safetensors"}
+        if (folder / WEIGHTS_INDEX).exists():
+            names = set(json.loads((folder / WEIGHTS_INDEX).read_bytes())["weight_map"].values())
         self.files: dict[str, Path] = {}
         self.shapes: dict[str, torch.Size] = {}
         for path in (folder / Path(name).name for name in sorted(names)):

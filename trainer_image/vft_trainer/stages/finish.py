@@ -10,9 +10,8 @@ from vft_trainer.tracking.dashboards import Dashboards
 
 
 def run(pod: Pod) -> None:
-    prune(
-        pod.output, pod.run.spec, newest=committed_steps(pod.output)[-1]
-    )  # Exports that were kept for samples.
+    # Exports that were kept for samples can go now.
+    prune(pod.output, pod.run.spec, newest=committed_steps(pod.output)[-1])
     dashboards = Dashboards(pod.run, pod.output, pod.scratch)
     result = wrap_up(pod.output)
     with pod.waiting():
@@ -33,6 +32,8 @@ def wrap_up(output: Store) -> Result:
     steps, losses = history.from_lines(content, output.url(folder)), checkpoint.recent_losses
     output.write(layout.METRICS, content)
     Reporter(output).publish(steps, finished=True)
+    for entry in tuple(output.list(layout.COMPILER_CACHE)):
+        output.delete(entry.key)
     tallies = runfiles.load_all(output, layout.TALLIES, Tally)
     return Result(
         step=step,

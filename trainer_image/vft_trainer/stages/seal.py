@@ -23,9 +23,12 @@ def run(pod: Pod) -> None:
     stock = inventory.take_stock(samples, CacheKeys(pod.run).captions(samples))
     if stock.lacking:
         raise Stale(f"the cache still lacks {stock.lacking} entries after encoding")
-    tallies = runfiles.load_all(pod.output, layout.TALLIES, Tally)
-    chosen = {path: choice for tally in tallies for path, choice in tally.fast_paths.items()}
-    pod.output.write(layout.RUN, runfiles.to_json(pod.run.but(fast_paths=pod.run.fast_paths | chosen)))
+    current = pod.run
+    entries = sorted(pod.output.list(layout.TALLIES), key=lambda entry: entry.modified)
+    for entry in (entry for entry in entries if entry.key.endswith(".json")):  # The newest has the last word.
+        tally = runfiles.load(pod.output, entry.key, Tally)
+        current = current.with_fast_paths(tally.fast_paths, tally.fast_path_timings)
+    pod.output.write(layout.RUN, runfiles.to_json(current))
     seal(
         pod,
         inventory,
