@@ -250,11 +250,28 @@ def cache(
 
 @app.command()
 def demo(folder: Annotated[Path, typer.Argument(help="Where to work.")] = Path("vft-demo")) -> None:
-    """Fine-tune a toy CogVideoX on two CPU ranks, and report what it learned.
+    """Fine-tune a toy CogVideoX, and report what it learned.
 
-    Needs no GPU, cluster or download.
+    It uses a GPU if there is one, and else two CPU ranks. It needs no cluster or download.
     """
     _become("demo", folder=folder)
+
+
+@app.command()
+def doctor(
+    job: Annotated[Path | None, typer.Argument(help="A job file, whose store is then checked too.")] = None,
+    gpus: Annotated[
+        int | None, typer.Option(min=0, help="How many GPUs there must be. Default: as many as there are.")
+    ] = None,
+    endpoint: Endpoint = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check that this machine can train: its GPUs, the fast paths, and a short run with a resume.
+
+    It needs no model, and no network but for a job's store. Without a GPU it checks what it can. Exits 0
+    unless a check fails.
+    """
+    _become("doctor", job=job, gpus=gpus, endpoint=endpoint, as_json=as_json)
 
 
 @app.command()

@@ -12,6 +12,7 @@ REPORT = "report.html"
 SAMPLES = "samples"
 TENSORBOARD = "tensorboard"
 WANDB = "wandb"
+COMPILER_CACHE = "compiler-cache"
 LEASE = "lease.json"
 CHECKPOINTS = "checkpoints"
 EXPORTS = "exports"
@@ -20,6 +21,8 @@ MANIFEST = "manifest.json"
 LORA_WEIGHTS = "pytorch_lora_weights.safetensors"
 COMFYUI_LORA = "comfyui_lora.safetensors"
 MODEL_CARD = "README.md"
+WEIGHTS_STEM = "diffusion_pytorch_model"
+WEIGHTS_INDEX = f"{WEIGHTS_STEM}.safetensors.index.json"
 
 
 def checkpoint(step: int) -> str:

@@ -33,7 +33,7 @@ def run_locally(spec: Spec, *, folder: Path) -> None:
     if spec.suspend:
         raise UserError("spec.suspend is true, so nothing was run")
     require_trainer()
-    gpus = [] if spec.compute.gpus_per_node == 0 else _visible_gpus()
+    gpus = [] if spec.compute.gpus_per_node == 0 else visible_gpus()
     spec = _fit(spec, len(gpus))
     stage: Stage | None = Stage.SCAN
     plan, rescans = Plan(), 0
@@ -58,7 +58,8 @@ def run_locally(spec: Spec, *, folder: Path) -> None:
                 raise ExplainedError(outcome.message)
 
 
-def _visible_gpus() -> list[str]:
+def visible_gpus() -> list[str]:
+    """As CUDA_VISIBLE_DEVICES would name them."""
     if "CUDA_VISIBLE_DEVICES" in os.environ:
         return [gpu for gpu in os.environ["CUDA_VISIBLE_DEVICES"].split(",") if gpu not in {"", "-1"}]
     if not shutil.which("nvidia-smi"):

@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import Field, ValidationError
 
 from vft import layout
-from vft.errors import UserError, describe
+from vft.errors import Stale, UserError, describe
 from vft.records import Record, Versioned
 from vft.spec.model import Bucket, Model, Precision, Prompt, Purpose, Rendering
 from vft.spec.resolved import ResolvedSpec
@@ -48,6 +48,29 @@ class PinnedModel(Record):
     configs: dict[str, dict[str, Any]]
 
 
+class CacheScheme(Record):
+    """What the model's family decides about the run's cache entries."""
+
+    latents: str
+    texts: str
+    """Each names an encoder with its settings, and the folder of its entries."""
+    still_buckets: list[Bucket]
+    """Those that a still picture can go to."""
+    tiled_buckets: list[Bucket]
+
+
+class Timing(Record):
+    """How long each of a fast path's candidates took on a GPU."""
+
+    device: str
+    workload: str
+    seconds: dict[str, float | None]
+    """None for one that failed, or gave another result."""
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name} {1000 * each:,.1f} ms" for name, each in self.seconds.items() if each)
+
+
 class Run(Versioned):
     id: str
     """Tells it from other runs that had this output."""
@@ -60,6 +83,20 @@ class Run(Versioned):
     """By bucket: what training on one sample takes, without recomputation."""
     fast_paths: dict[str, str] = {}
     """What the last encoders and the last gang chose."""
+    fast_path_timings: dict[str, Timing] = {}
+    """The reasons for those choices. They hold until the device or the workload changes."""
+    cache_scheme: CacheScheme | None = None
+    """Every scan writes it, but that of release 0.1.0 did not."""
+
+    def scheme(self) -> CacheScheme:
+        if self.cache_scheme is None:
+            raise Stale("the run was last scanned by an earlier release")
+        return self.cache_scheme
+
+    def with_fast_paths(self, chosen: dict[str, str], timings: dict[str, Timing]) -> "Run":
+        return self.but(
+            fast_paths=self.fast_paths | chosen, fast_path_timings=self.fast_path_timings | timings
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,6 +190,8 @@ class Recipe(Record):
     """Unset for full weights."""
     precision: Precision
     vae_precision: Precision
+    vae_tiled: bool = False
+    """Whether the VAE encoded this bucket in tiles."""
     bucket: Bucket
     fps: float
     text_tokens: int
@@ -167,6 +206,7 @@ class Recipe(Record):
             lora_rank=train.lora.rank if train.mode == "lora" else None,
             precision=train.precision,
             vae_precision=data.vae_precision,
+            vae_tiled=data.buckets[0] in run.scheme().tiled_buckets,
             bucket=data.buckets[0],
             fps=data.fps,
             text_tokens=data.text_tokens,
@@ -201,6 +241,7 @@ class Tally(Versioned):
     latents_encoded: int = 0
     texts_encoded: int = 0
     fast_paths: dict[str, str] = {}
+    fast_path_timings: dict[str, Timing] = {}
 
 
 class Result(Versioned):

@@ -48,6 +48,8 @@ class Task(Versioned):
     rendezvous: Address | None = None
     """Where the first pod of a training gang listens."""
     progress_port: int | None = None
+    signing_key: str | None = None
+    """For code that the run's pods leave in the store for each other. It must never be written there."""
 
     @field_serializer("spec")
     def _leave_defaults_to_the_scan(self, spec: Spec) -> dict[str, Any]:

@@ -17,3 +17,8 @@ def counted(count: int, noun: str) -> str:
 def printable(text: str) -> str:
     """A file's name must not steer the terminal."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def first_line(error: BaseException) -> str:
+    """As much of a library's error as fits into a sentence of ours."""
+    return str(error).strip().partition("\n")[0][:200] or type(error).__name__

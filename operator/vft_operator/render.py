@@ -43,6 +43,7 @@ def _job(name: str, stage: Stage, run: Body, spec: Spec, status: Status, config:
         model_cache=_MODELS if pool.model_cache and stage in GPU_STAGES else None,
         rendezvous=Address(host=f"{name}-0.{name}", port=_RENDEZVOUS_PORT) if stage is Stage.TRAIN else None,
         progress_port=PROGRESS_PORT,
+        signing_key=run["metadata"]["uid"],
     )
     container = _container(task) | {
         "image": spec.compute.image or status.trainer_image or config.trainer_image,

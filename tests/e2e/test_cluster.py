@@ -6,7 +6,7 @@ import os
 import diffusers
 import pytest
 
-from tests.harness.jobs import vft
+from tests.harness.commands import vft
 from tests.harness.runs import output_of, phase_is, pods, status_when
 from tests.harness.s3 import CREDENTIALS
 from tests.harness.specs import manifest

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 import torch
 
+from tests.harness.commands import vft
 from tests.harness.footage import plain, write_clip
-from tests.harness.jobs import vft
 from tests.harness.proxy import DENY
 from vft import cache, layout
 from vft.stages import Stage, Verdict

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tests.harness.commands import vft
 from tests.harness.footage import plain, write_clip
-from tests.harness.jobs import vft
 from vft import cache
 from vft_trainer.check import sheet
 

@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from tests.harness.jobs import VFT, vft
+from tests.harness.commands import VFT, vft
 from vft import fetch, history, layout
 from vft.errors import Unavailable
 

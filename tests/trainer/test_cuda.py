@@ -1,38 +1,70 @@
-"""`vft run` on a real GPU, against the same job on the CPU."""
+"""`vft run` on "cuda", against the same job on the CPU: on this machine's GPUs, or else on pretend ones."""
 
 import pytest
 import torch
+from PIL import Image
 
-from tests.harness.jobs import vft
+from tests.harness.commands import vft
+from tests.harness.pretend_cuda.settings import Machine
+from tests.harness.tiers import quick_only
 from tests.harness.toys import ONE_OF_EACH
 from vft import history, layout, runfiles
+from vft.runfiles import SamplesManifest
 
-pytestmark = [
-    pytest.mark.cuda,
-    pytest.mark.slow,
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"),
+pytestmark = [pytest.mark.cuda, pytest.mark.slow]
+
+GPUS = torch.cuda.device_count() or Machine().gpus
+ENV = {"DS_ACCELERATOR": "cuda"} if torch.cuda.is_available() else Machine().environment()
+FULL = {"mode": "full", "lora": None}
+UNCOMPILED = [
+    ("CogVideoX 1.5 I2V", 2, {"zero": {"stage": 2, "offload": "optimizer"}, "recompute": "exceptAttention"}),
+    ("LTX", 2, {"zero": {"stage": 1}, "precision": "fp16"}),
+    ("Wan 2.1 I2V", 2, {"zero": {"stage": 3}, "recompute": "offload"}),
+    ("Qwen-Image", 1, {"zero": {"stage": 0}, "microBatchSize": 2}),
+    ("LongCat-Image", 1, {"zero": {"stage": 3, "offload": "all"}, "recompute": "all"}),
+    ("ModelScope", 1, FULL | {"zero": {"stage": 2}, "modules": ["attn1"]}),
 ]
+CASES = [(name, gpus, train | {"compile": "never"}) for name, gpus, train in UNCOMPILED]
+COMPILED = [(name, 1, {"zero": {"stage": 0}, "compile": "always"}) for name in ONE_OF_EACH]
+MORE = [("Wan 2.1", 2, FULL | {"zero": {"stage": 3}}), ("CogVideoX 2B", 2, {"zero": {"stage": 0}})]
 
 
-@pytest.mark.parametrize(
-    ("name", "train"),
-    [
-        *((name, {"zero": {"stage": 0}}) for name in ONE_OF_EACH),
-        ("CogVideoX 1.5", {"zero": {"stage": 2, "offload": "optimizer"}, "recompute": "exceptAttention"}),
-        ("Wan 2.1", {"zero": {"stage": 3}, "recompute": "offload", "mode": "full", "lora": None}),
-    ],
-    ids=str,
-)
-def test_a_gpu_trains_as_the_cpu_does_with_no_fast_path_stepping_aside(job_for, tmp_path, name, train):
-    on_cpu = job_for(name).but(train=train | {"learningRate": 1e-3}).run()
-    on_gpu = on_cpu.elsewhere("gpu").but(
-        compute={"gpusPerNode": 1},
+@pytest.mark.parametrize(("name", "gpus", "train"), quick_only(CASES + COMPILED + MORE, CASES), ids=str)
+def test_a_gpu_encodes_trains_resumes_and_samples_as_the_cpu_does(job_for, tmp_path, name, gpus, train):
+    if gpus > GPUS:
+        pytest.skip(f"needs {gpus} GPUs")
+    prompt = {"text": "a red disc"}
+    if "I2V" in name:
+        Image.new("RGB", (64, 32), "red").save(tmp_path / "first.png")
+        prompt["image"] = str(tmp_path / "first.png")
+    job = job_for(name).but(train={"steps": 2, "globalBatchSize": 2, "learningRate": 1e-3} | train)
+    on_cpu = job.but(train={"precision": "fp32", "compile": "never"}).run()
+    on_gpu = job.elsewhere("gpu").but(
+        compute={"gpusPerNode": gpus},
         storage={"cache": str(tmp_path / "gpu-cache")},
-        train={"precision": "bf16"},
-        validation={"prompts": [{"text": "a red disc"}], "rendering": {"steps": 2}},
+        train={"precision": train.get("precision", "bf16")},
     )
-    done = vft("run", on_gpu.file())
-    assert (done.returncode, "Warning:" in done.stderr) == (0, False), done.stderr
-    ours, theirs = (history.load_metrics(job.output)[1:] for job in (on_gpu, on_cpu))
-    assert [step.loss for step in ours] == pytest.approx([step.loss for step in theirs], rel=0.05)
-    assert runfiles.committed(on_gpu.output, layout.SAMPLES) == [0, 6]
+    validation = {"prompts": [prompt], "rendering": {"steps": 1}}
+    for part in (on_gpu.but(train={"steps": 1}), on_gpu.but(validation=validation)):
+        done = vft("run", part.file(), env=ENV)
+        assert (done.returncode, " Warning: " in done.stderr.replace("Warning: the bucket", "")) == (
+            0,
+            False,
+        ), done.stderr
+
+    attempts = history.load_attempts(on_gpu.output)
+    assert [(each.first_step, each.ranks, each.device != "CPU") for each in attempts] == [
+        (0, gpus, True),
+        (1, gpus, True),
+    ]
+    ours, theirs = (history.load_metrics(each.output)[1:] for each in (on_gpu, on_cpu))
+    for figure in ("loss", "gradient_norm"):
+        expected = pytest.approx([getattr(step, figure) for step in theirs], rel=0.05)
+        assert [getattr(step, figure) for step in ours] == expected
+    for step in (0, 2):
+        (sample,) = runfiles.load(
+            on_gpu.output, f"{layout.samples(step)}/{layout.MANIFEST}", SamplesManifest
+        ).samples
+        assert (sample.problem, sample.file.size > 0) == (None, True)
+    chosen = on_gpu.json(layout.RUN)["fastPaths"]
+    assert train.get("compile") != "always" or chosen["compilation"] == chosen["vaeCompilation"] == "blocks"

@@ -1,8 +1,15 @@
+import subprocess
+import sys
+import threading
+
 import pytest
 import torch
 
+from tests.harness.commands import in_new_process
 from vft.stages import Stage, Verdict
 from vft_trainer.diagnose import diagnose
+from vft_trainer.supervisor.mailbox import Mailbox
+from vft_trainer.supervisor.watch import Watch
 from vft_trainer.training.network import nccl_transport
 
 FULL = torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
@@ -12,6 +19,18 @@ FULL = torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
     ("error", "verdict", "words"),
     [
         (FULL, Verdict.REFUSED, "rank 9 ran out of GPU memory"),
+        (
+            RuntimeError("NCCL error in: NCCLUtils.cpp:94\nLast error:\nCuda failure 2 'out of memory'"),
+            Verdict.REFUSED,
+            "out of GPU memory",
+        ),
+        (
+            RuntimeError("NCCL error\nFailed to CUDA calloc 6291456 bytes"),
+            Verdict.REFUSED,
+            "out of GPU memory",
+        ),
+        (RuntimeError("Triton Error [CUDA]: out of memory"), Verdict.REFUSED, "out of GPU memory"),
+        (RuntimeError("CUDA driver error: out of memory"), Verdict.REFUSED, "out of GPU memory"),
         (
             RuntimeError("CUDA error: uncorrectable ECC error encountered"),
             Verdict.FAULTED,
@@ -69,3 +88,30 @@ def test_out_of_memory_names_only_remedies_that_are_left(job):
 )
 def test_nccls_transport_is_read_from_its_log(lines, expected):
     assert nccl_transport("".join(f"host:1:1 [0] NCCL INFO {line}\n" for line in lines)) == expected
+
+
+def watch_a_rank_that_nccl_aborts(task, warning):
+    """In a process of its own, since a watch ends all the children of its process."""
+    mailbox = Mailbox(task.scratch)
+    rank = subprocess.Popen([sys.executable, "-c", ""])
+    (task.scratch / "pid-0").write_text(str(rank.pid))
+    mailbox.fatal_log(0).write_text("Fatal Python error: Aborted")
+    mailbox.nccl_log(0).write_text(
+        f"host:1:1 [0] NCCL INFO Init\n\nhost:1:9 [0] alloc.h:178 NCCL WARN {warning}\n"
+    )
+    return Watch(task, 0, rank, mailbox).until_the_end(threading.Event())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("warning", "verdict"),
+    [
+        ("Cuda failure 'out of memory'", Verdict.REFUSED),
+        ("NET/IB: Got completion with error 12", Verdict.FAULTED),
+    ],
+)
+def test_nccls_warning_is_printed_and_explains_an_abort(job, capfd, warning, verdict):
+    task = job.but(compute={"gpusPerNode": 1}).task(Stage.TRAIN)
+    assert in_new_process(watch_a_rank_that_nccl_aborts, task, warning).verdict is verdict
+    log = capfd.readouterr().err
+    assert (f"NCCL WARN {warning}" in log, "NCCL INFO" in log) == (True, False)

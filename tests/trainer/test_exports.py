@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 from diffusers.loaders import single_file_utils
 
-from tests.harness.jobs import vft
+from tests.harness.commands import vft
 from tests.harness.reference import as_the_card_says
 from vft import layout
 from vft.stages import Stage

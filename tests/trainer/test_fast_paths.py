@@ -1,4 +1,4 @@
-"""Each fast path gives the plain path's result, or steps aside."""
+"""Each fast path gives the plain path's result."""
 
 import subprocess
 import sys
@@ -19,39 +19,12 @@ from vft.stages import Stage
 from vft_trainer.data.entries import read_entry
 from vft_trainer.encoding import encoders
 from vft_trainer.estimate.rehearsal import blank_batch
-from vft_trainer.fast.audition import Auditions
-from vft_trainer.fast.room import first_that_fits
+from vft_trainer.fast.memory_probe import first_that_fits
 from vft_trainer.models.local import component_folder
 from vft_trainer.models.weights import Weights
 from vft_trainer.training.denoiser import fill, skeleton
 from vft_trainer.training.loss import Loss
 from vft_trainer.training.recompute import LEVELS, Recomputation
-
-
-def test_the_first_candidate_that_agrees_on_all_ranks_is_chosen(caplog):
-    switched_on, elsewhere = [], iter([False, False, False, True, False])
-
-    def path(name, value):
-        return lambda: switched_on.append(name) or [torch.full((3,), value / value * value)]
-
-    auditions = Auditions(torch.float32, lambda failed: next(elsewhere) or failed)
-    values = {
-        "crashes": 0,
-        "wrong": 1.01,
-        "not a number": torch.nan,
-        "fails elsewhere": 1,
-        "right": 1.0001,
-        "last": 1,
-    }
-    assert (
-        auditions.choose("x", {name: path(name, value) for name, value in values.items()}, path("plain", 1))
-        == "right"
-    )
-    assert switched_on[-1] == "right"
-    assert "crashes steps aside, because it failed (ZeroDivisionError" in caplog.text
-    assert "wrong steps aside, because its result is 1.0% away" in caplog.text
-    assert Auditions(torch.float32).choose("y", {"wrong": path("wrong", 2)}, path("plain", 1)) == "off"
-    assert switched_on[-1] == "plain"
 
 
 @pytest.mark.slow
@@ -67,7 +40,7 @@ def test_batched_and_channels_last_entries_equal_the_plain_ones(job_for, tmp_pat
     fast = job_for(name).prepare()
     monkeypatch.setattr(encoders, "_MOST_CAPTIONS", 1)
     monkeypatch.setattr(encoders, "_MOST_CLIPS", 1)
-    monkeypatch.setattr(encoders, "speed_up_vae", lambda *_, **__: {})
+    monkeypatch.setattr(encoders.FastVae, "choose", lambda *_: None)
     slow = fast.elsewhere("plain").but(storage={"cache": str(tmp_path / "plain")}).prepare()
     assert fast.json(layout.RUN)["fastPaths"]["vaeChannelsLast"] == "on"
     for key in (key for sample in fast.samples() for key in (sample.latent_key, sample.text_key)):
@@ -163,36 +136,6 @@ def test_attention_is_computed_again_only_where_the_level_says(level, calls):
     with Counter():
         torch.nn.Sequential(*blocks)(torch.ones(1, 1, 4, 8, requires_grad=True)).sum().backward()
     assert sum("attention" in name and "backward" not in name for name in seen) == calls
-
-
-@pytest.mark.slow
-def test_compiled_blocks_agree_and_settle_across_buckets(job, toy_model):
-    run = parts_of(job.but(model={"source": str(toy_model(dropout=0.1))}).prepare())
-    denoiser = skeleton(run.family, run.spec.train)
-    fill(denoiser, Weights(component_folder(run.pod, "transformer")), 0, CPU, lambda _: None)
-    recomputation = Recomputation(run.family.blocks(denoiser), "exceptAttention")
-
-    def gradients(width, *, compiled):
-        recomputation.compiled = compiled
-        torch.manual_seed(0)
-        batch = blank_batch(run.family, run.spec, run.spec.data.buckets[0].but(width=width), 1, CPU)
-        batch.inputs.noisy.normal_().requires_grad_()
-        loss = Loss(run.family, run.spec, denoiser, CPU)(denoiser, batch).mean()
-        return torch.autograd.grad(loss, [each for each in denoiser.parameters() if each.requires_grad])
-
-    for width in (32, 64):
-        torch.testing.assert_close(gradients(width, compiled=True), gradients(width, compiled=False))
-    with torch.compiler.set_stance("fail_on_recompile"):
-        for width in (32, 96, 64):
-            gradients(width, compiled=True)
-
-
-@pytest.mark.slow
-def test_a_compiled_run_ends_with_the_plain_runs_weights(job, tmp_path):
-    job = job.but(train={"steps": 3, "recompute": "all", "optimizer": {"epsilon": 1e-2}}).run()
-    compiled = job.elsewhere("compiled").but(train={"compile": "always"}).run()
-    assert compiled.json(layout.RUN)["fastPaths"]["compilation"] == "blocks"
-    torch.testing.assert_close(compiled.weights(), job.weights(), atol=1e-6, rtol=0)
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from vft.errors import UserError
 from vft.spec import Bucket, Spec
 from vft.spec.manifest import load_manifest
 from vft.spec.resolved import with_gpus
-from vft_trainer.data.keys import is_tiled
+from vft_trainer.data.cache_scheme import is_tiled
 from vft_trainer.estimate.fit import Fit
 from vft_trainer.estimate.forecast import encoder_operations
 from vft_trainer.estimate.hardware import peak_operations

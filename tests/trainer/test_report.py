@@ -3,7 +3,7 @@
 import pytest
 
 from tests.harness import browser, tools
-from tests.harness.jobs import vft
+from tests.harness.commands import vft
 from tests.harness.processes import eventually
 from vft import layout
 from vft.report.page import Reporter

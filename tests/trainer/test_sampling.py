@@ -1,18 +1,27 @@
 """Validation samples, and `vft sample`."""
 
+import itertools
+from functools import partial
+
 import av
+import diffusers
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
+from tests.harness.commands import vft
 from tests.harness.footage import frames_of, plain
-from tests.harness.jobs import vft
-from tests.harness.reference import as_the_card_says
+from tests.harness.proxy import DENY
+from tests.harness.reference import CPU, as_the_card_says, parts_of
 from tests.harness.toys import ONE_OF_EACH, TOYS
 from vft import layout, runfiles
-from vft.stages import Stage
+from vft.runfiles import Recipe
+from vft.spec.model import Prompt, Rendering
+from vft.stages import Stage, Verdict
+from vft_trainer.models.local import component_folder
 from vft_trainer.sampling import files
+from vft_trainer.sampling.sampler import Sampler
 
 pytestmark = pytest.mark.slow
 
@@ -106,6 +115,47 @@ def test_a_sample_that_fails_is_a_warning(job_for, tmp_path, caplog):
     assert (sample(job, 0).exists(), sample(job, 0, "001.mp4").exists()) == (False, True)
     assert b"does not match the checksum" in job.output.read(layout.REPORT)
     assert job.json(layout.RESULT)["step"] == 1
+
+
+def test_a_sample_that_cannot_be_written_costs_only_itself(s3_job, proxy, monkeypatch):
+    prompts = [{"text": text} for text in "abc"]
+    job = s3_job.but(validation=QUICK | {"prompts": prompts}, train={"steps": 1}).run(until=Stage.SAMPLE)
+    full_size, calls = files.full_size, itertools.count()
+    monkeypatch.setattr(  # libx264 refuses an odd width.
+        files, "full_size", lambda frames, fps: full_size(frames if next(calls) else frames[:, :, 1:], fps)
+    )
+    proxy.rule = lambda request: DENY if request.path.endswith("00000000/001.mp4") else None
+    assert job.but(storage={"endpoint": proxy.endpoint}).stage(Stage.SAMPLE).verdict is Verdict.COMPLETE
+    written = [
+        ["file" in each for each in job.json(f"{layout.samples(step)}/{layout.MANIFEST}")["samples"]]
+        for step in (0, 1)
+    ]
+    assert written == [[False, False, True], [True, True, True]]
+
+
+@pytest.mark.parametrize(("tiling", "is_tiled"), [("auto", False), ("always", True)])
+def test_a_picture_is_tiled_as_in_training_and_frames_only_for_lack_of_memory(
+    job_for, monkeypatch, tiling, is_tiled
+):
+    run, seen = parts_of(job_for("LTX I2V").but(data={"vaeTiling": tiling}).prepare()), []
+    kind = diffusers.AutoencoderKLLTXVideo
+
+    def noting(name, method):
+        def noted(vae, *args, **kwargs):
+            seen.append((name, vae.use_tiling))
+            if len(seen) == 4:
+                raise torch.OutOfMemoryError
+            return method(vae, *args, **kwargs)
+
+        return noted
+
+    for name in ("encode", "decode"):
+        monkeypatch.setattr(kind, name, noting(name, getattr(kind, name)))
+    sampler = Sampler(run.family, partial(component_folder, run.pod), Recipe.of(run.pod.run), None, CPU)
+    for _ in range(3):
+        sampler.render(Prompt(text="a"), plain((9, 9, 9), frames=1, width=64), Rendering(steps=1))
+    assert [tiled for name, tiled in seen if name == "encode"] == [is_tiled] * 3
+    assert [tiled for name, tiled in seen if name == "decode"] == [False, False, True, True]
 
 
 @pytest.mark.parametrize(

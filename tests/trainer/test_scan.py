@@ -13,7 +13,7 @@ from tests.harness.footage import (
     write_clip_that_overstates_its_length,
 )
 from vft import layout
-from vft.stages import Stage
+from vft.stages import Stage, Verdict
 from vft_trainer.data.entries import read_entry
 
 GREY = plain((90, 90, 90))
@@ -275,3 +275,11 @@ def test_needs_grow_with_the_model_and_the_ranks(job, toy_model):
     assert large.scratch_bytes - small.scratch_bytes >= large_size - small_size > 0
     assert wide.memory_bytes - large.memory_bytes >= 3 * large_size
     assert wide.scratch_bytes == large.scratch_bytes
+
+
+def test_a_stage_that_finds_an_earlier_releases_scan_has_it_done_again(job):
+    stored = job.run(until=Stage.ENCODE).json(layout.RUN)
+    del stored["cacheScheme"]
+    job.output.write(layout.RUN, json.dumps(stored).encode())
+    assert job.stage(Stage.ENCODE).verdict is Verdict.STALE
+    assert len(job.prepare().samples()) == 2

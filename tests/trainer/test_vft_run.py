@@ -10,7 +10,7 @@ import psutil
 import pytest
 import torch
 
-from tests.harness.jobs import VFT, vft
+from tests.harness.commands import VFT, vft
 from tests.harness.processes import eventually
 from vft import layout
 from vft_trainer.checkpoints.shelf import committed_steps
@@ -98,7 +98,7 @@ def test_relative_paths_start_at_the_job_file(job, tmp_path):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_mistake_ends_in_one_line(job, change, words):
-    done = vft("run", job.but(**change).file(), env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
+    done = vft("run", job.but(**change).file(), env={"CUDA_VISIBLE_DEVICES": ""})
     assert done.returncode == 1
     assert words in done.stderr.splitlines()[-1]
     assert "Traceback" not in done.stderr

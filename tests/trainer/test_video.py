@@ -18,7 +18,7 @@ def bucket(frames=9, height=32, width=32):
 
 def buckets(*shapes, fps=8):
     return Buckets(
-        SimpleNamespace(buckets=shapes, fps=fps), SimpleNamespace(nearest_bucket=lambda same: same)
+        SimpleNamespace(buckets=list(shapes), fps=fps), [each for each in shapes if each.frames == 1]
     )
 
 

@@ -1,12 +1,21 @@
+"""The CPU or GPU that a process works on."""
+
+import math
+import time
+from collections.abc import Callable
+
 import torch
 
 from vft import stages
 from vft.errors import UserError
 from vft.spec import Precision
 from vft.wording import counted
+from vft_trainer.estimate.hardware import allocator_bytes
 from vft_trainer.pod import Pod
 
 DTYPES: dict[Precision, torch.dtype] = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+
+_MOST_TIMED_RUNS, _ENOUGH_SECONDS = 4, 5
 
 
 def keep_to_one_core() -> None:
@@ -29,5 +38,41 @@ def claim_device(pod: Pod) -> torch.device:
             f"this stage asked for {counted(wanted, 'GPU')} and sees {seen} ({cause});"
             " set compute.gpusPerNode: 0 to train on the CPU"
         )
-    torch.cuda.set_device(pod.worker)
-    return torch.device("cuda", pod.worker)
+    return claim_gpu(pod.worker)
+
+
+def claim_gpu(index: int) -> torch.device:
+    """Makes it this thread's, and keeps torch's allocator out of the memory that other libraries need."""
+    device = torch.device("cuda", index)
+    torch.cuda.set_device(device)
+    total = torch.cuda.get_device_properties(device).total_memory
+    torch.cuda.set_per_process_memory_fraction(allocator_bytes(total) / total, device)
+    return device
+
+
+def device_name(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
+
+
+def fastest_seconds(work: Callable[[], object], device: torch.device) -> float:
+    """The least of a few runs. There are at least two, since the first also plans and compiles."""
+    fastest = math.inf
+    for run in range(_MOST_TIMED_RUNS):
+        fastest = min(fastest, seconds_for(work, device))
+        if run and fastest > _ENOUGH_SECONDS:
+            break
+    return fastest
+
+
+def seconds_for(work: Callable[[], object], device: torch.device) -> float:
+    """Until the device has done it, which on a GPU is long after the call returns."""
+    if device.type != "cuda":
+        since = time.perf_counter()
+        work()
+        return time.perf_counter() - since
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    start.record()
+    work()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) / 1000

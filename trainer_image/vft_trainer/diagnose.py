@@ -11,7 +11,12 @@ _OURS = {
     Interrupted: Verdict.INTERRUPTED,
     ExplainedError: Verdict.CRASHED,
 }
-_OUT_OF_MEMORY = re.compile("CUDA out of memory|CUDA error: out of memory|_STATUS_ALLOC_FAILED")
+_OUT_OF_MEMORY = re.compile(
+    r"CUDA out of memory|CUDA (driver )?error: out of memory"  # torch
+    r"|_STATUS_ALLOC_FAILED|_DEVICE_ALLOCATION_FAILED"  # cuBLAS and cuDNN
+    r"|Cuda failure (2 )?'out of memory'|Failed to CUDA calloc( async)? \d"  # NCCL
+    r"|Triton Error \[CUDA\]: out of memory"
+)
 _PEER_GONE = re.compile("(closed|reset) by peer|Broken pipe|remote process exited|ncclRemoteError")
 _HARDWARE = re.compile(r"CUDA (driver )?error|\bECC\b|NCCL|NVLink|CUBLAS_STATUS|CUDNN_STATUS")
 
@@ -21,14 +26,21 @@ def diagnose(error: Exception, task: Task, *, rank: str | None) -> Outcome:
         if isinstance(error, kind):
             return Outcome(verdict=verdict, message=str(error))
     who, text = f"rank {rank}" if rank else f"the {task.stage} stage", str(error)
-    if _OUT_OF_MEMORY.search(text):
-        return Outcome(
-            verdict=Verdict.REFUSED, message=f"{who} ran out of GPU memory; {_to_save_memory(task)}"
-        )
+    if is_out_of_gpu_memory(text):
+        return out_of_gpu_memory(who, task)
     if task.stage is Stage.TRAIN and _PEER_GONE.search(text):
         return Outcome(verdict=Verdict.DESERTED, message=f"{who} lost contact with another rank")
     verdict = Verdict.FAULTED if _HARDWARE.search(text) else Verdict.CRASHED
     return Outcome(verdict=verdict, message=f"{who}: {type(error).__name__}: {text}")
+
+
+def is_out_of_gpu_memory(text: str) -> bool:
+    """Only torch's own allocator has an exception for it."""
+    return bool(_OUT_OF_MEMORY.search(text))
+
+
+def out_of_gpu_memory(who: str, task: Task) -> Outcome:
+    return Outcome(verdict=Verdict.REFUSED, message=f"{who} ran out of GPU memory; {_to_save_memory(task)}")
 
 
 def _to_save_memory(task: Task) -> str:

@@ -10,6 +10,7 @@ from vft.spec import Spec
 from vft.spec.resolved import ResolvedSpec, identity_changes, overlay, plain_defaults, resolve
 from vft.store import default_cache
 from vft_trainer.data.buckets import Buckets
+from vft_trainer.data.cache_scheme import cache_scheme
 from vft_trainer.estimate.fit import Fit
 from vft_trainer.families import Family, family_of
 from vft_trainer.models.pin import pin
@@ -43,11 +44,13 @@ def resolve_run(pod: Pod, previous: Run | None) -> tuple[Run, Fit]:
         defaults = overlay(defaults, {"train": {"zero": {"stage": fit.lowest_stage()}}})
         spec = resolve(written, defaults)
     versions = {library: importlib.metadata.version(library) for library in _LIBRARIES}
+    scheme = cache_scheme(model, spec.data)
+    details: dict[str, Any] = {"spec": spec, "model": model, "versions": versions, "cache_scheme": scheme}
     if previous:
-        return previous.but(spec=spec, model=model, versions=versions), fit
-    operations = {str(each): fit.rehearsal(each).training_operations for each in Buckets(spec.data, family)}
-    details: dict[str, Any] = {"model": model, "versions": versions, "operations": operations}
-    return Run(id=uuid.uuid4().hex, spec=spec, defaults=defaults, **details), fit
+        return previous.but(**details), fit
+    buckets = Buckets(spec.data, scheme.still_buckets)
+    operations = {str(each): fit.rehearsal(each).training_operations for each in buckets}
+    return Run(id=uuid.uuid4().hex, defaults=defaults, operations=operations, **details), fit
 
 
 def _refuse_misfits(spec: ResolvedSpec, family: Family) -> None:

@@ -7,14 +7,18 @@ import sys
 
 from pydantic import ValidationError, validate_call
 
+from vft import stages
 from vft.errors import ExplainedError, describe
 from vft.logs import log_to_stderr
-from vft_trainer.quiet import hide_progress_bars
+from vft_trainer.environment import with_library_defaults
 
 if __name__ == "__main__":
     log_to_stderr()
     name, arguments = sys.argv[1:]
+    os.environ.update(with_library_defaults(stages.cpu_count()))
     try:
+        from vft_trainer.quiet import hide_progress_bars  # Only now, since it imports torch.
+
         hide_progress_bars()
         validate_call(importlib.import_module(f"{__package__}.{name}").run)(**json.loads(arguments))
     except BrokenPipeError:  # As after `| head`.

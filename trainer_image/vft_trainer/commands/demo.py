@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from vft.local import visible_gpus
 from vft_trainer.data.footage import Pixels
 from vft_trainer.demo import toy
 from vft_trainer.demo.clips import moving_shapes, write_dataset
@@ -15,6 +16,7 @@ from vft_trainer.demo.clips import moving_shapes, write_dataset
 log = logging.getLogger(__name__)
 
 _VAE_STEPS = 250
+_ON_A_GPU, _ON_THE_CPU = "{nodes: 1, gpusPerNode: 1}", "{nodes: 2, gpusPerNode: 0}"
 _JOB = f"""\
 apiVersion: videofinetune.dev/v1alpha1
 kind: VideoFinetune
@@ -32,7 +34,7 @@ spec:
     warmupSteps: 20
     precision: fp32
     zero: {{stage: 2}}
-  compute: {{nodes: 2, gpusPerNode: 0}}
+  compute: COMPUTE
   storage: {{output: ./runs/demo}}
   checkpoints: {{keepLast: 2}}
   validation:
@@ -52,7 +54,8 @@ def _prepare(folder: Path, clips: dict[str, Pixels]) -> None:
     pixels = torch.from_numpy(np.stack(list(clips.values()))).permute(0, 4, 1, 2, 3) / 127.5 - 1
     toy.fit_vae(pipeline.vae, pixels, steps=_VAE_STEPS)
     pipeline.save_pretrained(folder / "model")
-    (folder / "job.yaml").write_text(_JOB)
+    has_gpu = bool(visible_gpus()) and torch.cuda.is_available()
+    (folder / "job.yaml").write_text(_JOB.replace("COMPUTE", _ON_A_GPU if has_gpu else _ON_THE_CPU))
 
 
 def run(folder: Path) -> None:

@@ -10,6 +10,7 @@ from vft.runfiles import ExportManifest
 from vft.spec import Storage
 from vft.spec.model import Prompt, Rendering
 from vft.store import open_store
+from vft_trainer.devices import claim_gpu
 from vft_trainer.export.base import Base
 from vft_trainer.sampling.files import extension_for, full_size
 from vft_trainer.sampling.sampler import Sampler, first_frame
@@ -34,7 +35,7 @@ def run(
         found = Base(recipe.base(base), storage, Path(scratch))
         stores = partial(open_store, storage=storage, patient=False)
         picture = first_frame(prompt, found.family, recipe.bucket, stores)
-        device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        device = claim_gpu(0) if torch.cuda.is_available() else torch.device("cpu")
         frames = Sampler(found.family, found.folder, recipe, export, device).render(
             prompt, picture, rendering
         )

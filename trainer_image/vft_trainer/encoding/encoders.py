@@ -1,5 +1,6 @@
 """Runs the text encoder and the VAE on batches. Each is loaded only if it has work."""
 
+import collections
 import contextlib
 import gc
 import time
@@ -14,13 +15,17 @@ import torch
 from vft.errors import UserError
 from vft.runfiles import Problem
 from vft.spec import Bucket
+from vft_trainer.data.cache_scheme import is_tiled, vae_bytes
 from vft_trainer.data.footage import Pixels
-from vft_trainer.data.keys import is_tiled, vae_bytes
+from vft_trainer.data.samples import Sample
 from vft_trainer.devices import DTYPES
 from vft_trainer.encoding.clips import Clip, DecodedClips
 from vft_trainer.families import family_of
 from vft_trainer.families.base import Tensors
-from vft_trainer.fast.encoding import speed_up_vae
+from vft_trainer.fast.attention import without_cudnn
+from vft_trainer.fast.compiler_cache import CompilerCache
+from vft_trainer.fast.encoding import FastVae
+from vft_trainer.fast.selector import FastPathSelector
 from vft_trainer.models.local import component_folder
 from vft_trainer.models.pipelines import assemble
 from vft_trainer.pod import Pod
@@ -40,7 +45,7 @@ class Encoders:
     def __init__(self, pod: Pod, device: torch.device) -> None:
         self._pod, self._device, self._data = pod, device, pod.run.spec.data
         self._family, self.seconds_worked = family_of(pod.run.model), 0.0
-        self.chosen: dict[str, str] = {}
+        self.fast_paths = FastPathSelector(device, pod.run.fast_path_timings)
 
     def batch_size(self, bucket: Bucket) -> int:
         room = _BYTES_FOR_A_BATCH_ON_A_CPU
@@ -54,7 +59,10 @@ class Encoders:
         dtype, keys = DTYPES[self._data.text_precision], list(captions)
         pipeline = self._pipeline(self._family.text_components, dtype)
         for batch in (keys[start : start + _MOST_CAPTIONS] for start in range(0, len(keys), _MOST_CAPTIONS)):
-            with self._working():
+            with (
+                self._working(),
+                without_cudnn() if self._family.has_ragged_text else contextlib.nullcontext(),
+            ):
                 encoded = self._family.encode_texts(
                     pipeline, [captions[key] for key in batch], self._data.text_tokens
                 )
@@ -68,20 +76,48 @@ class Encoders:
         if not clips.samples:
             return
         gc.collect()  # The text encoder's memory is needed.
-        family, wish = self._family, self._pod.run.spec.train.compile
-        pipeline = self._pipeline(family.video_components, DTYPES[self._data.vae_precision])
-        small = family.nearest_bucket(Bucket(frames=9, height=32, width=32))
-        pixels = np.random.default_rng(0).integers(0, 256, (min(small.frames, 9), 64, 64, 3), np.uint8)
+        pipeline = self._pipeline(self._family.video_components, DTYPES[self._data.vae_precision])
+        compiler_cache = CompilerCache.of(self._pod)
         with self._pod.waiting():
-            self.chosen |= speed_up_vae(
-                pipeline.vae,
-                lambda: list(family.posterior(pipeline.vae, self._on_device([pixels]))),
-                compiled=wish == "always" or (wish == "auto" and self._device.type == "cuda"),
-            )
+            compiler_cache.load()
+            vae = self._speed_up(pipeline.vae, clips.samples)
         for batch in clips:
+            if isinstance(batch, Problem):
+                yield None
+                continue
             with self._working():
-                entries = [None] if isinstance(batch, Problem) else list(self._encode(pipeline, batch))
+                entries = vae.run(lambda: list(self._encode(pipeline, batch)))  # noqa: B023 (called at once)
+            compiler_cache.save_if_grown()
             yield from entries
+
+    def _speed_up(self, vae: Any, samples: list[Sample]) -> FastVae:
+        """It is tried on the bucket that is most of the work: on a GPU on a batch, and else on a corner."""
+        family, counts = self._family, collections.Counter(sample.bucket for sample in samples)
+        work = {each: count * each.frames * each.height * each.width for each, count in counts.items()}
+        bucket = max(work, key=work.__getitem__)
+        size = min(self.batch_size(bucket), counts[bucket])
+        batches = sum(work.values()) / work[bucket] * counts[bucket] / size
+        shape = (bucket.frames, bucket.height, bucket.width)
+        if self._device.type == "cuda":
+            vae.use_tiling = is_tiled(family, self._data, bucket)
+        else:
+            size, shape = (
+                1,
+                (
+                    min(family.nearest_bucket(bucket.but(frames=9)).frames, 9),
+                    min(bucket.height, 64),
+                    min(bucket.width, 64),
+                ),
+            )
+        pixels = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
+        fast = FastVae(
+            vae,
+            family.compiled_vae_modules,
+            lambda: family.posterior(vae, self._on_device([pixels] * size)),
+            f"{size} x {bucket} in {self._data.vae_precision}",
+        )
+        fast.choose(self.fast_paths, self._pod.run.spec.train.compile, batches)
+        return fast
 
     def _encode(self, pipeline: Any, batch: list[Clip]) -> Iterator[Encoded]:
         family, bucket = self._family, batch[0].sample.bucket

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from vft.spec.model import Recompute
 from vft.spec.resolved import ResolvedSpec, Train, Zero
 from vft.wording import size
-from vft_trainer.estimate.hardware import GPUS
+from vft_trainer.estimate.hardware import GPUS, allocator_bytes, headroom_bytes
 from vft_trainer.estimate.memory import Memory, gpu_memory
 from vft_trainer.estimate.rehearsal import rehearse
 from vft_trainer.families import Family
 from vft_trainer.training.recompute import LEVELS
 
 USABLE = 0.85
-"""The rest is for fragmentation, and for the estimate's error."""
+"""What a job can count on, of a GPU's memory. The rest is for fragmentation and the estimate's error."""
 
 
 class Fit:
@@ -23,16 +23,21 @@ class Fit:
         self.rehearsal = functools.cache(functools.partial(rehearse, family, spec))
         self.model = self.rehearsal(self.bucket)
 
-    def recompute(self, train: Train) -> Recompute:
-        """For `auto`, the fastest that fits."""
+    def recompute(self, train: Train, ranks: int | None = None) -> Recompute:
+        """For `auto`, the level that the trial on the GPU should find."""
         if train.recompute != "auto":
             return train.recompute
-        return next((level for level in LEVELS if self.fits(train.but(recompute=level))), LEVELS[-1])
+        total = GPUS[self._spec.compute.gpu_type].memory
+        room = allocator_bytes(total) - headroom_bytes(total)
+        needs = {level: self.memory(train.but(recompute=level), ranks) for level in LEVELS}
+        return next((level for level, each in needs.items() if each.total - each.runtime <= room), LEVELS[-1])
 
     def memory(self, train: Train, ranks: int | None = None) -> Memory:
-        return gpu_memory(self.model, train, ranks or self._spec.compute.ranks, self.recompute(train))
+        return gpu_memory(self.model, train, ranks or self._spec.compute.ranks, self.recompute(train, ranks))
 
     def fits(self, train: Train, ranks: int | None = None) -> bool:
+        """With room for the estimate's error. `auto` fits if its last level does."""
+        train = train.but(recompute=LEVELS[-1]) if train.recompute == "auto" else train
         return self.memory(train, ranks).total <= self.room
 
     def lowest_stage(self) -> int:

@@ -13,7 +13,7 @@ from vft.runfiles import Run
 from vft.spec import Bucket
 from vft.spec.model import GpuType, Recompute
 from vft.wording import size
-from vft_trainer.data.keys import is_tiled
+from vft_trainer.data.cache_scheme import is_tiled
 from vft_trainer.data.samples import Sample
 from vft_trainer.estimate.fit import Fit
 from vft_trainer.estimate.hardware import GPUS

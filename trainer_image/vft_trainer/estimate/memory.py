@@ -3,12 +3,11 @@
 from vft.records import Record
 from vft.spec.model import Recompute
 from vft.spec.resolved import Train
+from vft_trainer.estimate.hardware import RUNTIME_BYTES
 from vft_trainer.estimate.rehearsal import Rehearsal
 
 BUCKET_VALUES = 200_000_000
 """The most that DeepSpeed is told to reduce or gather at once."""
-_RUNTIME_BYTES = 2_500_000_000
-"""CUDA's context, and NCCL's and cuBLAS's buffers."""
 _BACKWARD = 1.3
 """A block's peak in the backward pass, over what it saves in the forward pass."""
 
@@ -18,7 +17,7 @@ class Memory(Record):
     optimizer: int
     gradients: int
     activations: int
-    runtime: int = _RUNTIME_BYTES
+    runtime: int = RUNTIME_BYTES
 
     @property
     def total(self) -> int:

@@ -22,8 +22,17 @@ _META = torch.device("meta")
 
 
 @dataclass(frozen=True)
+class AttentionCall:
+    """The shapes of its arguments."""
+
+    query: tuple[int, ...]
+    key: tuple[int, ...]
+    mask: tuple[int, ...] | None
+
+
+@dataclass(frozen=True)
 class Rehearsal:
-    """For one sample. Sizes are in bytes."""
+    """For one micro-batch. Sizes are in bytes."""
 
     parameters: int
     trained: int
@@ -36,6 +45,7 @@ class Rehearsal:
     saved_in_largest_block: int
     block_inputs: int
     attention_outputs: int
+    attention_calls: frozenset[AttentionCall]
 
     @property
     def training_operations(self) -> int:
@@ -62,6 +72,7 @@ class _Tally(TorchFunctionMode):
         super().__init__()
         self.saved: collections.Counter[Any] = collections.Counter()
         self.operations = self.attention_outputs = self.block_inputs = 0
+        self.attention_calls: set[AttentionCall] = set()
         self._block: Any = None
         # Storages are held, so that no other can take the identity of one that has been counted.
         self._counted = {
@@ -77,7 +88,9 @@ class _Tally(TorchFunctionMode):
     ) -> Any:
         if function is not torch.nn.functional.scaled_dot_product_attention:
             return function(*args, **kwargs or {})
-        query, key, value = [*args, *(kwargs[name] for name in ("query", "key", "value")[len(args) :])][:3]
+        given = dict(zip(("query", "key", "value", "attn_mask"), args, strict=False)) | (kwargs or {})
+        query, key, value, mask = given["query"], given["key"], given["value"], given.get("attn_mask")
+        self.attention_calls.add(AttentionCall(query.shape, key.shape, None if mask is None else mask.shape))
         self.operations += 4 * query.numel() * key.shape[-2]
         self.attention_outputs += query.nbytes
         return _Attention.apply(query, key, value)  # type: ignore[no-untyped-call]
@@ -123,12 +136,12 @@ def blank_batch(
     return MicroBatch(inputs, latents.clone(), 0, str(bucket), [0.5] * size)
 
 
-def rehearse(family: Family, spec: ResolvedSpec, bucket: Bucket) -> Rehearsal:
+def rehearse(family: Family, spec: ResolvedSpec, bucket: Bucket, size: int = 1) -> Rehearsal:
     denoiser = skeleton(family, spec.train).to(_META)
     blocks, parameters = family.blocks(denoiser), list(denoiser.parameters())
     tally = _Tally(denoiser, blocks)
     with FlopCounterMode(display=False) as operations, tally.counting():
-        Loss(family, spec, denoiser, _META)(denoiser, blank_batch(family, spec, bucket, 1, _META))
+        Loss(family, spec, denoiser, _META)(denoiser, blank_batch(family, spec, bucket, size, _META))
     outside = tally.saved.pop(None, 0)
     return Rehearsal(
         parameters=sum(each.numel() for each in parameters),
@@ -142,4 +155,5 @@ def rehearse(family: Family, spec: ResolvedSpec, bucket: Bucket) -> Rehearsal:
         saved_in_largest_block=max(tally.saved.values(), default=0),
         block_inputs=tally.block_inputs,
         attention_outputs=tally.attention_outputs,
+        attention_calls=frozenset(tally.attention_calls),
     )

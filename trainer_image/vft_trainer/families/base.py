@@ -75,6 +75,10 @@ class Family(ABC):
     """A part of the denoiser whose output depends on nothing but the shape of the latents."""
     comfyui_names: ClassVar[dict[str, str] | None] = None
     """Parts of the names of linear layers that ComfyUI spells differently. None if it gets no file."""
+    has_ragged_text: ClassVar[bool] = False
+    """Whether captions keep their own lengths, in the text encoder and the denoiser, and are not padded."""
+    compiled_vae_modules: ClassVar[str] = "Res"
+    """Part of the class names of the VAE's modules that are compiled."""
     unused_components: ClassVar[tuple[str, ...]] = ()
     text_components: ClassVar[tuple[str, ...]] = ("tokenizer", "text_encoder")
 

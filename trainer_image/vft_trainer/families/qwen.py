@@ -16,6 +16,9 @@ class QwenImage(PictureFamily):
     name = "qwen-image"
     pipelines = {"textToImage": "QwenImagePipeline"}
     denoiser_name = "QwenImageTransformer2DModel"
+    has_ragged_text = True
+    compiled_vae_modules = "RMS_norm"
+    """Its VAE is built as Wan's is."""
 
     @property
     def defaults(self) -> Defaults:

@@ -33,6 +33,8 @@ class Wan(Family):
     pipelines = {"textToVideo": "WanPipeline", "imageToVideo": "WanImageToVideoPipeline"}
     denoiser_name = "WanTransformer3DModel"
     rotary_module = "rope"
+    compiled_vae_modules = "RMS_norm"
+    """Its residual blocks pass frames on in a list, on which Inductor fails once their sizes vary."""
     comfyui_names = {
         "attn1": "self_attn",
         "attn2": "cross_attn",

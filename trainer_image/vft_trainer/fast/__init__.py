@@ -1,1 +1,1 @@
-"""Fast paths: each is chosen by fixed preference, and only if it gives the plain path's result."""
+"""Fast paths: each is used only if it gives the plain path's result. docs/performance.md lists them."""

@@ -1,37 +1,73 @@
 """Speeds up the VAE, which is nearly all the cost of caching."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import torch
 
-from vft_trainer.fast.audition import Auditions
-from vft_trainer.fast.compiler import compiled_region
+from vft_trainer.fast import causal_vae
+from vft_trainer.fast.compiler import CompilationError, compiled_region, warn_of_fallback
+from vft_trainer.fast.selector import FastPath, FastPathSelector, Workload
+
+T = TypeVar("T")
 
 _LAYOUTS = {4: torch.channels_last, 5: torch.channels_last_3d}
+_SECONDS_TO_COMPILE, _SHARE_SAVED_BY_COMPILING = 120, 0.2
+"""Assumed, since to measure them is to pay them."""
 
 
-def speed_up_vae(vae: Any, encode: Callable[[], list[torch.Tensor]], *, compiled: bool) -> dict[str, str]:
-    """`encode` runs it on a short clip."""
-    auditions = Auditions(vae.dtype)
-    blocks = [each for each in vae.encoder.modules() if "Res" in type(each).__name__]
-    eager = [block.forward for block in blocks]
+class FastVae:
+    """The switches of a VAE's encoder."""
 
-    def laid_out(channels_last: bool) -> list[torch.Tensor]:
+    def __init__(
+        self, vae: Any, compiled_modules: str, encode: Callable[[], Sequence[torch.Tensor]], description: str
+    ) -> None:
+        """`encode` runs it on the batch described. `compiled_modules` is part of their class names."""
+        self._vae = vae
+        self._path = functools.partial(
+            FastPath, plain="off", results=encode, dtype=vae.dtype, workload=Workload(description, encode)
+        )
+        modules = vae.encoder.modules()
+        self._uncompiled = {each: each.forward for each in modules if compiled_modules in type(each).__name__}
+
+    def eager_paths(self) -> list[FastPath]:
+        paths = [self._path("vaeChannelsLast", ["on", "off"], switch_to=self._lay_out)]
+        if causal_vae.applies_to(self._vae):
+            switch_to = lambda name: causal_vae.switch(self._vae, on=name == "on")  # noqa: E731
+            paths.append(self._path("vaeCausalConvolutions", ["on", "off"], switch_to=switch_to))
+        return paths
+
+    def compilation_path(self, candidates: Sequence[str]) -> FastPath:
+        return self._path("vaeCompilation", candidates, switch_to=self._compile)
+
+    def choose(self, selector: FastPathSelector, compile_setting: str, batches: float) -> None:
+        """`batches` is all the work to come, in units of the batch that `encode` takes."""
+        seconds = 0.0
+        for path in self.eager_paths():
+            choice = selector.choose(path)
+            if timing := selector.timings.get(path.name):
+                seconds = batches * (timing.seconds[choice] or 0)
+        repays = seconds * _SHARE_SAVED_BY_COMPILING > _SECONDS_TO_COMPILE
+        candidates = {"always": ["blocks"], "auto": ["blocks", "off"] if repays else [], "never": []}
+        selector.choose(self.compilation_path(candidates[compile_setting]))
+
+    def run(self, work: Callable[[], T]) -> T:
+        """Does it again from its start, and uncompiled from then on, if its shapes cannot be compiled."""
+        try:
+            return work()
+        except CompilationError as error:
+            warn_of_fallback("the VAE", error)
+        self._compile("off")
+        return work()
+
+    def _lay_out(self, name: str) -> None:
         # A convolution's output follows its weight, so the activations keep this layout from then on.
-        for module in vae.encoder.modules():
+        for module in self._vae.encoder.modules():
             if isinstance(module, torch.nn.Conv2d | torch.nn.Conv3d):
-                layout = _LAYOUTS[module.weight.dim()] if channels_last else torch.contiguous_format
+                layout = _LAYOUTS[module.weight.dim()] if name == "on" else torch.contiguous_format
                 module.weight.data = module.weight.data.clone(memory_format=layout)
-        return encode()
 
-    def with_blocks(wrap: Callable[[Any], Any]) -> list[torch.Tensor]:
-        for block, forward in zip(blocks, eager, strict=True):
-            block.forward = wrap(forward)
-        return encode()
-
-    auditions.choose("vaeChannelsLast", {"on": partial(laid_out, True)}, partial(laid_out, False))
-    candidates = {"blocks": partial(with_blocks, compiled_region)} if compiled else {}
-    auditions.choose("vaeCompilation", candidates, partial(with_blocks, lambda forward: forward))
-    return auditions.chosen
+    def _compile(self, name: str) -> None:
+        for module, forward in self._uncompiled.items():
+            module.forward = compiled_region(forward) if name == "blocks" else forward

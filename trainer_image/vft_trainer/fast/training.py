@@ -1,90 +1,140 @@
-"""Builds the engine with each fast path that works on this device."""
+"""Builds the engine with the fast paths that work on this device."""
 
-from collections.abc import Iterator
-from functools import partial
+import functools
+from collections.abc import Callable, Sequence
 
 import torch
 
+from vft.spec import Bucket
 from vft.spec.model import Recompute
 from vft.spec.resolved import ResolvedSpec
 from vft_trainer.devices import DTYPES
+from vft_trainer.estimate.hardware import headroom_bytes
 from vft_trainer.estimate.memory import transient_bytes
-from vft_trainer.estimate.rehearsal import blank_batch
+from vft_trainer.estimate.rehearsal import blank_batch, rehearse
 from vft_trainer.families import Family
-from vft_trainer.fast.attention import choose_attention
-from vft_trainer.fast.audition import Auditions
-from vft_trainer.fast.room import first_that_fits
+from vft_trainer.fast.attention import attention_kernels, attention_path, choose_attention
+from vft_trainer.fast.memory_probe import first_that_fits
+from vft_trainer.fast.selector import FastPath, FastPathSelector, Workload
 from vft_trainer.models.weights import Weights
 from vft_trainer.training.engine import Engine, has_cpu_adam
 from vft_trainer.training.gang import Gang
 from vft_trainer.training.loss import Loss
 from vft_trainer.training.recompute import Recomputation
 
-_SHARE_KEPT_FREE = 0.08
-"""Of a GPU's memory, for fragmentation and for NCCL's later buffers."""
+_FUSED_ADAM = "fused AdamW"
+_MOST_VALUES_TO_TIME_ADAM_ON = 1 << 26
 
 
 def fast_engine(
-    family: Family, spec: ResolvedSpec, base: Weights, gang: Gang
-) -> tuple[Engine, dict[str, str]]:
-    """With the choices, which are the same on all ranks."""
-    train, on_gpu = spec.train, gang.device.type == "cuda"
-    auditions = Auditions(DTYPES[train.precision], lambda flag: gang.any(flag)[0], speaks=gang.leads)
-    choose_attention(auditions, gang.device, family.config["attention_head_dim"])
+    family: Family, spec: ResolvedSpec, base: Weights, gang: Gang, selector: FastPathSelector
+) -> Engine:
+    train, device = spec.train, gang.device
+    dtype = DTYPES[train.precision]
+    bucket = max(spec.data.buckets, key=family.geometry.tokens)
+    workload = f"{train.micro_batch_size} x {bucket} in {train.precision}"
+    model = functools.cache(lambda: rehearse(family, spec, bucket, train.micro_batch_size))
+
+    offered = gang.gather(attention_kernels(device, dtype, lengths_vary=family.has_ragged_text))
+    attention = attention_path(
+        [kernel for kernel in offered[0] if all(kernel in each for each in offered)],
+        device,
+        dtype,
+        head_size=family.config["attention_head_dim"],
+        calls=lambda: model().attention_calls,
+        description=workload,
+    )
+    choose_attention(selector, attention)
+    del attention  # It holds tensors of a real step's size.
+
     if has_cpu_adam(train):
-        adam = auditions.note("optimizer", "DeepSpeed's CPU Adam")
+        adam = selector.note("optimizer", "DeepSpeed's CPU Adam")
+    elif train.zero.offload != "none":
+        adam = selector.choose(optimizer_path(torch.device("cpu")))
     else:
-        trial = partial(_adam_trial, gang.device if train.zero.offload == "none" else torch.device("cpu"))
-        adam = auditions.choose("optimizer", {"fused AdamW": partial(trial, True)}, trial, otherwise="AdamW")
-    engine = Engine(family, spec, base, gang, fused=adam == "fused AdamW")
-    auditions.note("overlappedCommunication", "on" if engine.overlaps else "off")
-    auditions.note("pinnedPrefetch", "on" if on_gpu else "off")
+        adam = selector.choose(optimizer_path(device, trained=lambda: model().trained))
+    engine = Engine(family, spec, base, gang, fused=adam == _FUSED_ADAM)
+    selector.note("overlappedCommunication", "on" if engine.overlaps else "off")
+    selector.note("pinnedPrefetch", "on" if device.type == "cuda" else "off")
 
-    level = _recompute(family, spec, engine, gang, auditions)
+    level = _recompute(family, spec, engine, gang)
     recomputation = Recomputation(family.blocks(engine.denoiser), level)
-    auditions.note("recompute", level)
+    selector.note("recompute", level)
 
-    def compile_trial(compiled: bool) -> list[torch.Tensor]:
-        recomputation.compiled = compiled
-        return list(_one_pass(family, spec, engine, gang.device))
+    on_this_device = ["blocks", "off"] if device.type == "cuda" else []
+    candidates = {"always": ["blocks"], "auto": on_this_device, "never": []}[train.compile]
+    if train.zero.stage == 3:  # It gathers weights in hooks on every layer, which would cut each block apart.
+        candidates = []
+    one_pass = functools.partial(_one_pass, family, spec, engine, bucket, device)
+    selector.choose(
+        compilation_path(recomputation, candidates, one_pass, dtype, f"{workload}, recompute {level}")
+    )
+    recomputation.falls_back = True
+    return engine
 
-    # ZeRO-3 gathers weights in hooks on every layer, which would cut each block into fragments.
-    wanted = (train.compile == "always" or (train.compile == "auto" and on_gpu)) and train.zero.stage < 3
-    candidates = {"blocks": partial(compile_trial, True)} if wanted else {}
-    auditions.choose("compilation", candidates, partial(compile_trial, False))
-    return engine, auditions.chosen
+
+def optimizer_path(device: torch.device, trained: Callable[[], int] | None = None) -> FastPath:
+    """`trained` counts the parameters that it is timed on."""
+    is_fused = False
+
+    def switch_to(name: str) -> None:
+        nonlocal is_fused
+        is_fused = name == _FUSED_ADAM
+
+    def results(size: int = 99) -> list[torch.Tensor]:
+        return [three_updates(functools.partial(torch.optim.AdamW, fused=is_fused), size, device)]
+
+    workload = trained and Workload(
+        "three updates", lambda: results(min(trained(), _MOST_VALUES_TO_TIME_ADAM_ON))
+    )
+    return FastPath("optimizer", [_FUSED_ADAM, "AdamW"], "AdamW", switch_to, results, torch.float32, workload)
 
 
-def _recompute(
-    family: Family, spec: ResolvedSpec, engine: Engine, gang: Gang, auditions: Auditions
-) -> Recompute:
+def three_updates(
+    optimizer: Callable[[list[torch.nn.Parameter]], torch.optim.Optimizer], size: int, device: torch.device
+) -> torch.Tensor:
+    """Where an optimizer takes a parameter."""
+    parameter = torch.nn.Parameter(torch.zeros(size, device=device))
+    parameter.grad = torch.arange(size, dtype=torch.float32, device=device)
+    stepper = optimizer([parameter])
+    for _ in range(3):
+        parameter.grad.cos_()
+        stepper.step()
+    return parameter.detach()
+
+
+def compilation_path(
+    recomputation: Recomputation,
+    candidates: Sequence[str],
+    one_pass: Callable[[], list[torch.Tensor]],
+    dtype: torch.dtype,
+    description: str,
+) -> FastPath:
+    def switch_to(name: str) -> None:
+        recomputation.compiled = name == "blocks"
+
+    return FastPath(
+        "compilation", candidates, "off", switch_to, one_pass, dtype, Workload(description, one_pass)
+    )
+
+
+def _recompute(family: Family, spec: ResolvedSpec, engine: Engine, gang: Gang) -> Recompute:
     if spec.train.recompute != "auto":
         return spec.train.recompute
     if gang.device.type == "cpu":  # There the kernel ends a process that runs out of memory.
         return "none"
     spare = transient_bytes(spec.train, gang.size, engine.trained, engine.largest_block_bytes)
-    spare += round(_SHARE_KEPT_FREE * torch.cuda.get_device_properties(gang.device).total_memory)
-    return first_that_fits(family, spec, gang.device, spare, auditions.on_any_rank)
-
-
-def _adam_trial(device: torch.device, fused: bool = False) -> list[torch.Tensor]:
-    parameter = torch.nn.Parameter(torch.zeros(99, device=device))
-    adam = torch.optim.AdamW([parameter], fused=fused)
-    for step in range(3):
-        parameter.grad = torch.arange(99.0, device=device).add(step).sin()
-        adam.step()
-    return [parameter.detach()]
+    spare += headroom_bytes(torch.cuda.get_device_properties(gang.device).total_memory)
+    return first_that_fits(family, spec, gang.device, spare, lambda flag: gang.any(flag)[0])
 
 
 def _one_pass(
-    family: Family, spec: ResolvedSpec, engine: Engine, device: torch.device
-) -> Iterator[torch.Tensor]:
+    family: Family, spec: ResolvedSpec, engine: Engine, bucket: Bucket, device: torch.device
+) -> list[torch.Tensor]:
     """The prediction and the input's gradient, which has passed through every block. It leaves no trace."""
-    bucket = max(spec.data.buckets, key=family.geometry.tokens)
     batch = blank_batch(family, spec, bucket, spec.train.micro_batch_size, torch.device("cpu"))
     torch.manual_seed(0)
     noisy = batch.inputs.noisy.normal_().requires_grad_()
     # Past the hooks with which DeepSpeed would take this for a step.
     prediction = Loss(family, spec, engine.denoiser, device).prediction(engine.denoiser.forward, batch)
-    yield prediction.detach()
-    yield from torch.autograd.grad(prediction, noisy, torch.randn_like(prediction))
+    return [prediction.detach(), *torch.autograd.grad(prediction, noisy, torch.randn_like(prediction))]

@@ -1,6 +1,7 @@
 """The stock pipeline, with an export loaded by the very lines that its model card gives."""
 
 import inspect
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ from vft_trainer.data.footage import Pixels, Rejected
 from vft_trainer.devices import DTYPES
 from vft_trainer.families import Family
 from vft_trainer.models.pipelines import Folders, assemble
+
+log = logging.getLogger(__name__)
 
 _MOST_OF_A_GPU_FOR_WEIGHTS = 0.5
 
@@ -40,6 +43,27 @@ def first_frame(
         raise UserError(f"the image {prompt.image} {rejection}") from rejection
 
 
+def _set_tiling(vae: Any, *, encoding: bool) -> None:
+    """A prompt's picture is encoded as in training. Tiles leave seams, so decoding first tries without."""
+    decode, needs_tiles = vae.decode, False
+
+    def decode_in_tiles_if_need_be(*args: Any, **kwargs: Any) -> Any:
+        nonlocal needs_tiles
+        try:
+            vae.use_tiling = needs_tiles
+            return decode(*args, **kwargs)
+        except torch.OutOfMemoryError:
+            if needs_tiles:
+                raise
+        finally:
+            vae.use_tiling = encoding
+        log.info("Decoding in tiles, since the GPU has no room for whole frames")
+        needs_tiles = True
+        return decode_in_tiles_if_need_be(*args, **kwargs)
+
+    vae.decode, vae.use_tiling = decode_in_tiles_if_need_be, encoding
+
+
 class Sampler:
     def __init__(
         self, family: Family, folders: Folders, recipe: Recipe, export: Path | None, device: torch.device
@@ -59,8 +83,8 @@ class Sampler:
                 "\n".join(family.lora_lines(recipe.lora_rank)), {"pipeline": pipeline, "export": str(export)}
             )
         pipeline.set_progress_bar_config(disable=None, leave=False)
+        _set_tiling(pipeline.vae, encoding=recipe.vae_tiled)
         if device.type == "cuda":
-            pipeline.vae.enable_tiling()
             models = [each for each in pipeline.components.values() if isinstance(each, torch.nn.Module)]
             weights = sum(parameter.nbytes for model in models for parameter in model.parameters())
             if weights > _MOST_OF_A_GPU_FOR_WEIGHTS * torch.cuda.get_device_properties(device).total_memory:

@@ -22,6 +22,7 @@ from vft_trainer.data.samples import load_samples
 from vft_trainer.devices import claim_device, keep_to_one_core
 from vft_trainer.encoding.clips import DecodedClips
 from vft_trainer.encoding.encoders import Encoded, Encoders
+from vft_trainer.fast.selector import FastPathSelector
 from vft_trainer.pod import Pod
 
 log = logging.getLogger(__name__)
@@ -38,7 +39,7 @@ def run(pod: Pod) -> None:
     clips = list({sample.latent_key: sample for sample in samples}.values())
     stock = inventory.take_stock(clips[mine], list(captions)[mine])
     decoded = DecodedClips(pod, inventory, stock.lacking_clips, encoders.batch_size)
-    with torch.inference_mode(), _Uploads(pod, stock.lacking, encoders.chosen) as uploads:
+    with torch.inference_mode(), _Uploads(pod, stock.lacking, encoders.fast_paths) as uploads:
         uploads.add("texts_encoded", encoders.texts({key: captions[key] for key in stock.lacking_texts}))
         uploads.add("latents_encoded", encoders.latents(decoded))
     waited = decoded.seconds_waited + uploads.seconds_waited
@@ -48,7 +49,7 @@ def run(pod: Pod) -> None:
 class _Uploads:
     """Counts what this pod has added, in a file that at most one request at a time is writing."""
 
-    def __init__(self, pod: Pod, total: int, fast_paths: dict[str, str]) -> None:
+    def __init__(self, pod: Pod, total: int, fast_paths: FastPathSelector) -> None:
         self._pod, self._total, self._fast_paths = pod, total, fast_paths
         self._cache, self._key = (
             pod.store(pod.run.spec.storage.cache),
@@ -103,5 +104,7 @@ class _Uploads:
         return add_entry(self._cache, entry.key, entry.tensors)
 
     def _write_tally(self) -> None:
-        tally = Tally.model_validate({**self._added, "fast_paths": dict(self._fast_paths)})
+        tally = Tally.model_validate(dict(self._added)).but(
+            fast_paths=dict(self._fast_paths.chosen), fast_path_timings=dict(self._fast_paths.timings)
+        )
         self._pod.output.write(self._key, runfiles.to_json(tally))

@@ -14,6 +14,8 @@ from vft.report.page import Reporter
 from vft.runfiles import Damaged, ExportManifest, Recipe, RenderedSample, SamplesManifest, StoredFile
 from vft.spec.model import Prompt
 from vft.store import Missing
+from vft.wording import first_line
+from vft_trainer.data.footage import Pixels
 from vft_trainer.devices import claim_device
 from vft_trainer.families import family_of
 from vft_trainer.models.local import component_folder
@@ -73,10 +75,13 @@ class _Renderer:
         try:
             picture = first_frame(prompt, self._family, self._recipe.bucket, self._pod.store)
             frames = sampler.render(prompt, picture, self._validation.rendering)
+            return self._store(frames, step, number, prompt)
         except (Stale, Unavailable, torch.AcceleratorError):  # These say nothing of the prompt.
             raise
         except Exception as error:
             return self._failed(step, prompt, error)
+
+    def _store(self, frames: Pixels, step: int, number: int, prompt: Prompt) -> RenderedSample:
         stored = []
         for name, encode in ((f"{number:03d}", files.full_size), (f"previews/{number:03d}", files.preview)):
             extension, content = encode(frames, self._recipe.fps)
@@ -85,7 +90,7 @@ class _Renderer:
         return RenderedSample(prompt=prompt, file=stored[0], preview=stored[1])
 
     def _failed(self, step: int, prompt: Prompt, error: Exception) -> RenderedSample:
-        problem = str(error).partition("\n")[0][:200] or type(error).__name__
+        problem = first_line(error)
         self._warning = f"a sample of step {step} failed: {problem}"
         log.warning("Warning: %s", self._warning)
         return RenderedSample(prompt=prompt, problem=problem)

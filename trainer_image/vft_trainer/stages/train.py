@@ -15,6 +15,8 @@ from vft_trainer.devices import claim_device
 from vft_trainer.export.exporter import FullExporter, LoraExporter
 from vft_trainer.families import family_of
 from vft_trainer.families.base import Tensors
+from vft_trainer.fast.compiler_cache import CompilerCache
+from vft_trainer.fast.selector import FastPathSelector
 from vft_trainer.fast.training import fast_engine
 from vft_trainer.models.local import component_folder
 from vft_trainer.models.weights import Weights
@@ -42,20 +44,25 @@ def run(pod: Pod) -> None:
     total = order.total_steps
     base = Weights(component_folder(pod, family.denoiser))
 
-    network.capture_nccl_log(pod.scratch / "nccl.log")
+    network.capture_nccl_log(pod.mailbox.nccl_log(pod.worker))
     gang = join_gang(device, spec.compute)
     if pod.task.pods > 1:
-        pod.network = network.measure(gang, pod.scratch / "nccl.log")
+        pod.network = network.measure(gang, pod.mailbox.nccl_log(pod.worker))
     lease = Lease(pod.output, gang.gather(uuid.uuid4().hex)[0])
     if gang.leads:
         network_note = f"; all-reduce at {pod.network}" if pod.network else ""
         log.info("Training on %s%s", counted(gang.size, "rank"), network_note)
         lease.take()
 
-    engine, chosen = fast_engine(family, spec, base, gang)
-    if gang.leads and not chosen.items() <= pod.run.fast_paths.items():
+    compiler_cache = CompilerCache.of(pod)
+    compiler_cache.load()
+    selector = FastPathSelector(
+        device, gang.gather(pod.run.fast_path_timings)[0], gang.gather, verbose=gang.leads
+    )
+    engine = fast_engine(family, spec, base, gang, selector)
+    if gang.leads and (current := pod.run.with_fast_paths(selector.chosen, selector.timings)) != pod.run:
         lease.check()
-        pod.output.write(layout.RUN, runfiles.to_json(pod.run.but(fast_paths=pod.run.fast_paths | chosen)))
+        pod.output.write(layout.RUN, runfiles.to_json(current))
     resumed, earlier = restore_latest(pod, engine, gang)
     if not resumed:
         engine.start_from(initial_weights(pod, spec.train.lora, family, engine.shapes))
@@ -70,7 +77,7 @@ def run(pod: Pod) -> None:
             stack.enter_context(renewing(pod.run, pod.store(spec.storage.cache)))
             stack.enter_context(Publisher(pod, journal, lease))
         validator = Validator(engine, gang, batches, samples)
-        Loop(pod, gang, engine, batches, schedule, validator, checkpoints, journal).run()
+        Loop(pod, gang, engine, batches, schedule, validator, checkpoints, journal, compiler_cache).run()
         with journal.pause("saving"):
             weights: Tensors = {}
             for name, _, weight in engine.state((WEIGHT,)):

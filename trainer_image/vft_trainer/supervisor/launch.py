@@ -1,12 +1,12 @@
 """Starts a pod's workers: one process, or torchrun with one for each GPU."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
 
 from vft import stages
 from vft.stages import Stage, Task
+from vft_trainer.environment import with_library_defaults
 
 
 def worker_count(task: Task) -> int:
@@ -33,11 +33,6 @@ def launch(task: Task, task_file: Path, index: int) -> subprocess.Popen[bytes]:
 
 
 def _environment(task: Task) -> dict[str, str]:
-    # Left alone, torchrun gives each rank one thread, and torch takes one for each core of the node.
-    defaults = {
-        "OMP_NUM_THREADS": str(max(stages.cpu_count() // worker_count(task), 1)),
-        "HF_HUB_DISABLE_PROGRESS_BARS": "1",
-        "HF_HUB_DISABLE_TELEMETRY": "1",
-    }
+    environment = with_library_defaults(cores=max(stages.cpu_count() // worker_count(task), 1))
     accelerator = "cuda" if stages.gpus_per_pod(task.stage, task.spec) else "cpu"
-    return defaults | dict(os.environ) | {"DS_ACCELERATOR": accelerator}
+    return {"HF_HUB_DISABLE_PROGRESS_BARS": "1"} | environment | {"DS_ACCELERATOR": accelerator}

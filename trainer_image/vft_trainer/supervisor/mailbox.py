@@ -23,6 +23,9 @@ class Mailbox:
         """Where a worker's stacks go if native code ends it."""
         return self._folder / f"fatal-{worker}"
 
+    def nccl_log(self, worker: int) -> Path:
+        return self._folder / f"nccl-{worker}"
+
     def beat(self) -> None:
         (self._folder / "heartbeat").touch()
 

@@ -12,8 +12,10 @@ import psutil
 
 from vft import stages
 from vft.stages import Outcome, Task, Verdict
+from vft_trainer.diagnose import out_of_gpu_memory
 from vft_trainer.supervisor.launch import worker_count
 from vft_trainer.supervisor.mailbox import Mailbox
+from vft_trainer.supervisor.nccl_log import NcclLog
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +28,9 @@ _AGREED = {Verdict.COMPLETE, Verdict.INTERRUPTED, Verdict.STALE}
 class Watch:
     def __init__(self, task: Task, index: int, child: subprocess.Popen[bytes], mailbox: Mailbox) -> None:
         self._compute, self._child, self._mailbox = task.spec.compute, child, mailbox
+        self._task = task
         self._workers = worker_count(task)
+        self._nccl_logs = [NcclLog(mailbox.nccl_log(worker)) for worker in range(self._workers)]
         self._first_rank = index * self._workers
         self._has_gpus = stages.gpus_per_pod(task.stage, task.spec) > 0
         self._stop_time: float | None = None
@@ -35,7 +39,10 @@ class Watch:
     def until_the_end(self, stop: threading.Event) -> Outcome:
         try:
             while (outcome := self._ending() or self._stopped(stop) or self._hung()) is None:
+                self._print_nccl_warnings()
                 time.sleep(0.05)
+            self._print_nccl_warnings()
+            outcome = self._unless_nccl_ran_out_of_memory(outcome)
             if outcome.verdict is Verdict.DESERTED:
                 stop.wait(_SECONDS_FOR_THE_CULPRIT)
             return outcome
@@ -44,6 +51,18 @@ class Watch:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     process.kill()
             self._child.wait()
+
+    def _print_nccl_warnings(self) -> None:
+        for nccl_log in self._nccl_logs:
+            nccl_log.print_new_warnings()
+
+    def _unless_nccl_ran_out_of_memory(self, outcome: Outcome) -> Outcome:
+        """In one of NCCL's own threads, that ends the rank as a fault of the node or of a peer would."""
+        if outcome.verdict in {Verdict.FAULTED, Verdict.CRASHED, Verdict.DESERTED}:
+            for rank, nccl_log in enumerate(self._nccl_logs, self._first_rank):
+                if nccl_log.has_just_run_out_of_memory:
+                    return out_of_gpu_memory(f"rank {rank}", self._task)
+        return outcome
 
     def _ending(self) -> Outcome | None:
         """Workers post only after their last upload, so torchrun's slow and fragile exit is not awaited."""

@@ -14,6 +14,7 @@ import torch
 from vft.history import BANDS, Attempt, Seconds, StepMetrics, last_evaluation
 from vft.runfiles import CheckpointManifest
 from vft.stages import Evaluation
+from vft_trainer.devices import device_name
 from vft_trainer.estimate.hardware import peak_operations
 from vft_trainer.pod import Pod
 from vft_trainer.training.batches import MicroBatch
@@ -36,7 +37,7 @@ class Journal:
         self.recent_losses = collections.deque(
             resumed.recent_losses if resumed else [], _STEPS_IN_THE_MEAN_LOSS
         )
-        self._device = torch.cuda.get_device_name() if gang.device.type == "cuda" else "CPU"
+        self._device = device_name(gang.device)
         self._lap = time.monotonic()
         self._seconds = dict.fromkeys(Seconds.model_fields, 0.0) | {"start_up": self._lap - pod.started}
         self._waited = 0.0

@@ -127,8 +127,17 @@ def _placer(config: dict[str, Any], train: Train) -> Callable[[Any], None]:
 
 
 def has_cpu_adam(train: Train) -> bool:
-    """The trainer image has it built. Elsewhere DeepSpeed would compile it, for minutes, on every node."""
-    return train.zero.offload != "none" and importlib.util.find_spec("vft_cpu_adam") is not None
+    return train.zero.offload != "none" and is_cpu_adam_built()
+
+
+def is_cpu_adam_built() -> bool:
+    """The trainer image has it. Elsewhere DeepSpeed would compile it, for minutes, on every node."""
+    return importlib.util.find_spec("vft_cpu_adam") is not None
+
+
+def cpu_adam(parameters: list[torch.nn.Parameter], **settings: Any) -> Any:
+    CPUAdamBuilder._loaded_ops[CPUAdamBuilder.NAME] = importlib.import_module("vft_cpu_adam")
+    return DeepSpeedCPUAdam(parameters, **settings)
 
 
 def _optimizer(parameters: list[torch.nn.Parameter], train: Train, *, fused: bool) -> Any:
@@ -140,8 +149,7 @@ def _optimizer(parameters: list[torch.nn.Parameter], train: Train, *, fused: boo
         "weight_decay": adam.weight_decay,
     }
     if has_cpu_adam(train):
-        CPUAdamBuilder._loaded_ops[CPUAdamBuilder.NAME] = importlib.import_module("vft_cpu_adam")
-        return DeepSpeedCPUAdam(parameters, **settings)
+        return cpu_adam(parameters, **settings)
     return torch.optim.AdamW(parameters, **settings, fused=fused)
 
 
@@ -177,6 +185,9 @@ class Engine:
             scaler.raise_error_at_min_scale = False  # The loop counts skipped updates, and explains them.
         if self._stage == 0:
             self._adam.register_step_pre_hook(self._clip_or_skip)
+        if self._stage == 0 and train.precision != "fp32":
+            # It would wait for the GPU once for each gradient. The norm that follows shows an overflow too.
+            self._engine.optimizer.overflow_checker.check = lambda: False
 
     def train(self, micro_batches: list[MicroBatch], learning_rate: float) -> Update:
         for group in self._adam.param_groups:

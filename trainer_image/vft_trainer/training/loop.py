@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from vft.errors import Interrupted, Stale, UserError
 from vft.history import StepMetrics
 from vft_trainer.checkpoints.writer import CheckpointWriter
+from vft_trainer.fast.compiler_cache import CompilerCache
 from vft_trainer.pod import Pod
 from vft_trainer.tracking.journal import Journal
 from vft_trainer.training.batches import Batches
@@ -31,6 +32,7 @@ class Loop:
     validator: Validator
     checkpoints: CheckpointWriter
     journal: Journal
+    compiler_cache: CompilerCache
     _skips: int = 0
     _stop: threading.Event = field(default_factory=stop_on_sigterm)
 
@@ -44,6 +46,7 @@ class Loop:
                     self._validate_and_save(save)
                 update = self.engine.train(batch, self.schedule.rate(journal.step + 1))
                 self._stop_if_diverged(journal.record(batch, update))
+                self.compiler_cache.save_if_grown()
                 self._report()
             self._validate_and_save(True)
         except (Interrupted, Stale):

@@ -2,13 +2,13 @@
 
 import os
 import re
-import time
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
 
 from vft.stages import Network
+from vft_trainer.devices import seconds_for
 from vft_trainer.training.gang import Gang
 
 _BYTES = {"cuda": 256 << 20, "cpu": 4 << 20}
@@ -16,7 +16,10 @@ _ROUNDS = 3
 
 
 def capture_nccl_log(file: Path) -> None:
-    """NCCL names its transport nowhere else. Logging that the pool has asked for is left as it is."""
+    """NCCL names its transport nowhere else. The supervisor prints the warnings in this file.
+
+    Logging that the pool has asked for is left as it is.
+    """
     if "NCCL_DEBUG" not in os.environ:
         os.environ.update(NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="INIT,NET", NCCL_DEBUG_FILE=str(file))
 
@@ -33,16 +36,16 @@ def nccl_transport(log: str) -> tuple[str | None, bool]:
     return name, name == "Socket"
 
 
+def bus_gigabytes_a_second(device: torch.device, ranks: int) -> float:
+    """Of an all-reduce, as nccl-tests defines it. All ranks must call this."""
+    payload = torch.zeros(_BYTES[device.type] // 4, device=device)
+    # The first round also sets up the connections.
+    _, *seconds = (seconds_for(lambda: dist.all_reduce(payload), device) for _ in range(1 + _ROUNDS))
+    return payload.nbytes / min(seconds) * 2 * (ranks - 1) / ranks / 1e9
+
+
 def measure(gang: Gang, nccl_log: Path) -> Network:
-    """The bus bandwidth of an all-reduce, as nccl-tests defines it."""
-    payload = torch.zeros(_BYTES[gang.device.type] // 4, device=gang.device)
-    seconds = []
-    for _ in range(1 + _ROUNDS):  # The first also sets up the connections.
-        start = time.perf_counter()
-        dist.all_reduce(payload)
-        payload[0].item()
-        seconds.append(time.perf_counter() - start)
-    rate = payload.nbytes / min(seconds[1:]) * 2 * (gang.size - 1) / gang.size / 1e9
+    rate = bus_gigabytes_a_second(gang.device, gang.size)
     transport: tuple[str | None, bool] = ("gloo", True)
     if gang.device.type == "cuda":
         transport = nccl_transport(nccl_log.read_text(errors="replace") if nccl_log.exists() else "")

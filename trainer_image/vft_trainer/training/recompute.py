@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from vft.spec.model import Recompute
-from vft_trainer.fast.compiler import compiled_region
+from vft_trainer.fast.compiler import CompilationError, compiled_region, warn_of_fallback
 
 LEVELS: tuple[Recompute, ...] = ("none", "exceptAttention", "all", "offload")
 """From the fastest to the smallest."""
@@ -28,11 +28,25 @@ class Recomputation:
     """Wraps the blocks from outside, since ModelScope's UNet has no switch of its own."""
 
     def __init__(self, blocks: list[Any], level: Recompute) -> None:
-        self.level, self.compiled = level, False
+        self.level = level
+        self.compiled = False
+        self.falls_back = False
+        """Whether a failure to compile turns compilation off. During a trial it must be raised."""
         for block in blocks:
             block.forward = partial(self._forward, block.forward)
 
     def _forward(self, forward: _Forward, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return self._at_its_level(forward, *args, **kwargs)
+        except CompilationError as error:
+            if not self.falls_back:
+                raise
+            warn_of_fallback("the denoiser", error)
+        # The blocks before this one are recomputed as they ran, since each has kept its own function.
+        self.compiled = False
+        return self._at_its_level(forward, *args, **kwargs)
+
+    def _at_its_level(self, forward: _Forward, *args: Any, **kwargs: Any) -> Any:
         level = self.level if torch.is_grad_enabled() else "none"
         # What is kept selectively must be known to the compiler. All else is kept or dropped around it.
         inner: _Forward = _keeping_attention if level == "exceptAttention" else _plainly

@@ -1,0 +1,20 @@
+"""Settings that torch and the Hub's client read only from the environment, and only as they start."""
+
+import os
+
+_MOST_COMPILER_WORKERS = 8
+"""Each is a process with torch in it. Left alone, every rank would start one for each core of the node."""
+
+
+def with_library_defaults(cores: int) -> dict[str, str]:
+    """This process's environment, for one that may use so many cores. What the user has set stays."""
+    defaults = {
+        # Left alone, torchrun gives each rank one thread, and torch takes one for each core of the node.
+        "OMP_NUM_THREADS": str(cores),
+        "TORCHINDUCTOR_COMPILE_THREADS": str(min(cores, _MOST_COMPILER_WORKERS)),
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+    }
+    if "PYTORCH_ALLOC_CONF" not in os.environ:  # Its other name.
+        # With segments of fixed sizes, what one bucket's tensors leave free is of little use to another's.
+        defaults["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
+    return defaults | dict(os.environ)
