@@ -11,6 +11,7 @@ from vft.spec import Spec
 from vft.stages import Stage
 from vft.status import Status
 from vft_operator.config import Config
+from vft_operator.merge import merge
 from vft_operator.render import render_job
 
 CHART = ROOT / "charts/videofinetune"
@@ -91,3 +92,40 @@ def test_the_example_pools_give_jobs_that_the_cluster_takes(kube, example):
     admitted = json.loads(kube("create", "--dry-run=server", "-o", "json", "-f", "-", given=job))
     limits = admitted["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"]
     assert limits.keys() == {"nvidia.com/gpu", *pools.pools["h100"].fabric.resources}
+
+
+def test_helm_test_runs_the_doctor_on_a_whole_node_of_each_pool(kube):
+    trainer = {
+        "name": "trainer",
+        "env": [{"name": "HOME", "value": "/tmp"}, {"name": "A", "value": "{{ b }}"}],
+        "volumeMounts": [{"name": "driver", "mountPath": "/driver"}],
+    }
+    spec = {
+        "containers": [trainer],
+        "volumes": [{"name": "driver", "emptyDir": {}}],
+        "nodeSelector": {"a": "b"},
+    }
+    template = {
+        "metadata": {"labels": {"team": "video"}},
+        "spec": spec | {"securityContext": {"runAsUser": 1000000}},
+    }
+    small = {"gpusPerNode": 4, "gpuResource": "amd.com/gpu"}
+    pools = {"A100_80": small | {"podTemplate": template}, "bare": small, "cpu": {"gpusPerNode": 0}}
+    pods = {body["metadata"]["name"]: body for body in rendered(pools=pools) if body["kind"] == "Pod"}
+    changed, bare, cpu, default = pods.values()
+    assert list(pods)[1:] == ["vft-doctor-bare", "vft-doctor-cpu", "vft-doctor-h100"]
+    assert changed["spec"] == merge(bare["spec"], template["spec"]), (
+        "as the operator lays it over a run's pod"
+    )
+    assert changed["metadata"]["labels"]["team"] == "video"
+    for pod, gpus, limits in [
+        (changed, 4, {"amd.com/gpu": 4}),
+        (cpu, 0, None),
+        (default, 8, {"nvidia.com/gpu": 8}),
+    ]:
+        (container,) = pod["spec"]["containers"]
+        assert container["command"] == ["vft", "doctor", "--gpus", str(gpus)]
+        assert container["resources"].get("limits") == limits
+        assert pod["metadata"]["annotations"]["helm.sh/hook"] == "test"
+        del pod["metadata"]["namespace"]
+        kube("create", "--dry-run=server", "-f", "-", given=pod)  # The namespace is `restricted`.

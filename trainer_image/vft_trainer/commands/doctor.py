@@ -1,0 +1,92 @@
+"""`vft doctor`: runs the checks in turn, and prints each as it ends."""
+
+import contextlib
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Generator, Iterator
+from pathlib import Path
+
+from vft.local import visible_gpus
+from vft.spec.manifest import load_manifest
+from vft_trainer.doctor import collective, driver, gpu, store, training
+from vft_trainer.doctor.check import Check, skipped
+from vft_trainer.doctor.probe import probe
+
+_SECONDS_FOR_A_DEVICE, _SECONDS_FOR_THE_FAST_PATHS = 180, 1200
+
+
+def run(job: Path | None, gpus: int | None, endpoint: str | None, as_json: bool) -> None:
+    checks = []
+    with tempfile.TemporaryDirectory(prefix="vft-") as scratch:
+        for part in (_store(job, endpoint), _machine(gpus, Path(scratch))):
+            for check in part:
+                checks.append(check)
+                print(check, file=sys.stderr if as_json else sys.stdout, flush=True)
+    results = [check.result for check in checks]
+    counts = ", ".join(f"{results.count(result)} {result}" for result in ("passed", "failed", "skipped"))
+    print(
+        json.dumps({"checks": [check.to_dict() for check in checks]}, indent=2) if as_json else f"\n{counts}"
+    )
+    sys.exit("failed" in results)
+
+
+def _store(job: Path | None, endpoint: str | None) -> list[Check]:
+    if job is None:
+        return [skipped("store", "name a job file to check its store")]
+    spec = load_manifest(job).spec
+    with contextlib.chdir(job.parent):
+        return list(
+            store.checks(spec.but(storage=spec.storage.but(endpoint=endpoint or spec.storage.endpoint)))
+        )
+
+
+def _machine(expected: int | None, scratch: Path) -> Iterator[Check]:
+    """What follows the GPUs' own checks uses those that passed, or the CPU if there are none."""
+    sound = yield from check_gpus(expected)
+    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(sound)
+    yield from check_collective(len(sound), scratch)
+    arguments = {"on_gpu": bool(sound)}
+    remedy = "set train.compile: never if it was compiling"
+    yield from probe(
+        "fast paths", "fast_paths", arguments, seconds=_SECONDS_FOR_THE_FAST_PATHS, remedy=remedy
+    )
+    yield from training.checks(scratch, len(sound))
+
+
+def check_gpus(expected: int | None) -> Generator[Check, None, list[str]]:
+    found = [skipped(driver.NAME, "--gpus is 0")]
+    if expected != 0:
+        arguments = {"expected": expected}
+        found = probe(driver.NAME, "driver", arguments, seconds=_SECONDS_FOR_A_DEVICE, remedy=gpu.REMEDY)
+    yield from found
+    if found[-1].result != "passed":
+        yield skipped(
+            "gpu", "there is none to use, so the other checks run on the CPU, without NCCL or cuDNN"
+        )
+        return []
+    sound = []
+    for index, name in enumerate(visible_gpus()):
+        found = probe(
+            f"gpu {index}", "gpu", {"index": index}, seconds=_SECONDS_FOR_A_DEVICE, remedy=gpu.REMEDY
+        )
+        yield from found
+        if found[-1].result == "passed":
+            sound.append(name)
+    return sound
+
+
+def check_collective(gpus: int, scratch: Path) -> list[Check]:
+    if gpus == 1:
+        return [skipped(collective.NAME, "it takes two GPUs")]
+    ranks = gpus or 2
+    loopback = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+    return probe(
+        collective.NAME,
+        "collective",
+        {"ranks": ranks, "on_gpus": bool(gpus), "rendezvous_file": str(scratch / "rendezvous")},
+        seconds=_SECONDS_FOR_A_DEVICE,
+        remedy=collective.REMEDY,
+        environments=[loopback | {"LOCAL_RANK": str(rank)} for rank in range(ranks)],
+    )

@@ -1,0 +1,31 @@
+"""What a check finds."""
+
+from typing import Literal
+
+from vft.records import Record
+from vft.wording import printable
+
+Result = Literal["passed", "failed", "skipped"]
+
+
+class Check(Record):
+    name: str
+    result: Result
+    detail: str
+    """What was measured; or why not, and what to do about it."""
+
+    def __str__(self) -> str:
+        result = self.result.upper() if self.result == "failed" else self.result
+        return f"{result:<9}{self.name:<41} {printable(self.detail)}"
+
+
+def passed(name: str, detail: str) -> Check:
+    return Check(name=name, result="passed", detail=detail)
+
+
+def failed(name: str, detail: str) -> Check:
+    return Check(name=name, result="failed", detail=detail)
+
+
+def skipped(name: str, detail: str) -> Check:
+    return Check(name=name, result="skipped", detail=detail)
