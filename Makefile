@@ -4,26 +4,34 @@ DOCKER ?= docker
 TAG ?= $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-local test-images test-fast test-e2e chaos bench lint generate images push
+.PHONY: demo test test-release test-local test-images test-fast test-e2e test-smoke chaos bench lint generate images push
 
-demo: $(VENV)/installed ## Fine-tune a toy model on this machine's CPU
+PYTEST := $(BIN)/pytest --numprocesses=2 --dist=worksteal --durations=25
+
+demo: $(VENV)/installed ## Fine-tune a toy model, on a GPU if this machine has one
 	$(BIN)/vft demo vft-demo
 
-test: lint ## Everything. The images are built while the other tests run.
-	$(MAKE) --jobs=2 --output-sync test-local test-images
+test: lint ## What every change must pass. It needs no root.
+	$(PYTEST) -m 'not e2e and not release'
+
+test-release: $(VENV)/installed ## The rest: long faults, full matrices, the wheel, the images and real kubelets
+	$(PYTEST) -m 'release and not e2e'
 	$(MAKE) test-e2e
 
-test-local: $(VENV)/installed ## All tests that need no root
-	$(BIN)/pytest -m 'not e2e' --numprocesses=2 --dist=worksteal --durations=25
+test-local: $(VENV)/installed ## All tests that need no root, of both tiers
+	$(PYTEST) -m 'not e2e'
 
 test-images: $(VENV)/installed
-	nice $(BIN)/python -m tests.harness.e2e --build-only
+	$(BIN)/python -m tests.harness.e2e --build-only
 
 test-fast: $(VENV)/installed ## The quick tests
-	$(BIN)/pytest -m 'not e2e and not slow'
+	$(BIN)/pytest -m 'not e2e and not slow and not release'
 
 test-e2e: $(VENV)/installed ## The tests on real kubelets; they need root
 	$(BIN)/python -m tests.harness.e2e
+
+test-smoke: $(VENV)/installed ## One of those: from kubectl apply to weights
+	$(BIN)/python -m tests.harness.e2e -k test_from_apply_to_a_lora
 
 FAULTS ?= 100
 SEED ?= 0

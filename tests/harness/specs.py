@@ -9,6 +9,12 @@ LEAST = {
     "storage": {"output": "s3://runs/harbour"},
 }
 
+ZERO_LAYOUTS = [
+    *({"stage": stage} for stage in range(4)),
+    {"stage": 2, "offload": "optimizer"},
+    {"stage": 3, "offload": "all"},
+]
+
 
 def spec_with(**changes):
     return overlay(LEAST, changes)

@@ -123,6 +123,7 @@ def test_other_namespaces_are_left_alone(cluster, kube, operator):
     assert "status" not in other.get("vft", "harbour")
 
 
+@pytest.mark.release
 @pytest.mark.chaos
 def test_an_api_outage_changes_nothing(kube, operator):
     (server,) = (child for child in psutil.Process().children() if child.name() == "kube-apiserver")

@@ -14,6 +14,7 @@ from vft_trainer.demo.clips import moving_shapes
 
 
 @pytest.mark.slow
+@pytest.mark.release
 def test_an_installed_wheel_runs_the_demo_and_the_demo_learns(tmp_path):
     subprocess.run([sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT], check=True)
     venv.create(tmp_path / "env", symlinks=True)

@@ -20,7 +20,12 @@ from vft import history
 from vft.machine import Machine
 from vft.stages import Plan, Stage, Verdict
 
-pytestmark = [pytest.mark.slow, pytest.mark.chaos, pytest.mark.timeout(900 + 60 * chaos.FAULTS)]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.release,
+    pytest.mark.chaos,
+    pytest.mark.timeout(900 + 60 * chaos.FAULTS),
+]
 
 # What each must end the attempt with.
 FATAL = {

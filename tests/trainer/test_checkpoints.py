@@ -1,6 +1,8 @@
 import pytest
 import torch
 
+from tests.harness.specs import ZERO_LAYOUTS
+from tests.harness.tiers import matrix
 from vft import layout
 from vft.stages import Stage, Verdict
 from vft_trainer.checkpoints.shelf import committed_steps, manifest_key
@@ -16,14 +18,11 @@ def stopped_after(job, steps):
     return job
 
 
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
-@pytest.mark.parametrize(
-    ("stage", "offload"), [(0, "none"), (1, "none"), (2, "none"), (3, "none"), (2, "optimizer"), (3, "all")]
-)
-def test_a_resumed_run_is_bit_identical(job, toy_model, precision, stage, offload):
+@pytest.mark.parametrize(("zero", "precision"), matrix(ZERO_LAYOUTS, ["bf16", "fp32"]), ids=str)
+def test_a_resumed_run_is_bit_identical(job, toy_model, zero, precision):
     job = job.but(
         model={"source": str(toy_model(dropout=0.1))},
-        train=RECIPE | {"precision": precision, "zero": {"stage": stage, "offload": offload}},
+        train=RECIPE | {"precision": precision, "zero": zero},
         compute={"nodes": 2},
     )
     straight, resumed = job.run(), stopped_after(job.elsewhere("resumed"), 3).run()

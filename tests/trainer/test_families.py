@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 
 from tests.harness.reference import as_the_card_says, parts_of, plain_pytorch
+from tests.harness.tiers import quick_only
 from tests.harness.toys import ONE_OF_EACH, TOYS
 from vft import history, layout
 from vft_trainer.data.entries import read_entry
@@ -158,10 +159,13 @@ def test_a_listed_picture_takes_the_place_of_the_first_frame(job_for, clips, nam
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "mode"),
-    [
-        *((name, "lora") for name in TOYS),
-        *((name, "full") for name in [*ONE_OF_EACH, "CogVideoX 5B I2V", "Wan A14B I2V low"]),
-    ],
+    quick_only(
+        [
+            *((name, "lora") for name in TOYS),
+            *((name, "full") for name in [*ONE_OF_EACH, "CogVideoX 5B I2V", "Wan A14B I2V low"]),
+        ],
+        [*((name, "lora") for name in ONE_OF_EACH), ("Wan A14B I2V low", "full")],
+    ),
 )
 def test_the_model_card_loads_what_plain_pytorch_trains(job_for, name, mode):
     train = {
@@ -205,7 +209,7 @@ LESSONS = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ONE_OF_EACH)
+@pytest.mark.parametrize("name", quick_only(ONE_OF_EACH, ["Wan 2.1"]))
 def test_the_export_recalls_each_clip_in_the_stock_pipeline(job_for, clips, name):
     toy, (steps, batch, rate, side, timesteps) = TOYS[name], LESSONS.get(name, USUAL_LESSON)
     if name in LESSONS:  # These attend to the padding too, in which a short caption would be lost.

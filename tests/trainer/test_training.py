@@ -7,6 +7,8 @@ import pytest
 import torch
 
 from tests.harness.reference import as_the_card_says, plain_pytorch
+from tests.harness.specs import ZERO_LAYOUTS
+from tests.harness.tiers import matrix, quick_only
 from tests.harness.toys import ONE_OF_EACH
 from vft import layout
 from vft.stages import Stage, Verdict
@@ -17,9 +19,6 @@ pytestmark = pytest.mark.slow
 LIMIT = 0.031
 # With so large an epsilon Adam's steps follow the gradient's size, so a wrong scale cannot hide.
 REVEALING = {"optimizer": {"epsilon": 1e-2, "maxGradNorm": LIMIT}, "warmupSteps": 3, "lora": {"alpha": 6}}
-LAYOUTS = [(0, "none"), (1, "none"), (2, "none"), (3, "none"), (2, "optimizer"), (3, "all")]
-
-
 FULL = {"mode": "full", "lora": None}
 
 
@@ -39,10 +38,9 @@ def compare_with_plain_pytorch(job):
     return reference.norms
 
 
-@pytest.mark.parametrize("mode", [{}, FULL], ids=["lora", "full"])
-@pytest.mark.parametrize(("stage", "offload"), LAYOUTS)
-def test_two_ranks_export_what_plain_pytorch_trains(job, stage, offload, mode):
-    train = REVEALING | mode | {"zero": {"stage": stage, "offload": offload}}
+@pytest.mark.parametrize(("zero", "mode"), matrix(ZERO_LAYOUTS, [{}, FULL]), ids=str)
+def test_two_ranks_export_what_plain_pytorch_trains(job, zero, mode):
+    train = REVEALING | mode | {"zero": zero}
     norms = compare_with_plain_pytorch(job.but(train=train, compute={"nodes": 2}).run())
     assert mode or min(norms) < LIMIT < max(norms), (
         f"the case must have steps with and without clipping: {norms}"
@@ -56,9 +54,9 @@ def test_two_ranks_of_one_node_share_its_disk_and_train_alike(s3_job):
     assert len(together.json(manifest_key(6))["files"]) == 2
 
 
-@pytest.mark.parametrize(("stage", "offload"), LAYOUTS)
-def test_16_bits_have_nearly_the_loss_and_gradient_of_fp32(job, stage, offload):
-    job = job.but(train={"steps": 2, "zero": {"stage": stage, "offload": offload}}, compute={"nodes": 2})
+@pytest.mark.parametrize("zero", quick_only(ZERO_LAYOUTS, ZERO_LAYOUTS[::2]), ids=str)
+def test_16_bits_have_nearly_the_loss_and_gradient_of_fp32(job, zero):
+    job = job.but(train={"steps": 2, "zero": zero}, compute={"nodes": 2})
     runs = [job.elsewhere(name).but(train={"precision": name}).run() for name in ("fp32", "bf16", "fp16")]
     exact, *others = (run.json(layout.RESULT) for run in runs)
     for rounded in others:

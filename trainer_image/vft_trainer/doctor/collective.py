@@ -19,9 +19,7 @@ REMEDY = "run again with NCCL_DEBUG=INFO, and check the size of /dev/shm and `nv
 def checks(ranks: int, on_gpus: bool, rendezvous_file: str) -> Iterator[Check]:
     rank = int(os.environ["LOCAL_RANK"])
     device, backend = (claim_gpu(rank), "nccl") if on_gpus else (torch.device("cpu"), "gloo")
-    dist.init_process_group(
-        backend, init_method=Path(rendezvous_file).as_uri(), rank=rank, world_size=ranks
-    )
+    dist.init_process_group(backend, init_method=Path(rendezvous_file).as_uri(), rank=rank, world_size=ranks)
     values = torch.arange(1 << 12, dtype=torch.float32)
     total = (values + rank).to(device)
     dist.all_reduce(total)
