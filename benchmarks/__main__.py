@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import json
 import multiprocessing
+import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.parts import ON_A_CPU, ON_A_GPU, PARTS, measure
+from vft_trainer.environment import with_library_defaults
 
 
 def main():
@@ -24,6 +26,7 @@ def main():
     for part in parts:
         if part not in PARTS or (part in ON_A_GPU and not gpu):
             parser.error(f"{part} needs a GPU" if part in PARTS else f"there is no part {part}")
+    os.environ |= with_library_defaults(cores=torch.get_num_threads())  # As the supervisor would.
     for part in parts:
         # A process each, because attention kernels, process groups and peaks of memory belong to one.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:

@@ -14,7 +14,7 @@ from benchmarks.bucket import LATENCY
 from benchmarks.rows import Row
 from benchmarks.subjects import FOR_CACHING, job_on_a_bucket
 from vft.stages import Stage, Verdict
-from vft_trainer.encoding import encoders
+from vft_trainer.encoding.encoders import Encoders
 from vft_trainer.stages import encode
 
 _ROUNDS, _CLIPS = {"cpu": 5, "cuda": 2}, 10
@@ -35,7 +35,8 @@ def measure(folder, name):
                 del bucket.objects[key]
     ratio, theirs, ours, waited, our_peak, their_peak = map(statistics.median, zip(*rounds[1:], strict=True))
     detail = f"{theirs / _CLIPS:.2f} s a clip against {ours / _CLIPS:.2f} s"
-    yield Row(f"Caching with {subject.name}, over the baseline", ratio, "x", detail, at_least=1.2)
+    goal = subject.goal or 1.2
+    yield Row(f"Caching with {subject.name}, over the baseline", ratio, "x", detail, at_least=goal)
     yield Row("  the encoder waits", 100 * waited, "%", at_most=10)
     if subject.device == "cuda":
         yield Row("  peak memory", our_peak, "GB", f"baseline {their_peak:.1f}")
@@ -54,8 +55,8 @@ def _encode_stage(job):
 
         return timed
 
-    loaders = {name: off_the_clock(getattr(encoders, name)) for name in ("assemble", "speed_up_vae")}
-    with mock.patch.multiple(encoders, **loaders), mock.patch.object(encode, "log") as log:
+    loaders = {name: off_the_clock(getattr(Encoders, name)) for name in ("_pipeline", "_speed_up")}
+    with mock.patch.multiple(Encoders, **loaders), mock.patch.object(encode, "log") as log:
         start = time.monotonic()
         outcome = job.stage(Stage.ENCODE)
         seconds = time.monotonic() - start - sum(start_up)

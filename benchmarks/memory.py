@@ -16,6 +16,7 @@ from vft_trainer import agent
 from vft_trainer.estimate.fit import USABLE, Fit
 from vft_trainer.estimate.rehearsal import blank_batch
 from vft_trainer.families import family_of
+from vft_trainer.fast.selector import FastPathSelector
 from vft_trainer.fast.training import fast_engine
 from vft_trainer.models.local import component_folder
 from vft_trainer.models.weights import Weights
@@ -75,7 +76,7 @@ def _growth_of_this_rank(task, steps):
     gang, base = join_gang(cpu, spec.compute), Weights(component_folder(pod, family.denoiser))
     family.denoiser_class()  # Its import is no part of the model's memory.
     before = reset_peak()
-    engine, _ = fast_engine(family, spec, base, gang)
+    engine = fast_engine(family, spec, base, gang, FastPathSelector(cpu, gather=gang.gather))
     for _ in range(steps):
         engine.train([blank_batch(family, spec, spec.data.buckets[0], 1, cpu)], 1e-4)
     growth = peak_bytes() - before

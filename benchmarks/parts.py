@@ -9,7 +9,11 @@ from vft_trainer.quiet import hide_progress_bars
 # Each is a module, and what its `measure` takes after a scratch folder.
 ON_A_CPU = {
     "training": ("training", "small"),
+    "training-small-wan": ("training", "small-wan"),
+    "training-small-ltx": ("training", "small-ltx"),
     "caching": ("caching", "small"),
+    "caching-small-wan": ("caching", "small-wan"),
+    "caching-small-ltx": ("caching", "small-ltx"),
     "checkpoint": ("checkpoint",),
     "memory": ("memory",),
     "operator": ("many_runs",),

@@ -14,6 +14,7 @@ import torch
 import transformers
 
 from benchmarks.bucket import serve_bucket
+from tests.harness import toys
 from tests.harness.footage import write_clip
 from tests.harness.jobs import Job
 from tests.harness.released import COG_15, WAN_SMALL
@@ -66,6 +67,18 @@ def small(**denoiser):
     return toy_pipeline(**COG_15 | sizes | denoiser)
 
 
+def small_wan():
+    """A sixth as wide as Wan 1.3B's denoiser, and shallow, on the toy's encoders."""
+    return toys.wan(num_layers=4, num_attention_heads=2, attention_head_dim=128, ffn_dim=8960 // 6)
+
+
+def small_ltx():
+    """An eighth as wide as LTX 2B's."""
+    sizes = {"num_layers": 4, "num_attention_heads": 4, "attention_head_dim": 64, "cross_attention_dim": 256}
+    denoiser = diffusers.LTXVideoTransformer3DModel(4, 4, caption_channels=toys.WIDTH, **sizes)
+    return diffusers.LTXPipeline(**toys.ltx().components | {"transformer": denoiser})
+
+
 @dataclass(frozen=True)
 class Subject:
     name: str
@@ -73,6 +86,8 @@ class Subject:
     bucket: tuple[int, int, int]
     fps: int
     device: str = "cuda"
+    goal: float | None = None
+    """Its least speed over the baseline's, if that is not the part's usual one."""
 
 
 _REAL_SIZE = {
@@ -80,11 +95,16 @@ _REAL_SIZE = {
     "wan": Subject("Wan 1.3B", wan, (81, 480, 832), 16),
     "ltx": Subject("LTX 2B", ltx, (161, 512, 704), 25),
 }
-FOR_TRAINING = _REAL_SIZE | {"small": Subject("small CogVideoX", small, (25, 512, 496), 8, "cpu")}
+_ONE_BLOCK = {"num_layers": 1, "num_attention_heads": 1}
+FOR_TRAINING = _REAL_SIZE | {
+    "small": Subject("small CogVideoX", small, (25, 512, 496), 8, "cpu"),
+    "small-wan": Subject("small Wan", small_wan, (13, 512, 512), 8, "cpu", goal=1.1),
+    "small-ltx": Subject("small LTX", small_ltx, (25, 256, 256), 8, "cpu", goal=1),
+}
 FOR_CACHING = _REAL_SIZE | {
-    "small": Subject(
-        "CogVideoX's VAE", partial(cogvideox, num_layers=1, num_attention_heads=1), (9, 64, 112), 8, "cpu"
-    )
+    "small": Subject("CogVideoX's VAE", partial(cogvideox, **_ONE_BLOCK), (9, 64, 112), 8, "cpu"),
+    "small-wan": Subject("Wan's VAE", partial(wan, **_ONE_BLOCK), (9, 64, 112), 8, "cpu", goal=1.3),
+    "small-ltx": Subject("LTX's VAE", partial(ltx, **_ONE_BLOCK), (9, 128, 224), 8, "cpu"),
 }
 
 

@@ -61,7 +61,8 @@ def measure(folder, name):
     model = fit.model
     attention = model.attention_operations / (model.attention_operations + model.other_operations)
     detail = f"{theirs:.2f} s a sample against {ours:.2f} s; attention is {attention:.0%} of the operations"
-    yield Row(f"Training {subject.name}, over the baseline", theirs / ours, "x", detail, at_least=1.15)
+    goal = subject.goal or 1.15
+    yield Row(f"Training {subject.name}, over the baseline", theirs / ours, "x", detail, at_least=goal)
     alone = steps if on_gpu else steps[_TURNS:]  # With no turn of the baseline's to read ahead in.
     waited = 100 * statistics.fmean(step.data_wait_seconds * step.samples_per_second for step in alone)
     yield Row("  waiting for data", waited, "%", at_most=2)

@@ -36,7 +36,7 @@ def kube(cluster):
         "image": {"registry": registry, "tag": tag},
         "operator": {"nodeSelector": {"kubernetes.io/hostname": "node1"}} if OWN_CLUSTER else {},
         "defaultPool": "small",
-        "pools": {"small": small | {"podTemplate": {"spec": placement}}},
+        "pools": {"small": small | {"podTemplate": {"spec": placement}}, "cpu": small | {"gpusPerNode": 0}},
         "scan": {"cpu": "250m", "memory": "1Gi", "scratch": "1Gi"},
     }
     chart = ROOT / "charts/videofinetune"

@@ -85,6 +85,12 @@ def test_the_operator_has_no_torch_and_no_right_to_secrets(kube):
     assert kube.attempt("auth", "can-i", "get", "secrets", account).stdout == "no\n"
 
 
+def test_helm_test_runs_the_doctor_on_a_pool(kube):
+    said = kube("test", "vft", "--filter=name=vft-doctor-cpu", "--logs", "--timeout=10m", program="helm")
+    assert "the very weights of the other run" in said
+    assert ", 0 failed, " in said
+
+
 def test_a_missing_secret_shows_in_the_status(kube, spec):
     kube.apply(manifest(overlay(spec, {"storage": {"secretName": "forgotten"}})))
     status = status_when(kube, lambda status: 'secret "forgotten" not found' in status.get("message", ""))

@@ -79,6 +79,15 @@ def test_auto_finds_the_level_that_is_predicted_on_a_small_card(monkeypatch):
     assert steps.chosen["recompute"] == Fit(family, spec).recompute(spec.train) == "exceptAttention"
 
 
+def test_offload_moves_each_blocks_input_off_the_gpu():
+    peaks = {}
+    for level in ("all", "offload"):
+        family, spec = shallow(WAN, layers=6, train={"recompute": level})
+        peaks[level] = take_steps(family, spec, spec.data.buckets).most_allocated
+    one_input = 2 * 1536 * family.geometry.tokens(spec.data.buckets[0])
+    assert peaks["all"] - peaks["offload"] > 3 * one_input
+
+
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_zero_0_does_not_wait_for_the_gpu_once_for_each_tensor(precision):
     family, spec = shallow(WAN, train={"precision": precision, "recompute": "none"})

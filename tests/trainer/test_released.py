@@ -107,7 +107,8 @@ def test_an_example_fits_an_h100_with_15_percent_to_spare(path):
     fit = Fit(family, spec)
     stage = fit.lowest_stage() if written.train.zero.stage is None else written.train.zero.stage
     train = spec.train.but(zero=spec.train.zero.but(stage=stage))
-    assert fit.memory(train).total <= 0.85 * 80e9
+    assert (train.recompute, fit.warning(train)) == ("auto", None)
+    assert fit.memory(train.but(recompute="all")).total <= 0.85 * 80e9
     adapter = fit.model.trained if train.mode == "lora" else 0
     assert fit.model.parameters - adapter == RELEASED[spec.model.source][1]
 

@@ -20,16 +20,16 @@ LOSSES = {9: 0.5, 10: 0.2, 15: None, 20: 0.3, 100: 0.4}
 @pytest.mark.parametrize(
     ("policy", "kept"),
     [
-        ({"keepLast": 1}, {100}),
-        ({"keepLast": 2}, {20, 100}),
-        ({"keepLast": 1, "keepEvery": 10}, {10, 20, 100}),
-        ({"keepLast": 1, "keepBest": 1}, {10, 100}),
-        ({"keepLast": 1, "keepBest": 9}, {9, 10, 20, 100}),
+        ({"keepLast": 1}, [100]),
+        ({"keepLast": 2}, [20, 100]),
+        ({"keepLast": 1, "keepEvery": 10}, [10, 20, 100]),
+        ({"keepLast": 1, "keepBest": 1}, [10, 100]),
+        ({"keepLast": 1, "keepBest": 9}, [9, 10, 20, 100]),
     ],
     ids=str,
 )
 def test_the_policy(policy, kept):
-    assert steps_to_keep(LOSSES, Checkpoints.model_validate(policy)) == kept
+    assert steps_to_keep(LOSSES, Checkpoints.model_validate(policy)) == set(kept)
 
 
 def exports(job):

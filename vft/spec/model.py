@@ -197,7 +197,8 @@ class Train(Section):
     """Which activations the backward pass computes again to save memory. `offload` also moves the blocks'
     inputs to the host. `auto`: the first of these with which a trial step fits the GPU."""
     compile: Literal["auto", "always", "never"] = "auto"
-    """Whether the denoiser's blocks and the VAE go through `torch.compile`. `auto`: on a GPU."""
+    """Whether the denoiser's blocks and the VAE go through `torch.compile`. `auto`: on a GPU, unless that
+    proves slower, and the VAE only where a pod has enough clips to repay it."""
     timesteps: Timesteps = Timesteps()
     """How noise levels are drawn."""
     offset_noise: Share = 0

@@ -419,7 +419,7 @@ spec:
                     - all
                     - offload
                   compile:
-                    description: "Whether the denoiser's blocks and the VAE go through `torch.compile`. `auto`: on a GPU."
+                    description: "Whether the denoiser's blocks and the VAE go through `torch.compile`. `auto`: on a GPU, unless that\nproves slower, and the VAE only where a pod has enough clips to repay it."
                     type: string
                     enum:
                     - auto

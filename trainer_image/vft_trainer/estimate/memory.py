@@ -25,10 +25,9 @@ class Memory(Record):
 
 
 def transient_bytes(train: Train, ranks: int, trained: int, largest_block: int) -> int:
-    """What a step allocates besides its activations."""
-    return _gradients(train, ranks, trained) + (
-        _gathered(train, largest_block) if train.zero.stage == 3 else 0
-    )
+    """What the backward pass allocates besides its activations."""
+    gathered = _gathered(train, largest_block) if train.zero.stage == 3 else 0
+    return _gradients_in_backward(train, ranks, trained) + gathered
 
 
 def _gathered(train: Train, largest_block: int) -> int:
@@ -44,12 +43,19 @@ def _share(train: Train, ranks: int, trained: int) -> int:
     return 0 if train.zero.offload != "none" else trained // (ranks if train.zero.stage else 1)
 
 
-def _gradients(train: Train, ranks: int, trained: int) -> int:
-    """Before stage 2 each rank has all the gradients, and an fp32 copy of its share for the update."""
-    buckets = min(trained, BUCKET_VALUES) * (2 * _width(train) + 4)
-    return (
-        4 * _share(train, ranks, trained) + buckets + (trained * _width(train) if train.zero.stage < 2 else 0)
-    )
+def _buckets(train: Train, trained: int) -> int:
+    return min(trained, BUCKET_VALUES) * (2 * _width(train) + 4)
+
+
+def _gradients_in_backward(train: Train, ranks: int, trained: int) -> int:
+    """Before stage 2 each rank has all of them. Stage 0 reduces them only afterwards."""
+    held = trained * _width(train) if train.zero.stage < 2 else 4 * _share(train, ranks, trained)
+    return held + (_buckets(train, trained) if train.zero.stage else 0)
+
+
+def _gradients_in_update(train: Train, ranks: int, trained: int) -> int:
+    whole = trained * _width(train) if train.zero.stage < 2 else 0
+    return whole + 4 * _share(train, ranks, trained) + _buckets(train, trained)
 
 
 def gpu_memory(model: Rehearsal, train: Train, ranks: int, recompute: Recompute) -> Memory:
@@ -63,10 +69,13 @@ def gpu_memory(model: Rehearsal, train: Train, ranks: int, recompute: Recompute)
         "all": model.block_inputs,
         "offload": 0,
     }[recompute]
-    activations = model.saved_outside_blocks + kept + _BACKWARD * model.saved_in_largest_block
+    of_one_clip = model.saved_outside_blocks + kept + _BACKWARD * model.saved_in_largest_block
+    activations = round(of_one_clip * train.micro_batch_size)
+    # By the time of the update the activations are gone, and it can use their room.
+    in_update = _gradients_in_update(train, ranks, model.trained) - activations
     return Memory(
         weights=weights,
         optimizer=12 * _share(train, ranks, model.trained),
-        gradients=_gradients(train, ranks, model.trained),
-        activations=round(activations * train.micro_batch_size),
+        gradients=max(_gradients_in_backward(train, ranks, model.trained), in_update),
+        activations=activations,
     )

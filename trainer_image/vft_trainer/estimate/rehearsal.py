@@ -60,9 +60,7 @@ class _Attention(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
-        output = torch.empty_like(query.transpose(1, 2), memory_format=torch.contiguous_format).transpose(
-            1, 2
-        )
+        output = torch.empty_like(query)
         context.save_for_backward(query, key, value, output)
         return output
 

@@ -54,8 +54,9 @@ class Recomputation:
         if level in {"none", "exceptAttention"}:
             return inner(forward, *args, **kwargs)
 
-        def run(*values: Any) -> Any:
-            return inner(forward, *values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True)))
+        # It is kept until the backward pass, so it must not refer to the arguments that are offloaded.
+        def run(*values: Any, count: int = len(args), names: tuple[str, ...] = tuple(kwargs)) -> Any:
+            return inner(forward, *values[:count], **dict(zip(names, values[count:], strict=True)))
 
         on_host = torch.autograd.graph.save_on_cpu(pin_memory=torch.cuda.is_available())
         with on_host if level == "offload" else contextlib.nullcontext():
