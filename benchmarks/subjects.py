@@ -104,7 +104,7 @@ FOR_TRAINING = _REAL_SIZE | {
 FOR_CACHING = _REAL_SIZE | {
     "small": Subject("CogVideoX's VAE", partial(cogvideox, **_ONE_BLOCK), (9, 64, 112), 8, "cpu"),
     "small-wan": Subject("Wan's VAE", partial(wan, **_ONE_BLOCK), (9, 64, 112), 8, "cpu", goal=1.3),
-    "small-ltx": Subject("LTX's VAE", partial(ltx, **_ONE_BLOCK), (9, 128, 224), 8, "cpu"),
+    "small-ltx": Subject("LTX's VAE", partial(ltx, num_layers=1), (9, 128, 224), 8, "cpu"),
 }
 
 

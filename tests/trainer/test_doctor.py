@@ -77,7 +77,7 @@ def test_a_fault_of_the_gpus_fails_its_own_check(on, machine, expected, name, wo
 def test_a_collective_that_crashes_fails_with_nccls_words(on, tmp_path):
     on(Machine(nccl_bytes=10**12))
     (check,) = doctor.check_collective(2, tmp_path)
-    assert (check.result, "NCCL error" in check.detail) == ("failed", True), check
+    assert (check.result, "ncclUnhandledCudaError" in check.detail) == ("failed", True), check
 
 
 def test_a_check_that_hangs_is_ended(on, tmp_path):

@@ -31,7 +31,7 @@ from vft_trainer.models.pipelines import assemble
 from vft_trainer.pod import Pod
 
 _MOST_CAPTIONS, _MOST_CLIPS = 16, 8
-_BYTES_FOR_A_BATCH_ON_A_CPU = 256 << 20
+_BYTES_FOR_A_BATCH_ON_A_CPU = 512 << 20
 
 
 @dataclass(frozen=True)
