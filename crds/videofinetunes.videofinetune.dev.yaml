@@ -567,6 +567,12 @@ spec:
                     type: string
                     pattern: ^[A-Za-z0-9][-A-Za-z0-9]*$
                     maxLength: 63
+                  addressingStyle:
+                    description: "Whether a request has the bucket in its path or in its host name, as some stores demand. If unset,\nin the host name for AWS, and in the path for an `endpoint`."
+                    type: string
+                    enum:
+                    - path
+                    - virtual
                   secretName:
                     description: A Secret with `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`; the pod's own identity if unset.
                     type: string
@@ -863,6 +869,9 @@ spec:
               observedGeneration:
                 description: The generation of the spec that this status describes.
                 type: integer
+              observedSpec:
+                description: A hash of those fields of that spec whose change restarts the run.
+                type: string
               observedRetry:
                 description: The last value of the retry annotation that was acted on.
                 type: string
@@ -920,6 +929,9 @@ spec:
               failures:
                 description: Attempts in a row that failed without saving anything new.
                 type: integer
+              rescans:
+                description: Times in a row that the run went back to its scan without saving a new checkpoint.
+                type: integer
               lastFailure:
                 description: Why the current stage was last restarted.
                 type: string
@@ -933,7 +945,10 @@ spec:
                 type: string
                 format: date-time
               trainerImage:
-                description: The image of the first complete scan, which the run keeps through operator upgrades.
+                description: The image of the first complete scan, with its digest. The run keeps it through operator upgrades.
+                type: string
+              pool:
+                description: The pool in which the spec was last placed.
                 type: string
               plan:
                 description: What the scan found left to do.
@@ -971,6 +986,10 @@ spec:
                       scratchBytes:
                         type: integer
                   warning:
+                    description: That the model may not fit. It holds until the first step.
+                    type: string
+                  storeWarning:
+                    description: That the store lacks what the run relies on.
                     type: string
               previews:
                 description: The Jobs that render validation samples beside the training gang.

@@ -20,7 +20,7 @@ INDEX_VARIABLE = "JOB_COMPLETION_INDEX"
 CPUS_VARIABLE = "VFT_CPUS"
 ADDRESS_VARIABLE = "VFT_POD_IP"
 MAX_FAILURES = 3
-"""Attempts in a row that may fail without a new checkpoint or cache entry to show for it."""
+"""Attempts in a row that may fail, or go back to the scan, with nothing new saved to show for it."""
 
 
 class Stage(StrEnum):
@@ -75,6 +75,9 @@ class Plan(Record):
     sample: Needs | None = None
     """Unset if there are no prompts."""
     warning: str | None = None
+    """That the model may not fit. It holds until the first step."""
+    store_warning: str | None = None
+    """That the store lacks what the run relies on."""
 
 
 class Evaluation(Record):

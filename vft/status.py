@@ -22,6 +22,9 @@ class Phase(StrEnum):
     FAILED = "Failed"
 
 
+ENDED = frozenset({Phase.SUCCEEDED, Phase.FAILED})
+
+
 class Condition(Record):
     type: str
     status: Literal["True", "False"]
@@ -53,6 +56,8 @@ class Status(Record):
     """Succeeded, Failed and Suspended."""
     observed_generation: int = 0
     """The generation of the spec that this status describes."""
+    observed_spec: str | None = None
+    """A hash of those fields of that spec whose change restarts the run."""
     observed_retry: str | None = None
     """The last value of the retry annotation that was acted on."""
 
@@ -87,6 +92,8 @@ class Status(Record):
     """Counts the run's Jobs. The current one is named <name>-<stage>-<attempt>."""
     failures: int = 0
     """Attempts in a row that failed without saving anything new."""
+    rescans: int = 0
+    """Times in a row that the run went back to its scan without saving a new checkpoint."""
     last_failure: str | None = None
     """Why the current stage was last restarted."""
     suspect_nodes: tuple[str, ...] = ()
@@ -94,7 +101,9 @@ class Status(Record):
     not_before: AwareDatetime | None = None
     """The end of the back-off before the next attempt."""
     trainer_image: str | None = None
-    """The image of the first complete scan, which the run keeps through operator upgrades."""
+    """The image of the first complete scan, with its digest. The run keeps it through operator upgrades."""
+    pool: str | None = None
+    """The pool in which the spec was last placed."""
     plan: Plan | None = None
     """What the scan found left to do."""
     previews: Previews = Previews()

@@ -10,6 +10,11 @@ image:
 # The namespaces whose runs are served. If empty, all are, under a ClusterRole.
 namespaces: []
 
+# Whether to make two more things that belong to no namespace: roles that let a namespace's admins and
+# editors manage runs, and the PriorityClass that keeps previews from preempting anything.
+# If null, they are made unless `namespaces` is set.
+clusterObjects: null
+
 # For runs that leave out compute.pool.
 defaultPool: h100
 

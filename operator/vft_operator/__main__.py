@@ -6,8 +6,9 @@ indexes lose state in an API outage, and its other handlers write finalizers and
 
 import argparse
 import dataclasses
+import logging
+import time
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -18,12 +19,17 @@ import prometheus_client
 
 from vft import names
 from vft.logs import log_to_stderr
-from vft_operator.api import Api
+from vft_operator.api import Api, ApiError
 from vft_operator.config import Config
+from vft_operator.crd_check import crd_problem
+from vft_operator.outputs import Outputs
 from vft_operator.reconcile import reconcile
 from vft_operator.scheduler import Key, Scheduler
 
+log = logging.getLogger(__name__)
+
 _THREADS = 8
+_SECONDS_BETWEEN_CRD_CHECKS = 2
 _CHILDREN = [("batch", "v1", "jobs"), ("", "v1", "pods")]
 
 
@@ -40,8 +46,29 @@ def _settings() -> kopf.OperatorSettings:
     return settings
 
 
-def _register(scheduler: Scheduler) -> None:
+def _wait_for_the_crd(api: Api) -> None:
+    """Meanwhile the probes get no answer, so the Deployment is not ready."""
+    said = None
+    while problem := crd_problem(api):
+        if problem != said:
+            log.error("Not serving, because %s", said := problem)
+        time.sleep(_SECONDS_BETWEEN_CRD_CHECKS)
+
+
+def _register(api: Api, config: Config) -> None:
     asked: dict[Key, tuple[str, int, str | None]] = {}
+    outputs = Outputs(api)
+    outdated: str | None = None
+
+    def one_pass(namespace: str, name: str) -> timedelta | None:
+        nonlocal outdated
+        try:
+            return reconcile(api, config, outputs, namespace, name)
+        except ApiError:
+            outdated = crd_problem(api)
+            raise
+
+    scheduler = Scheduler(one_pass, threads=_THREADS)
 
     @kopf.on.login()
     def login(**context: Any) -> kopf.ConnectionInfo | None:
@@ -50,15 +77,17 @@ def _register(scheduler: Scheduler) -> None:
         return found and dataclasses.replace(found, expiration=datetime.now(UTC) + timedelta(minutes=10))
 
     @kopf.on.event(names.GROUP, names.VERSION, names.PLURAL)
-    async def run_changed(type: str | None, meta: kopf.Meta, **_: Any) -> None:
+    async def run_changed(type: str | None, body: kopf.Body, meta: kopf.Meta, **_: Any) -> None:
         """Ignores changes of the status: each pass may write one, and would wake the next without end."""
         key = (meta["namespace"], meta["name"])
         wish = (meta["uid"], meta["generation"], meta.annotations.get(names.RETRY_ANNOTATION))
         if type == "DELETED":
             asked.pop(key, None)
+            outputs.forget(key)
             scheduler.wake(key)
         elif asked.get(key) != wish:
             asked[key] = wish
+            outputs.remember(dict(body))
             scheduler.wake(key)
 
     async def child_changed(meta: kopf.Meta, **_: Any) -> None:
@@ -70,6 +99,8 @@ def _register(scheduler: Scheduler) -> None:
 
     @kopf.on.probe()
     async def passes_end(**_: Any) -> None:
+        if outdated:
+            raise kopf.PermanentError(outdated)
         if stuck := scheduler.stuck():
             raise kopf.PermanentError(f"these passes do not end: {stuck}")
 
@@ -91,7 +122,9 @@ def main() -> None:
     except kubernetes.config.ConfigException:
         kubernetes.config.load_kube_config(client_configuration=connection)
     connection.connection_pool_maxsize = _THREADS
-    _register(Scheduler(partial(reconcile, Api(connection), config), threads=_THREADS))
+    api = Api(connection)
+    _wait_for_the_crd(api)
+    _register(api, config)
     kopf.run(
         settings=_settings(),
         standalone=True,

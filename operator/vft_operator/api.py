@@ -20,6 +20,17 @@ class Kind(Enum):
     POD = "/api/v1", "pods"
     SERVICE = "/api/v1", "services"
     EVENT = "/api/v1", "events"
+    WORKLOAD = "/apis/kueue.x-k8s.io/v1beta2", "workloads"
+    OLDER_WORKLOAD = "/apis/kueue.x-k8s.io/v1beta1", "workloads"
+
+    def path(self, namespace: str, *rest: str) -> str:
+        root, plural = self.value
+        return "/".join([root, "namespaces", namespace, plural, *rest])
+
+
+def condition(body: Body, kind: str, status: str = "True") -> Body | None:
+    conditions = body.get("status", {}).get("conditions", [])
+    return next((each for each in conditions if (each["type"], each["status"]) == (kind, status)), None)
 
 
 class ApiError(Exception):
@@ -35,43 +46,44 @@ class Api:
         self._client = kubernetes.client.ApiClient(configuration)
 
     def get(self, kind: Kind, namespace: str, name: str) -> Body | None:
-        return self._call("GET", kind, namespace, f"/{name}", tolerate=HTTPStatus.NOT_FOUND)
+        return self._call("GET", kind.path(namespace, name), tolerate=HTTPStatus.NOT_FOUND)
 
-    def list(self, kind: Kind, namespace: str, selector: str) -> list[Body]:
-        found = self._call("GET", kind, namespace, query={"labelSelector": selector})
+    def list(self, kind: Kind, namespace: str, *, labels: str = "", fields: str = "") -> list[Body]:
+        """Empty if the cluster has no such kind."""
+        query = {"labelSelector": labels, "fieldSelector": fields}
+        found = self._call("GET", kind.path(namespace), query=query, tolerate=HTTPStatus.NOT_FOUND)
         return found["items"] if found else []
 
     def create(self, kind: Kind, body: Body, *, dry_run: bool = False) -> Body | None:
         """None if the name is taken."""
-        namespace, query = body["metadata"]["namespace"], {"dryRun": "All"} if dry_run else {}
-        return self._call("POST", kind, namespace, query=query, body=body, tolerate=HTTPStatus.CONFLICT)
+        path, query = kind.path(body["metadata"]["namespace"]), {"dryRun": "All"} if dry_run else {}
+        return self._call("POST", path, query=query, body=body, tolerate=HTTPStatus.CONFLICT)
 
     def delete(self, kind: Kind, namespace: str, name: str, *, uid: str | None = None) -> None:
         options = {"propagationPolicy": "Background", "preconditions": {"uid": uid}}
-        self._call("DELETE", kind, namespace, f"/{name}", body=options, tolerate=HTTPStatus.NOT_FOUND)
+        self._call("DELETE", kind.path(namespace, name), body=options, tolerate=HTTPStatus.NOT_FOUND)
 
     def replace_status(self, run: Body) -> Body | None:
         """None if the resource has changed since it was read."""
-        namespace, name = run["metadata"]["namespace"], run["metadata"]["name"]
-        return self._call(
-            "PUT", Kind.RUN, namespace, f"/{name}/status", body=run, tolerate=HTTPStatus.CONFLICT
-        )
+        path = Kind.RUN.path(run["metadata"]["namespace"], run["metadata"]["name"], "status")
+        return self._call("PUT", path, body=run, tolerate=HTTPStatus.CONFLICT)
+
+    def openapi(self) -> Body | None:
+        """Our API as the cluster serves it. Any account may read this, unlike the CRD itself."""
+        return self._call("GET", f"/openapi/v3/apis/{names.API_VERSION}", tolerate=HTTPStatus.NOT_FOUND)
 
     def _call(
         self,
         method: str,
-        kind: Kind,
-        namespace: str,
-        suffix: str = "",
+        path: str,
         *,
         query: dict[str, str] | None = None,
         body: Body | None = None,
         tolerate: HTTPStatus | None = None,
     ) -> Body | None:
-        root, plural = kind.value
         request = self._client.param_serialize(
             method,
-            f"{root}/namespaces/{namespace}/{plural}{suffix}",
+            path,
             # Strict, or a misspelt field in a pool's template would be dropped in silence.
             query_params=list(((query or {}) | ({"fieldValidation": "Strict"} if body else {})).items()),
             header_params={"Accept": "application/json", "Content-Type": "application/json"},

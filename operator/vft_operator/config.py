@@ -55,14 +55,18 @@ class Config(_Settings):
     default_pool: str
     pools: dict[str, Pool]
     scan: Scan = Scan()
+    preview_priority_class: str | None = None
 
     @classmethod
     def load(cls, path: Path) -> "Config":
         return cls.model_validate_json(path.read_bytes())
 
+    def pool_name(self, spec: Spec) -> str:
+        return spec.compute.pool or self.default_pool
+
     def place(self, spec: Spec) -> tuple[Spec, Pool]:
         """The spec with its GPUs a node filled in, and its pool."""
-        name = spec.compute.pool or self.default_pool
+        name = self.pool_name(spec)
         if name not in self.pools:
             raise UserError(f"compute.pool is {name}, and this cluster's pools are {', '.join(self.pools)}")
         pool, wanted = self.pools[name], spec.compute.gpus_per_node

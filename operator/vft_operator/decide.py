@@ -4,6 +4,8 @@ The status names the one Job that should exist. It is written before any Job is 
 that is killed between the two finds the same decision waiting for it.
 """
 
+import hashlib
+import json
 import math
 import random
 from dataclasses import dataclass
@@ -11,21 +13,20 @@ from datetime import datetime, timedelta
 
 from vft import layout, names, stages
 from vft.errors import UserError
+from vft.spec import Spec
 from vft.stages import Outcome, Plan, Stage, Verdict
-from vft.status import Phase, Previews, Status
+from vft.status import ENDED, Phase, Previews, Status
+from vft_operator.cleanup import has_ended, is_in_the_way, jobs_to_delete
 from vft_operator.config import Config, Pool
 from vft_operator.endings import ending, half_placed, slow_start
-from vft_operator.observed import Observed, ObservedJob, ObservedPod
+from vft_operator.observed import Observed, ObservedJob
 from vft_operator.present import describe, with_conditions, with_progress
 from vft_operator.previews import current_preview, follow_previews
 
 POLL = timedelta(seconds=5)
 IDLE_POLL = timedelta(seconds=60)
 BACK_OFF = timedelta(seconds=10)
-DEAD_NODE_WAIT = timedelta(seconds=30)
-"""How long past its grace period an old pod may hold up the next attempt."""
 
-_ENDED = {Phase.SUCCEEDED, Phase.FAILED}
 _SUSPECTS_REMEMBERED = 16
 
 
@@ -42,16 +43,14 @@ class Decision:
 
 
 def decide(observed: Observed, config: Config, now: datetime) -> Decision:
-    status = _follow_spec(observed, now)
-    if status.stage:
-        try:
-            status = _follow_job(observed, status, config.place(observed.spec)[1], now)
-        except UserError as error:
-            status = fail(status, str(error))
-    spec = observed.spec
+    spec, status = observed.spec, _follow_spec(observed, now)
+    if (problem := observed.spec_problem or observed.output_problem) and status.phase not in ENDED:
+        status = fail(status, problem)
+    status, pool, misplacement = _place(spec, status, config)
+    status = _follow_job(observed, status, pool, now)
     if status.stage and (deadline := _later(status.started_at, spec.deadline_seconds)) and now >= deadline:
         status = fail(status, "spec.deadlineSeconds has passed; retry to continue from the last checkpoint")
-    if status.phase in _ENDED and not status.stage and not status.finished_at:
+    if status.phase in ENDED and not status.finished_at:
         status = status.but(finished_at=now)
 
     job = _current_job(observed, status)
@@ -59,35 +58,54 @@ def decide(observed: Observed, config: Config, now: datetime) -> Decision:
     preview = current_preview(observed, status)
     others = [other for other in observed.jobs if other is not job and other is not preview]
     old_pods = [*observed.strays, *(pod for other in others for pod in other.pods)]
-    leaving = sum(_in_the_way(pod, now) for pod in old_pods)
+    leaving = sum(is_in_the_way(pod, now) for pod in old_pods)
+    status = describe(status, job, leaving=leaving)
+    if misplacement and status.stage and not job:
+        status = status.but(phase=Phase.PENDING, message=misplacement)
     backing_off = status.not_before is not None and now < status.not_before
     expiry = _later(status.finished_at, spec.ttl_seconds_after_finished)
+    again_in = _pause(job, now) if status.stage else (expiry - now if expiry else None)
     return Decision(
-        status=with_conditions(describe(status, job, leaving=leaving), now),
-        create=bool(status.stage and not job and not leaving and not backing_off),
-        create_preview=status.previews.active and not preview,
-        delete=_to_delete(others),
+        status=with_conditions(status, now).but(observed_spec=_digest(observed, status.phase)),
+        create=bool(pool and status.stage and not job and not leaving and not backing_off),
+        create_preview=bool(pool and status.previews.active and not preview),
+        delete=jobs_to_delete(others, now),
         expired=expiry is not None and now >= expiry,
-        again_in=_pause(job, leaving) if status.stage or leaving else (expiry - now if expiry else None),
+        again_in=POLL if leaving or not all(map(has_ended, others)) else again_in,
     )
 
 
-def _pause(job: ObservedJob | None, leaving: int) -> timedelta:
-    """A Job whose pods have no node has no progress to ask for, and its watch tells of any change."""
-    return POLL if leaving or not job or any(pod.placed_at for pod in job.pods) else IDLE_POLL
+def _pause(job: ObservedJob | None, now: datetime) -> timedelta:
+    """A Job whose pods have no node has no progress to ask for, and the reason for that changes seldom."""
+    if not job or any(pod.placed_at for pod in job.pods):
+        return POLL
+    return min(max(now - (job.started or job.created), POLL), IDLE_POLL)
 
 
 def _later(start: datetime | None, seconds: int | None) -> datetime | None:
     return start + timedelta(seconds=seconds) if start and seconds is not None else None
 
 
-def _follow_job(observed: Observed, status: Status, pool: Pool, now: datetime) -> Status:
+def _place(spec: Spec, status: Status, config: Config) -> tuple[Status, Pool | None, str | None]:
+    """A spec that suits no pool fails. But if it is the pools that have changed, the run's Job goes on."""
+    if not status.stage:
+        return status, None, None
+    try:
+        _, pool = config.place(spec)
+    except UserError as error:
+        if status.stage is Stage.SCAN and not status.pool:
+            return fail(status, str(error)), None, None
+        return status, None, f"{error}; the run waits until the spec or the pools change"
+    return status.but(pool=config.pool_name(spec)), pool, None
+
+
+def _follow_job(observed: Observed, status: Status, pool: Pool | None, now: datetime) -> Status:
     job = _current_job(observed, status)
     if job is None:
         return status
-    compute = observed.spec.compute
+    compute, pool = observed.spec.compute, pool or Pool(gpus_per_node=0)
     status = with_progress(status, job, expects_rdma=pool.fabric.rdma and compute.gpus_per_node != 0)
-    if outcome := ending(job) or slow_start(job, compute.startup_timeout_seconds, now):
+    if outcome := ending(job, now) or slow_start(job, compute.startup_timeout_seconds, now):
         return _after(outcome, job, status, observed, now)
     if problem := half_placed(job, pool.placement_timeout_seconds, now):
         # Rivals pause for different times, so that one of them gets all the nodes.
@@ -106,22 +124,32 @@ def _current_job(observed: Observed, status: Status) -> ObservedJob | None:
 
 
 def _follow_spec(observed: Observed, now: datetime) -> Status:
-    """Any edit starts over at the scan, which judges it against what the run has already stored."""
+    """An edit starts over at the scan, which judges it against what the run has already stored."""
     status = observed.status
-    edited = observed.generation != status.observed_generation
-    retried = observed.retry != status.observed_retry and status.phase in _ENDED
+    is_newer = observed.generation != status.observed_generation
+    edited = is_newer and _digest(observed, status.phase) != status.observed_spec
+    retried = observed.retry != status.observed_retry and status.phase in ENDED
     status = status.but(observed_generation=observed.generation, observed_retry=observed.retry)
     if not (edited or retried):
         return status
-    status = status.but(
-        failures=0, last_failure=None, not_before=None, export=None, time_left=None, warning=None
-    )
+    status = status.but(phase=Phase.PENDING, failures=0, rescans=0, last_failure=None, not_before=None)
+    status = status.but(export=None, time_left=None, warning=None, pool=None)
     status = status.but(previews=Previews(jobs=status.previews.jobs))
     if status.finished_at or not status.started_at:
         status = status.but(started_at=now, finished_at=None)
     if observed.spec.suspend:
         return status.but(phase=Phase.SUSPENDED, stage=None)
     return _begin(status, Stage.SCAN)
+
+
+def _digest(observed: Observed, phase: Phase) -> str:
+    """Leaves out what concerns only the operator. But a new deadline does continue a run that has failed."""
+    written = observed.spec.as_written()
+    written.pop("ttlSecondsAfterFinished", None)
+    if phase is not Phase.FAILED:
+        written.pop("deadlineSeconds", None)
+    text = observed.spec_problem or json.dumps(written, sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def _begin(status: Status, stage: Stage) -> Status:
@@ -145,9 +173,10 @@ def _after(outcome: Outcome, job: ObservedJob, status: Status, observed: Observe
     # Each encode attempt counts its own entries, so any that it saved are new.
     encoded = job.stage is Stage.ENCODE and any(pod.progress and pod.progress.saved for pod in job.pods)
     failures = 1 if encoded else status.failures + 1
-    status = status.but(failures=failures)
-    if failures >= stages.MAX_FAILURES:
-        return _give_up(status, f"{outcome.message} ({failures} attempts in a row failed without progress)")
+    # Counted apart, since the scan that succeeds in between clears the failures.
+    status = status.but(failures=failures, rescans=status.rescans + (outcome.verdict is Verdict.STALE))
+    if (count := max(failures, status.rescans)) >= stages.MAX_FAILURES:
+        return _give_up(status, f"{outcome.message} ({count} attempts in a row failed without progress)")
     if outcome.verdict is Verdict.STALE:
         return _begin(status, Stage.SCAN)
     return _begin(status, job.stage).but(not_before=now + BACK_OFF * 2 ** (failures - 1))
@@ -158,14 +187,16 @@ def _give_up(status: Status, message: str) -> Status:
     if status.stage is not Stage.SAMPLE:
         return fail(status, message)
     warning = f"the samples were not rendered: {message}"
-    return _begin(status, Stage.FINISH).but(warning=warning, failures=0, last_failure=None, not_before=None)
+    return _begin(status, Stage.FINISH).but(
+        warning=warning, failures=0, rescans=0, last_failure=None, not_before=None
+    )
 
 
 def _advance(outcome: Outcome, job: ObservedJob, status: Status, observed: Observed) -> Status:
     plan = outcome.plan or status.plan or Plan()
-    status = status.but(plan=plan, not_before=None, last_failure=None)
+    status = status.but(plan=plan, failures=0, not_before=None, last_failure=None)
     if outcome.plan:
-        status = status.but(warning=plan.warning)
+        status = status.but(warning=plan.warning or plan.store_warning)
     if job.stage is Stage.SCAN and not status.trainer_image and not observed.spec.compute.image:
         status = status.but(trainer_image=job.pods[0].image)
     if following := stages.stage_after(job.stage, plan):
@@ -175,15 +206,4 @@ def _advance(outcome: Outcome, job: ObservedJob, status: Status, observed: Obser
         f"; {status.warning}" if plan.sample and status.warning else ""
     )
     done = status.but(phase=Phase.SUCCEEDED, message=message, export=export)
-    return done.but(stage=None, failures=0, time_left=None)
-
-
-def _in_the_way(pod: ObservedPod, now: datetime) -> bool:
-    return not pod.finished and (pod.gone_by is None or now < pod.gone_by + DEAD_NODE_WAIT)
-
-
-def _to_delete(others: list[ObservedJob]) -> tuple[str, ...]:
-    """Each stage's newest ended Job stays for its logs. It holds no resources."""
-    ended = sorted((job for job in others if job.complete or job.failure), key=lambda job: job.created)
-    kept = {job.stage: job.name for job in ended}
-    return tuple(job.name for job in others if job.name not in kept.values())
+    return done.but(stage=None, rescans=0, time_left=None)

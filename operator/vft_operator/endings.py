@@ -1,47 +1,62 @@
-"""Tells whether an attempt is over, and why."""
+"""Tells whether an attempt is over, and why. The trainer's container decides, not its pod or its Job."""
 
 from datetime import datetime, timedelta
 
 from vft import stages
 from vft.stages import Outcome, Stage, Verdict
-from vft_operator.observed import ObservedJob
+from vft_operator.observed import ObservedJob, ObservedPod
+
+POD_END_WAIT = timedelta(seconds=15)
+"""How long after its container a pod is expected to end. With a plain sidecar it never does."""
+
+_CAUSED_BY_OTHERS = {Verdict.INTERRUPTED, Verdict.DESERTED}
+_NEVER_CAUSED_BY_DELETION = {Verdict.REFUSED, Verdict.STALE, Verdict.FAULTED, Verdict.HUNG}
 
 
-def ending(job: ObservedJob) -> Outcome | None:
-    outcomes = [pod.outcome for pod in job.pods if pod.outcome]
-    if job.complete:
-        done = [outcome for outcome in outcomes if outcome.verdict is Verdict.COMPLETE]
+def ending(job: ObservedJob, now: datetime) -> Outcome | None:
+    done = {
+        pod.index: pod.outcome for pod in job.pods if pod.outcome and pod.outcome.verdict is Verdict.COMPLETE
+    }
+    if len(done) == job.size or job.complete:
         if job.stage is Stage.SCAN and not done:
             return _interrupted("the scan's pod was removed before its plan was read")
-        return done[0] if done else Outcome(verdict=Verdict.COMPLETE)
+        return next(iter(done.values()), Outcome(verdict=Verdict.COMPLETE))
     if job.suspended:  # Kueue has taken its GPUs, and will give this same Job others.
         return None
 
+    # The Job controller deletes a failed pod's peers before it says that the Job has failed.
+    has_failed = bool(job.failure) or any(_has_failed(pod, now) for pod in job.pods)
+    outcomes = [pod.outcome for pod in job.pods if pod.outcome]
     cause = stages.first_cause(outcomes) if outcomes else None
-    if job.failure and cause and cause.verdict in {Verdict.REFUSED, Verdict.STALE}:
+    if has_failed and cause and cause.verdict in {Verdict.REFUSED, Verdict.STALE}:
         return cause
     if evicted := next((pod for pod in job.pods if pod.eviction), None):
         return Outcome(verdict=Verdict.CRASHED, message=f"pod {evicted.name} was lost ({evicted.eviction})")
     # Encode pods are independent, so their Job replaces a lost one by itself.
-    if job.stage is not Stage.ENCODE and (lost := _lost_pod(job)):
+    if job.stage is not Stage.ENCODE and (lost := _lost_pod(job, has_failed=has_failed)):
         return _interrupted(lost)
-    if not job.failure:
+    if not has_failed:
         return None
     if cause is None or cause.verdict is Verdict.COMPLETE:
-        return Outcome(verdict=Verdict.CRASHED, message=job.failure)
+        return Outcome(verdict=Verdict.CRASHED, message=job.failure or "")
     if cause.verdict is Verdict.DESERTED and len(job.pods) < job.size:
         return _interrupted("a pod has vanished")
     return cause
 
 
 def slow_start(job: ObservedJob, timeout: int, now: datetime) -> Outcome | None:
-    """A pod that has a node holds its GPUs, and perhaps a whole gang's, while it fails to start."""
+    """A Job holds its queue's quota, and a pod that has a node its GPUs, while they fail to start."""
+    limit, within = timedelta(seconds=timeout), f"within {stages.duration(timeout)}"
     for pod in job.pods:
-        waiting = not (pod.running or pod.finished or pod.gone_by)
-        if waiting and pod.placed_at and now > pod.placed_at + timedelta(seconds=timeout):
+        waiting = not (pod.running or pod.outcome or pod.finished or pod.gone_by)
+        if waiting and pod.placed_at and now > pod.placed_at + limit:
             why = f" ({pod.blocked})" if pod.blocked else ""
-            message = f"pod {pod.name} did not start within {stages.duration(timeout)}{why}"
-            return Outcome(verdict=Verdict.CRASHED, message=message)
+            return Outcome(verdict=Verdict.CRASHED, message=f"pod {pod.name} did not start {within}{why}")
+    can_work = job.pods and job.stage is Stage.ENCODE
+    if job.blocked and not (job.suspended or can_work) and job.started and now > job.started + limit:
+        # A quota that others use is a queue of sorts, and waiting in it costs no retry.
+        verdict = Verdict.INTERRUPTED if "exceeded quota" in job.blocked else Verdict.CRASHED
+        return Outcome(verdict=verdict, message=f"its pods could not be created {within} ({job.blocked})")
     return None
 
 
@@ -52,15 +67,27 @@ def half_placed(job: ObservedJob, timeout: int, now: datetime) -> str | None:
         return None
     if now <= min(placed) + timedelta(seconds=timeout):
         return None
-    return f"only {len(placed)} of {job.size} pods found a node within {stages.duration(timeout)}"
+    why = f" ({job.blocked})" if job.blocked else ""
+    return f"only {len(placed)} of {job.size} pods found a node within {stages.duration(timeout)}{why}"
 
 
-def _lost_pod(job: ObservedJob) -> str | None:
+def _has_failed(pod: ObservedPod, now: datetime) -> bool:
+    """Of its own accord, and not because it was taken away."""
+    if pod.outcome is None or pod.outcome.verdict is Verdict.COMPLETE or pod.disruption:
+        return False
+    if pod.gone_by:
+        return pod.outcome.verdict in _NEVER_CAUSED_BY_DELETION
+    if pod.outcome.verdict in _CAUSED_BY_OTHERS:  # The cause may yet be reported.
+        return pod.finished or now >= pod.outcome.at + POD_END_WAIT
+    return True
+
+
+def _lost_pod(job: ObservedJob, *, has_failed: bool) -> str | None:
     """A pod on a dead node may never be reported as failed, so its deletion alone ends the attempt."""
     for pod in job.pods:
         if pod.disruption:
             return f"pod {pod.name} was lost ({pod.disruption})"
-        if pod.gone_by and not job.failure:  # After a failure, it is the Job that deletes them.
+        if pod.gone_by and not has_failed:
             return f"pod {pod.name} was deleted"
     return job.failure if job.failure and "DisruptionTarget" in job.failure else None
 

@@ -1,5 +1,6 @@
 """Reads a run's Jobs and pods, and asks its running pods how far they are."""
 
+import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
@@ -8,70 +9,87 @@ import urllib3
 from pydantic import ValidationError
 
 from vft import names
+from vft.errors import describe
 from vft.spec import Spec
+from vft.spec.resolved import LEAST_SPEC
 from vft.stages import Outcome, Progress, Stage, Verdict
 from vft.status import Status
-from vft_operator.api import Api, Body, Kind
+from vft_operator.api import Api, Body, Kind, condition
+from vft_operator.blockers import why_blocked
 from vft_operator.observed import Observed, ObservedJob, ObservedPod
+from vft_operator.outputs import Outputs
 from vft_operator.render import PROGRESS_PORT, QUEUE_LABEL
 
+_INDEX_ANNOTATION = "batch.kubernetes.io/job-completion-index"
 _ORDINARY_WAITS = {None, "ContainerCreating", "PodInitializing"}
 _http = urllib3.PoolManager(timeout=2, retries=False)
 
 
-def observe(api: Api, run: Body) -> Observed:
-    metadata = run["metadata"]
-    selector = f"{names.RUN_LABEL}={metadata['name']}"
+def observe(api: Api, run: Body, outputs: Outputs) -> Observed:
+    metadata, namespace = run["metadata"], run["metadata"]["namespace"]
+    labels = f"{names.RUN_LABEL}={metadata['name']}"
     # Jobs first: the pods are then at least as new as what their Job says of them.
-    jobs = [
-        job for job in api.list(Kind.JOB, metadata["namespace"], selector) if _owner(job) == metadata["uid"]
-    ]
-    bodies = api.list(Kind.POD, metadata["namespace"], selector)
+    jobs = [job for job in api.list(Kind.JOB, namespace, labels=labels) if _owner(job) == metadata["uid"]]
+    bodies = api.list(Kind.POD, namespace, labels=labels)
     with ThreadPoolExecutor(16) as pool:
         pods = list(pool.map(_pod, bodies))
     leaving = [body["metadata"] for body in bodies if "deletionTimestamp" in body["metadata"]]
     created = {pod["name"]: pod["creationTimestamp"] for pod in leaving}
     uids = {job["metadata"]["uid"] for job in jobs}
+    spec, spec_problem = _spec(run["spec"])
     return Observed(
         name=metadata["name"],
         generation=metadata["generation"],
         retry=metadata.get("annotations", {}).get(names.RETRY_ANNOTATION),
-        spec=Spec.model_validate(run["spec"]),
+        spec=spec,
+        spec_problem=spec_problem,
+        output_problem=outputs.problem(run),
         status=Status.model_validate(run.get("status", {})),
-        jobs=tuple(_job(job, pods, created) for job in jobs),
+        jobs=tuple(_job(api, job, pods, created) for job in jobs),
         strays=tuple(pod for pod in pods if pod.job_uid not in uids),
     )
+
+
+def _spec(written: Body) -> tuple[Spec, str | None]:
+    """The CRD cannot state every rule, and may be newer than we are."""
+    try:
+        return Spec.model_validate(written), None
+    except ValidationError as error:
+        return Spec.model_validate(LEAST_SPEC), f"the spec is not valid: {describe(error, root='spec')}"
 
 
 def _owner(body: Body) -> str:
     return next((str(owner["uid"]) for owner in body["metadata"].get("ownerReferences", [])), "")
 
 
-def _condition(body: Body, kind: str, status: str = "True") -> Body | None:
-    conditions = body.get("status", {}).get("conditions", [])
-    return next((each for each in conditions if (each["type"], each["status"]) == (kind, status)), None)
-
-
-def _job(body: Body, pods: list[ObservedPod], created: dict[str, str]) -> ObservedJob:
+def _job(api: Api, body: Body, pods: list[ObservedPod], created: dict[str, str]) -> ObservedJob:
+    """`created` has the pods that are being deleted."""
+    size, suspended = body["spec"]["completions"], body["spec"].get("suspend", False)
+    started = body["status"].get("startTime")
     # Kueue runs one Job several times, and the pods of an earlier admission say nothing of this one.
-    earlier = {name for name, at in created.items() if at < body["status"].get("startTime", "")}
+    earlier = {name for name, at in created.items() if not suspended and (not started or at < started)}
+    own = tuple(pod for pod in pods if pod.job_uid == body["metadata"]["uid"] and pod.name not in earlier)
     # FailureTarget comes at once; Failed only when every pod has ended, which on a dead node is never.
-    failure = _condition(body, "FailureTarget") or _condition(body, "Failed")
+    failure = condition(body, "FailureTarget") or condition(body, "Failed")
+    complete = condition(body, "Complete") is not None
+    lacks_pods = not (complete or failure) and (suspended or len(own) < size)
     return ObservedJob(
         name=body["metadata"]["name"],
         stage=Stage(body["metadata"]["labels"][names.STAGE_LABEL]),
         created=datetime.fromisoformat(body["metadata"]["creationTimestamp"]),
-        size=body["spec"]["completions"],
+        size=size,
         queued=QUEUE_LABEL in body["metadata"]["labels"],
-        suspended=body["spec"].get("suspend", False),
-        complete=_condition(body, "Complete") is not None,
+        suspended=suspended,
+        complete=complete,
         failure=failure.get("message", "the Job failed") if failure else None,
-        pods=tuple(pod for pod in pods if pod.job_uid == body["metadata"]["uid"] and pod.name not in earlier),
+        started=datetime.fromisoformat(started) if started else None,
+        blocked=why_blocked(api, body) if lacks_pods else None,
+        pods=own,
     )
 
 
 def _pod(body: Body) -> ObservedPod:
-    status, placed = body["status"], _condition(body, "PodScheduled")
+    status, placed = body["status"], condition(body, "PodScheduled")
     states = {
         container["name"]: container["state"]
         for container in status.get("initContainerStatuses", []) + status.get("containerStatuses", [])
@@ -80,15 +98,16 @@ def _pod(body: Body) -> ObservedPod:
     waits = [
         s["waiting"] for s in states.values() if s.get("waiting", {}).get("reason") not in _ORDINARY_WAITS
     ]
-    blocked = waits[0] if waits else _condition(body, "PodScheduled", "False")
-    disruption = _condition(body, "DisruptionTarget")
+    blocked = waits[0] if waits else condition(body, "PodScheduled", "False")
+    disruption = condition(body, "DisruptionTarget")
     outcome = _outcome(ours["terminated"]) if "terminated" in ours else None
     if outcome is None and status["phase"] == "Failed" and "reason" in status:  # The kubelet turned it away.
         outcome = Outcome(verdict=Verdict.CRASHED, message=_reason(status))
     return ObservedPod(
         name=body["metadata"]["name"],
         job_uid=_owner(body),
-        image=next(c["image"] for c in body["spec"]["containers"] if c["name"] == names.CONTAINER),
+        index=int(body["metadata"].get("annotations", {}).get(_INDEX_ANNOTATION, 0)),
+        image=_image(body),
         node=body["spec"].get("nodeName"),
         placed_at=datetime.fromisoformat(placed["lastTransitionTime"]) if placed else None,
         running="running" in ours,
@@ -102,12 +121,25 @@ def _pod(body: Body) -> ObservedPod:
     )
 
 
+def _image(pod: Body) -> str:
+    containers = pod["spec"]["containers"], pod["status"].get("containerStatuses", [])
+    asked, ran = ({each["name"]: each for each in part}.get(names.CONTAINER, {}) for part in containers)
+    return with_digest(asked["image"], ran.get("imageID", ""))
+
+
+def with_digest(image: str, image_id: str) -> str:
+    """An image that was loaded into its node, and not pulled, has no digest that a registry would know."""
+    repository, _, digest = image_id.rpartition("://")[2].partition("@")
+    is_pulled = f"/{repository}".endswith("/" + re.sub(r":[^:/]*$", "", image))
+    return f"{image}@{digest}" if digest and is_pulled else image
+
+
 def _gone_by(body: Body) -> datetime | None:
     if "deletionTimestamp" not in body["metadata"]:
         return None
     end = datetime.fromisoformat(body["metadata"]["deletionTimestamp"])
     # The node controller marks the pods of a silent node so; a kubelet would change both conditions.
-    if _condition(body, "Ready", "False") and _condition(body, "ContainersReady"):
+    if condition(body, "Ready", "False") and condition(body, "ContainersReady"):
         return end - timedelta(seconds=body["metadata"]["deletionGracePeriodSeconds"])
     return end
 

@@ -12,11 +12,15 @@ from vft.status import Status
 class ObservedPod:
     name: str
     job_uid: str = ""
+    index: int = 0
     image: str = ""
+    """With the digest that its node pulled, if the node has said."""
     node: str | None = None
     placed_at: datetime | None = None
     running: bool = False
     finished: bool = False
+    """Whether the whole pod has ended. That is reported after our container's outcome, and a sidecar can
+    put it off for good."""
     blocked: str | None = None
     """Why it cannot be scheduled or started."""
     disruption: str | None = None
@@ -41,6 +45,10 @@ class ObservedJob:
     complete: bool = False
     failure: str | None = None
     """The Job controller's reason, which outlives the pods."""
+    started: datetime | None = None
+    """When it was last allowed to create pods."""
+    blocked: str | None = None
+    """Why Kueue has not admitted it, or why its pods are refused."""
     pods: tuple[ObservedPod, ...] = ()
 
 
@@ -50,6 +58,10 @@ class Observed:
     generation: int
     retry: str | None = None
     spec: Spec
+    spec_problem: str | None = None
+    """Why the spec that was written is not valid. `spec` then only stands in for it."""
+    output_problem: str | None = None
+    """That another run has its output."""
     status: Status
     jobs: tuple[ObservedJob, ...] = ()
     strays: tuple[ObservedPod, ...] = ()

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from vft import stages
-from vft.stages import Stage
+from vft.stages import Plan, Stage
 from vft.status import Condition, Phase, Status
 from vft.wording import counted
 from vft_operator.observed import ObservedJob
@@ -29,21 +29,24 @@ def with_progress(status: Status, job: ObservedJob, *, expects_rdma: bool) -> St
     left = max(report.seconds_left or 0 for report in reports)
     status = status.but(progress=f"{done}/{total}", time_left=stages.duration(left) if left else None)
     (first, *_) = reports
+    plan = status.plan or Plan()
     if network := first.network:
         slow = f"the pool has RDMA, but the gang runs on TCP, at {network}"
-        status = status.but(network=str(network), warning=slow if expects_rdma and network.is_tcp else None)
+        warning = slow if expects_rdma and network.is_tcp else plan.store_warning
+        status = status.but(network=str(network), warning=warning)
     if first.warning:
         status = status.but(warning=first.warning)
     if first.held_out:
         status = status.but(held_out=str(first.held_out), held_out_loss=float(f"{first.held_out.loss:.4g}"))
+    if job.stage is Stage.TRAIN or first.loss is not None:
+        if first.saved > (status.saved_step or 0):
+            status = status.but(failures=0, rescans=0)
+        status = status.but(saved_step=first.saved or None)  # It falls if a checkpoint proves damaged.
     if first.loss is None:
         return status
-    if status.plan and status.warning == status.plan.warning:  # It fits after all.
-        status = status.but(warning=None)
-    status = status.but(step=done, loss=float(f"{first.loss:.4g}"))
-    if first.saved > (status.saved_step or 0):
-        return status.but(saved_step=first.saved, failures=0)
-    return status
+    if status.warning == plan.warning:  # It fits after all.
+        status = status.but(warning=plan.store_warning)
+    return status.but(step=done, loss=float(f"{first.loss:.4g}"))
 
 
 def describe(status: Status, job: ObservedJob | None, *, leaving: int) -> Status:
@@ -56,13 +59,16 @@ def describe(status: Status, job: ObservedJob | None, *, leaving: int) -> Status
         return status
     phase, message = _DOING[status.stage]
     pods = [pod for pod in job.pods if not pod.gone_by] if job else []
-    started = any(pod.running or pod.finished for pod in pods)
+    started = any(pod.running or pod.outcome for pod in pods)
     under_way = status.time_left or any(pod.progress for pod in pods)  # A pod may miss one poll.
     blocked = next((pod for pod in pods if pod.blocked), None)
     waiting = Phase.PENDING if status.stage in {Stage.SCAN, Stage.SEAL, Stage.FINISH} else Phase.QUEUED
 
     if job and job.suspended:
-        phase, message = Phase.QUEUED, "Waiting for the queue to admit it"
+        why = f": {job.blocked}" if job.blocked else ""
+        phase, message = Phase.QUEUED, f"Waiting for the queue to admit it{why}"
+    elif job and job.blocked and not (started and status.stage is Stage.ENCODE):
+        phase, message = Phase.PENDING, f"Job {job.name} cannot create its pods: {job.blocked}"
     elif blocked and not (started and status.stage is Stage.ENCODE):
         phase, message = waiting, f"Pod {blocked.name} cannot start: {blocked.blocked}"
     elif status.last_failure and not under_way:

@@ -41,10 +41,11 @@ def _is_training(gang: ObservedJob) -> bool:
 
 
 def _follow(previews: Previews, job: ObservedJob, timeout: int, now: datetime) -> Previews:
-    outcome = ending(job) or slow_start(job, timeout, now)
+    outcome = ending(job, now) or slow_start(job, timeout, now)
     if outcome is None:
         placed = any(pod.placed_at for pod in job.pods)
-        return previews.but(note=f"rendering up to step {previews.taken}" if placed else WAITING)
+        waiting = f"{WAITING}: {job.blocked}" if job.blocked else WAITING
+        return previews.but(note=f"rendering up to step {previews.taken}" if placed else waiting)
     if outcome.verdict is not Verdict.COMPLETE:
         return previews.but(active=False, note=f"{job.name} failed: {outcome.message}")
     warning = outcome.progress and outcome.progress.warning

@@ -2,7 +2,6 @@
 
 import logging
 from datetime import UTC, datetime, timedelta
-from http import HTTPStatus
 
 from vft import names
 from vft.stages import Stage
@@ -13,33 +12,34 @@ from vft_operator.config import Config
 from vft_operator.decide import decide
 from vft_operator.observe import observe
 from vft_operator.observed import Observed
+from vft_operator.outputs import Outputs
 from vft_operator.present import with_conditions
 from vft_operator.previews import WAITING
 from vft_operator.render import reference_to, render_job, render_preview, render_service
 
 log = logging.getLogger(__name__)
 
-_REFUSALS = {HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY}
 
-
-def reconcile(api: Api, config: Config, namespace: str, name: str) -> timedelta | None:
+def reconcile(api: Api, config: Config, outputs: Outputs, namespace: str, name: str) -> timedelta | None:
     """Returns when to look again even if nothing changes."""
     run = api.get(Kind.RUN, namespace, name)
     if run is None or "deletionTimestamp" in run["metadata"]:
         metrics.forget(namespace, name)
         return None
     now = datetime.now(UTC).replace(microsecond=0)
-    observed = observe(api, run)
+    observed = observe(api, run, outputs)
     decision = decide(observed, config, now)
     status = decision.status
 
     job = render_job(run, observed.spec, status, config) if decision.create else None
-    if job and (refusal := _refusal(api, job)):
-        message = f"Job {job['metadata']['name']} cannot be created: {refusal}"
-        job, status = None, with_conditions(status.but(phase=Phase.PENDING, message=message), now)
+    gang = _gang_without_a_service(api, run, status, job)
+    refusal = job and _refusal(api, Kind.JOB, job)
+    if refusal := refusal or (gang and _refusal(api, Kind.SERVICE, render_service(gang, owner=run))):
+        job = gang = None
+        status = with_conditions(status.but(phase=Phase.PENDING, message=refusal), now)
     if decision.create_preview:
         job = render_preview(run, observed.spec, status, config)
-        if refusal := _refusal(api, job):
+        if refusal := _refusal(api, Kind.JOB, job):
             job, status = None, status.but(previews=status.previews.but(note=f"{WAITING}: {refusal}"))
     if not _write_status(api, run, observed, status, now):
         return timedelta(0)
@@ -52,24 +52,28 @@ def reconcile(api: Api, config: Config, namespace: str, name: str) -> timedelta 
         api.delete(Kind.JOB, namespace, old)
     if job:
         api.create(Kind.JOB, job)
-    if status.stage is Stage.TRAIN:
-        _ensure_service(api, namespace, names.job_name(name, status.stage, status.attempt))
+    if gang and (stored := api.get(Kind.JOB, namespace, gang["metadata"]["name"])):
+        api.create(Kind.SERVICE, render_service(stored, owner=stored))  # It goes when its Job does.
     return decision.again_in
 
 
-def _refusal(api: Api, job: Body) -> str | None:
-    """A quota, a policy or a mistake in a pool's template belongs in the status, not only in our log."""
+def _gang_without_a_service(api: Api, run: Body, status: Status, new_job: Body | None) -> Body | None:
+    if status.stage is not Stage.TRAIN:
+        return None
+    place = (
+        run["metadata"]["namespace"],
+        names.job_name(run["metadata"]["name"], status.stage, status.attempt),
+    )
+    return None if api.get(Kind.SERVICE, *place) else new_job or api.get(Kind.JOB, *place)
+
+
+def _refusal(api: Api, kind: Kind, body: Body) -> str | None:
+    """A quota, a policy, a webhook that is down or a mistake in a pool's template belongs in the status."""
     try:
-        return None if api.create(Kind.JOB, job, dry_run=True) else "another Job has its name"
+        problem = None if api.create(kind, body, dry_run=True) else "another has its name"
     except ApiError as error:
-        if error.status not in _REFUSALS:
-            raise
-        return str(error)
-
-
-def _ensure_service(api: Api, namespace: str, name: str) -> None:
-    if not api.get(Kind.SERVICE, namespace, name) and (job := api.get(Kind.JOB, namespace, name)):
-        api.create(Kind.SERVICE, render_service(job))
+        problem = str(error)
+    return problem and f"{body['kind']} {body['metadata']['name']} cannot be created: {problem}"
 
 
 def _write_status(api: Api, run: Body, observed: Observed, status: Status, now: datetime) -> bool:

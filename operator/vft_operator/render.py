@@ -29,7 +29,11 @@ def render_job(run: Body, spec: Spec, status: Status, config: Config) -> Body:
 
 def render_preview(run: Body, spec: Spec, status: Status, config: Config) -> Body:
     name = names.preview_name(run["metadata"]["name"], status.previews.jobs)
-    return _job(name, Stage.SAMPLE, run, spec, status, config)
+    job = _job(name, Stage.SAMPLE, run, spec, status, config)
+    # With its run's priority, one GPU's worth of samples would preempt another run's whole gang.
+    job["metadata"]["labels"].pop(PRIORITY_LABEL, None)
+    job["spec"]["template"]["spec"]["priorityClassName"] = config.preview_priority_class
+    return job
 
 
 def _job(name: str, stage: Stage, run: Body, spec: Spec, status: Status, config: Config) -> Body:
@@ -80,13 +84,13 @@ def _job(name: str, stage: Stage, run: Body, spec: Spec, status: Status, config:
     }
 
 
-def render_service(job: Body) -> Body:
-    """Gives the gang's pods their names. It goes when the Job does."""
+def render_service(job: Body, owner: Body) -> Body:
+    """Gives the gang's pods their names."""
     name = job["metadata"]["name"]
     return {
         "apiVersion": "v1",
         "kind": "Service",
-        "metadata": _metadata(name, job["spec"]["template"]["metadata"]["labels"], owner=job),
+        "metadata": _metadata(name, job["spec"]["template"]["metadata"]["labels"], owner=owner),
         "spec": {
             "clusterIP": "None",
             "publishNotReadyAddresses": True,

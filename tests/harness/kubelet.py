@@ -12,16 +12,44 @@ from vft.machine import free_port
 _INDEX, _TASK = "batch.kubernetes.io/job-completion-index", "videofinetune.dev/task"
 
 
-def report_end(kube, pod, exit_code, message):
-    container = {
+def report_start(kube, pod, *, image_id=""):
+    """Binds it to a node that no kubelet serves, so that a deletion leaves it Terminating."""
+    binding = {
+        "apiVersion": "v1",
+        "kind": "Binding",
+        "metadata": {"name": pod},
+        "target": {"name": f"of-{pod}"},
+    }
+    kube("create", "-f", "-", given=binding)
+    _report(kube, pod, {"phase": "Running", "containerStatuses": [_container({"running": {}}, image_id)]})
+
+
+def report_container_end(kube, pod, exit_code, message, *, image_id=""):
+    state = {"terminated": {"exitCode": exit_code, "message": message}}
+    _report(kube, pod, {"phase": "Running", "containerStatuses": [_container(state, image_id)]})
+
+
+def report_end(kube, pod, exit_code, message, *, image_id=""):
+    """As a kubelet does: first the container's, and then the pod's."""
+    report_container_end(kube, pod, exit_code, message, image_id=image_id)
+    change = json.dumps({"status": {"phase": "Failed" if exit_code else "Succeeded"}})
+    # The pod is gone if the operator has had reason to delete its Job meanwhile.
+    done = kube.attempt("patch", "pod", pod, "--type=merge", "--subresource=status", "-p", change)
+    assert done.returncode == 0 or "NotFound" in done.stderr, done.stderr
+
+
+def _container(state, image_id):
+    return {
         "name": "trainer",
-        "state": {"terminated": {"exitCode": exit_code, "message": message}},
+        "state": state,
         "image": "",
-        "imageID": "",
+        "imageID": image_id,
         "ready": False,
         "restartCount": 0,
     }
-    status = {"phase": "Failed" if exit_code else "Succeeded", "containerStatuses": [container]}
+
+
+def _report(kube, pod, status):
     kube.patch("pod", pod, {"status": status}, "--subresource=status")
 
 

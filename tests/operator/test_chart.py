@@ -5,6 +5,7 @@ import tomllib
 import pytest
 from ruamel.yaml import YAML
 
+from tests.harness.processes import eventually
 from tests.harness.specs import manifest
 from tests.harness.tools import ROOT, programs
 from vft.spec import Spec
@@ -129,3 +130,28 @@ def test_helm_test_runs_the_doctor_on_a_whole_node_of_each_pool(kube):
         assert pod["metadata"]["annotations"]["helm.sh/hook"] == "test"
         del pod["metadata"]["namespace"]
         kube("create", "--dry-run=server", "-f", "-", given=pod)  # The namespace is `restricted`.
+
+
+def test_previews_get_a_priority_class_that_preempts_nothing():
+    (made,) = (body for body in rendered() if body["kind"] == "PriorityClass")
+    assert (config().preview_priority_class, made["preemptionPolicy"]) == (made["metadata"]["name"], "Never")
+    assert config(namespaces=["a"]).preview_priority_class is None
+    assert config(namespaces=["a"], clusterObjects=True).preview_priority_class
+    assert config(clusterObjects=False).preview_priority_class is None
+
+
+@pytest.mark.slow
+def test_kubernetes_own_roles_cover_runs(kube):
+    for role in (body for body in rendered() if body["kind"] == "ClusterRole"):
+        kube.apply(role)
+    for role in ("admin", "view"):
+        kube("create", "rolebinding", role, f"--clusterrole={role}", f"--user={role}-user")
+
+    def may(user, *what):
+        return kube.attempt("auth", "can-i", *what, f"--as={user}-user").stdout == "yes\n"
+
+    eventually(
+        lambda: may("admin", "create", "vft") and may("admin", "list", "vft") and may("view", "get", "vft")
+    )
+    assert not may("view", "create", "vft")
+    assert not may("admin", "update", "vft", "--subresource=status")

@@ -10,8 +10,17 @@ from tests.harness.specs import spec_with
 from vft.spec import Spec
 from vft.stages import Network, Plan, Progress, Stage, Verdict
 from vft.status import Phase, Status
-from vft_operator.decide import BACK_OFF, DEAD_NODE_WAIT
+from vft_operator.cleanup import DEAD_NODE_WAIT
+from vft_operator.decide import BACK_OFF
+from vft_operator.endings import POD_END_WAIT
+from vft_operator.observe import with_digest
 from vft_operator.observed import Observed, ObservedPod
+
+
+def edited(observed, **spec):
+    """After a pass over its present spec."""
+    status = decided(observed).status
+    return replace(observed, status=status, generation=2, spec=Spec.model_validate(spec_with(**spec)))
 
 
 def test_a_new_run_gets_a_scan():
@@ -65,6 +74,9 @@ ENDINGS = {
         FAILED | {"size": 2},
         (Stage.TRAIN, 1, "contact"),
     ),
+    "peers deleted first": ([running(gone_by=NOW), CRASH], {"size": 2}, (Stage.TRAIN, 1, "closed")),
+    "killed at the end of grace": ([replace(CRASH, gone_by=NOW)], {}, (Stage.TRAIN, 0, "was deleted")),
+    "beside a sidecar": ([replace(CRASH, finished=False)], {}, (Stage.TRAIN, 1, "closed")),
     "no pods left": ([], FAILED, (Stage.TRAIN, 1, "backoff limit")),
 }
 
@@ -147,7 +159,7 @@ def test_an_ended_run_holds_until_it_is_edited_or_retried(verdict):
     over = replace(observed, status=decided(observed).status, jobs=())
     idle = decided(over, NOW + timedelta(days=1))
     assert (idle.status, idle.create, idle.again_in) == (over.status, False, None)
-    for woken in (replace(over, generation=2), replace(over, retry="1")):
+    for woken in (edited(over, train={"steps": 7}), replace(over, retry="1")):
         decision = decided(woken)
         assert (decision.status.stage, decision.create) == (Stage.SCAN, True)
         assert {condition.status for condition in decision.status.conditions} == {"False"}
@@ -225,3 +237,100 @@ def test_tcp_on_a_pool_with_rdma_is_warned_of(rdma, tcp):
     status = decided(during(Stage.TRAIN, running(progress=progress)), fabric={"rdma": rdma}).status
     assert status.network == "1.23 GB/s over X"
     assert ("runs on TCP" in status.message) == (rdma and tcp)
+
+
+def test_a_stage_that_outlasts_the_start_up_limit_ends_by_its_container():
+    pod = replace(ended(Verdict.COMPLETE, after=9000, placed_at=NOW), finished=False)
+    observed = during(Stage.TRAIN, pod)
+    first = decided(observed, seconds_on(9000))
+    assert (first.status.phase, first.delete) == (Phase.SUCCEEDED, ()), "its log is not thrown away"
+    assert first.again_in < POD_END_WAIT
+    later = decided(replace(observed, status=first.status), seconds_on(9000) + POD_END_WAIT)
+    assert later.delete == ("run-train-5",)
+
+
+def test_a_stage_is_complete_only_when_each_index_is():
+    done = ended(Verdict.COMPLETE)
+    stages = [
+        decided(during(Stage.ENCODE, done, replace(done, index=n), size=2)).status.stage for n in (0, 1)
+    ]
+    assert stages == [Stage.ENCODE, Stage.SEAL]
+
+
+def test_a_failed_job_with_a_pod_on_a_dead_node_is_deleted_as_the_next_is_created():
+    observed = during(
+        Stage.TRAIN, ended(Verdict.DESERTED), running(disruption="Taint", gone_by=NOW), **FAILED
+    )
+    waiting = replace(observed, status=decided(observed).status)
+    steps = [decided(waiting, NOW + DEAD_NODE_WAIT * n) for n in (0.9, 1)]
+    assert [(each.delete, each.create) for each in steps] == [((), False), (("run-train-5",), True)]
+
+
+@pytest.mark.parametrize(
+    ("change", "restarts"),
+    [
+        ({"ttlSecondsAfterFinished": 5}, False),
+        ({"deadlineSeconds": 500}, False),
+        ({"train": {"steps": 7}}, True),
+    ],
+)
+def test_an_edit_that_concerns_only_the_operator_restarts_nothing(change, restarts):
+    for pod in (running(), ended(Verdict.COMPLETE)):
+        status = decided(edited(during(Stage.TRAIN, pod), **change)).status
+        assert (status.attempt, status.observed_generation) == (5 + restarts, 2)
+
+
+def test_a_later_deadline_continues_a_run_that_missed_its_own():
+    late = during(Stage.TRAIN, running(), spec={"deadlineSeconds": 1}, status={"started_at": seconds_on(-5)})
+    assert decided(edited(late, deadlineSeconds=1, ttlSecondsAfterFinished=9)).status.phase is Phase.FAILED
+    assert decided(edited(late, deadlineSeconds=100)).status.stage is Stage.SCAN
+
+
+@pytest.mark.parametrize(("stage", "status"), [(Stage.TRAIN, {}), (Stage.SCAN, {"pool": "old"})])
+def test_a_run_whose_pool_is_renamed_goes_on_and_its_next_job_waits(stage, status):
+    details = {"spec": {"compute": {"pool": "old"}}, "status": status}
+    under_way = decided(during(stage, running(), **details))
+    assert (under_way.status.stage, under_way.delete) == (stage, ())
+    stopped = decided(during(stage, ended(Verdict.INTERRUPTED), **details, **FAILED))
+    assert (stopped.status.phase, stopped.create) == (Phase.PENDING, False)
+    assert "compute.pool is old" in stopped.status.message
+
+
+def test_a_stage_that_succeeds_clears_the_failures_but_rescans_are_still_bounded():
+    scan = during(Stage.SCAN, ended(Verdict.COMPLETE, plan=Plan()), status={"failures": 2, "rescans": 2})
+    status = decided(scan).status
+    assert (status.failures, status.rescans) == (0, 2)
+    stale = ended(Verdict.STALE)
+    assert decided(during(Stage.TRAIN, stale, status={"rescans": 2})).status.phase is Phase.FAILED
+    progressed = during(Stage.TRAIN, replace(stale, progress=STEP_40), status={"rescans": 2})
+    assert decided(progressed).status.stage is Stage.SCAN
+
+
+@pytest.mark.parametrize(("saved", "shown"), [(20, 20), (0, None)])
+def test_the_saved_step_falls_when_its_checkpoint_proves_damaged(saved, shown):
+    pod = running(progress=Progress(done=saved, total=100, saved=saved))
+    status = decided(during(Stage.TRAIN, pod, status={"saved_step": 60, "failures": 1})).status
+    assert (status.saved_step, status.failures) == (shown, 1)
+
+
+def test_a_warning_about_the_store_outlasts_the_one_about_memory():
+    plan = Plan(warning="may not fit", store_warning="ignores conditions")
+    status = decided(
+        during(Stage.TRAIN, running(progress=STEP_40), status={"plan": plan, "warning": plan.warning})
+    )
+    assert status.status.warning == "ignores conditions"
+
+
+@pytest.mark.parametrize(
+    ("image", "image_id", "is_pinned"),
+    [
+        ("example.com:5000/team/trainer:1", "example.com:5000/team/trainer@sha256:ab", True),
+        ("example.com:5000/trainer", "docker-pullable://example.com:5000/trainer@sha256:ab", True),
+        ("team/trainer:1", "docker.io/team/trainer@sha256:ab", True),
+        ("localhost/trainer:1", "sha256:ab", False),
+        ("localhost/trainer:1", "docker.io/library/import-2030-01-01@sha256:ab", False),
+        ("example.com/trainer@sha256:cd", "example.com/trainer@sha256:ab", False),
+    ],
+)
+def test_only_a_digest_that_a_registry_knows_is_pinned(image, image_id, is_pinned):
+    assert with_digest(image, image_id) == image + "@sha256:ab" * is_pinned

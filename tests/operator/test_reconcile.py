@@ -1,7 +1,6 @@
 """The operator's process against a real API server and Job controller. The test plays the kubelet."""
 
-import os
-import sys
+import json
 import time
 
 import psutil
@@ -10,49 +9,14 @@ import urllib3
 
 from tests.harness import chaos
 from tests.harness.kubelet import report_end
-from tests.harness.pools import config_with
-from tests.harness.processes import eventually, running
+from tests.harness.processes import eventually
+from tests.harness.simulated_runs import end_pods, last_words, names, pods_of, status_with
 from tests.harness.specs import manifest, spec_with
 from tests.harness.tools import ROOT
 from vft.machine import free_port
-from vft.stages import Outcome, Plan, Verdict
+from vft.stages import Plan, Verdict
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture
-def operator(kube, tmp_path):
-    def start(*options, **pool):
-        config = tmp_path / "config.json"
-        config.write_text(config_with(**pool).but(namespaces=[kube.namespace]).model_dump_json())
-        env = {name: value for name, value in os.environ.items() if not name.startswith("KUBERNETES_")}
-        command = [sys.executable, "-m", "vft_operator", config, *options]
-        return running(command, tmp_path / "log", env=env | {"KUBECONFIG": str(kube.config)})
-
-    yield start
-    print((tmp_path / "log").read_text())
-
-
-def status_with(kube, **wanted):
-    def check():
-        status = kube.get("vft", "harbour").get("status", {})
-        return all(value in str(status.get(key)) for key, value in wanted.items()) and status
-
-    return eventually(check, seconds=30, explain=lambda: kube("get", "vft,jobs,pods"))
-
-
-def end_pods(kube, job, verdict=Verdict.COMPLETE, *, count=1, **details):
-    def pods():
-        found = kube.get("pods", "-l", f"batch.kubernetes.io/job-name=harbour-{job}")["items"]
-        return len(found) >= count and found
-
-    message = Outcome(verdict=verdict, **details).model_dump_json()
-    for pod in eventually(pods, seconds=30)[:count]:
-        report_end(kube, pod["metadata"]["name"], verdict.exit_code, message)
-
-
-def names(kube, kind):
-    return sorted(item["metadata"]["name"] for item in kube.get(kind)["items"])
 
 
 def test_a_run_passes_through_its_stages_though_the_operator_is_killed_in_each(kube, operator):
@@ -151,3 +115,56 @@ def test_an_operator_whose_watch_has_died_exits(kube, operator):
         finally:
             kube("apply", "--server-side", "-f", ROOT / "crds")
             kube("wait", "--for=condition=Established", "-f", ROOT / "crds")
+
+
+@pytest.mark.parametrize("fault", ["has no CRD", "lacks status.rescans"])
+def test_an_operator_without_its_crd_is_not_ready_until_that_is_applied(kube, operator, tmp_path, fault):
+    (name,) = (each for each in names(kube, "crds") if each.startswith("videofinetunes"))
+    if fault == "has no CRD":
+        kube("delete", "crd", name)
+    else:
+        path = "/spec/versions/0/schema/openAPIV3Schema/properties/status/properties/rescans"
+        kube("patch", "crd", name, "--type=json", "-p", json.dumps([{"op": "remove", "path": path}]))
+    eventually(
+        lambda: (
+            "rescans" not in kube.attempt("get", "--raw=/openapi/v3/apis/videofinetune.dev/v1alpha1").stdout
+        )
+    )
+    url = f"http://127.0.0.1:{free_port()}/healthz"
+    with operator("--liveness", url):
+        try:
+            eventually(lambda: fault in (tmp_path / "log").read_text())
+            with pytest.raises(urllib3.exceptions.HTTPError):
+                urllib3.request("GET", url, retries=False)
+        finally:
+            kube("apply", "--server-side", "--force-conflicts", "-f", ROOT / "crds")
+            kube("wait", "--for=condition=Established", "-f", ROOT / "crds")
+        eventually(lambda: kube.attempt("apply", "-f", "-", given=manifest()).returncode == 0)
+        status_with(kube, stage="scan")
+        assert urllib3.request("GET", url).status == 200
+
+
+def test_the_later_of_two_runs_on_one_output_is_refused_until_the_earlier_has_ended(kube, operator):
+    with operator():
+        kube.apply(manifest())
+        status_with(kube, stage="scan")
+        kube.apply(manifest(spec_with(storage={"output": "s3://runs/harbour/"}), "copy"))
+        kube.apply(manifest(spec_with(storage={"endpoint": "https://s3.example.com"}), "elsewhere"))
+        status_with(kube, name="copy", phase="Failed", message=f"in use by {kube.namespace}/harbour")
+        status_with(kube, name="elsewhere", stage="scan")
+        end_pods(kube, "scan-1", Verdict.REFUSED)
+        status_with(kube, phase="Failed")
+        kube("annotate", "vft", "copy", "videofinetune.dev/retry=1")
+        status_with(kube, name="copy", stage="scan")
+        kube("annotate", "vft", "harbour", "videofinetune.dev/retry=1")
+        status_with(kube, phase="Failed", message=f"in use by {kube.namespace}/copy")
+    assert "copy-scan-1" not in names(kube, "jobs")
+
+
+def test_the_trainer_image_is_pinned_by_the_digest_that_the_scan_ran(kube, operator):
+    with operator():
+        kube.apply(manifest())
+        image_id = f"docker.io/library/trainer@sha256:{'a' * 64}"
+        report_end(kube, *pods_of(kube, "scan-1"), *last_words(plan=Plan()), image_id=image_id)
+        (container,) = kube.get("pod", *pods_of(kube, "train-2"))["spec"]["containers"]
+    assert container["image"] == f"trainer:2@sha256:{'a' * 64}"

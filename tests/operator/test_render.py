@@ -9,7 +9,7 @@ from vft.spec import Spec
 from vft.stages import Needs, Plan, Stage, Task
 from vft.status import Status
 from vft_operator.merge import merge
-from vft_operator.render import PRIORITY_LABEL, QUEUE_LABEL, render_job, render_service
+from vft_operator.render import PRIORITY_LABEL, QUEUE_LABEL, render_job, render_preview, render_service
 
 GIB = 1 << 30
 
@@ -172,7 +172,7 @@ def test_the_longest_name_is_admitted_under_the_restricted_level(kube, stage):
     status = {"attempt": 999, "suspect_nodes": ("a", "b"), "plan": Plan(encode_pods=999)}
     body = job(stage, name="a" * 48, status=status, compute={"nodes": 999})
     body["metadata"] |= {"namespace": kube.namespace, "uid": "5678"}
-    for each in [render_service(body), body]:
+    for each in [render_service(body, owner=body), body]:
         assert kube.attempt("create", "--dry-run=server", "-f", "-", given=each).stderr == ""
 
 
@@ -183,3 +183,18 @@ def test_a_sampler_takes_one_gpu_and_only_the_stages_that_log_get_the_dashboards
         stage for stage in Stage if "WANDB_API_KEY" in str(container(job(stage, tracking=tracking))["env"])
     }
     assert keyed == {Stage.TRAIN, Stage.FINISH}
+
+
+def test_a_preview_has_none_of_its_runs_priority():
+    run = manifest(spec_with(compute={"queue": "team", "queuePriority": "high", "priorityClassName": "high"}))
+    run["metadata"] |= {"namespace": "default", "uid": "1234"}
+    config = config_with(podTemplate={"spec": {"priorityClassName": "pool"}}).but(
+        preview_priority_class="low"
+    )
+    body = render_preview(run, Spec.model_validate(run["spec"]), Status(), config)
+    labels = body["metadata"]["labels"]
+    assert (labels[QUEUE_LABEL], labels.get(PRIORITY_LABEL), pod(body)["priorityClassName"]) == (
+        "team",
+        None,
+        "low",
+    )

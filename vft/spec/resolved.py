@@ -11,6 +11,14 @@ from pydantic import ValidationError
 from vft.errors import UserError, describe
 from vft.spec import model
 
+LEAST_SPEC = {
+    "model": {"source": "-"},
+    "data": {"source": "-"},
+    "train": {"steps": 1},
+    "storage": {"output": "-"},
+}
+"""Only what is required, and that meaningless."""
+
 
 class Data(model.Data):
     buckets: list[model.Bucket]
@@ -61,8 +69,7 @@ def overlay(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any
 
 def plain_defaults() -> dict[str, Any]:
     """The defaults that depend neither on the model nor on other fields."""
-    required = {"model": {"source": "-"}, "data": {"source": "-"}, "storage": {"output": "-"}}
-    defaults = model.Spec.model_validate(required | {"train": {"steps": 1}}).to_dict()
+    defaults = model.Spec.model_validate(LEAST_SPEC).to_dict()
     del defaults["model"]["source"], defaults["data"]["source"]
     del defaults["storage"]["output"], defaults["train"]["steps"]
     return defaults

@@ -20,11 +20,24 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{ printf "%s/videofinetune-%s:%s" ($registry | default "" | trimSuffix "/") (last .) ($root.Values.image.tag | default $root.Chart.AppVersion) }}
 {{- end }}
 
+{{/* Not empty if the chart may make its user roles and its PriorityClass. */}}
+{{- define "vft.clusterObjects" -}}
+{{- $choice := .Values.clusterObjects -}}
+{{ if ternary $choice (empty .Values.namespaces) (kindIs "bool" $choice) }}yes{{ end }}
+{{- end }}
+
+{{- define "vft.previewPriorityClass" -}}
+{{ printf "%s-%s-preview" .Release.Namespace .Release.Name }}
+{{- end }}
+
 {{/* The operator's config file. */}}
 {{- define "vft.config" -}}
 {{- if not (hasKey .Values.pools .Values.defaultPool) }}
 {{- fail (printf "defaultPool is %s, which is not one of the pools." .Values.defaultPool) }}
 {{- end }}
 {{- $images := dict "trainerImage" (include "vft.image" (list . "trainer")) "imagePullSecrets" .Values.image.pullSecrets -}}
+{{- if include "vft.clusterObjects" . }}
+{{- $_ := set $images "previewPriorityClass" (include "vft.previewPriorityClass" .) }}
+{{- end -}}
 {{ merge $images (pick .Values "namespaces" "defaultPool" "pools" "scan") | toPrettyJson }}
 {{- end }}

@@ -42,6 +42,7 @@ spec:
             httpGet: {path: /healthz, port: health}
             periodSeconds: 30
             timeoutSeconds: 10
+          terminationMessagePolicy: FallbackToLogsOnError
           resources: {{ toJson .Values.operator.resources }}
           securityContext:
             allowPrivilegeEscalation: false

@@ -1,0 +1,16 @@
+{{- /* These add runs to what Kubernetes' own view, edit and admin roles allow. */ -}}
+{{- if include "vft.clusterObjects" . }}
+{{- $writes := list "create" "update" "patch" "delete" "deletecollection" }}
+{{- range $role, $verbs := dict "view" (list "get" "list" "watch") "edit" $writes }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ printf "%s-%s-%s" $.Release.Namespace $.Release.Name $role | quote }}
+  labels:
+    {{- include "vft.labels" $ | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-{{ $role }}: "true"
+rules:
+  - {apiGroups: [videofinetune.dev], resources: [videofinetunes], verbs: {{ toJson $verbs }}}
+{{- end }}
+{{- end }}

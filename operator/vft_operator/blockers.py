@@ -1,0 +1,59 @@
+"""Finds out why a Job has no pods. The Job itself never says."""
+
+import re
+from http import HTTPStatus
+
+from vft_operator.api import Api, ApiError, Body, Kind, condition
+from vft_operator.render import PRIORITY_LABEL, QUEUE_LABEL
+
+_PREAMBLE = re.compile(r'^Error creating: (pods "[^"]*" is forbidden: )?')
+"""It has a new pod's name in it at every try."""
+
+
+def why_blocked(api: Api, job: Body) -> str | None:
+    try:
+        return _why_not_admitted(api, job) if job["spec"].get("suspend") else _why_pods_are_refused(api, job)
+    except ApiError as error:
+        if error.status != HTTPStatus.FORBIDDEN:
+            raise
+        return None  # A role that was not made by our chart may lack these rights.
+
+
+def _why_pods_are_refused(api: Api, job: Body) -> str | None:
+    """A Job's own dry run checks no pod against quotas, limits, Pod Security or service accounts."""
+    fields = f"involvedObject.uid={job['metadata']['uid']},reason=FailedCreate"
+    events = api.list(Kind.EVENT, job["metadata"]["namespace"], fields=fields)
+    if not events:
+        return None
+    message = max(events, key=lambda event: event.get("lastTimestamp") or "")["message"]
+    return _PREAMBLE.sub("", message.removeprefix("(combined from similar events): "))
+
+
+def _why_not_admitted(api: Api, job: Body) -> str | None:
+    namespace, labels = job["metadata"]["namespace"], f"kueue.x-k8s.io/job-uid={job['metadata']['uid']}"
+    for kind in (Kind.WORKLOAD, Kind.OLDER_WORKLOAD):
+        for workload in api.list(kind, namespace, labels=labels):
+            return _kueues_reason(workload)
+    if QUEUE_LABEL not in job["metadata"]["labels"]:
+        return "something other than the operator has suspended its Job"
+    needs = ["Kueue is running"]
+    if name := job["metadata"]["labels"].get(PRIORITY_LABEL):
+        needs.append(f"the WorkloadPriorityClass {name} exists")
+    elif name := job["spec"]["template"]["spec"].get("priorityClassName"):
+        needs.append(f"the PriorityClass {name} exists")
+    return f"it has no Workload yet; if this lasts, check that {' and that '.join(needs)}"
+
+
+def _kueues_reason(workload: Body) -> str | None:
+    if workload["spec"].get("active") is False:
+        evicted = condition(workload, "Evicted")
+        why = f" ({evicted['message']})" if evicted else ""
+        return (
+            f"its Workload {workload['metadata']['name']} is deactivated{why}; set spec.active to true there"
+        )
+    if found := condition(workload, "QuotaReserved", "False") or condition(workload, "Evicted"):
+        return str(found["message"])
+    checks = workload.get("status", {}).get("admissionChecks", [])
+    for check in (each for each in checks if each["state"] != "Ready"):
+        return f"the admission check {check['name']} is {check['state']} {check.get('message', '')}".strip()
+    return None

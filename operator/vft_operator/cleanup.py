@@ -1,0 +1,37 @@
+"""What becomes of the Jobs and pods of a run's earlier attempts."""
+
+from datetime import datetime, timedelta
+
+from vft_operator.endings import POD_END_WAIT
+from vft_operator.observed import ObservedJob, ObservedPod
+
+DEAD_NODE_WAIT = timedelta(seconds=30)
+"""How long past its grace period an old pod may hold up the next attempt."""
+
+
+def is_in_the_way(pod: ObservedPod, now: datetime) -> bool:
+    """Whether its trainer may still be writing."""
+    return not (pod.finished or pod.outcome or _is_abandoned(pod, now))
+
+
+def has_ended(job: ObservedJob) -> bool:
+    """It then holds neither GPUs nor quota."""
+    return job.complete or (job.failure is not None and all(pod.finished for pod in job.pods))
+
+
+def jobs_to_delete(jobs: list[ObservedJob], now: datetime) -> tuple[str, ...]:
+    """Each stage's newest Job stays for its logs, if it has ended or is about to."""
+    harmless = (job for job in jobs if has_ended(job) or _is_ending(job, now))
+    kept = {job.stage: job.name for job in sorted(harmless, key=lambda job: job.created)}
+    return tuple(job.name for job in jobs if job.name not in kept.values())
+
+
+def _is_ending(job: ObservedJob, now: datetime) -> bool:
+    if job.failure:  # Kueue holds its quota until its last pod has ended, which on a dead node is never.
+        return not any(_is_abandoned(pod, now) for pod in job.pods)
+    ends = [pod.outcome.at for pod in job.pods if pod.outcome]
+    return bool(ends) and now < max(ends) + POD_END_WAIT
+
+
+def _is_abandoned(pod: ObservedPod, now: datetime) -> bool:
+    return not pod.finished and pod.gone_by is not None and now >= pod.gone_by + DEAD_NODE_WAIT
