@@ -9,10 +9,14 @@ spec:
   data:
     source: s3://footage/harbour/
     buckets:
-      - {frames: 81, height: 768, width: 1360}
+      - frames: 81
+        height: 768
+        width: 1360
     fps: 16
   train:
-    lora: {rank: 128, alpha: 128}
+    lora:
+      rank: 128
+      alpha: 128
     steps: 4000
     globalBatchSize: 16
     learningRate: 1e-4
@@ -27,7 +31,10 @@ spec:
     cache: s3://runs/cache
     endpoint: https://s3.example.com
     secretName: s3-credentials
-  checkpoints: {everySteps: 200, everyMinutes: 30, keepLast: 3}
+  checkpoints:
+    everySteps: 200
+    everyMinutes: 30
+    keepLast: 3
   validation:
     everySteps: 200
     holdoutClips: 32

@@ -9,7 +9,8 @@ spec:
   data:
     source: s3://footage/posters/
   train:
-    lora: {rank: 16}
+    lora:
+      rank: 16
     steps: 1500
   storage:
     output: s3://runs/posters-qwen

@@ -12,9 +12,11 @@ spec:
     mode: full
     steps: 4000
     warmupSteps: 100
-    schedule: {shape: cosine}
+    schedule:
+      shape: cosine
     captionDropout: 0.1
-    zero: {stage: 3}
+    zero:
+      stage: 3
   compute:
     nodes: 4
   storage:

@@ -11,7 +11,8 @@ spec:
   data:
     source: s3://footage/harbour/
   train:
-    lora: {rank: 32}
+    lora:
+      rank: 32
     steps: 2000
   storage:
     output: s3://runs/harbour-wan-high

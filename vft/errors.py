@@ -1,10 +1,18 @@
 """Failures that are explained in one sentence, without a traceback."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from pydantic import ValidationError
+
+from vft.wording import safe_to_show
 
 
 class ExplainedError(Exception):
     """The message says what was wrong, where, and what to do."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(safe_to_show(message))
 
 
 class UserError(ExplainedError):
@@ -23,11 +31,25 @@ class Interrupted(ExplainedError):
     """The work was asked to stop, and did."""
 
 
-def describe(error: ValidationError) -> str:
+def describe(error: ValidationError, *, root: str = "") -> str:
     """Names each field that is wrong, as `spec.data.buckets[0].frames: ...`."""
     problems = []
     for problem in error.errors():
-        path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"])
-        reason = "unknown field" if problem["type"] == "extra_forbidden" else problem["msg"]
-        problems.append(f"{path.lstrip('.') or 'the file'}: {reason.removeprefix('Value error, ')}")
+        is_key = problem["type"] == "invalid_key"
+        parts = [*problem["loc"][:-1], str(problem["loc"][-1])] if is_key else problem["loc"]
+        path = root + "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in parts)
+        problems.append(f"{path.lstrip('.') or 'the file'}: {_reason(problem)}")
     return "; ".join(problems)
+
+
+def _reason(problem: Mapping[str, Any]) -> str:
+    """In YAML's { }, a slip of punctuation makes a key that has no value."""
+    if problem["type"] not in {"extra_forbidden", "invalid_key"}:
+        return str(problem["msg"]).removeprefix("Value error, ")
+    if ":" in str(problem["loc"][-1]):
+        return "unknown field (a colon needs a space after it)"
+    if problem["type"] == "invalid_key" or problem["input"] is None:
+        return (
+            "unknown field (inside { }, a comma ends a value: quote text, and write numbers without commas)"
+        )
+    return "unknown field"

@@ -1,5 +1,11 @@
 """Numbers and names, as people read them."""
 
+import re
+
+_PASSWORD = re.compile(r"(?<=://)(?:[^\s/@:]{0,512}:[^\s@]{0,4096}|[^\s/@]{1,4096})@(?:[^\s/@]{0,512}@)*")
+"""An AWS secret key may have slashes in it."""
+_QUERY = re.compile(r"(?<=\S\?)[\w.%-]{1,256}=[^\s'\"]*[^\s'\",.:;)]")
+
 
 def size(count: float) -> str:
     """Bytes, in the decimal unit that needs at most three digits."""
@@ -19,6 +25,15 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
+def redacted(text: str) -> str:
+    """Without the passwords and the queries, and so the signatures, of any URLs in it."""
+    return _PASSWORD.sub("***@", _QUERY.sub("***", text))
+
+
+def safe_to_show(text: str) -> str:
+    return printable(redacted(text))
+
+
 def first_line(error: BaseException) -> str:
     """As much of a library's error as fits into a sentence of ours."""
-    return str(error).strip().partition("\n")[0][:200] or type(error).__name__
+    return redacted(str(error)).strip().partition("\n")[0][:200] or type(error).__name__

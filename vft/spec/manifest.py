@@ -5,16 +5,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import ValidationError, field_validator
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from vft import names
 from vft.errors import UserError, describe
 from vft.records import Record
 from vft.spec.model import Spec
 from vft.spec.section import Section
-
-MAX_BYTES = 1 << 20
+from vft.spec.yaml_file import documents_of_kind
 
 
 class Metadata(Record):
@@ -39,17 +36,7 @@ class Manifest(Section):
 
 def load_manifest(path: Path) -> Manifest:
     """The file's one VideoFinetune. Other documents, such as its Secret, are passed over."""
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise UserError(f"{path} is larger than 1 MiB, so it is not a job file")
-        documents = list(YAML(typ="safe", pure=True).load_all(path.read_bytes()))
-    except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}") from error
-    except MarkedYAMLError as error:
-        raise UserError(f"{path}, line {error.problem_mark.line + 1}: {error.problem}") from error
-    except (YAMLError, ValueError) as error:
-        raise UserError(f"{path} is not YAML in UTF-8: {' '.join(str(error).split())}") from error
-    ours = [d for d in documents if isinstance(d, dict) and d.get("kind") == names.KIND]
+    ours = documents_of_kind(path, names.KIND)
     if len(ours) != 1:
         raise UserError(f"{path} must hold one document with kind: {names.KIND}, and holds {len(ours)}")
     try:

@@ -10,6 +10,7 @@ Precision = Literal["bf16", "fp16", "fp32"]
 Purpose = Literal["textToVideo", "imageToVideo", "textToImage"]
 Expert = Literal["highNoise", "lowNoise"]
 Recompute = Literal["none", "exceptAttention", "all", "offload"]
+AddressingStyle = Literal["path", "virtual"]
 GpuType = Literal["H100", "H200", "A100-80GB", "A100-40GB", "L40S"]
 Count = Annotated[int, Field(strict=True, ge=1, le=99_999_999)]
 Natural = Annotated[int, Field(strict=True, ge=0, le=99_999_999)]
@@ -269,6 +270,9 @@ class Storage(Section):
     """The URL of an S3 store other than AWS."""
     region: Annotated[str, Field(max_length=63, pattern=r"^[A-Za-z0-9][-A-Za-z0-9]*$")] | None = None
     """The store's region."""
+    addressing_style: AddressingStyle | None = None
+    """Whether a request has the bucket in its path or in its host name, as some stores demand. If unset,
+    in the host name for AWS, and in the path for an `endpoint`."""
     secret_name: ObjectName | None = None
     """A Secret with `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`; the pod's own identity if unset."""
 

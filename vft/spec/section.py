@@ -8,6 +8,7 @@ from pydantic import ConfigDict, ValidationInfo, field_validator, model_validato
 from pydantic.fields import FieldInfo
 
 from vft.records import Record
+from vft.spec.yaml_file import YesOrNo
 
 IDENTITY = "identity"
 """Annotates a field that makes a run the run it is, and so cannot change once it has started."""
@@ -30,14 +31,20 @@ class Section(Record):
     @model_validator(mode="before")
     @classmethod
     def _null_means_unset(cls, data: Any) -> Any:
-        """As it does to the API server."""
-        return {k: v for k, v in data.items() if v is not None} if isinstance(data, dict) else data
+        """As it does to the API server. An unknown key stays to be refused, since `{rank:16}` makes one."""
+        if not isinstance(data, dict):
+            return data
+        known = {field.alias for field in cls.model_fields.values()}
+        return {key: value for key, value in data.items() if value is not None or key not in known}
 
     @field_validator("*", mode="before")
     @classmethod
-    def _true_is_no_number(cls, value: Any, info: ValidationInfo) -> Any:
-        """Fractions are parsed leniently, since PyYAML makes a string of 1e-4, but not this leniently."""
-        if isinstance(value, bool) and cls.model_fields[info.field_name or ""].annotation is not bool:
+    def _booleans_where_expected(cls, value: Any, info: ValidationInfo) -> Any:
+        """Fractions are parsed leniently, since PyYAML makes a string of 1e-4, but true is no number."""
+        is_expected = cls.model_fields[info.field_name or ""].annotation is bool
+        if isinstance(value, YesOrNo):
+            return value.truth if is_expected else str(value)
+        if isinstance(value, bool) and not is_expected:
             raise ValueError("cannot be true or false")
         return value
 

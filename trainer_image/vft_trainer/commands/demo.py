@@ -1,6 +1,7 @@
 """`vft demo FOLDER`: makes a toy model and clips, and fine-tunes the one on the other through `vft run`."""
 
 import logging
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -16,32 +17,47 @@ from vft_trainer.demo.clips import moving_shapes, write_dataset
 log = logging.getLogger(__name__)
 
 _VAE_STEPS = 250
-_ON_A_GPU, _ON_THE_CPU = "{nodes: 1, gpusPerNode: 1}", "{nodes: 2, gpusPerNode: 0}"
+_ON_A_GPU, _ON_THE_CPU = "nodes: 1\n    gpusPerNode: 1", "nodes: 2\n    gpusPerNode: 0"
 _JOB = f"""\
 apiVersion: videofinetune.dev/v1alpha1
 kind: VideoFinetune
-metadata: {{name: demo}}
+metadata:
+  name: demo
 spec:
-  model: {{source: ./model}}
-  data: {{source: ./clips, vaePrecision: fp32, textPrecision: fp32}}
+  model:
+    source: ./model
+  data:
+    source: ./clips
+    vaePrecision: fp32
+    textPrecision: fp32
   train:
-    # The toy's denoiser starts out knowing nothing, so every linear layer gets an adapter.
-    lora: {{rank: 16, targets: [{", ".join(toy.ALL_LINEAR_LAYERS)}]}}
+    lora:
+      rank: 16
+      # The toy's denoiser starts out knowing nothing, so every linear layer gets an adapter.
+      targets: [{", ".join(toy.ALL_LINEAR_LAYERS)}]
     steps: 600
     globalBatchSize: 8
     microBatchSize: 4
     learningRate: 5e-3
     warmupSteps: 20
     precision: fp32
-    zero: {{stage: 2}}
-  compute: COMPUTE
-  storage: {{output: ./runs/demo}}
-  checkpoints: {{keepLast: 2}}
+    zero:
+      stage: 2
+  compute:
+    COMPUTE
+  storage:
+    output: ./runs/demo
+  checkpoints:
+    keepLast: 2
   validation:
     everySteps: 100
     holdoutClips: 1
-    prompts: [{{text: a red square slides right}}, {{text: a blue disc falls down}}]
-    rendering: {{steps: 20, guidanceScale: 1}}
+    prompts:
+      - text: a red square slides right
+      - text: a blue disc falls down
+    rendering:
+      steps: 20
+      guidanceScale: 1
 """
 
 
@@ -60,7 +76,7 @@ def _prepare(folder: Path, clips: dict[str, Pixels]) -> None:
 
 def run(folder: Path) -> None:
     clips, job = moving_shapes(), folder / "job.yaml"
-    if not (job.is_file() and "metadata: {name: demo}" in job.read_text(errors="replace")):
+    if not (job.is_file() and re.search(r"metadata:[\s{]+name: demo\b", job.read_text(errors="replace"))):
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             sys.exit(f"error: {folder} holds something other than the demo; name a new folder")
         _prepare(folder, clips)

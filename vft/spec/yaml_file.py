@@ -1,0 +1,94 @@
+"""Reads YAML as kubectl would, within limits, and without ever quoting a Secret that shares the file."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, events, nodes
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from vft.errors import UserError
+
+MAX_BYTES, MAX_DEPTH, MAX_VALUES = 1 << 20, 64, 50_000
+
+_TRUTHS = dict.fromkeys(("y", "yes", "on"), True) | dict.fromkeys(("n", "no", "off"), False)
+_QUOTED_CONTENT = re.compile(r" with value .*| '(?!<)[^']{3,}'", re.DOTALL)
+
+
+class YesOrNo(str):
+    """A bare word that kubectl, which reads YAML 1.1, takes for a boolean."""
+
+    @property
+    def truth(self) -> bool:
+        return _TRUTHS[self.lower()]
+
+
+class _Constructor(SafeConstructor):
+    def text(self, node: nodes.ScalarNode) -> str:
+        if node.style is None and node.value.lower() in _TRUTHS:
+            return YesOrNo(node.value)
+        # JSON escapes an emoji as two halves.
+        return str(node.value.encode("utf-16", "surrogatepass").decode("utf-16"))
+
+
+_Constructor.add_constructor("tag:yaml.org,2002:str", _Constructor.text)
+
+
+def documents_of_kind(path: Path, kind: str) -> list[dict[Any, Any]]:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise UserError(f"{path} is larger than 1 MiB, so it is not a job file")
+        content = path.read_bytes()
+        _check_limits(content, path)
+        yaml = YAML(typ="safe", pure=True)
+        yaml.Constructor = _Constructor
+        wanted = [node for node in yaml.compose_all(content) if _may_be(node, kind)]
+        documents = [yaml.constructor.construct_document(node) for node in wanted]
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from error
+    except MarkedYAMLError as error:
+        problem = _QUOTED_CONTENT.sub("", error.problem or "")
+        raise UserError(f"{path}, line {error.problem_mark.line + 1}: {problem}") from error
+    except (YAMLError, ValueError) as error:
+        raise UserError(f"{path} is not YAML in UTF-8: {' '.join(str(error).split())}") from error
+    return [each for each in documents if isinstance(each, dict) and each.get("kind") == kind]
+
+
+def _may_be(node: nodes.Node, kind: str) -> bool:
+    if not isinstance(node, nodes.MappingNode):
+        return False
+    named = [value.value for key, value in node.value if key.value == "kind"]
+    return not named or kind in named
+
+
+def _check_limits(content: bytes, path: Path) -> None:
+    """An alias counts as all that it stands for: thirty merge keys in a chain can stand for billions."""
+    count = 0
+    opened: list[tuple[str | None, int]] = []  # Each collection's anchor, and the count at its start.
+    deepest = [0]  # For each of those, and for the file.
+    anchors: dict[str | None, tuple[int, int]] = {}  # Each one's count and height.
+    for event in YAML(typ="safe", pure=True).parse(content):
+        if isinstance(event, events.CollectionStartEvent):
+            opened.append((event.anchor, count))
+            deepest.append(len(opened))
+            anchors.pop(event.anchor, None)
+            count += 1
+        elif isinstance(event, events.CollectionEndEvent):
+            (anchor, start), depth = opened.pop(), deepest.pop()
+            anchors[anchor] = count - start, depth - len(opened)
+            deepest[-1] = max(deepest[-1], depth)
+        elif isinstance(event, events.AliasEvent):
+            if event.anchor not in anchors:
+                problem = "has an alias to nothing before it; quote text that starts with *"
+                raise UserError(f"{path}, line {event.start_mark.line + 1} {problem}")
+            size, height = anchors[event.anchor]
+            deepest[-1] = max(deepest[-1], len(opened) + height)
+            count += size
+        elif isinstance(event, events.ScalarEvent):
+            anchors[event.anchor] = 1, 0
+            count += 1
+        if deepest[-1] > MAX_DEPTH:
+            raise UserError(f"{path} is nested more than {MAX_DEPTH} deep, aliases and merge keys included")
+        if count > MAX_VALUES:
+            raise UserError(f"{path} has more than {MAX_VALUES:,} values, aliases and merge keys included")
