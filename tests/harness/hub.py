@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 class Hub:
     def __init__(self):
         self.commits, self.branches, self.tokens, self.downloads = {}, {}, {}, []
+        self.is_busy = lambda method, path: False
 
     def push(self, repository, folder, *, branch="main", token=None):
         files = {str(f.relative_to(folder)): f.read_bytes() for f in folder.rglob("*") if f.is_file()}
@@ -20,6 +21,8 @@ class Hub:
         return commit
 
     def answer(self, method, path, authorization):
+        if self.is_busy(method, path):
+            return 429, {}, b""
         found = re.fullmatch(r"/api/models/([^/]+/[^/?]+)(?:/revision/([^/?]+))?()(?:\?.*)?", path)
         found = found or re.fullmatch(r"/([^/]+/[^/]+)/resolve/([^/]+)/(.+)", path)
         if not found or found[1] not in self.tokens:

@@ -5,15 +5,28 @@ import http.client
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-HANG_UP, CUT_SHORT = "hang up", "cut short"
+from vft.store import open_store
+
+HANG_UP, CUT_SHORT, LOSE_ANSWER = "hang up", "cut short", "lose the answer"
 THROTTLE, DENY, UNSUPPORTED = (503, "SlowDown"), (403, "AccessDenied"), (400, "InvalidArgument")
 
 
 class Proxy:
-    """`rule` sees each request, and returns one of the misdeeds above or None."""
+    """`rule` sees each request, and returns None, a misdeed above, or a function of the body."""
 
     endpoint = ""
     rule = staticmethod(lambda request: None)
+
+
+def ignoring_conditions(storage):
+    """A rule. It deletes what is in the way, since the header is signed and must stay."""
+
+    def overwrite(request):
+        if request.headers["If-None-Match"]:
+            bucket, _, key = request.path[1:].partition("/")
+            open_store(f"s3://{bucket}", storage).delete(key)
+
+    return overwrite
 
 
 @contextlib.contextmanager
@@ -27,7 +40,7 @@ def proxy_to(endpoint):
         def relay(self):
             content = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             misdeed = proxy.rule(self)
-            self.close_connection = misdeed in {HANG_UP, CUT_SHORT}
+            self.close_connection = misdeed in {HANG_UP, CUT_SHORT, LOSE_ANSWER}
             if misdeed == HANG_UP:
                 return
             if isinstance(misdeed, tuple):
@@ -41,6 +54,11 @@ def proxy_to(endpoint):
                     upstream.request(self.command, self.path, content, sent)
                     response = upstream.getresponse()
                     status, headers, body = response.status, dict(response.getheaders()), response.read()
+            if misdeed == LOSE_ANSWER:
+                return
+            if callable(misdeed):
+                body = misdeed(body)
+                headers["Content-Length"] = len(body)
             self.send_response_only(status)
             for name, value in ({"Content-Length": len(body)} | headers).items():
                 if name not in {"Transfer-Encoding", "Connection"}:

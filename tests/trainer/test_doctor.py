@@ -6,8 +6,7 @@ import pytest
 
 from tests.harness.commands import vft, warm_start
 from tests.harness.pretend_cuda.settings import Machine
-from tests.harness.proxy import DENY
-from vft.store import open_store
+from tests.harness.proxy import DENY, ignoring_conditions
 from vft_trainer.commands import doctor
 from vft_trainer.doctor import store
 from vft_trainer.doctor.probe import probe
@@ -95,12 +94,7 @@ def test_a_store_that_cannot_be_written_fails(s3_job, proxy):
 
 
 def test_a_store_that_ignores_conditions_fails(s3_job, proxy):
-    def overwrite(request):
-        if request.headers["If-None-Match"]:  # To the same effect: the header is signed, and must stay.
-            bucket, _, key = request.path[1:].partition("/")
-            open_store(f"s3://{bucket}", s3_job.spec.storage).delete(key)
-
-    proxy.rule = overwrite
+    proxy.rule = ignoring_conditions(s3_job.spec.storage)
     _, output, _ = store.checks(s3_job.but(storage={"endpoint": proxy.endpoint}).spec)
     assert (output.result, "ignores If-None-Match" in output.detail) == ("failed", True)
     assert not list(s3_job.output.list())

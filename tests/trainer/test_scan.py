@@ -12,6 +12,7 @@ from tests.harness.footage import (
     write_clip_that_breaks_halfway,
     write_clip_that_overstates_its_length,
 )
+from tests.harness.proxy import ignoring_conditions
 from vft import layout
 from vft.stages import Stage, Verdict
 from vft_trainer.data.entries import read_entry
@@ -283,3 +284,10 @@ def test_a_stage_that_finds_an_earlier_releases_scan_has_it_done_again(job):
     job.output.write(layout.RUN, json.dumps(stored).encode())
     assert job.stage(Stage.ENCODE).verdict is Verdict.STALE
     assert len(job.prepare().samples()) == 2
+
+
+def test_a_store_that_ignores_conditions_is_warned_of(s3_job, proxy):
+    assert s3_job.stage(Stage.SCAN).plan.store_warning is None
+    proxy.rule = ignoring_conditions(s3_job.spec.storage)
+    plan = s3_job.elsewhere("lax").but(storage={"endpoint": proxy.endpoint}).stage(Stage.SCAN).plan
+    assert "ignores If-None-Match" in plan.store_warning

@@ -21,11 +21,10 @@ def open_store(
 ) -> Store:
     """A patient store rides out an outage of minutes; another gives up in seconds."""
     if location.startswith("s3://"):
-        endpoint, region = (storage.endpoint, storage.region) if storage else (None, None)
-        return S3Store(location, endpoint=endpoint, region=region, patient=patient, on_request=on_request)
+        return S3Store(location, storage or Storage(output="-"), patient=patient, on_request=on_request)
     if "://" in location:
         raise UserError(f"{location} is neither an s3:// URL nor a folder")
-    return FolderStore(Path(location).expanduser().absolute())
+    return FolderStore(Path(location).expanduser().absolute(), patient=patient, on_retry=on_request)
 
 
 def split(location: str) -> tuple[str, str]:

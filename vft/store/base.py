@@ -89,10 +89,20 @@ class Store(ABC):
         """Where the file can be used without copying it, if anywhere."""
         return None
 
-    def check_writable(self) -> None:
+    def check_writable(self) -> bool:
+        """Raises if it is not. Tells whether `create` keeps its word, as it cannot in some stores."""
         key = f".write-check-{uuid.uuid4().hex}"
         self.create(key, b"")
+        overwrites = self.create(key, b"")
         self.delete(key)
+        return not overwrites
+
+
+def ignores_conditions(store: Store) -> str:
+    return (
+        f"the store of {store.url()} ignores If-None-Match, so two attempts could overwrite each other's"
+        " checkpoints; upgrade it, or use another"
+    )
 
 
 def opened(data: bytes | Path) -> BinaryIO:

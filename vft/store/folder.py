@@ -1,4 +1,6 @@
 import contextlib
+import errno
+import functools
 import hashlib
 import io
 import os
@@ -7,57 +9,83 @@ import shutil
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Concatenate, ParamSpec, TypeVar
 
-from vft.errors import UserError
+from vft.errors import Unavailable, UserError
+from vft.patience import retried
 from vft.store.base import Entry, Missing, Store, opened
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
 _DRAFT = re.compile(r"(?P<folder>(.*/)?)\.(?P<name>[^/]+)\.[0-9a-f]{32}\.draft")
+_PASSING = {
+    *(errno.EIO, errno.ESTALE, errno.EAGAIN, errno.EBUSY, errno.ETIMEDOUT, errno.ENOTCONN),
+    *(errno.ECONNABORTED, errno.ECONNRESET, errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETUNREACH),
+}
+"""What NFS, Lustre and FUSE answer while their server is away."""
+
+
+def _patiently(
+    method: Callable[Concatenate["FolderStore", P], T],
+) -> Callable[Concatenate["FolderStore", P], T]:
+    @functools.wraps(method)
+    def call(store: "FolderStore", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        request = functools.partial(method, store, *args, **kwargs)
+        return retried(request, service="the volume", patient=store._patient)
+
+    return call
 
 
 class FolderStore(Store):
-    def __init__(self, root: Path) -> None:
+    def __init__(
+        self, root: Path, *, patient: bool = True, on_retry: Callable[[], None] = lambda: None
+    ) -> None:
         self._root = Path(os.path.normpath(root))
+        self._patient, self._on_retry = patient, on_retry
 
     def url(self, key: str = "") -> str:
         return str(self._root / key)
 
     def list(self, folder: str = "") -> Iterator[Entry]:
-        with self._explained("list", folder):
-            if (self._root / folder).is_dir():
-                yield from self._walk(f"{folder}/" if folder else "", ancestors=frozenset())
+        return self._walk(f"{folder}/" if folder else "", ancestors=frozenset())
 
+    @_patiently
     def stat(self, key: str) -> Entry:
         with self._explained("read", key):
             return _entry(key, (self._root / key).stat())
 
     def present(self, keys: Iterable[str]) -> set[str]:
-        with self._explained("list", ""):
-            return {key for key in keys if (self._root / key).exists()}
+        return self._present(tuple(keys))
 
+    @_patiently
     def identity(self, key: str, stamp: str) -> str:
         with self._unchanged(key, stamp) as file:
             return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
 
+    @_patiently
     def read(self, key: str) -> bytes:
         with self._explained("read", key):
             return (self._root / key).read_bytes()
 
+    @_patiently
     def read_range(self, key: str, stamp: str, offset: int, length: int) -> bytes:
         with self._unchanged(key, stamp) as file:
             file.seek(offset)
             return file.read(length)
 
+    @_patiently
     def download(self, key: str, target: Path) -> None:
-        with self._explained("read", key):
-            source = (self._root / key).open("rb")
-        with source, target.open("wb") as copy:
-            shutil.copyfileobj(source, copy)
+        with target.open("wb") as copy:
+            copy.writelines(self._pieces(key))
 
+    @_patiently
     def write(self, key: str, data: bytes) -> None:
         with self._draft(key) as draft:
             draft.write_bytes(data)
             _flushed(draft).replace(self._root / key)
 
+    @_patiently
     def create(self, key: str, data: bytes | Path) -> bool:
         with self._draft(key) as draft:
             with opened(data) as source, draft.open("wb") as copy:
@@ -68,11 +96,13 @@ class FolderStore(Store):
                 return False
             return True
 
+    @_patiently
     def upload(self, key: str, source: Path) -> None:
         with self._draft(key) as draft:
             shutil.copyfile(source, draft)
             _flushed(draft).replace(self._root / key)
 
+    @_patiently
     def delete(self, key: str) -> None:
         with self._explained("delete", key):
             (self._root / key).unlink(missing_ok=True)
@@ -88,20 +118,31 @@ class FolderStore(Store):
     def local_path(self, key: str) -> Path:
         return self._root / key
 
+    @_patiently
+    def _present(self, keys: tuple[str, ...]) -> set[str]:
+        with self._explained("list", ""):
+            return {key for key in keys if (self._root / key).exists()}
+
+    def _pieces(self, key: str) -> Iterator[bytes]:
+        with self._explained("read", key), (self._root / key).open("rb") as file:
+            yield from iter(functools.partial(file.read, 1 << 20), b"")
+
     def _walk(self, prefix: str, ancestors: frozenset[Path]) -> Iterator[Entry]:
         """Follows links, as datasets are often put together from them, but not in circles."""
-        real = (self._root / prefix).resolve()
-        if real in ancestors:
-            return
-        with contextlib.suppress(FileNotFoundError), os.scandir(real) as items:
-            for item in items:
-                if item.is_dir():
-                    yield from self._walk(f"{prefix}{item.name}/", ancestors | {real})
-                elif item.is_file():
-                    with contextlib.suppress(FileNotFoundError):
-                        yield _entry(prefix + item.name, item.stat())
-                elif item.is_symlink():  # A dangling one is listed, and found missing when it is read.
-                    yield Entry(prefix + item.name, 0, "", 0)
+        real, children = self._children(prefix)
+        for child in () if real in ancestors else children:
+            if isinstance(child, Entry):
+                yield child
+            else:
+                yield from self._walk(child, ancestors | {real})
+
+    @_patiently
+    def _children(self, prefix: str) -> tuple[Path, Iterable[Entry | str]]:
+        """Where a folder really is; and its files, and the prefixes of its folders."""
+        real, children = Path(os.path.realpath(self._root / prefix)), []
+        with contextlib.suppress(Missing), self._explained("list", prefix), os.scandir(real) as items:
+            children = [child for item in items if (child := _child(item, prefix + item.name))]
+        return real, children
 
     @contextlib.contextmanager
     def _unchanged(self, key: str, stamp: str) -> Iterator[io.BufferedReader]:
@@ -120,7 +161,7 @@ class FolderStore(Store):
             finally:
                 draft.unlink(missing_ok=True)
         except OSError as error:
-            raise UserError(f"cannot write to {self._root}: {error.strerror}") from error
+            raise self._failure(error, f"cannot write to {self._root}") from error
 
     @contextlib.contextmanager
     def _explained(self, action: str, key: str) -> Iterator[None]:
@@ -129,7 +170,23 @@ class FolderStore(Store):
         except (FileNotFoundError, NotADirectoryError) as error:
             raise Missing(f"{self.url(key)} does not exist") from error
         except OSError as error:
-            raise UserError(f"cannot {action} {error.filename or self.url(key)}: {error.strerror}") from error
+            raise self._failure(error, f"cannot {action} {error.filename or self.url(key)}") from error
+
+    def _failure(self, error: OSError, cannot: str) -> Unavailable | UserError:
+        if error.errno not in _PASSING:
+            return UserError(f"{cannot}: {error.strerror}")
+        self._on_retry()
+        return Unavailable(f"{cannot}: {error.strerror}")
+
+
+def _child(item: os.DirEntry[str], key: str) -> Entry | str | None:
+    if item.is_dir():
+        return f"{key}/"
+    if item.is_file():
+        with contextlib.suppress(FileNotFoundError):
+            return _entry(key, item.stat())
+    # A dangling link is listed, and found missing when it is read.
+    return Entry(key, 0, "", 0) if item.is_symlink() else None
 
 
 def _entry(key: str, stat: os.stat_result) -> Entry:

@@ -1,63 +1,62 @@
 import bisect
 import collections
 import contextlib
-import logging
+import functools
+import math
 import mimetypes
+import os
+import uuid
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import boto3
 import botocore.loaders
 import botocore.session
-import tenacity
-from boto3.exceptions import Boto3Error
 from botocore import exceptions as aws
 from botocore.config import Config
 from urllib3.exceptions import HTTPError
 
 from vft.errors import ExplainedError, Unavailable, UserError
+from vft.patience import retried
+from vft.prefetch import prefetched
+from vft.spec import Storage
+from vft.stages import ADDRESS_VARIABLE
 from vft.store.base import Entry, Missing, Store, opened
+from vft.store.s3_errors import CREDENTIALS_HINT, explain, status_of
 
-log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
 
 T = TypeVar("T")
-
-PATIENT_SECONDS, BRIEF_SECONDS = 600, 20
 
 _API_DESCRIPTIONS = botocore.loaders.create_loader()
 """Shared, since each session would parse megabytes of JSON again."""
 
-_PASSING = {"IncompleteBody", "RequestTimeout", "Throttling"}
-_BAD_CREDENTIALS = {"InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken"}
-_CREDENTIALS_HINT = "on a cluster they come from storage.secretName, elsewhere from the AWS_* variables"
+_PART_BYTES, _PARTS_AT_ONCE, _MOST_PARTS = 8 << 20, 10, 10_000
 
 
 class S3Store(Store):
-    def __init__(
-        self,
-        url: str,
-        *,
-        endpoint: str | None,
-        region: str | None,
-        patient: bool,
-        on_request: Callable[[], None],
-    ) -> None:
+    """A large file moves in parts, each with patience of its own, so that an outage costs no progress."""
+
+    def __init__(self, url: str, storage: Storage, *, patient: bool, on_request: Callable[[], None]) -> None:
         self._bucket, _, prefix = url.removeprefix("s3://").partition("/")
         self._prefix = f"{prefix.rstrip('/')}/" if prefix.rstrip("/") else ""
-        self._retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(Unavailable),
-            stop=tenacity.stop_after_delay(PATIENT_SECONDS if patient else BRIEF_SECONDS),
-            wait=tenacity.wait_random_exponential(multiplier=0.25, max=4),
-            before_sleep=_log_first_failure,
-            reraise=True,
-        )
+        self._storage, self._patient, self._on_request = storage, patient, on_request
+        if "@" in self._bucket or (":" in self._bucket and "@" in url):
+            raise UserError(f"{url} has credentials in it, and must not; {CREDENTIALS_HINT}")
+
+    @functools.cached_property
+    def _s3(self) -> "S3Client":
+        """Made by the first request, whose patience then covers an agent that hands out credentials."""
+        style = self._storage.addressing_style
         config = Config(
-            # botocore's own retries cover one part of a transfer. They cannot ride out an outage: they
-            # draw on a small quota, and do not cover a body that breaks off.
+            # botocore's own retries cannot ride out an outage: they draw on a small quota, and do not
+            # cover a body that breaks off.
             retries={"mode": "standard", "total_max_attempts": 2},
             signature_version="s3v4",  # Links would otherwise be signed in a way that AWS has retired.
+            s3={"addressing_style": style} if style else None,
             connect_timeout=10,
             read_timeout=30,
             max_pool_connections=64,
@@ -67,28 +66,34 @@ class S3Store(Store):
         )
         session = botocore.session.Session()
         session.register_component("data_loader", _API_DESCRIPTIONS)
+        self._on_request()
         try:
-            self._s3 = boto3.Session(botocore_session=session).client(
-                "s3", endpoint_url=endpoint, region_name=region, config=config
+            if session.get_credentials() is None:  # A client would keep that answer for good.
+                raise aws.NoCredentialsError
+            client = boto3.Session(botocore_session=session).client(
+                "s3", endpoint_url=self._storage.endpoint, region_name=self._storage.region, config=config
             )
+        except (aws.CredentialRetrievalError, aws.NoCredentialsError, aws.PartialCredentialsError):
+            raise
         except (aws.BotoCoreError, ValueError) as error:
-            raise UserError(f"cannot open {url}: {error}") from error
-        self._s3.meta.events.register("before-send", lambda **_: on_request())
+            problem = (
+                "the endpoint is no http:// or https:// URL" if "Invalid endpoint" in str(error) else error
+            )
+            raise UserError(f"cannot open {self.url()}: {problem}") from None
+        client.meta.events.register("before-send", lambda **_: self._on_request())
+        return client
 
     def url(self, key: str = "") -> str:
         return f"s3://{self._bucket}/{self._prefix}{key}".rstrip("/")
 
     def list(self, folder: str = "") -> Iterator[Entry]:
-        query = self._below(folder)
-        while True:
-            page = self._ask("list", folder, lambda: self._s3.list_objects_v2(**query))
+        start: dict[str, str] | None = {}
+        while start is not None:
+            page, start = self._page(folder, start)
             yield from self._entries(page)
-            if not page.get("IsTruncated"):
-                return
-            query["ContinuationToken"] = page["NextContinuationToken"]
 
     def stat(self, key: str) -> Entry:
-        head = self._ask("read", key, lambda: self._s3.head_object(**self._at(key)))
+        head = self._head(key)
         size = head["ContentLength"]
         return Entry(key, size, _stamp(head["ETag"], size), head["LastModified"].timestamp())
 
@@ -115,7 +120,10 @@ class S3Store(Store):
         return self._ask("read", key, get)
 
     def download(self, key: str, target: Path) -> None:
-        self._ask("read", key, lambda: self._s3.download_file(**self._at(key), Filename=str(target)))
+        entry = self.stat(key)
+        read = partial(self.read_range, key, entry.stamp, length=_PART_BYTES)
+        with target.open("wb") as file:
+            file.writelines(prefetched(read, range(0, entry.size, _PART_BYTES), ahead=_PARTS_AT_ONCE))
 
     def write(self, key: str, data: bytes) -> None:
         kind = mimetypes.guess_type(key)[0] or "application/octet-stream"  # Or a browser would not show it.
@@ -127,7 +135,7 @@ class S3Store(Store):
                 with opened(data) as body:
                     self._s3.put_object(**self._at(key), Body=body, IfNoneMatch="*")
             except aws.ClientError as error:
-                if error.response["Error"]["Code"] != "PreconditionFailed":
+                if status_of(error) != 412:
                     raise
                 return False
             return True
@@ -135,39 +143,99 @@ class S3Store(Store):
         return self._ask("write to", "", put)
 
     def upload(self, key: str, source: Path) -> None:
-        def put() -> None:
-            with source.open("rb") as file:
-                self._s3.upload_fileobj(file, **self._at(key))
-
-        self._ask("write to", "", put)
+        if source.stat().st_size <= _PART_BYTES:
+            self.write(key, source.read_bytes())
+            return
+        mark = {"upload": uuid.uuid4().hex}
+        for _ in range(2):
+            with contextlib.suppress(Missing):
+                self._upload_in_parts(key, source, mark)
+                return
+            # The store no longer knows the upload. It may have completed it, and its answer been lost.
+            with contextlib.suppress(Missing):
+                if mark["upload"] in self._head(key)["Metadata"].values():
+                    return
+        raise Unavailable(f"cannot write to {self.url(key)}: the store has twice lost the upload")
 
     def delete(self, key: str) -> None:
         """One by one: deleting in bulk needs a checksum that many stores refuse."""
-        self._ask("delete", key, lambda: self._s3.delete_object(**self._at(key)))
+        with contextlib.suppress(Missing):  # As Google's store answers.
+            self._ask("delete", key, lambda: self._s3.delete_object(**self._at(key)))
 
     def discard_unfinished(self, folder: str, chosen: Callable[[str], bool]) -> None:
         # The whole bucket's, because MinIO takes a prefix here for a complete key.
-        pages = self._s3.get_paginator("list_multipart_uploads").paginate(Bucket=self._bucket)
-        for upload in self._ask("list", folder, lambda: pages.build_full_result().get("Uploads", [])):
+        def every_upload() -> Any:
+            pages = self._s3.get_paginator("list_multipart_uploads").paginate(Bucket=self._bucket)
+            return pages.build_full_result().get("Uploads", [])
+
+        for upload in self._ask("list", folder, every_upload):
             key = upload["Key"].removeprefix(self._prefix)
             if upload["Key"].startswith(self._below(folder)["Prefix"]) and chosen(key):
                 abort = partial(self._s3.abort_multipart_upload, **self._at(key), UploadId=upload["UploadId"])
-                self._ask("delete", key, abort)
+                with contextlib.suppress(Missing):
+                    self._ask("delete", key, abort)
 
     def link(self, key: str, seconds: int) -> str:
         return self._ask(
             "read", key, lambda: self._s3.generate_presigned_url("get_object", self._at(key), seconds)
         )
 
+    def _head(self, key: str) -> Any:
+        def head() -> Any:
+            try:
+                return self._s3.head_object(**self._at(key))
+            except aws.ClientError as error:
+                if status_of(error) not in {400, 403}:
+                    raise
+            # The answer to a HEAD has no body to say why, and that to a GET has.
+            answer = self._s3.get_object(**self._at(key))
+            answer["Body"].close()
+            return answer
+
+        return self._ask("read", key, head)
+
+    def _upload_in_parts(self, key: str, source: Path, metadata: dict[str, str]) -> None:
+        ask, size = partial(self._ask, "write to", ""), source.stat().st_size
+        length = max(_PART_BYTES, math.ceil(size / _MOST_PARTS))
+        begun = ask(lambda: self._s3.create_multipart_upload(**self._at(key), Metadata=metadata))
+        upload: dict[str, Any] = self._at(key) | {"UploadId": begun["UploadId"]}
+
+        def send(number: int) -> Any:
+            with source.open("rb") as file:
+                file.seek((number - 1) * length)
+                content = file.read(length)
+            answer = ask(lambda: self._s3.upload_part(**upload, PartNumber=number, Body=content))
+            return {"PartNumber": number, "ETag": answer["ETag"]}
+
+        try:
+            parts = [*prefetched(send, range(1, math.ceil(size / length) + 1), ahead=_PARTS_AT_ONCE)]
+            ask(lambda: self._s3.complete_multipart_upload(**upload, MultipartUpload={"Parts": parts}))
+        except ExplainedError:
+            with contextlib.suppress(aws.BotoCoreError, aws.ClientError):
+                self._s3.abort_multipart_upload(**upload)
+            raise
+
+    def _page(self, folder: str, start: dict[str, str]) -> tuple[Any, dict[str, str] | None]:
+        """With where the next one starts, if there is one."""
+        page = self._ask("list", folder, lambda: self._s3.list_objects_v2(**self._below(folder), **start))  # type: ignore[arg-type]
+        if not page.get("IsTruncated"):
+            return page, None
+        if token := page.get("NextContinuationToken"):
+            return page, {"ContinuationToken": token}
+        last = max((item["Key"] for item in page.get("Contents", [])), default="")
+        if last <= start.get("StartAfter", ""):
+            raise Unavailable(f"cannot list {self.url(folder)}: the store gives no way to its next page")
+        return page, {"StartAfter": last}
+
     def _look_for(self, folder: str, wanted: set[str]) -> Iterator[str]:
         """Starts each page at the next key in doubt, so it needs no more requests than keys or pages."""
         in_order, seen = sorted(wanted), ""
         while (position := bisect.bisect_right(in_order, seen)) < len(in_order):
-            after = self._prefix + max(seen, in_order[position][:-1])
-            request = partial(self._s3.list_objects_v2, **self._below(folder), StartAfter=after)
-            page = self._ask("list", folder, request)
+            page, more = self._page(folder, {"StartAfter": self._prefix + max(seen, in_order[position][:-1])})
+            while more and not page.get("Contents"):  # As when all its keys have been deleted.
+                page, more = self._page(folder, more)
             yield from (entry.key for entry in self._entries(page) if entry.key in wanted)
-            if not page.get("IsTruncated"):
+            if more is None:
                 return
             seen = page["Contents"][-1]["Key"].removeprefix(self._prefix)
 
@@ -181,7 +249,7 @@ class S3Store(Store):
         return {"Bucket": self._bucket, "Prefix": self._prefix + (f"{folder}/" if folder else "")}
 
     def _ask(self, action: str, key: str, request: Callable[[], T]) -> T:
-        return self._retrying.copy()(self._explained(action, key)(request))
+        return retried(self._explained(action, key)(request), service="the store", patient=self._patient)
 
     def _at(self, key: str) -> dict[str, Any]:
         return {"Bucket": self._bucket, "Key": self._prefix + key}
@@ -192,35 +260,20 @@ class S3Store(Store):
         try:
             yield
         except aws.ClientError as error:
-            raise self._refusal(error, cannot, key) from error
+            if status_of(error) == 416:  # The range was inside the file when it was listed.
+                raise self.changed(key) from error
+            raise explain(error, cannot, self.url(key)) from error
+        except aws.CredentialRetrievalError as error:  # Its text may hold the agent's answer.
+            raise Unavailable(f"{cannot}: the agent that hands out S3 credentials gave none") from error
         except (aws.NoCredentialsError, aws.PartialCredentialsError) as error:
-            raise UserError(f"{cannot}: there are no S3 credentials; {_CREDENTIALS_HINT}") from error
+            # In a pod, a metadata service that is away looks the same. The scan asks first, impatiently.
+            failure = Unavailable if self._patient and ADDRESS_VARIABLE in os.environ else UserError
+            raise failure(f"{cannot}: there are no S3 credentials; {CREDENTIALS_HINT}") from error
         except aws.ParamValidationError as error:
             raise UserError(f"{cannot}: {self._bucket!r} is not a valid bucket name") from error
-        except (aws.BotoCoreError, Boto3Error, HTTPError) as error:
+        except (aws.BotoCoreError, HTTPError) as error:
             endpoint = self._s3.meta.endpoint_url
             raise Unavailable(f"{cannot}: no answer from {endpoint} ({type(error).__name__})") from error
-
-    def _refusal(self, error: aws.ClientError, cannot: str, key: str) -> ExplainedError:
-        """Quotes the store's code and not its message, which may repeat the access key."""
-        code, status = error.response["Error"]["Code"], error.response["ResponseMetadata"]["HTTPStatusCode"]
-        if code == "NoSuchBucket":
-            return UserError(f"{cannot}: the bucket {self._bucket} does not exist")
-        if status == 404:
-            return Missing(f"{self.url(key)} does not exist")
-        if status == 416:  # The range was inside the file when it was listed.
-            return self.changed(key)
-        if code in _BAD_CREDENTIALS:
-            return UserError(f"{cannot}: the store refused the credentials ({code}); {_CREDENTIALS_HINT}")
-        if status == 403:
-            return UserError(f"{cannot}: access is denied to these credentials")
-        failure = Unavailable if status >= 500 or status in {408, 409, 429} or code in _PASSING else UserError
-        return failure(f"{cannot}: the store answered {status} {code}")
-
-
-def _log_first_failure(state: tenacity.RetryCallState) -> None:
-    if state.attempt_number == 1 and state.outcome:
-        log.warning("Waiting for the store: %s", state.outcome.exception())
 
 
 def _stamp(etag: str, size: object) -> str:

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from vft.records import Record
-from vft.wording import printable
+from vft.wording import safe_to_show
 
 Result = Literal["passed", "failed", "skipped"]
 
@@ -16,7 +16,7 @@ class Check(Record):
 
     def __str__(self) -> str:
         result = self.result.upper() if self.result == "failed" else self.result
-        return f"{result:<9}{self.name:<41} {printable(self.detail)}"
+        return f"{result:<9}{self.name:<41} {safe_to_show(self.detail)}"
 
 
 def passed(name: str, detail: str) -> Check:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from vft.errors import ExplainedError
 from vft.spec import Spec, Storage
 from vft.store import Store, default_cache, open_store
+from vft.store.base import ignores_conditions
 from vft_trainer.data.layouts.files import split_source
 from vft_trainer.doctor.check import Check, failed, passed
 
@@ -40,7 +41,8 @@ def _writable(name: str, location: str, storage: Storage) -> Check:
     key = f".doctor-{uuid.uuid4().hex}/probe"
     try:
         store = open_store(location, storage, patient=False)
-        store.check_writable()
+        if not store.check_writable():
+            return failed(name, ignores_conditions(store))
         try:
             return _round_trip(name, store, key)
         finally:
@@ -58,12 +60,6 @@ def _round_trip(name: str, store: Store, key: str) -> Check:
     up, down = (_BYTES / seconds / 1e6 for seconds in (written - started, time.monotonic() - written))
     if not is_whole or key not in {entry.key for entry in store.list(key.partition("/")[0])}:
         return failed(name, f"{store.url()} does not show at once what was written; use a consistent store")
-    if store.create(key, b"second") or store.stat(key).size != _BYTES:
-        return failed(
-            name,
-            f"{store.url()} ignores If-None-Match, so two attempts could overwrite each other's checkpoints;"
-            " upgrade the store, or use another",
-        )
     return passed(
         name,
         f"{store.url()} honours conditional writes; one request moves {up:,.0f} MB/s up, {down:,.0f} down",

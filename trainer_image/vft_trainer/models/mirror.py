@@ -2,9 +2,11 @@
 
 import logging
 import re
+from pathlib import Path
 
 from vft.errors import Unavailable
 from vft.runfiles import ModelFile, Run
+from vft.store import Store
 from vft.store.base import sha256_of
 from vft_trainer.digest import digest
 from vft_trainer.models.sources import HubSource
@@ -18,6 +20,13 @@ _FOLDER = "v1/models"
 def mirror_key(file: ModelFile) -> str:
     """By content, so that models which share an encoder share its copy."""
     return f"{_FOLDER}/{digest(file.identity)}"
+
+
+def place_from_mirror(cache: Store, file: ModelFile, target: Path) -> None:
+    if local := cache.local_path(cache.stat(mirror_key(file)).key):
+        target.symlink_to(local)
+    else:
+        cache.download(mirror_key(file), target)
 
 
 def mirror(run: Run, pod: Pod) -> None:

@@ -3,18 +3,22 @@
 import contextlib
 import json
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from typing import BinaryIO, Protocol, TypeVar
 
 import httpx2
 import huggingface_hub as hub
 from huggingface_hub import errors as hub_errors
 
 from vft.errors import Unavailable, UserError
+from vft.patience import retried
 from vft.runfiles import ModelFile
 from vft.spec.model import Model
 from vft.store import Store
+
+T = TypeVar("T")
 
 _MAX_HEADER_BYTES = 100_000_000
 
@@ -81,24 +85,24 @@ def _promised_size(file: BinaryIO) -> int | None:
 class HubSource:
     """One commit of a repository. The client finds its token in HF_TOKEN."""
 
-    def __init__(self, repository: str, commit: str, scratch: Path) -> None:
+    def __init__(self, repository: str, commit: str, scratch: Path, *, patient: bool = True) -> None:
         self._repository, self.commit, self._scratch = repository, commit, scratch
+        self._patient = patient
 
     @classmethod
-    def at_revision(cls, model: Model, scratch: Path) -> "HubSource":
-        with _explained(model.source):
-            commit = hub.model_info(model.source, revision=model.revision, timeout=30).sha
+    def at_revision(cls, model: Model, scratch: Path, *, patient: bool = True) -> "HubSource":
+        info = partial(hub.model_info, model.source, revision=model.revision, timeout=30)
+        commit = _ask(model.source, info, patient=patient).sha
         assert commit
-        return cls(model.source, commit, scratch)
+        return cls(model.source, commit, scratch, patient=patient)
 
     def paths(self) -> list[str]:
-        with _explained(self._repository):
-            info = hub.model_info(self._repository, revision=self.commit, timeout=30)
+        info = self._ask(lambda: hub.model_info(self._repository, revision=self.commit, timeout=30))
         return [sibling.rfilename for sibling in info.siblings or []]
 
     def describe(self, path: str) -> ModelFile:
-        with _explained(self._repository):
-            found = hub.get_hf_file_metadata(hub.hf_hub_url(self._repository, path, revision=self.commit))
+        url = hub.hf_hub_url(self._repository, path, revision=self.commit)
+        found = self._ask(lambda: hub.get_hf_file_metadata(url))
         if found.etag is None or found.size is None:
             raise UserError(f"the Hub gave no hash or size for {path} of {self._repository}")
         return ModelFile(path=path, size=found.size, identity=f"hub:{found.etag}")
@@ -109,15 +113,29 @@ class HubSource:
 
     def place(self, path: str, target: Path) -> None:
         """Through the client's own cache, which this machine's other programs share."""
-        with _explained(self._repository):
-            target.symlink_to(hub.hf_hub_download(self._repository, path, revision=self.commit))
+        target.symlink_to(self._download(path))
 
     @contextlib.contextmanager
     def downloaded(self, path: str) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
-            with _explained(self._repository):
-                file = hub.hf_hub_download(self._repository, path, revision=self.commit, local_dir=folder)
-            yield Path(file)
+            yield self._download(path, folder)
+
+    def _download(self, path: str, folder: str | None = None) -> Path:
+        download = partial(
+            hub.hf_hub_download, self._repository, path, revision=self.commit, local_dir=folder
+        )
+        return Path(self._ask(download))
+
+    def _ask(self, request: Callable[[], T]) -> T:
+        return _ask(self._repository, request, patient=self._patient)
+
+
+def _ask(repository: str, request: Callable[[], T], *, patient: bool) -> T:
+    """Waits for a Hub that is busy, whose limits count over five minutes, but not for one that is absent."""
+    try:
+        return retried(_explained(repository)(request), service="the Hub", patient=patient, longest_pause=30)
+    except (httpx2.TransportError, hub_errors.LocalEntryNotFoundError, ConnectionError) as error:
+        raise Unavailable(f"cannot reach the Hub for {repository} ({type(error).__name__})") from error
 
 
 @contextlib.contextmanager
@@ -137,5 +155,10 @@ def _explained(repository: str) -> Iterator[None]:
             problem = f"model.source {repository} is no folder, and the Hub shows no such model ({status})"
             raise UserError(f"{problem}; if it is private, {token}") from error
         raise Unavailable(f"the Hub answered {status} for {repository}") from error
-    except (httpx2.TransportError, hub_errors.LocalEntryNotFoundError, ConnectionError) as error:
-        raise Unavailable(f"cannot reach the Hub for {repository} ({type(error).__name__})") from error
+    except (
+        hub_errors.LocalEntryNotFoundError
+    ) as error:  # So a download reports any failure of its first request.
+        if not isinstance(error.__cause__, hub_errors.HfHubHTTPError):
+            raise
+        status = error.__cause__.response.status_code
+        raise Unavailable(f"the Hub answered {status} for {repository}") from error
