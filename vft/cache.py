@@ -13,7 +13,7 @@ from vft import runfiles
 from vft.errors import UserError
 from vft.records import Record, Versioned
 from vft.store import Entry, Store
-from vft.wording import size
+from vft.wording import printable, size
 
 LATENTS, TEXTS, MODELS, SCANS, LISTS = KINDS = tuple(
     f"v1/{kind}" for kind in ("latents", "texts", "models", "scans", "lists")
@@ -81,7 +81,7 @@ class Census(Record):
             yield f"{kind:8}{''.join(cells)}"
         yield ""
         for run in self.runs:
-            yield f"Needed on {run.renewed:%Y-%m-%d} by {run.output}"
+            yield f"Needed on {run.renewed:%Y-%m-%d} by {printable(run.output)}"
         freed = size(sum(usage.bytes for usage in self.unused.values()))
         if not any(usage.files for usage in self.unused.values()):
             yield "There is nothing to collect."

@@ -4,6 +4,7 @@ import importlib.metadata
 import json
 import os
 import sys
+import tempfile
 import time
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from vft import layout, summary
+from vft import layout, scratch, summary
 from vft.cache import take_census
 from vft.cluster import Resource
 from vft.errors import ExplainedError, UserError
@@ -23,7 +24,8 @@ from vft.report.page import Reporter
 from vft.spec.manifest import load_manifest
 from vft.spec.model import Expert
 from vft.starter import write_job
-from vft.status import Phase
+from vft.status import ENDED, Phase
+from vft.wording import printable
 
 _WATCH_SECONDS = 2
 _HELP = """Fine-tune video diffusion models, on a cluster or on this machine.
@@ -125,7 +127,7 @@ def status(
         words = summary.one_line(now) if watch else "\n".join(summary.lines(now))
         if (text := json.dumps(now.to_dict()) if as_json else words) != shown:
             typer.echo(shown := text)
-        if not watch or now.phase in {Phase.SUCCEEDED, Phase.FAILED}:
+        if not watch or now.phase in ENDED:
             raise typer.Exit(watch and now.phase is Phase.FAILED)
         time.sleep(_WATCH_SECONDS)
 
@@ -184,7 +186,9 @@ def fetch(
     export, manifest = choose_export(output, step)
     files = [str(path) for path in download(output, export, manifest, folder)]
     found = {"step": manifest.step, "heldOutLoss": manifest.held_out_loss, "files": files}
-    typer.echo(json.dumps(found) if as_json else "\n".join([f"Step {manifest.step}:", *files]))
+    typer.echo(
+        json.dumps(found) if as_json else "\n".join([f"Step {manifest.step}:", *map(printable, files)])
+    )
 
 
 @app.command()
@@ -292,3 +296,7 @@ def main() -> None:
         app(prog_name="kubectl vft" if Path(sys.argv[0]).name == "kubectl-vft" else "vft")
     except ExplainedError as error:
         sys.exit(f"error: {error}")
+    except OSError as error:
+        if not scratch.is_full(error):
+            raise
+        sys.exit(f"error: {scratch.full_message(tempfile.gettempdir())}")

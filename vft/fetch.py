@@ -8,8 +8,8 @@ from tqdm import tqdm
 from vft import layout, runfiles
 from vft.errors import UserError
 from vft.prefetch import prefetched
-from vft.runfiles import ExportManifest, StoredFile
-from vft.store import Store
+from vft.runfiles import Damaged, ExportManifest, Mirror, Run, StoredFile
+from vft.store import Store, open_store
 from vft.store.base import sha256_of
 
 _PIECE_BYTES, _PIECES_AHEAD = 8 << 20, 8
@@ -36,17 +36,49 @@ def download(output: Store, export: str, manifest: ExportManifest, folder: Path)
     """A file in `folder` is replaced only by a complete copy with the right checksum."""
     total = sum(file.size for file in manifest.files)
     try:
+        _refuse_to_overwrite(folder, manifest)
         with tqdm(total=total, unit="B", unit_scale=True, leave=False, disable=None) as bar:
             for file in manifest.files:
                 _download(output, export, file, folder / file.path, bar.update)
-        (folder / layout.MANIFEST).write_bytes(runfiles.to_json(manifest))
+        open_store(str(folder), patient=False).write(layout.MANIFEST, runfiles.to_json(manifest))
     except OSError as error:
         raise UserError(f"cannot write to {folder}: {error.strerror}") from error
     return [folder / file.path for file in manifest.files]
 
 
 def _manifest(output: Store, folder: str) -> ExportManifest:
-    return runfiles.load(output, f"{folder}/{layout.MANIFEST}", ExportManifest)
+    manifest = runfiles.load(output, f"{folder}/{layout.MANIFEST}", ExportManifest)
+    recipe = manifest.recipe
+    # Release 0.1.0 did not name the mirror in its exports.
+    if recipe.commit and not recipe.mirror and (run := runfiles.find_whole(output, layout.RUN, Run)):
+        return manifest.but(recipe=recipe.but(mirror=Mirror.of(run)))
+    return manifest
+
+
+def _refuse_to_overwrite(folder: Path, manifest: ExportManifest) -> None:
+    """Only what an earlier fetch left may be replaced. Of that, only weights if they have changed since."""
+    try:
+        earlier = runfiles.find(open_store(str(folder), patient=False), layout.MANIFEST, ExportManifest)
+    except Damaged:
+        raise _in_the_way(folder / layout.MANIFEST) from None
+    fetched = {file.path: file.sha256 for file in earlier.files} if earlier else {}
+    for file in manifest.files:
+        target, is_old_weights = (
+            folder / file.path,
+            file.path in fetched and file.path.endswith(".safetensors"),
+        )
+        if (
+            target.is_file()
+            and not is_old_weights
+            and sha256_of(target) not in {file.sha256, fetched.get(file.path)}
+        ):
+            raise _in_the_way(target)
+
+
+def _in_the_way(file: Path) -> UserError:
+    return UserError(
+        f"fetching would overwrite {file}, which is not from a fetch; move it, or name a new folder"
+    )
 
 
 def _download(

@@ -1,6 +1,7 @@
 """What training has done so far: each step's metrics, and where each attempt's time went."""
 
 import json
+import logging
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -13,8 +14,11 @@ from vft.runfiles import Damaged
 from vft.stages import Evaluation
 from vft.store import Missing, Store
 
+log = logging.getLogger(__name__)
+
 BANDS = ("0.0-0.2", "0.2-0.4", "0.4-0.6", "0.6-0.8", "0.8-1.0")
 """Of the noise level, from clean to pure noise."""
+STEPS_IN_THE_MEAN_LOSS = 50
 
 
 class StepMetrics(Versioned):
@@ -86,6 +90,9 @@ def load_metrics(output: Store) -> list[StepMetrics]:
     try:
         return from_lines(output.read(layout.METRICS), output.url(layout.METRICS))
     except Missing:
+        return []
+    except Damaged as error:  # The run writes it anew from its checkpoint.
+        log.warning("Warning: %s", error)
         return []
 
 

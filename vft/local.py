@@ -36,13 +36,15 @@ def run_locally(spec: Spec, *, folder: Path) -> None:
     gpus = [] if spec.compute.gpus_per_node == 0 else visible_gpus()
     spec = _fit(spec, len(gpus))
     stage: Stage | None = Stage.SCAN
-    plan, rescans = Plan(), 0
+    plan, rescans, saved = Plan(), 0, 0
     deadline = time.monotonic() + (spec.deadline_seconds or math.inf)
     with tempfile.TemporaryDirectory(prefix="vft-") as scratch:
         machine = Machine(gpus, folder, Path(scratch))
         while stage:
             outcome = machine.run(stage, spec, plan, deadline=deadline)
             plan = outcome.plan or plan
+            if stage is Stage.TRAIN and outcome.progress and outcome.progress.saved > saved:
+                rescans, saved = 0, outcome.progress.saved
             if outcome.verdict is Verdict.COMPLETE:
                 stage = stages.stage_after(stage, plan)
             elif stage is Stage.SAMPLE and outcome.verdict is not Verdict.INTERRUPTED:

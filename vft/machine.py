@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vft import stages
+from vft.scratch import reserve
 from vft.spec import Spec
 from vft.stages import Address, Outcome, Plan, Stage, Task, Verdict
 
@@ -24,8 +25,8 @@ class _Pod:
     outcome_file: Path
 
     def outcome(self) -> Outcome:
-        if self.outcome_file.exists():
-            return Outcome.model_validate_json(self.outcome_file.read_bytes())
+        if content := self.outcome_file.read_bytes().strip():
+            return Outcome.model_validate_json(content)
         if self.process.returncode == -signal.SIGTERM:  # It had not got as far as catching the signal.
             return Outcome(verdict=Verdict.INTERRUPTED, message="stopped on request while starting")
         return Outcome(verdict=Verdict.CRASHED, message=f"a supervisor ended with {self.process.returncode}")
@@ -73,6 +74,7 @@ class Machine:
             "PYTHONSAFEPATH": "1",  # A script beside the job file must not shadow a module.
         }
         outcome = task.scratch / f"outcome-{index}.json"
+        reserve(outcome)
         command = [sys.executable, "-m", "vft_trainer.supervisor", f"{task.scratch}/task.json", str(outcome)]
         # A session of its own, so that Ctrl-C reaches the stage only as an orderly stop.
         return _Pod(subprocess.Popen(command, cwd=self.folder, env=env, start_new_session=True), outcome)

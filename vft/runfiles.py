@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,11 +13,14 @@ from pydantic import Field, ValidationError
 from vft import layout
 from vft.errors import Stale, UserError, describe
 from vft.records import Record, Versioned
-from vft.spec.model import Bucket, Model, Precision, Prompt, Purpose, Rendering
+from vft.spec.model import AddressingStyle, Bucket, Model, Precision, Prompt, Purpose, Rendering
 from vft.spec.resolved import ResolvedSpec
 from vft.stages import Evaluation
 from vft.store import Missing, Store, absolute
 from vft.store.base import sha256_of
+from vft.wording import redacted
+
+log = logging.getLogger(__name__)
 
 V = TypeVar("V", bound=Versioned)
 
@@ -106,6 +110,11 @@ class Problem:
     path: str
     reason: str
 
+    def __post_init__(self) -> None:
+        """An index may list signed URLs, and reports are passed around."""
+        object.__setattr__(self, "path", redacted(self.path))
+        object.__setattr__(self, "reason", redacted(self.reason))
+
 
 class PassedOver(Record):
     """Files of one extension that are in the dataset's folder, but are no clip, caption or index of it."""
@@ -181,11 +190,27 @@ class CheckpointManifest(Manifest):
     """Those of every step so far."""
 
 
+class Mirror(Record):
+    """Where a run keeps its copy of a Hub model."""
+
+    cache: str
+    region: str | None = None
+    addressing_style: AddressingStyle | None = None
+    model: PinnedModel
+
+    @classmethod
+    def of(cls, run: Run) -> "Mirror | None":
+        storage = run.spec.storage
+        details: dict[str, Any] = {"region": storage.region, "addressing_style": storage.addressing_style}
+        return cls(cache=absolute(storage.cache), model=run.model, **details) if run.model.commit else None
+
+
 class Recipe(Record):
     """What it takes to use an export, wherever it has been copied to."""
 
     model: Model
     commit: str | None = None
+    mirror: Mirror | None = None
     lora_rank: int | None = None
     """Unset for full weights."""
     precision: Precision
@@ -203,6 +228,7 @@ class Recipe(Record):
         return cls(
             model=model.but(source=source, task=run.model.task, secret_name=None),
             commit=run.model.commit,
+            mirror=Mirror.of(run),
             lora_rank=train.lora.rank if train.mode == "lora" else None,
             precision=train.precision,
             vae_precision=data.vae_precision,
@@ -281,8 +307,20 @@ def find(store: Store, key: str, kind: type[V]) -> V | None:
         return None
 
 
+def find_whole(store: Store, key: str, kind: type[V]) -> V | None:
+    """For a file that a run can do without, or write again."""
+    try:
+        return find(store, key, kind)
+    except Damaged as error:
+        log.warning("Warning: %s", error)
+        return None
+
+
 def load_all(store: Store, folder: str, kind: type[V]) -> list[V]:
-    return [load(store, entry.key, kind) for entry in store.list(folder) if entry.key.endswith(".json")]
+    """Those that are whole, from the oldest."""
+    entries = sorted(store.list(folder), key=lambda entry: entry.modified)
+    found = (find_whole(store, entry.key, kind) for entry in entries if entry.key.endswith(".json"))
+    return [each for each in found if each]
 
 
 def committed(store: Store, folder: str) -> list[int]:

@@ -35,7 +35,7 @@ def status_from(output: Store, steps: list[StepMetrics], attempts: list[Attempt]
         held_out=held_out and str(held_out),
         started_at=attempts[0].started_at,
     )
-    if runfiles.find(output, layout.RESULT, Result):
+    if runfiles.find_whole(output, layout.RESULT, Result):
         return succeeded(status, output)
     if last.ending:
         return status.but(phase=Phase.FAILED if last.failed else Phase.SUSPENDED, message=last.ending)

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import signal
 import time
 from pathlib import Path
 
@@ -13,6 +14,10 @@ def _misbehave(file):
     file.seek(0)
     if order == b"crash":
         ctypes.string_at(0)
+    if order == b"killed":
+        os.kill(os.getpid(), signal.SIGKILL)
+    if order == b"no memory":
+        raise MemoryError
     if order == b"hang":
         time.sleep(60)
     if order.startswith(b"once ") and (flag := Path(order[5:].decode())).exists():

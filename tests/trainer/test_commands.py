@@ -11,7 +11,7 @@ import pytest
 
 from tests.harness.commands import VFT, vft
 from vft import fetch, history, layout
-from vft.errors import Unavailable
+from vft.errors import Unavailable, UserError
 
 pytestmark = pytest.mark.slow
 
@@ -39,13 +39,23 @@ def test_fetch_takes_the_final_the_best_or_any_step(job, tmp_path):
     assert "holds no finished run" in fetched()
 
 
+@pytest.mark.parametrize("name", [layout.MODEL_CARD, layout.MANIFEST, layout.LORA_WEIGHTS])
+def test_a_fetch_overwrites_none_of_the_users_own_files(job, tmp_path, name):
+    output, folder = job.but(train={"steps": 1}).run().output, tmp_path / "project"
+    folder.mkdir()
+    (folder / name).write_text("mine")
+    with pytest.raises(UserError, match=f"would overwrite {folder / name}"):
+        fetch.download(output, *fetch.choose_export(output, "final"), folder)
+    assert {file.name: file.read_text() for file in folder.iterdir()} == {name: "mine"}
+
+
 def test_a_fetch_that_broke_off_continues(s3_job, tmp_path, monkeypatch):
     output, offsets, folder = s3_job.run().output, [], tmp_path / "lora"
     read_range, chosen = output.read_range, fetch.choose_export(output, "final")
 
     def breaking(key, stamp, offset, length):
         if offset >= 5000:
-            raise Unavailable
+            raise Unavailable("away")
         return read_range(key, stamp, offset, length)
 
     monkeypatch.setattr(fetch, "_PIECE_BYTES", 1000)

@@ -1,5 +1,6 @@
 """A decoder that crashes or hangs costs its own clip and no more."""
 
+import json
 import time
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from tests.harness import decoders
 from tests.harness.footage import plain, write_clip
 from vft import layout
-from vft.stages import Stage
+from vft.stages import Stage, Verdict
 from vft_trainer.data import video
 from vft_trainer.data.isolation import isolated
 
@@ -42,3 +43,25 @@ def test_a_slow_store_is_not_taken_for_a_hang(tmp_path):
         return content[offset : offset + length]
 
     assert isolated(video.probe, fetch, len(content), seconds=1).width == 32
+
+
+@pytest.mark.parametrize(("step", "order"), [("decode", "killed"), ("probe", "no memory")])
+def test_a_decoder_that_is_killed_from_outside_is_not_held_against_its_clip(
+    job, clips, monkeypatch, step, order
+):
+    with write_clip(clips / "good.mp4", plain((9, 9, 9))).open("a") as file:
+        file.write(f"ORDER {order}")
+    with monkeypatch.context() as patch:
+        patch.setattr(video, step, getattr(decoders, f"treacherous_{step}"))
+        outcome = job.attempt()
+    assert (outcome.verdict, "the decoder of good.mp4" in outcome.message) == (Verdict.CRASHED, True)
+    assert len(job.prepare().samples()) == 3
+
+
+def test_the_blame_that_the_first_release_left_in_a_cache_is_ignored(job):
+    sample = job.run(until=Stage.ENCODE).survey()[0][0]
+    note = {"formatVersion": 1, "reason": "crashed its decoder (Killed); encode it anew"}
+    job.cache.write(
+        sample.latent_key.replace(".safetensors", ".setback-300s.json"), json.dumps(note).encode()
+    )
+    assert len(job.prepare().samples()) == 2

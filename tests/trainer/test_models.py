@@ -1,9 +1,13 @@
 """Where a model's files come from, and how often."""
 
+import collections
+import json
 import shutil
+import time
 
 import pytest
 
+from tests.harness.commands import vft
 from vft import layout
 from vft.errors import Stale
 from vft.stages import Stage, Verdict
@@ -93,3 +97,35 @@ def test_the_ranks_of_a_pod_share_one_download(s3_job):
     task = s3_job.prepare().task(Stage.TRAIN)
     first, second = (component_folder(Pod(task, 0, worker=worker), "transformer") for worker in (0, 1))
     assert first == second
+
+
+def test_a_hub_that_is_busy_is_waited_for(hub_job, hub, monkeypatch):
+    asked = collections.Counter()
+
+    def is_busy(*request):
+        asked[request] += 1
+        return asked[request] <= 9  # The client itself gives up sooner.
+
+    hub.is_busy = is_busy
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+    assert hub_job.stage(Stage.SCAN).plan.encode_pods == 1
+
+
+@pytest.mark.parametrize("names_its_mirror", [True, False], ids=["today's export", "an export of 0.1.0"])
+def test_sample_and_merge_use_the_mirror_when_the_hub_is_out_of_reach(
+    hub_job, s3, tmp_path, names_its_mirror
+):
+    job, key = hub_job.but(train={"steps": 1}).run(), f"{layout.FINAL_EXPORT}/{layout.MANIFEST}"
+    if not names_its_mirror:
+        manifest = job.json(key)
+        del manifest["recipe"]["mirror"]
+        job.output.write(key, json.dumps(manifest).encode())
+    for command in (
+        ["fetch", job.output.url(), "lora"],
+        ["sample", "lora", "a disc", "--steps=1"],
+        ["merge", "lora", "merged"],
+    ):
+        done = vft(*command, "--endpoint", s3.endpoint, cwd=tmp_path, env={"HF_HUB_OFFLINE": "1"})
+        assert done.returncode == 0, done.stderr
+    assert (tmp_path / "sample.mp4").stat().st_size
+    assert (tmp_path / "merged/transformer/config.json").is_file()

@@ -187,15 +187,34 @@ def test_epochs_count_passes_over_the_clips(job):
 
 
 @pytest.mark.parametrize(("stage", "steps", "last"), [(0, 100, 21), (2, 100, 21), (3, 6, 6)])
-def test_a_diverging_run_stops_and_keeps_its_last_sound_checkpoint(job, stage, steps, last):
-    job = job.but(
-        train={"learningRate": 1e30, "steps": steps, "zero": {"stage": stage}}, checkpoints={"everySteps": 1}
-    )
+def test_a_diverging_run_stops(job, stage, steps, last):
+    job = job.but(train={"learningRate": 1e30, "steps": steps, "zero": {"stage": stage}})
     outcome = job.attempt()
     assert outcome.verdict is Verdict.REFUSED
     assert f"not finite in steps 2 to {last}; lower train.learningRate" in outcome.message
-    assert committed_steps(job.output) == [1]
     assert not list(job.output.list(layout.FINAL_EXPORT))
+
+
+@pytest.mark.parametrize("steps", [3, 100])
+def test_weights_whose_held_out_loss_is_not_finite_are_neither_saved_nor_exported(job, steps):
+    job = job.but(train={"steps": 2}, checkpoints={"everySteps": 1, "keepLast": 1}).run()
+    outcome = job.but(train={"learningRate": 1e30, "steps": steps}).attempt()
+    assert (outcome.verdict, "held-out loss is not finite at step 3" in outcome.message) == (
+        Verdict.REFUSED,
+        True,
+    )
+    assert (committed_steps(job.output), job.json(f"{layout.FINAL_EXPORT}/{layout.MANIFEST}")["step"]) == (
+        [2],
+        2,
+    )
+
+
+def test_a_skipped_update_does_not_cost_a_checkpoint_that_is_kept_for_good(job):
+    # So strong an adapter has gradients that overflow fp16 until the loss scale has come down.
+    train = {"precision": "fp16", "lora": {"alpha": 24000}, "learningRate": 1e-7, "steps": 12}
+    job = job.but(train=train, checkpoints={"keepEvery": 2}).run()
+    assert job.json(manifest_key(2))["updates"] == 0
+    assert committed_steps(job.output) == [2, 4, 6, 8, 10, 12]
 
 
 @pytest.mark.parametrize("stage", [Stage.ENCODE, Stage.TRAIN])

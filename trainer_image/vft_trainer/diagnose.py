@@ -2,8 +2,10 @@
 
 import re
 
+from vft import scratch
 from vft.errors import ExplainedError, Interrupted, Stale, UserError
 from vft.stages import Outcome, Stage, Task, Verdict
+from vft.wording import redacted
 
 _OURS = {
     UserError: Verdict.REFUSED,
@@ -25,7 +27,9 @@ def diagnose(error: Exception, task: Task, *, rank: str | None) -> Outcome:
     for kind, verdict in _OURS.items():
         if isinstance(error, kind):
             return Outcome(verdict=verdict, message=str(error))
-    who, text = f"rank {rank}" if rank else f"the {task.stage} stage", str(error)
+    who, text = f"rank {rank}" if rank else f"the {task.stage} stage", redacted(str(error))
+    if scratch.is_full(error):
+        return Outcome(verdict=Verdict.CRASHED, message=scratch.full_message(task.scratch))
     if is_out_of_gpu_memory(text):
         return out_of_gpu_memory(who, task)
     if task.stage is Stage.TRAIN and _PEER_GONE.search(text):

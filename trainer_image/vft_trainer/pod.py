@@ -28,7 +28,7 @@ _SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_BARS = 10, 0.2
 class Pod:
     def __init__(self, task: Task, index: int, *, worker: int = 0) -> None:
         self.task, self.index, self.worker = task, index, worker
-        self.mailbox = Mailbox(task.scratch / f"pod-{index}" / "mailbox")
+        self.mailbox = Mailbox.of(task, index)
         self.scratch = task.scratch / f"pod-{index}" / f"worker-{worker}"
         self.scratch.mkdir(exist_ok=True)
         self.started, self.started_at = time.monotonic(), datetime.now(UTC)

@@ -14,6 +14,7 @@ from vft.report import charts
 from vft.report.gallery import Gallery
 from vft.runfiles import DatasetReport, Run
 from vft.store import Store
+from vft.wording import redacted
 
 _PROBLEMS_SHOWN = 200
 _RECENT_STEPS = 50
@@ -58,7 +59,7 @@ class Reporter:
             name=output.url().rpartition("/")[2],
             now=datetime.now(UTC),
             run=run,
-            settings=json.dumps(run.spec.to_dict(), indent=2, ensure_ascii=False),
+            settings=redacted(json.dumps(run.spec.to_dict(), indent=2, ensure_ascii=False)),
             status=summary.succeeded(status, output) if finished else status,
             total=total,
             rate=statistics.harmonic_mean(rates) if rates else None,
@@ -76,5 +77,5 @@ class Reporter:
 
     @functools.cached_property
     def _dataset(self) -> DatasetReport | None:
-        report = runfiles.find(self._output, layout.DATASET_REPORT, DatasetReport)
+        report = runfiles.find_whole(self._output, layout.DATASET_REPORT, DatasetReport)
         return report and report.but(problems=report.problems[:_PROBLEMS_SHOWN])

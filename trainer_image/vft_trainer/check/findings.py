@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from vft.records import Record
 from vft.runfiles import DatasetReport, Run
-from vft.wording import counted, printable, size
+from vft.wording import counted, size
 from vft_trainer.data.accounting import NO_FILE, account_for
 from vft_trainer.data.inventory import Inventory
 from vft_trainer.data.keys import CacheKeys
@@ -13,7 +13,7 @@ from vft_trainer.data.survey import survey
 from vft_trainer.estimate.forecast import Forecast, forecast
 from vft_trainer.needs import cache_bytes
 from vft_trainer.pod import Pod
-from vft_trainer.stages.scan import check_run
+from vft_trainer.stages.scan import check_output, check_run
 from vft_trainer.training.order import hold_out
 
 _PROBLEMS_SHOWN = 10
@@ -56,7 +56,7 @@ class Findings(Record):
         for label, missing in (("Missing ", True), ("Rejected", False)):
             problems = [problem for problem in report.problems if (problem.reason == NO_FILE) == missing]
             for problem in problems[:_PROBLEMS_SHOWN]:
-                yield f"{label}  {printable(problem.path)} {printable(problem.reason)}"
+                yield f"{label}  {problem.path} {problem.reason}"
             if more := problems[_PROBLEMS_SHOWN:]:
                 yield f"{label}  {len(more):,} more, which --json lists"
         if self.estimates:
@@ -65,6 +65,7 @@ class Findings(Record):
 
 
 def examine(pod: Pod) -> tuple[Run, list[Sample], Findings]:
+    store_warning = check_output(pod)
     run, _, fit = check_run(pod)
     samples, report = survey(run, pod)
     texts = CacheKeys(run).captions(samples)
@@ -79,6 +80,8 @@ def examine(pod: Pod) -> tuple[Run, list[Sample], Findings]:
         bytes_to_add=cache_bytes(run, stock.lacking_clips, len(stock.lacking_texts)),
     )
     report = account_for(report, stock.samples, stock.problems)
+    if store_warning:
+        report = report.but(warnings=[*report.warnings, store_warning])
     estimates = None
     if stock.samples and run.spec.compute.gpus_per_node:
         training = hold_out(stock.samples, run.spec).training

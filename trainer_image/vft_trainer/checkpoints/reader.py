@@ -12,6 +12,7 @@ from vft.errors import UserError
 from vft.history import StepMetrics
 from vft.runfiles import CheckpointManifest, Damaged
 from vft.store import Missing
+from vft_trainer.checkpoints.progress import how_to_start_anew, refuse_to_start_over
 from vft_trainer.checkpoints.shelf import committed_steps, manifest_key
 from vft_trainer.pod import Pod
 from vft_trainer.training.engine import Engine
@@ -21,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def restore_latest(
-    pod: Pod, engine: Engine, gang: Gang
+    pod: Pod, engine: Engine, gang: Gang, *, total: int
 ) -> tuple[CheckpointManifest | None, list[StepMetrics]]:
     """With the metrics so far, which only rank 0 reads."""
     steps = gang.gather(committed_steps(pod.output) if gang.leads else [])[0]
@@ -47,12 +48,16 @@ def restore_latest(
             log.info("Resuming after step %d", step)
             for damaged in problems:  # These steps will be saved again, and must not count as kept.
                 pod.output.delete(manifest_key(damaged))
+        if problems:
+            pod.report(step, total, unit="steps", saved=step)
         return manifest, metrics
     if problems:
+        pod.report(0, total, unit="steps", saved=0)
         raise UserError(
             f"no checkpoint of this run is whole ({problems[steps[-1]]});"
-            f" restore one, or delete {pod.output.url(layout.CHECKPOINTS)} to start again"
+            f" restore one, or {how_to_start_anew(pod.output, pod.run)}"
         )
+    refuse_to_start_over(pod.output, pod.run)
     return None, []
 
 

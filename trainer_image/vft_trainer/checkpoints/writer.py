@@ -74,15 +74,16 @@ class CheckpointWriter:
     def has_scheduled(self, step: int) -> bool:
         return step == self._last_scheduled
 
+    def is_milestone(self, step: int) -> bool:
+        """Whether this very step is to be kept or sampled, so that no later save can stand in for it."""
+        return any(period and step % period == 0 for period in (self._policy.keep_every, self._sample_period))
+
     def is_due(self) -> bool:
         """Clocks differ between ranks, so the gang must vote on the answer."""
         self._look_after_the_thread()
-        step, overdue = (
-            self._journal.step,
-            time.monotonic() - self._last_save >= 60 * self._policy.every_minutes,
-        )
-        periods = (self._policy.every_steps, self._policy.keep_every, self._sample_period)
-        return step > 0 and (overdue or any(period and step % period == 0 for period in periods))
+        step, period = self._journal.step, self._policy.every_steps
+        overdue = time.monotonic() - self._last_save >= 60 * self._policy.every_minutes
+        return step > 0 and (overdue or self.is_milestone(step) or bool(period and step % period == 0))
 
     def save(self, *, scheduled: bool, held_out_loss: float | None = None) -> None:
         """Waits for the upload before, so that there is one at a time. A scheduled save also exports."""

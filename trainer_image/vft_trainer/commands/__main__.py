@@ -4,10 +4,11 @@ import importlib
 import json
 import os
 import sys
+import tempfile
 
 from pydantic import ValidationError, validate_call
 
-from vft import stages
+from vft import scratch, stages
 from vft.errors import ExplainedError, describe
 from vft.logs import log_to_stderr
 from vft_trainer.environment import with_library_defaults
@@ -29,3 +30,7 @@ if __name__ == "__main__":
         sys.exit(f"error: {describe(error)}")
     except KeyboardInterrupt:
         sys.exit("Stopped.")
+    except Exception as error:
+        if not scratch.is_full(error):
+            raise
+        sys.exit(f"error: {scratch.full_message(tempfile.gettempdir())}")

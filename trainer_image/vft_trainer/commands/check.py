@@ -7,6 +7,7 @@ from pathlib import Path
 from vft.spec.manifest import load_manifest
 from vft.spec.resolved import with_gpus
 from vft.stages import Stage, Task
+from vft.wording import printable
 from vft_trainer.check.findings import examine
 from vft_trainer.check.sheet import draw_sheet
 from vft_trainer.data.accounting import enforce_limits
@@ -23,7 +24,8 @@ def run(job: Path, sheet: Path, endpoint: str | None, as_json: bool) -> None:
     with tempfile.TemporaryDirectory(prefix="vft-") as scratch, contextlib.chdir(job.parent):
         pod = Pod(Task(stage=Stage.SCAN, spec=spec, scratch=Path(scratch)), 0)
         current, samples, findings = examine(pod)
-        print(findings.model_dump_json(indent=2) if as_json else "\n".join(findings.lines()), flush=True)
+        words = "\n".join(map(printable, findings.lines()))
+        print(findings.model_dump_json(indent=2) if as_json else words, flush=True)
         if samples:
             draw_sheet(current, samples, pod, target)
             print(f"\nThe contact sheet is {sheet}", file=sys.stderr if as_json else sys.stdout, flush=True)

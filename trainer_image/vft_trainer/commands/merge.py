@@ -25,9 +25,10 @@ def run(
     else:
         raise UserError(f"{file} has no {layout.MANIFEST} beside it that names its model; give --base")
     with tempfile.TemporaryDirectory(prefix="vft-") as scratch:
-        found = Base(
-            model.but(expert=expert or model.expert), Storage(output="-", endpoint=endpoint), Path(scratch)
-        )
+        is_as_trained = not base and expert in {None, model.expert}
+        mirror = manifest.recipe.mirror if manifest and is_as_trained else None
+        storage = Storage(output="-", endpoint=endpoint)
+        found = Base(model.but(expert=expert or model.expert), storage, Path(scratch), mirror)
         family, target = found.family, folder / found.family.denoiser
         if target.exists():
             raise UserError(f"{target} exists; name a new folder")

@@ -32,7 +32,7 @@ def run(
     if file.suffix.lower() != extension or not file.parent.is_dir():
         raise UserError(f"--file must end in {extension}, and be in a folder that exists")
     with tempfile.TemporaryDirectory(prefix="vft-") as scratch:
-        found = Base(recipe.base(base), storage, Path(scratch))
+        found = Base(recipe.base(base), storage, Path(scratch), None if base else recipe.mirror)
         stores = partial(open_store, storage=storage, patient=False)
         picture = first_frame(prompt, found.family, recipe.bucket, stores)
         device = claim_gpu(0) if torch.cuda.is_available() else torch.device("cpu")

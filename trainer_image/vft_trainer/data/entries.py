@@ -2,21 +2,29 @@
 
 import contextlib
 import hashlib
+import json
 
 import safetensors.torch
 import torch
 from safetensors import SafetensorError
 
 from vft.errors import Stale
+from vft.runfiles import check_version
 from vft.store import Missing, Store
 from vft_trainer.families.base import Tensors
+
+_FORMAT_VERSION = 1
+
+
+class DamagedEntry(Stale):
+    """It has been removed."""
 
 
 def add_entry(cache: Store, key: str, tensors: Tensors) -> bool:
     """False if another encoder was first. Its entry stays, since a run may already be training on it."""
     tensors = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
     sealed = tensors | {"sha256": _checksum(key, tensors)}
-    return cache.create(key, safetensors.torch.save(sealed, metadata={"formatVersion": "1"}))
+    return cache.create(key, safetensors.torch.save(sealed, metadata={"formatVersion": str(_FORMAT_VERSION)}))
 
 
 def read_entry(cache: Store, key: str) -> tuple[Tensors, bytes]:
@@ -25,12 +33,21 @@ def read_entry(cache: Store, key: str) -> tuple[Tensors, bytes]:
         content = cache.read(key)
     except Missing as error:
         raise Stale(f"the cache entry {cache.url(key)} has gone") from error
+    check_version(_format_version(content), _FORMAT_VERSION, cache.url(key))
     with contextlib.suppress(SafetensorError):
         tensors = safetensors.torch.load(content)
         if "sha256" in tensors and torch.equal(tensors.pop("sha256"), _checksum(key, tensors)):
             return tensors, content
     cache.delete(key)
-    raise Stale(f"the cache entry {cache.url(key)} was damaged")
+    raise DamagedEntry(f"the cache entry {cache.url(key)} was damaged")
+
+
+def _format_version(content: bytes) -> int | None:
+    """safetensors reads metadata only from files."""
+    with contextlib.suppress(ValueError, KeyError, TypeError):
+        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+        return int(header["__metadata__"]["formatVersion"])
+    return None
 
 
 def _checksum(key: str, tensors: Tensors) -> torch.Tensor:

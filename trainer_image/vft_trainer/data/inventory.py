@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
@@ -17,6 +18,8 @@ from vft_trainer.data.keys import CacheKeys
 from vft_trainer.data.samples import Sample
 
 _SPOT_CHECKS = 32
+_WRONGLY_BLAMED = re.compile(r"crashed its decoder \((Killed|Terminated|Interrupt|Hangup|exit)|\(MemoryError")
+"""Release 0.1.0 held it against a clip when its decoder was killed or had no memory."""
 
 
 class Setback(Versioned):
@@ -102,7 +105,8 @@ class Inventory:
             self._cache.write(self._keys.receipt, self._known.model_dump_json().encode())
 
     def _setback(self, key: str) -> Setback | None:
-        return None if key in self._known else self._known.setbacks.get(self._keys.setback(key))
+        setback = None if key in self._known else self._known.setbacks.get(self._keys.setback(key))
+        return None if setback and _WRONGLY_BLAMED.search(setback.reason or "") else setback
 
     def _spot_check(self, *groups: list[str]) -> None:
         """Someone may have emptied the cache by hand, and that should not be found out on 64 GPUs."""
@@ -121,5 +125,5 @@ class Inventory:
         self._has_news |= bool(present)
         self._known.add(present & unknown)
         noted = list(present & notes)
-        setbacks = prefetched(lambda key: runfiles.load(self._cache, key, Setback), noted, ahead=32)
-        self._known.setbacks.update(zip(noted, setbacks, strict=True))
+        setbacks = prefetched(lambda key: runfiles.find_whole(self._cache, key, Setback), noted, ahead=32)
+        self._known.setbacks.update((key, each) for key, each in zip(noted, setbacks, strict=True) if each)

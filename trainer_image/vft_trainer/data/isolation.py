@@ -16,16 +16,23 @@ from multiprocessing.connection import Connection
 from typing import Any, BinaryIO, TypeVar
 
 from vft import stages
+from vft.errors import ExplainedError
 from vft.ranges import Fetch, ranged_file
 from vft_trainer.data.footage import Rejected
 
 T = TypeVar("T")
 
 _SECONDS_TO_START = 120
+_CRASHES = {signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGTRAP}
+"""Any other signal comes from outside."""
 
 
 class DecoderFailed(Rejected):
     """Says less about the clip than other rejections do: the machine may be to blame."""
+
+
+class LostDecoderError(ExplainedError):
+    """It says nothing about the clip, and must not be remembered against it."""
 
 
 class _Decoder:
@@ -38,7 +45,9 @@ class _Decoder:
 
     def call(self, work: Callable[[BinaryIO], Any], fetch: Fetch, size: int, seconds: float) -> Any:
         self._pipe.send((work, size))
-        self._receive(_SECONDS_TO_START)
+        if not self._pipe.poll(_SECONDS_TO_START):
+            raise LostDecoderError(f"did not start within {_SECONDS_TO_START} s")
+        self._pipe.recv()
         while True:
             since = time.monotonic()
             done, message = self._receive(seconds)
@@ -81,8 +90,7 @@ def isolated(work: Callable[[BinaryIO], T], fetch: Fetch, size: int, *, seconds:
             except (EOFError, ConnectionError):
                 code = decoder.end()
                 if last_try:
-                    cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
-                    raise DecoderFailed(f"crashed its decoder ({cause}); encode it anew") from None
+                    raise _why_it_ended(code) from None
                 decoder = _Decoder()
             except BaseException:
                 decoder.end()
@@ -91,6 +99,13 @@ def isolated(work: Callable[[BinaryIO], T], fetch: Fetch, size: int, *, seconds:
     if isinstance(answer, Rejected):
         raise answer
     return answer
+
+
+def _why_it_ended(code: int) -> Exception:
+    cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
+    if -code in _CRASHES:
+        return DecoderFailed(f"crashed its decoder ({cause}); encode it anew")
+    return LostDecoderError(f"was ended twice ({cause}), perhaps for lack of memory")
 
 
 def _serve(pipe: Connection) -> None:
@@ -105,6 +120,8 @@ def _serve(pipe: Connection) -> None:
             answer = work(ranged_file(fetch, size))
         except Rejected as rejection:
             answer = rejection
+        except MemoryError:  # No fault of the clip's.
+            sys.exit(1)
         except Exception as error:
             answer = Rejected(f"cannot be decoded ({type(error).__name__}: {error})")
         pipe.send((True, answer))

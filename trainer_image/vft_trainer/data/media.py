@@ -5,7 +5,7 @@ import posixpath
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 from vft.errors import Stale
 from vft.spec import Bucket
@@ -13,7 +13,9 @@ from vft.spec.resolved import Data
 from vft.store import Entry, Missing, Store
 from vft_trainer.data import pictures, video
 from vft_trainer.data.footage import Footage, Pixels, Rejected
-from vft_trainer.data.isolation import isolated
+from vft_trainer.data.isolation import LostDecoderError, isolated
+
+T = TypeVar("T")
 
 VIDEOS = {".avi", ".flv", ".gif", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm", ".wmv"}
 PICTURES = {".bmp", ".jpeg", ".jpg", ".png", ".webp"}
@@ -63,7 +65,7 @@ class MediaReader:
         if b"ftyp" in start and b"moov" not in start:  # Its index is at the end.
             excerpts.preload(max(media.size - _HEADER_BYTES, _HEADER_BYTES))
         work = pictures.probe if media.is_picture else video.probe
-        return isolated(work, excerpts.fetch, media.size, seconds=self._seconds)
+        return self._isolated(work, excerpts, media)
 
     def decode(self, media: Media, bucket: Bucket, start: float = 0) -> Pixels | Footage:
         """Gives the true footage if it is too short, and never any content but what was scanned."""
@@ -78,9 +80,15 @@ class MediaReader:
                 if media.is_picture
                 else partial(video.decode, bucket=bucket, fps=self._fps, start=start)
             )
-            return isolated(work, excerpts.fetch, media.size, seconds=self._seconds)
+            return self._isolated(work, excerpts, media)
         except Missing as error:
             raise Stale(f"{self._store.url(media.key)} has gone since it was scanned") from error
+
+    def _isolated(self, work: Callable[[BinaryIO], T], excerpts: "_Excerpts", media: Media) -> T:
+        try:
+            return isolated(work, excerpts.fetch, media.size, seconds=self._seconds)
+        except LostDecoderError as error:
+            raise LostDecoderError(f"the decoder of {media.path} {error}") from error
 
 
 class _Excerpts:

@@ -40,9 +40,11 @@ def batches(store: Store, key: str) -> Iterator[pa.RecordBatch]:
             shutil.copyfileobj(source, copy, _PIECE_BYTES)
         try:
             with pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False) as file:
-                check_version(int(file.metadata.metadata[b"formatVersion"]), _FORMAT_VERSION, store.url(key))
+                check_version(
+                    int((file.metadata.metadata or {})[b"formatVersion"]), _FORMAT_VERSION, store.url(key)
+                )
                 yield from file.iter_batches(ROWS_AT_ONCE, use_threads=False)
-        except (pa.ArrowException, OSError) as error:
+        except (pa.ArrowException, OSError, KeyError) as error:
             raise Damaged(f"{store.url(key)} is damaged: {error}") from error
     pa.default_memory_pool().release_unused()
 

@@ -5,7 +5,8 @@ import threading
 
 from vft.errors import Stale, UserError
 from vft.store import open_store
-from vft_trainer.data.entries import read_entry
+from vft_trainer.data.damage import note_damage
+from vft_trainer.data.entries import DamagedEntry, read_entry
 from vft_trainer.data.keys import CacheKeys
 from vft_trainer.families.base import Tensors
 from vft_trainer.pod import Pod
@@ -17,6 +18,7 @@ class EntryStream:
     def __init__(self, pod: Pod) -> None:
         compute = pod.run.spec.compute
         self._cache, self._receipt = pod.store(pod.run.spec.storage.cache), CacheKeys(pod.run).receipt
+        self._output = pod.output
         self._disk = open_store(str(pod.scratch.parent / "entries"))
         share = compute.disk_cache_gigabytes * 1e9 / (compute.gpus_per_node or 1)
         self._room, self._lock = 0 if self._cache.local_path("") else share, threading.Lock()
@@ -26,8 +28,10 @@ class EntryStream:
             return read_entry(self._disk, key)[0]
         try:
             tensors, content = read_entry(self._cache, key)
-        except Stale:
+        except Stale as error:
             self._cache.delete(self._receipt)  # Or the next scan would take its word for this entry.
+            if isinstance(error, DamagedEntry):
+                note_damage(self._output, key)
             raise
         if self._reserve(len(content)):
             with contextlib.suppress(UserError):  # A full disk only makes the copy smaller.

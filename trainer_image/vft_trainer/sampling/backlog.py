@@ -12,7 +12,7 @@ def backlog(output: Store, validation: Validation) -> list[int]:
     """In order. Step 0 is the base model, and samples of other prompts or settings do not count."""
     if not validation.prompts:
         return []
-    final = runfiles.find(output, f"{layout.FINAL_EXPORT}/{layout.MANIFEST}", ExportManifest)
+    final = runfiles.find_whole(output, f"{layout.FINAL_EXPORT}/{layout.MANIFEST}", ExportManifest)
     steps = [0, *runfiles.committed(output, layout.EXPORTS)]
     due = (step for step in steps if validation.is_due(step) or (final and step == final.step))
     return [step for step in due if not _is_rendered(output, step, validation)]

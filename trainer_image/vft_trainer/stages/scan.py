@@ -1,16 +1,20 @@
 """Finds, on a CPU, every mistake that a CPU can find, and plans what is left of the run."""
 
+import itertools
 import logging
 import math
 
 from vft import layout, runfiles
 from vft.errors import UserError
-from vft.runfiles import DatasetReport, ExportManifest, Result, Run
+from vft.runfiles import DatasetReport, Result, Run
 from vft.stages import Plan
 from vft.store import Missing
+from vft.store.base import ignores_conditions
 from vft_trainer import needs
+from vft_trainer.checkpoints.progress import refuse_to_start_over, whole_export
 from vft_trainer.checkpoints.shelf import committed_steps
 from vft_trainer.data.accounting import publish_report
+from vft_trainer.data.damage import verify_if_damage_recurs
 from vft_trainer.data.holding import hold
 from vft_trainer.data.inventory import Inventory
 from vft_trainer.data.keys import CacheKeys
@@ -35,6 +39,18 @@ _ENTRIES_WORTH_A_POD = 64
 
 
 def run(pod: Pod) -> Plan:
+    if store_warning := check_output(pod):
+        log.warning("Warning: %s", store_warning)
+    return _plan(pod).but(store_warning=store_warning)
+
+
+def check_output(pod: Pod) -> str | None:
+    """Gives any warning. It is impatient, since a wrong endpoint should show at once."""
+    output = pod.store(pod.task.spec.storage.output, patient=False)
+    return None if output.check_writable() else ignores_conditions(output)
+
+
+def _plan(pod: Pod) -> Plan:
     current, previous, fit = check_run(pod)
     spec, cache = current.spec, pod.store(current.spec.storage.cache)
     if warning := fit.warning(spec.train):
@@ -55,8 +71,12 @@ def run(pod: Pod) -> Plan:
     hold(current, samples, cache)
     mirror(current, pod)
 
+    keys = CacheKeys(current)
+    texts = keys.captions(samples)
+    entries = itertools.chain((sample.latent_key for sample in samples), texts)
+    verify_if_damage_recurs(pod, cache, entries, receipt=keys.receipt)
     inventory = Inventory(current, cache)
-    stock = inventory.take_stock(samples, CacheKeys(current).captions(samples))
+    stock = inventory.take_stock(samples, texts)
     log.info("The cache lacks %d latents and %d texts", len(stock.lacking_clips), len(stock.lacking_texts))
     if stock.lacking:
         with as_parquet(samples) as file:
@@ -74,8 +94,6 @@ def run(pod: Pod) -> Plan:
 
 def check_run(pod: Pod) -> tuple[Run, Run | None, Fit]:
     """The run that the spec asks for, the one that its output already holds, and how it fits its GPUs."""
-    storage = pod.task.spec.storage
-    pod.store(storage.output, patient=False).check_writable()  # A wrong endpoint should show at once.
     previous = runfiles.find(pod.output, layout.RUN, Run)
     current, fit = resolve_run(pod, previous)
     pod.store(current.spec.storage.cache).check_writable()
@@ -106,18 +124,21 @@ def _sealed_samples(pod: Pod) -> list[Sample] | None:
 def _work_done(pod: Pod, current: Run, samples: list[Sample]) -> Plan:
     """Also reopens a finished run that now has more steps to go, or other prompts."""
     total = Order(hold_out(samples, current.spec).training, current.spec.train).total_steps
-    result = runfiles.find(pod.output, layout.RESULT, Result)
-    reached = max([result.step if result else 0, *committed_steps(pod.output)])
+    result, saved = runfiles.find_whole(pod.output, layout.RESULT, Result), committed_steps(pod.output)
+    final, validation = whole_export(pod.output, layout.FINAL_EXPORT), current.spec.validation
+    reached = max([result.step if result else 0, final.step if final else 0, *saved])
     if reached > total:
         raise UserError(f"the run has already reached step {reached}, and the spec now ends it at {total}")
-    validation = current.spec.validation
-    if result and result.step == total and not backlog(pod.output, validation):
+    is_exported = final is not None and final.step == total
+    if is_exported and result and result.step == total and not backlog(pod.output, validation):
         log.info("The run is already complete, at step %d", total)
         pod.report(total, total, unit="steps", saved=total, loss=result.loss, held_out=result.held_out)
         return Plan(complete=True)
+    is_trained = is_exported and bool(validation.prompts)
+    if not (saved or is_trained):
+        refuse_to_start_over(pod.output, current)
     pod.output.delete(layout.RESULT)
-    final = runfiles.find(pod.output, f"{layout.FINAL_EXPORT}/{layout.MANIFEST}", ExportManifest)
-    return Plan(trained=bool(validation.prompts and final and final.step == total))
+    return Plan(trained=is_trained)
 
 
 def _claim_output(pod: Pod, current: Run, *, first: bool) -> None:

@@ -24,9 +24,7 @@ def run(pod: Pod) -> None:
     if stock.lacking:
         raise Stale(f"the cache still lacks {stock.lacking} entries after encoding")
     current = pod.run
-    entries = sorted(pod.output.list(layout.TALLIES), key=lambda entry: entry.modified)
-    for entry in (entry for entry in entries if entry.key.endswith(".json")):  # The newest has the last word.
-        tally = runfiles.load(pod.output, entry.key, Tally)
+    for tally in runfiles.load_all(pod.output, layout.TALLIES, Tally):  # The newest has the last word.
         current = current.with_fast_paths(tally.fast_paths, tally.fast_path_timings)
     pod.output.write(layout.RUN, runfiles.to_json(current))
     seal(

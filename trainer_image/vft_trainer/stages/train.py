@@ -63,7 +63,7 @@ def run(pod: Pod) -> None:
     if gang.leads and (current := pod.run.with_fast_paths(selector.chosen, selector.timings)) != pod.run:
         lease.check()
         pod.output.write(layout.RUN, runfiles.to_json(current))
-    resumed, earlier = restore_latest(pod, engine, gang)
+    resumed, earlier = restore_latest(pod, engine, gang, total=total)
     if not resumed:
         engine.start_from(initial_weights(pod, spec.train.lora, family, engine.shapes))
 

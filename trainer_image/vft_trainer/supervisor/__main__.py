@@ -8,11 +8,13 @@ import textwrap
 import threading
 from pathlib import Path
 
-from vft import stages
+from vft import scratch, stages
 from vft.logs import log_to_stderr
-from vft.stages import Task, Verdict
+from vft.stages import Outcome, Task, Verdict
+from vft.wording import safe_to_show
+from vft_trainer.diagnose import diagnose
 from vft_trainer.supervisor import endpoint
-from vft_trainer.supervisor.launch import launch
+from vft_trainer.supervisor.launch import launch, worker_count
 from vft_trainer.supervisor.lifeline import end_with_parent
 from vft_trainer.supervisor.mailbox import Mailbox
 from vft_trainer.supervisor.watch import Watch
@@ -30,18 +32,27 @@ def main(task_file: Path, outcome_file: Path) -> int:
     task = Task.model_validate_json(task_file.read_bytes())
     index = int(os.environ[stages.INDEX_VARIABLE])
     log_to_stderr(f"{task.stage}[{index}] ")
-    mailbox = Mailbox(task.scratch / f"pod-{index}" / "mailbox")
-    if task.progress_port:
-        endpoint.serve(mailbox, task.stage, host=os.environ[stages.ADDRESS_VARIABLE], port=task.progress_port)
+    try:
+        outcome = _supervise(task, task_file, index, stop)
+    except OSError as error:
+        if not scratch.is_full(error):
+            raise
+        outcome = diagnose(error, task, rank=None)
 
-    outcome = Watch(task, index, launch(task, task_file, index), mailbox).until_the_end(stop)
-
-    message = textwrap.shorten(outcome.message, _MESSAGE_CHARACTERS)
-    outcome = outcome.but(message=message, progress=mailbox.progress())
-    outcome_file.write_text(outcome.model_dump_json(exclude_none=True), encoding="utf-8")
+    message = safe_to_show(textwrap.shorten(outcome.message, _MESSAGE_CHARACTERS))[:_MESSAGE_CHARACTERS]
+    scratch.write_in_place(outcome_file, outcome.but(message=message).model_dump_json(exclude_none=True))
     if outcome.verdict is not Verdict.COMPLETE:
         log.error("%s: %s", outcome.verdict, message)
     return outcome.verdict.exit_code
+
+
+def _supervise(task: Task, task_file: Path, index: int, stop: threading.Event) -> Outcome:
+    mailbox = Mailbox.of(task, index)
+    mailbox.reserve_outcomes(worker_count(task))
+    if task.progress_port:
+        endpoint.serve(mailbox, task.stage, host=os.environ[stages.ADDRESS_VARIABLE], port=task.progress_port)
+    outcome = Watch(task, index, launch(task, task_file, index), mailbox).until_the_end(stop)
+    return outcome.but(progress=mailbox.progress())
 
 
 if __name__ == "__main__":

@@ -3,14 +3,24 @@
 import os
 from pathlib import Path
 
+from vft import scratch
 from vft.records import Record
-from vft.stages import Outcome, Progress
+from vft.stages import Outcome, Progress, Task
 
 
 class Mailbox:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self._folder = folder
+
+    @classmethod
+    def of(cls, task: Task, index: int) -> "Mailbox":
+        return cls(task.scratch / f"pod-{index}" / "mailbox")
+
+    def reserve_outcomes(self, workers: int) -> None:
+        """So that a worker can tell that the disk is full."""
+        for worker in range(workers):
+            scratch.reserve(self._folder / f".outcome-{worker}")
 
     def check_in(self, worker: int) -> None:
         self._put(f"pid-{worker}", str(os.getpid()))
@@ -52,7 +62,7 @@ class Mailbox:
 
     def _put(self, name: str, text: str) -> None:
         draft = self._folder / f".{name}"
-        draft.write_text(text, encoding="utf-8")
+        scratch.write_in_place(draft, text)
         draft.replace(self._folder / name)
 
 

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 
 import torch
 
-from vft.history import BANDS, Attempt, Seconds, StepMetrics, last_evaluation
+from vft.history import BANDS, STEPS_IN_THE_MEAN_LOSS, Attempt, Seconds, StepMetrics, last_evaluation
 from vft.runfiles import CheckpointManifest
 from vft.stages import Evaluation
 from vft_trainer.devices import device_name
@@ -20,8 +20,6 @@ from vft_trainer.pod import Pod
 from vft_trainer.training.batches import MicroBatch
 from vft_trainer.training.engine import Update
 from vft_trainer.training.gang import Gang
-
-_STEPS_IN_THE_MEAN_LOSS = 50
 
 
 class Journal:
@@ -35,7 +33,7 @@ class Journal:
         self.steps = earlier
         self.held_out = gang.gather(last_evaluation(earlier))[0]
         self.recent_losses = collections.deque(
-            resumed.recent_losses if resumed else [], _STEPS_IN_THE_MEAN_LOSS
+            resumed.recent_losses if resumed else [], STEPS_IN_THE_MEAN_LOSS
         )
         self._device = device_name(gang.device)
         self._lap = time.monotonic()

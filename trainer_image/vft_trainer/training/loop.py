@@ -42,7 +42,8 @@ class Loop:
             for batch in journal.waiting_for(self.batches.after(journal.step)):
                 save = self._vote(batch, self.checkpoints.is_due())
                 assert not isinstance(batch, Exception)
-                if not self._skips:  # A diverging run must not push out its good checkpoints.
+                # A diverging run must not push out its good checkpoints.
+                if not self._skips or self.checkpoints.is_milestone(journal.step):
                     self._validate_and_save(save)
                 update = self.engine.train(batch, self.schedule.rate(journal.step + 1))
                 self._stop_if_diverged(journal.record(batch, update))
@@ -54,6 +55,9 @@ class Loop:
                 self.checkpoints.save(scheduled=False)
             self._finish_saving()
             raise
+        except UserError:
+            self.checkpoints.wait()  # The last good checkpoint may still be on its way.
+            raise
         self._finish_saving()
 
     def _vote(self, data: object, due: bool = False) -> bool:
@@ -61,7 +65,7 @@ class Loop:
         stale, stopping, due = self.gang.any(isinstance(data, Stale), self._stop.is_set(), due)
         self.pod.mailbox.beat()
         if stale:
-            raise Stale(self.gang.first(str(data) if isinstance(data, Stale) else None))
+            raise Stale(self.gang.first(str(data) if isinstance(data, Stale) else None) or "")
         if stopping:
             raise Interrupted(f"stopped on request, with step {self.journal.step} saved")
         return due
@@ -72,11 +76,10 @@ class Loop:
             return
         with self.journal.pause("validating"):
             evaluation = self.validator.measure(step, before_each=self._vote)
-        if evaluation:
-            self.journal.record_evaluation(evaluation)
+        self.journal.record_evaluation(evaluation)
         if save:
             with self.journal.pause("saving"):
-                self.checkpoints.save(scheduled=True, held_out_loss=evaluation.loss if evaluation else None)
+                self.checkpoints.save(scheduled=True, held_out_loss=evaluation.loss)
 
     def _stop_if_diverged(self, metrics: StepMetrics) -> None:
         step = metrics.step
@@ -85,7 +88,6 @@ class Loop:
             log.warning("Step %d was skipped, because its gradient is not finite", step)
         ends_badly = step == self.journal.total and self._skips > 1 and metrics.loss is None
         if self._skips >= _MOST_SKIPS_IN_A_ROW or ends_badly:
-            self.checkpoints.wait()
             raise UserError(
                 f"the loss or its gradient is not finite in steps {step - self._skips + 1} to {step};"
                 " lower train.learningRate, or use train.precision: bf16 in place of fp16"

@@ -1,0 +1,47 @@
+"""What a run's other files tell of its training, when its checkpoints cannot."""
+
+import logging
+
+from vft import history, layout, runfiles
+from vft.errors import UserError
+from vft.runfiles import ExportManifest, Result, Run
+from vft.store import Store
+
+log = logging.getLogger(__name__)
+
+
+def whole_export(output: Store, folder: str) -> ExportManifest | None:
+    """By its files' sizes. `vft fetch` checks their content."""
+    manifest = runfiles.find_whole(output, f"{folder}/{layout.MANIFEST}", ExportManifest)
+    sizes = {entry.key: entry.size for entry in output.list(folder)}
+    for file in manifest.files if manifest else []:
+        if sizes.get(f"{folder}/{file.path}") != file.size:
+            log.warning("Warning: %s is gone or cut short", output.url(f"{folder}/{file.path}"))
+            return None
+    return manifest
+
+
+def refuse_to_start_over(output: Store, run: Run) -> None:
+    """For a run without checkpoints. If it once had one, training would overwrite its exports."""
+    final = runfiles.find_whole(output, f"{layout.FINAL_EXPORT}/{layout.MANIFEST}", ExportManifest)
+    ends = (each.step for each in (final, runfiles.find_whole(output, layout.RESULT, Result)) if each)
+    resumes = (attempt.first_step for attempt in history.load_attempts(output))
+    # The newest export proves nothing, since it is written just before its checkpoint.
+    exports = runfiles.committed(output, layout.EXPORTS)[:-1]
+    if step := max([*ends, *resumes, *exports], default=0):
+        raise UserError(
+            f"the run has trained for {step} steps or more, but {output.url(layout.CHECKPOINTS)} has no"
+            f" checkpoint to continue from; restore one, or {how_to_start_anew(output, run)}"
+        )
+
+
+def how_to_start_anew(output: Store, run: Run) -> str:
+    steps = reversed(runfiles.committed(output, layout.EXPORTS))
+    folders = (layout.FINAL_EXPORT, *map(layout.export, steps))
+    advice = "start a new run with another storage.output"
+    if (export := next((each for each in folders if whole_export(output, each)), None)) is None:
+        return advice
+    if run.spec.train.mode == "lora":
+        return f"{advice} and train.lora.initial: {output.url(export)}"
+    denoiser = output.url(f"{export}/{run.model.denoiser}")
+    return f"{advice}, and as model.source a copy of the model that has {denoiser} in place of its own"

@@ -1,0 +1,45 @@
+"""Keeps training from finding a cache's damaged entries one at a time, with a restart for each."""
+
+import contextlib
+import logging
+from collections.abc import Iterable
+
+from vft import layout, runfiles
+from vft.errors import Stale
+from vft.prefetch import prefetched
+from vft.records import Versioned
+from vft.store import Store
+from vft_trainer.data.entries import read_entry
+from vft_trainer.digest import digest
+from vft_trainer.pod import Pod
+
+log = logging.getLogger(__name__)
+
+_READS_AT_ONCE = 16
+
+
+class _Damage(Versioned):
+    key: str
+
+
+def note_damage(output: Store, key: str) -> None:
+    output.write(f"{layout.DAMAGE}/{digest(key)[:32]}.json", runfiles.to_json(_Damage(key=key)))
+
+
+def verify_if_damage_recurs(pod: Pod, cache: Store, keys: Iterable[str], *, receipt: str) -> None:
+    """Removes what is damaged. On a large cache that takes hours, which one entry does not justify."""
+    notes = [entry.key for entry in pod.output.list(layout.DAMAGE)]
+    if len(notes) < 2:
+        return
+
+    def verify(key: str) -> None:
+        with contextlib.suppress(Stale):
+            read_entry(cache, key)
+
+    distinct = set(keys)
+    log.info("%d cache entries were damaged, so all %d of the run's are checked", len(notes), len(distinct))
+    cache.delete(receipt)
+    for done, _ in enumerate(prefetched(verify, distinct, ahead=_READS_AT_ONCE), start=1):
+        pod.report(done, len(distinct), unit="cache entries")
+    for note in notes:
+        pod.output.delete(note)
