@@ -55,14 +55,13 @@ def measure(folder):
 
 
 def _create(api, name, **changes):
-    api.create(
-        Kind.RUN, manifest(spec_with(**changes)) | {"metadata": {"name": name, "namespace": "default"}}
-    )
+    spec = spec_with(storage={"output": f"s3://runs/{name}"}, **changes)
+    api.create(Kind.RUN, manifest(spec) | {"metadata": {"name": name, "namespace": "default"}})
 
 
 def _have_settled(api):
     time.sleep(3)
-    statuses = [run.get("status", {}) for run in api.list(Kind.RUN, "default", "")]
+    statuses = [run.get("status", {}) for run in api.list(Kind.RUN, "default")]
     return all(each.get("phase") == "Suspended" or "no nodes" in each.get("message", "") for each in statuses)
 
 

@@ -4,7 +4,7 @@ import re
 
 _PASSWORD = re.compile(r"(?<=://)(?:[^\s/@:]{0,512}:[^\s@]{0,4096}|[^\s/@]{1,4096})@(?:[^\s/@]{0,512}@)*")
 """An AWS secret key may have slashes in it."""
-_QUERY = re.compile(r"(?<=\S\?)[\w.%-]{1,256}=[^\s'\"]*[^\s'\",.:;)]")
+_QUERY = re.compile(r"(?<=\S\?)[\w.%-]{1,256}=[^\s'\"\\]*[^\s'\"\\,.:;)]")
 
 
 def size(count: float) -> str:

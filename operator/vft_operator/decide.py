@@ -18,7 +18,7 @@ from vft.stages import Outcome, Plan, Stage, Verdict
 from vft.status import ENDED, Phase, Previews, Status
 from vft_operator.cleanup import has_ended, is_in_the_way, jobs_to_delete
 from vft_operator.config import Config, Pool
-from vft_operator.endings import ending, half_placed, slow_start
+from vft_operator.endings import ending, half_placed, held_up_by_sidecars, slow_start
 from vft_operator.observed import Observed, ObservedJob
 from vft_operator.present import describe, with_conditions, with_progress
 from vft_operator.previews import current_preview, follow_previews
@@ -107,6 +107,8 @@ def _follow_job(observed: Observed, status: Status, pool: Pool | None, now: date
     status = with_progress(status, job, expects_rdma=pool.fabric.rdma and compute.gpus_per_node != 0)
     if outcome := ending(job, now) or slow_start(job, compute.startup_timeout_seconds, now):
         return _after(outcome, job, status, observed, now)
+    if held_up_by_sidecars(job, now):  # The scan shares out what is left among new pods.
+        return _begin(status, Stage.SCAN)
     if problem := half_placed(job, pool.placement_timeout_seconds, now):
         # Rivals pause for different times, so that one of them gets all the nodes.
         pause = pool.placement_timeout_seconds * random.Random(job.pods[0].name).uniform(0.1, 0.5)

@@ -71,6 +71,13 @@ def half_placed(job: ObservedJob, timeout: int, now: datetime) -> str | None:
     return f"only {len(placed)} of {job.size} pods found a node within {stages.duration(timeout)}{why}"
 
 
+def held_up_by_sidecars(job: ObservedJob, now: datetime) -> bool:
+    """Whether encode pods that are done keep the GPUs for which the rest are waiting."""
+    lingering = [pod.outcome.at for pod in job.pods if pod.outcome and not pod.finished]
+    is_idle = job.stage is Stage.ENCODE and not any(pod.placed_at and not pod.outcome for pod in job.pods)
+    return is_idle and not job.suspended and bool(lingering) and now >= max(lingering) + POD_END_WAIT
+
+
 def _has_failed(pod: ObservedPod, now: datetime) -> bool:
     """Of its own accord, and not because it was taken away."""
     if pod.outcome is None or pod.outcome.verdict is Verdict.COMPLETE or pod.disruption:

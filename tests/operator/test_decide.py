@@ -257,6 +257,13 @@ def test_a_stage_is_complete_only_when_each_index_is():
     assert stages == [Stage.ENCODE, Stage.SEAL]
 
 
+def test_encoders_that_are_done_do_not_keep_the_gpus_from_those_that_wait():
+    done = replace(ended(Verdict.COMPLETE, placed_at=NOW), finished=False)
+    for other, stage in [(ObservedPod(name="q"), Stage.SCAN), (running(placed_at=NOW), Stage.ENCODE)]:
+        status = decided(during(Stage.ENCODE, done, other, size=2), NOW + POD_END_WAIT).status
+        assert (status.stage, status.failures) == (stage, 0)
+
+
 def test_a_failed_job_with_a_pod_on_a_dead_node_is_deleted_as_the_next_is_created():
     observed = during(
         Stage.TRAIN, ended(Verdict.DESERTED), running(disruption="Taint", gone_by=NOW), **FAILED

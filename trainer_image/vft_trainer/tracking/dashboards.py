@@ -1,6 +1,7 @@
 """TensorBoard and Weights & Biases. Each is fed from the run's own files, so a restart leaves no gap."""
 
 import io
+import json
 import logging
 import os
 import tempfile
@@ -17,6 +18,7 @@ from vft import layout, runfiles
 from vft.history import StepMetrics
 from vft.runfiles import Run, SamplesManifest
 from vft.store import Store
+from vft.wording import redacted
 
 log = logging.getLogger(__name__)
 
@@ -144,7 +146,7 @@ class _Wandb:
             project=settings.project,
             entity=settings.entity,
             dir=folder,
-            config=run.spec.to_dict(),
+            config=json.loads(redacted(json.dumps(run.spec.to_dict()))),
             allow_val_change=True,
             reinit="create_new",
             mode="offline" if settings.offline else None,
