@@ -135,6 +135,7 @@ def _one_pass(
     batch = blank_batch(family, spec, bucket, spec.train.micro_batch_size, torch.device("cpu"))
     torch.manual_seed(0)
     noisy = batch.inputs.noisy.normal_().requires_grad_()
+    gradient = batch.target.normal_()  # Not drawn like the prediction, whose strides a compiler may change.
     # Past the hooks with which DeepSpeed would take this for a step.
     prediction = Loss(family, spec, engine.denoiser, device).prediction(engine.denoiser.forward, batch)
-    return [prediction.detach(), *torch.autograd.grad(prediction, noisy, torch.randn_like(prediction))]
+    return [prediction.detach(), *torch.autograd.grad(prediction, noisy, gradient.to(prediction))]
