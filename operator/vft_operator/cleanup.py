@@ -15,8 +15,11 @@ def is_in_the_way(pod: ObservedPod, now: datetime) -> bool:
 
 
 def has_ended(job: ObservedJob) -> bool:
-    """It then holds neither GPUs nor quota."""
-    return job.complete or (job.failure is not None and all(pod.finished for pod in job.pods))
+    """It then holds neither GPUs nor quota, or will not once the Job controller has caught up."""
+    if job.failure:
+        return all(pod.finished for pod in job.pods)
+    indices = {pod.index for pod in job.pods if pod.finished and not (pod.disruption or pod.gone_by)}
+    return job.complete or (len(indices) == job.size and not job.suspended)
 
 
 def jobs_to_delete(jobs: list[ObservedJob], now: datetime) -> tuple[str, ...]:

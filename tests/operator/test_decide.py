@@ -249,6 +249,10 @@ def test_a_stage_that_outlasts_the_start_up_limit_ends_by_its_container():
     assert later.delete == ("run-train-5",)
 
 
+def test_a_job_keeps_its_log_though_its_controller_is_slow_to_call_it_complete():
+    assert decided(during(Stage.TRAIN, ended(Verdict.COMPLETE)), seconds_on(120)).delete == ()
+
+
 def test_a_stage_is_complete_only_when_each_index_is():
     done = ended(Verdict.COMPLETE)
     stages = [
