@@ -73,8 +73,8 @@ def describe(status: Status, job: ObservedJob | None, *, leaving: int) -> Status
         phase, message = waiting, f"Pod {blocked.name} cannot start: {blocked.blocked}"
     elif status.last_failure and not under_way:
         phase, message = Phase.RESTARTING, f"Restarting because {status.last_failure}"
-    elif leaving and not job:
-        phase, message = Phase.RESTARTING, stopping
+    elif leaving and not job:  # After training, that is only a preview's pod making way.
+        phase, message = phase if phase is Phase.SAMPLING else Phase.RESTARTING, stopping
     elif job and not pods:
         message = f"Waiting for pods; if this lasts, see kubectl describe job {job.name}"
     elif not under_way and status.stage in {Stage.ENCODE, Stage.TRAIN}:

@@ -45,6 +45,12 @@ def test_a_failed_job_costs_the_run_nothing_and_the_next_export_gets_another():
     assert (later.create_preview, later.status.previews.jobs) == (True, 2)
 
 
+def test_a_job_that_is_still_rendering_when_training_ends_is_no_restart():
+    observed = during(Stage.TRAIN, ended(Verdict.COMPLETE), spec=PROMPTS, status={"plan": PLAN})
+    status = decided(replace(observed, strays=(running(),))).status
+    assert (status.phase, status.message) == (Phase.SAMPLING, "Waiting for 1 pod to stop")
+
+
 def test_a_waiting_job_cannot_take_the_gpus_of_a_gang_that_restarts():
     decision = beside(ObservedPod(name="p"), gang=replace(OFFERING, disruption="Preempted"))
     assert (set(decision.delete), decision.create_preview) == ({"run-train-5", "run-preview-1"}, False)
