@@ -123,7 +123,8 @@ def test_every_run_ends_with_the_uninterrupted_runs_weights(s3_job, proxy, toy_m
     job = s3_job.but(
         model={"source": s3.put_folder(toy_model(dropout=0.1), f"{s3.new_bucket()}/model")},
         train={"steps": STEPS, "globalBatchSize": 2, "warmupSteps": 50, "captionDropout": 0.2},
-        compute={"nodes": 2, "stallTimeoutSeconds": 12, "diskCacheGigabytes": 0},
+        # A rank may be frozen before its first step, where the limit for starting applies.
+        compute={"nodes": 2, "stallTimeoutSeconds": 12, "startupTimeoutSeconds": 90, "diskCacheGigabytes": 0},
         checkpoints={"everySteps": 5, "keepLast": 1},
     )
     expected = job.run().weights()
