@@ -21,6 +21,7 @@ def training(kube, nodes, **compute):
     return pods
 
 
+@pytest.mark.release
 def test_a_sidecar_neither_keeps_a_finished_run_training_nor_holds_its_gpus(kube, operator):
     with operator():
         for pod in training(kube, 2):

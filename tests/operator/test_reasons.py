@@ -50,7 +50,7 @@ POD_FAULTS = {
 }
 
 
-@pytest.mark.parametrize("fault", quick_only(POD_FAULTS, ["quota", "account"]))
+@pytest.mark.parametrize("fault", quick_only(POD_FAULTS, ["account"]))
 def test_pods_that_are_refused_say_why_and_are_not_awaited_for_ever(kube, operator, fault):
     rule, pod, words = POD_FAULTS[fault]
     if rule:

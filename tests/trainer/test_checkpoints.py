@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from tests.harness.specs import ZERO_LAYOUTS
-from tests.harness.tiers import matrix
+from tests.harness.tiers import matrix, quick_only
 from vft import layout
 from vft.stages import Stage, Verdict
 from vft_trainer.checkpoints.shelf import committed_steps, manifest_key
@@ -46,7 +46,7 @@ def test_a_run_resumes_from_s3_on_another_layout(s3_job, first, then):
         )
 
 
-@pytest.mark.parametrize("stage", [0, 2, 3])
+@pytest.mark.parametrize("stage", quick_only([0, 2, 3], [0, 2]))
 def test_a_resume_after_skipped_updates_is_bit_identical(job, stage):
     # So strong an adapter has gradients that overflow fp16 until the loss scale has come down.
     train = {"precision": "fp16", "lora": {"alpha": 24000}, "learningRate": 1e-7, "zero": {"stage": stage}}

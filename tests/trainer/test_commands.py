@@ -82,6 +82,7 @@ def test_status_needs_no_cluster(job):
     assert (done.returncode, done.stdout.split()[0]) == (1, "Failed")
 
 
+@pytest.mark.release
 def test_a_terminal_gets_a_progress_bar(job):
     ours, theirs = pty.openpty()
     with subprocess.Popen(

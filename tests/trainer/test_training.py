@@ -92,15 +92,13 @@ def test_a_setting_changes_the_weights(job, change):
     assert max((usual[name] - changed[name]).abs().max() for name in usual) > 1e-4
 
 
+LEVELS = [("CogVideoX 2B", {"recompute": level}) for level in ("exceptAttention", "all", "offload")]
+DIVIDED = [(name, {"recompute": "exceptAttention", "zero": {"stage": 3}}) for name in ONE_OF_EACH]
+BATCHED = [(name, {"microBatchSize": 2}) for name in ("Qwen-Image", "Wan 2.1")]
+
+
 @pytest.mark.parametrize(
-    ("name", "change"),
-    [
-        *(("CogVideoX 2B", {"recompute": level}) for level in ("exceptAttention", "all", "offload")),
-        *((name, {"recompute": "exceptAttention", "zero": {"stage": 3}}) for name in ONE_OF_EACH),
-        ("Qwen-Image", {"microBatchSize": 2}),
-        ("Wan 2.1", {"microBatchSize": 2}),
-    ],
-    ids=str,
+    ("name", "change"), quick_only(LEVELS + DIVIDED + BATCHED, LEVELS + DIVIDED[:1] + BATCHED), ids=str
 )
 def test_a_setting_for_memory_leaves_the_weights_alone(job_for, name, change):
     job = job_for(name).but(train=REVEALING | {"steps": 3, "recompute": "none"})

@@ -53,6 +53,7 @@ def rank(process, number):
     )
 
 
+@pytest.mark.release
 def test_a_run_that_is_stopped_and_killed_ends_with_the_same_weights(gang):
     expected = gang.elsewhere("straight").run().weights()
 

@@ -18,7 +18,7 @@ from botocore import exceptions as aws
 from botocore.config import Config
 from urllib3.exceptions import HTTPError
 
-from vft.errors import ExplainedError, Unavailable, UserError
+from vft.errors import ExplainedError, Stale, Unavailable, UserError
 from vft.patience import retried
 from vft.prefetch import prefetched
 from vft.spec import Storage
@@ -120,10 +120,10 @@ class S3Store(Store):
         return self._ask("read", key, get)
 
     def download(self, key: str, target: Path) -> None:
-        entry = self.stat(key)
-        read = partial(self.read_range, key, entry.stamp, length=_PART_BYTES)
-        with target.open("wb") as file:
-            file.writelines(prefetched(read, range(0, entry.size, _PART_BYTES), ahead=_PARTS_AT_ONCE))
+        try:
+            self._download_in_parts(key, target)
+        except Stale:  # It was replaced meanwhile.
+            self._download_in_parts(key, target)
 
     def write(self, key: str, data: bytes) -> None:
         kind = mimetypes.guess_type(key)[0] or "application/octet-stream"  # Or a browser would not show it.
@@ -193,6 +193,12 @@ class S3Store(Store):
             return answer
 
         return self._ask("read", key, head)
+
+    def _download_in_parts(self, key: str, target: Path) -> None:
+        entry = self.stat(key)
+        read = partial(self.read_range, key, entry.stamp, length=_PART_BYTES)
+        with target.open("wb") as file:
+            file.writelines(prefetched(read, range(0, entry.size, _PART_BYTES), ahead=_PARTS_AT_ONCE))
 
     def _upload_in_parts(self, key: str, source: Path, metadata: dict[str, str]) -> None:
         ask, size = partial(self._ask, "write to", ""), source.stat().st_size
