@@ -86,7 +86,7 @@ def test_a_run_does_not_succeed_with_an_export_that_reads_back_wrong(s3_job, pro
     job = s3_job.but(train=train | {"steps": 1}).prepare()
 
     def spoil(request):
-        if request.command == "GET" and "/exports/final/" in request.path:
+        if request.command == "GET" and "/exports/final/" in request.path and "manifest" not in request.path:
             job.output.write(request.path.partition("/output/")[2], b"spoiled")
 
     proxy.rule = spoil
