@@ -63,15 +63,10 @@ def _refuse_to_overwrite(folder: Path, manifest: ExportManifest) -> None:
         raise _in_the_way(folder / layout.MANIFEST) from None
     fetched = {file.path: file.sha256 for file in earlier.files} if earlier else {}
     for file in manifest.files:
-        target, is_old_weights = (
-            folder / file.path,
-            file.path in fetched and file.path.endswith(".safetensors"),
-        )
-        if (
-            target.is_file()
-            and not is_old_weights
-            and sha256_of(target) not in {file.sha256, fetched.get(file.path)}
-        ):
+        if file.path in fetched and file.path.endswith(".safetensors"):
+            continue
+        target = folder / file.path
+        if target.is_file() and sha256_of(target) not in {file.sha256, fetched.get(file.path)}:
             raise _in_the_way(target)
 
 

@@ -89,6 +89,12 @@ class Store(ABC):
         """Where the file can be used without copying it, if anywhere."""
         return None
 
+    def link_or_download(self, key: str, target: Path) -> None:
+        if local := self.local_path(key):
+            target.symlink_to(local)
+        else:
+            self.download(key, target)
+
     def check_writable(self) -> bool:
         """Raises if it is not. Tells whether `create` keeps its word, as it cannot in some stores."""
         key = f".write-check-{uuid.uuid4().hex}"

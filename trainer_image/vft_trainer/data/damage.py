@@ -10,7 +10,7 @@ from vft.prefetch import prefetched
 from vft.records import Versioned
 from vft.store import Store
 from vft_trainer.data.entries import read_entry
-from vft_trainer.digest import digest
+from vft_trainer.data.keys import short_digest
 from vft_trainer.pod import Pod
 
 log = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ class _Damage(Versioned):
 
 
 def note_damage(output: Store, key: str) -> None:
-    output.write(f"{layout.DAMAGE}/{digest(key)[:32]}.json", runfiles.to_json(_Damage(key=key)))
+    output.write(f"{layout.DAMAGE}/{short_digest(key)}.json", runfiles.to_json(_Damage(key=key)))
 
 
 def verify_if_damage_recurs(pod: Pod, cache: Store, keys: Iterable[str], *, receipt: str) -> None:

@@ -57,10 +57,7 @@ def small_component_folder(pod: Pod, run: Run, component: str) -> Path:
 def _bring(store: Store, file: ModelFile, target: Path, *, mirrored: bool) -> None:
     key = mirror_key(file) if mirrored else file.path
     try:
-        if local := store.local_path(key):
-            target.symlink_to(local)
-        else:
-            store.download(key, target)
+        store.link_or_download(key, target)
         if not target.exists() or (
             not mirrored and store.identity(key, store.stat(key).stamp) != file.identity
         ):

@@ -23,10 +23,8 @@ def mirror_key(file: ModelFile) -> str:
 
 
 def place_from_mirror(cache: Store, file: ModelFile, target: Path) -> None:
-    if local := cache.local_path(cache.stat(mirror_key(file)).key):
-        target.symlink_to(local)
-    else:
-        cache.download(mirror_key(file), target)
+    entry = cache.stat(mirror_key(file))  # Or a link to a file that has gone would pass unnoticed.
+    cache.link_or_download(entry.key, target)
 
 
 def mirror(run: Run, pod: Pod) -> None:

@@ -66,10 +66,7 @@ class StoredSource:
         return self._store.read(path)
 
     def place(self, path: str, target: Path) -> None:
-        if local := self._store.local_path(path):
-            target.symlink_to(local)
-        else:
-            self._store.download(path, target)
+        self._store.link_or_download(path, target)
 
 
 def _promised_size(file: BinaryIO) -> int | None:
