@@ -2,21 +2,21 @@
 
 import importlib.util
 import logging
-import math
 import os
 import shutil
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
-from vft import stages
-from vft.errors import ExplainedError, Interrupted, UserError
+from vft.errors import ExplainedError, UserError
 from vft.machine import Machine
+from vft.restart_policy import Fail, Failures, Restart, Skip, after_failure
 from vft.spec import Spec
 from vft.spec.resolved import with_gpus
-from vft.stages import Plan, Stage, Verdict
-from vft.wording import counted
+from vft.stage_table import stage_after
+from vft.stages import Plan, Stage, Verdict, first_cause
+from vft.stop_request import StopRequest
+from vft.wording import counted, duration
 
 log = logging.getLogger(__name__)
 
@@ -35,29 +35,44 @@ def run_locally(spec: Spec, *, folder: Path) -> None:
     require_trainer()
     gpus = [] if spec.compute.gpus_per_node == 0 else visible_gpus()
     spec = _fit(spec, len(gpus))
+    with tempfile.TemporaryDirectory(prefix="vft-") as scratch, StopRequest(spec.deadline_seconds) as stop:
+        run_stages(Machine(gpus, folder, Path(scratch)), spec, stop)
+
+
+def run_stages(machine: Machine, spec: Spec, stop: StopRequest) -> None:
+    """Follows the operator's table and its restart policy, except that an interruption ends the command."""
     stage: Stage | None = Stage.SCAN
-    plan, rescans, saved = Plan(), 0, 0
-    deadline = time.monotonic() + (spec.deadline_seconds or math.inf)
-    with tempfile.TemporaryDirectory(prefix="vft-") as scratch:
-        machine = Machine(gpus, folder, Path(scratch))
-        while stage:
-            outcome = machine.run(stage, spec, plan, deadline=deadline)
+    plan = Plan()
+    failures = Failures()
+    saved_step = 0
+    while stage:
+        if stop.is_set():
+            raise stop.error("stopped on request")
+        outcomes = machine.run(stage, spec, plan, should_stop=stop.is_set)
+        outcome = first_cause(outcomes)
+        progress = [each.progress for each in outcomes if each.progress]
+        if stage is Stage.TRAIN and progress:
+            saved_before, saved_step = saved_step, max(each.saved for each in progress)
+            failures = Failures() if saved_step > saved_before else failures
+        if outcome.verdict is Verdict.COMPLETE:
             plan = outcome.plan or plan
-            if stage is Stage.TRAIN and outcome.progress and outcome.progress.saved > saved:
-                rescans, saved = 0, outcome.progress.saved
-            if outcome.verdict is Verdict.COMPLETE:
-                stage = stages.stage_after(stage, plan)
-            elif stage is Stage.SAMPLE and outcome.verdict is not Verdict.INTERRUPTED:
-                log.warning("Warning: the samples were not rendered: %s", outcome.message)
-                stage = Stage.FINISH
-            elif outcome.verdict is Verdict.STALE and rescans < stages.MAX_FAILURES:
-                log.warning("Scanning again: %s", outcome.message)
-                stage, rescans = Stage.SCAN, rescans + 1
-            elif outcome.verdict is Verdict.INTERRUPTED:
-                late = "spec.deadlineSeconds has passed: " if time.monotonic() > deadline else ""
-                raise Interrupted(f"{late}{outcome.message}; run the same command to continue")
-            else:
-                raise ExplainedError(outcome.message)
+            stage = stage_after(stage, plan)
+            failures = Failures(rescans=failures.rescans)
+            continue
+        if outcome.verdict is Verdict.INTERRUPTED or stop.is_set():
+            raise stop.error(outcome.message)
+        match after_failure(stage, plan, outcome, failures, progress):
+            case Restart(stage, failures, pause):
+                seconds = pause.total_seconds() if pause else 0
+                log.warning(
+                    "Restarting at the %s stage in %s, because %s", stage, duration(seconds), outcome.message
+                )
+                stop.wait(seconds)
+            case Skip(stage, warning):
+                log.warning("Warning: %s", warning)
+                failures = Failures()
+            case Fail(message):
+                raise ExplainedError(message)
 
 
 def visible_gpus() -> list[str]:

@@ -26,11 +26,11 @@ def open_cache(name: str, *, namespace: str | None, endpoint: str | None) -> Sto
 
 def seen_from_here(storage: Storage, job: Path) -> Storage:
     """A job file's relative paths start at that file."""
-    places = {"output": storage.output, "cache": storage.cache}
-    folders = {name: place for name, place in places.items() if place and "://" not in place}
-    return storage.but(
-        **{name: str(job.parent / Path(place).expanduser()) for name, place in folders.items()}
-    )
+
+    def located(place: str) -> str:
+        return place if "://" in place else str(job.parent / Path(place).expanduser())
+
+    return storage.but(output=located(storage.output), cache=storage.cache and located(storage.cache))
 
 
 def _is_job_file(run: str) -> bool:

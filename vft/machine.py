@@ -1,7 +1,5 @@
 """Runs one attempt at one stage on this machine, with a supervisor process in place of each pod."""
 
-import contextlib
-import math
 import os
 import signal
 import socket
@@ -9,13 +7,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from vft import stages
 from vft.scratch import reserve
 from vft.spec import Spec
+from vft.stage_table import STAGES, gpus_per_pod
 from vft.stages import Address, Outcome, Plan, Stage, Task, Verdict
 
 
@@ -39,32 +38,32 @@ class Machine:
     """Where the spec's relative paths start."""
     scratch: Path
 
-    def run(self, stage: Stage, spec: Spec, plan: Plan, *, deadline: float = math.inf) -> Outcome:
-        """SIGINT, SIGTERM and the deadline, on the monotonic clock, each stop the stage in good order."""
+    def run(
+        self, stage: Stage, spec: Spec, plan: Plan, *, should_stop: Callable[[], bool] = lambda: False
+    ) -> list[Outcome]:
+        """Gives each pod's outcome. Once `should_stop` says so, the stage is stopped in good order."""
         (self.scratch / "models").mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self.scratch) as here:
             task = Task(
                 stage=stage,
                 spec=spec,
-                pods=stages.pod_count(stage, spec, plan),
+                pods=STAGES[stage].pods(spec, plan),
                 scratch=Path(here),
                 model_cache=self.scratch / "models",
                 rendezvous=Address(host="127.0.0.1", port=free_port()) if stage is Stage.TRAIN else None,
             )
             (task.scratch / "task.json").write_text(task.model_dump_json(), encoding="utf-8")
-            pods: list[_Pod] = []
-            with _forwarding_signals(pods):
-                pods.extend(self._start(task, index) for index in range(task.pods))
-                # As a Job does, stop the others once one has failed.
-                while running := [pod.process for pod in pods if pod.process.poll() is None]:
-                    if time.monotonic() > deadline or any(pod.process.returncode for pod in pods):
-                        for process in running:
-                            process.terminate()
-                    time.sleep(0.05)
-            return stages.first_cause(pod.outcome() for pod in pods)
+            pods = [self._start(task, index) for index in range(task.pods)]
+            # As a Job does, stop the others once one has failed.
+            while running := [pod.process for pod in pods if pod.process.poll() is None]:
+                if should_stop() or any(pod.process.returncode for pod in pods):
+                    for process in running:
+                        process.terminate()
+                time.sleep(0.05)
+            return [pod.outcome() for pod in pods]
 
     def _start(self, task: Task, index: int) -> _Pod:
-        share = stages.gpus_per_pod(task.stage, task.spec)
+        share = gpus_per_pod(task.stage, task.spec)
         env = os.environ | {
             stages.INDEX_VARIABLE: str(index),
             stages.CPUS_VARIABLE: str(max(len(os.sched_getaffinity(0)) // task.pods, 1)),
@@ -78,20 +77,6 @@ class Machine:
         command = [sys.executable, "-m", "vft_trainer.supervisor", f"{task.scratch}/task.json", str(outcome)]
         # A session of its own, so that Ctrl-C reaches the stage only as an orderly stop.
         return _Pod(subprocess.Popen(command, cwd=self.folder, env=env, start_new_session=True), outcome)
-
-
-@contextlib.contextmanager
-def _forwarding_signals(pods: list[_Pod]) -> Iterator[None]:
-    def forward(*_: object) -> None:
-        for pod in pods:
-            pod.process.terminate()
-
-    previous = {number: signal.signal(number, forward) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
 
 
 def free_port() -> int:

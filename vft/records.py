@@ -18,6 +18,9 @@ class Record(BaseModel):
     )
 
     def but(self, **changes: Any) -> Self:
+        """A copy with these fields changed. mypy checks their names and types: see tools/mypy_records.py."""
+        if unknown := changes.keys() - type(self).model_fields.keys():
+            raise TypeError(f"{type(self).__name__} has no field {min(unknown)}")
         return self.model_copy(update=changes)
 
     def to_dict(self) -> dict[str, Any]:

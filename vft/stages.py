@@ -19,8 +19,6 @@ from vft.spec import Spec
 INDEX_VARIABLE = "JOB_COMPLETION_INDEX"
 CPUS_VARIABLE = "VFT_CPUS"
 ADDRESS_VARIABLE = "VFT_POD_IP"
-MAX_FAILURES = 3
-"""Attempts in a row that may fail, or go back to the scan, with nothing new saved to show for it."""
 
 
 class Stage(StrEnum):
@@ -156,39 +154,6 @@ def first_cause(outcomes: Iterable[Outcome]) -> Outcome:
     return min(outcomes, key=lambda outcome: (list(Verdict).index(outcome.verdict), outcome.at))
 
 
-def stage_after(stage: Stage, plan: Plan) -> Stage | None:
-    if plan.complete or stage is Stage.FINISH:
-        return None
-    if stage is Stage.SAMPLE:
-        return Stage.FINISH
-    if stage is Stage.TRAIN or plan.trained:  # With nothing to render, the gang finishes the run itself.
-        return Stage.SAMPLE if plan.sample else None
-    if stage is Stage.SCAN and plan.encode_pods:
-        return Stage.ENCODE
-    return Stage.SEAL if stage is Stage.ENCODE else Stage.TRAIN
-
-
-def pod_count(stage: Stage, spec: Spec, plan: Plan) -> int:
-    return {Stage.ENCODE: plan.encode_pods, Stage.TRAIN: spec.compute.nodes}.get(stage, 1)
-
-
-def gpus_per_pod(stage: Stage, spec: Spec) -> int:
-    gpus = spec.compute.gpus_per_node or 0
-    return {Stage.ENCODE: min(gpus, 1), Stage.SAMPLE: min(gpus, 1), Stage.TRAIN: gpus}.get(stage, 0)
-
-
 def cpu_count() -> int:
     """This pod's share. The node may have many more."""
     return int(os.environ.get(CPUS_VARIABLE) or len(os.sched_getaffinity(0)))
-
-
-def duration(seconds: float) -> str:
-    """In the two largest units, as kubectl writes ages."""
-    minutes, seconds = divmod(round(seconds), 60)
-    hours, minutes = divmod(minutes, 60)
-    days, hours = divmod(hours, 24)
-    if days:
-        return f"{days}d{hours}h"
-    if hours:
-        return f"{hours}h{minutes}m"
-    return f"{minutes}m{seconds}s" if minutes else f"{seconds}s"

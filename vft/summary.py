@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from vft import history, layout, runfiles, stages
+from vft import history, layout, runfiles
 from vft.errors import UserError
 from vft.history import Attempt, StepMetrics
 from vft.runfiles import Result
 from vft.status import Phase, Status
 from vft.store import Store
-from vft.wording import printable
+from vft.wording import duration, printable
 
 _RECENT_STEPS = 50
 
@@ -32,7 +32,7 @@ def status_from(output: Store, steps: list[StepMetrics], attempts: list[Attempt]
         saved_step=max(runfiles.committed(output, layout.CHECKPOINTS), default=None),
         loss=float(f"{sum(losses) / len(losses):.4g}") if losses else None,
         held_out_loss=held_out.loss if held_out else None,
-        held_out=held_out and str(held_out),
+        held_out=str(held_out) if held_out else None,
         started_at=attempts[0].started_at,
     )
     if runfiles.find_whole(output, layout.RESULT, Result):
@@ -43,7 +43,7 @@ def status_from(output: Store, steps: list[StepMetrics], attempts: list[Attempt]
     if status.saved_step == last.total_steps:
         return status.but(phase=Phase.SAMPLING, message=heard)
     done, working = last.last_step - last.first_step, sum(dict(last.seconds).values()) - last.seconds.start_up
-    left = stages.duration((last.total_steps - last.last_step) * working / done) if done else None
+    left = duration((last.total_steps - last.last_step) * working / done) if done else None
     return status.but(phase=Phase.TRAINING, message=heard, time_left=left)
 
 

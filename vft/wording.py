@@ -16,6 +16,18 @@ def size(count: float) -> str:
     return f"{count:,.1f} TB"
 
 
+def duration(seconds: float) -> str:
+    """A duration in its two largest units, as kubectl writes ages."""
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    if days:
+        return f"{days}d{hours}h"
+    if hours:
+        return f"{hours}h{minutes}m"
+    return f"{minutes}m{seconds}s" if minutes else f"{seconds}s"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

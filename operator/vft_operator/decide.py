@@ -11,9 +11,11 @@ import random
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from vft import layout, names, stages
+from vft import layout, names
 from vft.errors import UserError
+from vft.restart_policy import Fail, Failures, Restart, Skip, after_failure
 from vft.spec import Spec
+from vft.stage_table import stage_after
 from vft.stages import Outcome, Plan, Stage, Verdict
 from vft.status import ENDED, Phase, Previews, Status
 from vft_operator.cleanup import has_ended, is_in_the_way, jobs_to_delete
@@ -25,7 +27,6 @@ from vft_operator.previews import current_preview, follow_previews
 
 POLL = timedelta(seconds=5)
 IDLE_POLL = timedelta(seconds=60)
-BACK_OFF = timedelta(seconds=10)
 
 _SUSPECTS_REMEMBERED = 16
 
@@ -162,36 +163,28 @@ def _begin(status: Status, stage: Stage) -> Status:
 def _after(outcome: Outcome, job: ObservedJob, status: Status, observed: Observed, now: datetime) -> Status:
     if outcome.verdict is Verdict.COMPLETE:
         return _advance(outcome, job, status, observed)
-    if outcome.verdict is Verdict.REFUSED:
-        return _give_up(status, outcome.message)
     node = next((pod.node for pod in job.pods if pod.outcome is outcome), None)
     if outcome.verdict is Verdict.FAULTED and node:
         suspects = (*(other for other in status.suspect_nodes if other != node), node)
         status = status.but(suspect_nodes=suspects[-_SUSPECTS_REMEMBERED:])
         outcome = outcome.but(message=f"node {node} is suspect: {outcome.message}")
-    status = status.but(last_failure=outcome.message)
-    if outcome.verdict is Verdict.INTERRUPTED:
-        return _begin(status, job.stage)
-    # Each encode attempt counts its own entries, so any that it saved are new.
-    encoded = job.stage is Stage.ENCODE and any(pod.progress and pod.progress.saved for pod in job.pods)
-    failures = 1 if encoded else status.failures + 1
-    # Counted apart, since the scan that succeeds in between clears the failures.
-    status = status.but(failures=failures, rescans=status.rescans + (outcome.verdict is Verdict.STALE))
-    if (count := max(failures, status.rescans)) >= stages.MAX_FAILURES:
-        return _give_up(status, f"{outcome.message} ({count} attempts in a row failed without progress)")
-    if outcome.verdict is Verdict.STALE:
-        return _begin(status, Stage.SCAN)
-    return _begin(status, job.stage).but(not_before=now + BACK_OFF * 2 ** (failures - 1))
+    if outcome.verdict is not Verdict.REFUSED:
+        status = status.but(last_failure=outcome.message)
+    failures = Failures(status.failures, status.rescans)
+    progress = (pod.progress for pod in job.pods)
+    match after_failure(job.stage, status.plan or Plan(), outcome, failures, progress):
+        case Restart(stage, failures, pause):
+            status = _begin(_with_failures(status, failures), stage)
+            return status.but(not_before=now + pause) if pause else status
+        case Skip(stage, warning):
+            status = _begin(_with_failures(status, Failures()), stage)
+            return status.but(warning=warning, last_failure=None, not_before=None)
+        case Fail(message, failures):
+            return fail(_with_failures(status, failures), message)
 
 
-def _give_up(status: Status, message: str) -> Status:
-    """The weights are there, so samples that cannot be rendered are only a warning."""
-    if status.stage is not Stage.SAMPLE:
-        return fail(status, message)
-    warning = f"the samples were not rendered: {message}"
-    return _begin(status, Stage.FINISH).but(
-        warning=warning, failures=0, rescans=0, last_failure=None, not_before=None
-    )
+def _with_failures(status: Status, failures: Failures) -> Status:
+    return status.but(failures=failures.in_a_row, rescans=failures.rescans)
 
 
 def _advance(outcome: Outcome, job: ObservedJob, status: Status, observed: Observed) -> Status:
@@ -201,7 +194,7 @@ def _advance(outcome: Outcome, job: ObservedJob, status: Status, observed: Obser
         status = status.but(warning=plan.warning or plan.store_warning)
     if job.stage is Stage.SCAN and not status.trainer_image and not observed.spec.compute.image:
         status = status.but(trainer_image=job.pods[0].image)
-    if following := stages.stage_after(job.stage, plan):
+    if following := stage_after(job.stage, plan):
         return _begin(status, following)
     export = layout.final_export_of(observed.spec.storage.output)
     message = f"The weights are in {export}" + (

@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 
 from vft import stages
 from vft.stages import Outcome, Stage, Verdict
+from vft.wording import duration
 from vft_operator.observed import ObservedJob, ObservedPod
 
 POD_END_WAIT = timedelta(seconds=15)
@@ -46,7 +47,7 @@ def ending(job: ObservedJob, now: datetime) -> Outcome | None:
 
 def slow_start(job: ObservedJob, timeout: int, now: datetime) -> Outcome | None:
     """A Job holds its queue's quota, and a pod that has a node its GPUs, while they fail to start."""
-    limit, within = timedelta(seconds=timeout), f"within {stages.duration(timeout)}"
+    limit, within = timedelta(seconds=timeout), f"within {duration(timeout)}"
     for pod in job.pods:
         waiting = not (pod.running or pod.outcome or pod.finished or pod.gone_by)
         if waiting and pod.placed_at and now > pod.placed_at + limit:
@@ -68,7 +69,7 @@ def half_placed(job: ObservedJob, timeout: int, now: datetime) -> str | None:
     if now <= min(placed) + timedelta(seconds=timeout):
         return None
     why = f" ({job.blocked})" if job.blocked else ""
-    return f"only {len(placed)} of {job.size} pods found a node within {stages.duration(timeout)}{why}"
+    return f"only {len(placed)} of {job.size} pods found a node within {duration(timeout)}{why}"
 
 
 def held_up_by_sidecars(job: ObservedJob, now: datetime) -> bool:

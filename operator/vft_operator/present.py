@@ -2,21 +2,12 @@
 
 from datetime import datetime
 
-from vft import stages
+from vft.stage_table import STAGES
 from vft.stages import Plan, Stage
 from vft.status import Condition, Phase, Status
-from vft.wording import counted
+from vft.wording import counted, duration
 from vft_operator.observed import ObservedJob
 from vft_operator.previews import WAITING
-
-_DOING = {
-    Stage.SCAN: (Phase.SCANNING, "Checking the storage, the model and the clips"),
-    Stage.ENCODE: (Phase.ENCODING, "Encoding what the cache lacks"),
-    Stage.SEAL: (Phase.ENCODING, "Sealing the list of samples"),
-    Stage.TRAIN: (Phase.TRAINING, "Training"),
-    Stage.SAMPLE: (Phase.SAMPLING, "Rendering samples; the weights are exported"),
-    Stage.FINISH: (Phase.SAMPLING, "Writing the report"),
-}
 
 
 def with_progress(status: Status, job: ObservedJob, *, expects_rdma: bool) -> Status:
@@ -27,7 +18,7 @@ def with_progress(status: Status, job: ObservedJob, *, expects_rdma: bool) -> St
         reports = [max(reports, key=lambda report: (report.done, report.saved))]
     done, total = sum(report.done for report in reports), sum(report.total for report in reports)
     left = max(report.seconds_left or 0 for report in reports)
-    status = status.but(progress=f"{done}/{total}", time_left=stages.duration(left) if left else None)
+    status = status.but(progress=f"{done}/{total}", time_left=duration(left) if left else None)
     (first, *_) = reports
     plan = status.plan or Plan()
     if network := first.network:
@@ -57,12 +48,14 @@ def describe(status: Status, job: ObservedJob | None, *, leaving: int) -> Status
                 message=stopping if leaving else "Suspended; set spec.suspend to false to continue"
             )
         return status
-    phase, message = _DOING[status.stage]
+    definition = STAGES[status.stage]
+    phase = definition.phase
+    message = definition.activity
     pods = [pod for pod in job.pods if not pod.gone_by] if job else []
     started = any(pod.running or pod.outcome for pod in pods)
     under_way = status.time_left or any(pod.progress for pod in pods)  # A pod may miss one poll.
     blocked = next((pod for pod in pods if pod.blocked), None)
-    waiting = Phase.PENDING if status.stage in {Stage.SCAN, Stage.SEAL, Stage.FINISH} else Phase.QUEUED
+    waiting = Phase.QUEUED if definition.gpus else Phase.PENDING
 
     if job and job.suspended:
         why = f": {job.blocked}" if job.blocked else ""

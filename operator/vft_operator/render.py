@@ -4,12 +4,13 @@ from pathlib import Path
 
 from vft import names, stages
 from vft.spec import Spec
+from vft.stage_table import STAGES
 from vft.stages import Address, Plan, Stage, Task
 from vft.status import Status
 from vft_operator.api import Body
 from vft_operator.config import Config, Pool
 from vft_operator.merge import merge
-from vft_operator.resources import GPU_STAGES, resources
+from vft_operator.resources import resources
 
 PROGRESS_PORT = 8080
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
@@ -37,14 +38,16 @@ def render_preview(run: Body, spec: Spec, status: Status, config: Config) -> Bod
 
 
 def _job(name: str, stage: Stage, run: Body, spec: Spec, status: Status, config: Config) -> Body:
-    (spec, pool), plan = config.place(spec), status.plan or Plan()
+    spec, pool = config.place(spec)
+    plan = status.plan or Plan()
+    definition = STAGES[stage]
     labels = {names.RUN_LABEL: run["metadata"]["name"], names.STAGE_LABEL: stage.value}
     task = Task(
         stage=stage,
         spec=spec,
-        pods=stages.pod_count(stage, spec, plan),
+        pods=definition.pods(spec, plan),
         scratch=_SCRATCH,
-        model_cache=_MODELS if pool.model_cache and stage in GPU_STAGES else None,
+        model_cache=_MODELS if pool.model_cache and definition.gpus else None,
         rendezvous=Address(host=f"{name}-0.{name}", port=_RENDEZVOUS_PORT) if stage is Stage.TRAIN else None,
         progress_port=PROGRESS_PORT,
         signing_key=run["metadata"]["uid"],
@@ -58,12 +61,12 @@ def _job(name: str, stage: Stage, run: Body, spec: Spec, status: Status, config:
         "metadata": {"labels": labels, "annotations": {names.TASK_ANNOTATION: task.model_dump_json()}},
         "spec": _pod(task, pool, config) | {"containers": [container], "subdomain": name},
     }
-    template = merge(template, pool.pod_template if stage in GPU_STAGES else config.scan.pod_template)
+    template = merge(template, pool.pod_template if definition.gpus else config.scan.pod_template)
     if stage is Stage.TRAIN and spec.compute.gpus_per_node:
         template = merge(template, pool.fabric.pod_template)
     _leave_bad_nodes(template["spec"], status.suspect_nodes)
     wishes = {QUEUE_LABEL: spec.compute.queue or pool.queue, PRIORITY_LABEL: spec.compute.queue_priority}
-    queue = {label: value for label, value in wishes.items() if value and stage in GPU_STAGES}
+    queue = {label: value for label, value in wishes.items() if value and definition.gpus}
     # Replacing one pod of a gang would leave the others waiting for a rank that cannot rejoin.
     on_disruption = "Ignore" if stage is Stage.ENCODE else "FailJob"
     return {
@@ -147,7 +150,7 @@ def _pod(task: Task, pool: Pool, config: Config) -> Body:
         "restartPolicy": "Never",
         "terminationGracePeriodSeconds": task.spec.compute.grace_seconds if task.stage is Stage.TRAIN else 10,
         "serviceAccountName": task.spec.compute.service_account_name,
-        "priorityClassName": task.spec.compute.priority_class_name if task.stage in GPU_STAGES else None,
+        "priorityClassName": task.spec.compute.priority_class_name if STAGES[task.stage].gpus else None,
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
         "imagePullSecrets": config.image_pull_secrets,

@@ -4,21 +4,17 @@ import math
 
 from kubernetes.utils import parse_quantity
 
-from vft import stages
 from vft.spec import Spec
+from vft.stage_table import STAGES, gpus_per_pod
 from vft.stages import Needs, Plan, Stage
 from vft_operator.api import Body
 from vft_operator.config import Config, Pool, Share
 
-GPU_STAGES = (Stage.ENCODE, Stage.TRAIN, Stage.SAMPLE)
-
 
 def resources(stage: Stage, spec: Spec, plan: Plan, pool: Pool, config: Config) -> Body:
-    gpus = stages.gpus_per_pod(stage, spec)
-    share: Share = pool.per_gpu if stage in GPU_STAGES else config.scan
-    needs = {Stage.ENCODE: plan.encode, Stage.TRAIN: plan.train, Stage.SAMPLE: plan.sample}.get(
-        stage
-    ) or Needs()
+    gpus = gpus_per_pod(stage, spec)
+    share: Share = pool.per_gpu if STAGES[stage].gpus else config.scan
+    needs = STAGES[stage].needs(plan) or Needs()
     shares = max(gpus, 1)
     requests = {
         "cpu": f"{math.ceil(parse_quantity(share.cpu) * shares * 1000)}m",

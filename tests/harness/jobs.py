@@ -7,9 +7,10 @@ from pathlib import Path
 import safetensors.torch
 
 from tests.harness.specs import manifest
-from vft import layout, stages
+from vft import layout
 from vft.spec import Spec
 from vft.spec.resolved import overlay
+from vft.stage_table import stage_after
 from vft.stages import Stage, Task, Verdict
 from vft.store import open_store
 from vft_trainer.data.samples import load_samples
@@ -82,7 +83,7 @@ class Job:
         while True:
             outcome = self.stage(stage)
             plan = outcome.plan or plan
-            if outcome.verdict is not Verdict.COMPLETE or (stage := stages.stage_after(stage, plan)) in {
+            if outcome.verdict is not Verdict.COMPLETE or (stage := stage_after(stage, plan)) in {
                 None,
                 until,
             }:

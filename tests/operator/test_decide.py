@@ -7,11 +7,11 @@ import pytest
 
 from tests.harness.observations import NOW, STEP_40, decided, during, ended, running, seconds_on
 from tests.harness.specs import spec_with
+from vft.restart_policy import BACK_OFF
 from vft.spec import Spec
 from vft.stages import Network, Plan, Progress, Stage, Verdict
 from vft.status import Phase, Status
 from vft_operator.cleanup import DEAD_NODE_WAIT
-from vft_operator.decide import BACK_OFF
 from vft_operator.endings import POD_END_WAIT
 from vft_operator.observe import with_digest
 from vft_operator.observed import Observed, ObservedPod

@@ -18,7 +18,7 @@ from tests.harness.processes import eventually
 from tests.harness.proxy import CUT_SHORT, HANG_UP, THROTTLE
 from vft import history
 from vft.machine import Machine
-from vft.stages import Plan, Stage, Verdict
+from vft.stages import Plan, Stage, Verdict, first_cause
 
 pytestmark = [
     pytest.mark.slow,
@@ -137,7 +137,8 @@ def test_every_run_ends_with_the_uninterrupted_runs_weights(s3_job, proxy, toy_m
         while not outcome or outcome.verdict is not Verdict.COMPLETE:
             with ThreadPoolExecutor() as pool:
                 due = pool.submit(saboteur.harass)
-                outcome = machine.run(Stage.TRAIN, run.but(storage={"endpoint": proxy.endpoint}).spec, Plan())
+                spec = run.but(storage={"endpoint": proxy.endpoint}).spec
+                outcome = first_cause(machine.run(Stage.TRAIN, spec, Plan()))
             log = capfd.readouterr().err
             assert outcome.verdict is due.result(), log
             saboteur.audit()

@@ -13,11 +13,12 @@ from typing import Any
 
 from tqdm import tqdm
 
-from vft import layout, runfiles, stages
+from vft import layout, runfiles
 from vft.errors import UserError
 from vft.runfiles import Run
 from vft.stages import Network, Progress, Stage, Task
 from vft.store import Store, open_store
+from vft.wording import duration
 from vft_trainer.supervisor.mailbox import Mailbox
 
 log = logging.getLogger(__name__)
@@ -77,7 +78,7 @@ class Pod:
             return
         self._last_line, self._last_done = now, done
         line = f"{done}/{total} {unit}" + ("" if progress.loss is None else f", loss {progress.loss:.4f}")
-        line += f", {stages.duration(left)} left" if left else ""
+        line += f", {duration(left)} left" if left else ""
         if on_terminal and done < total:
             bar = tqdm.format_meter(
                 done, total, 0, prefix=line, bar_format="{percentage:3.0f}%|{bar:24}| {desc}"

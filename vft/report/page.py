@@ -7,14 +7,14 @@ from datetime import UTC, datetime
 
 import jinja2
 
-from vft import history, layout, runfiles, stages, summary
+from vft import history, layout, runfiles, summary
 from vft.errors import UserError
 from vft.history import StepMetrics
 from vft.report import charts
 from vft.report.gallery import Gallery
 from vft.runfiles import DatasetReport, Run
 from vft.store import Store
-from vft.wording import redacted
+from vft.wording import duration, redacted
 
 _PROBLEMS_SHOWN = 200
 _RECENT_STEPS = 50
@@ -34,7 +34,7 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters |= {"duration": stages.duration, "moment": summary.moment, "number": "{:,}".format}
+_TEMPLATES.filters |= {"duration": duration, "moment": summary.moment, "number": "{:,}".format}
 
 
 class Reporter:

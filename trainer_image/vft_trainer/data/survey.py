@@ -64,8 +64,13 @@ class _Survey:
         del found
         passed_over = self._dataset.close()
         samples = list(self._samples(clips))
-        self._counts["truncated_captions"] = self._count_truncated(samples)
-        report = report.but(filtered_out=self._dataset.filtered_out, passed_over=passed_over, **self._counts)
+        report = report.but(
+            filtered_out=self._dataset.filtered_out,
+            passed_over=passed_over,
+            truncated_captions=self._count_truncated(samples),
+            fallback_captions=self._counts["fallback_captions"],
+            clips_with_repeated_frames=self._counts["clips_with_repeated_frames"],
+        )
         report = account_for(report, samples, self._problems)
         return samples, report.but(warnings=list(self._warnings(report)))
 

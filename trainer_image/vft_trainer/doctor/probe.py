@@ -13,7 +13,7 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from vft import stages
+from vft.wording import duration
 from vft_trainer.doctor.check import Check, failed
 from vft_trainer.supervisor.lifeline import end_with_parent
 
@@ -62,7 +62,7 @@ def _wait_for(processes: list[subprocess.Popen[bytes]], seconds: float, log: Pat
             if None not in codes:
                 return None
             if time.monotonic() > deadline:
-                return f"it did not end within {stages.duration(seconds)}"
+                return f"it did not end within {duration(seconds)}"
             time.sleep(0.05)
     finally:
         for process in processes:

@@ -7,12 +7,11 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from vft import stages
 from vft.records import Record
 from vft.runfiles import Run
 from vft.spec import Bucket
 from vft.spec.model import GpuType, Recompute
-from vft.wording import size
+from vft.wording import duration, size
 from vft_trainer.data.cache_scheme import is_tiled
 from vft_trainer.data.samples import Sample
 from vft_trainer.estimate.fit import Fit
@@ -51,7 +50,7 @@ class Forecast(Record):
         yield f"Memory    {size(self.memory.total)} a GPU, with {settings}"
         yield f"          ({parts})"
         for name, hours in {"encoding": self.encoding_hours, "training": self.training_hours}.items():
-            least, most = (stages.duration(3600 * each) for each in hours)
+            least, most = (duration(3600 * each) for each in hours)
             shares = " to ".join(f"{share:.0%}" for share in _SHARES_OF_THE_PEAK[name])
             total = f"{hours[0] * self.gpus:,.1f} to {hours[1] * self.gpus:,.1f} GPU-hours"
             yield f"{name.title():<10}{least} to {most}: {total}, at {shares} of the peak rate"

@@ -5,12 +5,13 @@ import sys
 from pathlib import Path
 
 from vft import stages
+from vft.stage_table import gpus_per_pod
 from vft.stages import Stage, Task
 from vft_trainer.environment import with_library_defaults
 
 
 def worker_count(task: Task) -> int:
-    return max(stages.gpus_per_pod(task.stage, task.spec), 1)
+    return max(gpus_per_pod(task.stage, task.spec), 1)
 
 
 def launch(task: Task, task_file: Path, index: int) -> subprocess.Popen[bytes]:
@@ -34,5 +35,5 @@ def launch(task: Task, task_file: Path, index: int) -> subprocess.Popen[bytes]:
 
 def _environment(task: Task) -> dict[str, str]:
     environment = with_library_defaults(cores=max(stages.cpu_count() // worker_count(task), 1))
-    accelerator = "cuda" if stages.gpus_per_pod(task.stage, task.spec) else "cpu"
+    accelerator = "cuda" if gpus_per_pod(task.stage, task.spec) else "cpu"
     return {"HF_HUB_DISABLE_PROGRESS_BARS": "1"} | environment | {"DS_ACCELERATOR": accelerator}

@@ -11,7 +11,9 @@ import time
 import psutil
 
 from vft import stages
+from vft.stage_table import gpus_per_pod
 from vft.stages import Outcome, Task, Verdict
+from vft.wording import duration
 from vft_trainer.diagnose import out_of_gpu_memory
 from vft_trainer.supervisor.launch import worker_count
 from vft_trainer.supervisor.mailbox import Mailbox
@@ -32,7 +34,7 @@ class Watch:
         self._workers = worker_count(task)
         self._nccl_logs = [NcclLog(mailbox.nccl_log(worker)) for worker in range(self._workers)]
         self._first_rank = index * self._workers
-        self._has_gpus = stages.gpus_per_pod(task.stage, task.spec) > 0
+        self._has_gpus = gpus_per_pod(task.stage, task.spec) > 0
         self._stop_time: float | None = None
         mailbox.beat()
 
@@ -109,7 +111,7 @@ class Watch:
         if self._silence() <= patience:
             return None
         when = "" if under_way else " while starting"
-        message = f"no sign of life for {stages.duration(patience)}{when}; the log has each rank's stack"
+        message = f"no sign of life for {duration(patience)}{when}; the log has each rank's stack"
         outcome = Outcome(verdict=Verdict.HUNG, message=message)
         log.error(message)
         self._signal_workers(signal.SIGUSR1, pause=0.2)

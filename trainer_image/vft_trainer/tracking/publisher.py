@@ -51,7 +51,7 @@ class Publisher:
 
     def _refresh(self, ending: BaseException | None = None, *, last: bool = False) -> None:
         steps, attempt = list(self._journal.steps), self._journal.attempt()
-        attempt = attempt.but(ending=ending and str(ending), failed=isinstance(ending, UserError))
+        attempt = attempt.but(ending=str(ending) if ending else None, failed=isinstance(ending, UserError))
         try:
             self._output.write(self._key, runfiles.to_json(attempt))
             self._lease.check()
