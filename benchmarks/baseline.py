@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 
 from tests.harness.reference import parts_of
-from vft import layout, runfiles
+from vft import paths, runfiles
 from vft_trainer.devices import DTYPES
 from vft_trainer.training.loss import Loss
 
@@ -42,7 +42,7 @@ def step_seconds(job, device):
 @torch.no_grad()
 def caching_seconds(job, device, count):
     """One clip after another: fetch, decode, encode and save. The VAE does not tile."""
-    spec = runfiles.load(job.output, layout.RUN, runfiles.Run).spec
+    spec = runfiles.load(job.output, paths.RUN, runfiles.Run).spec
     s3, (bucket,) = boto3.client("s3", endpoint_url=spec.storage.endpoint), spec.data.buckets
     dtypes = {"default": DTYPES[spec.data.text_precision], "vae": DTYPES[spec.data.vae_precision]}
     pipeline = diffusers.DiffusionPipeline.from_pretrained(spec.model.source, transformer=None, dtype=dtypes)

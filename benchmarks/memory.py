@@ -11,7 +11,7 @@ from benchmarks.peak import peak_bytes, reset_peak
 from benchmarks.rows import Row
 from benchmarks.subjects import Subject, job_on_a_bucket, rank_environment, small
 from vft.machine import free_port
-from vft.stages import Stage, Task
+from vft.stages import Stage, StageRequest
 from vft_trainer import agent
 from vft_trainer.estimate.fit import USABLE, Fit
 from vft_trainer.estimate.rehearsal import blank_batch
@@ -55,23 +55,23 @@ def _job(folder, *, layers, heads):
 
 def _peaks(job, ranks, train, *, steps):
     job = job.but(train=train, compute={"nodes": ranks}).run(until=Stage.ENCODE)
-    task, port = job.task(Stage.TRAIN, pods=ranks), free_port()
+    request, port = job.request(Stage.TRAIN, pods=ranks), free_port()
     # With this threshold, malloc gives a tensor's pages back when it is freed.
     env = os.environ | {"MALLOC_MMAP_THRESHOLD_": "65536"} | ({"OMP_NUM_THREADS": "1"} if ranks > 1 else {})
-    command = [sys.executable, "-m", __name__, task.model_dump_json(), str(steps)]
+    command = [sys.executable, "-m", __name__, request.model_dump_json(), str(steps)]
     processes = [
         subprocess.Popen(command, env=env | rank_environment(rank, ranks, port), stdout=subprocess.PIPE)
         for rank in range(ranks)
     ]
     peaks = [int(process.communicate()[0].split()[-1]) for process in processes]
-    run = Pod(task, 0).run
+    run = Pod(request, 0).run
     return Fit(family_of(run.model), run.spec), run.spec, peaks
 
 
-def _growth_of_this_rank(task, steps):
+def _growth_of_this_rank(request, steps):
     rank, cpu = int(os.environ["RANK"]), torch.device("cpu")
     _rendezvous = agent.listen_on_loopback(int(os.environ["MASTER_PORT"])) if rank == 0 else None
-    pod = Pod(task, rank)
+    pod = Pod(request, rank)
     family, spec = family_of(pod.run.model), pod.run.spec
     gang, base = join_gang(cpu, spec.compute), Weights(component_folder(pod, family.denoiser))
     family.denoiser_class()  # Its import is no part of the model's memory.
@@ -85,4 +85,4 @@ def _growth_of_this_rank(task, steps):
 
 
 if __name__ == "__main__":
-    print(_growth_of_this_rank(Task.model_validate_json(sys.argv[1]), int(sys.argv[2])))
+    print(_growth_of_this_rank(StageRequest.model_validate_json(sys.argv[1]), int(sys.argv[2])))

@@ -17,7 +17,7 @@ from benchmarks.peak import peak_bytes
 from benchmarks.rows import Row
 from tests.harness.footage import write_clip
 from tests.harness.jobs import Job
-from vft.stages import Stage, Task, Verdict
+from vft.stages import Stage, StageRequest, Verdict
 from vft_trainer.data import captions
 from vft_trainer.data.footage import Footage
 from vft_trainer.data.media import MediaReader
@@ -38,7 +38,7 @@ def caption(name):
 def measured_scan(job, bucket):
     """In a new process, as in a pod: seconds, requests, and peak memory in MB."""
     bucket.latency, bucket.requests, start = LATENCY, 0, time.monotonic()
-    command = [sys.executable, "-m", "benchmarks.scan", job.task(Stage.SCAN).model_dump_json()]
+    command = [sys.executable, "-m", "benchmarks.scan", job.request(Stage.SCAN).model_dump_json()]
     megabytes = int(subprocess.check_output(command))
     bucket.latency = 0
     return {
@@ -48,8 +48,8 @@ def measured_scan(job, bucket):
     }
 
 
-def scan_here(task):
-    outcome = attempt(Pod(Task.model_validate_json(task), 0))
+def scan_here(request):
+    outcome = attempt(Pod(StageRequest.model_validate_json(request), 0))
     assert outcome.verdict is Verdict.COMPLETE, outcome.message
     print(peak_bytes() // 10**6)
 

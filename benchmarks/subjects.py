@@ -156,7 +156,7 @@ def rank_environment(rank, size, port):
     return place | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "GLOO_SOCKET_IFNAME": "lo"}
 
 
-def _train_here(task):
+def _train_here(request):
     os.environ |= rank_environment(0, 1, port := free_port()) | {"NCCL_SOCKET_IFNAME": "lo"}
     _rendezvous = agent.listen_on_loopback(port)
-    return attempt(Pod(task, 0))
+    return attempt(Pod(request, 0))

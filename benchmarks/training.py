@@ -16,7 +16,7 @@ from benchmarks.bucket import LATENCY
 from benchmarks.rows import Row
 from benchmarks.subjects import FOR_TRAINING, job_on_a_bucket
 from tests.harness.reference import parts_of
-from vft import history, layout
+from vft import history, paths
 from vft.stages import Stage, Verdict
 from vft_trainer.estimate.fit import Fit
 from vft_trainer.estimate.hardware import peak_operations
@@ -54,7 +54,7 @@ def measure(folder, name):
             outcome = job.stage(Stage.TRAIN)
         assert outcome.verdict is Verdict.COMPLETE, outcome.message
         steps = history.load_metrics(job.output)[2:]  # The first step reads nothing ahead.
-        chosen = job.json(layout.RUN)["fastPaths"]
+        chosen = job.json(paths.RUN)["fastPaths"]
 
     theirs, ours = min(theirs), min(1 / step.samples_per_second for step in steps[: _TURNS - 1])
     fit = Fit(run.family, run.spec)

@@ -11,9 +11,9 @@ from datetime import UTC, datetime
 
 from vft import runfiles
 from vft.errors import UserError
+from vft.formatting import printable, size
 from vft.records import Record, Versioned
 from vft.store import Entry, Store
-from vft.wording import printable, size
 
 LATENTS, TEXTS, MODELS, SCANS, LISTS = KINDS = tuple(
     f"v1/{kind}" for kind in ("latents", "texts", "models", "scans", "lists")
@@ -22,31 +22,34 @@ RECEIPTS = "receipts"
 """In a dataset's folder under SCANS: files that vouch for the presence of entries."""
 
 
-def _number(key: str) -> int:
-    """Of 53 bits, which any JSON reader keeps. An entry and the notes on it share one."""
+def _key_hash(key: str) -> int:
+    """A hash of 53 bits, which any JSON reader keeps. An entry and the notes on it share one."""
     folder, _, name = key.rpartition("/")
     stem = os.fsencode(f"{folder}/{name.partition('.')[0]}")
     return int.from_bytes(hashlib.sha256(stem).digest()[:7]) >> 3
 
 
 class KeySet(Versioned):
-    """A third of the size of the names. A collision keeps an entry too long, or has it encoded late."""
+    """A set of cache keys, stored as hashes at a third of the size.
+
+    A collision keeps an entry too long, or has it encoded late.
+    """
 
     hashes: list[int] = []
     """In order."""
 
     def add(self, keys: Iterable[str]) -> None:
-        self.hashes.extend(map(_number, keys))
+        self.hashes.extend(map(_key_hash, keys))
         self.hashes.sort()
         self.hashes[:] = (number for number, _ in itertools.groupby(self.hashes))
 
     def __contains__(self, key: str) -> bool:
-        place = bisect.bisect_left(self.hashes, number := _number(key))
+        place = bisect.bisect_left(self.hashes, number := _key_hash(key))
         return self.hashes[place : place + 1] == [number]
 
 
-class SampleList(KeySet):
-    """What one run needs. Writing it again renews it."""
+class CacheReferences(KeySet):
+    """The entries that one run needs. Writing the file again renews it."""
 
     output: str
     scans: str
@@ -62,15 +65,15 @@ class Usage(Record):
         return cls(files=len(entries), bytes=sum(entry.size for entry in entries))
 
 
-class Holder(Record):
+class ReferencingRun(Record):
     output: str
     renewed: datetime
 
 
-class Census(Record):
+class CacheUsage(Record):
     stored: dict[str, Usage]
     unused: dict[str, Usage]
-    runs: list[Holder]
+    runs: list[ReferencingRun]
     """Those whose lists were renewed recently."""
     collected: bool
 
@@ -93,21 +96,28 @@ class Census(Record):
             )
 
 
-def take_census(cache: Store, *, days: float, collect: bool = False) -> Census:
-    """A file is unused if it is older than `days`, and no list that is younger names it."""
-    horizon = time.time() - days * 86400
+def measure_usage(cache: Store, *, days: float, collect: bool = False) -> CacheUsage:
+    """Counts what is stored and what is unused, and with `collect` deletes the latter.
+
+    A file is unused if it is older than `days`, and no list that is younger names it.
+    """
+    cutoff = time.time() - days * 86400
     # The lists come last, so that a run which starts during the long listings is heard.
     stored = {kind: list(cache.list(kind)) for kind in KINDS}
     if not any(stored.values()):
         raise UserError(f"{cache.url()} is no cache, or an empty one")
-    unused = {kind: [entry for entry in stored[kind] if entry.modified < horizon] for kind in KINDS}
+    unused = {kind: [entry for entry in stored[kind] if entry.modified < cutoff] for kind in KINDS}
     runs = []
     for entry in stored[LISTS]:
-        if entry.modified >= horizon and entry.key.endswith(".json"):
-            held = runfiles.load(cache, entry.key, SampleList)
-            runs.append(Holder(output=held.output, renewed=datetime.fromtimestamp(entry.modified, UTC)))
+        if entry.modified >= cutoff and entry.key.endswith(".json"):
+            references = runfiles.load(cache, entry.key, CacheReferences)
+            runs.append(
+                ReferencingRun(output=references.output, renewed=datetime.fromtimestamp(entry.modified, UTC))
+            )
             for kind, entries in unused.items():
-                unused[kind] = [e for e in entries if e.key not in held and not e.key.startswith(held.scans)]
+                unused[kind] = [
+                    e for e in entries if e.key not in references and not e.key.startswith(references.scans)
+                ]
     if collect and any(unused.values()):
         # Receipts go first, as they may vouch for what is about to be deleted.
         receipts = [entry.key for entry in stored[SCANS] if f"/{RECEIPTS}/" in entry.key]
@@ -115,7 +125,7 @@ def take_census(cache: Store, *, days: float, collect: bool = False) -> Census:
             for keys in (receipts, [entry.key for entries in unused.values() for entry in entries]):
                 for start in range(0, len(keys), 1000):
                     list(pool.map(cache.delete, keys[start : start + 1000]))
-    return Census(
+    return CacheUsage(
         stored={kind.removeprefix("v1/"): Usage.of(entries) for kind, entries in stored.items()},
         unused={kind.removeprefix("v1/"): Usage.of(entries) for kind, entries in unused.items()},
         runs=sorted(runs, key=lambda run: run.renewed, reverse=True),

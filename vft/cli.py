@@ -12,20 +12,20 @@ from typing import Annotated
 
 import typer
 
-from vft import layout, scratch, summary
-from vft.cache import take_census
+from vft import paths, scratch, summary
+from vft.cache import measure_usage
 from vft.cluster import Resource
 from vft.errors import ExplainedError, UserError
 from vft.fetch import choose_export, download
+from vft.formatting import printable
+from vft.job_template import write_job
 from vft.local import require_trainer, run_locally
-from vft.locate import is_resource, open_cache, open_output, seen_from_here
+from vft.locate import is_resource, open_cache, open_output, relative_to_job
 from vft.logs import log_to_stderr
 from vft.report.page import Reporter
 from vft.spec.manifest import load_manifest
 from vft.spec.model import Expert
-from vft.starter import write_job
 from vft.status import ENDED, Phase
-from vft.wording import printable
 
 _WATCH_SECONDS = 2
 _HELP = """Fine-tune video diffusion models, on a cluster or on this machine.
@@ -88,7 +88,7 @@ def check(
     It needs only a CPU, and no weights. What it finds is remembered in the cache, so the run's own scan is
     quick. Exits 0 only if the run would pass its scan.
     """
-    _become("check", job=job, sheet=sheet, endpoint=endpoint, as_json=as_json)
+    _exec_in_trainer("check", job=job, sheet=sheet, endpoint=endpoint, as_json=as_json)
 
 
 @app.command()
@@ -100,8 +100,8 @@ def run(job: JobFile) -> None:
     """
     spec = load_manifest(job).spec
     run_locally(spec, folder=job.parent)
-    output = seen_from_here(spec.storage, job).output.rstrip("/")
-    typer.echo(f"The weights are in {output}/{layout.FINAL_EXPORT}\nThe report is {output}/{layout.REPORT}")
+    output = relative_to_job(spec.storage, job).output.rstrip("/")
+    typer.echo(f"The weights are in {output}/{paths.FINAL_EXPORT}\nThe report is {output}/{paths.REPORT}")
 
 
 @app.command()
@@ -148,7 +148,7 @@ def logs(
 @app.command()
 def report(
     name: Run,
-    file: Annotated[Path, typer.Argument(help="Where to put the page.")] = Path(layout.REPORT),
+    file: Annotated[Path, typer.Argument(help="Where to put the page.")] = Path(paths.REPORT),
     link: Annotated[bool, typer.Option("--link", help="Print a link to the run's own page.")] = False,
     hours: Annotated[int, typer.Option(min=1, max=168, help="How long the link works.")] = 24,
     namespace: Namespace = None,
@@ -160,7 +160,7 @@ def report(
     """
     output = open_output(name, namespace=namespace, endpoint=endpoint)
     if link:
-        typer.echo(output.link(output.stat(layout.REPORT).key, 3600 * hours))
+        typer.echo(output.link(output.stat(paths.REPORT).key, 3600 * hours))
         return
     try:
         file.write_bytes(Reporter(output).page())
@@ -210,7 +210,7 @@ def sample(
 
     It uses the stock diffusers pipeline, on a GPU if there is one.
     """
-    _become(
+    _exec_in_trainer(
         "sample",
         export=export,
         prompt={"text": prompt, "image": image, "seed": seed},
@@ -231,7 +231,9 @@ def merge(
     endpoint: Endpoint = None,
 ) -> None:
     """Add a LoRA to the weights of its base model's denoiser."""
-    _become("merge", lora=lora, folder=folder, base=base, expert=expert, strength=strength, endpoint=endpoint)
+    _exec_in_trainer(
+        "merge", lora=lora, folder=folder, base=base, expert=expert, strength=strength, endpoint=endpoint
+    )
 
 
 @app.command()
@@ -248,8 +250,8 @@ def cache(
     Nothing is deleted without --collect.
     """
     store = open_cache(name, namespace=namespace, endpoint=endpoint)
-    census = take_census(store, days=days, collect=collect)
-    typer.echo(census.model_dump_json(indent=2) if as_json else "\n".join(census.lines()))
+    usage_report = measure_usage(store, days=days, collect=collect)
+    typer.echo(usage_report.model_dump_json(indent=2) if as_json else "\n".join(usage_report.lines()))
 
 
 @app.command()
@@ -258,7 +260,7 @@ def demo(folder: Annotated[Path, typer.Argument(help="Where to work.")] = Path("
 
     It uses a GPU if there is one, and else two CPU ranks. It needs no cluster or download.
     """
-    _become("demo", folder=folder)
+    _exec_in_trainer("demo", folder=folder)
 
 
 @app.command()
@@ -275,7 +277,7 @@ def doctor(
     It needs no model, and no network but for a job's store. Without a GPU it checks what it can. Exits 0
     unless a check fails.
     """
-    _become("doctor", job=job, gpus=gpus, endpoint=endpoint, as_json=as_json)
+    _exec_in_trainer("doctor", job=job, gpus=gpus, endpoint=endpoint, as_json=as_json)
 
 
 @app.command()
@@ -284,7 +286,8 @@ def version() -> None:
     typer.echo(importlib.metadata.version("videofinetune"))
 
 
-def _become(name: str, **arguments: object) -> None:
+def _exec_in_trainer(name: str, **arguments: object) -> None:
+    """Replaces this process with a command of the trainer's, which imports torch."""
     require_trainer()
     command = [sys.executable, "-P", "-m", "vft_trainer.commands", name, json.dumps(arguments, default=str)]
     os.execve(sys.executable, command, os.environ | {"DS_ACCELERATOR": "cpu"})

@@ -16,8 +16,6 @@ from vft.status import Phase, Status
 
 Body = dict[str, Any]
 
-_JOB_LABEL, _INDEX_LABEL = "batch.kubernetes.io/job-name", "batch.kubernetes.io/job-completion-index"
-
 
 @dataclass(frozen=True)
 class Resource:
@@ -28,7 +26,7 @@ class Resource:
         return Storage.model_validate(self._body()["spec"]["storage"])
 
     def status(self) -> Status:
-        """Pending until the operator has seen the spec as it now is."""
+        """The resource's status, or Pending until the operator has seen the spec as it now is."""
         body = self._body()
         status = Status.model_validate(body.get("status", {}))
         if status.observed_generation == body["metadata"]["generation"]:
@@ -64,10 +62,10 @@ class Resource:
 def pod_to_read(run: str, status: Status, pods: list[Body], *, failed: bool) -> str:
     """The first pod of the newest attempt; or, after a failure, the pod that caused it."""
     attempts: dict[int, list[Body]] = {}
-    for pod in sorted(pods, key=lambda pod: int(pod["metadata"]["labels"].get(_INDEX_LABEL, 0))):
+    for pod in sorted(pods, key=lambda pod: int(pod["metadata"]["labels"].get(names.JOB_INDEX_KEY, 0))):
         labels = pod["metadata"]["labels"]
-        number = int(labels[_JOB_LABEL].rpartition("-")[2])
-        if labels[_JOB_LABEL] == names.job_name(run, labels[names.STAGE_LABEL], number):
+        number = int(labels[names.JOB_NAME_LABEL].rpartition("-")[2])
+        if labels[names.JOB_NAME_LABEL] == names.job_name(run, labels[names.STAGE_LABEL], number):
             attempts.setdefault(number, []).append(pod)
     if failed or status.phase in {Phase.FAILED, Phase.RESTARTING}:
         for number in sorted(attempts, reverse=True):

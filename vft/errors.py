@@ -5,18 +5,18 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from vft.wording import safe_to_show
+from vft.formatting import safe_to_show
 
 
 class ExplainedError(Exception):
-    """The message says what was wrong, where, and what to do."""
+    """A failure whose message says what was wrong, where, and what to do."""
 
     def __init__(self, message: str) -> None:
         super().__init__(safe_to_show(message))
 
 
 class UserError(ExplainedError):
-    """Trying again will not help until someone changes something."""
+    """A failure that recurs until someone changes something."""
 
 
 class Unavailable(ExplainedError):
@@ -43,7 +43,7 @@ def describe(error: ValidationError, *, root: str = "") -> str:
 
 
 def _reason(problem: Mapping[str, Any]) -> str:
-    """In YAML's { }, a slip of punctuation makes a key that has no value."""
+    """Words one problem. In YAML's { }, a slip of punctuation makes a key that has no value."""
     if problem["type"] not in {"extra_forbidden", "invalid_key"}:
         return str(problem["msg"]).removeprefix("Value error, ")
     if ":" in str(problem["loc"][-1]):

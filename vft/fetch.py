@@ -5,27 +5,28 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from vft import layout, runfiles
+from vft import paths, runfiles
 from vft.errors import UserError
 from vft.prefetch import prefetched
 from vft.runfiles import Damaged, ExportManifest, Mirror, Run, StoredFile
 from vft.store import Store, open_store
 from vft.store.base import sha256_of
 
-_PIECE_BYTES, _PIECES_AHEAD = 8 << 20, 8
+_PIECE_BYTES = 8 << 20
+_PIECES_AHEAD = 8
 
 
 def choose_export(output: Store, which: str) -> tuple[str, ExportManifest]:
-    """`which` is final, best or a step."""
+    """The folder and the manifest of an export. `which` is final, best or a step."""
     if which not in {"final", "best"} and not which.isdecimal():
         raise UserError(f"--step is {which!r}, and must be final, best or a number")
-    steps = runfiles.committed(output, layout.EXPORTS)
+    steps = runfiles.committed(output, paths.EXPORTS)
     others = f"--step takes {', '.join(map(str, steps))}" if steps else "it has no export yet"
     if which == "final":
-        if not output.present([layout.RESULT]):
+        if not output.present([paths.RESULT]):
             raise UserError(f"{output.url()} holds no finished run; {others}")
-        return layout.FINAL_EXPORT, _manifest(output, layout.FINAL_EXPORT)
-    folders = [layout.export(step) for step in steps if which == "best" or step == int(which)]
+        return paths.FINAL_EXPORT, _manifest(output, paths.FINAL_EXPORT)
+    folders = [paths.export(step) for step in steps if which == "best" or step == int(which)]
     if not folders:
         raise UserError(f"{output.url()} has no such export; {others}")
     found = [(folder, _manifest(output, folder)) for folder in folders]
@@ -33,44 +34,47 @@ def choose_export(output: Store, which: str) -> tuple[str, ExportManifest]:
 
 
 def download(output: Store, export: str, manifest: ExportManifest, folder: Path) -> list[Path]:
-    """A file in `folder` is replaced only by a complete copy with the right checksum."""
+    """Downloads an export. A file in `folder` is replaced only by a complete copy with the right checksum."""
     total = sum(file.size for file in manifest.files)
     try:
         _refuse_to_overwrite(folder, manifest)
         with tqdm(total=total, unit="B", unit_scale=True, leave=False, disable=None) as bar:
             for file in manifest.files:
                 _download(output, export, file, folder / file.path, bar.update)
-        open_store(str(folder), patient=False).write(layout.MANIFEST, runfiles.to_json(manifest))
+        open_store(str(folder), patient=False).write(paths.MANIFEST, runfiles.to_json(manifest))
     except OSError as error:
         raise UserError(f"cannot write to {folder}: {error.strerror}") from error
     return [folder / file.path for file in manifest.files]
 
 
 def _manifest(output: Store, folder: str) -> ExportManifest:
-    manifest = runfiles.load(output, f"{folder}/{layout.MANIFEST}", ExportManifest)
+    manifest = runfiles.load(output, f"{folder}/{paths.MANIFEST}", ExportManifest)
     recipe = manifest.recipe
     # Release 0.1.0 did not name the mirror in its exports.
-    if recipe.commit and not recipe.mirror and (run := runfiles.find_whole(output, layout.RUN, Run)):
+    if recipe.commit and not recipe.mirror and (run := runfiles.find_intact(output, paths.RUN, Run)):
         return manifest.but(recipe=recipe.but(mirror=Mirror.of(run)))
     return manifest
 
 
 def _refuse_to_overwrite(folder: Path, manifest: ExportManifest) -> None:
-    """Only what an earlier fetch left may be replaced. Of that, only weights if they have changed since."""
+    """Raises unless all that would be replaced is from an earlier fetch.
+
+    Of that, only weights may have changed since.
+    """
     try:
-        earlier = runfiles.find(open_store(str(folder), patient=False), layout.MANIFEST, ExportManifest)
+        earlier = runfiles.find(open_store(str(folder), patient=False), paths.MANIFEST, ExportManifest)
     except Damaged:
-        raise _in_the_way(folder / layout.MANIFEST) from None
+        raise _would_overwrite(folder / paths.MANIFEST) from None
     fetched = {file.path: file.sha256 for file in earlier.files} if earlier else {}
     for file in manifest.files:
         if file.path in fetched and file.path.endswith(".safetensors"):
             continue
         target = folder / file.path
         if target.is_file() and sha256_of(target) not in {file.sha256, fetched.get(file.path)}:
-            raise _in_the_way(target)
+            raise _would_overwrite(target)
 
 
-def _in_the_way(file: Path) -> UserError:
+def _would_overwrite(file: Path) -> UserError:
     return UserError(
         f"fetching would overwrite {file}, which is not from a fetch; move it, or name a new folder"
     )

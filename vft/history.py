@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import AwareDatetime, ValidationError
 
-from vft import layout, runfiles
+from vft import paths, runfiles
 from vft.errors import describe
 from vft.records import Record, Versioned
 from vft.runfiles import Damaged
@@ -17,8 +17,8 @@ from vft.store import Missing, Store
 log = logging.getLogger(__name__)
 
 BANDS = ("0.0-0.2", "0.2-0.4", "0.4-0.6", "0.6-0.8", "0.8-1.0")
-"""Of the noise level, from clean to pure noise."""
-STEPS_IN_THE_MEAN_LOSS = 50
+"""Ranges of the noise level, from clean to pure noise."""
+MEAN_LOSS_STEPS = 50
 
 
 class StepMetrics(Versioned):
@@ -37,7 +37,7 @@ class StepMetrics(Versioned):
     peak_memory_bytes: int | None = None
 
     def scalars(self) -> dict[str, float]:
-        """Flat, for dashboards."""
+        """The figures as a flat mapping, for dashboards."""
         plain = self.model_dump(exclude={"format_version", "step", "time", "loss_by_band", "held_out"})
         plain |= {f"lossByBand/{band}": loss for band, loss in (self.loss_by_band or {}).items()}
         if self.held_out:
@@ -88,7 +88,7 @@ def from_lines(content: bytes, url: str) -> list[StepMetrics]:
 
 def load_metrics(output: Store) -> list[StepMetrics]:
     try:
-        return from_lines(output.read(layout.METRICS), output.url(layout.METRICS))
+        return from_lines(output.read(paths.METRICS), output.url(paths.METRICS))
     except Missing:
         return []
     except Damaged as error:  # The run writes it anew from its checkpoint.
@@ -97,15 +97,21 @@ def load_metrics(output: Store) -> list[StepMetrics]:
 
 
 def load_attempts(output: Store) -> list[Attempt]:
-    return sorted(runfiles.load_all(output, layout.ATTEMPTS, Attempt), key=lambda each: each.started_at)
+    return sorted(runfiles.load_all(output, paths.ATTEMPTS, Attempt), key=lambda each: each.started_at)
 
 
 def last_evaluation(steps: list[StepMetrics]) -> Evaluation | None:
     return next((step.held_out for step in reversed(steps) if step.held_out), None)
 
 
+def mean_loss(steps: list[StepMetrics]) -> float | None:
+    """The mean of the most recent finite losses."""
+    losses = [step.loss for step in steps if step.loss is not None][-MEAN_LOSS_STEPS:]
+    return sum(losses) / len(losses) if losses else None
+
+
 def rank_seconds(attempts: list[Attempt]) -> dict[str, float]:
-    """By the fields of Seconds, and `redone` for the steps that a later attempt did again."""
+    """The time of all ranks, by the fields of Seconds and as `redone` for steps that were done again."""
     total = dict.fromkeys([*Seconds.model_fields, "redone"], 0.0)
     for attempt, lost in zip(attempts, _lost_shares(attempts), strict=True):
         for use, seconds in attempt.seconds:

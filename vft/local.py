@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 from vft.errors import ExplainedError, UserError
+from vft.formatting import counted, duration
 from vft.machine import Machine
 from vft.restart_policy import Fail, Failures, Restart, Skip, after_failure
 from vft.spec import Spec
@@ -16,7 +17,6 @@ from vft.spec.resolved import with_gpus
 from vft.stage_table import stage_after
 from vft.stages import Plan, Stage, Verdict, first_cause
 from vft.stop_request import StopRequest
-from vft.wording import counted, duration
 
 log = logging.getLogger(__name__)
 
@@ -29,12 +29,12 @@ def require_trainer() -> None:
 
 
 def run_locally(spec: Spec, *, folder: Path) -> None:
-    """Returns once the run is complete. Relative paths in the spec start at `folder`."""
+    """Runs the job until it is complete. Relative paths in the spec start at `folder`."""
     if spec.suspend:
         raise UserError("spec.suspend is true, so nothing was run")
     require_trainer()
     gpus = [] if spec.compute.gpus_per_node == 0 else visible_gpus()
-    spec = _fit(spec, len(gpus))
+    spec = _with_local_gpus(spec, len(gpus))
     with tempfile.TemporaryDirectory(prefix="vft-") as scratch, StopRequest(spec.deadline_seconds) as stop:
         run_stages(Machine(gpus, folder, Path(scratch)), spec, stop)
 
@@ -76,7 +76,7 @@ def run_stages(machine: Machine, spec: Spec, stop: StopRequest) -> None:
 
 
 def visible_gpus() -> list[str]:
-    """As CUDA_VISIBLE_DEVICES would name them."""
+    """This machine's GPUs, as CUDA_VISIBLE_DEVICES would name them."""
     if "CUDA_VISIBLE_DEVICES" in os.environ:
         return [gpu for gpu in os.environ["CUDA_VISIBLE_DEVICES"].split(",") if gpu not in {"", "-1"}]
     if not shutil.which("nvidia-smi"):
@@ -86,8 +86,9 @@ def visible_gpus() -> list[str]:
     return answer.stdout.split() if answer.returncode == 0 else []
 
 
-def _fit(spec: Spec, gpus: int) -> Spec:
-    nodes, per_node = spec.compute.nodes, spec.compute.gpus_per_node
+def _with_local_gpus(spec: Spec, gpus: int) -> Spec:
+    nodes = spec.compute.nodes
+    per_node = spec.compute.gpus_per_node
     if per_node is None:
         per_node = max(gpus // nodes, 1)
     if nodes * per_node > gpus:

@@ -18,14 +18,14 @@ def open_output(run: str, *, namespace: str | None, endpoint: str | None) -> Sto
 
 
 def open_cache(name: str, *, namespace: str | None, endpoint: str | None) -> Store:
-    """Here a URL or a path is that of the cache itself."""
+    """Opens a run's cache. Here a URL or a path is that of the cache itself."""
     storage = _storage(name, namespace, endpoint)
     location = name if storage.output == name else storage.cache or default_cache(storage.output)
     return open_store(location, storage, patient=False)
 
 
-def seen_from_here(storage: Storage, job: Path) -> Storage:
-    """A job file's relative paths start at that file."""
+def relative_to_job(storage: Storage, job: Path) -> Storage:
+    """The storage with its relative paths starting at the job file."""
 
     def located(place: str) -> str:
         return place if "://" in place else str(job.parent / Path(place).expanduser())
@@ -39,7 +39,7 @@ def _is_job_file(run: str) -> bool:
 
 def _storage(run: str, namespace: str | None, endpoint: str | None) -> Storage:
     if _is_job_file(run):
-        storage = seen_from_here(load_manifest(Path(run)).spec.storage, Path(run))
+        storage = relative_to_job(load_manifest(Path(run)).spec.storage, Path(run))
     else:
         storage = Resource(run, namespace).storage() if is_resource(run) else Storage(output=run)
     return storage.but(endpoint=endpoint or storage.endpoint)

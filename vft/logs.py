@@ -1,11 +1,13 @@
+"""Logging for every process."""
+
 import logging
 import sys
 
-from vft.wording import safe_to_show
+from vft.formatting import safe_to_show
 
 
 class _SafeFormatter(logging.Formatter):
-    """Ours and other libraries' lines alike may quote a URL or a file's name."""
+    """Redacts and escapes each line, since any library's may quote a URL or a file's name."""
 
     def format(self, record: logging.LogRecord) -> str:
         over_any_bar = "\r\x1b[K" if sys.stderr.isatty() else ""
@@ -13,7 +15,7 @@ class _SafeFormatter(logging.Formatter):
 
 
 def log_to_stderr(prefix: str = "") -> None:
-    """Our own lines from INFO up, and other libraries' from WARNING."""
+    """Logs our own lines from INFO up, and other libraries' from WARNING."""
     handler = logging.StreamHandler()
     handler.setFormatter(_SafeFormatter(f"%(asctime)s {prefix}%(message)s", datefmt="%H:%M:%S"))
     logging.basicConfig(handlers=[handler])

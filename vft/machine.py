@@ -15,7 +15,7 @@ from vft import stages
 from vft.scratch import reserve
 from vft.spec import Spec
 from vft.stage_table import STAGES, gpus_per_pod
-from vft.stages import Address, Outcome, Plan, Stage, Task, Verdict
+from vft.stages import Address, Outcome, Plan, Stage, StageRequest, Verdict
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Machine:
         """Gives each pod's outcome. Once `should_stop` says so, the stage is stopped in good order."""
         (self.scratch / "models").mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self.scratch) as here:
-            task = Task(
+            request = StageRequest(
                 stage=stage,
                 spec=spec,
                 pods=STAGES[stage].pods(spec, plan),
@@ -52,8 +52,8 @@ class Machine:
                 model_cache=self.scratch / "models",
                 rendezvous=Address(host="127.0.0.1", port=free_port()) if stage is Stage.TRAIN else None,
             )
-            (task.scratch / "task.json").write_text(task.model_dump_json(), encoding="utf-8")
-            pods = [self._start(task, index) for index in range(task.pods)]
+            (request.scratch / "task.json").write_text(request.model_dump_json(), encoding="utf-8")
+            pods = [self._start(request, index) for index in range(request.pods)]
             # As a Job does, stop the others once one has failed.
             while running := [pod.process for pod in pods if pod.process.poll() is None]:
                 if should_stop() or any(pod.process.returncode for pod in pods):
@@ -62,19 +62,25 @@ class Machine:
                 time.sleep(0.05)
             return [pod.outcome() for pod in pods]
 
-    def _start(self, task: Task, index: int) -> _Pod:
-        share = gpus_per_pod(task.stage, task.spec)
+    def _start(self, request: StageRequest, index: int) -> _Pod:
+        share = gpus_per_pod(request.stage, request.spec)
         env = os.environ | {
             stages.INDEX_VARIABLE: str(index),
-            stages.CPUS_VARIABLE: str(max(len(os.sched_getaffinity(0)) // task.pods, 1)),
+            stages.CPUS_VARIABLE: str(max(len(os.sched_getaffinity(0)) // request.pods, 1)),
             "CUDA_VISIBLE_DEVICES": ",".join(self.gpus[index * share : (index + 1) * share]),
             "GLOO_SOCKET_IFNAME": "lo",
             "NCCL_SOCKET_IFNAME": "lo",
             "PYTHONSAFEPATH": "1",  # A script beside the job file must not shadow a module.
         }
-        outcome = task.scratch / f"outcome-{index}.json"
+        outcome = request.scratch / f"outcome-{index}.json"
         reserve(outcome)
-        command = [sys.executable, "-m", "vft_trainer.supervisor", f"{task.scratch}/task.json", str(outcome)]
+        command = [
+            sys.executable,
+            "-m",
+            "vft_trainer.supervisor",
+            f"{request.scratch}/task.json",
+            str(outcome),
+        ]
         # A session of its own, so that Ctrl-C reaches the stage only as an orderly stop.
         return _Pod(subprocess.Popen(command, cwd=self.folder, env=env, start_new_session=True), outcome)
 

@@ -10,7 +10,10 @@ SHORT_NAME = "vft"
 RUN_LABEL = f"{GROUP}/run"
 STAGE_LABEL = f"{GROUP}/stage"
 RETRY_ANNOTATION = f"{GROUP}/retry"
-TASK_ANNOTATION = f"{GROUP}/task"
+REQUEST_ANNOTATION = f"{GROUP}/task"
+JOB_NAME_LABEL = "batch.kubernetes.io/job-name"
+JOB_INDEX_KEY = "batch.kubernetes.io/job-completion-index"
+"""The Job controller sets it on each pod, as a label and as an annotation."""
 
 CONTAINER = "trainer"
 

@@ -1,3 +1,5 @@
+"""Reading ahead on threads."""
+
 import collections
 import itertools
 from collections.abc import Callable, Iterable, Iterator
@@ -12,7 +14,8 @@ def prefetched(
     work: Callable[[T], R], items: Iterable[T], *, ahead: int, initializer: Callable[[], None] | None = None
 ) -> Iterator[R]:
     """`map` on threads, in order, starting now. Unlike `Executor.map`, it stays `ahead` of its reader."""
-    pool, rest = ThreadPoolExecutor(ahead, initializer=initializer), iter(items)
+    pool = ThreadPoolExecutor(ahead, initializer=initializer)
+    rest = iter(items)
     pending = collections.deque(pool.submit(work, item) for item in itertools.islice(rest, ahead))
 
     def results() -> Iterator[R]:

@@ -1,3 +1,5 @@
+"""A file object over ranged reads."""
+
 import io
 from collections.abc import Callable
 from typing import Any, BinaryIO
@@ -13,7 +15,9 @@ def ranged_file(fetch: Fetch, size: int) -> BinaryIO:
 
 class _Ranges(io.RawIOBase):
     def __init__(self, fetch: Fetch, size: int) -> None:
-        self._fetch, self._size, self._position = fetch, size, 0
+        self._fetch = fetch
+        self._size = size
+        self._position = 0
 
     def readable(self) -> bool:
         return True

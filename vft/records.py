@@ -7,7 +7,7 @@ from pydantic.alias_generators import to_camel
 
 
 class Record(BaseModel):
-    """Ignores fields that it does not know, since a newer release may have written them."""
+    """An immutable model that ignores unknown fields, since a newer release may have written them."""
 
     model_config = ConfigDict(
         frozen=True,

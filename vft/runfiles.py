@@ -10,15 +10,15 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import Field, ValidationError
 
-from vft import layout
+from vft import paths
 from vft.errors import Stale, UserError, describe
+from vft.formatting import redacted
 from vft.records import Record, Versioned
-from vft.spec.model import AddressingStyle, Bucket, Model, Precision, Prompt, Purpose, Rendering
+from vft.spec.model import AddressingStyle, Bucket, Model, Precision, Prompt, Rendering, TaskName
 from vft.spec.resolved import ResolvedSpec
 from vft.stages import Evaluation
 from vft.store import Missing, Store, absolute
 from vft.store.base import sha256_of
-from vft.wording import redacted
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class PinnedModel(Record):
     """Exactly which files the run trains from."""
 
     family: str
-    task: Purpose
+    task: TaskName
     denoiser: str
     """Its folder."""
     commit: str | None = None
@@ -84,7 +84,7 @@ class Run(Versioned):
     model: PinnedModel
     versions: dict[str, str]
     operations: dict[str, int] = {}
-    """By bucket: what training on one sample takes, without recomputation."""
+    """By bucket: what training on one example takes, without recomputation."""
     fast_paths: dict[str, str] = {}
     """What the last encoders and the last gang chose."""
     fast_path_timings: dict[str, Timing] = {}
@@ -105,18 +105,18 @@ class Run(Versioned):
 
 @dataclass(frozen=True, slots=True)
 class Problem:
-    """Not a Record, because a report may hold a million."""
+    """Why a clip is not used. It is no Record, because a report may hold a million."""
 
     path: str
     reason: str
 
     def __post_init__(self) -> None:
-        """An index may list signed URLs, and reports are passed around."""
+        """Redacts both parts: an index may list signed URLs, and reports are passed around."""
         object.__setattr__(self, "path", redacted(self.path))
         object.__setattr__(self, "reason", redacted(self.reason))
 
 
-class PassedOver(Record):
+class UnusedFiles(Record):
     """Files of one extension that are in the dataset's folder, but are no clip, caption or index of it."""
 
     extension: str
@@ -135,7 +135,7 @@ class DatasetReport(Versioned):
     truncated_captions: int = 0
     fallback_captions: int = 0
     clips_with_repeated_frames: int = 0
-    passed_over: list[PassedOver] = []
+    passed_over: list[UnusedFiles] = []
     warnings: list[str] = []
     problems: list[Problem] = []
 
@@ -150,12 +150,12 @@ class StoredFile(Record):
         return cls(path=path, size=local.stat().st_size, sha256=sha256_of(local))
 
     @classmethod
-    def holding(cls, content: bytes, path: str) -> "StoredFile":
+    def of_content(cls, content: bytes, path: str) -> "StoredFile":
         return cls(path=path, size=len(content), sha256=hashlib.sha256(content).hexdigest())
 
     def read(self, store: Store, folder: str) -> bytes:
         content = store.read(f"{folder}/{self.path}")
-        if self.holding(content, self.path) != self:
+        if self.of_content(content, self.path) != self:
             raise self.mismatch(store, folder)
         return content
 
@@ -170,7 +170,7 @@ class StoredFile(Record):
 
 
 class Manifest(Versioned):
-    """Written last: a checkpoint or an export exists once its manifest does."""
+    """The list of a checkpoint's or an export's files. It is written last, and commits them."""
 
     step: int
     files: list[StoredFile]
@@ -223,7 +223,9 @@ class Recipe(Record):
 
     @classmethod
     def of(cls, run: Run) -> "Recipe":
-        model, data, train = run.spec.model, run.spec.data, run.spec.train
+        model = run.spec.model
+        data = run.spec.data
+        train = run.spec.train
         source = model.source if run.model.commit else absolute(model.source)
         return cls(
             model=model.but(source=source, task=run.model.task, secret_name=None),
@@ -249,7 +251,7 @@ class ExportManifest(Manifest):
 
 
 class RenderedSample(Record):
-    """It has either a file and its preview, or a problem."""
+    """One prompt's sample: either a file and its preview, or a problem."""
 
     prompt: Prompt
     file: StoredFile | None = None
@@ -263,7 +265,9 @@ class SamplesManifest(Versioned):
     samples: list[RenderedSample]
 
 
-class Tally(Versioned):
+class EncodeStats(Versioned):
+    """What one encode pod has added to the cache."""
+
     latents_encoded: int = 0
     texts_encoded: int = 0
     fast_paths: dict[str, str] = {}
@@ -307,8 +311,8 @@ def find(store: Store, key: str, kind: type[V]) -> V | None:
         return None
 
 
-def find_whole(store: Store, key: str, kind: type[V]) -> V | None:
-    """For a file that a run can do without, or write again."""
+def find_intact(store: Store, key: str, kind: type[V]) -> V | None:
+    """Like `find`, but a damaged file counts as absent. For files that a run can do without."""
     try:
         return find(store, key, kind)
     except Damaged as error:
@@ -317,13 +321,13 @@ def find_whole(store: Store, key: str, kind: type[V]) -> V | None:
 
 
 def load_all(store: Store, folder: str, kind: type[V]) -> list[V]:
-    """Those that are whole, from the oldest."""
+    """Every intact record in a folder, from the oldest."""
     entries = sorted(store.list(folder), key=lambda entry: entry.modified)
-    found = (find_whole(store, entry.key, kind) for entry in entries if entry.key.endswith(".json"))
+    found = (find_intact(store, entry.key, kind) for entry in entries if entry.key.endswith(".json"))
     return [each for each in found if each]
 
 
 def committed(store: Store, folder: str) -> list[int]:
     """The steps whose checkpoint, export or samples have a manifest, in order."""
-    name = re.compile(rf"{folder}/step-(\d{{8}})/{re.escape(layout.MANIFEST)}")
+    name = re.compile(rf"{folder}/step-(\d{{8}})/{re.escape(paths.MANIFEST)}")
     return sorted(int(match[1]) for entry in store.list(folder) if (match := name.fullmatch(entry.key)))

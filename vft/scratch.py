@@ -8,7 +8,10 @@ _RESERVED_BYTES = 16 << 10
 
 
 def is_full(error: BaseException) -> bool:
-    """By the text, since safetensors, Arrow and torch each wrap the system's error in their own."""
+    """Whether the error says that a disk is full.
+
+    It goes by the text, since safetensors, Arrow and torch each wrap the system's error in their own.
+    """
     return bool(_NO_SPACE.search(str(error)))
 
 
@@ -20,12 +23,12 @@ def full_message(folder: Path | str) -> str:
 
 
 def reserve(file: Path) -> None:
-    """Takes room for a last word while there is some. The file is blank until then."""
+    """Creates a blank file, so that a later message finds room on a disk that has filled up."""
     file.write_bytes(b" " * _RESERVED_BYTES)
 
 
 def write_in_place(file: Path, text: str) -> None:
-    """Into the room that the file has, if it exists."""
+    """Overwrites a file without giving up its blocks, if it exists."""
     with file.open("r+" if file.is_file() else "w", encoding="utf-8") as target:
         target.write(text)
         target.truncate()

@@ -35,8 +35,8 @@ class Address(Record):
     port: int
 
 
-class Task(Versioned):
-    """One attempt at one stage. All its pods get the same task, and differ by their index."""
+class StageRequest(Versioned):
+    """One attempt at one stage. All its pods get the same request, and differ by their index."""
 
     stage: Stage
     spec: Spec
@@ -124,23 +124,23 @@ class Verdict(StrEnum):
 
     REFUSED = "Refused"
     STALE = "Stale"
-    FAULTED = "Faulted"
+    HARDWARE_FAULT = "Faulted"
     """A CUDA, ECC or NCCL error, for which the node may be to blame."""
     HUNG = "Hung"
     CRASHED = "Crashed"
     INTERRUPTED = "Interrupted"
-    DESERTED = "Deserted"
+    PEER_LOST = "Deserted"
     """Another rank went away."""
     COMPLETE = "Complete"
 
     @property
     def exit_code(self) -> int:
-        """An interrupted pod must not exit 0, or its Job would count that index as done for good."""
+        """The pod's exit code. With 0, its Job would count an interrupted index as done for good."""
         return {Verdict.COMPLETE: 0, Verdict.REFUSED: 2, Verdict.INTERRUPTED: 3}.get(self, 1)
 
 
 class Outcome(Record):
-    """A pod's last word. It travels as the termination message, so it must stay under 4,096 bytes."""
+    """How a pod ended. It travels as the termination message, so it must stay under 4,096 bytes."""
 
     verdict: Verdict
     message: str = ""
@@ -155,5 +155,5 @@ def first_cause(outcomes: Iterable[Outcome]) -> Outcome:
 
 
 def cpu_count() -> int:
-    """This pod's share. The node may have many more."""
+    """The cores that this pod may use. The node may have many more."""
     return int(os.environ.get(CPUS_VARIABLE) or len(os.sched_getaffinity(0)))

@@ -22,7 +22,7 @@ from vft.logs import log_to_stderr
 from vft_operator.api import Api, ApiError
 from vft_operator.config import Config
 from vft_operator.crd_check import crd_problem
-from vft_operator.outputs import Outputs
+from vft_operator.output_claims import OutputClaims
 from vft_operator.reconcile import reconcile
 from vft_operator.scheduler import Key, Scheduler
 
@@ -47,23 +47,23 @@ def _settings() -> kopf.OperatorSettings:
 
 
 def _wait_for_the_crd(api: Api) -> None:
-    """Meanwhile the probes get no answer, so the Deployment is not ready."""
-    said = None
+    """Blocks until the CRD is usable. Meanwhile the probes get no answer, so the Deployment is not ready."""
+    logged = None
     while problem := crd_problem(api):
-        if problem != said:
-            log.error("Not serving, because %s", said := problem)
+        if problem != logged:
+            log.error("Not serving, because %s", logged := problem)
         time.sleep(_SECONDS_BETWEEN_CRD_CHECKS)
 
 
 def _register(api: Api, config: Config) -> None:
-    asked: dict[Key, tuple[str, int, str | None]] = {}
-    outputs = Outputs(api)
+    seen: dict[Key, tuple[str, int, str | None]] = {}
+    claims = OutputClaims(api)
     outdated: str | None = None
 
     def one_pass(namespace: str, name: str) -> timedelta | None:
         nonlocal outdated
         try:
-            return reconcile(api, config, outputs, namespace, name)
+            return reconcile(api, config, claims, namespace, name)
         except ApiError:
             outdated = crd_problem(api)
             raise
@@ -72,22 +72,22 @@ def _register(api: Api, config: Config) -> None:
 
     @kopf.on.login()
     def login(**context: Any) -> kopf.ConnectionInfo | None:
-        """With an expiry, so that the service account's token is read again before it is rotated out."""
+        """Logs in with an expiry, so that the token is read again before it is rotated out."""
         found = kopf.login_via_client(**context)
         return found and dataclasses.replace(found, expiration=datetime.now(UTC) + timedelta(minutes=10))
 
     @kopf.on.event(names.GROUP, names.VERSION, names.PLURAL)
     async def run_changed(type: str | None, body: kopf.Body, meta: kopf.Meta, **_: Any) -> None:
-        """Ignores changes of the status: each pass may write one, and would wake the next without end."""
+        """Wakes a run. It ignores the status: each pass may write one, and would wake the next."""
         key = (meta["namespace"], meta["name"])
-        wish = (meta["uid"], meta["generation"], meta.annotations.get(names.RETRY_ANNOTATION))
+        trigger = (meta["uid"], meta["generation"], meta.annotations.get(names.RETRY_ANNOTATION))
         if type == "DELETED":
-            asked.pop(key, None)
-            outputs.forget(key)
+            seen.pop(key, None)
+            claims.forget(key)
             scheduler.wake(key)
-        elif asked.get(key) != wish:
-            asked[key] = wish
-            outputs.remember(dict(body))
+        elif seen.get(key) != trigger:
+            seen[key] = trigger
+            claims.remember(dict(body))
             scheduler.wake(key)
 
     async def child_changed(meta: kopf.Meta, **_: Any) -> None:

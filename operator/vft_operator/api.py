@@ -40,7 +40,7 @@ class ApiError(Exception):
 
 
 class Api:
-    """Bypasses the client's typed models, which cost time and memory and drop fields they do not know."""
+    """A client without the typed models, which cost time and memory and drop unknown fields."""
 
     def __init__(self, configuration: kubernetes.client.Configuration) -> None:
         self._client = kubernetes.client.ApiClient(configuration)
@@ -49,14 +49,15 @@ class Api:
         return self._call("GET", kind.path(namespace, name), tolerate=HTTPStatus.NOT_FOUND)
 
     def list(self, kind: Kind, namespace: str, *, labels: str = "", fields: str = "") -> list[Body]:
-        """Empty if the cluster has no such kind."""
+        """Lists objects, or none if the cluster has no such kind."""
         query = {"labelSelector": labels, "fieldSelector": fields}
         found = self._call("GET", kind.path(namespace), query=query, tolerate=HTTPStatus.NOT_FOUND)
         return found["items"] if found else []
 
     def create(self, kind: Kind, body: Body, *, dry_run: bool = False) -> Body | None:
-        """None if the name is taken."""
-        path, query = kind.path(body["metadata"]["namespace"]), {"dryRun": "All"} if dry_run else {}
+        """Creates an object. Gives None if the name is taken."""
+        path = kind.path(body["metadata"]["namespace"])
+        query = {"dryRun": "All"} if dry_run else {}
         return self._call("POST", path, query=query, body=body, tolerate=HTTPStatus.CONFLICT)
 
     def delete(self, kind: Kind, namespace: str, name: str, *, uid: str | None = None) -> None:
@@ -64,7 +65,7 @@ class Api:
         self._call("DELETE", kind.path(namespace, name), body=options, tolerate=HTTPStatus.NOT_FOUND)
 
     def replace_status(self, run: Body) -> Body | None:
-        """None if the resource has changed since it was read."""
+        """Writes the status. Gives None if the resource has changed since it was read."""
         path = Kind.RUN.path(run["metadata"]["namespace"], run["metadata"]["name"], "status")
         return self._call("PUT", path, body=run, tolerate=HTTPStatus.CONFLICT)
 

@@ -20,7 +20,10 @@ def why_blocked(api: Api, job: Body) -> str | None:
 
 
 def _why_pods_are_refused(api: Api, job: Body) -> str | None:
-    """A Job's own dry run checks no pod against quotas, limits, Pod Security or service accounts."""
+    """The newest FailedCreate event's reason.
+
+    A Job's own dry run checks no pod against quotas, limits, Pod Security or service accounts.
+    """
     fields = f"involvedObject.uid={job['metadata']['uid']},reason=FailedCreate"
     events = api.list(Kind.EVENT, job["metadata"]["namespace"], fields=fields)
     if not events:
@@ -30,7 +33,8 @@ def _why_pods_are_refused(api: Api, job: Body) -> str | None:
 
 
 def _why_not_admitted(api: Api, job: Body) -> str | None:
-    namespace, labels = job["metadata"]["namespace"], f"kueue.x-k8s.io/job-uid={job['metadata']['uid']}"
+    namespace = job["metadata"]["namespace"]
+    labels = f"kueue.x-k8s.io/job-uid={job['metadata']['uid']}"
     for kind in (Kind.WORKLOAD, Kind.OLDER_WORKLOAD):
         for workload in api.list(kind, namespace, labels=labels):
             return _kueues_reason(workload)

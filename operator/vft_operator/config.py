@@ -16,7 +16,7 @@ class _Settings(Record):
 
 
 class Share(_Settings):
-    """In Kubernetes quantities. A pod gets more where its model needs more."""
+    """A pod's resources, in Kubernetes quantities. It gets more where its model needs more."""
 
     cpu: str = "1"
     memory: str = "0"
@@ -24,7 +24,7 @@ class Share(_Settings):
 
 
 class Fabric(_Settings):
-    """Only train pods get these."""
+    """The network devices and settings, which only train pods get."""
 
     rdma: bool = False
     resources: dict[str, str] = {}
@@ -43,7 +43,7 @@ class Pool(_Settings):
 
 
 class Scan(Share):
-    """For the stages that need no GPU."""
+    """The resources of the stages that need no GPU."""
 
     pod_template: dict[str, Any] = {}
 
@@ -69,7 +69,8 @@ class Config(_Settings):
         name = self.pool_name(spec)
         if name not in self.pools:
             raise UserError(f"compute.pool is {name}, and this cluster's pools are {', '.join(self.pools)}")
-        pool, wanted = self.pools[name], spec.compute.gpus_per_node
+        pool = self.pools[name]
+        wanted = spec.compute.gpus_per_node
         if wanted and wanted > pool.gpus_per_node:
             raise UserError(f"compute.gpusPerNode is {wanted}, and a node of {name} has {pool.gpus_per_node}")
         return with_gpus(spec, pool.gpus_per_node if wanted is None else wanted), pool

@@ -11,7 +11,10 @@ _REMEDY = "run: kubectl apply --server-side --force-conflicts -f crds/"
 
 
 def crd_problem(api: Api) -> str | None:
-    """kopf would never notice a CRD that comes later, and an older one refuses every status."""
+    """Why the CRD cannot be used, if so.
+
+    kopf would never notice a CRD that comes later, and an older one refuses every status.
+    """
     schemas = (api.openapi() or {}).get("components", {}).get("schemas", {})
     served = next((each for name, each in schemas.items() if name.endswith(f".{names.KIND}")), None)
     if served is None:

@@ -11,19 +11,19 @@ import random
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from vft import layout, names
+from vft import names, paths
 from vft.errors import UserError
 from vft.restart_policy import Fail, Failures, Restart, Skip, after_failure
 from vft.spec import Spec
 from vft.stage_table import stage_after
 from vft.stages import Outcome, Plan, Stage, Verdict
 from vft.status import ENDED, Phase, Previews, Status
-from vft_operator.cleanup import has_ended, is_in_the_way, jobs_to_delete
+from vft_operator.cleanup import has_ended, jobs_to_delete, may_still_write
 from vft_operator.config import Config, Pool
-from vft_operator.endings import ending, half_placed, held_up_by_sidecars, slow_start
+from vft_operator.job_outcome import is_blocked_by_sidecars, job_outcome, partly_scheduled, startup_timeout
 from vft_operator.observed import Observed, ObservedJob
-from vft_operator.present import describe, with_conditions, with_progress
 from vft_operator.previews import current_preview, follow_previews
+from vft_operator.status_fields import describe, with_conditions, with_progress
 
 POLL = timedelta(seconds=5)
 IDLE_POLL = timedelta(seconds=60)
@@ -44,7 +44,8 @@ class Decision:
 
 
 def decide(observed: Observed, config: Config, now: datetime) -> Decision:
-    spec, status = observed.spec, _follow_spec(observed, now)
+    spec = observed.spec
+    status = _follow_spec(observed, now)
     if (problem := observed.spec_problem or observed.output_problem) and status.phase not in ENDED:
         status = fail(status, problem)
     status, pool, misplacement = _place(spec, status, config)
@@ -58,9 +59,9 @@ def decide(observed: Observed, config: Config, now: datetime) -> Decision:
     status = follow_previews(observed, status, job, now)
     preview = current_preview(observed, status)
     others = [other for other in observed.jobs if other is not job and other is not preview]
-    old_pods = [*observed.strays, *(pod for other in others for pod in other.pods)]
-    leaving = sum(is_in_the_way(pod, now) for pod in old_pods)
-    status = describe(status, job, leaving=leaving)
+    old_pods = [*observed.orphaned_pods, *(pod for other in others for pod in other.pods)]
+    terminating = sum(may_still_write(pod, now) for pod in old_pods)
+    status = describe(status, job, terminating=terminating)
     if misplacement and status.stage and not job:
         status = status.but(phase=Phase.PENDING, message=misplacement)
     backing_off = status.not_before is not None and now < status.not_before
@@ -68,16 +69,19 @@ def decide(observed: Observed, config: Config, now: datetime) -> Decision:
     again_in = _pause(job, now) if status.stage else (expiry - now if expiry else None)
     return Decision(
         status=with_conditions(status, now).but(observed_spec=_digest(observed, status.phase)),
-        create=bool(pool and status.stage and not job and not leaving and not backing_off),
+        create=bool(pool and status.stage and not job and not terminating and not backing_off),
         create_preview=bool(pool and status.previews.active and not preview),
         delete=jobs_to_delete(others, now),
         expired=expiry is not None and now >= expiry,
-        again_in=POLL if leaving or not all(map(has_ended, others)) else again_in,
+        again_in=POLL if terminating or not all(map(has_ended, others)) else again_in,
     )
 
 
 def _pause(job: ObservedJob | None, now: datetime) -> timedelta:
-    """A Job whose pods have no node has no progress to ask for, and the reason for that changes seldom."""
+    """The time until the next pass.
+
+    It grows while no pod has a node, since there is no progress to ask for.
+    """
     if not job or any(pod.placed_at for pod in job.pods):
         return POLL
     return min(max(now - (job.started or job.created), POLL), IDLE_POLL)
@@ -88,7 +92,7 @@ def _later(start: datetime | None, seconds: int | None) -> datetime | None:
 
 
 def _place(spec: Spec, status: Status, config: Config) -> tuple[Status, Pool | None, str | None]:
-    """A spec that suits no pool fails. But if it is the pools that have changed, the run's Job goes on."""
+    """Finds the run's pool. A spec that suits none fails, but if the pools have changed its Job goes on."""
     if not status.stage:
         return status, None, None
     try:
@@ -104,13 +108,14 @@ def _follow_job(observed: Observed, status: Status, pool: Pool | None, now: date
     job = _current_job(observed, status)
     if job is None:
         return status
-    compute, pool = observed.spec.compute, pool or Pool(gpus_per_node=0)
+    compute = observed.spec.compute
+    pool = pool or Pool(gpus_per_node=0)
     status = with_progress(status, job, expects_rdma=pool.fabric.rdma and compute.gpus_per_node != 0)
-    if outcome := ending(job, now) or slow_start(job, compute.startup_timeout_seconds, now):
+    if outcome := job_outcome(job, now) or startup_timeout(job, compute.startup_timeout_seconds, now):
         return _after(outcome, job, status, observed, now)
-    if held_up_by_sidecars(job, now):  # The scan shares out what is left among new pods.
+    if is_blocked_by_sidecars(job, now):  # The scan shares out what is left among new pods.
         return _begin(status, Stage.SCAN)
-    if problem := half_placed(job, pool.placement_timeout_seconds, now):
+    if problem := partly_scheduled(job, pool.placement_timeout_seconds, now):
         # Rivals pause for different times, so that one of them gets all the nodes.
         pause = pool.placement_timeout_seconds * random.Random(job.pods[0].name).uniform(0.1, 0.5)
         return _begin(status, job.stage).but(last_failure=problem, not_before=_later(now, math.ceil(pause)))
@@ -127,7 +132,7 @@ def _current_job(observed: Observed, status: Status) -> ObservedJob | None:
 
 
 def _follow_spec(observed: Observed, now: datetime) -> Status:
-    """An edit starts over at the scan, which judges it against what the run has already stored."""
+    """Acts on an edit or a retry: both start at the scan, which judges the spec against the stored run."""
     status = observed.status
     is_newer = observed.generation != status.observed_generation
     edited = is_newer and _digest(observed, status.phase) != status.observed_spec
@@ -146,7 +151,7 @@ def _follow_spec(observed: Observed, now: datetime) -> Status:
 
 
 def _digest(observed: Observed, phase: Phase) -> str:
-    """Leaves out what concerns only the operator. But a new deadline does continue a run that has failed."""
+    """A hash of the fields whose change restarts the run. A new deadline continues one that has failed."""
     written = observed.spec.as_written()
     written.pop("ttlSecondsAfterFinished", None)
     if phase is not Phase.FAILED:
@@ -164,7 +169,7 @@ def _after(outcome: Outcome, job: ObservedJob, status: Status, observed: Observe
     if outcome.verdict is Verdict.COMPLETE:
         return _advance(outcome, job, status, observed)
     node = next((pod.node for pod in job.pods if pod.outcome is outcome), None)
-    if outcome.verdict is Verdict.FAULTED and node:
+    if outcome.verdict is Verdict.HARDWARE_FAULT and node:
         suspects = (*(other for other in status.suspect_nodes if other != node), node)
         status = status.but(suspect_nodes=suspects[-_SUSPECTS_REMEMBERED:])
         outcome = outcome.but(message=f"node {node} is suspect: {outcome.message}")
@@ -196,7 +201,7 @@ def _advance(outcome: Outcome, job: ObservedJob, status: Status, observed: Obser
         status = status.but(trainer_image=job.pods[0].image)
     if following := stage_after(job.stage, plan):
         return _begin(status, following)
-    export = layout.final_export_of(observed.spec.storage.output)
+    export = paths.final_export_of(observed.spec.storage.output)
     message = f"The weights are in {export}" + (
         f"; {status.warning}" if plan.sample and status.warning else ""
     )

@@ -1,3 +1,5 @@
+"""Merging a pool's pod template into ours."""
+
 from typing import Any
 
 _LIST_KEYS = ("mountPath", "name")

@@ -11,21 +11,20 @@ from pydantic import ValidationError
 from vft import names
 from vft.errors import describe
 from vft.spec import Spec
-from vft.spec.resolved import LEAST_SPEC
+from vft.spec.resolved import MINIMAL_SPEC
 from vft.stages import Outcome, Progress, Stage, Verdict
 from vft.status import Status
 from vft_operator.api import Api, Body, Kind, condition
 from vft_operator.blockers import why_blocked
 from vft_operator.observed import Observed, ObservedJob, ObservedPod
-from vft_operator.outputs import Outputs
+from vft_operator.output_claims import OutputClaims
 from vft_operator.render import PROGRESS_PORT, QUEUE_LABEL
 
-_INDEX_ANNOTATION = "batch.kubernetes.io/job-completion-index"
 _ORDINARY_WAITS = {None, "ContainerCreating", "PodInitializing"}
 _http = urllib3.PoolManager(timeout=2, retries=False)
 
 
-def observe(api: Api, run: Body, outputs: Outputs) -> Observed:
+def observe(api: Api, run: Body, claims: OutputClaims) -> Observed:
     metadata, namespace = run["metadata"], run["metadata"]["namespace"]
     labels = f"{names.RUN_LABEL}={metadata['name']}"
     # Jobs first: the pods are then at least as new as what their Job says of them.
@@ -33,8 +32,8 @@ def observe(api: Api, run: Body, outputs: Outputs) -> Observed:
     bodies = api.list(Kind.POD, namespace, labels=labels)
     with ThreadPoolExecutor(16) as pool:
         pods = list(pool.map(_pod, bodies))
-    leaving = [body["metadata"] for body in bodies if "deletionTimestamp" in body["metadata"]]
-    created = {pod["name"]: pod["creationTimestamp"] for pod in leaving}
+    terminating = [body["metadata"] for body in bodies if "deletionTimestamp" in body["metadata"]]
+    created = {pod["name"]: pod["creationTimestamp"] for pod in terminating}
     uids = {job["metadata"]["uid"] for job in jobs}
     spec, spec_problem = _spec(run["spec"])
     return Observed(
@@ -43,19 +42,22 @@ def observe(api: Api, run: Body, outputs: Outputs) -> Observed:
         retry=metadata.get("annotations", {}).get(names.RETRY_ANNOTATION),
         spec=spec,
         spec_problem=spec_problem,
-        output_problem=outputs.problem(run),
+        output_problem=claims.problem(run),
         status=Status.model_validate(run.get("status", {})),
         jobs=tuple(_job(api, job, pods, created) for job in jobs),
-        strays=tuple(pod for pod in pods if pod.job_uid not in uids),
+        orphaned_pods=tuple(pod for pod in pods if pod.job_uid not in uids),
     )
 
 
 def _spec(written: Body) -> tuple[Spec, str | None]:
-    """The CRD cannot state every rule, and may be newer than we are."""
+    """The spec, and why it is invalid if so.
+
+    The CRD cannot state every rule, and may be newer than we are.
+    """
     try:
         return Spec.model_validate(written), None
     except ValidationError as error:
-        return Spec.model_validate(LEAST_SPEC), f"the spec is not valid: {describe(error, root='spec')}"
+        return Spec.model_validate(MINIMAL_SPEC), f"the spec is not valid: {describe(error, root='spec')}"
 
 
 def _owner(body: Body) -> str:
@@ -63,8 +65,9 @@ def _owner(body: Body) -> str:
 
 
 def _job(api: Api, body: Body, pods: list[ObservedPod], created: dict[str, str]) -> ObservedJob:
-    """`created` has the pods that are being deleted."""
-    size, suspended = body["spec"]["completions"], body["spec"].get("suspend", False)
+    """Reads one Job. `created` has the creation times of the pods that are being deleted."""
+    size = body["spec"]["completions"]
+    suspended = body["spec"].get("suspend", False)
     started = body["status"].get("startTime")
     # Kueue runs one Job several times, and the pods of an earlier admission say nothing of this one.
     earlier = {name for name, at in created.items() if not suspended and (not started or at < started)}
@@ -89,7 +92,8 @@ def _job(api: Api, body: Body, pods: list[ObservedPod], created: dict[str, str])
 
 
 def _pod(body: Body) -> ObservedPod:
-    status, placed = body["status"], condition(body, "PodScheduled")
+    status = body["status"]
+    placed = condition(body, "PodScheduled")
     states = {
         container["name"]: container["state"]
         for container in status.get("initContainerStatuses", []) + status.get("containerStatuses", [])
@@ -106,7 +110,7 @@ def _pod(body: Body) -> ObservedPod:
     return ObservedPod(
         name=body["metadata"]["name"],
         job_uid=_owner(body),
-        index=int(body["metadata"].get("annotations", {}).get(_INDEX_ANNOTATION, 0)),
+        index=int(body["metadata"].get("annotations", {}).get(names.JOB_INDEX_KEY, 0)),
         image=_image(body),
         node=body["spec"].get("nodeName"),
         placed_at=datetime.fromisoformat(placed["lastTransitionTime"]) if placed else None,
@@ -115,9 +119,11 @@ def _pod(body: Body) -> ObservedPod:
         blocked=_reason(blocked) if blocked else None,
         disruption=_reason(disruption) if disruption else None,
         eviction=_reason(status) if status.get("reason") == "Evicted" else None,
-        gone_by=_gone_by(body),
+        deletion_deadline=_deletion_deadline(body),
         outcome=outcome,
-        progress=outcome.progress if outcome else _ask(status.get("podIP") if "running" in ours else None),
+        progress=outcome.progress
+        if outcome
+        else _fetch_progress(status.get("podIP") if "running" in ours else None),
     )
 
 
@@ -128,13 +134,13 @@ def _image(pod: Body) -> str:
 
 
 def with_digest(image: str, image_id: str) -> str:
-    """An image that was loaded into its node, and not pulled, has no digest that a registry would know."""
+    """Pins an image. One that was loaded into its node, not pulled, has no digest that a registry knows."""
     repository, _, digest = image_id.rpartition("://")[2].partition("@")
     is_pulled = f"/{repository}".endswith("/" + re.sub(r":[^:/]*$", "", image))
     return f"{image}@{digest}" if digest and is_pulled else image
 
 
-def _gone_by(body: Body) -> datetime | None:
+def _deletion_deadline(body: Body) -> datetime | None:
     if "deletionTimestamp" not in body["metadata"]:
         return None
     end = datetime.fromisoformat(body["metadata"]["deletionTimestamp"])
@@ -149,7 +155,8 @@ def _reason(source: Body) -> str:
 
 
 def _outcome(terminated: Body) -> Outcome:
-    message, code = terminated.get("message", ""), terminated["exitCode"]
+    message = terminated.get("message", "")
+    code = terminated["exitCode"]
     try:
         return Outcome.model_validate_json(message)
     except ValidationError:  # The supervisor never got to write; Kubernetes gives the log's end instead.
@@ -162,7 +169,7 @@ def _outcome(terminated: Body) -> Outcome:
         )
 
 
-def _ask(address: str | None) -> Progress | None:
+def _fetch_progress(address: str | None) -> Progress | None:
     if not address:
         return None
     host = f"[{address}]" if ":" in address else address

@@ -27,7 +27,7 @@ class ObservedPod:
     """Why the cluster took it away."""
     eviction: str | None = None
     """Why its node evicted it for lack of memory or disk, which may be its own doing."""
-    gone_by: datetime | None = None
+    deletion_deadline: datetime | None = None
     """If it is being deleted, the end of its grace period; a pod on a silent node gets none."""
     outcome: Outcome | None = None
     progress: Progress | None = None
@@ -64,5 +64,5 @@ class Observed:
     """That another run has its output."""
     status: Status
     jobs: tuple[ObservedJob, ...] = ()
-    strays: tuple[ObservedPod, ...] = ()
+    orphaned_pods: tuple[ObservedPod, ...] = ()
     """Pods whose Job is gone, or belonged to an earlier resource of this name."""

@@ -9,7 +9,7 @@ from datetime import datetime
 from vft import names
 from vft.stages import Stage, Verdict
 from vft.status import Previews, Status
-from vft_operator.endings import ending, slow_start
+from vft_operator.job_outcome import job_outcome, startup_timeout
 from vft_operator.observed import Observed, ObservedJob
 
 WAITING = "samples wait for a free GPU, or for the end of training"
@@ -36,12 +36,12 @@ def follow_previews(observed: Observed, status: Status, gang: ObservedJob | None
 
 
 def _is_training(gang: ObservedJob) -> bool:
-    running = sum(pod.running and not pod.gone_by for pod in gang.pods)
+    running = sum(pod.running and not pod.deletion_deadline for pod in gang.pods)
     return gang.stage is Stage.TRAIN and not gang.suspended and running == gang.size
 
 
 def _follow(previews: Previews, job: ObservedJob, timeout: int, now: datetime) -> Previews:
-    outcome = ending(job, now) or slow_start(job, timeout, now)
+    outcome = job_outcome(job, now) or startup_timeout(job, timeout, now)
     if outcome is None:
         placed = any(pod.placed_at for pod in job.pods)
         waiting = f"{WAITING}: {job.blocked}" if job.blocked else WAITING

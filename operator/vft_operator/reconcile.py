@@ -12,22 +12,22 @@ from vft_operator.config import Config
 from vft_operator.decide import decide
 from vft_operator.observe import observe
 from vft_operator.observed import Observed
-from vft_operator.outputs import Outputs
-from vft_operator.present import with_conditions
+from vft_operator.output_claims import OutputClaims
 from vft_operator.previews import WAITING
 from vft_operator.render import reference_to, render_job, render_preview, render_service
+from vft_operator.status_fields import with_conditions
 
 log = logging.getLogger(__name__)
 
 
-def reconcile(api: Api, config: Config, outputs: Outputs, namespace: str, name: str) -> timedelta | None:
-    """Returns when to look again even if nothing changes."""
+def reconcile(api: Api, config: Config, claims: OutputClaims, namespace: str, name: str) -> timedelta | None:
+    """Makes one pass, and returns when to look again even if nothing changes."""
     run = api.get(Kind.RUN, namespace, name)
     if run is None or "deletionTimestamp" in run["metadata"]:
         metrics.forget(namespace, name)
         return None
     now = datetime.now(UTC).replace(microsecond=0)
-    observed = observe(api, run, outputs)
+    observed = observe(api, run, claims)
     decision = decide(observed, config, now)
     status = decision.status
 
@@ -40,7 +40,8 @@ def reconcile(api: Api, config: Config, outputs: Outputs, namespace: str, name: 
     if decision.create_preview:
         job = render_preview(run, observed.spec, status, config)
         if refusal := _refusal(api, Kind.JOB, job):
-            job, status = None, status.but(previews=status.previews.but(note=f"{WAITING}: {refusal}"))
+            job = None
+            status = status.but(previews=status.previews.but(note=f"{WAITING}: {refusal}"))
     if not _write_status(api, run, observed, status, now):
         return timedelta(0)
 
@@ -68,7 +69,7 @@ def _gang_without_a_service(api: Api, run: Body, status: Status, new_job: Body |
 
 
 def _refusal(api: Api, kind: Kind, body: Body) -> str | None:
-    """A quota, a policy, a webhook that is down or a mistake in a pool's template belongs in the status."""
+    """Why a dry run fails: a quota, a policy, a webhook that is down or a mistake in a pool's template."""
     try:
         problem = None if api.create(kind, body, dry_run=True) else "another has its name"
     except ApiError as error:
@@ -77,7 +78,7 @@ def _refusal(api: Api, kind: Kind, body: Body) -> str | None:
 
 
 def _write_status(api: Api, run: Body, observed: Observed, status: Status, now: datetime) -> bool:
-    """False if the decision was made on a resource that has changed since."""
+    """Writes a changed status. False if the decision was made on a resource that has changed since."""
     if status == observed.status:
         return True
     if not api.replace_status(run | {"status": status.to_dict()}):

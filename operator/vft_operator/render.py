@@ -5,7 +5,7 @@ from pathlib import Path
 from vft import names, stages
 from vft.spec import Spec
 from vft.stage_table import STAGES
-from vft.stages import Address, Plan, Stage, Task
+from vft.stages import Address, Plan, Stage, StageRequest
 from vft.status import Status
 from vft_operator.api import Body
 from vft_operator.config import Config, Pool
@@ -18,7 +18,9 @@ PRIORITY_LABEL = "kueue.x-k8s.io/priority-class"
 
 _RENDEZVOUS_PORT = 29500
 _USER = 65532
-_SCRATCH, _MODELS, _TASK = Path("/scratch"), Path("/model-cache"), Path("/etc/vft/task.json")
+_SCRATCH = Path("/scratch")
+_MODELS = Path("/model-cache")
+_REQUEST_FILE = Path("/etc/vft/task.json")
 _SECONDS_ON_A_SILENT_NODE = 60
 
 
@@ -42,7 +44,7 @@ def _job(name: str, stage: Stage, run: Body, spec: Spec, status: Status, config:
     plan = status.plan or Plan()
     definition = STAGES[stage]
     labels = {names.RUN_LABEL: run["metadata"]["name"], names.STAGE_LABEL: stage.value}
-    task = Task(
+    request = StageRequest(
         stage=stage,
         spec=spec,
         pods=definition.pods(spec, plan),
@@ -52,21 +54,24 @@ def _job(name: str, stage: Stage, run: Body, spec: Spec, status: Status, config:
         progress_port=PROGRESS_PORT,
         signing_key=run["metadata"]["uid"],
     )
-    container = _container(task) | {
+    container = _container(request) | {
         "image": spec.compute.image or status.trainer_image or config.trainer_image,
         "resources": resources(stage, spec, plan, pool, config),
     }
     template = {
         # Mounted from an annotation, because Kubernetes would expand $(X) in an argument or a variable.
-        "metadata": {"labels": labels, "annotations": {names.TASK_ANNOTATION: task.model_dump_json()}},
-        "spec": _pod(task, pool, config) | {"containers": [container], "subdomain": name},
+        "metadata": {"labels": labels, "annotations": {names.REQUEST_ANNOTATION: request.model_dump_json()}},
+        "spec": _pod(request, pool, config) | {"containers": [container], "subdomain": name},
     }
     template = merge(template, pool.pod_template if definition.gpus else config.scan.pod_template)
     if stage is Stage.TRAIN and spec.compute.gpus_per_node:
         template = merge(template, pool.fabric.pod_template)
-    _leave_bad_nodes(template["spec"], status.suspect_nodes)
-    wishes = {QUEUE_LABEL: spec.compute.queue or pool.queue, PRIORITY_LABEL: spec.compute.queue_priority}
-    queue = {label: value for label, value in wishes.items() if value and definition.gpus}
+    _avoid_bad_nodes(template["spec"], status.suspect_nodes)
+    queue_labels = {
+        QUEUE_LABEL: spec.compute.queue or pool.queue,
+        PRIORITY_LABEL: spec.compute.queue_priority,
+    }
+    queue = {label: value for label, value in queue_labels.items() if value and definition.gpus}
     # Replacing one pod of a gang would leave the others waiting for a rank that cannot rejoin.
     on_disruption = "Ignore" if stage is Stage.ENCODE else "FailJob"
     return {
@@ -75,8 +80,8 @@ def _job(name: str, stage: Stage, run: Body, spec: Spec, status: Status, config:
         "metadata": _metadata(name, labels | queue, owner=run),
         "spec": {
             "completionMode": "Indexed",
-            "completions": task.pods,
-            "parallelism": task.pods,
+            "completions": request.pods,
+            "parallelism": request.pods,
             "backoffLimit": 0,
             "podFailurePolicy": {
                 "rules": [{"action": on_disruption, "onPodConditions": [{"type": "DisruptionTarget"}]}]
@@ -88,7 +93,7 @@ def _job(name: str, stage: Stage, run: Body, spec: Spec, status: Status, config:
 
 
 def render_service(job: Body, owner: Body) -> Body:
-    """Gives the gang's pods their names."""
+    """The headless Service that gives a gang's pods their names."""
     name = job["metadata"]["name"]
     return {
         "apiVersion": "v1",
@@ -97,7 +102,7 @@ def render_service(job: Body, owner: Body) -> Body:
         "spec": {
             "clusterIP": "None",
             "publishNotReadyAddresses": True,
-            "selector": {"batch.kubernetes.io/job-name": name},
+            "selector": {names.JOB_NAME_LABEL: name},
         },
     }
 
@@ -108,8 +113,8 @@ def reference_to(body: Body) -> Body:
     }
 
 
-def _leave_bad_nodes(pod: Body, suspects: tuple[str, ...]) -> None:
-    """Added after the pool's template, whose own lists would replace these."""
+def _avoid_bad_nodes(pod: Body, suspects: tuple[str, ...]) -> None:
+    """Adds tolerations and affinity. It follows the pool's template, whose own lists would replace these."""
     tolerations = pod.get("tolerations", [])
     for taint in ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"):
         if all(toleration.get("key") != taint for toleration in tolerations):  # The default is 300 s.
@@ -136,21 +141,23 @@ def _metadata(name: str, labels: Body, *, owner: Body) -> Body:
     }
 
 
-def _pod(task: Task, pool: Pool, config: Config) -> Body:
-    annotation = {"fieldPath": f"metadata.annotations['{names.TASK_ANNOTATION}']"}
+def _pod(request: StageRequest, pool: Pool, config: Config) -> Body:
+    annotation = {"fieldPath": f"metadata.annotations['{names.REQUEST_ANNOTATION}']"}
     volumes = [
-        {"name": "task", "downwardAPI": {"items": [{"path": _TASK.name, "fieldRef": annotation}]}},
+        {"name": "task", "downwardAPI": {"items": [{"path": _REQUEST_FILE.name, "fieldRef": annotation}]}},
         {"name": "scratch", "emptyDir": {}},
         {"name": "tmp", "emptyDir": {}},
         {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": "16Gi"}},  # NCCL outgrows 64 MB.
     ]
-    if task.model_cache and pool.model_cache:
+    if request.model_cache and pool.model_cache:
         volumes.append({"name": "model-cache", **pool.model_cache})
     return {
         "restartPolicy": "Never",
-        "terminationGracePeriodSeconds": task.spec.compute.grace_seconds if task.stage is Stage.TRAIN else 10,
-        "serviceAccountName": task.spec.compute.service_account_name,
-        "priorityClassName": task.spec.compute.priority_class_name if STAGES[task.stage].gpus else None,
+        "terminationGracePeriodSeconds": request.spec.compute.grace_seconds
+        if request.stage is Stage.TRAIN
+        else 10,
+        "serviceAccountName": request.spec.compute.service_account_name,
+        "priorityClassName": request.spec.compute.priority_class_name if STAGES[request.stage].gpus else None,
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
         "imagePullSecrets": config.image_pull_secrets,
@@ -166,29 +173,30 @@ def _pod(task: Task, pool: Pool, config: Config) -> Body:
     }
 
 
-def _container(task: Task) -> Body:
-    storage, model = task.spec.storage, task.spec.model
+def _container(request: StageRequest) -> Body:
+    storage = request.spec.storage
+    model = request.spec.model
     env: list[Body] = [
         {"name": "HOME", "value": str(_SCRATCH)},
         {"name": stages.CPUS_VARIABLE, "valueFrom": {"resourceFieldRef": {"resource": "requests.cpu"}}},
         {"name": stages.ADDRESS_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
     ]
-    if model.secret_name and task.stage is Stage.SCAN:  # No other stage talks to the Hub.
+    if model.secret_name and request.stage is Stage.SCAN:  # No other stage talks to the Hub.
         token = {"name": model.secret_name, "key": "HF_TOKEN"}
         env.append({"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": token}})
     if (
-        (wandb := task.spec.tracking.wandb)
+        (wandb := request.spec.tracking.wandb)
         and wandb.secret_name
-        and task.stage in {Stage.TRAIN, Stage.FINISH}
+        and request.stage in {Stage.TRAIN, Stage.FINISH}
     ):
         key = {"name": wandb.secret_name, "key": "WANDB_API_KEY"}
         env.append({"name": "WANDB_API_KEY", "valueFrom": {"secretKeyRef": key}})
-    mounts = {"task": _TASK.parent, "scratch": _SCRATCH, "tmp": "/tmp", "shm": "/dev/shm"}
-    if task.model_cache:
-        mounts["model-cache"] = task.model_cache
+    mounts = {"task": _REQUEST_FILE.parent, "scratch": _SCRATCH, "tmp": "/tmp", "shm": "/dev/shm"}
+    if request.model_cache:
+        mounts["model-cache"] = request.model_cache
     return {
         "name": names.CONTAINER,
-        "command": ["python", "-m", "vft_trainer.supervisor", str(_TASK), "/dev/termination-log"],
+        "command": ["python", "-m", "vft_trainer.supervisor", str(_REQUEST_FILE), "/dev/termination-log"],
         "env": env,
         "envFrom": [{"secretRef": {"name": storage.secret_name}}] if storage.secret_name else [],
         "ports": [{"name": "progress", "containerPort": PROGRESS_PORT}],

@@ -21,18 +21,19 @@ _STUCK_SECONDS = 600
 
 class Scheduler:
     def __init__(self, work: Callable[[str, str], timedelta | None], *, threads: int) -> None:
-        self._work, self._threads = work, ThreadPoolExecutor(threads)
-        self._alarms: dict[Key, asyncio.Event] = {}
+        self._work = work
+        self._threads = ThreadPoolExecutor(threads)
+        self._wakeups: dict[Key, asyncio.Event] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._started: dict[Key, float] = {}
 
     def wake(self, key: Key) -> None:
-        if key not in self._alarms:
-            self._alarms[key] = asyncio.Event()
+        if key not in self._wakeups:
+            self._wakeups[key] = asyncio.Event()
             task = asyncio.create_task(self._serve(key))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
-        self._alarms[key].set()
+        self._wakeups[key].set()
 
     def stuck(self) -> list[Key]:
         return [
@@ -40,15 +41,15 @@ class Scheduler:
         ]
 
     async def _serve(self, key: Key) -> None:
-        alarm = self._alarms[key]
+        wakeup = self._wakeups[key]
         while True:
-            alarm.clear()
+            wakeup.clear()
             delay = await asyncio.get_running_loop().run_in_executor(self._threads, self._pass, key)
             if delay is not None:
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(alarm.wait(), delay.total_seconds())
-            elif not alarm.is_set():
-                del self._alarms[key]
+                    await asyncio.wait_for(wakeup.wait(), delay.total_seconds())
+            elif not wakeup.is_set():
+                del self._wakeups[key]
                 return
 
     def _pass(self, key: Key) -> timedelta | None:

@@ -11,7 +11,7 @@ from tests.harness.runs import output_of, phase_is, pods, status_when
 from tests.harness.s3 import CREDENTIALS
 from tests.harness.specs import manifest
 from tests.harness.tools import programs
-from vft import layout, runfiles
+from vft import paths, runfiles
 from vft.spec.resolved import overlay
 from vft_trainer.checkpoints.shelf import committed_steps
 
@@ -53,9 +53,9 @@ def test_from_apply_to_a_lora_that_the_stock_pipeline_loads(kube, spec, toy_mode
     output = output_of(spec)
     assert kube.get("vft", "harbour")["status"]["network"].endswith("GB/s over gloo")
     assert committed_steps(output) == [400, 500]
-    assert runfiles.committed(output, layout.SAMPLES) == [0, 250, 500]
-    assert output.read(layout.REPORT).count(b"<video") == 3
-    result = json.loads(output.read(layout.RESULT))
+    assert runfiles.committed(output, paths.SAMPLES) == [0, 250, 500]
+    assert output.read(paths.REPORT).count(b"<video") == 3
+    result = json.loads(output.read(paths.RESULT))
     assert (result["step"], result["latentsEncoded"], result["textsEncoded"]) == (500, 2, 2)
     said = kube("get", "vft,events", "-o", "json") + kube("logs", "-l", "videofinetune.dev/run", "--tail=-1")
     everything = said.encode() + b"".join(output.read(entry.key) for entry in output.list())

@@ -13,7 +13,7 @@ from tests.harness.e2e import OWN_CLUSTER
 from tests.harness.processes import eventually
 from tests.harness.runs import output_of, phase_is, pods, status_when
 from tests.harness.specs import manifest
-from vft import layout
+from vft import paths
 from vft.spec.resolved import overlay
 
 pytestmark = [pytest.mark.e2e, pytest.mark.chaos, pytest.mark.timeout(1200 + 20 * chaos.FAULTS)]
@@ -97,7 +97,7 @@ def test_the_run_ends_with_the_uninterrupted_runs_weights(kube, spec):
     for name in ("harbour", "straight"):
         status_when(kube, phase_is("Succeeded"), name=name, seconds=900)
     assert "straight-encode" not in kube("get", "jobs")
-    key = f"{layout.FINAL_EXPORT}/{layout.LORA_WEIGHTS}"
+    key = f"{paths.FINAL_EXPORT}/{paths.LORA_WEIGHTS}"
     ours, theirs = (safetensors.torch.load(store.read(key)) for store in (output, output_of(straight)))
     torch.testing.assert_close(ours, theirs, atol=0, rtol=0)
     print(f"\n{length['train']['steps']} steps came through {dict(collections.Counter(faults))}")

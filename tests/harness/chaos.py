@@ -4,7 +4,7 @@ import hashlib
 import os
 import random
 
-from vft import layout, runfiles
+from vft import paths, runfiles
 from vft.runfiles import CheckpointManifest
 from vft.store import Missing
 from vft_trainer.checkpoints.shelf import committed_steps, manifest_key
@@ -27,7 +27,7 @@ def whole_checkpoint(output):
     for step in reversed(committed_steps(output)):
         try:
             files = runfiles.load(output, manifest_key(step), CheckpointManifest).files
-            contents = [output.read(f"{layout.checkpoint(step)}/{file.path}") for file in files]
+            contents = [output.read(f"{paths.checkpoint(step)}/{file.path}") for file in files]
         except Missing:
             continue
         if [hashlib.sha256(content).hexdigest() for content in contents] == [file.sha256 for file in files]:

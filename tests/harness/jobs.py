@@ -7,11 +7,11 @@ from pathlib import Path
 import safetensors.torch
 
 from tests.harness.specs import manifest
-from vft import layout
+from vft import paths
 from vft.spec import Spec
 from vft.spec.resolved import overlay
 from vft.stage_table import stage_after
-from vft.stages import Stage, Task, Verdict
+from vft.stages import Stage, StageRequest, Verdict
 from vft.store import open_store
 from vft_trainer.data.samples import load_samples
 from vft_trainer.data.survey import survey
@@ -43,35 +43,37 @@ class Job:
 
     @property
     def cache(self):
-        return open_store(self.json(layout.RUN)["spec"]["storage"]["cache"], self.spec.storage)
+        return open_store(self.json(paths.RUN)["spec"]["storage"]["cache"], self.spec.storage)
 
     def json(self, key):
         return json.loads(self.output.read(key))
 
     def samples(self):
-        return load_samples(self.output, layout.SAMPLE_LIST)
+        return load_samples(self.output, paths.EXAMPLE_LIST)
 
     def survey(self):
         """The samples and the report, whatever the limits."""
-        pod = Pod(self.task(Stage.SCAN), 0)
+        pod = Pod(self.request(Stage.SCAN), 0)
         return survey(resolve_run(pod, None)[0], pod)
 
     def weights(self):
-        return safetensors.torch.load(self.output.read(f"{layout.FINAL_EXPORT}/{layout.LORA_WEIGHTS}"))
+        return safetensors.torch.load(self.output.read(f"{paths.FINAL_EXPORT}/{paths.LORA_WEIGHTS}"))
 
     def file(self):
         path = self.folder / "job.yaml"
         path.write_text(json.dumps(manifest(self.settings)))
         return path
 
-    def task(self, stage, **details):
-        return Task(stage=stage, spec=self.spec, scratch=Path(tempfile.mkdtemp(dir=self.folder)), **details)
+    def request(self, stage, **details):
+        return StageRequest(
+            stage=stage, spec=self.spec, scratch=Path(tempfile.mkdtemp(dir=self.folder)), **details
+        )
 
     def stage(self, stage, *, index=0, **details):
         if stage is Stage.TRAIN:
             compute = self.spec.compute
-            return self._ranks(compute.ranks).train(self.task(stage, pods=compute.nodes, **details))
-        return attempt(Pod(self.task(stage, **details), index))
+            return self._ranks(compute.ranks).train(self.request(stage, pods=compute.nodes, **details))
+        return attempt(Pod(self.request(stage, **details), index))
 
     def send(self, signal):
         """To the last rank of its gang."""

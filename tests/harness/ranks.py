@@ -1,4 +1,4 @@
-"""Ranks that stay alive and run the real train stage for one task after another.
+"""Ranks that stay alive and run the real train stage for one request after another.
 
 Starting a rank costs ten times what a test's few steps do. The tests of `vft run` start theirs for real.
 """
@@ -13,7 +13,7 @@ from tests.harness.commands import warm_start
 from tests.harness.tools import ROOT
 from vft.logs import log_to_stderr
 from vft.machine import free_port
-from vft.stages import Outcome, Task, first_cause
+from vft.stages import Outcome, StageRequest, first_cause
 from vft_trainer.devices import claim_device
 from vft_trainer.pod import Pod
 from vft_trainer.worker import attempt
@@ -35,9 +35,9 @@ class Ranks:
             for rank in range(size)
         ]
 
-    def train(self, task):
+    def train(self, request):
         for process in self.processes:
-            print(task.model_dump_json(), file=process.stdin, flush=True)
+            print(request.model_dump_json(), file=process.stdin, flush=True)
         return first_cause(Outcome.model_validate_json(p.stdout.readline()) for p in self.processes)
 
     def close(self):
@@ -67,10 +67,10 @@ if __name__ == "__main__":
     linear = torch.nn.functional.linear
     for line in sys.stdin:
         torch.nn.functional.linear = linear  # ZeRO-3 leaves its own in place, which rounds differently.
-        task = Task.model_validate_json(line)
+        request = StageRequest.model_validate_json(line)
         # A node's several ranks pretend to have their GPUs.
-        several = (task.spec.compute.gpus_per_node or 1) > 1
+        several = (request.spec.compute.gpus_per_node or 1) > 1
         train.claim_device = (lambda _: torch.device("cpu")) if several else claim_device
-        index, worker = divmod(rank, task.spec.compute.gpus_per_node or 1)
+        index, worker = divmod(rank, request.spec.compute.gpus_per_node or 1)
         os.environ["LOCAL_RANK"] = str(worker)
-        print(attempt(Pod(task, index, worker=worker)).model_dump_json(), file=answers, flush=True)
+        print(attempt(Pod(request, index, worker=worker)).model_dump_json(), file=answers, flush=True)

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import torch
 
-from vft import layout
+from vft import paths
 from vft.stages import Stage
 from vft_trainer.families import family_of
 from vft_trainer.models.local import component_folder
@@ -21,7 +21,7 @@ CPU = torch.device("cpu")
 
 
 def parts_of(job):
-    pod = Pod(job.task(Stage.TRAIN), 0)
+    pod = Pod(job.request(Stage.TRAIN), 0)
     family, spec = family_of(pod.run.model), pod.run.spec
     batches = Batches(pod, Order(job.samples(), spec.train), family, Gang(0, 1, CPU, None, None))
     return SimpleNamespace(pod=pod, family=family, spec=spec, batches=batches)
@@ -59,8 +59,8 @@ def plain_pytorch(job):
 
 def as_the_card_says(job):
     """Runs the lines of the final export's model card: its `pipeline`, and the `settings` to call it with."""
-    folder, names = job.output.local_path(layout.FINAL_EXPORT), {}
-    (lines,) = re.findall(r"```python\n(.*?)\n```", (folder / layout.MODEL_CARD).read_text(), re.DOTALL)
+    folder, names = job.output.local_path(paths.FINAL_EXPORT), {}
+    (lines,) = re.findall(r"```python\n(.*?)\n```", (folder / paths.MODEL_CARD).read_text(), re.DOTALL)
     with contextlib.chdir(folder):
         exec(lines, names)
     names["pipeline"].set_progress_bar_config(disable=True)

@@ -12,7 +12,7 @@ from vft.spec import Spec
 from vft.stages import Network, Plan, Progress, Stage, Verdict
 from vft.status import Phase, Status
 from vft_operator.cleanup import DEAD_NODE_WAIT
-from vft_operator.endings import POD_END_WAIT
+from vft_operator.job_outcome import POD_END_WAIT
 from vft_operator.observe import with_digest
 from vft_operator.observed import Observed, ObservedPod
 
@@ -61,21 +61,25 @@ ENDINGS = {
     "stale": ([ended(Verdict.STALE, "entry gone")], FAILED, (Stage.SCAN, 1, "entry gone")),
     "stopped": ([ended(Verdict.INTERRUPTED, "on request")], FAILED, (Stage.TRAIN, 0, "on request")),
     "preempted": ([CRASH, running(disruption="Preempted")], FAILED, (Stage.TRAIN, 0, "Preempted")),
-    "dead node": ([running(), running(gone_by=NOW)], {}, (Stage.TRAIN, 0, "was deleted")),
+    "dead node": ([running(), running(deletion_deadline=NOW)], {}, (Stage.TRAIN, 0, "was deleted")),
     "lost and gone": ([CRASH], {"failure": "has condition DisruptionTarget"}, (Stage.TRAIN, 0, "Disruption")),
     "pressure": (
         [running(disruption="Kubelet", eviction="low on memory")],
         {},
         (Stage.TRAIN, 1, "low on memory"),
     ),
-    "vanished": ([ended(Verdict.DESERTED)], FAILED | {"size": 2}, (Stage.TRAIN, 0, "vanished")),
+    "vanished": ([ended(Verdict.PEER_LOST)], FAILED | {"size": 2}, (Stage.TRAIN, 0, "vanished")),
     "partitioned": (
-        [ended(Verdict.DESERTED, "lost contact")] * 2,
+        [ended(Verdict.PEER_LOST, "lost contact")] * 2,
         FAILED | {"size": 2},
         (Stage.TRAIN, 1, "contact"),
     ),
-    "peers deleted first": ([running(gone_by=NOW), CRASH], {"size": 2}, (Stage.TRAIN, 1, "closed")),
-    "killed at the end of grace": ([replace(CRASH, gone_by=NOW)], {}, (Stage.TRAIN, 0, "was deleted")),
+    "peers deleted first": ([running(deletion_deadline=NOW), CRASH], {"size": 2}, (Stage.TRAIN, 1, "closed")),
+    "killed at the end of grace": (
+        [replace(CRASH, deletion_deadline=NOW)],
+        {},
+        (Stage.TRAIN, 0, "was deleted"),
+    ),
     "beside a sidecar": ([replace(CRASH, finished=False)], {}, (Stage.TRAIN, 1, "closed")),
     "no pods left": ([], FAILED, (Stage.TRAIN, 1, "backoff limit")),
 }
@@ -95,7 +99,9 @@ def test_a_scan_whose_plan_is_lost_is_repeated():
 
 def test_one_lost_encoder_does_not_stop_the_others():
     assert (
-        decided(during(Stage.ENCODE, running(), running(disruption="Preempted", gone_by=NOW))).status.attempt
+        decided(
+            during(Stage.ENCODE, running(), running(disruption="Preempted", deletion_deadline=NOW))
+        ).status.attempt
         == 5
     )
 
@@ -111,17 +117,17 @@ def test_crashes_back_off_and_stop_at_the_third_without_progress():
 
 
 def test_old_pods_delay_the_next_attempt_for_a_bounded_time():
-    observed = during(Stage.TRAIN, running(gone_by=NOW))
+    observed = during(Stage.TRAIN, running(deletion_deadline=NOW))
     first = decided(observed)
     assert (first.create, first.delete) == (False, ("run-train-5",))
-    later = replace(observed, status=first.status, jobs=(), strays=observed.jobs[0].pods)
+    later = replace(observed, status=first.status, jobs=(), orphaned_pods=observed.jobs[0].pods)
     assert [decided(later, NOW + DEAD_NODE_WAIT * n).create for n in (0.9, 1)] == [False, True]
 
 
 @pytest.mark.parametrize(
     ("observed", "phase", "words"),
     [
-        (during(Stage.TRAIN, running(gone_by=NOW), suspended=True), Phase.QUEUED, "queue"),
+        (during(Stage.TRAIN, running(deletion_deadline=NOW), suspended=True), Phase.QUEUED, "queue"),
         (during(Stage.TRAIN, ObservedPod(name="p", blocked="Unschedulable")), Phase.QUEUED, "Unschedulable"),
         (during(Stage.SCAN, ObservedPod(name="p", blocked="ErrImagePull")), Phase.PENDING, "ErrImagePull"),
         (during(Stage.TRAIN), Phase.TRAINING, "kubectl describe job run-train-5"),
@@ -175,7 +181,10 @@ def test_suspending_ends_the_job():
 
 
 def test_a_hardware_fault_names_its_node():
-    pods = [ended(Verdict.DESERTED, node="gpu-1"), ended(Verdict.FAULTED, "ECC", node="gpu-7", after=1)]
+    pods = [
+        ended(Verdict.PEER_LOST, node="gpu-1"),
+        ended(Verdict.HARDWARE_FAULT, "ECC", node="gpu-7", after=1),
+    ]
     status = decided(
         during(Stage.TRAIN, *pods, size=2, status={"suspect_nodes": ("gpu-3",)}, **FAILED)
     ).status
@@ -270,7 +279,7 @@ def test_encoders_that_are_done_do_not_keep_the_gpus_from_those_that_wait():
 
 def test_a_failed_job_with_a_pod_on_a_dead_node_is_deleted_as_the_next_is_created():
     observed = during(
-        Stage.TRAIN, ended(Verdict.DESERTED), running(disruption="Taint", gone_by=NOW), **FAILED
+        Stage.TRAIN, ended(Verdict.PEER_LOST), running(disruption="Taint", deletion_deadline=NOW), **FAILED
     )
     waiting = replace(observed, status=decided(observed).status)
     steps = [decided(waiting, NOW + DEAD_NODE_WAIT * n) for n in (0.9, 1)]

@@ -6,7 +6,7 @@ from tests.harness.pools import config_with
 from tests.harness.specs import manifest, spec_with
 from vft import names
 from vft.spec import Spec
-from vft.stages import Needs, Plan, Stage, Task
+from vft.stages import Needs, Plan, Stage, StageRequest
 from vft.status import Status
 from vft_operator.merge import merge
 from vft_operator.render import PRIORITY_LABEL, QUEUE_LABEL, render_job, render_preview, render_service
@@ -29,9 +29,9 @@ def container(body):
     return pod(body)["containers"][0]
 
 
-def task(body):
-    return Task.model_validate_json(
-        body["spec"]["template"]["metadata"]["annotations"][names.TASK_ANNOTATION]
+def request(body):
+    return StageRequest.model_validate_json(
+        body["spec"]["template"]["metadata"]["annotations"][names.REQUEST_ANNOTATION]
     )
 
 
@@ -66,9 +66,9 @@ def test_a_pod_requests_its_share_or_what_its_model_needs():
     assert (requests["memory"], requests["ephemeral-storage"]) == ("131072Mi", "30720Mi")
 
 
-def test_the_task_holds_what_the_user_wrote_and_only_as_a_file():
+def test_the_request_holds_what_the_user_wrote_and_only_as_a_file():
     body = job(Stage.TRAIN, data={"source": "s3://b/$(AWS_SECRET_ACCESS_KEY)"})
-    assert task(body).spec.as_written() == spec_with(
+    assert request(body).spec.as_written() == spec_with(
         data={"source": "s3://b/$(AWS_SECRET_ACCESS_KEY)"}, compute={"gpusPerNode": 8}
     )
     assert "$(" not in json.dumps(pod(body))
@@ -99,10 +99,10 @@ def test_the_image_is_the_specs_then_the_pinned_one_then_the_operators():
     assert [container(body)["image"] for body in bodies] == ["mine", "trainer:1", "trainer:2"]
 
 
-def test_the_model_cache_is_mounted_where_the_task_says():
+def test_the_model_cache_is_mounted_where_the_request_says():
     body = job(Stage.ENCODE, pool={"modelCache": {"persistentVolumeClaim": {"claimName": "models"}}})
     assert {"name": "model-cache", "persistentVolumeClaim": {"claimName": "models"}} in pod(body)["volumes"]
-    assert {"name": "model-cache", "mountPath": str(task(body).model_cache)} in container(body)[
+    assert {"name": "model-cache", "mountPath": str(request(body).model_cache)} in container(body)[
         "volumeMounts"
     ]
 
@@ -139,7 +139,7 @@ def test_shared_memory_is_always_mounted(stage):
 
 
 def test_attempts_share_no_host_name():
-    hosts = [task(job(Stage.TRAIN, status={"attempt": attempt})).rendezvous.host for attempt in (3, 4)]
+    hosts = [request(job(Stage.TRAIN, status={"attempt": attempt})).rendezvous.host for attempt in (3, 4)]
     assert hosts == ["harbour-train-3-0.harbour-train-3", "harbour-train-4-0.harbour-train-4"]
 
 

@@ -47,7 +47,7 @@ def test_a_failed_job_costs_the_run_nothing_and_the_next_export_gets_another():
 
 def test_a_job_that_is_still_rendering_when_training_ends_is_no_restart():
     observed = during(Stage.TRAIN, ended(Verdict.COMPLETE), spec=PROMPTS, status={"plan": PLAN})
-    status = decided(replace(observed, strays=(running(),))).status
+    status = decided(replace(observed, orphaned_pods=(running(),))).status
     assert (status.phase, status.message) == (Phase.SAMPLING, "Waiting for 1 pod to stop")
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from tests.harness.footage import frames_of
 from tests.harness.tools import ROOT
-from vft import history, layout
+from vft import history, paths
 from vft.store import open_store
 from vft_trainer.demo.clips import moving_shapes
 
@@ -31,13 +31,11 @@ def test_an_installed_wheel_runs_the_demo_and_the_demo_learns(tmp_path):
     assert (last.clips, last.loss < first.loss / 5) == ("heldOut", True)
     for number, clip in enumerate(moving_shapes().values()):
         before, after = (
-            np.abs(
-                frames_of(output.url(f"{layout.samples(step)}/{number:03d}.mp4")) - clip.astype(int)
-            ).mean()
+            np.abs(frames_of(output.url(f"{paths.samples(step)}/{number:03d}.mp4")) - clip.astype(int)).mean()
             for step in (0, 600)
         )
         assert after < before / 3
-    assert output.read(layout.REPORT).count(b"<video") == 14
+    assert output.read(paths.REPORT).count(b"<video") == 14
     assert "Usage: kubectl vft" in subprocess.check_output(
         [tmp_path / "env/bin/kubectl-vft", "--help"], text=True
     )

@@ -15,7 +15,7 @@ import torch
 from tests.harness.commands import vft
 from tests.harness.footage import plain, write_clip
 from tests.harness.proxy import DENY
-from vft import cache, layout
+from vft import cache, paths
 from vft.stages import Stage, Verdict
 from vft_trainer.data import inventory, memo
 from vft_trainer.data.entries import read_entry
@@ -27,8 +27,8 @@ from vft_trainer.pod import Pod
 
 def encoded(job):
     """The latents and the texts that preparing the job added to the cache."""
-    tallies = [job.json(entry.key) for entry in job.prepare().output.list(layout.TALLIES)]
-    return tuple(sum(tally[kind] for tally in tallies) for kind in ("latentsEncoded", "textsEncoded"))
+    encode_stats = [job.json(entry.key) for entry in job.prepare().output.list(paths.ENCODE_STATS)]
+    return tuple(sum(stats[kind] for stats in encode_stats) for kind in ("latentsEncoded", "textsEncoded"))
 
 
 def test_a_second_run_starts_no_encoder(s3_job):
@@ -216,7 +216,7 @@ def test_an_entry_that_only_training_finds_missing_is_encoded_again(job, monkeyp
     monkeypatch.setattr(inventory, "_SPOT_CHECKS", 1)
     job.prepare().cache.delete(job.samples()[0].latent_key)
     assert job.attempt().verdict is Verdict.STALE
-    assert job.run().json(layout.RESULT)["latentsEncoded"] == 3
+    assert job.run().json(paths.RESULT)["latentsEncoded"] == 3
 
 
 @pytest.mark.parametrize(("room", "fetches"), [(0, 6), (1.5, 4), (2, 2)])
@@ -225,7 +225,7 @@ def test_the_disk_keeps_as_many_entries_as_it_may(s3_job, proxy, room, fetches):
     size = s3_job.cache.stat(keys[0]).size
 
     def read_three_epochs(job):
-        stream = EntryStream(Pod(job.prepare().task(Stage.TRAIN), 0))
+        stream = EntryStream(Pod(job.prepare().request(Stage.TRAIN), 0))
         assert all(stream.read(key).keys() == {"mean", "std"} for key in keys * 3)
 
     job = s3_job.but(compute={"diskCacheGigabytes": (room * size + 1) / 1e9})
@@ -250,22 +250,22 @@ def test_only_entries_that_no_recent_run_names_are_collected(job, clips):
 
     assert "Nothing was deleted; --collect would free" in vft("cache", job.file()).stdout
     assert set(folder.rglob("*.*")) == before
-    census = json.loads(vft("cache", folder, "--collect", "--json").stdout)
-    unused = {kind: usage["files"] for kind, usage in census["unused"].items()}
+    usage_report = json.loads(vft("cache", folder, "--collect", "--json").stdout)
+    unused = {kind: usage["files"] for kind, usage in usage_report["unused"].items()}
     assert unused == {"latents": 1, "texts": 0, "models": 0, "scans": 0, "lists": 1}
-    assert [run["output"] for run in census["runs"]] == [recent.output.url()]
+    assert [run["output"] for run in usage_report["runs"]] == [recent.output.url()]
     assert sorted(file.suffix for file in before - set(folder.rglob("*.*"))) == [
         ".json",
         ".json",
         ".safetensors",
     ]
     assert recent.stage(Stage.SCAN).plan.encode_pods == 0
-    assert cache.take_census(job.cache, days=50).unused["latents"].files == 0
+    assert cache.measure_usage(job.cache, days=50).unused["latents"].files == 0
 
 
 @pytest.mark.slow
 def test_training_renews_the_runs_list(job):
     age(job.prepare().cache.local_path(""), 40)
-    assert cache.take_census(job.cache, days=30).unused["latents"].files == 2
+    assert cache.measure_usage(job.cache, days=30).unused["latents"].files == 2
     job.stage(Stage.TRAIN)
-    assert cache.take_census(job.cache, days=30).unused["latents"].files == 0
+    assert cache.measure_usage(job.cache, days=30).unused["latents"].files == 0

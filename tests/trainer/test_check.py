@@ -37,7 +37,7 @@ def test_it_reports_draws_and_claims_nothing(job, clips, tmp_path):
 
 
 def test_it_counts_hits_and_foresees_the_storage(s3_job, tmp_path):
-    stored = cache.take_census(s3_job.prepare().cache, days=1).stored
+    stored = cache.measure_usage(s3_job.prepare().cache, days=1).stored
     unreachable = s3_job.but(storage={"endpoint": "http://127.0.0.1:1"}).file()
     endpoint = s3_job.spec.storage.endpoint
     answer = vft("check", unreachable, "--json", "--endpoint", endpoint, "--sheet", tmp_path / "sheet.jpg")

@@ -3,7 +3,7 @@ import torch
 
 from tests.harness.specs import ZERO_LAYOUTS
 from tests.harness.tiers import matrix, quick_only
-from vft import layout
+from vft import paths
 from vft.stages import Stage, Verdict
 from vft_trainer.checkpoints.shelf import committed_steps, manifest_key
 from vft_trainer.data.samples import load_samples
@@ -27,7 +27,7 @@ def test_a_resumed_run_is_bit_identical(job, toy_model, zero, precision):
     )
     straight, resumed = job.run(), stopped_after(job.elsewhere("resumed"), 3).run()
     torch.testing.assert_close(resumed.weights(), straight.weights(), atol=0, rtol=0)
-    assert resumed.json(layout.RESULT)["loss"] == straight.json(layout.RESULT)["loss"]
+    assert resumed.json(paths.RESULT)["loss"] == straight.json(paths.RESULT)["loss"]
     assert committed_steps(resumed.output) == [3, 6]
 
 
@@ -41,8 +41,8 @@ def test_a_run_resumes_from_s3_on_another_layout(s3_job, first, then):
     on(resumed, *then).run()
     torch.testing.assert_close(resumed.weights(), on(s3_job, *first).run().weights(), atol=2e-6, rtol=0)
     for figure in ("loss", "gradientNorm"):
-        assert resumed.json(layout.RESULT)[figure] == pytest.approx(
-            s3_job.json(layout.RESULT)[figure], rel=1e-5
+        assert resumed.json(paths.RESULT)[figure] == pytest.approx(
+            s3_job.json(paths.RESULT)[figure], rel=1e-5
         )
 
 
@@ -80,7 +80,7 @@ def test_only_the_last_checkpoints_stay(s3_job, keep, left):
     for step in left:
         manifest = s3_job.json(manifest_key(step))
         files = [*manifest["files"], manifest["metrics"]]
-        expected |= {manifest_key(step), *(f"{layout.checkpoint(step)}/{file['path']}" for file in files)}
+        expected |= {manifest_key(step), *(f"{paths.checkpoint(step)}/{file['path']}" for file in files)}
     assert {entry.key for entry in s3_job.output.list("checkpoints")} == expected
 
 
@@ -90,7 +90,7 @@ def test_checkpoints_are_also_due_by_the_clock(job):
 
 
 def last_part(job, step):
-    return f"{layout.checkpoint(step)}/{job.json(manifest_key(step))['files'][-1]['path']}"
+    return f"{paths.checkpoint(step)}/{job.json(manifest_key(step))['files'][-1]['path']}"
 
 
 DAMAGE = {
@@ -121,7 +121,7 @@ def test_a_bad_cache_entry_is_encoded_again_and_never_trained_on(job, content):
     job = job.but(train={"globalBatchSize": 2}, compute={"nodes": 2})
     straight, twin = job.elsewhere("straight").run(), stopped_after(job.elsewhere("twin"), 2)
     stopped_after(job, 2).prepare()
-    key = load_samples(job.output, layout.SAMPLE_LIST)[0].latent_key
+    key = load_samples(job.output, paths.EXAMPLE_LIST)[0].latent_key
     if content is None:
         job.cache.delete(key)
     else:
@@ -131,12 +131,12 @@ def test_a_bad_cache_entry_is_encoded_again_and_never_trained_on(job, content):
     # The entry is now encoded in a batch of its own, which rounds otherwise. The twin reads that one too.
     torch.testing.assert_close(job.run().weights(), straight.weights(), atol=1e-5, rtol=0)
     torch.testing.assert_close(job.weights(), twin.run().weights(), atol=0, rtol=0)
-    assert job.json(layout.RESULT)["latentsEncoded"] == 1
+    assert job.json(paths.RESULT)["latentsEncoded"] == 1
 
 
 def test_a_finished_run_is_left_alone_and_cannot_be_shortened(job):
     assert job.run().stage(Stage.SCAN).plan.complete
     assert "already reached step 6" in job.but(train={"steps": 5}).refusal()
-    assert job.json(layout.RESULT)["step"] == 6
+    assert job.json(paths.RESULT)["step"] == 6
     job.but(train={"steps": 7}).prepare()
-    assert layout.RESULT not in {entry.key for entry in job.output.list()}
+    assert paths.RESULT not in {entry.key for entry in job.output.list()}

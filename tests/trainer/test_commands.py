@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 from tests.harness.commands import VFT, vft
-from vft import fetch, history, layout
+from vft import fetch, history, paths
 from vft.errors import Unavailable, UserError
 
 pytestmark = pytest.mark.slow
@@ -27,19 +27,19 @@ def test_fetch_takes_the_final_the_best_or_any_step(job, tmp_path):
     best = min(history.load_metrics(job.output)[1:], key=lambda step: step.held_out.loss).step
     assert [fetched(), fetched("--step", "best"), fetched("--step", 2)] == [4, best, 2]
     assert best != 4, "the case must overshoot"
-    stored = job.output.read(f"{layout.export(2)}/{layout.LORA_WEIGHTS}")
-    assert (tmp_path / "lora" / layout.LORA_WEIGHTS).read_bytes() == stored
+    stored = job.output.read(f"{paths.export(2)}/{paths.LORA_WEIGHTS}")
+    assert (tmp_path / "lora" / paths.LORA_WEIGHTS).read_bytes() == stored
     assert "no such export; --step takes 1, 2, 3, 4" in fetched("--step", 7)
     assert "must be final, best or a number" in fetched("--step", "last")
 
-    job.output.write(f"{layout.export(3)}/{layout.LORA_WEIGHTS}", stored)
+    job.output.write(f"{paths.export(3)}/{paths.LORA_WEIGHTS}", stored)
     assert "does not match the checksum" in fetched("--step", 3)
     assert not list(tmp_path.glob("lora/*.part"))
-    job.output.delete(layout.RESULT)
+    job.output.delete(paths.RESULT)
     assert "holds no finished run" in fetched()
 
 
-@pytest.mark.parametrize("name", [layout.MODEL_CARD, layout.MANIFEST, layout.LORA_WEIGHTS])
+@pytest.mark.parametrize("name", [paths.MODEL_CARD, paths.MANIFEST, paths.LORA_WEIGHTS])
 def test_a_fetch_overwrites_none_of_the_users_own_files(job, tmp_path, name):
     output, folder = job.but(train={"steps": 1}).run().output, tmp_path / "project"
     folder.mkdir()
@@ -62,17 +62,17 @@ def test_a_fetch_that_broke_off_continues(s3_job, tmp_path, monkeypatch):
     output.read_range = breaking
     with pytest.raises(Unavailable):
         fetch.download(output, *chosen, folder)
-    assert not (folder / layout.LORA_WEIGHTS).exists()
+    assert not (folder / paths.LORA_WEIGHTS).exists()
     output.read_range = lambda key, *rest: offsets.append((key, rest[1])) or read_range(key, *rest)
     fetch.download(output, *chosen, folder)
-    key = f"{layout.FINAL_EXPORT}/{layout.LORA_WEIGHTS}"
+    key = f"{paths.FINAL_EXPORT}/{paths.LORA_WEIGHTS}"
     assert min(offset for each, offset in offsets if each == key) == 5000
-    assert (folder / layout.LORA_WEIGHTS).read_bytes() == output.read(key)
+    assert (folder / paths.LORA_WEIGHTS).read_bytes() == output.read(key)
 
 
 def test_status_needs_no_cluster(job):
     assert "holds no run" in vft("status", job.file()).stderr
-    result = job.run().json(layout.RESULT)
+    result = job.run().json(paths.RESULT)
     assert f"Held-out    {result['heldOut']['loss']:.4g} (train)" in vft("status", job.file()).stdout
     done = vft("status", job.output.url(), "--watch", "--json")
     assert (done.returncode, json.loads(done.stdout)["progress"]) == (0, "6/6")

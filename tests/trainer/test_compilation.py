@@ -7,7 +7,7 @@ import torch
 from tests.harness.commands import in_new_process
 from tests.harness.footage import plain, write_clip
 from tests.harness.reference import CPU, parts_of
-from vft import layout
+from vft import paths
 from vft.store import open_store
 from vft_trainer.data.entries import read_entry
 from vft_trainer.environment import with_library_defaults
@@ -179,5 +179,5 @@ def test_compiled_blocks_agree_and_settle_across_buckets(job, toy_model):
 def test_a_compiled_run_ends_with_the_plain_runs_weights(job, tmp_path):
     job = job.but(train={"steps": 3, "recompute": "all", "optimizer": {"epsilon": 1e-2}}).run()
     compiled = job.elsewhere("compiled").but(train={"compile": "always"}).run()
-    assert compiled.json(layout.RUN)["fastPaths"]["compilation"] == "blocks"
+    assert compiled.json(paths.RUN)["fastPaths"]["compilation"] == "blocks"
     torch.testing.assert_close(compiled.weights(), job.weights(), atol=1e-6, rtol=0)

@@ -8,7 +8,7 @@ from tests.harness.commands import vft
 from tests.harness.pretend_cuda.settings import Machine
 from tests.harness.tiers import quick_only
 from tests.harness.toys import ONE_OF_EACH
-from vft import history, layout, runfiles
+from vft import history, paths, runfiles
 from vft.runfiles import SamplesManifest
 
 pytestmark = [pytest.mark.cuda, pytest.mark.slow]
@@ -63,8 +63,8 @@ def test_a_gpu_encodes_trains_resumes_and_samples_as_the_cpu_does(job_for, tmp_p
         assert [getattr(step, figure) for step in ours] == expected
     for step in (0, 2):
         (sample,) = runfiles.load(
-            on_gpu.output, f"{layout.samples(step)}/{layout.MANIFEST}", SamplesManifest
+            on_gpu.output, f"{paths.samples(step)}/{paths.MANIFEST}", SamplesManifest
         ).samples
         assert (sample.problem, sample.file.size > 0) == (None, True)
-    chosen = on_gpu.json(layout.RUN)["fastPaths"]
+    chosen = on_gpu.json(paths.RUN)["fastPaths"]
     assert train.get("compile") != "always" or chosen["compilation"] == chosen["vaeCompilation"] == "blocks"

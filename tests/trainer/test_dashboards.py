@@ -7,7 +7,7 @@ import pytest
 from tensorboardX.proto.event_pb2 import Event
 from wandb.proto.wandb_internal_pb2 import Record
 
-from vft import history, layout
+from vft import history, paths
 
 pytestmark = pytest.mark.slow
 
@@ -40,7 +40,7 @@ def test_both_get_one_run_with_every_step_once_and_the_samples(job):
     job.but(train={"steps": 3}).run()
     losses = [step.loss for step in history.load_metrics(job.run().output)]
 
-    (file,) = job.output.list(layout.TENSORBOARD)
+    (file,) = job.output.list(paths.TENSORBOARD)
     values = [
         (event.step, value) for event in events(job.output.read(file.key)) for value in event.summary.value
     ]
@@ -48,10 +48,10 @@ def test_both_get_one_run_with_every_step_once_and_the_samples(job):
     assert [step for step, value in values if value.tag == "fixedNoiseLoss/training"] == [0, 3, 6]
     assert [step for step, value in values if value.image.encoded_image_string[:3] == b"GIF"] == [0, 3, 6]
 
-    (file,) = (entry for entry in job.output.list(layout.WANDB) if entry.key.endswith(".wandb"))
+    (file,) = (entry for entry in job.output.list(paths.WANDB) if entry.key.endswith(".wandb"))
     found = list(records(job.output.read(file.key)))
     run = next(record.run for record in found if record.HasField("run"))
-    assert (run.run_id, run.project, run.entity) == (job.json(layout.RUN)["id"], "boats", "harbour")
+    assert (run.run_id, run.project, run.entity) == (job.json(paths.RUN)["id"], "boats", "harbour")
     rows = [
         {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in record.history.item}
         for record in found
@@ -61,9 +61,9 @@ def test_both_get_one_run_with_every_step_once_and_the_samples(job):
     ] == list(enumerate(losses))
     samples = [row for row in rows if "sampleStep" in row]
     assert [row["sampleStep"] for row in samples] == [0, 3, 6]
-    assert all(job.output.stat(f"{layout.WANDB}/files/{row['samples/000.path']}").size for row in samples)
+    assert all(job.output.stat(f"{paths.WANDB}/files/{row['samples/000.path']}").size for row in samples)
 
 
 def test_a_dashboard_that_cannot_be_reached_does_not_stop_the_run(job):
     job = job.but(tracking={"wandb": {"project": "boats", "baseUrl": "http://127.0.0.1:1"}}).run()
-    assert job.json(layout.RESULT)["step"] == 6
+    assert job.json(paths.RESULT)["step"] == 6

@@ -10,7 +10,7 @@ from diffusers.loaders import single_file_utils
 
 from tests.harness.commands import vft
 from tests.harness.reference import as_the_card_says
-from vft import layout
+from vft import paths
 from vft.stages import Stage
 
 pytestmark = pytest.mark.slow
@@ -19,7 +19,7 @@ STILL = {"steps": 1, "learningRate": 1e-30}
 
 
 def comfyui_file(job):
-    return job.output.local_path(f"{layout.FINAL_EXPORT}/{layout.COMFYUI_LORA}")
+    return job.output.local_path(f"{paths.FINAL_EXPORT}/{paths.COMFYUI_LORA}")
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_a_run_starts_from_a_lora_in_any_usual_form(job_for, tmp_path):
     }
     kohya |= {key.replace("lora_A.weight", "alpha"): torch.tensor(6) for key in halved if "lora_A" in key}
     safetensors.torch.save_file(kohya, tmp_path / "alpha.safetensors")
-    forms = [first.output.url(layout.FINAL_EXPORT), comfyui_file(first), *tmp_path.glob("*.safetensors")]
+    forms = [first.output.url(paths.FINAL_EXPORT), comfyui_file(first), *tmp_path.glob("*.safetensors")]
     for stage, initial in enumerate(forms):
         train = STILL | {"lora": {"initial": str(initial), "alpha": 1}, "zero": {"stage": stage}, "seed": 1}
         second = first.elsewhere(str(stage)).but(train=train, compute={"nodes": 2}).run()
@@ -72,7 +72,7 @@ def test_a_run_starts_from_a_lora_in_any_usual_form(job_for, tmp_path):
 
 def test_a_merged_lora_equals_the_loaded_one(job_for, tmp_path):
     job = job_for("Wan A14B I2V low").but(train={"steps": 2, "lora": {"alpha": 6}}).run()
-    command = ["merge", job.output.url(layout.FINAL_EXPORT), tmp_path / "merged", "--strength", 0.5]
+    command = ["merge", job.output.url(paths.FINAL_EXPORT), tmp_path / "merged", "--strength", 0.5]
     assert (done := vft(*command)).returncode == 0, done.stderr
     merged = diffusers.WanTransformer3DModel.from_pretrained(tmp_path / "merged/transformer_2")
     expected = as_the_card_says(job)[0].transformer_2
@@ -91,14 +91,14 @@ def test_a_run_does_not_succeed_with_an_export_that_reads_back_wrong(s3_job, pro
 
     proxy.rule = spoil
     assert "read back different" in job.but(storage={"endpoint": proxy.endpoint}).stage(Stage.TRAIN).message
-    assert not job.output.present([layout.RESULT, f"{layout.FINAL_EXPORT}/{layout.MANIFEST}"])
+    assert not job.output.present([paths.RESULT, f"{paths.FINAL_EXPORT}/{paths.MANIFEST}"])
 
 
 def test_old_full_exports_are_pruned(job):
     job.but(
         train={"mode": "full", "lora": None}, checkpoints={"everySteps": 2}, exports={"keepLast": 1}
     ).run()
-    assert {entry.key.split("/")[1] for entry in job.output.list(layout.EXPORTS)} == {
+    assert {entry.key.split("/")[1] for entry in job.output.list(paths.EXPORTS)} == {
         "step-00000006",
         "final",
     }
@@ -108,5 +108,5 @@ def test_users_text_stays_text_in_the_model_card(job, toy_model, tmp_path):
     (odd := tmp_path / 'a "model"\n```\nraise SystemExit').symlink_to(toy_model())
     job = job.but(model={"source": str(odd)}, data={"triggerWord": "```\n# x"}, train={"steps": 1}).run()
     assert as_the_card_says(job)[0].get_active_adapters()
-    card = job.output.read(f"{layout.FINAL_EXPORT}/{layout.MODEL_CARD}").decode()
+    card = job.output.read(f"{paths.FINAL_EXPORT}/{paths.MODEL_CARD}").decode()
     assert sum(line.startswith("```") for line in card.splitlines()) == 4

@@ -11,7 +11,7 @@ from PIL import Image
 from tests.harness.reference import as_the_card_says, parts_of, plain_pytorch
 from tests.harness.tiers import quick_only
 from tests.harness.toys import ONE_OF_EACH, TOYS
-from vft import history, layout
+from vft import history, paths
 from vft_trainer.data.entries import read_entry
 from vft_trainer.data.media import MediaReader
 from vft_trainer.families.base import Inputs
@@ -152,7 +152,7 @@ def test_a_listed_picture_takes_the_place_of_the_first_frame(job_for, clips, nam
     job = job_for(name).but(data={"maxRejectedPercent": 50}).prepare()
     check_parity(job, TOYS[name], picture)
     assert (
-        "has a picture, gone.png, that is listed" in job.json(layout.DATASET_REPORT)["problems"][0]["reason"]
+        "has a picture, gone.png, that is listed" in job.json(paths.DATASET_REPORT)["problems"][0]["reason"]
     )
 
 
@@ -195,7 +195,7 @@ def test_stills_train_among_videos(job_for, clips, name):
     Image.new("RGB", (64, 32), "red").save(clips / "still.png")
     job = job_for(name).but(data={"fallbackCaption": "a"}, train={"steps": None, "epochs": 1}).run()
     video = job.spec.data.buckets[0]
-    assert job.json(layout.DATASET_REPORT)["buckets"] == {str(video): 2, str(video.but(frames=1)): 1}
+    assert job.json(paths.DATASET_REPORT)["buckets"] == {str(video): 2, str(video.but(frames=1)): 1}
     _, *one_batch_a_bucket = history.load_metrics(job.output)
     assert [step.loss > 0 for step in one_batch_a_bucket] == [True, True]
 

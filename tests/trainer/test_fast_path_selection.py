@@ -6,7 +6,7 @@ import torch
 from tests.harness.commands import in_new_process, vft
 from tests.harness.pretend_cuda.settings import Machine
 from tests.harness.reference import CPU
-from vft import layout
+from vft import paths
 from vft_trainer.devices import claim_gpu
 from vft_trainer.fast.encoding import FastVae
 from vft_trainer.fast.selector import FastPath, FastPathSelector, Workload, ranking
@@ -48,7 +48,7 @@ def test_a_gpus_choice_is_timed_kept_and_timed_again_on_another_card(job):
         file = job.but(compute={"gpusPerNode": 1}, train=settings).file()
         done = vft("run", file, env=Machine(**machine).environment())
         assert done.returncode == 0, done.stderr
-        stored = job.json(layout.RUN)
+        stored = job.json(paths.RUN)
         return stored["fastPaths"], stored["fastPathTimings"]["attention"], done.stderr
 
     chosen, first, _ = train(1, slowness={"cudnn": 2, "channels-last": 2})

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 from tests.harness.footage import plain, write_clip
 from tests.harness.reference import CPU, parts_of
 from tests.harness.toys import ONE_OF_EACH
-from vft import layout
+from vft import paths
 from vft.stages import Stage
 from vft_trainer.data.entries import read_entry
 from vft_trainer.encoding import encoders
@@ -29,7 +29,7 @@ from vft_trainer.training.recompute import LEVELS, Recomputation
 
 @pytest.mark.slow
 def test_the_choices_are_recorded_and_outlast_a_scan(job):
-    chosen = job.run().but(train={"steps": 7}).prepare().json(layout.RUN)["fastPaths"]
+    chosen = job.run().but(train={"steps": 7}).prepare().json(paths.RUN)["fastPaths"]
     expected = {"attention": "flash", "optimizer": "fused AdamW", "recompute": "none", "compilation": "off"}
     assert chosen.items() >= (expected | {"vaeChannelsLast": "on", "vaeCompilation": "off"}).items()
 
@@ -42,7 +42,7 @@ def test_batched_and_channels_last_entries_equal_the_plain_ones(job_for, tmp_pat
     monkeypatch.setattr(encoders, "_MOST_CLIPS", 1)
     monkeypatch.setattr(encoders.FastVae, "choose", lambda *_: None)
     slow = fast.elsewhere("plain").but(storage={"cache": str(tmp_path / "plain")}).prepare()
-    assert fast.json(layout.RUN)["fastPaths"]["vaeChannelsLast"] == "on"
+    assert fast.json(paths.RUN)["fastPaths"]["vaeChannelsLast"] == "on"
     for key in (key for sample in fast.samples() for key in (sample.latent_key, sample.text_key)):
         torch.testing.assert_close(
             *(read_entry(job.cache, key)[0] for job in (fast, slow)), atol=5e-4, rtol=0

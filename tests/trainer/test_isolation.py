@@ -7,7 +7,7 @@ import pytest
 
 from tests.harness import decoders
 from tests.harness.footage import plain, write_clip
-from vft import layout
+from vft import paths
 from vft.stages import Stage, Verdict
 from vft_trainer.data import video
 from vft_trainer.data.isolation import isolated
@@ -25,7 +25,7 @@ def test_only_the_clips_to_blame_are_rejected(job, clips, tmp_path, monkeypatch,
     with monkeypatch.context() as patch:
         patch.setattr(video, step, getattr(decoders, f"treacherous_{step}"))
         job.prepare()
-    assert job.json(layout.DATASET_REPORT)["problems"] == [
+    assert job.json(paths.DATASET_REPORT)["problems"] == [
         {"path": "crash.mp4", "reason": "crashed its decoder (Segmentation fault); encode it anew"},
         {"path": "hang.mp4", "reason": "kept its decoder busy for more than data.decodeTimeoutSeconds (2)"},
     ]

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from tests.harness.footage import clock, plain, write_clip, write_shard
-from vft import layout
+from vft import paths
 from vft.errors import UserError
 from vft.spec.resolved import Data
 from vft.store import open_store
@@ -199,7 +199,7 @@ def test_every_layout_trains_from_s3_and_is_only_read(dataset, s3, case, tmp_pat
     job = job.but(data=data, train={"steps": 1}, storage={"endpoint": s3.endpoint})
     source = open_store(bucket, job.spec.storage)
     before = list(source.list())
-    result = job.run().json(layout.RESULT)
+    result = job.run().json(paths.RESULT)
     assert (result["step"], result["latentsEncoded"], result["textsEncoded"]) == (1, 2, 2)
     assert list(source.list()) == before
 
@@ -275,7 +275,7 @@ def test_rows_are_filtered_and_what_exists_is_used(dataset):
     assert "99 of 100 clips are missing, more than data.maxMissingPercent (0)" in job.refusal()
     job = job.but(data={"maxMissingPercent": 100}).prepare()
     assert [sample.path for sample in job.samples()] == ["red.mp4"]
-    assert job.json(layout.DATASET_REPORT)["filteredOut"] == 3
+    assert job.json(paths.DATASET_REPORT)["filteredOut"] == 3
     other = job.elsewhere("other")
     assert (
         "no column motion, which data.filters"
@@ -302,7 +302,7 @@ def test_a_long_video_is_cut_into_windows(dataset, tmp_path, settings, starts):
     nested = json.dumps({"data": [{"video_path": "long.mp4", "data": WINDOWS}]})
     job = dataset({"nested.json": nested}, at=None, **settings).but(train={"steps": 1}).run()
     assert [pixels(job, each)[0].mean() / 100 for each in job.samples()] == pytest.approx(starts, abs=0.02)
-    assert job.json(layout.RESULT)["latentsEncoded"] == len(starts)
+    assert job.json(paths.RESULT)["latentsEncoded"] == len(starts)
 
 
 @pytest.mark.slow
@@ -313,5 +313,5 @@ def test_pictures_and_gifs_train_among_videos(job, clips):
     job = job.but(
         data={"fallbackCaption": "a"}, train={"steps": None, "epochs": 1}, compute={"nodes": 2}
     ).run()
-    assert job.json(layout.DATASET_REPORT)["buckets"] == {"9x32x32": 3, "1x32x32": 1}
-    assert job.json(layout.RESULT)["step"] == 2
+    assert job.json(paths.DATASET_REPORT)["buckets"] == {"9x32x32": 3, "1x32x32": 1}
+    assert job.json(paths.RESULT)["step"] == 2

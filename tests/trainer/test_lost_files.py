@@ -11,12 +11,12 @@ import torch
 from tests.harness.commands import VFT
 from tests.harness.footage import plain, write_clip
 from tests.harness.tiers import quick_only
-from vft import layout
+from vft import paths
 from vft.stages import Stage, Verdict
 
 pytestmark = pytest.mark.slow
 
-FINAL_WEIGHTS = f"{layout.FINAL_EXPORT}/{layout.LORA_WEIGHTS}"
+FINAL_WEIGHTS = f"{paths.FINAL_EXPORT}/{paths.LORA_WEIGHTS}"
 
 
 def stored(job):
@@ -24,7 +24,7 @@ def stored(job):
 
 
 def without_checkpoints(job):
-    shutil.rmtree(job.output.local_path(layout.CHECKPOINTS))
+    shutil.rmtree(job.output.local_path(paths.CHECKPOINTS))
     return job
 
 
@@ -43,32 +43,32 @@ def test_a_gang_that_restarts_without_checkpoints_does_not_start_over(job):
 
 
 def test_new_prompts_need_no_checkpoint(job):
-    result = without_checkpoints(job.run()).json(layout.RESULT)
+    result = without_checkpoints(job.run()).json(paths.RESULT)
     job = job.but(validation={"prompts": [{"text": "a disc"}], "rendering": {"steps": 1}}).run()
-    assert job.json(layout.RESULT) == result
+    assert job.json(paths.RESULT) == result
 
 
 LOSSES = {
-    "gone": lambda output: shutil.rmtree(output.local_path(layout.FINAL_EXPORT)),
+    "gone": lambda output: shutil.rmtree(output.local_path(paths.FINAL_EXPORT)),
     "cut": lambda output: output.write(FINAL_WEIGHTS, output.read(FINAL_WEIGHTS)[:100]),
-    "its manifest is empty": lambda output: output.write(f"{layout.FINAL_EXPORT}/{layout.MANIFEST}", b""),
-    "the result is empty": lambda output: output.write(layout.RESULT, b""),
+    "its manifest is empty": lambda output: output.write(f"{paths.FINAL_EXPORT}/{paths.MANIFEST}", b""),
+    "the result is empty": lambda output: output.write(paths.RESULT, b""),
 }
 
 
 @pytest.mark.parametrize("loss", LOSSES)
 def test_the_final_export_is_made_again_from_the_checkpoint(job, loss):
-    weights, result = job.run().weights(), job.json(layout.RESULT)
+    weights, result = job.run().weights(), job.json(paths.RESULT)
     LOSSES[loss](job.output)
     torch.testing.assert_close(job.run().weights(), weights, atol=0, rtol=0)
-    assert job.json(layout.RESULT) == result
+    assert job.json(paths.RESULT) == result
 
 
 def test_damaged_bookkeeping_does_not_fail_a_run(job):
     job.prepare()
-    for key in ("attempts/a.json", "dataset/encoded/a.json", layout.DATASET_REPORT, layout.METRICS):
-        job.output.write(key, b"{" if key == layout.METRICS else b"")
-    assert job.run().json(layout.RESULT)["step"] == 6
+    for key in ("attempts/a.json", "dataset/encoded/a.json", paths.DATASET_REPORT, paths.METRICS):
+        job.output.write(key, b"{" if key == paths.METRICS else b"")
+    assert job.run().json(paths.RESULT)["step"] == 6
 
 
 def test_many_damaged_cache_entries_cost_at_most_two_restarts(job, clips):
@@ -79,7 +79,7 @@ def test_many_damaged_cache_entries_cost_at_most_two_restarts(job, clips):
         job.cache.write(sample.latent_key, b"")
     verdicts = [job.attempt().verdict for _ in range(3)]
     assert (verdicts[0], verdicts[-1]) == (Verdict.STALE, Verdict.COMPLETE)
-    assert job.json(layout.RESULT)["latentsEncoded"] == 2 * 24
+    assert job.json(paths.RESULT)["latentsEncoded"] == 2 * 24
 
 
 def test_a_cache_entry_of_a_newer_format_is_neither_called_damaged_nor_deleted(job):

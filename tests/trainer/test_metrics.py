@@ -7,7 +7,7 @@ import pytest
 
 from tests.harness.footage import plain, write_clip
 from tests.harness.reference import plain_pytorch
-from vft import history, layout, runfiles, summary
+from vft import history, paths, runfiles, summary
 from vft.stages import Stage, Verdict
 from vft_trainer.checkpoints.shelf import committed_steps, manifest_key
 
@@ -44,15 +44,15 @@ def test_the_held_out_loss_is_the_same_on_any_number_of_ranks(job, clips):
         [each.loss for each in one.values()], abs=1e-6
     )
     assert committed_steps(job.output) == [6], "with no prompts, measuring needs no checkpoint"
-    assert job.json(layout.RESULT)["heldOut"] == one[6].to_dict()
+    assert job.json(paths.RESULT)["heldOut"] == one[6].to_dict()
 
 
 def test_steps_that_are_done_again_are_logged_once_and_counted_as_redone(job):
     job = job.but(checkpoints={"everySteps": 2})
     expected = lasting(job.run())
-    for key in (layout.RESULT, manifest_key(6), manifest_key(4)):
+    for key in (paths.RESULT, manifest_key(6), manifest_key(4)):
         job.output.delete(key)
-    job.output.write(layout.METRICS, b"")  # As a superseded attempt might.
+    job.output.write(paths.METRICS, b"")  # As a superseded attempt might.
     assert lasting(job.run()) == expected
     assert [step["step"] for step in expected] == list(range(7))
     first, second = attempts = history.load_attempts(job.output)
@@ -78,6 +78,6 @@ def test_a_save_on_the_way_out_gets_its_validation_and_export_on_resuming(s3_job
     before = job.json(manifest_key(step))
     assert summary.status_of(job.output).message == f"stopped on request, with step {step} saved"
     assert lasting(job.run()) == expected
-    assert runfiles.committed(job.output, layout.EXPORTS) == list(range(1, 13))
+    assert runfiles.committed(job.output, paths.EXPORTS) == list(range(1, 13))
     after = job.json(manifest_key(step))
     assert (after["scheduled"], after["files"]) == (True, before["files"])

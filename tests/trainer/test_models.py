@@ -8,7 +8,7 @@ import time
 import pytest
 
 from tests.harness.commands import vft
-from vft import layout
+from vft import paths
 from vft.errors import Stale
 from vft.stages import Stage, Verdict
 from vft_trainer.models.local import component_folder
@@ -25,11 +25,11 @@ def hub_job(s3_job, hub, toy_model):
 
 def test_a_hub_model_is_pinned_and_then_needs_only_the_cache(hub_job, hub, toy_model):
     commit = hub.branches["owner/toy", "main"]
-    assert hub_job.run(until=Stage.ENCODE).json(layout.RUN)["model"]["commit"] == commit
+    assert hub_job.run(until=Stage.ENCODE).json(paths.RUN)["model"]["commit"] == commit
     hub.push("owner/toy", toy_model(num_layers=1))
     hub.tokens.clear()  # The Hub now refuses everything.
-    assert hub_job.prepare().json(layout.RUN)["model"]["commit"] == commit
-    folder = component_folder(Pod(hub_job.task(Stage.TRAIN), 0), "transformer")
+    assert hub_job.prepare().json(paths.RUN)["model"]["commit"] == commit
+    folder = component_folder(Pod(hub_job.request(Stage.TRAIN), 0), "transformer")
     assert (folder / "config.json").read_bytes() == (toy_model() / "transformer/config.json").read_bytes()
 
 
@@ -39,7 +39,7 @@ def test_a_lost_mirror_is_filled_again_from_the_pinned_commit(hub_job, hub, toy_
     for entry in hub_job.cache.list("v1/models"):
         hub_job.cache.delete(entry.key)
     assert hub_job.stage(Stage.ENCODE).verdict is Verdict.STALE
-    folder = component_folder(Pod(hub_job.prepare().task(Stage.TRAIN), 0), "transformer")
+    folder = component_folder(Pod(hub_job.prepare().request(Stage.TRAIN), 0), "transformer")
     assert '"num_layers": 2' in (folder / "config.json").read_text()
 
 
@@ -62,14 +62,14 @@ def test_weights_leave_the_hub_once_and_unwanted_files_never(hub_job, hub, toy_m
 def test_a_revision_selects_the_commit(hub_job, hub, toy_model):
     commit = hub.push("owner/toy", toy_model(num_layers=1), branch="small")
     assert "model.revision is no branch" in hub_job.but(model={"revision": "large"}).refusal()
-    assert hub_job.but(model={"revision": "small"}).prepare().json(layout.RUN)["model"]["commit"] == commit
+    assert hub_job.but(model={"revision": "small"}).prepare().json(paths.RUN)["model"]["commit"] == commit
 
 
 def test_a_gated_model_takes_a_token(hub_job, hub, toy_model, monkeypatch):
     hub.push("owner/toy", toy_model(), token="hf_secret")
     assert "is gated" in hub_job.refusal()
     monkeypatch.setenv("HF_TOKEN", "hf_secret")
-    assert b"hf_secret" not in hub_job.prepare().output.read(layout.RUN)
+    assert b"hf_secret" not in hub_job.prepare().output.read(paths.RUN)
 
 
 @pytest.mark.parametrize(
@@ -86,16 +86,16 @@ def test_pods_fetch_only_what_they_need_and_share_a_volume(s3_job, tmp_path):
     fetched = {path.name.partition("-")[0] for path in volume.iterdir() if path.is_dir()}
     assert fetched == {"tokenizer", "text_encoder", "vae"}
 
-    model = Pod(s3_job.task(Stage.SCAN), 0).store(s3_job.spec.model.source)
+    model = Pod(s3_job.request(Stage.SCAN), 0).store(s3_job.spec.model.source)
     model.write("vae/config.json", b"{}")
-    assert component_folder(Pod(s3_job.task(Stage.ENCODE, model_cache=volume), 0), "vae").parent == volume
+    assert component_folder(Pod(s3_job.request(Stage.ENCODE, model_cache=volume), 0), "vae").parent == volume
     with pytest.raises(Stale, match=r"vae/config.json has changed"):
-        component_folder(Pod(s3_job.task(Stage.ENCODE), 0), "vae")
+        component_folder(Pod(s3_job.request(Stage.ENCODE), 0), "vae")
 
 
 def test_the_ranks_of_a_pod_share_one_download(s3_job):
-    task = s3_job.prepare().task(Stage.TRAIN)
-    first, second = (component_folder(Pod(task, 0, worker=worker), "transformer") for worker in (0, 1))
+    request = s3_job.prepare().request(Stage.TRAIN)
+    first, second = (component_folder(Pod(request, 0, worker=worker), "transformer") for worker in (0, 1))
     assert first == second
 
 
@@ -115,7 +115,7 @@ def test_a_hub_that_is_busy_is_waited_for(hub_job, hub, monkeypatch):
 def test_sample_and_merge_use_the_mirror_when_the_hub_is_out_of_reach(
     hub_job, s3, tmp_path, names_its_mirror
 ):
-    job, key = hub_job.but(train={"steps": 1}).run(), f"{layout.FINAL_EXPORT}/{layout.MANIFEST}"
+    job, key = hub_job.but(train={"steps": 1}).run(), f"{paths.FINAL_EXPORT}/{paths.MANIFEST}"
     if not names_its_mirror:
         manifest = job.json(key)
         del manifest["recipe"]["mirror"]

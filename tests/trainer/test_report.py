@@ -5,7 +5,7 @@ import pytest
 from tests.harness import browser, tools
 from tests.harness.commands import vft
 from tests.harness.processes import eventually
-from vft import layout
+from vft import paths
 from vft.report.page import Reporter
 from vft.stages import Stage
 
@@ -59,7 +59,7 @@ def test_it_opens_from_a_link_and_users_text_stays_text(s3_job, s3, clips, tmp_p
     assert chromium.execute_script(
         "const e = document.documentElement; return e.scrollWidth <= e.clientWidth"
     )
-    chromium.get(job.output.link(f"{layout.samples(6)}/000.mp4", 60))
+    chromium.get(job.output.link(f"{paths.samples(6)}/000.mp4", 60))
     assert all_videos_play(chromium) == 1
 
 
@@ -68,7 +68,7 @@ def test_it_tells_of_a_run_that_has_not_started_and_of_one_that_failed(job, tmp_
     chromium.get(vft("report", job.file(), tmp_path / "page.html").stdout.strip())
     assert (chromium.title, "2 used" in text_of(chromium, "#dataset")) == ("output: Pending", True)
     job.stage(Stage.TRAIN)
-    chromium.get(job.output.link(layout.REPORT, 60))
+    chromium.get(job.output.link(paths.REPORT, 60))
     assert chromium.title == "output: Failed"
     assert "lower train.learningRate" in text_of(chromium, "#state")
 
@@ -78,8 +78,8 @@ def test_it_is_refreshed_while_the_gang_trains(s3_job, proxy):
 
     def hold_training_back(request):
         if request.command == "PUT" and "/step-00000002/" in request.path and not pages:
-            eventually(lambda: job.output.present([layout.REPORT]))
-            pages.append(job.output.read(layout.REPORT))
+            eventually(lambda: job.output.present([paths.REPORT]))
+            pages.append(job.output.read(paths.REPORT))
 
     proxy.rule = hold_training_back
     job.but(storage={"endpoint": proxy.endpoint}).stage(Stage.TRAIN)

@@ -9,7 +9,7 @@ from tests.harness.chaos import whole_checkpoint
 from tests.harness.footage import plain, write_clip
 from tests.harness.processes import eventually
 from tests.harness.proxy import DENY
-from vft import layout
+from vft import paths
 from vft.spec import Checkpoints
 from vft.stages import Stage, Verdict
 from vft_trainer.checkpoints.shelf import committed_steps, manifest_key, steps_to_keep
@@ -44,7 +44,7 @@ def held_out_losses(job):
 
 @pytest.mark.slow
 def test_milestones_are_saved_and_kept_and_exports_have_their_own_count(job):
-    draft = f"{layout.checkpoint(2)}/{'0' * 32}/.part-00000.safetensors.{'0' * 32}.draft"
+    draft = f"{paths.checkpoint(2)}/{'0' * 32}/.part-00000.safetensors.{'0' * 32}.draft"
     job.output.write(draft, b"left by a killed writer")
     job.but(
         train={"steps": 9},
@@ -135,5 +135,5 @@ def test_a_superseded_attempt_does_no_harm_whenever_it_wakes(s3_job, proxy, held
         wake.set()
         thread.join()
     assert "another attempt has taken over" in outcomes[0].message
-    assert (whole_checkpoint(job.output), job.json(layout.RESULT)["step"]) == (8, 8)
+    assert (whole_checkpoint(job.output), job.json(paths.RESULT)["step"]) == (8, 8)
     torch.testing.assert_close(job.weights(), weights, atol=0, rtol=0)

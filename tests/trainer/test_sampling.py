@@ -15,7 +15,7 @@ from tests.harness.footage import frames_of, plain
 from tests.harness.proxy import DENY
 from tests.harness.reference import CPU, as_the_card_says, parts_of
 from tests.harness.toys import ONE_OF_EACH, TOYS
-from vft import layout, runfiles
+from vft import paths, runfiles
 from vft.runfiles import Recipe
 from vft.spec.model import Prompt, Rendering
 from vft.stages import Stage, Verdict
@@ -30,11 +30,11 @@ ALIKE = [{"text": "a red square " * 9 + end} for end in ("falls", "slides")]
 
 
 def sample(job, step, name="000.mp4"):
-    return job.output.local_path(f"{layout.samples(step)}/{name}")
+    return job.output.local_path(f"{paths.samples(step)}/{name}")
 
 
 def sampled(job):
-    return runfiles.committed(job.output, layout.SAMPLES)
+    return runfiles.committed(job.output, paths.SAMPLES)
 
 
 @pytest.mark.parametrize(
@@ -75,15 +75,15 @@ def test_exports_wait_for_their_samples_and_sampling_changes_no_weight(job):
         validation=validation, train={"steps": 7}, checkpoints={"everySteps": 3}, exports={"keepLast": 1}
     )
     job.run(until=Stage.SAMPLE)
-    assert runfiles.committed(job.output, layout.EXPORTS) == [2, 4, 6, 7]
-    assert not job.output.present([layout.RESULT])
+    assert runfiles.committed(job.output, paths.EXPORTS) == [2, 4, 6, 7]
+    assert not job.output.present([paths.RESULT])
     assert job.stage(Stage.SCAN).plan.trained
     job.run()
-    assert (sampled(job), runfiles.committed(job.output, layout.EXPORTS)) == ([0, 2, 4, 6, 7], [7])
+    assert (sampled(job), runfiles.committed(job.output, paths.EXPORTS)) == ([0, 2, 4, 6, 7], [7])
     assert len({sample(job, step, f"00{n}.mp4").read_bytes() for step in sampled(job) for n in (0, 1)}) == 10
     assert (
         max(job.output.list(), key=lambda entry: entry.modified).modified
-        == job.output.stat(layout.RESULT).modified
+        == job.output.stat(paths.RESULT).modified
     )
     torch.testing.assert_close(job.weights(), plainly.weights(), atol=0, rtol=0)
     assert job.stage(Stage.SCAN).plan.complete
@@ -95,7 +95,7 @@ def test_other_settings_render_a_finished_run_anew_without_training(job, change)
     before = sample(job, 1).read_bytes()
     job.but(validation={"rendering": change}).run()
     assert sample(job, 1).read_bytes() != before
-    assert len(list(job.output.list(layout.ATTEMPTS))) == 1
+    assert len(list(job.output.list(paths.ATTEMPTS))) == 1
 
 
 def test_a_sample_that_fails_is_a_warning(job_for, tmp_path, caplog):
@@ -108,13 +108,13 @@ def test_a_sample_that_fails_is_a_warning(job_for, tmp_path, caplog):
         .run(until=Stage.SAMPLE)
     )
     (tmp_path / "a.png").write_text("no longer")
-    job.output.write(f"{layout.export(1)}/{layout.LORA_WEIGHTS}", b"spoiled")
+    job.output.write(f"{paths.export(1)}/{paths.LORA_WEIGHTS}", b"spoiled")
     job.stage(Stage.SAMPLE)
     job.stage(Stage.FINISH)
     assert "a sample of step 0 failed: the image" in caplog.text
     assert (sample(job, 0).exists(), sample(job, 0, "001.mp4").exists()) == (False, True)
-    assert b"does not match the checksum" in job.output.read(layout.REPORT)
-    assert job.json(layout.RESULT)["step"] == 1
+    assert b"does not match the checksum" in job.output.read(paths.REPORT)
+    assert job.json(paths.RESULT)["step"] == 1
 
 
 def test_a_sample_that_cannot_be_written_costs_only_itself(s3_job, proxy, monkeypatch):
@@ -127,7 +127,7 @@ def test_a_sample_that_cannot_be_written_costs_only_itself(s3_job, proxy, monkey
     proxy.rule = lambda request: DENY if request.path.endswith("00000000/001.mp4") else None
     assert job.but(storage={"endpoint": proxy.endpoint}).stage(Stage.SAMPLE).verdict is Verdict.COMPLETE
     written = [
-        ["file" in each for each in job.json(f"{layout.samples(step)}/{layout.MANIFEST}")["samples"]]
+        ["file" in each for each in job.json(f"{paths.samples(step)}/{paths.MANIFEST}")["samples"]]
         for step in (0, 1)
     ]
     assert written == [[False, False, True], [True, True, True]]

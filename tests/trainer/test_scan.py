@@ -13,7 +13,7 @@ from tests.harness.footage import (
     write_clip_that_overstates_its_length,
 )
 from tests.harness.proxy import ignoring_conditions
-from vft import layout
+from vft import paths
 from vft.stages import Stage, Verdict
 from vft_trainer.data.entries import read_entry
 
@@ -145,7 +145,7 @@ def test_every_clip_is_accounted_for(job, clips):
     job = job.but(data={"maxRejectedPercent": 60})
     assert job.stage(Stage.SCAN).plan.encode_pods == 0
 
-    report = job.json(layout.DATASET_REPORT)
+    report = job.json(paths.DATASET_REPORT)
     assert [report[count] for count in ("listed", "used", "missing", "rejected")] == [7, 2, 1, 4]
     assert [(problem["path"], problem["reason"][:13]) for problem in report["problems"]] == [
         ("dangling.mp4", "is listed, bu"),
@@ -164,7 +164,7 @@ def test_a_clip_that_is_shorter_than_its_header_says_moves_to_a_bucket_that_it_f
     shapes = [{"frames": frames, "height": 32, "width": 32} for frames in (9, 17)]
     job = job.but(data={"buckets": shapes, "maxRejectedPercent": 25})
     assert job.survey()[1].buckets == {"17x32x32": 2, "9x32x32": 2}
-    report = job.prepare().json(layout.DATASET_REPORT)
+    report = job.prepare().json(paths.DATASET_REPORT)
     assert report["buckets"] == {"9x32x32": 3}
     assert report["problems"][0]["reason"].startswith("lasts 0.5 s, which gives 4 frames")
     again = job.elsewhere("again")
@@ -183,7 +183,7 @@ def test_what_changes_a_clip_or_a_caption_is_reported(job, clips, toy_model):
         "frames repeat in 1 clip with a rate below data.fps (8)",
     ]
     longer = job.but(data={"textTokens": 10}).prepare()
-    assert longer.json(layout.DATASET_REPORT)["truncatedCaptions"] == 0
+    assert longer.json(paths.DATASET_REPORT)["truncatedCaptions"] == 0
     assert len(read_entry(longer.cache, longer.samples()[0].text_key)[0]["embeddings"]) == 10
 
 
@@ -245,17 +245,17 @@ def test_a_name_that_is_not_utf8_is_named(job, clips):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_an_output_holds_one_run(job, change, words):
-    before = job.prepare().json(layout.RUN)
+    before = job.prepare().json(paths.RUN)
     assert words in job.but(**change).refusal()
-    assert job.json(layout.RUN) == before
+    assert job.json(paths.RUN) == before
 
 
 def test_defaults_are_resolved_once(job):
     job = job.but(train={"globalBatchSize": None, "learningRate": None}, compute={"nodes": 2}).prepare()
-    stored = job.json(layout.RUN)
+    stored = job.json(paths.RUN)
     stored["defaults"]["train"]["learningRate"] = 0.5  # As if an older release had had this default.
-    job.output.write(layout.RUN, json.dumps(stored).encode())
-    train = job.but(compute={"nodes": 1}).prepare().json(layout.RUN)["spec"]["train"]
+    job.output.write(paths.RUN, json.dumps(stored).encode())
+    train = job.but(compute={"nodes": 1}).prepare().json(paths.RUN)["spec"]["train"]
     assert (train["globalBatchSize"], train["learningRate"], train["lora"]["alpha"]) == (2, 0.5, 3)
     assert "this run's global batch is 2" in job.but(compute={"nodes": 3}).refusal()
 
@@ -279,9 +279,9 @@ def test_needs_grow_with_the_model_and_the_ranks(job, toy_model):
 
 
 def test_a_stage_that_finds_an_earlier_releases_scan_has_it_done_again(job):
-    stored = job.run(until=Stage.ENCODE).json(layout.RUN)
+    stored = job.run(until=Stage.ENCODE).json(paths.RUN)
     del stored["cacheScheme"]
-    job.output.write(layout.RUN, json.dumps(stored).encode())
+    job.output.write(paths.RUN, json.dumps(stored).encode())
     assert job.stage(Stage.ENCODE).verdict is Verdict.STALE
     assert len(job.prepare().samples()) == 2
 

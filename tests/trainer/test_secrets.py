@@ -3,9 +3,9 @@
 import pytest
 
 from tests.harness.commands import vft
-from vft import layout
+from vft import paths
+from vft.formatting import redacted
 from vft.report.page import Reporter
-from vft.wording import redacted
 
 
 @pytest.mark.parametrize(
@@ -41,5 +41,5 @@ def test_a_tables_urls_and_odd_file_names_are_shown_safely(job, clips, tmp_path,
     )
 
     job = job.but(data={"maxRejectedPercent": 100, "maxMissingPercent": 100}).prepare()
-    for content in (job.output.read(layout.DATASET_REPORT), Reporter(job.output).page()):
+    for content in (job.output.read(paths.DATASET_REPORT), Reporter(job.output).page()):
         assert (b"***@example.com/a.mp4" in content, b"hunter2" in content) == (True, False)

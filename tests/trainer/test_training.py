@@ -10,7 +10,7 @@ from tests.harness.reference import as_the_card_says, plain_pytorch
 from tests.harness.specs import ZERO_LAYOUTS
 from tests.harness.tiers import matrix, quick_only
 from tests.harness.toys import ONE_OF_EACH
-from vft import layout
+from vft import paths
 from vft.stages import Stage, Verdict
 from vft_trainer.checkpoints.shelf import committed_steps, manifest_key
 
@@ -23,7 +23,7 @@ FULL = {"mode": "full", "lora": None}
 
 
 def compare_with_plain_pytorch(job):
-    reference, result = plain_pytorch(job), job.json(layout.RESULT)
+    reference, result = plain_pytorch(job), job.json(paths.RESULT)
     assert result["gradientNorm"] == pytest.approx(reference.norms[-1], rel=1e-4)
     assert result["loss"] == pytest.approx(statistics.fmean(reference.losses), rel=1e-5)
     exported = as_the_card_says(job)[0].transformer
@@ -58,7 +58,7 @@ def test_two_ranks_of_one_node_share_its_disk_and_train_alike(s3_job):
 def test_16_bits_have_nearly_the_loss_and_gradient_of_fp32(job, zero):
     job = job.but(train={"steps": 2, "zero": zero}, compute={"nodes": 2})
     runs = [job.elsewhere(name).but(train={"precision": name}).run() for name in ("fp32", "bf16", "fp16")]
-    exact, *others = (run.json(layout.RESULT) for run in runs)
+    exact, *others = (run.json(paths.RESULT) for run in runs)
     for rounded in others:
         assert rounded["loss"] != exact["loss"]
         assert rounded["loss"] == pytest.approx(exact["loss"], abs=1e-2)
@@ -126,7 +126,7 @@ def test_modules_that_want_fp32_keep_it_where_deepspeed_allows(job_for, tmp_path
     pipeline.transformer.bfloat16().float()
     pipeline.save_pretrained(tmp_path / "rounded")
     rounded = job.elsewhere("rounded").but(model={"source": str(tmp_path / "rounded")})
-    assert (job.run().json(layout.RESULT)["loss"] != rounded.run().json(layout.RESULT)["loss"]) is is_exact
+    assert (job.run().json(paths.RESULT)["loss"] != rounded.run().json(paths.RESULT)["loss"]) is is_exact
 
 
 @pytest.mark.parametrize(("precision", "first", "then"), [("bf16", (2, 3), (2, 3)), ("fp32", (2, 3), (1, 2))])
@@ -148,8 +148,8 @@ def test_full_weights_resume(job_for, precision, first, then):
     torch.testing.assert_close(
         ours.state_dict(), theirs.state_dict(), atol=0 if first == then else 1e-5, rtol=0
     )
-    listed = {each["path"] for each in on(*then).json(f"{layout.FINAL_EXPORT}/{layout.MANIFEST}")["files"]}
-    assert len(list(on(*then).output.list(layout.FINAL_EXPORT))) == len(listed) + 1, "earlier shards are gone"
+    listed = {each["path"] for each in on(*then).json(f"{paths.FINAL_EXPORT}/{paths.MANIFEST}")["files"]}
+    assert len(list(on(*then).output.list(paths.FINAL_EXPORT))) == len(listed) + 1, "earlier shards are gone"
 
 
 def test_only_the_chosen_modules_are_trained(job_for):
@@ -175,7 +175,7 @@ def test_rank_and_targets_shape_the_export(job):
 
 def test_epochs_count_passes_over_the_clips(job):
     job = job.but(train={"steps": None, "epochs": 3, "globalBatchSize": 1}).run()
-    result = job.json(layout.RESULT)
+    result = job.json(paths.RESULT)
     assert [result[key] for key in ("formatVersion", "step", "latentsEncoded", "textsEncoded")] == [
         1,
         6,
@@ -190,7 +190,7 @@ def test_a_diverging_run_stops(job, stage, steps, last):
     outcome = job.attempt()
     assert outcome.verdict is Verdict.REFUSED
     assert f"not finite in steps 2 to {last}; lower train.learningRate" in outcome.message
-    assert not list(job.output.list(layout.FINAL_EXPORT))
+    assert not list(job.output.list(paths.FINAL_EXPORT))
 
 
 @pytest.mark.parametrize("steps", [3, 100])
@@ -201,7 +201,7 @@ def test_weights_whose_held_out_loss_is_not_finite_are_neither_saved_nor_exporte
         Verdict.REFUSED,
         True,
     )
-    assert (committed_steps(job.output), job.json(f"{layout.FINAL_EXPORT}/{layout.MANIFEST}")["step"]) == (
+    assert (committed_steps(job.output), job.json(f"{paths.FINAL_EXPORT}/{paths.MANIFEST}")["step"]) == (
         [2],
         2,
     )

@@ -12,7 +12,7 @@ import torch
 
 from tests.harness.commands import VFT, vft
 from tests.harness.processes import eventually
-from vft import layout
+from vft import paths
 from vft_trainer.checkpoints.shelf import committed_steps
 
 pytestmark = pytest.mark.slow
@@ -83,7 +83,7 @@ def test_relative_paths_start_at_the_job_file(job, tmp_path):
     assert (tmp_path / "runs/vft-cache").is_dir()
     assert json.loads((tmp_path / "runs/one/result.json").read_text())["step"] == 6
     assert vft("fetch", tmp_path / "job.yaml", tmp_path / "lora").returncode == 0
-    assert (tmp_path / "lora" / layout.LORA_WEIGHTS).is_file()
+    assert (tmp_path / "lora" / paths.LORA_WEIGHTS).is_file()
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ def pod(job, index, verdict=None, second=0):
 
 PODS = [
     pod("scan-1", 0, Verdict.COMPLETE),
-    pod("train-9", 0, Verdict.DESERTED),
+    pod("train-9", 0, Verdict.PEER_LOST),
     pod("train-9", 1, Verdict.CRASHED, 5),
     pod("train-9", 2, Verdict.CRASHED, 3),
     pod("preview-40", 0, Verdict.CRASHED),

@@ -14,7 +14,7 @@ import pytest
 
 from tests.harness.environment import CREDENTIALS
 from tests.harness.proxy import CUT_SHORT, HANG_UP, LOSE_ANSWER, THROTTLE, UNSUPPORTED
-from vft import patience
+from vft import retry
 from vft.errors import ExplainedError, Unavailable, UserError
 from vft.spec import Storage
 from vft.store import open_store
@@ -74,7 +74,7 @@ def test_a_store_that_refuses_newer_checksums(store, proxy, tmp_path):
 
 
 def test_patience_ends(s3, proxy, monkeypatch):
-    monkeypatch.setattr(patience, "BRIEF_SECONDS", 0)
+    monkeypatch.setattr(retry, "BRIEF_SECONDS", 0)
     proxy.rule = lambda request: HANG_UP
     with pytest.raises(Unavailable, match=f"no answer from {proxy.endpoint}"):
         open_store(
@@ -154,7 +154,7 @@ def test_patience_counts_from_the_last_progress_and_no_part_moves_twice(
         tries[key] = tries.get(key, 0) + 1
         return HANG_UP if tries[key] < 5 else None
 
-    monkeypatch.setattr(patience, "time", clock)
+    monkeypatch.setattr(retry, "time", clock)
     monkeypatch.setattr(s3_store, "_PART_BYTES", 5 << 20)
     monkeypatch.setattr(s3_store, "_PARTS_AT_ONCE", 1)
     (tmp_path / "up").write_bytes(content := os.urandom(11 << 20))
@@ -238,7 +238,7 @@ def test_a_volume_that_is_away_is_ridden_out(tmp_path, monkeypatch, no_pauses, n
     ],
 )
 def test_an_error_has_no_password_or_signature(proxy, monkeypatch, location, endpoint):
-    monkeypatch.setattr(patience, "BRIEF_SECONDS", 0)
+    monkeypatch.setattr(retry, "BRIEF_SECONDS", 0)
     proxy.rule = lambda request: HANG_UP
     endpoint = (endpoint or "http://PROXY").replace("PROXY", proxy.endpoint.removeprefix("http://"))
     with pytest.raises((UserError, Unavailable)) as caught:

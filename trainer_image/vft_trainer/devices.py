@@ -7,9 +7,9 @@ from collections.abc import Callable
 import torch
 
 from vft.errors import UserError
+from vft.formatting import counted
 from vft.spec import Precision
 from vft.stage_table import gpus_per_pod
-from vft.wording import counted
 from vft_trainer.estimate.hardware import allocator_bytes
 from vft_trainer.pod import Pod
 
@@ -26,7 +26,7 @@ def keep_to_one_core() -> None:
 def claim_device(pod: Pod) -> torch.device:
     """The worker's own GPU, or the CPU if the spec asks for no GPUs, but never the one for the other."""
     torch.get_num_threads()  # Fixes this thread's count, before a helper changes what new ones get.
-    wanted = gpus_per_pod(pod.task.stage, pod.task.spec)
+    wanted = gpus_per_pod(pod.request.stage, pod.request.spec)
     if not wanted:
         return torch.device("cpu")
     seen = torch.cuda.device_count() if torch.cuda.is_available() else 0

@@ -4,8 +4,8 @@ import re
 
 from vft import scratch
 from vft.errors import ExplainedError, Interrupted, Stale, UserError
-from vft.stages import Outcome, Stage, Task, Verdict
-from vft.wording import redacted
+from vft.formatting import redacted
+from vft.stages import Outcome, Stage, StageRequest, Verdict
 
 _OURS = {
     UserError: Verdict.REFUSED,
@@ -23,18 +23,18 @@ _PEER_GONE = re.compile("(closed|reset) by peer|Broken pipe|remote process exite
 _HARDWARE = re.compile(r"CUDA (driver )?error|\bECC\b|NCCL|NVLink|CUBLAS_STATUS|CUDNN_STATUS")
 
 
-def diagnose(error: Exception, task: Task, *, rank: str | None) -> Outcome:
+def diagnose(error: Exception, request: StageRequest, *, rank: str | None) -> Outcome:
     for kind, verdict in _OURS.items():
         if isinstance(error, kind):
             return Outcome(verdict=verdict, message=str(error))
-    who, text = f"rank {rank}" if rank else f"the {task.stage} stage", redacted(str(error))
+    who, text = f"rank {rank}" if rank else f"the {request.stage} stage", redacted(str(error))
     if scratch.is_full(error):
-        return Outcome(verdict=Verdict.CRASHED, message=scratch.full_message(task.scratch))
+        return Outcome(verdict=Verdict.CRASHED, message=scratch.full_message(request.scratch))
     if is_out_of_gpu_memory(text):
-        return out_of_gpu_memory(who, task)
-    if task.stage is Stage.TRAIN and _PEER_GONE.search(text):
-        return Outcome(verdict=Verdict.DESERTED, message=f"{who} lost contact with another rank")
-    verdict = Verdict.FAULTED if _HARDWARE.search(text) else Verdict.CRASHED
+        return out_of_gpu_memory(who, request)
+    if request.stage is Stage.TRAIN and _PEER_GONE.search(text):
+        return Outcome(verdict=Verdict.PEER_LOST, message=f"{who} lost contact with another rank")
+    verdict = Verdict.HARDWARE_FAULT if _HARDWARE.search(text) else Verdict.CRASHED
     return Outcome(verdict=verdict, message=f"{who}: {type(error).__name__}: {text}")
 
 
@@ -43,12 +43,14 @@ def is_out_of_gpu_memory(text: str) -> bool:
     return bool(_OUT_OF_MEMORY.search(text))
 
 
-def out_of_gpu_memory(who: str, task: Task) -> Outcome:
-    return Outcome(verdict=Verdict.REFUSED, message=f"{who} ran out of GPU memory; {_to_save_memory(task)}")
+def out_of_gpu_memory(who: str, request: StageRequest) -> Outcome:
+    return Outcome(
+        verdict=Verdict.REFUSED, message=f"{who} ran out of GPU memory; {_to_save_memory(request)}"
+    )
 
 
-def _to_save_memory(task: Task) -> str:
-    train = task.spec.train
+def _to_save_memory(request: StageRequest) -> str:
+    train = request.spec.train
     remedies = {
         "set train.recompute: auto": train.recompute not in {"auto", "offload"},
         "set train.recompute: offload": train.recompute == "auto",
@@ -57,7 +59,7 @@ def _to_save_memory(task: Task) -> str:
         "set train.zero.stage: 3": train.zero.stage != 3,
         "set train.zero.offload: all": train.zero.stage == 3 and train.zero.offload != "all",
     }
-    if task.stage is Stage.ENCODE and task.spec.data.vae_tiling != "always":
+    if request.stage is Stage.ENCODE and request.spec.data.vae_tiling != "always":
         return "start a new run with data.vaeTiling: always, or with a smaller bucket"
-    open_to_us = [remedy for remedy, applies in remedies.items() if applies and task.stage is Stage.TRAIN]
+    open_to_us = [remedy for remedy, applies in remedies.items() if applies and request.stage is Stage.TRAIN]
     return ", or ".join([*open_to_us, "start a new run with a smaller bucket"])

@@ -13,12 +13,12 @@ from typing import Any
 
 from tqdm import tqdm
 
-from vft import layout, runfiles
+from vft import paths, runfiles
 from vft.errors import UserError
+from vft.formatting import duration
 from vft.runfiles import Run
-from vft.stages import Network, Progress, Stage, Task
+from vft.stages import Network, Progress, Stage, StageRequest
 from vft.store import Store, open_store
-from vft.wording import duration
 from vft_trainer.supervisor.mailbox import Mailbox
 
 log = logging.getLogger(__name__)
@@ -27,10 +27,10 @@ _SECONDS_BETWEEN_LINES, _SECONDS_BETWEEN_BARS = 10, 0.2
 
 
 class Pod:
-    def __init__(self, task: Task, index: int, *, worker: int = 0) -> None:
-        self.task, self.index, self.worker = task, index, worker
-        self.mailbox = Mailbox.of(task, index)
-        self.scratch = task.scratch / f"pod-{index}" / f"worker-{worker}"
+    def __init__(self, request: StageRequest, index: int, *, worker: int = 0) -> None:
+        self.request, self.index, self.worker = request, index, worker
+        self.mailbox = Mailbox.of(request, index)
+        self.scratch = request.scratch / f"pod-{index}" / f"worker-{worker}"
         self.scratch.mkdir(exist_ok=True)
         self.started, self.started_at = time.monotonic(), datetime.now(UTC)
         self.network: Network | None = None
@@ -39,19 +39,19 @@ class Pod:
 
     def store(self, location: str, *, patient: bool = True) -> Store:
         """Each request counts as a sign of life, so that waiting out an outage is not taken for a hang."""
-        return open_store(location, self.task.spec.storage, patient=patient, on_request=self.mailbox.beat)
+        return open_store(location, self.request.spec.storage, patient=patient, on_request=self.mailbox.beat)
 
     @functools.cached_property
     def output(self) -> Store:
-        return self.store(self.task.spec.storage.output)
+        return self.store(self.request.spec.storage.output)
 
     @functools.cached_property
     def run(self) -> Run:
         """As the scan left it."""
-        if run := runfiles.find(self.output, layout.RUN, Run):
+        if run := runfiles.find(self.output, paths.RUN, Run):
             return run
         raise UserError(
-            f"{self.output.url(layout.RUN)}, which the scan wrote, is not there;"
+            f"{self.output.url(paths.RUN)}, which the scan wrote, is not there;"
             " a folder must be on a volume that every pod mounts"
         )
 
@@ -66,7 +66,7 @@ class Pod:
         left = (total - done) * (now - since) / (done - then) if done > then else None
         progress = Progress(done=done, total=total, seconds_left=left, network=self.network, **details)
         self.mailbox.post_progress(progress)
-        if self.task.stage is not Stage.TRAIN or self.index == 0:  # A gang's pods would all say the same.
+        if self.request.stage is not Stage.TRAIN or self.index == 0:  # A gang's pods would all say the same.
             self._show(progress, unit)
 
     def _show(self, progress: Progress, unit: str) -> None:

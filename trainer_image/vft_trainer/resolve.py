@@ -23,7 +23,7 @@ _MOST_IN_A_LORA = 1_200_000_000
 
 
 def resolve_run(pod: Pod, previous: Run | None) -> tuple[Run, Fit]:
-    written = pod.task.spec
+    written = pod.request.spec
     if previous:
         defaults = previous.defaults
         _refuse_changes(pod, identity_changes(previous.spec, resolve(written, defaults)))
@@ -66,7 +66,7 @@ def _refuse_misfits(spec: ResolvedSpec, family: Family) -> None:
 
 
 def _pin_model(pod: Pod) -> PinnedModel:
-    model = pod.task.spec.model
+    model = pod.request.spec.model
     with pod.waiting():
         if is_hub_id(model.source):
             return pin(HubSource.at_revision(model, pod.scratch), model)

@@ -11,7 +11,7 @@ from pathlib import Path
 from vft import scratch, stages
 from vft.errors import ExplainedError
 from vft.logs import log_to_stderr
-from vft.stages import Outcome, Task, Verdict
+from vft.stages import Outcome, StageRequest, Verdict
 from vft_trainer.diagnose import diagnose
 from vft_trainer.pod import Pod
 from vft_trainer.supervisor.lifeline import end_with_parent
@@ -22,29 +22,29 @@ log = logging.getLogger(__name__)
 
 def attempt(pod: Pod) -> Outcome:
     try:
-        plan = importlib.import_module(f"vft_trainer.stages.{pod.task.stage}").run(pod)
+        plan = importlib.import_module(f"vft_trainer.stages.{pod.request.stage}").run(pod)
     except Exception as error:
-        outcome = diagnose(error, pod.task, rank=os.environ.get("RANK"))
+        outcome = diagnose(error, pod.request, rank=os.environ.get("RANK"))
         is_explained = isinstance(error, ExplainedError) or scratch.is_full(error)
-        if not is_explained and outcome.verdict is not Verdict.DESERTED:
+        if not is_explained and outcome.verdict is not Verdict.PEER_LOST:
             log.exception("The stage crashed")
         return outcome
     return Outcome(verdict=Verdict.COMPLETE, plan=plan)
 
 
-def main(task_file: Path) -> None:
+def main(request_file: Path) -> None:
     end_with_parent()
     faulthandler.register(signal.SIGUSR1)
-    task = Task.model_validate_json(task_file.read_bytes())
+    request = StageRequest.model_validate_json(request_file.read_bytes())
     index, worker = int(os.environ[stages.INDEX_VARIABLE]), int(os.environ.get("LOCAL_RANK", 0))
-    log_to_stderr(f"{task.stage}[{os.environ.get('RANK', index)}] ")
-    mailbox = Mailbox.of(task, index)
+    log_to_stderr(f"{request.stage}[{os.environ.get('RANK', index)}] ")
+    mailbox = Mailbox.of(request, index)
     try:
-        pod = Pod(task, index, worker=worker)
+        pod = Pod(request, index, worker=worker)
         faulthandler.enable(mailbox.fatal_log(worker).open("w"))
         mailbox.check_in(worker)
     except OSError as error:
-        mailbox.post_outcome(worker, diagnose(error, task, rank=os.environ.get("RANK")))
+        mailbox.post_outcome(worker, diagnose(error, request, rank=os.environ.get("RANK")))
     else:
         mailbox.post_outcome(worker, attempt(pod))
 

@@ -9,13 +9,16 @@ from vft.history import BANDS, StepMetrics
 
 Points = list[tuple[float, float]]
 
-_LEFT, _RIGHT, _TOP, _BOTTOM = 50, 18, 10, 26
+_LEFT = 50
+_RIGHT = 18
+_TOP = 10
+_BOTTOM = 26
 _MOST_POINTS = 100
 
 
 @dataclass(frozen=True)
 class Chart:
-    """Positions are in pixels."""
+    """One chart, with its positions in pixels."""
 
     title: str
     note: str
@@ -31,10 +34,8 @@ def evaluation_chart(steps: list[StepMetrics], total: int) -> Chart | None:
     measured = [(step.step, step.held_out) for step in steps if step.held_out]
     if not measured:
         return None
-    title, note = (
-        "Held-out loss",
-        "The same clips, noise and timesteps each time. If it falls, the model learns.",
-    )
+    title = "Held-out loss"
+    note = "The same clips, noise and timesteps each time. If it falls, the model learns."
     if measured[-1][1].clips == "training":
         title = "Loss on fixed training clips"
         note = "The same noise and timesteps each time. No clips are held out, so it cannot show overfitting."
@@ -54,7 +55,7 @@ def training_charts(steps: list[StepMetrics], total: int) -> Iterator[Chart]:
         ("Loss by noise level", "0 is clean and 1 is pure noise."): {name: band(name) for name in BANDS},
         ("Gradient norm", "Before clipping."): {"": series(lambda s: s.gradient_norm)},
         ("Learning rate", ""): {"": series(lambda s: s.learning_rate)},
-        ("Samples a second", "Over all ranks."): {"": series(lambda s: s.samples_per_second)},
+        ("Examples a second", "Over all ranks."): {"": series(lambda s: s.samples_per_second)},
         ("Peak memory, GB", "Of the fullest rank."): {"": series(lambda s: s.peak_memory_bytes, 1e-9)},
         ("MFU, percent", "Without recomputation."): {"": series(lambda s: s.mfu, 100)},
     }
@@ -72,7 +73,8 @@ def _averaged(points: Points) -> Points:
 def _chart(
     title: str, note: str, lines: Mapping[str, Points], total: int, *, size: tuple[int, int], from_zero: bool
 ) -> Chart:
-    (width, height), values = size, [value for points in lines.values() for _, value in points]
+    (width, height) = size
+    values = [value for points in lines.values() for _, value in points]
     low, high = 0 if from_zero else min(values), max(values)
     if high - low <= 1e-6 * abs(high):
         low, high = 0, high or 1
@@ -100,7 +102,7 @@ def _chart(
 
 
 def _round_numbers(low: float, high: float) -> list[float]:
-    """About five, from `low` or below to `high` or above."""
+    """About five ticks, from `low` or below to `high` or above."""
     unit = 10 ** math.floor(math.log10((high - low) / 5))
     gap = next(unit * factor for factor in (1, 2, 5, 10) if (high - low) / (unit * factor) <= 5)
     return [gap * count for count in range(math.floor(low / gap), math.ceil(high / gap) + 1)]

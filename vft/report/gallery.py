@@ -5,7 +5,7 @@ import contextlib
 import mimetypes
 from dataclasses import dataclass
 
-from vft import layout, runfiles
+from vft import paths, runfiles
 from vft.runfiles import Damaged, RenderedSample, SamplesManifest, StoredFile
 from vft.spec.model import Prompt
 from vft.store import Missing, Store
@@ -28,14 +28,14 @@ class Table:
 
 
 class Gallery:
-    """Remembers the previews of its last table, so that a refresh fetches only new ones."""
+    """Builds the table. It remembers the last one's previews, so that a refresh fetches only new ones."""
 
     def __init__(self, output: Store) -> None:
         self._output = output
         self._sources: dict[StoredFile, str] = {}
 
     def table(self, prompts: list[Prompt]) -> Table:
-        every = runfiles.committed(self._output, layout.SAMPLES)
+        every = runfiles.committed(self._output, paths.SAMPLES)
         places = {round(column * (len(every) - 1) / (_MOST_COLUMNS - 1)) for column in range(_MOST_COLUMNS)}
         steps = [step for place, step in enumerate(every) if place in places]
         known, self._sources = self._sources, {}
@@ -44,7 +44,7 @@ class Gallery:
         return Table(steps, len(every) - len(steps), rows)
 
     def _column(self, step: int, known: dict[StoredFile, str]) -> dict[Prompt, Cell]:
-        folder = layout.samples(step)
+        folder = paths.samples(step)
 
         def cell(sample: RenderedSample) -> Cell:
             if (file := sample.preview) is None:
@@ -53,7 +53,7 @@ class Gallery:
             return Cell(self._sources[file])
 
         with contextlib.suppress(Damaged, Missing):  # They may be being rendered anew.
-            manifest = runfiles.load(self._output, f"{folder}/{layout.MANIFEST}", SamplesManifest)
+            manifest = runfiles.load(self._output, f"{folder}/{paths.MANIFEST}", SamplesManifest)
             return {sample.prompt: cell(sample) for sample in manifest.samples}
         return {}
 

@@ -7,14 +7,14 @@ from datetime import UTC, datetime
 
 import jinja2
 
-from vft import history, layout, runfiles, summary
+from vft import history, paths, runfiles, summary
 from vft.errors import UserError
+from vft.formatting import duration, redacted
 from vft.history import StepMetrics
 from vft.report import charts
 from vft.report.gallery import Gallery
 from vft.runfiles import DatasetReport, Run
 from vft.store import Store
-from vft.wording import duration, redacted
 
 _PROBLEMS_SHOWN = 200
 _RECENT_STEPS = 50
@@ -39,22 +39,24 @@ _TEMPLATES.filters |= {"duration": duration, "moment": summary.moment, "number":
 
 class Reporter:
     def __init__(self, output: Store) -> None:
-        self._output, self._gallery = output, Gallery(output)
+        self._output = output
+        self._gallery = Gallery(output)
 
     def publish(self, steps: list[StepMetrics] | None = None, *, finished: bool = False) -> None:
-        self._output.write(layout.REPORT, self.page(steps, finished=finished))
+        self._output.write(paths.REPORT, self.page(steps, finished=finished))
 
     def page(self, steps: list[StepMetrics] | None = None, *, finished: bool = False) -> bytes:
-        """`finished` is for the caller that is about to write result.json."""
+        """Renders the page. `finished` is for the caller that is about to write result.json."""
         output = self._output
-        if (run := runfiles.find(output, layout.RUN, Run)) is None:
-            raise UserError(f"{output.url()} holds no run: it has no {layout.RUN}")
+        if (run := runfiles.find(output, paths.RUN, Run)) is None:
+            raise UserError(f"{output.url()} holds no run: it has no {paths.RUN}")
         steps = history.load_metrics(output) if steps is None else steps
         attempts = history.load_attempts(output)
-        total, spent = attempts[-1].total_steps if attempts else 0, history.rank_seconds(attempts)
+        total = attempts[-1].total_steps if attempts else 0
+        spent = history.rank_seconds(attempts)
         status = summary.status_from(output, steps, attempts)
         rates = [step.samples_per_second for step in steps[-_RECENT_STEPS:] if step.samples_per_second]
-        saved, exported = (runfiles.committed(output, each) for each in (layout.CHECKPOINTS, layout.EXPORTS))
+        saved, exported = (runfiles.committed(output, each) for each in (paths.CHECKPOINTS, paths.EXPORTS))
         page = _TEMPLATES.get_template("report.html.jinja").render(
             name=output.url().rpartition("/")[2],
             now=datetime.now(UTC),
@@ -77,5 +79,5 @@ class Reporter:
 
     @functools.cached_property
     def _dataset(self) -> DatasetReport | None:
-        report = runfiles.find_whole(self._output, layout.DATASET_REPORT, DatasetReport)
+        report = runfiles.find_intact(self._output, paths.DATASET_REPORT, DatasetReport)
         return report and report.but(problems=report.problems[:_PROBLEMS_SHOWN])

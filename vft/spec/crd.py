@@ -63,7 +63,10 @@ def _add_rules(schema: Schema, section: type[Section]) -> None:
 
 
 def _identity_rules() -> Iterator[Schema]:
-    """They sit on the spec, because a rule on the field would not see it being added or removed."""
+    """The rules that keep fixed fields from changing.
+
+    They sit on the spec, because a rule on the field would not see it being added or removed.
+    """
     for path, field in model.Spec.identity_fields():
         new, old = (".".join([root, *path]) for root in ("self", "oldSelf"))
         # Only presence is tested with `.?`: through it, the API server cannot bound a comparison's cost.
@@ -79,7 +82,7 @@ def _identity_rules() -> Iterator[Schema]:
 
 
 def _forbid_relative_paths(spec: Schema) -> None:
-    """`vft run` takes them from the job file's folder, which means nothing to a pod."""
+    """Adds rules against relative paths, which `vft run` takes but which mean nothing to a pod."""
     message = "must be an s3:// URL, or an absolute path on a volume that the pods mount"
     paths = ["data.source", "data.videoRoot", "train.lora.initial", "storage.output", "storage.cache"]
     for path in [*paths, "validation.prompts.image"]:

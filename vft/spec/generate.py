@@ -31,7 +31,8 @@ has: Secrets, the pool, the image, the service account, queues, priorities and t
 
 
 def _crd_yaml() -> str:
-    yaml, text = YAML(), io.StringIO()
+    yaml = YAML()
+    text = io.StringIO()
     yaml.version = (1, 1)  # What kubectl and Helm read.
     yaml.width = 1000
     yaml.dump(json.loads(json.dumps(crd())), text)  # Through JSON, so that shared lists get no anchors.
@@ -52,7 +53,8 @@ def _rows(schema: Schema, prefix: str = "") -> Iterator[str]:
 
 
 def generated_files() -> dict[Path, str]:
-    definition, name = _crd_yaml(), f"{names.PLURAL}.{names.GROUP}.yaml"
+    definition = _crd_yaml()
+    name = f"{names.PLURAL}.{names.GROUP}.yaml"
     return {
         Path("crds", name): definition,
         Path("charts/videofinetune/crds", name): definition,

@@ -7,7 +7,7 @@ from pydantic import Field, StrictBool, StrictInt
 from vft.spec.section import IDENTITY, Rule, Section
 
 Precision = Literal["bf16", "fp16", "fp32"]
-Purpose = Literal["textToVideo", "imageToVideo", "textToImage"]
+TaskName = Literal["textToVideo", "imageToVideo", "textToImage"]
 Expert = Literal["highNoise", "lowNoise"]
 Recompute = Literal["none", "exceptAttention", "all", "offload"]
 AddressingStyle = Literal["path", "virtual"]
@@ -32,7 +32,7 @@ class Model(Section):
     """A Hub id, an `s3://` prefix or a folder, in diffusers layout."""
     revision: Annotated[Text | None, IDENTITY] = None
     """A branch, tag or commit of a Hub model; `main` if unset. The first scan pins it to a commit."""
-    task: Annotated[Purpose | None, IDENTITY] = None
+    task: Annotated[TaskName | None, IDENTITY] = None
     """Read from the checkpoint if unset. LTX-Video and Wan TI2V can be trained for either video task."""
     expert: Annotated[Expert | None, IDENTITY] = None
     """Which of the two denoisers of Wan 2.2 A14B is trained."""

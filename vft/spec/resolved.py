@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from vft.errors import UserError, describe
 from vft.spec import model
 
-LEAST_SPEC = {
+MINIMAL_SPEC = {
     "model": {"source": "-"},
     "data": {"source": "-"},
     "train": {"steps": 1},
@@ -69,7 +69,7 @@ def overlay(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any
 
 def plain_defaults() -> dict[str, Any]:
     """The defaults that depend neither on the model nor on other fields."""
-    defaults = model.Spec.model_validate(LEAST_SPEC).to_dict()
+    defaults = model.Spec.model_validate(MINIMAL_SPEC).to_dict()
     del defaults["model"]["source"], defaults["data"]["source"]
     del defaults["storage"]["output"], defaults["train"]["steps"]
     return defaults

@@ -31,7 +31,10 @@ class Section(Record):
     @model_validator(mode="before")
     @classmethod
     def _null_means_unset(cls, data: Any) -> Any:
-        """As it does to the API server. An unknown key stays to be refused, since `{rank:16}` makes one."""
+        """Drops null fields, as the API server does.
+
+        An unknown key stays to be refused, since `{rank:16}` makes one.
+        """
         if not isinstance(data, dict):
             return data
         known = {field.alias for field in cls.model_fields.values()}
@@ -40,7 +43,10 @@ class Section(Record):
     @field_validator("*", mode="before")
     @classmethod
     def _booleans_where_expected(cls, value: Any, info: ValidationInfo) -> Any:
-        """Fractions are parsed leniently, since PyYAML makes a string of 1e-4, but true is no number."""
+        """Allows booleans only in boolean fields.
+
+        Fractions are parsed leniently, since PyYAML makes a string of 1e-4, but true is no number.
+        """
         is_expected = cls.model_fields[info.field_name or ""].annotation is bool
         if isinstance(value, YesOrNo):
             return value.truth if is_expected else str(value)

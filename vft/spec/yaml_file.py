@@ -10,7 +10,9 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from vft.errors import UserError
 
-MAX_BYTES, MAX_DEPTH, MAX_VALUES = 1 << 20, 64, 50_000
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 64
+MAX_VALUES = 50_000
 
 _TRUTHS = dict.fromkeys(("y", "yes", "on"), True) | dict.fromkeys(("n", "no", "off"), False)
 _QUOTED_CONTENT = re.compile(r" with value .*| '(?!<)[^']{3,}'", re.DOTALL)
@@ -63,7 +65,10 @@ def _may_be(node: nodes.Node, kind: str) -> bool:
 
 
 def _check_limits(content: bytes, path: Path) -> None:
-    """An alias counts as all that it stands for: thirty merge keys in a chain can stand for billions."""
+    """Refuses a file that is too deep or too large.
+
+    An alias counts as all that it stands for: thirty merge keys in a chain can stand for billions.
+    """
     count = 0
     opened: list[tuple[str | None, int]] = []  # Each collection's anchor, and the count at its start.
     deepest = [0]  # For each of those, and for the file.
@@ -75,7 +80,8 @@ def _check_limits(content: bytes, path: Path) -> None:
             anchors.pop(event.anchor, None)
             count += 1
         elif isinstance(event, events.CollectionEndEvent):
-            (anchor, start), depth = opened.pop(), deepest.pop()
+            (anchor, start) = opened.pop()
+            depth = deepest.pop()
             anchors[anchor] = count - start, depth - len(opened)
             deepest[-1] = max(deepest[-1], depth)
         elif isinstance(event, events.AliasEvent):

@@ -19,7 +19,10 @@ def open_store(
     patient: bool = True,
     on_request: Callable[[], None] = lambda: None,
 ) -> Store:
-    """A patient store rides out an outage of minutes; another gives up in seconds."""
+    """Opens a folder or an S3 prefix.
+
+    A patient store retries through an outage of minutes; another gives up in seconds.
+    """
     if location.startswith("s3://"):
         return S3Store(location, storage or Storage(output="-"), patient=patient, on_request=on_request)
     if "://" in location:

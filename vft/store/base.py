@@ -1,3 +1,5 @@
+"""The interface of a store."""
+
 import hashlib
 import io
 import uuid
@@ -52,7 +54,7 @@ class Store(ABC):
 
     @abstractmethod
     def read_range(self, key: str, stamp: str, offset: int, length: int) -> bytes:
-        """Raises Stale if the file no longer has that stamp."""
+        """Reads part of a file. Raises Stale if the file no longer has that stamp."""
 
     @abstractmethod
     def download(self, key: str, target: Path) -> None: ...
@@ -69,7 +71,7 @@ class Store(ABC):
 
     @abstractmethod
     def delete(self, key: str) -> None:
-        """Does nothing if there is no such file."""
+        """Deletes a file, if it exists."""
 
     @abstractmethod
     def discard_unfinished(self, folder: str, chosen: Callable[[str], bool]) -> None:
@@ -82,7 +84,7 @@ class Store(ABC):
         return Stale(f"{self.url(key)} has changed since it was scanned")
 
     def link(self, key: str, seconds: int) -> str:
-        """What a browser opens, without credentials."""
+        """A URL that a browser opens without credentials."""
         return Path(self.url(key)).as_uri()
 
     def local_path(self, key: str) -> Path | None:
@@ -96,7 +98,7 @@ class Store(ABC):
             self.download(key, target)
 
     def check_writable(self) -> bool:
-        """Raises if it is not. Tells whether `create` keeps its word, as it cannot in some stores."""
+        """Raises if the store is not writable, and tells whether it honours conditional writes."""
         key = f".write-check-{uuid.uuid4().hex}"
         self.create(key, b"")
         overwrites = self.create(key, b"")
@@ -104,7 +106,7 @@ class Store(ABC):
         return not overwrites
 
 
-def ignores_conditions(store: Store) -> str:
+def no_conditional_writes_warning(store: Store) -> str:
     return (
         f"the store of {store.url()} ignores If-None-Match, so two attempts could overwrite each other's"
         " checkpoints; upgrade it, or use another"

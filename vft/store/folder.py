@@ -1,3 +1,5 @@
+"""A store in a local or mounted folder."""
+
 import contextlib
 import errno
 import functools
@@ -12,21 +14,21 @@ from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
 from vft.errors import Unavailable, UserError
-from vft.patience import retried
+from vft.retry import retried
 from vft.store.base import Entry, Missing, Store, opened
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _DRAFT = re.compile(r"(?P<folder>(.*/)?)\.(?P<name>[^/]+)\.[0-9a-f]{32}\.draft")
-_PASSING = {
+_TRANSIENT = {
     *(errno.EIO, errno.ESTALE, errno.EAGAIN, errno.EBUSY, errno.ETIMEDOUT, errno.ENOTCONN),
     *(errno.ECONNABORTED, errno.ECONNRESET, errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETUNREACH),
 }
 """What NFS, Lustre and FUSE answer while their server is away."""
 
 
-def _patiently(
+def _with_retries(
     method: Callable[Concatenate["FolderStore", P], T],
 ) -> Callable[Concatenate["FolderStore", P], T]:
     @functools.wraps(method)
@@ -42,7 +44,8 @@ class FolderStore(Store):
         self, root: Path, *, patient: bool = True, on_retry: Callable[[], None] = lambda: None
     ) -> None:
         self._root = Path(os.path.normpath(root))
-        self._patient, self._on_retry = patient, on_retry
+        self._patient = patient
+        self._on_retry = on_retry
 
     def url(self, key: str = "") -> str:
         return str(self._root / key)
@@ -50,7 +53,7 @@ class FolderStore(Store):
     def list(self, folder: str = "") -> Iterator[Entry]:
         return self._walk(f"{folder}/" if folder else "", ancestors=frozenset())
 
-    @_patiently
+    @_with_retries
     def stat(self, key: str) -> Entry:
         with self._explained("read", key):
             return _entry(key, (self._root / key).stat())
@@ -58,34 +61,34 @@ class FolderStore(Store):
     def present(self, keys: Iterable[str]) -> set[str]:
         return self._present(tuple(keys))
 
-    @_patiently
+    @_with_retries
     def identity(self, key: str, stamp: str) -> str:
         with self._unchanged(key, stamp) as file:
             return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
 
-    @_patiently
+    @_with_retries
     def read(self, key: str) -> bytes:
         with self._explained("read", key):
             return (self._root / key).read_bytes()
 
-    @_patiently
+    @_with_retries
     def read_range(self, key: str, stamp: str, offset: int, length: int) -> bytes:
         with self._unchanged(key, stamp) as file:
             file.seek(offset)
             return file.read(length)
 
-    @_patiently
+    @_with_retries
     def download(self, key: str, target: Path) -> None:
         with target.open("wb") as copy:
             copy.writelines(self._pieces(key))
 
-    @_patiently
+    @_with_retries
     def write(self, key: str, data: bytes) -> None:
         with self._draft(key) as draft:
             draft.write_bytes(data)
             _flushed(draft).replace(self._root / key)
 
-    @_patiently
+    @_with_retries
     def create(self, key: str, data: bytes | Path) -> bool:
         with self._draft(key) as draft:
             with opened(data) as source, draft.open("wb") as copy:
@@ -96,13 +99,13 @@ class FolderStore(Store):
                 return False
             return True
 
-    @_patiently
+    @_with_retries
     def upload(self, key: str, source: Path) -> None:
         with self._draft(key) as draft:
             shutil.copyfile(source, draft)
             _flushed(draft).replace(self._root / key)
 
-    @_patiently
+    @_with_retries
     def delete(self, key: str) -> None:
         with self._explained("delete", key):
             (self._root / key).unlink(missing_ok=True)
@@ -118,7 +121,7 @@ class FolderStore(Store):
     def local_path(self, key: str) -> Path:
         return self._root / key
 
-    @_patiently
+    @_with_retries
     def _present(self, keys: tuple[str, ...]) -> set[str]:
         with self._explained("list", ""):
             return {key for key in keys if (self._root / key).exists()}
@@ -128,7 +131,7 @@ class FolderStore(Store):
             yield from iter(functools.partial(file.read, 1 << 20), b"")
 
     def _walk(self, prefix: str, ancestors: frozenset[Path]) -> Iterator[Entry]:
-        """Follows links, as datasets are often put together from them, but not in circles."""
+        """Lists files. It follows links, as datasets are often put together from them, but not in circles."""
         real, children = self._children(prefix)
         for child in () if real in ancestors else children:
             if isinstance(child, Entry):
@@ -136,10 +139,11 @@ class FolderStore(Store):
             else:
                 yield from self._walk(child, ancestors | {real})
 
-    @_patiently
+    @_with_retries
     def _children(self, prefix: str) -> tuple[Path, Iterable[Entry | str]]:
         """Where a folder really is; and its files, and the prefixes of its folders."""
-        real, children = Path(os.path.realpath(self._root / prefix)), []
+        real = Path(os.path.realpath(self._root / prefix))
+        children = []
         with contextlib.suppress(Missing), self._explained("list", prefix), os.scandir(real) as items:
             children = [child for item in items if (child := _child(item, prefix + item.name))]
         return real, children
@@ -173,7 +177,7 @@ class FolderStore(Store):
             raise self._failure(error, f"cannot {action} {error.filename or self.url(key)}") from error
 
     def _failure(self, error: OSError, cannot: str) -> Unavailable | UserError:
-        if error.errno not in _PASSING:
+        if error.errno not in _TRANSIENT:
             return UserError(f"{cannot}: {error.strerror}")
         self._on_retry()
         return Unavailable(f"{cannot}: {error.strerror}")
@@ -190,12 +194,12 @@ def _child(item: os.DirEntry[str], key: str) -> Entry | str | None:
 
 
 def _entry(key: str, stat: os.stat_result) -> Entry:
-    """The stamp has ctime because `cp -p` and rsync set mtime."""
+    """A file's entry. The stamp has ctime because `cp -p` and rsync set mtime."""
     return Entry(key, stat.st_size, f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}", stat.st_mtime)
 
 
 def _flushed(path: Path) -> Path:
-    """A name must not reach the disk before its content."""
+    """Syncs a file, since its name must not reach the disk before its content."""
     with path.open("rb") as file:
         os.fsync(file.fileno())
     return path

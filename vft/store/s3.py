@@ -1,3 +1,5 @@
+"""A store in S3."""
+
 import bisect
 import collections
 import contextlib
@@ -19,8 +21,8 @@ from botocore.config import Config
 from urllib3.exceptions import HTTPError
 
 from vft.errors import ExplainedError, Stale, Unavailable, UserError
-from vft.patience import retried
 from vft.prefetch import prefetched
+from vft.retry import retried
 from vft.spec import Storage
 from vft.stages import ADDRESS_VARIABLE
 from vft.store.base import Entry, Missing, Store, opened
@@ -34,22 +36,29 @@ T = TypeVar("T")
 _API_DESCRIPTIONS = botocore.loaders.create_loader()
 """Shared, since each session would parse megabytes of JSON again."""
 
-_PART_BYTES, _PARTS_AT_ONCE, _MOST_PARTS = 8 << 20, 10, 10_000
+_PART_BYTES = 8 << 20
+_PARTS_AT_ONCE = 10
+_MOST_PARTS = 10_000
 
 
 class S3Store(Store):
-    """A large file moves in parts, each with patience of its own, so that an outage costs no progress."""
+    """Files under a prefix.
+
+    A large one moves in parts that are retried singly, so an outage costs no progress.
+    """
 
     def __init__(self, url: str, storage: Storage, *, patient: bool, on_request: Callable[[], None]) -> None:
         self._bucket, _, prefix = url.removeprefix("s3://").partition("/")
         self._prefix = f"{prefix.rstrip('/')}/" if prefix.rstrip("/") else ""
-        self._storage, self._patient, self._on_request = storage, patient, on_request
+        self._storage = storage
+        self._patient = patient
+        self._on_request = on_request
         if "@" in self._bucket or (":" in self._bucket and "@" in url):
             raise UserError(f"{url} has credentials in it, and must not; {CREDENTIALS_HINT}")
 
     @functools.cached_property
     def _s3(self) -> "S3Client":
-        """Made by the first request, whose patience then covers an agent that hands out credentials."""
+        """The client. The first request makes it, so that its retries cover an agent for credentials."""
         style = self._storage.addressing_style
         config = Config(
             # botocore's own retries cannot ride out an outage: they draw on a small quota, and do not
@@ -107,7 +116,7 @@ class S3Store(Store):
         return stamp
 
     def read(self, key: str) -> bytes:
-        return self._ask("read", key, lambda: self._s3.get_object(**self._at(key))["Body"].read())
+        return self._request("read", key, lambda: self._s3.get_object(**self._at(key))["Body"].read())
 
     def read_range(self, key: str, stamp: str, offset: int, length: int) -> bytes:
         def get() -> bytes:
@@ -117,7 +126,7 @@ class S3Store(Store):
                 raise self.changed(key)
             return content
 
-        return self._ask("read", key, get)
+        return self._request("read", key, get)
 
     def download(self, key: str, target: Path) -> None:
         try:
@@ -127,7 +136,9 @@ class S3Store(Store):
 
     def write(self, key: str, data: bytes) -> None:
         kind = mimetypes.guess_type(key)[0] or "application/octet-stream"  # Or a browser would not show it.
-        self._ask("write to", "", lambda: self._s3.put_object(**self._at(key), Body=data, ContentType=kind))
+        self._request(
+            "write to", "", lambda: self._s3.put_object(**self._at(key), Body=data, ContentType=kind)
+        )
 
     def create(self, key: str, data: bytes | Path) -> bool:
         def put() -> bool:
@@ -140,7 +151,7 @@ class S3Store(Store):
                 return False
             return True
 
-        return self._ask("write to", "", put)
+        return self._request("write to", "", put)
 
     def upload(self, key: str, source: Path) -> None:
         if source.stat().st_size <= _PART_BYTES:
@@ -158,9 +169,9 @@ class S3Store(Store):
         raise Unavailable(f"cannot write to {self.url(key)}: the store has twice lost the upload")
 
     def delete(self, key: str) -> None:
-        """One by one: deleting in bulk needs a checksum that many stores refuse."""
+        """Deletes one file. Deleting in bulk needs a checksum that many stores refuse."""
         with contextlib.suppress(Missing):  # As Google's store answers.
-            self._ask("delete", key, lambda: self._s3.delete_object(**self._at(key)))
+            self._request("delete", key, lambda: self._s3.delete_object(**self._at(key)))
 
     def discard_unfinished(self, folder: str, chosen: Callable[[str], bool]) -> None:
         # The whole bucket's, because MinIO takes a prefix here for a complete key.
@@ -168,15 +179,15 @@ class S3Store(Store):
             pages = self._s3.get_paginator("list_multipart_uploads").paginate(Bucket=self._bucket)
             return pages.build_full_result().get("Uploads", [])
 
-        for upload in self._ask("list", folder, every_upload):
+        for upload in self._request("list", folder, every_upload):
             key = upload["Key"].removeprefix(self._prefix)
             if upload["Key"].startswith(self._below(folder)["Prefix"]) and chosen(key):
                 abort = partial(self._s3.abort_multipart_upload, **self._at(key), UploadId=upload["UploadId"])
                 with contextlib.suppress(Missing):
-                    self._ask("delete", key, abort)
+                    self._request("delete", key, abort)
 
     def link(self, key: str, seconds: int) -> str:
-        return self._ask(
+        return self._request(
             "read", key, lambda: self._s3.generate_presigned_url("get_object", self._at(key), seconds)
         )
 
@@ -192,7 +203,7 @@ class S3Store(Store):
             answer["Body"].close()
             return answer
 
-        return self._ask("read", key, head)
+        return self._request("read", key, head)
 
     def _download_in_parts(self, key: str, target: Path) -> None:
         entry = self.stat(key)
@@ -201,29 +212,30 @@ class S3Store(Store):
             file.writelines(prefetched(read, range(0, entry.size, _PART_BYTES), ahead=_PARTS_AT_ONCE))
 
     def _upload_in_parts(self, key: str, source: Path, metadata: dict[str, str]) -> None:
-        ask, size = partial(self._ask, "write to", ""), source.stat().st_size
+        request = partial(self._request, "write to", "")
+        size = source.stat().st_size
         length = max(_PART_BYTES, math.ceil(size / _MOST_PARTS))
-        begun = ask(lambda: self._s3.create_multipart_upload(**self._at(key), Metadata=metadata))
+        begun = request(lambda: self._s3.create_multipart_upload(**self._at(key), Metadata=metadata))
         upload: dict[str, Any] = self._at(key) | {"UploadId": begun["UploadId"]}
 
         def send(number: int) -> Any:
             with source.open("rb") as file:
                 file.seek((number - 1) * length)
                 content = file.read(length)
-            answer = ask(lambda: self._s3.upload_part(**upload, PartNumber=number, Body=content))
+            answer = request(lambda: self._s3.upload_part(**upload, PartNumber=number, Body=content))
             return {"PartNumber": number, "ETag": answer["ETag"]}
 
         try:
             parts = [*prefetched(send, range(1, math.ceil(size / length) + 1), ahead=_PARTS_AT_ONCE)]
-            ask(lambda: self._s3.complete_multipart_upload(**upload, MultipartUpload={"Parts": parts}))
+            request(lambda: self._s3.complete_multipart_upload(**upload, MultipartUpload={"Parts": parts}))
         except ExplainedError:
             with contextlib.suppress(aws.BotoCoreError, aws.ClientError):
                 self._s3.abort_multipart_upload(**upload)
             raise
 
     def _page(self, folder: str, start: dict[str, str]) -> tuple[Any, dict[str, str] | None]:
-        """With where the next one starts, if there is one."""
-        page = self._ask("list", folder, lambda: self._s3.list_objects_v2(**self._below(folder), **start))  # type: ignore[arg-type]
+        """One page of a listing, and where the next one starts if there is one."""
+        page = self._request("list", folder, lambda: self._s3.list_objects_v2(**self._below(folder), **start))  # type: ignore[arg-type]
         if not page.get("IsTruncated"):
             return page, None
         if token := page.get("NextContinuationToken"):
@@ -234,8 +246,12 @@ class S3Store(Store):
         return page, {"StartAfter": last}
 
     def _look_for(self, folder: str, wanted: set[str]) -> Iterator[str]:
-        """Starts each page at the next key in doubt, so it needs no more requests than keys or pages."""
-        in_order, seen = sorted(wanted), ""
+        """Yields the wanted keys that exist.
+
+        Each page starts at the next key in doubt, so it needs no more requests than keys or pages.
+        """
+        in_order = sorted(wanted)
+        seen = ""
         while (position := bisect.bisect_right(in_order, seen)) < len(in_order):
             page, more = self._page(folder, {"StartAfter": self._prefix + max(seen, in_order[position][:-1])})
             while more and not page.get("Contents"):  # As when all its keys have been deleted.
@@ -248,13 +264,14 @@ class S3Store(Store):
     def _entries(self, page: Any) -> Iterator[Entry]:
         for item in page.get("Contents", []):
             if not item["Key"].endswith("/"):
-                key, size = item["Key"].removeprefix(self._prefix), item["Size"]
+                key = item["Key"].removeprefix(self._prefix)
+                size = item["Size"]
                 yield Entry(key, size, _stamp(item["ETag"], size), item["LastModified"].timestamp())
 
     def _below(self, folder: str) -> dict[str, Any]:
         return {"Bucket": self._bucket, "Prefix": self._prefix + (f"{folder}/" if folder else "")}
 
-    def _ask(self, action: str, key: str, request: Callable[[], T]) -> T:
+    def _request(self, action: str, key: str, request: Callable[[], T]) -> T:
         return retried(self._explained(action, key)(request), service="the store", patient=self._patient)
 
     def _at(self, key: str) -> dict[str, Any]:

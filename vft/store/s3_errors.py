@@ -1,4 +1,4 @@
-"""Tells the failures of S3 that pass from those that someone must act on, and words them."""
+"""Tells the transient failures of S3 from those that someone must act on, and words them."""
 
 import re
 
@@ -9,7 +9,7 @@ from vft.store.base import Missing
 
 CREDENTIALS_HINT = "on a cluster they come from storage.secretName, elsewhere from the AWS_* variables"
 
-_PASSING = re.compile(
+_TRANSIENT = re.compile(
     "IncompleteBody|RequestTimeout|IDPCommunicationError"
     # Throttling, which some stores send as a 400 or a 403.
     "|Throttl|SlowDown|TooManyRequests|(Request|Rate|Bandwidth|Qps)Limit|ThroughputExceeded"
@@ -27,8 +27,9 @@ def status_of(error: aws.ClientError) -> int:
 
 
 def explain(error: aws.ClientError, cannot: str, url: str) -> ExplainedError:
-    """Quotes the store's code and not its message, which may repeat the access key."""
-    code, status = code_of(error), status_of(error)
+    """Our error for S3's. It quotes the code and not the message, which may repeat the access key."""
+    code = code_of(error)
+    status = status_of(error)
     answer = f"{cannot}: the store answered {status} {code}"
     if code == "NoSuchBucket":
         return UserError(f"{cannot}: the bucket {url.split('/')[2]} does not exist")
@@ -38,7 +39,7 @@ def explain(error: aws.ClientError, cannot: str, url: str) -> ExplainedError:
         return ExplainedError(f"{cannot}: this machine's clock is too far from the store's ({code}); set it")
     if code in _BAD_CREDENTIALS:
         return UserError(f"{cannot}: the store refused the credentials ({code}); {CREDENTIALS_HINT}")
-    if _PASSING.search(code):
+    if _TRANSIENT.search(code):
         return Unavailable(answer)
     failure = Unavailable if status in {408, 409, 429} or (status >= 500 and status != 501) else UserError
     if _FULL.search(code):

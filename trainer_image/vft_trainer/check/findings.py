@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from vft.formatting import counted, size
 from vft.records import Record
 from vft.runfiles import DatasetReport, Run
-from vft.wording import counted, size
 from vft_trainer.data.accounting import NO_FILE, account_for
 from vft_trainer.data.inventory import Inventory
 from vft_trainer.data.keys import CacheKeys

@@ -1,6 +1,6 @@
 """Says which attempt may write. One on a node that was cut off can outlive the start of its successor."""
 
-from vft import layout, runfiles
+from vft import paths, runfiles
 from vft.errors import ExplainedError
 from vft.records import Versioned
 from vft.store import Store
@@ -15,10 +15,10 @@ class Lease:
         self.output, self.writer_id = output, writer_id
 
     def take(self) -> None:
-        self.output.write(layout.LEASE, runfiles.to_json(_Holder(writer_id=self.writer_id)))
+        self.output.write(paths.LEASE, runfiles.to_json(_Holder(writer_id=self.writer_id)))
 
     def check(self) -> None:
-        if runfiles.load(self.output, layout.LEASE, _Holder).writer_id != self.writer_id:
+        if runfiles.load(self.output, paths.LEASE, _Holder).writer_id != self.writer_id:
             raise ExplainedError(f"another attempt has taken over {self.output.url()}, so this one stops")
 
     def commit(self, key: str, record: Versioned) -> None:

@@ -2,7 +2,7 @@
 
 import logging
 
-from vft import history, layout, runfiles
+from vft import history, paths, runfiles
 from vft.errors import UserError
 from vft.runfiles import ExportManifest, Result, Run
 from vft.store import Store
@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 def whole_export(output: Store, folder: str) -> ExportManifest | None:
     """By its files' sizes. `vft fetch` checks their content."""
-    manifest = runfiles.find_whole(output, f"{folder}/{layout.MANIFEST}", ExportManifest)
+    manifest = runfiles.find_intact(output, f"{folder}/{paths.MANIFEST}", ExportManifest)
     sizes = {entry.key: entry.size for entry in output.list(folder)}
     for file in manifest.files if manifest else []:
         if sizes.get(f"{folder}/{file.path}") != file.size:
@@ -23,21 +23,21 @@ def whole_export(output: Store, folder: str) -> ExportManifest | None:
 
 def refuse_to_start_over(output: Store, run: Run) -> None:
     """For a run without checkpoints. If it once had one, training would overwrite its exports."""
-    final = runfiles.find_whole(output, f"{layout.FINAL_EXPORT}/{layout.MANIFEST}", ExportManifest)
-    ends = (each.step for each in (final, runfiles.find_whole(output, layout.RESULT, Result)) if each)
+    final = runfiles.find_intact(output, f"{paths.FINAL_EXPORT}/{paths.MANIFEST}", ExportManifest)
+    ends = (each.step for each in (final, runfiles.find_intact(output, paths.RESULT, Result)) if each)
     resumes = (attempt.first_step for attempt in history.load_attempts(output))
     # The newest export proves nothing, since it is written just before its checkpoint.
-    exports = runfiles.committed(output, layout.EXPORTS)[:-1]
+    exports = runfiles.committed(output, paths.EXPORTS)[:-1]
     if step := max([*ends, *resumes, *exports], default=0):
         raise UserError(
-            f"the run has trained for {step} steps or more, but {output.url(layout.CHECKPOINTS)} has no"
+            f"the run has trained for {step} steps or more, but {output.url(paths.CHECKPOINTS)} has no"
             f" checkpoint to continue from; restore one, or {how_to_start_anew(output, run)}"
         )
 
 
 def how_to_start_anew(output: Store, run: Run) -> str:
-    steps = reversed(runfiles.committed(output, layout.EXPORTS))
-    folders = (layout.FINAL_EXPORT, *map(layout.export, steps))
+    steps = reversed(runfiles.committed(output, paths.EXPORTS))
+    folders = (paths.FINAL_EXPORT, *map(paths.export, steps))
     advice = "start a new run with another storage.output"
     if (export := next((each for each in folders if whole_export(output, each)), None)) is None:
         return advice

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from safetensors import safe_open
 
-from vft import history, layout, runfiles
+from vft import history, paths, runfiles
 from vft.errors import UserError
 from vft.history import StepMetrics
 from vft.runfiles import CheckpointManifest, Damaged
@@ -33,10 +33,10 @@ def restore_latest(
             try:
                 manifest = runfiles.load(pod.output, manifest_key(step), CheckpointManifest)
                 for number, file in list(enumerate(manifest.files))[gang.rank :: gang.size]:
-                    file.fetch(pod.output, layout.checkpoint(step), Path(folder, str(number)))
+                    file.fetch(pod.output, paths.checkpoint(step), Path(folder, str(number)))
                 if gang.leads:
-                    content = manifest.metrics.read(pod.output, layout.checkpoint(step))
-                    metrics = history.from_lines(content, pod.output.url(layout.checkpoint(step)))
+                    content = manifest.metrics.read(pod.output, paths.checkpoint(step))
+                    metrics = history.from_lines(content, pod.output.url(paths.checkpoint(step)))
             except (Damaged, Missing) as error:
                 problem = str(error)
             if problem := gang.first(problem):

@@ -5,9 +5,9 @@ import logging
 import re
 from collections.abc import Callable, Mapping
 
-from vft import layout, runfiles
+from vft import paths, runfiles
 from vft.errors import ExplainedError
-from vft.layout import WEIGHTS_INDEX, WEIGHTS_STEM
+from vft.paths import WEIGHTS_INDEX, WEIGHTS_STEM
 from vft.runfiles import CheckpointManifest, Damaged
 from vft.spec import Checkpoints, Spec
 from vft.store import Store
@@ -17,26 +17,26 @@ log = logging.getLogger(__name__)
 
 _SHARD = rf"{WEIGHTS_STEM}-\w+-\d+-of-\d+\.safetensors"
 EXPORT_FILES = re.compile(
-    "|".join(map(re.escape, (layout.MANIFEST, layout.MODEL_CARD, layout.LORA_WEIGHTS, layout.COMFYUI_LORA)))
+    "|".join(map(re.escape, (paths.MANIFEST, paths.MODEL_CARD, paths.LORA_WEIGHTS, paths.COMFYUI_LORA)))
     + rf"|(transformer|transformer_2|unet)/(config\.json|{re.escape(WEIGHTS_INDEX)}|{_SHARD})"
 )
 """All that an export's folder may get from us."""
 
 # Whatever else lies there, such as a copy that a user has made, is not ours to delete.
 _OURS = {
-    layout.CHECKPOINTS: re.compile(
+    paths.CHECKPOINTS: re.compile(
         r"[a-z]+/step-(\d{8})/(manifest\.json|[0-9a-f]{32}/(part-\d+\.safetensors|metrics\.jsonl))"
     ),
-    layout.EXPORTS: re.compile(rf"[a-z]+/step-(\d{{8}})/({EXPORT_FILES.pattern})"),
+    paths.EXPORTS: re.compile(rf"[a-z]+/step-(\d{{8}})/({EXPORT_FILES.pattern})"),
 }
 
 
 def manifest_key(step: int) -> str:
-    return f"{layout.checkpoint(step)}/{layout.MANIFEST}"
+    return f"{paths.checkpoint(step)}/{paths.MANIFEST}"
 
 
 def committed_steps(output: Store) -> list[int]:
-    return runfiles.committed(output, layout.CHECKPOINTS)
+    return runfiles.committed(output, paths.CHECKPOINTS)
 
 
 def best_steps(losses: Mapping[int, float | None], policy: Checkpoints) -> set[int]:
@@ -53,22 +53,22 @@ def steps_to_keep(losses: Mapping[int, float | None], policy: Checkpoints) -> se
 def prune(output: Store, spec: Spec, *, newest: int) -> None:
     """Looks only below the caller's own newest commit, so a superseded writer cannot hurt its successor."""
     try:
-        files, manifests = _files(output, layout.CHECKPOINTS), {}
+        files, manifests = _files(output, paths.CHECKPOINTS), {}
         for step in _committed(files):
             with contextlib.suppress(Damaged):
                 if step <= newest:
                     manifests[step] = runfiles.load(output, manifest_key(step), CheckpointManifest)
         losses = {step: manifest.held_out_loss for step, manifest in manifests.items()}
         wanted = {
-            f"{layout.checkpoint(step)}/{path}"
+            f"{paths.checkpoint(step)}/{path}"
             for step in steps_to_keep(losses, spec.checkpoints)
             for path in [
-                layout.MANIFEST,
+                paths.MANIFEST,
                 manifests[step].metrics.path,
                 *(file.path for file in manifests[step].files),
             ]
         }
-        exports = _files(output, layout.EXPORTS)
+        exports = _files(output, paths.EXPORTS)
         exported = [step for step in _committed(exports) if step <= newest]
         kept = set(exported[-spec.exports.keep_last :]) | best_steps(losses, spec.checkpoints)
         kept |= set(backlog(output, spec.validation))
@@ -76,7 +76,7 @@ def prune(output: Store, spec: Spec, *, newest: int) -> None:
 
         unwanted = {key for key, step in (files | exports).items() if step < newest} - wanted
         # Manifests first, so that an interrupted prune leaves nothing committed with files missing.
-        for key in sorted(unwanted, key=lambda key: not key.endswith(layout.MANIFEST)):
+        for key in sorted(unwanted, key=lambda key: not key.endswith(paths.MANIFEST)):
             output.delete(key)
         for folder in _OURS:
             output.discard_unfinished(folder, _ours_below(folder, newest))
@@ -91,7 +91,7 @@ def _files(output: Store, folder: str) -> dict[str, int]:
 
 
 def _committed(files: Mapping[str, int]) -> list[int]:
-    return sorted(step for key, step in files.items() if key.endswith(layout.MANIFEST))
+    return sorted(step for key, step in files.items() if key.endswith(paths.MANIFEST))
 
 
 def _ours_below(folder: str, newest: int) -> Callable[[str], bool]:

@@ -10,7 +10,7 @@ from functools import partial
 import safetensors.torch
 import torch
 
-from vft import history, layout
+from vft import history, paths
 from vft.errors import UserError
 from vft.history import StepMetrics
 from vft.runfiles import CheckpointManifest, StoredFile
@@ -118,7 +118,7 @@ class CheckpointWriter:
         def store() -> None:
             files = stored or self._upload(step, tensors)
             if scheduled:  # First, so that no checkpoint is kept as the best without its export.
-                self._exporter.publish(layout.export(step), step, weights, held_out_loss)
+                self._exporter.publish(paths.export(step), step, weights, held_out_loss)
             self._commit(step, partial(manifest, files=files), steps)
 
         self._last_step, self._last_save = step, time.monotonic()
@@ -143,7 +143,7 @@ class CheckpointWriter:
         local = self._pod.scratch / "checkpoint.safetensors"
         safetensors.torch.save_file(tensors, local)
         tensors.clear()
-        self._pod.output.upload(f"{layout.checkpoint(step)}/{path}", local)
+        self._pod.output.upload(f"{paths.checkpoint(step)}/{path}", local)
         files = self._gang.gather(StoredFile.of(local, path), in_background=True)
         local.unlink()
         return files
@@ -152,9 +152,9 @@ class CheckpointWriter:
         self, step: int, manifest: Callable[..., CheckpointManifest], steps: list[StepMetrics]
     ) -> None:
         if self._gang.leads:
-            path, content = f"{self._lease.writer_id}/{layout.METRICS}", history.to_lines(steps)
-            self._pod.output.write(f"{layout.checkpoint(step)}/{path}", content)
-            self._lease.commit(manifest_key(step), manifest(metrics=StoredFile.holding(content, path)))
+            path, content = f"{self._lease.writer_id}/{paths.METRICS}", history.to_lines(steps)
+            self._pod.output.write(f"{paths.checkpoint(step)}/{path}", content)
+            self._lease.commit(manifest_key(step), manifest(metrics=StoredFile.of_content(content, path)))
             self.committed = step
             log.info("Saved step %d", step)
             prune(self._pod.output, self._pod.run.spec, newest=step)

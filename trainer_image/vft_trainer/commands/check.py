@@ -4,10 +4,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+from vft.formatting import printable
 from vft.spec.manifest import load_manifest
 from vft.spec.resolved import with_gpus
-from vft.stages import Stage, Task
-from vft.wording import printable
+from vft.stages import Stage, StageRequest
 from vft_trainer.check.findings import examine
 from vft_trainer.check.sheet import draw_sheet
 from vft_trainer.data.accounting import enforce_limits
@@ -22,7 +22,7 @@ def run(job: Path, sheet: Path, endpoint: str | None, as_json: bool) -> None:
         share = (spec.train.global_batch_size or 0) // (spec.train.micro_batch_size * spec.compute.nodes)
         spec = with_gpus(spec, math.gcd(share, 8))
     with tempfile.TemporaryDirectory(prefix="vft-") as scratch, contextlib.chdir(job.parent):
-        pod = Pod(Task(stage=Stage.SCAN, spec=spec, scratch=Path(scratch)), 0)
+        pod = Pod(StageRequest(stage=Stage.SCAN, spec=spec, scratch=Path(scratch)), 0)
         current, samples, findings = examine(pod)
         words = "\n".join(map(printable, findings.lines()))
         print(findings.model_dump_json(indent=2) if as_json else words, flush=True)

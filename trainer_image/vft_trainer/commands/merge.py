@@ -1,7 +1,7 @@
 import tempfile
 from pathlib import Path
 
-from vft import layout, runfiles
+from vft import paths, runfiles
 from vft.errors import UserError
 from vft.runfiles import ExportManifest
 from vft.spec import Storage
@@ -15,15 +15,15 @@ from vft_trainer.models.weights import Weights
 def run(
     lora: Path, folder: Path, base: str | None, expert: Expert | None, strength: float, endpoint: str | None
 ) -> None:
-    file = lora / layout.LORA_WEIGHTS if lora.is_dir() else lora
+    file = lora / paths.LORA_WEIGHTS if lora.is_dir() else lora
     if not file.is_file():
         raise UserError(f"{file} does not exist; name a LoRA's file, or an export's folder")
-    if manifest := runfiles.find(open_store(str(file.parent)), layout.MANIFEST, ExportManifest):
+    if manifest := runfiles.find(open_store(str(file.parent)), paths.MANIFEST, ExportManifest):
         model = manifest.recipe.base(base)
     elif base:
         model = Model(source=base)
     else:
-        raise UserError(f"{file} has no {layout.MANIFEST} beside it that names its model; give --base")
+        raise UserError(f"{file} has no {paths.MANIFEST} beside it that names its model; give --base")
     with tempfile.TemporaryDirectory(prefix="vft-") as scratch:
         is_as_trained = not base and expert in {None, model.expert}
         mirror = manifest.recipe.mirror if manifest and is_as_trained else None

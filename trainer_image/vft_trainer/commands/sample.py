@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 
-from vft import layout, runfiles
+from vft import paths, runfiles
 from vft.errors import UserError
 from vft.runfiles import ExportManifest
 from vft.spec import Storage
@@ -24,8 +24,8 @@ def run(
     base: str | None,
     endpoint: str | None,
 ) -> None:
-    if (manifest := runfiles.find(open_store(str(export)), layout.MANIFEST, ExportManifest)) is None:
-        raise UserError(f"{export} has no {layout.MANIFEST}; name a folder that `vft fetch` has filled")
+    if (manifest := runfiles.find(open_store(str(export)), paths.MANIFEST, ExportManifest)) is None:
+        raise UserError(f"{export} has no {paths.MANIFEST}; name a folder that `vft fetch` has filled")
     recipe, storage = manifest.recipe, Storage(output="-", endpoint=endpoint)
     extension = extension_for(recipe.bucket.frames)
     file = file or Path(f"sample{extension}")

@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Sequence
 
-from vft import layout, runfiles
+from vft import paths, runfiles
 from vft.errors import UserError
 from vft.runfiles import DatasetReport, Problem
 from vft.spec.model import Data
@@ -31,8 +31,8 @@ def account_for(report: DatasetReport, samples: Sequence[Sample], found: Sequenc
 
 def publish_report(report: DatasetReport, data: Data, output: Store) -> None:
     """Writes the report, and then fails if it shows more problems than the spec allows."""
-    output.write(layout.DATASET_REPORT, runfiles.to_json(report))
-    enforce_limits(report, data, where=f"all are in {output.url(layout.DATASET_REPORT)}")
+    output.write(paths.DATASET_REPORT, runfiles.to_json(report))
+    enforce_limits(report, data, where=f"all are in {output.url(paths.DATASET_REPORT)}")
 
 
 def enforce_limits(report: DatasetReport, data: Data, *, where: str) -> None:

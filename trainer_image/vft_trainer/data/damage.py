@@ -4,7 +4,7 @@ import contextlib
 import logging
 from collections.abc import Iterable
 
-from vft import layout, runfiles
+from vft import paths, runfiles
 from vft.errors import Stale
 from vft.prefetch import prefetched
 from vft.records import Versioned
@@ -23,12 +23,12 @@ class _Damage(Versioned):
 
 
 def note_damage(output: Store, key: str) -> None:
-    output.write(f"{layout.DAMAGE}/{short_digest(key)}.json", runfiles.to_json(_Damage(key=key)))
+    output.write(f"{paths.DAMAGE}/{short_digest(key)}.json", runfiles.to_json(_Damage(key=key)))
 
 
 def verify_if_damage_recurs(pod: Pod, cache: Store, keys: Iterable[str], *, receipt: str) -> None:
     """Removes what is damaged. On a large cache that takes hours, which one entry does not justify."""
-    notes = [entry.key for entry in pod.output.list(layout.DAMAGE)]
+    notes = [entry.key for entry in pod.output.list(paths.DAMAGE)]
     if len(notes) < 2:
         return
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import numpy.typing as npt
 
-from vft.wording import counted
+from vft.formatting import counted
 
 VERSION = 1
 """Part of every latent's cache key. Raise it when a decoder would give other pixels."""

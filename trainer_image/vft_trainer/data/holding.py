@@ -5,7 +5,7 @@ import logging
 import threading
 from collections.abc import Iterable, Iterator
 
-from vft.cache import SampleList
+from vft.cache import CacheReferences
 from vft.errors import ExplainedError
 from vft.runfiles import Run
 from vft.store import Store, absolute
@@ -20,7 +20,7 @@ SECONDS_BETWEEN_RENEWALS = 6 * 3600
 
 def hold(run: Run, samples: Iterable[Sample], cache: Store) -> None:
     keys = CacheKeys(run)
-    held = SampleList(output=absolute(run.spec.storage.output), scans=keys.scans)
+    held = CacheReferences(output=absolute(run.spec.storage.output), scans=keys.scans)
     held.add(key for sample in samples for key in (sample.latent_key, sample.text_key))
     held.add([keys.text(""), *(map(mirror_key, run.model.files) if run.model.commit else ())])
     cache.write(keys.sample_list, held.model_dump_json().encode())

@@ -125,5 +125,5 @@ class Inventory:
         self._has_news |= bool(present)
         self._known.add(present & unknown)
         noted = list(present & notes)
-        setbacks = prefetched(lambda key: runfiles.find_whole(self._cache, key, Setback), noted, ahead=32)
+        setbacks = prefetched(lambda key: runfiles.find_intact(self._cache, key, Setback), noted, ahead=32)
         self._known.setbacks.update((key, each) for key, each in zip(noted, setbacks, strict=True) if each)

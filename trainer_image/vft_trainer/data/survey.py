@@ -9,9 +9,9 @@ from operator import attrgetter
 import torch
 
 from vft.errors import UserError
+from vft.formatting import counted
 from vft.runfiles import DatasetReport, Problem, Run
 from vft.store import absolute
-from vft.wording import counted
 from vft_trainer.data import captions, footage
 from vft_trainer.data.accounting import NO_FILE, account_for
 from vft_trainer.data.buckets import Buckets

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
+from vft.formatting import safe_to_show
 from vft.records import Record
-from vft.wording import safe_to_show
 
 Result = Literal["passed", "failed", "skipped"]
 

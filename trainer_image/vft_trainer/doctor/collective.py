@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from vft.wording import counted
+from vft.formatting import counted
 from vft_trainer.devices import claim_gpu
 from vft_trainer.doctor.check import Check, failed, passed
 from vft_trainer.training.network import bus_gigabytes_a_second

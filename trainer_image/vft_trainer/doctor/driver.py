@@ -9,8 +9,8 @@ from pathlib import Path
 
 import torch
 
+from vft.formatting import counted, first_line
 from vft.local import visible_gpus
-from vft.wording import counted, first_line
 from vft_trainer.doctor.check import Check, failed, passed, skipped
 
 NAME = "driver"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import torch
 
-from vft.wording import size
+from vft.formatting import size
 from vft_trainer.devices import claim_gpu, device_name, fastest_seconds
 from vft_trainer.doctor.check import Check, failed, passed
 from vft_trainer.estimate.hardware import RUNTIME_BYTES, peak_operations

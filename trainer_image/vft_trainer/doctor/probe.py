@@ -13,7 +13,7 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from vft.wording import duration
+from vft.formatting import duration
 from vft_trainer.doctor.check import Check, failed
 from vft_trainer.supervisor.lifeline import end_with_parent
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from vft.errors import ExplainedError
 from vft.spec import Spec, Storage
 from vft.store import Store, default_cache, open_store
-from vft.store.base import ignores_conditions
+from vft.store.base import no_conditional_writes_warning
 from vft_trainer.data.layouts.files import split_source
 from vft_trainer.doctor.check import Check, failed, passed
 
@@ -42,7 +42,7 @@ def _writable(name: str, location: str, storage: Storage) -> Check:
     try:
         store = open_store(location, storage, patient=False)
         if not store.check_writable():
-            return failed(name, ignores_conditions(store))
+            return failed(name, no_conditional_writes_warning(store))
         try:
             return _round_trip(name, store, key)
         finally:

@@ -12,10 +12,10 @@ import psutil
 import safetensors.torch
 import torch
 
-from vft import history, layout, names, runfiles
+from vft import history, names, paths, runfiles
 from vft.errors import ExplainedError
+from vft.formatting import counted
 from vft.store import Store, open_store
-from vft.wording import counted
 from vft_trainer.demo import toy
 from vft_trainer.demo.clips import moving_shapes, write_dataset
 from vft_trainer.doctor.check import Check, failed, passed, skipped
@@ -68,7 +68,7 @@ class _Run:
         self._job.write_text(json.dumps(job))
 
     def saved_steps(self) -> list[int]:
-        return runfiles.committed(self.output, layout.CHECKPOINTS)
+        return runfiles.committed(self.output, paths.CHECKPOINTS)
 
     def run(self, *, killed_when: Callable[[], object] = lambda: False) -> None:
         command, deadline = (
@@ -89,7 +89,7 @@ class _Run:
             _kill_with_its_children(process)
 
     def weights(self) -> torch.Tensor:
-        tensors = safetensors.torch.load(self.output.read(f"{layout.FINAL_EXPORT}/{layout.LORA_WEIGHTS}"))
+        tensors = safetensors.torch.load(self.output.read(f"{paths.FINAL_EXPORT}/{paths.LORA_WEIGHTS}"))
         return torch.cat([tensors[name].flatten() for name in sorted(tensors)])
 
 
@@ -109,7 +109,7 @@ def _learns(run: _Run) -> Check:
 
 def _resumes(run: _Run, straight: _Run) -> Check:
     run.run(killed_when=run.saved_steps)
-    if run.output.present([layout.RESULT]):
+    if run.output.present([paths.RESULT]):
         return skipped(RESUME, "the run ended before it could be killed")
     since = time.monotonic()
     run.run()

@@ -3,9 +3,9 @@
 import functools
 from collections.abc import Iterator
 
+from vft.formatting import size
 from vft.spec.model import Recompute
 from vft.spec.resolved import ResolvedSpec, Train, Zero
-from vft.wording import size
 from vft_trainer.estimate.hardware import GPUS, allocator_bytes, headroom_bytes
 from vft_trainer.estimate.memory import Memory, gpu_memory
 from vft_trainer.estimate.rehearsal import rehearse

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+from vft.formatting import duration, size
 from vft.records import Record
 from vft.runfiles import Run
 from vft.spec import Bucket
 from vft.spec.model import GpuType, Recompute
-from vft.wording import duration, size
 from vft_trainer.data.cache_scheme import is_tiled
 from vft_trainer.data.samples import Sample
 from vft_trainer.estimate.fit import Fit

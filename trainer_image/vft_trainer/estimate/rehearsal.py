@@ -65,7 +65,7 @@ class _Attention(torch.autograd.Function):
         return output
 
 
-class _Tally(TorchFunctionMode):
+class _ActivationCounter(TorchFunctionMode):
     def __init__(self, denoiser: Any, blocks: list[Any]) -> None:
         super().__init__()
         self.saved: collections.Counter[Any] = collections.Counter()
@@ -137,21 +137,21 @@ def blank_batch(
 def rehearse(family: Family, spec: ResolvedSpec, bucket: Bucket, size: int = 1) -> Rehearsal:
     denoiser = skeleton(family, spec.train).to(_META)
     blocks, parameters = family.blocks(denoiser), list(denoiser.parameters())
-    tally = _Tally(denoiser, blocks)
-    with FlopCounterMode(display=False) as operations, tally.counting():
+    counter = _ActivationCounter(denoiser, blocks)
+    with FlopCounterMode(display=False) as operations, counter.counting():
         Loss(family, spec, denoiser, _META)(denoiser, blank_batch(family, spec, bucket, size, _META))
-    outside = tally.saved.pop(None, 0)
+    outside = counter.saved.pop(None, 0)
     return Rehearsal(
         parameters=sum(each.numel() for each in parameters),
         trained=sum(each.numel() for each in parameters if each.requires_grad),
         weights=sum(each.nbytes for each in parameters),
         largest_block_weights=largest_block_bytes(family, denoiser),
-        attention_operations=tally.operations,
+        attention_operations=counter.operations,
         other_operations=operations.get_total_flops(),
         saved_outside_blocks=outside,
-        saved_in_blocks=tally.saved.total(),
-        saved_in_largest_block=max(tally.saved.values(), default=0),
-        block_inputs=tally.block_inputs,
-        attention_outputs=tally.attention_outputs,
-        attention_calls=frozenset(tally.attention_calls),
+        saved_in_blocks=counter.saved.total(),
+        saved_in_largest_block=max(counter.saved.values(), default=0),
+        block_inputs=counter.block_inputs,
+        attention_outputs=counter.attention_outputs,
+        attention_calls=frozenset(counter.attention_calls),
     )

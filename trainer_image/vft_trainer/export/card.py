@@ -2,7 +2,7 @@
 
 import json
 
-from vft import layout
+from vft import paths
 from vft.runfiles import Recipe, Run
 from vft_trainer.families import Family
 
@@ -66,6 +66,6 @@ def model_card(run: Run, family: Family, step: int) -> str:
     if recipe.lora_rank:
         lines += ["It has its trained strength at scale 1."]
     if recipe.lora_rank and family.comfyui_names is not None:
-        lines += [f"For ComfyUI, put `{layout.COMFYUI_LORA}` into `models/loras`."]
+        lines += [f"For ComfyUI, put `{paths.COMFYUI_LORA}` into `models/loras`."]
     settings = {"model": recipe.model.to_dict(), "data": data, "train": train}
     return "\n".join([*lines, "", "## Settings", "", "```json", json.dumps(settings, indent=2), "```", ""])

@@ -5,9 +5,9 @@ from abc import ABC, abstractmethod
 import safetensors.torch
 import torch
 
-from vft import layout
+from vft import paths
 from vft.errors import ExplainedError
-from vft.layout import WEIGHTS_INDEX
+from vft.paths import WEIGHTS_INDEX
 from vft.runfiles import ExportManifest, Recipe, StoredFile
 from vft_trainer.checkpoints.lease import Lease
 from vft_trainer.checkpoints.shelf import EXPORT_FILES
@@ -41,12 +41,12 @@ class Exporter(ABC):
         files = self._write(folder, weights)
         if not self._gang.leads:
             return
-        files.append(self._put(folder, layout.MODEL_CARD, model_card(run, self._family, step).encode()))
+        files.append(self._put(folder, paths.MODEL_CARD, model_card(run, self._family, step).encode()))
         # Listed before the commit checks the lease, so that none of these can be a successor's.
         earlier = {entry.key.removeprefix(f"{folder}/") for entry in output.list(folder)}
         manifest = ExportManifest(step=step, files=files, recipe=Recipe.of(run), held_out_loss=held_out_loss)
-        self._lease.commit(f"{folder}/{layout.MANIFEST}", manifest)
-        for path in earlier - {layout.MANIFEST, *(file.path for file in files)}:
+        self._lease.commit(f"{folder}/{paths.MANIFEST}", manifest)
+        for path in earlier - {paths.MANIFEST, *(file.path for file in files)}:
             if EXPORT_FILES.fullmatch(path):
                 output.delete(f"{folder}/{path}")
 
@@ -56,7 +56,7 @@ class Exporter(ABC):
 
     def _put(self, folder: str, path: str, content: bytes) -> StoredFile:
         self._lease.create_or_replace(f"{folder}/{path}", content)
-        return StoredFile.holding(content, path)
+        return StoredFile.of_content(content, path)
 
     def _verify(self, folder: str, file: StoredFile, tensors: Tensors) -> StoredFile:
         key, local = f"{folder}/{file.path}", self._pod.scratch / "read-back.safetensors"

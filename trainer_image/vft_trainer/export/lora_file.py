@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from safetensors import SafetensorError, safe_open
 
-from vft import layout
+from vft import paths
 from vft.errors import UserError
 from vft.spec.resolved import Lora
 from vft_trainer.families.base import Family, Tensors
@@ -39,9 +39,9 @@ def lora_files(trained: Tensors, lora: Lora, family: Family) -> dict[str, Tensor
         for name, weight in trained.items()
     }
     prefix = family.denoiser.removesuffix("_2")  # Both experts' files are read under one name.
-    files = {layout.LORA_WEIGHTS: {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}}
+    files = {paths.LORA_WEIGHTS: {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}}
     if (names := family.comfyui_names) is not None:
-        files[layout.COMFYUI_LORA] = {
+        files[paths.COMFYUI_LORA] = {
             _COMFYUI + _renamed(name, names): tensor for name, tensor in tensors.items()
         }
     return files

@@ -6,7 +6,7 @@ from pathlib import Path
 import safetensors.torch
 
 from vft.errors import UserError
-from vft.layout import WEIGHTS_INDEX
+from vft.paths import WEIGHTS_INDEX
 from vft_trainer.export.lora_file import read_lora
 from vft_trainer.export.shards import plan_shards, shard_index
 from vft_trainer.families import Family

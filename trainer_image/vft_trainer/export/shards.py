@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import torch
 
-from vft.layout import WEIGHTS_STEM
+from vft.paths import WEIGHTS_STEM
 
 _MOST_VALUES = 1_000_000_000
 

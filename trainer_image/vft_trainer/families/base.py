@@ -12,11 +12,11 @@ from typing import Any, ClassVar
 import diffusers
 import torch
 
-from vft import layout
+from vft import paths
 from vft.errors import UserError
 from vft.runfiles import Recipe
 from vft.spec import Bucket, Precision
-from vft.spec.model import Expert, Purpose
+from vft.spec.model import Expert, TaskName
 from vft.spec.resolved import Data
 from vft_trainer.training.objectives import Objective, RectifiedFlow
 
@@ -67,7 +67,7 @@ class Family(ABC):
     name: ClassVar[str]
     recipe: ClassVar[int] = 1
     """Part of every cache key. Raise it when an encoder would give other tensors."""
-    pipelines: ClassVar[dict[Purpose, str]]
+    pipelines: ClassVar[dict[TaskName, str]]
     other_pipelines: ClassVar[tuple[str, ...]] = ()
     """Others that a checkpoint of this family may name."""
     denoiser_name: ClassVar[str]
@@ -82,7 +82,7 @@ class Family(ABC):
     unused_components: ClassVar[tuple[str, ...]] = ()
     text_components: ClassVar[tuple[str, ...]] = ("tokenizer", "text_encoder")
 
-    def __init__(self, configs: Mapping[str, Config], task: Purpose | None, denoiser: str) -> None:
+    def __init__(self, configs: Mapping[str, Config], task: TaskName | None, denoiser: str) -> None:
         """`configs` has the `pipeline`, `vae`, `scheduler` and `denoiser`, which is in that folder."""
         self.configs, self.config, self.denoiser = configs, configs["denoiser"], denoiser
         self.task = task or self.tasks[0]
@@ -109,7 +109,7 @@ class Family(ABC):
         return (self.denoiser,)
 
     @property
-    def tasks(self) -> list[Purpose]:
+    def tasks(self) -> list[TaskName]:
         """What this checkpoint can be trained for, its default first."""
         return list(self.pipelines)
 
@@ -242,7 +242,7 @@ class Family(ABC):
 
     def lora_lines(self, rank: int) -> list[str]:
         """Python that loads the LoRA in the folder `export` into `pipeline`."""
-        return [f'pipeline.load_lora_weights(export, weight_name="{layout.LORA_WEIGHTS}")']
+        return [f'pipeline.load_lora_weights(export, weight_name="{paths.LORA_WEIGHTS}")']
 
     def call_settings(self, bucket: Bucket, fps: float, tokens: int) -> dict[str, Any]:
         """The keywords with which the pipeline draws what was trained."""

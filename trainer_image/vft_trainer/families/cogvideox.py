@@ -6,7 +6,7 @@ import diffusers
 import torch
 
 from vft.spec import Bucket
-from vft.spec.model import Purpose
+from vft.spec.model import TaskName
 from vft.spec.resolved import Data
 from vft_trainer.families.base import Defaults, Family, Geometry, Inputs, Shapes, Tensors
 from vft_trainer.training.objectives import DiscreteDiffusion, Objective
@@ -20,7 +20,7 @@ class CogVideoX(Family):
     """The VAE also encodes 4n+1 frames, but decodes them to another number."""
 
     @property
-    def tasks(self) -> list[Purpose]:
+    def tasks(self) -> list[TaskName]:
         return ["imageToVideo" if self.config["in_channels"] > self.geometry.channels else "textToVideo"]
 
     @property

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from vft import layout
+from vft import paths
 from vft.spec import Bucket
 from vft.spec.resolved import Data
 from vft_trainer.families.base import Defaults, Geometry, Inputs, Shapes, Tensors
@@ -83,7 +83,7 @@ class LongCatImage(PictureFamily):
 
     def lora_lines(self, rank: int) -> list[str]:
         """Its pipeline has no methods for LoRAs."""
-        return [f'pipeline.transformer.load_lora_adapter(export, weight_name="{layout.LORA_WEIGHTS}")']
+        return [f'pipeline.transformer.load_lora_adapter(export, weight_name="{paths.LORA_WEIGHTS}")']
 
     def call_settings(self, bucket: Bucket, fps: float, tokens: int) -> dict[str, Any]:
         return {"height": bucket.height, "width": bucket.width, "enable_prompt_rewrite": False}

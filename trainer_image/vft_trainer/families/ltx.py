@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from vft.spec import Bucket
-from vft.spec.model import Purpose
+from vft.spec.model import TaskName
 from vft.spec.resolved import Data
 from vft_trainer.families.base import (
     Defaults,
@@ -27,7 +27,7 @@ class Ltx(Family):
     comfyui_names = {"proj_in": "patchify_proj", "time_embed": "adaln_single"}
 
     @property
-    def tasks(self) -> list[Purpose]:
+    def tasks(self) -> list[TaskName]:
         named = self.configs["pipeline"]["_class_name"]
         return sorted(self.pipelines, key=lambda task: self.pipelines[task] != named)
 

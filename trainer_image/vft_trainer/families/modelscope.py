@@ -5,7 +5,7 @@ from typing import Any
 import diffusers
 import torch
 
-from vft import layout
+from vft import paths
 from vft.spec import Bucket
 from vft.spec.model import Expert
 from vft.spec.resolved import Data
@@ -89,7 +89,7 @@ class ModelScope(Family):
             "import peft",
             "from safetensors.torch import load_file",
             "",
-            f'stored = load_file(f"{{export}}/{layout.LORA_WEIGHTS}")',
+            f'stored = load_file(f"{{export}}/{paths.LORA_WEIGHTS}")',
             'lora = {name.removeprefix("unet."): tensor for name, tensor in stored.items()}',
             'layers = sorted({name.rpartition(".lora_")[0] for name in lora})',
             f"config = peft.LoraConfig(r={rank}, lora_alpha={rank}, target_modules=layers)",

@@ -8,11 +8,11 @@ import ftfy
 import torch
 from torch.nn.functional import pad
 
-from vft import layout
+from vft import paths
 from vft.errors import UserError
 from vft.runfiles import Recipe
 from vft.spec import Bucket, Precision
-from vft.spec.model import Expert, Purpose
+from vft.spec.model import Expert, TaskName
 from vft.spec.resolved import Data
 from vft_trainer.families.base import (
     Config,
@@ -72,7 +72,7 @@ class Wan(Family):
         return bool(self.configs["pipeline"].get("expand_timesteps"))
 
     @property
-    def tasks(self) -> list[Purpose]:
+    def tasks(self) -> list[TaskName]:
         if self._is_ti2v:
             return list(self.pipelines)
         return ["imageToVideo" if self.config["in_channels"] > self.geometry.channels else "textToVideo"]
@@ -180,4 +180,4 @@ class Wan(Family):
 
     def lora_lines(self, rank: int) -> list[str]:
         which = "" if self.denoiser == "transformer" else ", load_into_transformer_2=True"
-        return [f'pipeline.load_lora_weights(export, weight_name="{layout.LORA_WEIGHTS}"{which})']
+        return [f'pipeline.load_lora_weights(export, weight_name="{paths.LORA_WEIGHTS}"{which})']

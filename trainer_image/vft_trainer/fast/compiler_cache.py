@@ -9,7 +9,7 @@ import logging
 
 import torch
 
-from vft import layout
+from vft import paths
 from vft.errors import ExplainedError
 from vft.store import Missing, Store
 from vft_trainer.fast.compiler import graphs_compiled
@@ -24,7 +24,7 @@ class CompilerCache:
     def __init__(self, output: Store, name: str, signing_key: str | None, *, saves: bool) -> None:
         """Without a `signing_key` it does nothing. `vft run` gives none: there torch's own folder lasts."""
         self._output = output
-        self._key = f"{layout.COMPILER_CACHE}/v1/{name}.bin"
+        self._key = f"{paths.COMPILER_CACHE}/v1/{name}.bin"
         self._signing_key = (signing_key or "").encode()
         self._saves = saves and bool(signing_key)
         self._graphs_saved = graphs_compiled()
@@ -32,8 +32,8 @@ class CompilerCache:
     @classmethod
     def of(cls, pod: Pod) -> "CompilerCache":
         """What is compiled depends on the GPU's index, so the first pod saves for each of its workers."""
-        output = pod.store(pod.task.spec.storage.output, patient=False)
-        return cls(output, f"{pod.task.stage}-{pod.worker}", pod.task.signing_key, saves=pod.index == 0)
+        output = pod.store(pod.request.spec.storage.output, patient=False)
+        return cls(output, f"{pod.request.stage}-{pod.worker}", pod.request.signing_key, saves=pod.index == 0)
 
     def load(self) -> None:
         try:

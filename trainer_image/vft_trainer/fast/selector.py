@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
+from vft.formatting import first_line
 from vft.runfiles import Timing
-from vft.wording import first_line
 from vft_trainer.devices import device_name, fastest_seconds
 
 log = logging.getLogger(__name__)

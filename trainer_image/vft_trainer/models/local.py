@@ -24,7 +24,7 @@ def component_folder(pod: Pod, component: str) -> Path:
     files = files_of(model, [component])
     store = pod.store(pod.run.spec.storage.cache if model.commit else pod.run.spec.model.source)
     name = f"{component}-{fingerprint(files)[:32]}"
-    shared = pod.task.model_cache
+    shared = pod.request.model_cache
     if shared and (shared / name).is_dir():
         return shared / name
     # Files in a folder are linked, not copied. Links would not be true for other pods, or for long.

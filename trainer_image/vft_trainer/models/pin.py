@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from vft.errors import UserError
-from vft.layout import WEIGHTS_INDEX, WEIGHTS_STEM
+from vft.paths import WEIGHTS_INDEX, WEIGHTS_STEM
 from vft.runfiles import ModelFile, PinnedModel
 from vft.spec.model import Model
 from vft_trainer.digest import digest

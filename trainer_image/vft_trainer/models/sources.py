@@ -13,7 +13,7 @@ import huggingface_hub as hub
 from huggingface_hub import errors as hub_errors
 
 from vft.errors import Unavailable, UserError
-from vft.patience import retried
+from vft.retry import retried
 from vft.runfiles import ModelFile
 from vft.spec.model import Model
 from vft.store import Store
@@ -89,17 +89,17 @@ class HubSource:
     @classmethod
     def at_revision(cls, model: Model, scratch: Path, *, patient: bool = True) -> "HubSource":
         info = partial(hub.model_info, model.source, revision=model.revision, timeout=30)
-        commit = _ask(model.source, info, patient=patient).sha
+        commit = _request(model.source, info, patient=patient).sha
         assert commit
         return cls(model.source, commit, scratch, patient=patient)
 
     def paths(self) -> list[str]:
-        info = self._ask(lambda: hub.model_info(self._repository, revision=self.commit, timeout=30))
+        info = self._request(lambda: hub.model_info(self._repository, revision=self.commit, timeout=30))
         return [sibling.rfilename for sibling in info.siblings or []]
 
     def describe(self, path: str) -> ModelFile:
         url = hub.hf_hub_url(self._repository, path, revision=self.commit)
-        found = self._ask(lambda: hub.get_hf_file_metadata(url))
+        found = self._request(lambda: hub.get_hf_file_metadata(url))
         if found.etag is None or found.size is None:
             raise UserError(f"the Hub gave no hash or size for {path} of {self._repository}")
         return ModelFile(path=path, size=found.size, identity=f"hub:{found.etag}")
@@ -121,13 +121,13 @@ class HubSource:
         download = partial(
             hub.hf_hub_download, self._repository, path, revision=self.commit, local_dir=folder
         )
-        return Path(self._ask(download))
+        return Path(self._request(download))
 
-    def _ask(self, request: Callable[[], T]) -> T:
-        return _ask(self._repository, request, patient=self._patient)
+    def _request(self, request: Callable[[], T]) -> T:
+        return _request(self._repository, request, patient=self._patient)
 
 
-def _ask(repository: str, request: Callable[[], T], *, patient: bool) -> T:
+def _request(repository: str, request: Callable[[], T], *, patient: bool) -> T:
     """Waits for a Hub that is busy, whose limits count over five minutes, but not for one that is absent."""
     try:
         return retried(_explained(repository)(request), service="the Hub", patient=patient, longest_pause=30)

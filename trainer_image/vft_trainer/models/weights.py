@@ -7,7 +7,7 @@ import torch
 from safetensors import safe_open
 
 from vft.errors import UserError
-from vft.layout import WEIGHTS_INDEX, WEIGHTS_STEM
+from vft.paths import WEIGHTS_INDEX, WEIGHTS_STEM
 
 
 class Weights:

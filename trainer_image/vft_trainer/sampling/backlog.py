@@ -2,7 +2,7 @@
 
 import contextlib
 
-from vft import layout, runfiles
+from vft import paths, runfiles
 from vft.runfiles import Damaged, ExportManifest, SamplesManifest
 from vft.spec.model import Validation
 from vft.store import Missing, Store
@@ -12,15 +12,15 @@ def backlog(output: Store, validation: Validation) -> list[int]:
     """In order. Step 0 is the base model, and samples of other prompts or settings do not count."""
     if not validation.prompts:
         return []
-    final = runfiles.find_whole(output, f"{layout.FINAL_EXPORT}/{layout.MANIFEST}", ExportManifest)
-    steps = [0, *runfiles.committed(output, layout.EXPORTS)]
+    final = runfiles.find_intact(output, f"{paths.FINAL_EXPORT}/{paths.MANIFEST}", ExportManifest)
+    steps = [0, *runfiles.committed(output, paths.EXPORTS)]
     due = (step for step in steps if validation.is_due(step) or (final and step == final.step))
     return [step for step in due if not _is_rendered(output, step, validation)]
 
 
 def _is_rendered(output: Store, step: int, validation: Validation) -> bool:
     with contextlib.suppress(Damaged, Missing):
-        found = runfiles.load(output, f"{layout.samples(step)}/{layout.MANIFEST}", SamplesManifest)
+        found = runfiles.load(output, f"{paths.samples(step)}/{paths.MANIFEST}", SamplesManifest)
         prompts = [sample.prompt for sample in found.samples]
         return (prompts, found.rendering) == (validation.prompts, validation.rendering)
     return False

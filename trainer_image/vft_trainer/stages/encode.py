@@ -12,9 +12,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import torch
 
-from vft import layout, runfiles
+from vft import paths, runfiles
 from vft.errors import UserError
-from vft.runfiles import Tally
+from vft.runfiles import EncodeStats
 from vft_trainer.data.entries import add_entry
 from vft_trainer.data.inventory import Inventory
 from vft_trainer.data.keys import CacheKeys
@@ -33,8 +33,8 @@ _UPLOADS_AT_ONCE = 16
 def run(pod: Pod) -> None:
     encoders = Encoders(pod, claim_device(pod))
     inventory = Inventory(pod.run, pod.store(pod.run.spec.storage.cache))
-    samples = load_samples(pod.output, layout.CANDIDATES)
-    captions, mine = CacheKeys(pod.run).captions(samples), slice(pod.index, None, pod.task.pods)
+    samples = load_samples(pod.output, paths.CANDIDATES)
+    captions, mine = CacheKeys(pod.run).captions(samples), slice(pod.index, None, pod.request.pods)
     # Entries are dealt out before the cache is consulted, so pods agree without talking to each other.
     clips = list({sample.latent_key: sample for sample in samples}.values())
     stock = inventory.take_stock(clips[mine], list(captions)[mine])
@@ -53,7 +53,7 @@ class _Uploads:
         self._pod, self._total, self._fast_paths = pod, total, fast_paths
         self._cache, self._key = (
             pod.store(pod.run.spec.storage.cache),
-            f"{layout.TALLIES}/{uuid.uuid4().hex}.json",
+            f"{paths.ENCODE_STATS}/{uuid.uuid4().hex}.json",
         )
         self._threads = ThreadPoolExecutor(_UPLOADS_AT_ONCE + 1, initializer=keep_to_one_core)
         self._done, self.seconds_waited = 0, 0.0
@@ -104,7 +104,7 @@ class _Uploads:
         return add_entry(self._cache, entry.key, entry.tensors)
 
     def _write_tally(self) -> None:
-        tally = Tally.model_validate(dict(self._added)).but(
+        stats = EncodeStats.model_validate(dict(self._added)).but(
             fast_paths=dict(self._fast_paths.chosen), fast_path_timings=dict(self._fast_paths.timings)
         )
-        self._pod.output.write(self._key, runfiles.to_json(tally))
+        self._pod.output.write(self._key, runfiles.to_json(stats))

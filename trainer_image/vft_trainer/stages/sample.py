@@ -8,13 +8,13 @@ from pathlib import Path
 
 import torch
 
-from vft import layout, runfiles
+from vft import paths, runfiles
 from vft.errors import Stale, Unavailable
+from vft.formatting import first_line
 from vft.report.page import Reporter
 from vft.runfiles import Damaged, ExportManifest, Recipe, RenderedSample, SamplesManifest, StoredFile
 from vft.spec.model import Prompt
 from vft.store import Missing
-from vft.wording import first_line
 from vft_trainer.data.footage import Pixels
 from vft_trainer.devices import claim_device
 from vft_trainer.families import family_of
@@ -56,12 +56,12 @@ class _Renderer:
                 samples.append(self._sample(sampler, step, number, prompt))
                 self._report(total, 1)
         manifest = SamplesManifest(step=step, rendering=self._validation.rendering, samples=samples)
-        self._pod.output.write(f"{layout.samples(step)}/{layout.MANIFEST}", runfiles.to_json(manifest))
+        self._pod.output.write(f"{paths.samples(step)}/{paths.MANIFEST}", runfiles.to_json(manifest))
 
     def _sampler(self, step: int, folder: Path) -> Sampler:
-        pod, export = self._pod, layout.export(step)
+        pod, export = self._pod, paths.export(step)
         if step:
-            for file in runfiles.load(pod.output, f"{export}/{layout.MANIFEST}", ExportManifest).files:
+            for file in runfiles.load(pod.output, f"{export}/{paths.MANIFEST}", ExportManifest).files:
                 (folder / file.path).parent.mkdir(exist_ok=True)
                 file.fetch(pod.output, export, folder / file.path)
         with pod.waiting():
@@ -85,8 +85,8 @@ class _Renderer:
         stored = []
         for name, encode in ((f"{number:03d}", files.full_size), (f"previews/{number:03d}", files.preview)):
             extension, content = encode(frames, self._recipe.fps)
-            self._pod.output.write(f"{layout.samples(step)}/{name}{extension}", content)
-            stored.append(StoredFile.holding(content, name + extension))
+            self._pod.output.write(f"{paths.samples(step)}/{name}{extension}", content)
+            stored.append(StoredFile.of_content(content, name + extension))
         return RenderedSample(prompt=prompt, file=stored[0], preview=stored[1])
 
     def _failed(self, step: int, prompt: Prompt, error: Exception) -> RenderedSample:

@@ -4,12 +4,12 @@ import itertools
 import logging
 import math
 
-from vft import layout, runfiles
+from vft import paths, runfiles
 from vft.errors import UserError
 from vft.runfiles import DatasetReport, Result, Run
 from vft.stages import Plan
 from vft.store import Missing
-from vft.store.base import ignores_conditions
+from vft.store.base import no_conditional_writes_warning
 from vft_trainer import needs
 from vft_trainer.checkpoints.progress import refuse_to_start_over, whole_export
 from vft_trainer.checkpoints.shelf import committed_steps
@@ -46,8 +46,8 @@ def run(pod: Pod) -> Plan:
 
 def check_output(pod: Pod) -> str | None:
     """Gives any warning. It is impatient, since a wrong endpoint should show at once."""
-    output = pod.store(pod.task.spec.storage.output, patient=False)
-    return None if output.check_writable() else ignores_conditions(output)
+    output = pod.store(pod.request.spec.storage.output, patient=False)
+    return None if output.check_writable() else no_conditional_writes_warning(output)
 
 
 def _plan(pod: Pod) -> Plan:
@@ -80,7 +80,7 @@ def _plan(pod: Pod) -> Plan:
     log.info("The cache lacks %d latents and %d texts", len(stock.lacking_clips), len(stock.lacking_texts))
     if stock.lacking:
         with as_parquet(samples) as file:
-            pod.output.upload(layout.CANDIDATES, file)
+            pod.output.upload(paths.CANDIDATES, file)
     else:
         seal(pod, inventory, stock, report)
     return Plan(
@@ -94,7 +94,7 @@ def _plan(pod: Pod) -> Plan:
 
 def check_run(pod: Pod) -> tuple[Run, Run | None, Fit]:
     """The run that the spec asks for, the one that its output already holds, and how it fits its GPUs."""
-    previous = runfiles.find(pod.output, layout.RUN, Run)
+    previous = runfiles.find(pod.output, paths.RUN, Run)
     current, fit = resolve_run(pod, previous)
     pod.store(current.spec.storage.cache).check_writable()
     train, family = current.spec.train, family_of(current.model)
@@ -116,7 +116,7 @@ def _survey(run: Run, pod: Pod) -> tuple[list[Sample], DatasetReport]:
 
 def _sealed_samples(pod: Pod) -> list[Sample] | None:
     try:
-        return load_samples(pod.output, layout.SAMPLE_LIST)
+        return load_samples(pod.output, paths.EXAMPLE_LIST)
     except Missing:
         return None
 
@@ -124,8 +124,8 @@ def _sealed_samples(pod: Pod) -> list[Sample] | None:
 def _work_done(pod: Pod, current: Run, samples: list[Sample]) -> Plan:
     """Also reopens a finished run that now has more steps to go, or other prompts."""
     total = Order(hold_out(samples, current.spec).training, current.spec.train).total_steps
-    result, saved = runfiles.find_whole(pod.output, layout.RESULT, Result), committed_steps(pod.output)
-    final, validation = whole_export(pod.output, layout.FINAL_EXPORT), current.spec.validation
+    result, saved = runfiles.find_intact(pod.output, paths.RESULT, Result), committed_steps(pod.output)
+    final, validation = whole_export(pod.output, paths.FINAL_EXPORT), current.spec.validation
     reached = max([result.step if result else 0, final.step if final else 0, *saved])
     if reached > total:
         raise UserError(f"the run has already reached step {reached}, and the spec now ends it at {total}")
@@ -137,13 +137,13 @@ def _work_done(pod: Pod, current: Run, samples: list[Sample]) -> Plan:
     is_trained = is_exported and bool(validation.prompts)
     if not (saved or is_trained):
         refuse_to_start_over(pod.output, current)
-    pod.output.delete(layout.RESULT)
+    pod.output.delete(paths.RESULT)
     return Plan(trained=is_trained)
 
 
 def _claim_output(pod: Pod, current: Run, *, first: bool) -> None:
     content = runfiles.to_json(current)
     if not first:
-        pod.output.write(layout.RUN, content)
-    elif not pod.output.create(layout.RUN, content) and pod.output.read(layout.RUN) != content:
+        pod.output.write(paths.RUN, content)
+    elif not pod.output.create(paths.RUN, content) and pod.output.read(paths.RUN) != content:
         raise UserError(f"another run has just claimed {pod.output.url()}; choose another storage.output")

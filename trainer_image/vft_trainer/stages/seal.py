@@ -2,9 +2,9 @@
 
 import logging
 
-from vft import layout, runfiles
+from vft import paths, runfiles
 from vft.errors import Stale, UserError
-from vft.runfiles import DatasetReport, Tally
+from vft.runfiles import DatasetReport, EncodeStats
 from vft_trainer.data.accounting import account_for, publish_report
 from vft_trainer.data.holding import hold
 from vft_trainer.data.inventory import Inventory, Stock
@@ -17,21 +17,23 @@ log = logging.getLogger(__name__)
 
 
 def run(pod: Pod) -> None:
-    sealed = pod.output.present([layout.SAMPLE_LIST])
-    samples = load_samples(pod.output, layout.SAMPLE_LIST if sealed else layout.CANDIDATES)
+    sealed = pod.output.present([paths.EXAMPLE_LIST])
+    samples = load_samples(pod.output, paths.EXAMPLE_LIST if sealed else paths.CANDIDATES)
     inventory = Inventory(pod.run, pod.store(pod.run.spec.storage.cache))
     stock = inventory.take_stock(samples, CacheKeys(pod.run).captions(samples))
     if stock.lacking:
         raise Stale(f"the cache still lacks {stock.lacking} entries after encoding")
     current = pod.run
-    for tally in runfiles.load_all(pod.output, layout.TALLIES, Tally):  # The newest has the last word.
-        current = current.with_fast_paths(tally.fast_paths, tally.fast_path_timings)
-    pod.output.write(layout.RUN, runfiles.to_json(current))
+    for stats in runfiles.load_all(
+        pod.output, paths.ENCODE_STATS, EncodeStats
+    ):  # The newest has the last word.
+        current = current.with_fast_paths(stats.fast_paths, stats.fast_path_timings)
+    pod.output.write(paths.RUN, runfiles.to_json(current))
     seal(
         pod,
         inventory,
         stock,
-        None if sealed else runfiles.load(pod.output, layout.DATASET_REPORT, DatasetReport),
+        None if sealed else runfiles.load(pod.output, paths.DATASET_REPORT, DatasetReport),
     )
 
 
@@ -48,7 +50,7 @@ def seal(pod: Pod, inventory: Inventory, stock: Stock, report: DatasetReport | N
     publish_report(report, pod.run.spec.data, pod.output)
     hold_out(stock.samples, pod.run.spec)
     with as_parquet(stock.samples) as file:
-        pod.output.create(layout.SAMPLE_LIST, file)
+        pod.output.create(paths.EXAMPLE_LIST, file)
     log.info(
         "Sealed %d samples; %d clips are rejected, %d missing", report.used, report.rejected, report.missing
     )

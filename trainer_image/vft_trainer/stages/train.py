@@ -4,8 +4,8 @@ import contextlib
 import logging
 import uuid
 
-from vft import layout, runfiles
-from vft.wording import counted
+from vft import paths, runfiles
+from vft.formatting import counted
 from vft_trainer.checkpoints.lease import Lease
 from vft_trainer.checkpoints.reader import restore_latest
 from vft_trainer.checkpoints.writer import CheckpointWriter
@@ -39,14 +39,14 @@ log = logging.getLogger(__name__)
 def run(pod: Pod) -> None:
     device = claim_device(pod)
     spec, family = pod.run.spec, family_of(pod.run.model)
-    samples = hold_out(load_samples(pod.output, layout.SAMPLE_LIST), spec)
+    samples = hold_out(load_samples(pod.output, paths.EXAMPLE_LIST), spec)
     order = Order(samples.training, spec.train)
     total = order.total_steps
     base = Weights(component_folder(pod, family.denoiser))
 
     network.capture_nccl_log(pod.mailbox.nccl_log(pod.worker))
     gang = join_gang(device, spec.compute)
-    if pod.task.pods > 1:
+    if pod.request.pods > 1:
         pod.network = network.measure(gang, pod.mailbox.nccl_log(pod.worker))
     lease = Lease(pod.output, gang.gather(uuid.uuid4().hex)[0])
     if gang.leads:
@@ -62,7 +62,7 @@ def run(pod: Pod) -> None:
     engine = fast_engine(family, spec, base, gang, selector)
     if gang.leads and (current := pod.run.with_fast_paths(selector.chosen, selector.timings)) != pod.run:
         lease.check()
-        pod.output.write(layout.RUN, runfiles.to_json(current))
+        pod.output.write(paths.RUN, runfiles.to_json(current))
     resumed, earlier = restore_latest(pod, engine, gang, total=total)
     if not resumed:
         engine.start_from(initial_weights(pod, spec.train.lora, family, engine.shapes))
@@ -83,13 +83,13 @@ def run(pod: Pod) -> None:
             for name, _, weight in engine.state((WEIGHT,)):
                 weights |= exporter.share(name, weight)
             exporter.publish(
-                layout.FINAL_EXPORT, total, weights, journal.held_out.loss if journal.held_out else None
+                paths.FINAL_EXPORT, total, weights, journal.held_out.loss if journal.held_out else None
             )
 
     if gang.leads:
-        log.info("Exported %s", pod.output.url(layout.FINAL_EXPORT))
+        log.info("Exported %s", pod.output.url(paths.FINAL_EXPORT))
         if not spec.validation.prompts:
             lease.check()
-            lease.commit(layout.RESULT, wrap_up(pod.output))
+            lease.commit(paths.RESULT, wrap_up(pod.output))
     with pod.waiting():  # Rank 0 may be waiting for a dashboard, and is watched by its own supervisor.
         gang.barrier()

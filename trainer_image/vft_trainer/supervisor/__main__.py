@@ -1,4 +1,4 @@
-"""python -m vft_trainer.supervisor TASK_FILE OUTCOME_FILE"""
+"""python -m vft_trainer.supervisor REQUEST_FILE OUTCOME_FILE"""
 
 import logging
 import os
@@ -9,9 +9,9 @@ import threading
 from pathlib import Path
 
 from vft import scratch, stages
+from vft.formatting import safe_to_show
 from vft.logs import log_to_stderr
-from vft.stages import Outcome, Task, Verdict
-from vft.wording import safe_to_show
+from vft.stages import Outcome, StageRequest, Verdict
 from vft_trainer.diagnose import diagnose
 from vft_trainer.supervisor import endpoint
 from vft_trainer.supervisor.launch import launch, worker_count
@@ -25,19 +25,19 @@ _MESSAGE_CHARACTERS = 800
 """At four bytes each, the outcome still fits a termination message."""
 
 
-def main(task_file: Path, outcome_file: Path) -> int:
+def main(request_file: Path, outcome_file: Path) -> int:
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
     end_with_parent(signal.SIGTERM)
-    task = Task.model_validate_json(task_file.read_bytes())
+    request = StageRequest.model_validate_json(request_file.read_bytes())
     index = int(os.environ[stages.INDEX_VARIABLE])
-    log_to_stderr(f"{task.stage}[{index}] ")
+    log_to_stderr(f"{request.stage}[{index}] ")
     try:
-        outcome = _supervise(task, task_file, index, stop)
+        outcome = _supervise(request, request_file, index, stop)
     except OSError as error:
         if not scratch.is_full(error):
             raise
-        outcome = diagnose(error, task, rank=None)
+        outcome = diagnose(error, request, rank=None)
 
     message = safe_to_show(textwrap.shorten(outcome.message, _MESSAGE_CHARACTERS))[:_MESSAGE_CHARACTERS]
     scratch.write_in_place(outcome_file, outcome.but(message=message).model_dump_json(exclude_none=True))
@@ -46,12 +46,14 @@ def main(task_file: Path, outcome_file: Path) -> int:
     return outcome.verdict.exit_code
 
 
-def _supervise(task: Task, task_file: Path, index: int, stop: threading.Event) -> Outcome:
-    mailbox = Mailbox.of(task, index)
-    mailbox.reserve_outcomes(worker_count(task))
-    if task.progress_port:
-        endpoint.serve(mailbox, task.stage, host=os.environ[stages.ADDRESS_VARIABLE], port=task.progress_port)
-    outcome = Watch(task, index, launch(task, task_file, index), mailbox).until_the_end(stop)
+def _supervise(request: StageRequest, request_file: Path, index: int, stop: threading.Event) -> Outcome:
+    mailbox = Mailbox.of(request, index)
+    mailbox.reserve_outcomes(worker_count(request))
+    if request.progress_port:
+        endpoint.serve(
+            mailbox, request.stage, host=os.environ[stages.ADDRESS_VARIABLE], port=request.progress_port
+        )
+    outcome = Watch(request, index, launch(request, request_file, index), mailbox).until_the_end(stop)
     return outcome.but(progress=mailbox.progress())
 
 

@@ -6,34 +6,34 @@ from pathlib import Path
 
 from vft import stages
 from vft.stage_table import gpus_per_pod
-from vft.stages import Stage, Task
+from vft.stages import Stage, StageRequest
 from vft_trainer.environment import with_library_defaults
 
 
-def worker_count(task: Task) -> int:
-    return max(gpus_per_pod(task.stage, task.spec), 1)
+def worker_count(request: StageRequest) -> int:
+    return max(gpus_per_pod(request.stage, request.spec), 1)
 
 
-def launch(task: Task, task_file: Path, index: int) -> subprocess.Popen[bytes]:
-    arguments = ["-m", "vft_trainer.worker", str(task_file)]
-    if task.stage is Stage.TRAIN:
-        assert task.rendezvous
+def launch(request: StageRequest, request_file: Path, index: int) -> subprocess.Popen[bytes]:
+    arguments = ["-m", "vft_trainer.worker", str(request_file)]
+    if request.stage is Stage.TRAIN:
+        assert request.rendezvous
         arguments = [
             *("-m", "vft_trainer.agent"),
             "--rdzv-backend=static",
-            f"--rdzv-conf=timeout={task.spec.compute.startup_timeout_seconds}",
-            f"--nnodes={task.pods}",
+            f"--rdzv-conf=timeout={request.spec.compute.startup_timeout_seconds}",
+            f"--nnodes={request.pods}",
             f"--node-rank={index}",
-            f"--nproc-per-node={worker_count(task)}",
-            f"--master-addr={task.rendezvous.host}",
-            f"--master-port={task.rendezvous.port}",
+            f"--nproc-per-node={worker_count(request)}",
+            f"--master-addr={request.rendezvous.host}",
+            f"--master-port={request.rendezvous.port}",
             "--max-restarts=0",
             *arguments,
         ]
-    return subprocess.Popen([sys.executable, *arguments], env=_environment(task))
+    return subprocess.Popen([sys.executable, *arguments], env=_environment(request))
 
 
-def _environment(task: Task) -> dict[str, str]:
-    environment = with_library_defaults(cores=max(stages.cpu_count() // worker_count(task), 1))
-    accelerator = "cuda" if gpus_per_pod(task.stage, task.spec) else "cpu"
+def _environment(request: StageRequest) -> dict[str, str]:
+    environment = with_library_defaults(cores=max(stages.cpu_count() // worker_count(request), 1))
+    accelerator = "cuda" if gpus_per_pod(request.stage, request.spec) else "cpu"
     return {"HF_HUB_DISABLE_PROGRESS_BARS": "1"} | environment | {"DS_ACCELERATOR": accelerator}

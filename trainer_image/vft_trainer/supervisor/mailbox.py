@@ -5,7 +5,7 @@ from pathlib import Path
 
 from vft import scratch
 from vft.records import Record
-from vft.stages import Outcome, Progress, Task
+from vft.stages import Outcome, Progress, StageRequest
 
 
 class Mailbox:
@@ -14,8 +14,8 @@ class Mailbox:
         self._folder = folder
 
     @classmethod
-    def of(cls, task: Task, index: int) -> "Mailbox":
-        return cls(task.scratch / f"pod-{index}" / "mailbox")
+    def of(cls, request: StageRequest, index: int) -> "Mailbox":
+        return cls(request.scratch / f"pod-{index}" / "mailbox")
 
     def reserve_outcomes(self, workers: int) -> None:
         """So that a worker can tell that the disk is full."""

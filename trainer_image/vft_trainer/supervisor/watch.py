@@ -11,9 +11,9 @@ import time
 import psutil
 
 from vft import stages
+from vft.formatting import duration
 from vft.stage_table import gpus_per_pod
-from vft.stages import Outcome, Task, Verdict
-from vft.wording import duration
+from vft.stages import Outcome, StageRequest, Verdict
 from vft_trainer.diagnose import out_of_gpu_memory
 from vft_trainer.supervisor.launch import worker_count
 from vft_trainer.supervisor.mailbox import Mailbox
@@ -28,13 +28,15 @@ _AGREED = {Verdict.COMPLETE, Verdict.INTERRUPTED, Verdict.STALE}
 
 
 class Watch:
-    def __init__(self, task: Task, index: int, child: subprocess.Popen[bytes], mailbox: Mailbox) -> None:
-        self._compute, self._child, self._mailbox = task.spec.compute, child, mailbox
-        self._task = task
-        self._workers = worker_count(task)
+    def __init__(
+        self, request: StageRequest, index: int, child: subprocess.Popen[bytes], mailbox: Mailbox
+    ) -> None:
+        self._compute, self._child, self._mailbox = request.spec.compute, child, mailbox
+        self._request = request
+        self._workers = worker_count(request)
         self._nccl_logs = [NcclLog(mailbox.nccl_log(worker)) for worker in range(self._workers)]
         self._first_rank = index * self._workers
-        self._has_gpus = gpus_per_pod(task.stage, task.spec) > 0
+        self._has_gpus = gpus_per_pod(request.stage, request.spec) > 0
         self._stop_time: float | None = None
         mailbox.beat()
 
@@ -45,7 +47,7 @@ class Watch:
                 time.sleep(0.05)
             self._print_nccl_warnings()
             outcome = self._unless_nccl_ran_out_of_memory(outcome)
-            if outcome.verdict is Verdict.DESERTED:
+            if outcome.verdict is Verdict.PEER_LOST:
                 stop.wait(_SECONDS_FOR_THE_CULPRIT)
             return outcome
         finally:
@@ -60,10 +62,10 @@ class Watch:
 
     def _unless_nccl_ran_out_of_memory(self, outcome: Outcome) -> Outcome:
         """In one of NCCL's own threads, that ends the rank as a fault of the node or of a peer would."""
-        if outcome.verdict in {Verdict.FAULTED, Verdict.CRASHED, Verdict.DESERTED}:
+        if outcome.verdict in {Verdict.HARDWARE_FAULT, Verdict.CRASHED, Verdict.PEER_LOST}:
             for rank, nccl_log in enumerate(self._nccl_logs, self._first_rank):
                 if nccl_log.has_just_run_out_of_memory:
-                    return out_of_gpu_memory(f"rank {rank}", self._task)
+                    return out_of_gpu_memory(f"rank {rank}", self._request)
         return outcome
 
     def _ending(self) -> Outcome | None:
@@ -87,7 +89,7 @@ class Watch:
         if stacks := self._mailbox.fatal_log(worker).read_text(errors="replace"):
             log.error(stacks)
             # NCCL's own thread answers a CUDA error by aborting the process.
-            verdict = Verdict.FAULTED if self._has_gpus else Verdict.CRASHED
+            verdict = Verdict.HARDWARE_FAULT if self._has_gpus else Verdict.CRASHED
             return Outcome(verdict=verdict, message=f"{rank}: {stacks.splitlines()[0]}")
         return Outcome(verdict=Verdict.CRASHED, message=f"{rank} was killed, perhaps for lack of memory")
 

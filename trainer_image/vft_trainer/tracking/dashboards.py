@@ -14,11 +14,11 @@ from typing import Protocol
 import av
 from PIL import Image
 
-from vft import layout, runfiles
+from vft import paths, runfiles
+from vft.formatting import redacted
 from vft.history import StepMetrics
 from vft.runfiles import Run, SamplesManifest
 from vft.store import Store
-from vft.wording import redacted
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ class Dashboards:
             if metrics.step > board.has_step:
                 board.add_step(metrics)
                 board.has_step = metrics.step
-        for step in runfiles.committed(self._output, layout.SAMPLES):
+        for step in runfiles.committed(self._output, paths.SAMPLES):
             if step > board.has_samples:
                 for number, prompt, preview in self._previews(step):
                     board.add_sample(step, number, prompt, preview)
@@ -72,8 +72,8 @@ class Dashboards:
         board.flush()
 
     def _previews(self, step: int) -> Iterator[tuple[int, str, Path]]:
-        folder = layout.samples(step)
-        manifest = runfiles.load(self._output, f"{folder}/{layout.MANIFEST}", SamplesManifest)
+        folder = paths.samples(step)
+        manifest = runfiles.load(self._output, f"{folder}/{paths.MANIFEST}", SamplesManifest)
         for number, sample in enumerate(manifest.samples):
             if sample.preview:
                 local = self._scratch / f"{step}-{Path(sample.preview.path).name}"
@@ -97,7 +97,7 @@ class _TensorBoard:
 
         self._event, self._summary = event_pb2.Event, summary_pb2.Summary
         self._output, self._folder, self._writer = output, folder, EventsWriter(str(folder / "events"))
-        self._key = f"{layout.TENSORBOARD}/events.out.tfevents.{time.time_ns()}"
+        self._key = f"{paths.TENSORBOARD}/events.out.tfevents.{time.time_ns()}"
         self.has_step = self.has_samples = -1
         # Makes a running TensorBoard forget what it has read from earlier files.
         start = event_pb2.SessionLog(status=event_pb2.SessionLog.START)
@@ -119,7 +119,7 @@ class _TensorBoard:
     def flush(self) -> None:
         self._writer.flush()
         self._output.upload(self._key, next(self._folder.iterdir()))
-        for entry in tuple(self._output.list(layout.TENSORBOARD)):
+        for entry in tuple(self._output.list(paths.TENSORBOARD)):
             if entry.key.startswith(self._key.rpartition(".")[0]) and entry.key < self._key:
                 self._output.delete(entry.key)
 
@@ -179,4 +179,4 @@ class _Wandb:
         if self._offline:
             for file in [*folder.glob("*.wandb"), *folder.glob("files/**/*")]:
                 if file.is_file():
-                    self._output.upload(f"{layout.WANDB}/{file.relative_to(folder)}", file)
+                    self._output.upload(f"{paths.WANDB}/{file.relative_to(folder)}", file)

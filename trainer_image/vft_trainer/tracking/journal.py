@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 
 import torch
 
-from vft.history import BANDS, STEPS_IN_THE_MEAN_LOSS, Attempt, Seconds, StepMetrics, last_evaluation
+from vft.history import BANDS, MEAN_LOSS_STEPS, Attempt, Seconds, StepMetrics, last_evaluation
 from vft.runfiles import CheckpointManifest
 from vft.stages import Evaluation
 from vft_trainer.devices import device_name
@@ -32,9 +32,7 @@ class Journal:
         self.step = self._first_step = resumed.step if resumed else 0
         self.steps = earlier
         self.held_out = gang.gather(last_evaluation(earlier))[0]
-        self.recent_losses = collections.deque(
-            resumed.recent_losses if resumed else [], STEPS_IN_THE_MEAN_LOSS
-        )
+        self.recent_losses = collections.deque(resumed.recent_losses if resumed else [], MEAN_LOSS_STEPS)
         self._device = device_name(gang.device)
         self._lap = time.monotonic()
         self._seconds = dict.fromkeys(Seconds.model_fields, 0.0) | {"start_up": self._lap - pod.started}

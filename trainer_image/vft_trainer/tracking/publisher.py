@@ -4,7 +4,7 @@ import logging
 import threading
 from typing import Self
 
-from vft import history, layout, runfiles
+from vft import history, paths, runfiles
 from vft.errors import ExplainedError, Interrupted, Stale, UserError
 from vft.report.page import Reporter
 from vft.store import open_store
@@ -22,9 +22,9 @@ class Publisher:
     """Nothing that goes wrong here stops training."""
 
     def __init__(self, pod: Pod, journal: Journal, lease: Lease) -> None:
-        self._pod, self._journal, self._key = pod, journal, f"{layout.ATTEMPTS}/{lease.writer_id}.json"
+        self._pod, self._journal, self._key = pod, journal, f"{paths.ATTEMPTS}/{lease.writer_id}.json"
         # Not the pod's store, whose requests count as signs of life and would hide a hang.
-        self._output = open_store(pod.output.url(), pod.task.spec.storage, patient=False)
+        self._output = open_store(pod.output.url(), pod.request.spec.storage, patient=False)
         self._lease, self._reporter = Lease(self._output, lease.writer_id), Reporter(self._output)
         self._dashboards = Dashboards(pod.run, self._output, pod.scratch)
         self._over = threading.Event()
@@ -55,7 +55,7 @@ class Publisher:
         try:
             self._output.write(self._key, runfiles.to_json(attempt))
             self._lease.check()
-            self._output.write(layout.METRICS, history.to_lines(steps))
+            self._output.write(paths.METRICS, history.to_lines(steps))
             self._reporter.publish(steps)
         except ExplainedError as error:
             log.warning("The report was not refreshed: %s", error)

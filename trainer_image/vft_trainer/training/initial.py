@@ -2,7 +2,7 @@
 
 import torch
 
-from vft import layout
+from vft import paths
 from vft.errors import UserError
 from vft.spec.resolved import Lora
 from vft.store import split
@@ -17,7 +17,7 @@ def initial_weights(pod: Pod, lora: Lora, family: Family, shapes: dict[str, torc
         return {}
     folder, name = split(lora.initial)
     if not name.lower().endswith(".safetensors"):
-        folder, name = lora.initial, layout.LORA_WEIGHTS
+        folder, name = lora.initial, paths.LORA_WEIGHTS
     local = pod.scratch / "initial.safetensors"
     pod.store(folder).download(name, local)
     adapters = read_lora(local, family, shown=f"train.lora.initial {lora.initial}")

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vft.errors import UserError
-from vft.runfiles import PassedOver, Problem
+from vft.runfiles import Problem, UnusedFiles
 from vft.spec.resolved import Data
 from vft.store import Missing, Store
 from vft_trainer.data.accounting import NO_FILE
@@ -135,7 +135,7 @@ class Dataset:
                 self.index_store.download(index, path := Path(folder, "index"))
             yield path
 
-    def close(self) -> list[PassedOver]:
+    def close(self) -> list[UnusedFiles]:
         """Frees the listing, and tells what in it was of no use."""
         kinds = collections.defaultdict(list)
         for key in self.files:
@@ -144,7 +144,9 @@ class Dataset:
         for held in (self.files, self._aliases, self._claimed):
             held.clear()
         commonest = sorted(kinds.items(), key=lambda kind: -len(kind[1]))[:20]
-        return [PassedOver(extension=k, count=len(keys), example=legible(min(keys))) for k, keys in commonest]
+        return [
+            UnusedFiles(extension=k, count=len(keys), example=legible(min(keys))) for k, keys in commonest
+        ]
 
     @functools.cached_property
     def _prefixes(self) -> list[tuple[str, str | None]]:

@@ -1,4 +1,4 @@
-"""Rides out a service that is away."""
+"""Retries requests to a service that is unavailable."""
 
 import logging
 import time
@@ -13,11 +13,15 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-PATIENT_SECONDS, BRIEF_SECONDS = 600, 20
+PATIENT_SECONDS = 600
+BRIEF_SECONDS = 20
 
 
 def retried(request: Callable[[], T], *, service: str, patient: bool, longest_pause: float = 4) -> T:
-    """The time counts from the first failure, since a request may have made progress for long before that."""
+    """Repeats a request until it succeeds or the time is over.
+
+    The time counts from the first failure, since a request may have made progress for long before that.
+    """
     first_failure: float | None = None
 
     def is_over(state: tenacity.RetryCallState) -> bool:

@@ -9,9 +9,9 @@ import jinja2
 
 from vft import names
 from vft.errors import UserError
+from vft.formatting import printable
 from vft.spec.manifest import load_manifest
 from vft.store import absolute
-from vft.wording import printable
 
 
 def write_job(file: Path, *, name: str, model: str, data: str, output: str | None) -> None:

@@ -3,18 +3,18 @@
 from datetime import datetime, timedelta
 
 from vft import stages
+from vft.formatting import duration
 from vft.stages import Outcome, Stage, Verdict
-from vft.wording import duration
 from vft_operator.observed import ObservedJob, ObservedPod
 
 POD_END_WAIT = timedelta(seconds=15)
 """How long after its container a pod is expected to end. With a plain sidecar it never does."""
 
-_CAUSED_BY_OTHERS = {Verdict.INTERRUPTED, Verdict.DESERTED}
-_NEVER_CAUSED_BY_DELETION = {Verdict.REFUSED, Verdict.STALE, Verdict.FAULTED, Verdict.HUNG}
+_CAUSED_BY_OTHERS = {Verdict.INTERRUPTED, Verdict.PEER_LOST}
+_NEVER_CAUSED_BY_DELETION = {Verdict.REFUSED, Verdict.STALE, Verdict.HARDWARE_FAULT, Verdict.HUNG}
 
 
-def ending(job: ObservedJob, now: datetime) -> Outcome | None:
+def job_outcome(job: ObservedJob, now: datetime) -> Outcome | None:
     done = {
         pod.index: pod.outcome for pod in job.pods if pod.outcome and pod.outcome.verdict is Verdict.COMPLETE
     }
@@ -40,16 +40,17 @@ def ending(job: ObservedJob, now: datetime) -> Outcome | None:
         return None
     if cause is None or cause.verdict is Verdict.COMPLETE:
         return Outcome(verdict=Verdict.CRASHED, message=job.failure or "")
-    if cause.verdict is Verdict.DESERTED and len(job.pods) < job.size:
+    if cause.verdict is Verdict.PEER_LOST and len(job.pods) < job.size:
         return _interrupted("a pod has vanished")
     return cause
 
 
-def slow_start(job: ObservedJob, timeout: int, now: datetime) -> Outcome | None:
-    """A Job holds its queue's quota, and a pod that has a node its GPUs, while they fail to start."""
-    limit, within = timedelta(seconds=timeout), f"within {duration(timeout)}"
+def startup_timeout(job: ObservedJob, timeout: int, now: datetime) -> Outcome | None:
+    """Ends an attempt whose pods fail to start, since it holds its quota and their GPUs meanwhile."""
+    limit = timedelta(seconds=timeout)
+    within = f"within {duration(timeout)}"
     for pod in job.pods:
-        waiting = not (pod.running or pod.outcome or pod.finished or pod.gone_by)
+        waiting = not (pod.running or pod.outcome or pod.finished or pod.deletion_deadline)
         if waiting and pod.placed_at and now > pod.placed_at + limit:
             why = f" ({pod.blocked})" if pod.blocked else ""
             return Outcome(verdict=Verdict.CRASHED, message=f"pod {pod.name} did not start {within}{why}")
@@ -61,8 +62,11 @@ def slow_start(job: ObservedJob, timeout: int, now: datetime) -> Outcome | None:
     return None
 
 
-def half_placed(job: ObservedJob, timeout: int, now: datetime) -> str | None:
-    """Without a queue, two gangs can each hold the nodes that the other is waiting for."""
+def partly_scheduled(job: ObservedJob, timeout: int, now: datetime) -> str | None:
+    """Describes a gang that has had only some of its nodes for too long.
+
+    Without a queue, two gangs can each hold the nodes that the other is waiting for.
+    """
     placed = [pod.placed_at for pod in job.pods if pod.placed_at]
     if job.stage is not Stage.TRAIN or job.queued or len(placed) in {0, job.size}:
         return None
@@ -72,7 +76,7 @@ def half_placed(job: ObservedJob, timeout: int, now: datetime) -> str | None:
     return f"only {len(placed)} of {job.size} pods found a node within {duration(timeout)}{why}"
 
 
-def held_up_by_sidecars(job: ObservedJob, now: datetime) -> bool:
+def is_blocked_by_sidecars(job: ObservedJob, now: datetime) -> bool:
     """Whether encode pods that are done keep the GPUs for which the rest are waiting."""
     lingering = [pod.outcome.at for pod in job.pods if pod.outcome and not pod.finished]
     is_idle = job.stage is Stage.ENCODE and not any(pod.placed_at and not pod.outcome for pod in job.pods)
@@ -80,10 +84,10 @@ def held_up_by_sidecars(job: ObservedJob, now: datetime) -> bool:
 
 
 def _has_failed(pod: ObservedPod, now: datetime) -> bool:
-    """Of its own accord, and not because it was taken away."""
+    """Whether a pod failed of its own accord, and not because it was taken away."""
     if pod.outcome is None or pod.outcome.verdict is Verdict.COMPLETE or pod.disruption:
         return False
-    if pod.gone_by:
+    if pod.deletion_deadline:
         return pod.outcome.verdict in _NEVER_CAUSED_BY_DELETION
     if pod.outcome.verdict in _CAUSED_BY_OTHERS:  # The cause may yet be reported.
         return pod.finished or now >= pod.outcome.at + POD_END_WAIT
@@ -91,11 +95,11 @@ def _has_failed(pod: ObservedPod, now: datetime) -> bool:
 
 
 def _lost_pod(job: ObservedJob, *, has_failed: bool) -> str | None:
-    """A pod on a dead node may never be reported as failed, so its deletion alone ends the attempt."""
+    """Describes a pod that was taken away. One on a dead node may never be reported as failed."""
     for pod in job.pods:
         if pod.disruption:
             return f"pod {pod.name} was lost ({pod.disruption})"
-        if pod.gone_by and not has_failed:
+        if pod.deletion_deadline and not has_failed:
             return f"pod {pod.name} was deleted"
     return job.failure if job.failure and "DisruptionTarget" in job.failure else None
 

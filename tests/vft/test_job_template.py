@@ -3,8 +3,8 @@ import re
 import pytest
 
 from vft.errors import UserError
+from vft.job_template import write_job
 from vft.spec.manifest import load_manifest
-from vft.starter import write_job
 
 
 def written(file, **given):

@@ -33,12 +33,12 @@ def counted(count: int, noun: str) -> str:
 
 
 def printable(text: str) -> str:
-    """A file's name must not steer the terminal."""
+    """Escapes control characters, since a file's name must not steer the terminal."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def redacted(text: str) -> str:
-    """Without the passwords and the queries, and so the signatures, of any URLs in it."""
+    """Removes the passwords and the queries, and so the signatures, of any URLs in the text."""
     return _PASSWORD.sub("***@", _QUERY.sub("***", text))
 
 

@@ -2,10 +2,10 @@
 
 from datetime import datetime
 
+from vft.formatting import counted, duration
 from vft.stage_table import STAGES
 from vft.stages import Plan, Stage
 from vft.status import Condition, Phase, Status
-from vft.wording import counted, duration
 from vft_operator.observed import ObservedJob
 from vft_operator.previews import WAITING
 
@@ -16,7 +16,8 @@ def with_progress(status: Status, job: ObservedJob, *, expects_rdma: bool) -> St
         return status
     if job.stage is not Stage.ENCODE:  # A gang's pods all say the same, at slightly different times.
         reports = [max(reports, key=lambda report: (report.done, report.saved))]
-    done, total = sum(report.done for report in reports), sum(report.total for report in reports)
+    done = sum(report.done for report in reports)
+    total = sum(report.total for report in reports)
     left = max(report.seconds_left or 0 for report in reports)
     status = status.but(progress=f"{done}/{total}", time_left=duration(left) if left else None)
     (first, *_) = reports
@@ -40,18 +41,18 @@ def with_progress(status: Status, job: ObservedJob, *, expects_rdma: bool) -> St
     return status.but(step=done, loss=float(f"{first.loss:.4g}"))
 
 
-def describe(status: Status, job: ObservedJob | None, *, leaving: int) -> Status:
-    stopping = f"Waiting for {counted(leaving, 'pod')} to stop"
+def describe(status: Status, job: ObservedJob | None, *, terminating: int) -> Status:
+    stopping = f"Waiting for {counted(terminating, 'pod')} to stop"
     if status.stage is None:
         if status.phase is Phase.SUSPENDED:
             return status.but(
-                message=stopping if leaving else "Suspended; set spec.suspend to false to continue"
+                message=stopping if terminating else "Suspended; set spec.suspend to false to continue"
             )
         return status
     definition = STAGES[status.stage]
     phase = definition.phase
     message = definition.activity
-    pods = [pod for pod in job.pods if not pod.gone_by] if job else []
+    pods = [pod for pod in job.pods if not pod.deletion_deadline] if job else []
     started = any(pod.running or pod.outcome for pod in pods)
     under_way = status.time_left or any(pod.progress for pod in pods)  # A pod may miss one poll.
     blocked = next((pod for pod in pods if pod.blocked), None)
@@ -59,15 +60,20 @@ def describe(status: Status, job: ObservedJob | None, *, leaving: int) -> Status
 
     if job and job.suspended:
         why = f": {job.blocked}" if job.blocked else ""
-        phase, message = Phase.QUEUED, f"Waiting for the queue to admit it{why}"
+        phase = Phase.QUEUED
+        message = f"Waiting for the queue to admit it{why}"
     elif job and job.blocked and not (started and status.stage is Stage.ENCODE):
-        phase, message = Phase.PENDING, f"Job {job.name} cannot create its pods: {job.blocked}"
+        phase = Phase.PENDING
+        message = f"Job {job.name} cannot create its pods: {job.blocked}"
     elif blocked and not (started and status.stage is Stage.ENCODE):
-        phase, message = waiting, f"Pod {blocked.name} cannot start: {blocked.blocked}"
+        phase = waiting
+        message = f"Pod {blocked.name} cannot start: {blocked.blocked}"
     elif status.last_failure and not under_way:
-        phase, message = Phase.RESTARTING, f"Restarting because {status.last_failure}"
-    elif leaving and not job:  # After training, that is only a preview's pod making way.
-        phase, message = phase if phase is Phase.SAMPLING else Phase.RESTARTING, stopping
+        phase = Phase.RESTARTING
+        message = f"Restarting because {status.last_failure}"
+    elif terminating and not job:  # After training, that is only a preview's pod making way.
+        phase = phase if phase is Phase.SAMPLING else Phase.RESTARTING
+        message = stopping
     elif job and not pods:
         message = f"Waiting for pods; if this lasts, see kubectl describe job {job.name}"
     elif not under_way and status.stage in {Stage.ENCODE, Stage.TRAIN}:
@@ -85,7 +91,8 @@ def with_conditions(status: Status, now: datetime) -> Status:
     before = {condition.type: condition for condition in status.conditions}
     conditions = []
     for phase in (Phase.SUCCEEDED, Phase.FAILED, Phase.SUSPENDED):
-        holds, old = status.phase is phase, before.get(phase)
+        holds = status.phase is phase
+        old = before.get(phase)
         unchanged = old and (old.status == "True") == holds
         conditions.append(
             Condition(

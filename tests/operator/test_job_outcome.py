@@ -35,7 +35,7 @@ def test_a_fault_counts_and_names_its_node_though_the_job_first_deletes_its_peer
         *peers, culprit = training(kube, 3)
     for peer in peers:  # What the operator may find, between two writes of the Job controller.
         kube("delete", "pod", peer, "--wait=false")
-    report_container_end(kube, culprit, *last_words(Verdict.FAULTED, message="ECC"))
+    report_container_end(kube, culprit, *last_words(Verdict.HARDWARE_FAULT, message="ECC"))
     with operator():
         status = status_with(kube, attempt="3")
     assert (status["failures"], status["suspectNodes"]) == (1, [f"of-{culprit}"])
@@ -57,6 +57,6 @@ def test_after_a_node_dies_the_run_does_not_queue_behind_itself(kube, operator):
     with kueue_in(kube), operator(queue="team"):
         survivor, silent = training(kube, 2, graceSeconds=1)
         kube.patch("pod", silent, {"metadata": {"finalizers": ["example.com/never-reported"]}})
-        report_end(kube, survivor, *last_words(Verdict.DESERTED))
+        report_end(kube, survivor, *last_words(Verdict.PEER_LOST))
         assert pods_of(kube, "train-3", count=2, seconds=60)
         assert "harbour-train-2" not in names(kube, "jobs")

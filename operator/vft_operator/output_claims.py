@@ -12,8 +12,8 @@ _NOT_YET = "~"
 """Sorts after every timestamp."""
 
 
-class Outputs:
-    """Knows from the watch which runs name an output. That may be stale, so each rival is read live."""
+class OutputClaims:
+    """Which runs name which output. The watch may be stale, so each other run is read live."""
 
     def __init__(self, api: Api) -> None:
         self._api = api
@@ -29,21 +29,21 @@ class Outputs:
             self._by_run.pop(key, None)
 
     def problem(self, run: Body) -> str | None:
-        for rival in self._rivals(run):
-            if _is_active(rival) and _precedence(rival) < _precedence(run):
+        for other in self._others_with_its_output(run):
+            if _is_active(other) and _precedence(other) < _precedence(run):
                 return (
-                    f"storage.output is in use by {'/'.join(_key(rival))};"
+                    f"storage.output is in use by {'/'.join(_key(other))};"
                     " wait until that run has ended and retry, or create this one with another output"
                 )
         return None
 
-    def _rivals(self, run: Body) -> Iterator[Body]:
+    def _others_with_its_output(self, run: Body) -> Iterator[Body]:
         output = _output(run)
         with self._lock:
             keys = [key for key, each in self._by_run.items() if each == output and key != _key(run)]
         for key in keys:
-            if (rival := self._api.get(Kind.RUN, *key)) and _output(rival) == output:
-                yield rival
+            if (other := self._api.get(Kind.RUN, *key)) and _output(other) == output:
+                yield other
 
 
 def _key(run: Body) -> Key:
@@ -51,8 +51,9 @@ def _key(run: Body) -> Key:
 
 
 def _output(run: Body) -> tuple[str, ...]:
-    """A folder, or a host name without a dot, is another one in each namespace."""
-    storage, namespace = run["spec"]["storage"], run["metadata"]["namespace"]
+    """An output's identity. A folder, or a host name without a dot, is another one in each namespace."""
+    storage = run["spec"]["storage"]
+    namespace = run["metadata"]["namespace"]
     output = storage["output"].rstrip("/")
     if not output.startswith("s3://"):
         return output, namespace
@@ -61,15 +62,16 @@ def _output(run: Body) -> tuple[str, ...]:
 
 
 def _is_active(run: Body) -> bool:
-    """Or about to be, after an edit or a retry that has not been acted on."""
-    metadata, status = run["metadata"], run.get("status", {})
-    wish = metadata["generation"], metadata.get("annotations", {}).get(names.RETRY_ANNOTATION)
-    is_woken = wish != (status.get("observedGeneration"), status.get("observedRetry"))
-    return "deletionTimestamp" not in metadata and (is_woken or status.get("phase") not in ENDED)
+    """Whether a run is active, or about to be after an edit or a retry that has not been acted on."""
+    metadata = run["metadata"]
+    status = run.get("status", {})
+    trigger = metadata["generation"], metadata.get("annotations", {}).get(names.RETRY_ANNOTATION)
+    is_triggered = trigger != (status.get("observedGeneration"), status.get("observedRetry"))
+    return "deletionTimestamp" not in metadata and (is_triggered or status.get("phase") not in ENDED)
 
 
 def _precedence(run: Body) -> tuple[str, ...]:
-    """One that is under way comes before one that is new or retried."""
+    """A sort key: a run that is under way comes before one that is new or retried."""
     status = run.get("status", {})
     since = _NOT_YET if status.get("phase") in ENDED else status.get("startedAt", _NOT_YET)
     return since, run["metadata"]["creationTimestamp"], *_key(run)
