@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.parts import ON_A_CPU, ON_A_GPU, PARTS, measure
-from vft_trainer.environment import with_library_defaults
+from vft_trainer.supervisor.environment import with_library_defaults
 
 
 def main():

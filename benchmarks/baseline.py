@@ -12,22 +12,25 @@ import torch
 
 from tests.harness.reference import parts_of
 from vft import paths, runfiles
-from vft_trainer.devices import DTYPES
-from vft_trainer.training.loss import Loss
+from vft_trainer.engine.loss import Loss
+from vft_trainer.runtime.devices import DTYPES
 
 
 def step_seconds(job, device):
     """Eager, with the default attention and full recomputation. Its batches are in memory beforehand."""
     run = parts_of(job)
     train, lora = run.spec.train, run.spec.train.lora
-    denoiser = run.family.denoiser_class().from_pretrained(
+    denoiser = run.family.denoiser.module_class().from_pretrained(
         run.spec.model.source, subfolder="transformer", dtype=DTYPES[train.precision]
     )
     denoiser.requires_grad_(False).to(device).train()
     denoiser.add_adapter(peft.LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=lora.targets))
     denoiser.enable_gradient_checkpointing()
     trained = [parameter for parameter in denoiser.parameters() if parameter.requires_grad]
-    adam, loss_of = torch.optim.AdamW(trained, lr=1e-4), Loss(run.family, run.spec, denoiser, device)
+    adam, loss_of = (
+        torch.optim.AdamW(trained, lr=1e-4),
+        Loss(run.family.denoiser, run.family.task, run.spec, denoiser, device),
+    )
     for (batch,) in list(run.batches.after(0)):
         start = time.monotonic()
         loss = loss_of(denoiser, batch).mean()

@@ -55,7 +55,7 @@ def _encode_stage(job):
 
         return timed
 
-    loaders = {name: off_the_clock(getattr(Encoders, name)) for name in ("_pipeline", "_speed_up")}
+    loaders = {name: off_the_clock(getattr(Encoders, name)) for name in ("_pipeline", "_choose_fast_paths")}
     with mock.patch.multiple(Encoders, **loaders), mock.patch.object(encode, "log") as log:
         start = time.monotonic()
         outcome = job.stage(Stage.ENCODE)

@@ -12,16 +12,15 @@ from benchmarks.rows import Row
 from benchmarks.subjects import Subject, job_on_a_bucket, rank_environment, small
 from vft.machine import free_port
 from vft.stages import Stage, StageRequest
-from vft_trainer import agent
-from vft_trainer.estimate.fit import USABLE, Fit
-from vft_trainer.estimate.rehearsal import blank_batch
+from vft_trainer.engine.batch import blank_batch
+from vft_trainer.engine.builder import build_engine
+from vft_trainer.engine.deepspeed_engine import join_gang
+from vft_trainer.engine.fast_paths.selector import FastPathSelector
 from vft_trainer.families import family_of
-from vft_trainer.fast.selector import FastPathSelector
-from vft_trainer.fast.training import fast_engine
-from vft_trainer.models.local import component_folder
 from vft_trainer.models.weights import Weights
-from vft_trainer.pod import Pod
-from vft_trainer.training.engine import join_gang
+from vft_trainer.planning.memory_fit import USABLE, MemoryFit
+from vft_trainer.runtime import torchrun
+from vft_trainer.stages.pod import Pod
 
 _CASES = {
     "LoRA, nothing recomputed": (1, {"recompute": "none"}),
@@ -65,20 +64,20 @@ def _peaks(job, ranks, train, *, steps):
     ]
     peaks = [int(process.communicate()[0].split()[-1]) for process in processes]
     run = Pod(request, 0).run
-    return Fit(family_of(run.model), run.spec), run.spec, peaks
+    return MemoryFit(family_of(run.model), run.spec), run.spec, peaks
 
 
 def _growth_of_this_rank(request, steps):
     rank, cpu = int(os.environ["RANK"]), torch.device("cpu")
-    _rendezvous = agent.listen_on_loopback(int(os.environ["MASTER_PORT"])) if rank == 0 else None
+    _rendezvous = torchrun.listen_on_loopback(int(os.environ["MASTER_PORT"])) if rank == 0 else None
     pod = Pod(request, rank)
     family, spec = family_of(pod.run.model), pod.run.spec
-    gang, base = join_gang(cpu, spec.compute), Weights(component_folder(pod, family.denoiser))
-    family.denoiser_class()  # Its import is no part of the model's memory.
+    gang, base = join_gang(cpu, spec.compute), Weights(pod.model.folder(family.config.denoiser_folder))
+    family.denoiser.module_class()  # Its import is no part of the model's memory.
     before = reset_peak()
-    engine = fast_engine(family, spec, base, gang, FastPathSelector(cpu, gather=gang.gather))
+    engine = build_engine(family, spec, base, gang, FastPathSelector(cpu, gather=gang.gather))
     for _ in range(steps):
-        engine.train([blank_batch(family, spec, spec.data.buckets[0], 1, cpu)], 1e-4)
+        engine.train([blank_batch(family, spec.data.text_tokens, spec.data.buckets[0], 1, cpu)], 1e-4)
     growth = peak_bytes() - before
     gang.barrier()
     return growth

@@ -4,7 +4,7 @@ import importlib
 import tempfile
 from pathlib import Path
 
-from vft_trainer.quiet import hide_progress_bars
+from vft_trainer.runtime.library_logging import hide_progress_bars
 
 # Each is a module, and what its `measure` takes after a scratch folder.
 ON_A_CPU = {

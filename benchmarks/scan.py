@@ -18,13 +18,13 @@ from benchmarks.rows import Row
 from tests.harness.footage import write_clip
 from tests.harness.jobs import Job
 from vft.stages import Stage, StageRequest, Verdict
-from vft_trainer.data import captions
-from vft_trainer.data.footage import Footage
-from vft_trainer.data.media import MediaReader
-from vft_trainer.demo.toy import toy_pipeline
-from vft_trainer.families.cogvideox import CogVideoX
-from vft_trainer.pod import Pod
-from vft_trainer.worker import attempt
+from vft_trainer.commands.toy.model import toy_pipeline
+from vft_trainer.decoding.media_info import MediaInfo
+from vft_trainer.decoding.reader import MediaReader
+from vft_trainer.families.cogvideox import CogVideoXTextEncoder
+from vft_trainer.scanning import captions
+from vft_trainer.stages.pod import Pod
+from vft_trainer.stages.worker import run_stage
 
 FIRST_CLIPS, CLIPS, ROWS = 2000, 250_000, 1_000_000
 
@@ -49,7 +49,7 @@ def measured_scan(job, bucket):
 
 
 def scan_here(request):
-    outcome = attempt(Pod(StageRequest.model_validate_json(request), 0))
+    outcome = run_stage(Pod(StageRequest.model_validate_json(request), 0))
     assert outcome.verdict is Verdict.COMPLETE, outcome.message
     print(peak_bytes() // 10**6)
 
@@ -69,12 +69,12 @@ def repeated_scan(job, bucket, clip, count):
     """The scan before it is real but for reading each file, and empty objects stand for its entries."""
     add_clips(bucket, count, clip)
     with (
-        mock.patch.object(MediaReader, "probe", new=lambda *_: Footage(1280, 720, 2, 8)),
+        mock.patch.object(MediaReader, "probe", new=lambda *_: MediaInfo(1280, 720, 2, 8)),
         mock.patch.object(captions, "read_caption", new=lambda _, file, column: caption(file.key)),
-        mock.patch.object(CogVideoX, "count_tokens", new=lambda *_: 99),
+        mock.patch.object(CogVideoXTextEncoder, "count_tokens", new=lambda *_: 99),
     ):
-        samples, _ = job.survey()
-    keys = [f"vft-cache/{key}" for sample in samples for key in (sample.latent_key, sample.text_key)]
+        examples, _ = job.scan_dataset()
+    keys = [f"vft-cache/{key}" for example in examples for key in (example.target.key, example.text_key)]
     bucket.objects.update(dict.fromkeys(keys, b""))
     assert job.stage(Stage.SCAN).plan.encode_pods == 0
     bucket.objects.update((key.replace(".", f"{other}."), b"") for key in keys for other in "ab")

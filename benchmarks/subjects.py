@@ -19,10 +19,10 @@ from tests.harness.footage import write_clip
 from tests.harness.jobs import Job
 from tests.harness.released import COG_15, WAN_SMALL
 from vft.machine import free_port
-from vft_trainer import agent
-from vft_trainer.demo.toy import toy_pipeline
-from vft_trainer.pod import Pod
-from vft_trainer.worker import attempt
+from vft_trainer.commands.toy.model import toy_pipeline
+from vft_trainer.runtime import torchrun
+from vft_trainer.stages.pod import Pod
+from vft_trainer.stages.worker import run_stage
 
 _SOURCE_FPS = 24
 
@@ -158,5 +158,5 @@ def rank_environment(rank, size, port):
 
 def _train_here(request):
     os.environ |= rank_environment(0, 1, port := free_port()) | {"NCCL_SOCKET_IFNAME": "lo"}
-    _rendezvous = agent.listen_on_loopback(port)
-    return attempt(Pod(request, 0))
+    _rendezvous = torchrun.listen_on_loopback(port)
+    return run_stage(Pod(request, 0))

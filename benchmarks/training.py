@@ -18,9 +18,9 @@ from benchmarks.subjects import FOR_TRAINING, job_on_a_bucket
 from tests.harness.reference import parts_of
 from vft import history, paths
 from vft.stages import Stage, Verdict
-from vft_trainer.estimate.fit import Fit
-from vft_trainer.estimate.hardware import peak_operations
-from vft_trainer.tracking.journal import Journal
+from vft_trainer.planning.memory_fit import MemoryFit
+from vft_trainer.runtime.hardware import peak_operations
+from vft_trainer.tracking.recorder import Recorder
 
 _TURNS = 14
 _SETTINGS = {
@@ -43,21 +43,21 @@ def measure(folder, name):
             gc.collect()
             torch.cuda.empty_cache()
 
-        def record_and_yield(journal, *arguments, record=Journal.record):
-            metrics = record(journal, *arguments)
-            with journal.pause("validating"):
+        def record_and_yield(recorder, *arguments, record=Recorder.record):
+            metrics = record(recorder, *arguments)
+            with recorder.pause("validating"):
                 theirs.extend(itertools.islice(turns, 1))
             return metrics
 
         bucket.latency = LATENCY
-        with mock.patch.object(Journal, "record", record_and_yield):
+        with mock.patch.object(Recorder, "record", record_and_yield):
             outcome = job.stage(Stage.TRAIN)
         assert outcome.verdict is Verdict.COMPLETE, outcome.message
         steps = history.load_metrics(job.output)[2:]  # The first step reads nothing ahead.
         chosen = job.json(paths.RUN)["fastPaths"]
 
     theirs, ours = min(theirs), min(1 / step.samples_per_second for step in steps[: _TURNS - 1])
-    fit = Fit(run.family, run.spec)
+    fit = MemoryFit(run.family, run.spec)
     model = fit.model
     attention = model.attention_operations / (model.attention_operations + model.other_operations)
     detail = f"{theirs:.2f} s a sample against {ours:.2f} s; attention is {attention:.0%} of the operations"

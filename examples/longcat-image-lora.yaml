@@ -1,4 +1,4 @@
-# Pictures of 1024x1024. The Dev checkpoint is the one meant for fine-tuning.
+# Pictures of 1024x1024. The Dev model is the one meant for fine-tuning.
 apiVersion: videofinetune.dev/v1alpha1
 kind: VideoFinetune
 metadata:

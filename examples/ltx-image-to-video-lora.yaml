@@ -1,4 +1,4 @@
-# 161 frames of 512x704 at 25 fps, so each clip must last 6.5 s. Its first frame is the picture.
+# 161 frames of 512x704 at 25 fps, so each clip must last 6.5 s. The model is given its first frame.
 apiVersion: videofinetune.dev/v1alpha1
 kind: VideoFinetune
 metadata:

@@ -40,7 +40,7 @@ def kube(cluster):
 @pytest.fixture(scope="session")
 def toy_model(tmp_path_factory):
     """Gives the folder of a toy CogVideoX whose denoiser has the given settings."""
-    from vft_trainer.demo.toy import toy_pipeline
+    from vft_trainer.commands.toy.model import toy_pipeline
 
     made = {}
 
@@ -56,7 +56,7 @@ def toy_model(tmp_path_factory):
 
 @pytest.fixture
 def clips(tmp_path):
-    from vft_trainer.demo.clips import moving_shapes, write_dataset
+    from vft_trainer.commands.toy.clips import moving_shapes, write_dataset
 
     write_dataset(tmp_path / "clips", moving_shapes())
     return tmp_path / "clips"

@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -16,7 +17,7 @@ from vft.formatting import redacted
 from vft.records import Record, Versioned
 from vft.spec.model import AddressingStyle, Bucket, Model, Precision, Prompt, Rendering, TaskName
 from vft.spec.resolved import ResolvedSpec
-from vft.stages import Evaluation
+from vft.stages import Evaluation, Progress
 from vft.store import Missing, Store, absolute
 from vft.store.base import sha256_of
 
@@ -51,6 +52,25 @@ class PinnedModel(Record):
     files: list[ModelFile]
     configs: dict[str, dict[str, Any]]
 
+    def files_of(self, components: Iterable[str]) -> list[ModelFile]:
+        folders = tuple(f"{component}/" for component in components)
+        return [file for file in self.files if file.path.startswith(folders)]
+
+
+FIRST_FRAME = "firstFrame"
+"""The one role of release 0.1.0, whose stored formats have places of their own for it."""
+
+
+class ConditionScheme(Record):
+    """How the conditions of one role are cached."""
+
+    encoder: str
+    """Names the encoder with its settings, and the folder of its entries."""
+    is_video: bool
+    """Whether a listed file is cut as the target is. If not, it gives one frame."""
+    is_from_target: bool
+    """Whether an example that lists no file gets an entry from its target's frames."""
+
 
 class CacheScheme(Record):
     """What the model's family decides about the run's cache entries."""
@@ -58,6 +78,10 @@ class CacheScheme(Record):
     latents: str
     texts: str
     """Each names an encoder with its settings, and the folder of its entries."""
+    conditions: dict[str, ConditionScheme] = {}
+    """By role."""
+    combined: str | None = None
+    """The folder in which release 0.1.0 kept each latent of this task together with its first frame."""
     still_buckets: list[Bucket]
     """Those that a still picture can go to."""
     tiled_buckets: list[Bucket]
@@ -269,6 +293,7 @@ class EncodeStats(Versioned):
     """What one encode pod has added to the cache."""
 
     latents_encoded: int = 0
+    conditions_encoded: int = 0
     texts_encoded: int = 0
     fast_paths: dict[str, str] = {}
     fast_path_timings: dict[str, Timing] = {}
@@ -276,11 +301,17 @@ class EncodeStats(Versioned):
 
 class Result(Versioned):
     latents_encoded: int
+    conditions_encoded: int = 0
     texts_encoded: int
     step: int
     held_out: Evaluation | None = None
     loss: float | None = None
     gradient_norm: float | None = None
+
+    def progress(self) -> Progress:
+        return Progress(
+            done=self.step, total=self.step, saved=self.step, loss=self.loss, held_out=self.held_out
+        )
 
 
 def check_version(found: object, supported: int, url: str) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from vft import names
-from vft.spec.crd import structural_schema
+from vft.crd import structural_schema
 from vft.status import Status
 from vft_operator.api import Api, Body
 

@@ -13,7 +13,7 @@ from tests.harness.specs import manifest
 from tests.harness.tools import programs
 from vft import paths, runfiles
 from vft.spec.resolved import overlay
-from vft_trainer.checkpoints.shelf import committed_steps
+from vft_trainer.checkpoints.retention import committed_steps
 
 pytestmark = pytest.mark.e2e
 

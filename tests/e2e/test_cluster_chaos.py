@@ -85,12 +85,15 @@ def test_the_run_ends_with_the_uninterrupted_runs_weights(kube, spec):
     faults = chaos.schedule(kinds, max(chaos.FAULTS // 10, len(kinds)))
     for fault in faults:
         getattr(saboteur, fault)(saboteur.training())
-        before, newest = newest, chaos.whole_checkpoint(output) or chaos.whole_checkpoint(output)  # It moves.
+        before, newest = (
+            newest,
+            chaos.intact_checkpoint(output) or chaos.intact_checkpoint(output),
+        )  # It moves.
         assert newest >= before
 
     kube.patch("vft", "harbour", {"spec": {"suspend": True}})
     eventually(lambda: not saboteur.running())
-    length = {"train": {"steps": chaos.whole_checkpoint(output) + 10}}
+    length = {"train": {"steps": chaos.intact_checkpoint(output) + 10}}
     kube.patch("vft", "harbour", {"spec": length | {"suspend": False}})
     straight = overlay(spec, length | {"storage": {"output": f"{spec['storage']['output']}-straight"}})
     kube.apply(manifest(straight, "straight"))

@@ -8,10 +8,10 @@ import torch
 
 from tests.harness.commands import in_new_process
 from tests.harness.pretend_cuda.settings import Machine
-from vft_trainer.devices import claim_gpu
-from vft_trainer.environment import with_library_defaults
-from vft_trainer.estimate.rehearsal import blank_batch
-from vft_trainer.fast.selector import FastPathSelector
+from vft_trainer.engine.batch import blank_batch
+from vft_trainer.engine.fast_paths.selector import FastPathSelector
+from vft_trainer.runtime.devices import claim_gpu
+from vft_trainer.supervisor.environment import with_library_defaults
 
 
 @dataclass(frozen=True)
@@ -44,16 +44,18 @@ def take_steps(family, spec, buckets, *, env=None, **machine):
 
 def _take_steps(family, spec, buckets):
     from tests.harness.pretend_cuda.operators import activity
-    from vft_trainer.fast.training import fast_engine
-    from vft_trainer.training.engine import join_gang
+    from vft_trainer.engine.builder import build_engine
+    from vft_trainer.engine.deepspeed_engine import join_gang
 
     gang, train = join_gang(claim_gpu(0), spec.compute), spec.train
     selector = FastPathSelector(gang.device)
-    engine = fast_engine(family, spec, _Zeros(), gang, selector)
+    engine = build_engine(family, spec, _Zeros(), gang, selector)
     torch.cuda.reset_peak_memory_stats()
     activity.attention_calls.clear()
     for bucket in buckets:
-        batch = blank_batch(family, spec, bucket, train.micro_batch_size, torch.device("cpu"))
+        batch = blank_batch(
+            family, spec.data.text_tokens, bucket, train.micro_batch_size, torch.device("cpu")
+        )
         activity.host_reads = 0
         update = engine.train(
             [batch] * (train.global_batch_size // train.micro_batch_size // gang.size), 1e-4

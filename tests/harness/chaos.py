@@ -7,7 +7,7 @@ import random
 from vft import paths, runfiles
 from vft.runfiles import CheckpointManifest
 from vft.store import Missing
-from vft_trainer.checkpoints.shelf import committed_steps, manifest_key
+from vft_trainer.checkpoints.retention import committed_steps, manifest_key
 
 SEED = int(os.environ.get("VFT_CHAOS_SEED", 0))
 LONG = "VFT_CHAOS_FAULTS" in os.environ
@@ -22,7 +22,7 @@ def schedule(kinds, count):
     return faults[:count]
 
 
-def whole_checkpoint(output):
+def intact_checkpoint(output):
     """The newest step whose files all match its manifest, or None."""
     for step in reversed(committed_steps(output)):
         try:

@@ -6,7 +6,7 @@ import signal
 import time
 from pathlib import Path
 
-from vft_trainer.data.video import decode, probe
+from vft_trainer.decoding.video import decode, probe
 
 
 def _misbehave(file):

@@ -13,11 +13,10 @@ from vft.spec.resolved import overlay
 from vft.stage_table import stage_after
 from vft.stages import Stage, StageRequest, Verdict
 from vft.store import open_store
-from vft_trainer.data.samples import load_samples
-from vft_trainer.data.survey import survey
-from vft_trainer.pod import Pod
-from vft_trainer.resolve import resolve_run
-from vft_trainer.worker import attempt
+from vft_trainer.planning.resolve import resolve_run
+from vft_trainer.scanning.dataset_scan import scan_dataset
+from vft_trainer.stages.pod import Pod
+from vft_trainer.stages.worker import run_stage
 
 
 class Job:
@@ -48,13 +47,14 @@ class Job:
     def json(self, key):
         return json.loads(self.output.read(key))
 
-    def samples(self):
-        return load_samples(self.output, paths.EXAMPLE_LIST)
+    def examples(self):
+        return Pod(self.request(Stage.TRAIN), 0).examples(paths.EXAMPLE_LIST)
 
-    def survey(self):
-        """The samples and the report, whatever the limits."""
+    def scan_dataset(self):
+        """The examples and the report, whatever the limits."""
         pod = Pod(self.request(Stage.SCAN), 0)
-        return survey(resolve_run(pod, None)[0], pod)
+        run, _ = resolve_run(self.spec, None, pod.store, pod.scratch)
+        return scan_dataset(run, pod.store, pod.scratch, pod.progress)
 
     def weights(self):
         return safetensors.torch.load(self.output.read(f"{paths.FINAL_EXPORT}/{paths.LORA_WEIGHTS}"))
@@ -73,7 +73,7 @@ class Job:
         if stage is Stage.TRAIN:
             compute = self.spec.compute
             return self._ranks(compute.ranks).train(self.request(stage, pods=compute.nodes, **details))
-        return attempt(Pod(self.request(stage, **details), index))
+        return run_stage(Pod(self.request(stage, **details), index))
 
     def send(self, signal):
         """To the last rank of its gang."""

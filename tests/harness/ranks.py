@@ -14,9 +14,9 @@ from tests.harness.tools import ROOT
 from vft.logs import log_to_stderr
 from vft.machine import free_port
 from vft.stages import Outcome, StageRequest, first_cause
-from vft_trainer.devices import claim_device
-from vft_trainer.pod import Pod
-from vft_trainer.worker import attempt
+from vft_trainer.stages.gpu import device_of
+from vft_trainer.stages.pod import Pod
+from vft_trainer.stages.worker import run_stage
 
 
 class Ranks:
@@ -47,14 +47,14 @@ class Ranks:
 
 
 if __name__ == "__main__":
-    from vft_trainer import agent
+    from vft_trainer.runtime import torchrun
     from vft_trainer.stages import train
 
     rank = int(os.environ["RANK"])
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     log_to_stderr(f"rank {rank} ")
-    store = agent.listen_on_loopback(int(os.environ["MASTER_PORT"])) if rank == 0 else None
+    store = torchrun.listen_on_loopback(int(os.environ["MASTER_PORT"])) if rank == 0 else None
     # The gang is joined once: each process group has polling threads, which add up to a busy machine.
     join_gang, gangs = train.join_gang, []
 
@@ -70,7 +70,7 @@ if __name__ == "__main__":
         request = StageRequest.model_validate_json(line)
         # A node's several ranks pretend to have their GPUs.
         several = (request.spec.compute.gpus_per_node or 1) > 1
-        train.claim_device = (lambda _: torch.device("cpu")) if several else claim_device
+        train.device_of = (lambda _: torch.device("cpu")) if several else device_of
         index, worker = divmod(rank, request.spec.compute.gpus_per_node or 1)
         os.environ["LOCAL_RANK"] = str(worker)
-        print(attempt(Pod(request, index, worker=worker)).model_dump_json(), file=answers, flush=True)
+        print(run_stage(Pod(request, index, worker=worker)).model_dump_json(), file=answers, flush=True)

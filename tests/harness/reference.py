@@ -8,14 +8,14 @@ import torch
 
 from vft import paths
 from vft.stages import Stage
+from vft_trainer.data.order import Order
+from vft_trainer.engine.gang import Gang
 from vft_trainer.families import family_of
-from vft_trainer.models.local import component_folder
+from vft_trainer.families.tasks.image_to_video import InPlaceImageToVideo
+from vft_trainer.models.denoiser import build_empty, load_weights
 from vft_trainer.models.weights import Weights
-from vft_trainer.pod import Pod
-from vft_trainer.training.batches import Batches
-from vft_trainer.training.denoiser import fill, skeleton
-from vft_trainer.training.gang import Gang
-from vft_trainer.training.order import Order
+from vft_trainer.stages.pod import Pod
+from vft_trainer.stages.train import batches_of
 
 CPU = torch.device("cpu")
 
@@ -23,16 +23,31 @@ CPU = torch.device("cpu")
 def parts_of(job):
     pod = Pod(job.request(Stage.TRAIN), 0)
     family, spec = family_of(pod.run.model), pod.run.spec
-    batches = Batches(pod, Order(job.samples(), spec.train), family, Gang(0, 1, CPU, None, None))
+    batches = batches_of(pod, family, Order(job.examples(), spec.train), Gang(0, 1, CPU, None, None))
     return SimpleNamespace(pod=pod, family=family, spec=spec, batches=batches)
+
+
+def keeps_first_frame(family):
+    return isinstance(family.task, InPlaceImageToVideo)
+
+
+def denoiser_arguments(run, denoiser, inputs):
+    batch = run.family.task.denoiser_input(inputs)
+    return run.family.denoiser.arguments(denoiser, batch, run.spec.data) | batch.keywords
 
 
 def plain_pytorch(job):
     """The trained `denoiser`, its last `arguments`, and each step's `losses` and gradient `norms`."""
     run = parts_of(job)
     train, family, settings = run.spec.train, run.family, run.spec.train.optimizer
-    denoiser = skeleton(family, train)
-    fill(denoiser, Weights(component_folder(run.pod, family.denoiser)), train.seed, CPU, lambda _: None)
+    denoiser = build_empty(family.denoiser, train)
+    load_weights(
+        denoiser,
+        Weights(run.pod.model.folder(family.config.denoiser_folder)),
+        train.seed,
+        CPU,
+        lambda _: None,
+    )
     trained = [parameter for parameter in denoiser.parameters() if parameter.requires_grad]
     adam = torch.optim.AdamW(
         trained, betas=(0.9, 0.95), eps=settings.epsilon, weight_decay=settings.weight_decay
@@ -44,9 +59,11 @@ def plain_pytorch(job):
         losses.append(0)
         for batch in micro_batches:
             torch.manual_seed(batch.seed)
-            arguments = family.denoiser_arguments(denoiser, batch.inputs, run.spec.data)
-            error = family.as_latents(denoiser(**arguments).sample, batch.target.shape) - batch.target
-            loss = (error[:, :, 1:] if family.keeps_first_frame else error).square().mean() / len(
+            arguments = denoiser_arguments(run, denoiser, batch.inputs)
+            error = (
+                family.denoiser.as_latents(denoiser(**arguments).sample, batch.target.shape) - batch.target
+            )
+            loss = (error[:, :, 1:] if keeps_first_frame(family) else error).square().mean() / len(
                 micro_batches
             )
             loss.backward()

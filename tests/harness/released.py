@@ -5,7 +5,7 @@ import diffusers
 from vft.spec.resolved import resolve
 from vft_trainer.families import family_for_pipeline
 from vft_trainer.models.pin import completed
-from vft_trainer.resolve import family_defaults
+from vft_trainer.planning.resolve import family_defaults
 
 COG_5B = {"num_layers": 42, "num_attention_heads": 48, "use_rotary_positional_embeddings": True}
 COG_15 = COG_5B | {
@@ -78,7 +78,7 @@ def released_family(source, task=None, expert=None, **changes):
     kind, index = family_for_pipeline(pipeline, source), index | {"_class_name": pipeline}
     configs = {
         "pipeline": index,
-        "denoiser": completed(denoiser | changes, getattr(diffusers, kind.denoiser_name)),
+        "denoiser": completed(denoiser | changes, getattr(diffusers, kind.parts.denoiser.class_name)),
         "vae": completed(vae, VAES.get(kind.name, diffusers.AutoencoderKL)),
         "scheduler": completed({}, diffusers.FlowMatchEulerDiscreteScheduler),
     }
@@ -88,4 +88,4 @@ def released_family(source, task=None, expert=None, **changes):
 def resolved(spec):
     """The family and the spec, as a scan would resolve them but for the ZeRO stage."""
     family = released_family(spec.model.source, spec.model.task, spec.model.expert)
-    return family, resolve(spec, family_defaults(spec, family))
+    return family, resolve(spec, family_defaults(spec, family.limits.defaults))

@@ -10,7 +10,7 @@ import torch
 import transformers
 from tokenizers.pre_tokenizers import ByteLevel
 
-from vft_trainer.demo.toy import toy_pipeline
+from vft_trainer.commands.toy.model import toy_pipeline
 
 WIDTH = 32
 ENCODER = {"hidden_size": WIDTH, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}

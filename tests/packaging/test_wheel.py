@@ -10,7 +10,7 @@ from tests.harness.footage import frames_of
 from tests.harness.tools import ROOT
 from vft import history, paths
 from vft.store import open_store
-from vft_trainer.demo.clips import moving_shapes
+from vft_trainer.commands.toy.clips import moving_shapes
 
 
 @pytest.mark.slow

@@ -9,22 +9,31 @@ from tests.harness.hub import serve_hub
 from tests.harness.jobs import Job
 from tests.harness.ranks import Ranks
 from tests.harness.toys import TOYS
-from vft_trainer.estimate import fit
+from vft_trainer.planning import memory_fit
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _rehearse_each_model_once():
+def _trace_each_model_once():
     """Hundreds of scans would each spend most of their time on tracing the same toy."""
-    rehearse, known = fit.rehearse, {}
+    trace_memory, known = memory_fit.trace_memory, {}
 
     def remembered(family, spec, bucket):
         train = spec.train.model_dump(include={"mode", "modules", "lora", "precision"})
-        key = repr((family.configs, family.task, train, spec.data.text_tokens, bucket))
+        key = repr(
+            (
+                family.config,
+                family.task.name,
+                [role.name for role in family.task.roles],
+                train,
+                spec.data.text_tokens,
+                bucket,
+            )
+        )
         if key not in known:
-            known[key] = rehearse(family, spec, bucket)
+            known[key] = trace_memory(family, spec, bucket)
         return known[key]
 
-    with mock.patch.object(fit, "rehearse", remembered):
+    with mock.patch.object(memory_fit, "trace_memory", remembered):
         yield
 
 

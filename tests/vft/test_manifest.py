@@ -7,8 +7,8 @@ from tests.harness.bad_specs import BAD, GOOD
 from tests.harness.specs import spec_with
 from tests.harness.tools import ROOT
 from vft.errors import UserError
+from vft.generate import generated_files
 from vft.spec import Spec
-from vft.spec.generate import generated_files
 from vft.spec.manifest import load_manifest
 
 JOB = """\

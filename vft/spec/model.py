@@ -48,6 +48,10 @@ class Bucket(Section):
     width: Annotated[StrictInt, Field(ge=1, le=8192)]
     """Width in pixels."""
 
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.frames, self.height, self.width
+
     def __str__(self) -> str:
         return f"{self.frames}x{self.height}x{self.width}"
 

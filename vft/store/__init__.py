@@ -9,7 +9,10 @@ from vft.store.base import Entry, Missing, Store
 from vft.store.folder import FolderStore
 from vft.store.s3 import S3Store
 
-__all__ = ["Entry", "Missing", "Store", "absolute", "default_cache", "open_store", "split"]
+__all__ = ["Entry", "Missing", "OpenStore", "Store", "absolute", "default_cache", "open_store", "split"]
+
+OpenStore = Callable[[str], Store]
+"""Opens a location with a run's storage settings."""
 
 
 def open_store(

@@ -6,9 +6,12 @@ import sys
 _MODULE = sys.orig_argv[sys.orig_argv.index("-m") + 1] if "-m" in sys.orig_argv else ""
 # These import torch. Supervisors, decoders and the `vft` command do not.
 _HEAVY = (
-    "vft_trainer.agent",
+    "vft_trainer.runtime.torchrun",
     "vft_trainer.commands",
-    "vft_trainer.doctor.probe",
+    "vft_trainer.commands.doctor_checks.probe",
+    "vft_trainer.stages.worker",
+    # As release 0.1.0 names them.
+    "vft_trainer.agent",
     "vft_trainer.worker",
     "tests.harness.call",
     "tests.harness.ranks",

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import safetensors.torch
 import torch
@@ -14,15 +15,15 @@ from vft import history, paths
 from vft.errors import UserError
 from vft.history import StepMetrics
 from vft.runfiles import CheckpointManifest, StoredFile
-from vft_trainer.checkpoints.lease import Lease
-from vft_trainer.checkpoints.shelf import manifest_key, prune
-from vft_trainer.devices import keep_to_one_core
+from vft.spec.resolved import ResolvedSpec
+from vft_trainer.checkpoints.retention import manifest_key, prune
+from vft_trainer.engine.deepspeed_engine import WEIGHT, Engine
+from vft_trainer.engine.gang import Gang
 from vft_trainer.export.exporter import Exporter
-from vft_trainer.families.base import Tensors
-from vft_trainer.pod import Pod
-from vft_trainer.tracking.journal import Journal
-from vft_trainer.training.engine import WEIGHT, Engine
-from vft_trainer.training.gang import Gang
+from vft_trainer.families.part import Tensors
+from vft_trainer.outputs.lease import Lease
+from vft_trainer.runtime.devices import use_one_thread
+from vft_trainer.tracking.recorder import Recorder
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +31,9 @@ _SECONDS_BETWEEN_LEASE_CHECKS = 30
 
 
 def _share(shapes: Mapping[str, torch.Size], gang: Gang) -> set[str]:
-    """From the largest down, each parameter goes to the rank that has least."""
-    loads, mine = [(0, rank) for rank in range(gang.size)], set()
+    """The parameters that this rank saves. From the largest down, each goes to the rank that has least."""
+    loads = [(0, rank) for rank in range(gang.size)]
+    mine = set()
     for name in sorted(shapes, key=lambda name: -shapes[name].numel()):
         load, rank = loads[0]
         heapq.heapreplace(loads, (load + shapes[name].numel(), rank))
@@ -45,24 +47,34 @@ class CheckpointWriter:
 
     def __init__(
         self,
-        pod: Pod,
+        spec: ResolvedSpec,
+        scratch: Path,
         engine: Engine,
         gang: Gang,
         lease: Lease,
         exporter: Exporter,
-        journal: Journal,
+        recorder: Recorder,
         *,
         resumed: CheckpointManifest | None,
         horizon: int | None,
     ) -> None:
-        self._exporter, self._journal, self._resumed, self._horizon = exporter, journal, resumed, horizon
-        self._pod, self._engine, self._gang, self._lease = pod, engine, gang, lease
-        self._policy, validation = pod.run.spec.checkpoints, pod.run.spec.validation
+        self._exporter = exporter
+        self._recorder = recorder
+        self._resumed = resumed
+        self._horizon = horizon
+        self._spec = spec
+        self._scratch = scratch
+        self._engine = engine
+        self._gang = gang
+        self._lease = lease
+        self._output = lease.output
+        self._policy = spec.checkpoints
+        validation = spec.validation
         self._sample_period = validation.every_steps if validation.prompts else None
         self._mine = _share(engine.shapes, gang)
-        self._thread = ThreadPoolExecutor(1, initializer=keep_to_one_core)
+        self._thread = ThreadPoolExecutor(1, initializer=use_one_thread)
         self._pending: Future[None] | None = None
-        self._last_step = self.committed = journal.step
+        self._last_step = self.committed = recorder.step
         self._last_scheduled = resumed.step if resumed and resumed.scheduled else None
         self._last_save = self._last_check = time.monotonic()
 
@@ -79,15 +91,16 @@ class CheckpointWriter:
         return any(period and step % period == 0 for period in (self._policy.keep_every, self._sample_period))
 
     def is_due(self) -> bool:
-        """Clocks differ between ranks, so the gang must vote on the answer."""
-        self._look_after_the_thread()
-        step, period = self._journal.step, self._policy.every_steps
+        """Whether a save is due. Clocks differ between ranks, so the gang must vote on the answer."""
+        self._check_background_work()
+        step = self._recorder.step
+        period = self._policy.every_steps
         overdue = time.monotonic() - self._last_save >= 60 * self._policy.every_minutes
         return step > 0 and (overdue or self.is_milestone(step) or bool(period and step % period == 0))
 
     def save(self, *, scheduled: bool, held_out_loss: float | None = None) -> None:
-        """Waits for the upload before, so that there is one at a time. A scheduled save also exports."""
-        step = self._journal.step
+        """Starts a save, once the one before has ended. A scheduled save also exports."""
+        step = self._recorder.step
         if step == self._last_step and not scheduled:
             return
         self.wait()
@@ -108,12 +121,12 @@ class CheckpointWriter:
             step=step,
             updates=self._engine.updates,
             loss_scaler=self._engine.loss_scaler,
-            recent_losses=list(self._journal.recent_losses),
+            recent_losses=list(self._recorder.recent_losses),
             held_out_loss=held_out_loss,
             horizon=self._horizon,
             scheduled=scheduled,
         )
-        steps = list(self._journal.steps)
+        steps = list(self._recorder.steps)
 
         def store() -> None:
             files = stored or self._upload(step, tensors)
@@ -121,7 +134,8 @@ class CheckpointWriter:
                 self._exporter.publish(paths.export(step), step, weights, held_out_loss)
             self._commit(step, partial(manifest, files=files), steps)
 
-        self._last_step, self._last_save = step, time.monotonic()
+        self._last_step = step
+        self._last_save = time.monotonic()
         self._last_scheduled = step if scheduled else None
         self._pending = self._thread.submit(store)
 
@@ -130,20 +144,21 @@ class CheckpointWriter:
         if pending:
             pending.result()
 
-    def _look_after_the_thread(self) -> None:
-        """Neither a failed upload nor a lost lease should stay unnoticed until the next save."""
+    def _check_background_work(self) -> None:
+        """Raises for a failed upload or a lost lease, which should not wait for the next save."""
         if self._pending and self._pending.done():
             self.wait()
-        idle = self._gang.leads and not self._pending
+        idle = self._gang.is_main and not self._pending
         if idle and time.monotonic() - self._last_check > _SECONDS_BETWEEN_LEASE_CHECKS:
-            self._last_check, self._pending = time.monotonic(), self._thread.submit(self._lease.check)
+            self._last_check = time.monotonic()
+            self._pending = self._thread.submit(self._lease.check)
 
     def _upload(self, step: int, tensors: Tensors) -> list[StoredFile]:
         path = f"{self._lease.writer_id}/part-{self._gang.rank:05d}.safetensors"
-        local = self._pod.scratch / "checkpoint.safetensors"
+        local = self._scratch / "checkpoint.safetensors"
         safetensors.torch.save_file(tensors, local)
         tensors.clear()
-        self._pod.output.upload(f"{paths.checkpoint(step)}/{path}", local)
+        self._output.upload(f"{paths.checkpoint(step)}/{path}", local)
         files = self._gang.gather(StoredFile.of(local, path), in_background=True)
         local.unlink()
         return files
@@ -151,12 +166,13 @@ class CheckpointWriter:
     def _commit(
         self, step: int, manifest: Callable[..., CheckpointManifest], steps: list[StepMetrics]
     ) -> None:
-        if self._gang.leads:
-            path, content = f"{self._lease.writer_id}/{paths.METRICS}", history.to_lines(steps)
-            self._pod.output.write(f"{paths.checkpoint(step)}/{path}", content)
+        if self._gang.is_main:
+            path = f"{self._lease.writer_id}/{paths.METRICS}"
+            content = history.to_lines(steps)
+            self._output.write(f"{paths.checkpoint(step)}/{path}", content)
             self._lease.commit(manifest_key(step), manifest(metrics=StoredFile.of_content(content, path)))
             self.committed = step
             log.info("Saved step %d", step)
-            prune(self._pod.output, self._pod.run.spec, newest=step)
+            prune(self._output, self._spec, newest=step)
         self._gang.gather(None, in_background=True)
         self.committed = step

@@ -11,14 +11,16 @@ from pydantic import ValidationError, validate_call
 from vft import scratch, stages
 from vft.errors import ExplainedError, describe
 from vft.logs import log_to_stderr
-from vft_trainer.environment import with_library_defaults
+from vft_trainer.supervisor.environment import with_library_defaults
 
 if __name__ == "__main__":
     log_to_stderr()
     name, arguments = sys.argv[1:]
     os.environ.update(with_library_defaults(stages.cpu_count()))
     try:
-        from vft_trainer.quiet import hide_progress_bars  # Only now, since it imports torch.
+        from vft_trainer.runtime.library_logging import (
+            hide_progress_bars,  # Only now, since it imports torch.
+        )
 
         hide_progress_bars()
         validate_call(importlib.import_module(f"{__package__}.{name}").run)(**json.loads(arguments))

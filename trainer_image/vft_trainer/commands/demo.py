@@ -10,14 +10,15 @@ import numpy as np
 import torch
 
 from vft.local import visible_gpus
-from vft_trainer.data.footage import Pixels
-from vft_trainer.demo import toy
-from vft_trainer.demo.clips import moving_shapes, write_dataset
+from vft_trainer.commands.toy import model as toy
+from vft_trainer.commands.toy.clips import moving_shapes, write_dataset
+from vft_trainer.decoding.media_info import Pixels
 
 log = logging.getLogger(__name__)
 
 _VAE_STEPS = 250
-_ON_A_GPU, _ON_THE_CPU = "nodes: 1\n    gpusPerNode: 1", "nodes: 2\n    gpusPerNode: 0"
+_ON_A_GPU = "nodes: 1\n    gpusPerNode: 1"
+_ON_THE_CPU = "nodes: 2\n    gpusPerNode: 0"
 _JOB = f"""\
 apiVersion: videofinetune.dev/v1alpha1
 kind: VideoFinetune
@@ -75,7 +76,8 @@ def _prepare(folder: Path, clips: dict[str, Pixels]) -> None:
 
 
 def run(folder: Path) -> None:
-    clips, job = moving_shapes(), folder / "job.yaml"
+    clips = moving_shapes()
+    job = folder / "job.yaml"
     if not (job.is_file() and re.search(r"metadata:[\s{]+name: demo\b", job.read_text(errors="replace"))):
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             sys.exit(f"error: {folder} holds something other than the demo; name a new folder")

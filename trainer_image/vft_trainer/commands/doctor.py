@@ -10,11 +10,12 @@ from pathlib import Path
 
 from vft.local import visible_gpus
 from vft.spec.manifest import load_manifest
-from vft_trainer.doctor import collective, driver, gpu, store, training
-from vft_trainer.doctor.check import Check, skipped
-from vft_trainer.doctor.probe import probe
+from vft_trainer.commands.doctor_checks import collective, driver, gpu, store, training
+from vft_trainer.commands.doctor_checks.check import Check, skipped
+from vft_trainer.commands.doctor_checks.probe import probe
 
-_SECONDS_FOR_A_DEVICE, _SECONDS_FOR_THE_FAST_PATHS = 180, 1200
+_SECONDS_FOR_A_DEVICE = 180
+_SECONDS_FOR_THE_FAST_PATHS = 1200
 
 
 def run(job: Path | None, gpus: int | None, endpoint: str | None, as_json: bool) -> None:
@@ -43,16 +44,16 @@ def _store(job: Path | None, endpoint: str | None) -> list[Check]:
 
 
 def _machine(expected: int | None, scratch: Path) -> Iterator[Check]:
-    """What follows the GPUs' own checks uses those that passed, or the CPU if there are none."""
-    sound = yield from check_gpus(expected)
-    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(sound)
-    yield from check_collective(len(sound), scratch)
-    arguments = {"on_gpu": bool(sound)}
+    """The machine's checks. After the GPUs' own, they use those that passed, or the CPU if there are none."""
+    healthy = yield from check_gpus(expected)
+    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(healthy)
+    yield from check_collective(len(healthy), scratch)
+    arguments = {"on_gpu": bool(healthy)}
     remedy = "set train.compile: never if it was compiling"
     yield from probe(
         "fast paths", "fast_paths", arguments, seconds=_SECONDS_FOR_THE_FAST_PATHS, remedy=remedy
     )
-    yield from training.checks(scratch, len(sound))
+    yield from training.checks(scratch, len(healthy))
 
 
 def check_gpus(expected: int | None) -> Generator[Check, None, list[str]]:
@@ -66,15 +67,15 @@ def check_gpus(expected: int | None) -> Generator[Check, None, list[str]]:
             "gpu", "there is none to use, so the other checks run on the CPU, without NCCL or cuDNN"
         )
         return []
-    sound = []
+    healthy = []
     for index, name in enumerate(visible_gpus()):
         found = probe(
             f"gpu {index}", "gpu", {"index": index}, seconds=_SECONDS_FOR_A_DEVICE, remedy=gpu.REMEDY
         )
         yield from found
         if found[-1].result == "passed":
-            sound.append(name)
-    return sound
+            healthy.append(name)
+    return healthy
 
 
 def check_collective(gpus: int, scratch: Path) -> list[Check]:

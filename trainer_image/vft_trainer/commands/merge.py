@@ -1,3 +1,5 @@
+"""`vft merge`: adds a LoRA to its base's denoiser."""
+
 import tempfile
 from pathlib import Path
 
@@ -7,7 +9,7 @@ from vft.runfiles import ExportManifest
 from vft.spec import Storage
 from vft.spec.model import Expert, Model
 from vft.store import open_store
-from vft_trainer.export.base import Base
+from vft_trainer.export.base_model import BaseModelFiles
 from vft_trainer.export.merge import merge
 from vft_trainer.models.weights import Weights
 
@@ -28,12 +30,14 @@ def run(
         is_as_trained = not base and expert in {None, model.expert}
         mirror = manifest.recipe.mirror if manifest and is_as_trained else None
         storage = Storage(output="-", endpoint=endpoint)
-        found = Base(model.but(expert=expert or model.expert), storage, Path(scratch), mirror)
-        family, target = found.family, folder / found.family.denoiser
+        found = BaseModelFiles(model.but(expert=expert or model.expert), storage, Path(scratch), mirror)
+        family = found.family
+        component = family.config.denoiser_folder
+        target = folder / component
         if target.exists():
             raise UserError(f"{target} exists; name a new folder")
         try:
-            merge(file, family, Weights(found.folder(family.denoiser)), target, strength=strength)
+            merge(file, family.export, Weights(found.folder(component)), target, strength=strength)
         except OSError as error:
             raise UserError(f"cannot write to {folder}: {error.strerror}") from error
-    print(f"Load it with diffusers.{family.denoiser_name}.from_pretrained({str(target)!r})")
+    print(f"Load it with diffusers.{family.denoiser.class_name}.from_pretrained({str(target)!r})")

@@ -1,3 +1,5 @@
+"""`vft sample`: renders one prompt with an export."""
+
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -10,10 +12,11 @@ from vft.runfiles import ExportManifest
 from vft.spec import Storage
 from vft.spec.model import Prompt, Rendering
 from vft.store import open_store
-from vft_trainer.devices import claim_gpu
-from vft_trainer.export.base import Base
+from vft_trainer.export.base_model import BaseModelFiles
+from vft_trainer.runtime.devices import claim_gpu
 from vft_trainer.sampling.files import extension_for, full_size
-from vft_trainer.sampling.sampler import Sampler, first_frame
+from vft_trainer.sampling.prompts import prompt_conditions
+from vft_trainer.sampling.sampler import Sampler
 
 
 def run(
@@ -26,18 +29,19 @@ def run(
 ) -> None:
     if (manifest := runfiles.find(open_store(str(export)), paths.MANIFEST, ExportManifest)) is None:
         raise UserError(f"{export} has no {paths.MANIFEST}; name a folder that `vft fetch` has filled")
-    recipe, storage = manifest.recipe, Storage(output="-", endpoint=endpoint)
+    recipe = manifest.recipe
+    storage = Storage(output="-", endpoint=endpoint)
     extension = extension_for(recipe.bucket.frames)
     file = file or Path(f"sample{extension}")
     if file.suffix.lower() != extension or not file.parent.is_dir():
         raise UserError(f"--file must end in {extension}, and be in a folder that exists")
     with tempfile.TemporaryDirectory(prefix="vft-") as scratch:
-        found = Base(recipe.base(base), storage, Path(scratch), None if base else recipe.mirror)
+        found = BaseModelFiles(recipe.base(base), storage, Path(scratch), None if base else recipe.mirror)
         stores = partial(open_store, storage=storage, patient=False)
-        picture = first_frame(prompt, found.family, recipe.bucket, stores)
+        family = found.family
+        conditions = prompt_conditions(prompt, family.task, recipe.bucket, stores)
         device = claim_gpu(0) if torch.cuda.is_available() else torch.device("cpu")
-        frames = Sampler(found.family, found.folder, recipe, export, device).render(
-            prompt, picture, rendering
-        )
+        sampler = Sampler(family.pipeline, family.export, found.folder, recipe, export, device)
+        frames = sampler.render(prompt, conditions, rendering)
     open_store(str(file.parent)).write(file.name, full_size(frames, recipe.fps)[1])
     print(file)

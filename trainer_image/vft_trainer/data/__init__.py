@@ -1,1 +1,1 @@
-"""From clips and captions to cached tensors."""
+"""What is trained on: examples, their buckets, the held-out split and their order."""

@@ -13,7 +13,6 @@ from vft.runfiles import Damaged, check_version
 from vft.store import Store
 
 ROWS_AT_ONCE = 2000
-_FORMAT_VERSION = 1
 _PIECE_BYTES = 4 << 20
 _WRITING = {
     "compression": "zstd",
@@ -24,8 +23,8 @@ _WRITING = {
 
 
 @contextlib.contextmanager
-def written(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterator[Path]:
-    versioned = schema.with_metadata({"formatVersion": str(_FORMAT_VERSION)})
+def written(schema: pa.Schema, batches: Iterable[pa.RecordBatch], *, version: int = 1) -> Iterator[Path]:
+    versioned = schema.with_metadata({"formatVersion": str(version)})
     with _temporary() as path:
         with pq.ParquetWriter(path, versioned, **_WRITING) as writer:
             for batch in batches:
@@ -34,14 +33,14 @@ def written(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterator[Pa
         yield path
 
 
-def batches(store: Store, key: str) -> Iterator[pa.RecordBatch]:
+def batches(store: Store, key: str, *, newest_version: int = 1) -> Iterator[pa.RecordBatch]:
     with _temporary() as path:
         with store.open(store.stat(key)) as source, path.open("wb") as copy:
             shutil.copyfileobj(source, copy, _PIECE_BYTES)
         try:
             with pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False) as file:
                 check_version(
-                    int((file.metadata.metadata or {})[b"formatVersion"]), _FORMAT_VERSION, store.url(key)
+                    int((file.metadata.metadata or {})[b"formatVersion"]), newest_version, store.url(key)
                 )
                 yield from file.iter_batches(ROWS_AT_ONCE, use_threads=False)
         except (pa.ArrowException, OSError, KeyError) as error:

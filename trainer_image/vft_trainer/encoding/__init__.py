@@ -1,1 +1,1 @@
-"""From clips and captions to the tensors that the cache holds."""
+"""From examples to the tensors that the cache holds."""

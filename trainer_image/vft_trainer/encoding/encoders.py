@@ -4,85 +4,95 @@ import collections
 import contextlib
 import gc
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 
 from vft.errors import UserError
-from vft.runfiles import Problem
 from vft.spec import Bucket
-from vft_trainer.data.cache_scheme import is_tiled, vae_bytes
-from vft_trainer.data.footage import Pixels
-from vft_trainer.data.samples import Sample
-from vft_trainer.devices import DTYPES
-from vft_trainer.encoding.clips import Clip, DecodedClips
-from vft_trainer.families import family_of
-from vft_trainer.families.base import Tensors
-from vft_trainer.fast.attention import without_cudnn
-from vft_trainer.fast.compiler_cache import CompilerCache
-from vft_trainer.fast.encoding import FastVae
-from vft_trainer.fast.selector import FastPathSelector
-from vft_trainer.models.local import component_folder
-from vft_trainer.models.pipelines import assemble
-from vft_trainer.pod import Pod
+from vft.spec.resolved import ResolvedSpec
+from vft_trainer.cache.scheme import is_tiled, vae_bytes
+from vft_trainer.decoding.media_info import Pixels
+from vft_trainer.encoding.decoder_pool import Decoded, DecoderPool
+from vft_trainer.engine.fast_paths.attention import without_cudnn
+from vft_trainer.engine.fast_paths.compiler_cache import CompilerCache
+from vft_trainer.engine.fast_paths.selector import FastPathSelector
+from vft_trainer.engine.fast_paths.vae import FastVae
+from vft_trainer.families import Family
+from vft_trainer.families.part import Tensors
+from vft_trainer.models.pipelines import Folders, assemble
+from vft_trainer.runtime.devices import DTYPES
 
-_MOST_CAPTIONS, _MOST_CLIPS = 16, 8
+EntryKind = Literal["text", "target", "condition"]
+
+_MOST_CAPTIONS = 16
+_MOST_CLIPS = 8
 _BYTES_FOR_A_BATCH_ON_A_CPU = 512 << 20
 
 
 @dataclass(frozen=True)
 class Encoded:
+    kind: EntryKind
     key: str
     tensors: Tensors
     origin: str
+    """What a message calls its source."""
 
 
 class Encoders:
-    def __init__(self, pod: Pod, device: torch.device) -> None:
-        self._pod, self._device, self._data = pod, device, pod.run.spec.data
-        self._family, self.seconds_worked = family_of(pod.run.model), 0.0
-        self.fast_paths = FastPathSelector(device, pod.run.fast_path_timings)
+    def __init__(
+        self,
+        family: Family,
+        spec: ResolvedSpec,
+        folders: Folders,
+        fast_paths: FastPathSelector,
+        keep_alive: Callable[[], contextlib.AbstractContextManager[None]],
+    ) -> None:
+        self._family = family
+        self._data = spec.data
+        self._compile = spec.train.compile
+        self._folders = folders
+        self._fast_paths = fast_paths
+        self._device = fast_paths.device
+        self._keep_alive = keep_alive
+        self.seconds_worked = 0.0
 
     def batch_size(self, bucket: Bucket) -> int:
-        room = _BYTES_FOR_A_BATCH_ON_A_CPU
+        budget = _BYTES_FOR_A_BATCH_ON_A_CPU
         if self._device.type == "cuda":
-            room = torch.cuda.get_device_properties(self._device).total_memory // 2
-        return min(max(room // vae_bytes(self._family, self._data, bucket), 1), _MOST_CLIPS)
+            budget = torch.cuda.get_device_properties(self._device).total_memory // 2
+        return min(max(budget // vae_bytes(self._family.vae, self._data, bucket), 1), _MOST_CLIPS)
 
     def texts(self, captions: dict[str, str]) -> Iterator[Encoded]:
         if not captions:
             return
-        dtype, keys = DTYPES[self._data.text_precision], list(captions)
-        pipeline = self._pipeline(self._family.text_components, dtype)
+        encoder = self._family.text_encoder
+        dtype = DTYPES[self._data.text_precision]
+        pipeline = self._pipeline(encoder.components, dtype)
+        keys = list(captions)
         for batch in (keys[start : start + _MOST_CAPTIONS] for start in range(0, len(keys), _MOST_CAPTIONS)):
-            with (
-                self._working(),
-                without_cudnn() if self._family.has_ragged_text else contextlib.nullcontext(),
-            ):
-                encoded = self._family.encode_texts(
-                    pipeline, [captions[key] for key in batch], self._data.text_tokens
-                )
+            with self._working(), without_cudnn() if encoder.is_ragged else contextlib.nullcontext():
+                encoded = encoder.encode(pipeline, [captions[key] for key in batch], self._data.text_tokens)
                 entries = [
-                    _on_host(key, tensors, dtype, f"the caption {captions[key][:60]!r}")
+                    Encoded("text", key, _on_host(tensors, dtype), f"the caption {captions[key][:60]!r}")
                     for key, tensors in zip(batch, encoded, strict=True)
                 ]
             yield from entries
 
-    def latents(self, clips: DecodedClips) -> Iterator[Encoded | None]:
-        if not clips.samples:
+    def latents(self, decoders: DecoderPool, compiler_cache: CompilerCache) -> Iterator[Encoded | None]:
+        """The entries of targets and conditions, and None for each that was rejected."""
+        if not decoders.buckets:
             return
         gc.collect()  # The text encoder's memory is needed.
-        pipeline = self._pipeline(self._family.video_components, DTYPES[self._data.vae_precision])
-        compiler_cache = CompilerCache.of(self._pod)
-        with self._pod.waiting():
+        pipeline = self._pipeline(self._family.pipeline.video_components, DTYPES[self._data.vae_precision])
+        with self._keep_alive():
             compiler_cache.load()
-            vae = self._speed_up(pipeline.vae, clips.samples)
-        for batch in clips:
-            if isinstance(batch, Problem):
+            vae = self._choose_fast_paths(pipeline.vae, decoders.buckets)
+        for batch in decoders:
+            if batch is None:
                 yield None
                 continue
             with self._working():
@@ -90,56 +100,52 @@ class Encoders:
             compiler_cache.save_if_grown()
             yield from entries
 
-    def _speed_up(self, vae: Any, samples: list[Sample]) -> FastVae:
-        """It is tried on the bucket that is most of the work: on a GPU on a batch, and else on a corner."""
-        family, counts = self._family, collections.Counter(sample.bucket for sample in samples)
+    def _choose_fast_paths(self, module: Any, buckets: list[Bucket]) -> FastVae:
+        """Tries them on the bucket that is most of the work: on a GPU on a batch, and else on a corner."""
+        vae = self._family.vae
+        counts = collections.Counter(buckets)
         work = {each: count * each.frames * each.height * each.width for each, count in counts.items()}
         bucket = max(work, key=work.__getitem__)
         size = min(self.batch_size(bucket), counts[bucket])
         batches = sum(work.values()) / work[bucket] * counts[bucket] / size
-        shape = (bucket.frames, bucket.height, bucket.width)
+        shape = bucket.shape
         if self._device.type == "cuda":
-            vae.use_tiling = is_tiled(family, self._data, bucket)
+            module.use_tiling = is_tiled(vae, self._data, bucket)
         else:
-            size, shape = (
-                1,
-                (
-                    min(family.nearest_bucket(bucket.but(frames=9)).frames, 9),
-                    min(bucket.height, 64),
-                    min(bucket.width, 64),
-                ),
-            )
+            size = 1
+            frames = self._family.limits.nearest_bucket(bucket.but(frames=9)).frames
+            shape = (min(frames, 9), min(bucket.height, 64), min(bucket.width, 64))
         pixels = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
         fast = FastVae(
-            vae,
-            family.compiled_vae_modules,
-            lambda: family.posterior(vae, self._on_device([pixels] * size)),
+            module,
+            vae.compiled_modules,
+            lambda: vae.posterior(module, self._on_device([pixels] * size)),
             f"{size} x {bucket} in {self._data.vae_precision}",
         )
-        fast.choose(self.fast_paths, self._pod.run.spec.train.compile, batches)
+        fast.choose(self._fast_paths, self._compile, batches)
         return fast
 
-    def _encode(self, pipeline: Any, batch: list[Clip]) -> Iterator[Encoded]:
-        family, bucket = self._family, batch[0].sample.bucket
-        pipeline.vae.use_tiling = is_tiled(family, self._data, bucket)
-        encoded = family.encode_clips(pipeline.vae, self._on_device([clip.frames for clip in batch]))
-        for clip, tensors in zip(batch, encoded, strict=True):
-            if tensors["mean"].shape != family.geometry.latent(bucket):
-                raise UserError(
-                    f"the VAE gives a latent of the wrong size for {bucket}; try data.vaeTiling: never"
-                )
-            if clip.sample.picture or (family.takes_pictures and not family.keeps_first_frame):
-                tensors |= family.encode_picture(pipeline, self._on_device([clip.picture]), bucket)
-            yield _on_host(
-                clip.sample.latent_key, tensors, DTYPES[self._data.vae_precision], clip.sample.path
+    def _encode(self, pipeline: Any, batch: list[Decoded]) -> Iterator[Encoded]:
+        vae = self._family.vae
+        bucket = batch[0].example.bucket
+        pipeline.vae.use_tiling = is_tiled(vae, self._data, bucket)
+        targets = [entry.target for entry in batch if entry.target is not None]
+        latents = vae.encode(pipeline.vae, self._on_device(targets)) if targets else [{}]
+        if targets and latents[0]["mean"].shape != vae.geometry.latent(bucket):
+            raise UserError(
+                f"the VAE gives a latent of the wrong size for {bucket}; try data.vaeTiling: never"
             )
+        for entry, tensors in zip(batch, latents, strict=True):
+            for role, pixels in entry.conditions.items():
+                tensors |= role.encoder.encode(pipeline, self._on_device([pixels]), bucket)
+            on_host = _on_host(tensors, DTYPES[self._data.vae_precision])
+            yield Encoded("target" if targets else "condition", entry.key, on_host, entry.example.path)
 
     def _pipeline(self, components: tuple[str, ...], dtype: torch.dtype) -> Any:
-        folders = partial(component_folder, self._pod)
-        return assemble(self._family, folders, dict.fromkeys(components, dtype), self._device)
+        return assemble(self._family.pipeline, self._folders, dict.fromkeys(components, dtype), self._device)
 
     def _on_device(self, clips: list[Pixels]) -> torch.Tensor:
-        """The frames travel in 8 bits."""
+        """A batch in [-1, 1], channels first. The frames travel in 8 bits."""
         frames = torch.stack([torch.from_numpy(clip).to(self._device) for clip in clips])
         return (frames.permute(0, 4, 1, 2, 3) / 127.5 - 1).to(DTYPES[self._data.vae_precision])
 
@@ -150,9 +156,8 @@ class Encoders:
         self.seconds_worked += time.monotonic() - since
 
 
-def _on_host(key: str, tensors: Tensors, dtype: torch.dtype, origin: str) -> Encoded:
-    moved = {
+def _on_host(tensors: Tensors, dtype: torch.dtype) -> Tensors:
+    return {
         name: each.to("cpu", dtype if each.is_floating_point() else each.dtype, copy=True)
         for name, each in tensors.items()
     }
-    return Encoded(key, moved, origin)

@@ -13,7 +13,8 @@ from safetensors import SafetensorError, safe_open
 from vft import paths
 from vft.errors import UserError
 from vft.spec.resolved import Lora
-from vft_trainer.families.base import Family, Tensors
+from vft_trainer.families.export import ExportFormat
+from vft_trainer.families.part import Tensors
 
 _COMFYUI = "diffusion_model."
 _KEY = re.compile(
@@ -25,30 +26,33 @@ _PARTS = {"lora_A": "down", "lora_down": "down", "lora_B": "up", "lora_up": "up"
 
 @dataclass(frozen=True)
 class Adapter:
-    """`up @ down` is what it adds to its layer's weight."""
+    """One layer's adapter, which adds `up @ down` to its weight."""
 
     down: torch.Tensor
     up: torch.Tensor
 
 
-def lora_files(trained: Tensors, lora: Lora, family: Family) -> dict[str, Tensors]:
-    """Loaders differ on whether they read alpha and all assume alpha = rank without it, so B carries it."""
+def lora_files(trained: Tensors, lora: Lora, export: ExportFormat) -> dict[str, Tensors]:
+    """The tensors of each file.
+
+    B carries the strength, since loaders that ignore alpha take it for the rank.
+    """
     strength = lora.alpha / lora.rank
     tensors = {
         name.replace(".default.", "."): weight * strength if ".lora_B." in name else weight
         for name, weight in trained.items()
     }
-    prefix = family.denoiser.removesuffix("_2")  # Both experts' files are read under one name.
+    prefix = export.denoiser_folder.removesuffix("_2")  # Both experts' files are read under one name.
     files = {paths.LORA_WEIGHTS: {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}}
-    if (names := family.comfyui_names) is not None:
+    if (names := export.comfyui_names) is not None:
         files[paths.COMFYUI_LORA] = {
             _COMFYUI + _renamed(name, names): tensor for name, tensor in tensors.items()
         }
     return files
 
 
-def read_lora(path: Path, family: Family, *, shown: str) -> dict[str, Adapter]:
-    """By the diffusers name of each layer. Alpha may be in tensors, or in diffusers' metadata."""
+def read_lora(path: Path, export: ExportFormat, *, shown: str) -> dict[str, Adapter]:
+    """The adapters by their layers' diffusers names. Alpha may be in tensors, or in diffusers' metadata."""
     try:
         with safe_open(path, framework="pt") as file:
             tensors = {name: file.get_tensor(name).float() for name in file.keys()}  # noqa: SIM118
@@ -58,7 +62,7 @@ def read_lora(path: Path, family: Family, *, shown: str) -> dict[str, Adapter]:
     settings = {name.rpartition(".")[2]: value for name, value in settings.items()}
     if settings.get("alpha_pattern"):
         raise UserError(f"{shown} has an alpha_pattern in its metadata, which is not supported")
-    ours = {theirs: name for name, theirs in (family.comfyui_names or {}).items()}
+    ours = {theirs: name for name, theirs in (export.comfyui_names or {}).items()}
     layers: dict[str, Tensors] = {}
     for name, tensor in tensors.items():
         if not (key := _KEY.fullmatch(name)):

@@ -9,17 +9,18 @@ from vft.errors import UserError
 from vft.paths import WEIGHTS_INDEX
 from vft_trainer.export.lora_file import read_lora
 from vft_trainer.export.shards import plan_shards, shard_index
-from vft_trainer.families import Family
+from vft_trainer.families.export import ExportFormat
 from vft_trainer.models.weights import Weights
 
 
-def merge(lora: Path, family: Family, base: Weights, target: Path, *, strength: float) -> None:
-    """The folder `target` appears only when it is whole."""
-    adapters = {f"{layer}.weight": each for layer, each in read_lora(lora, family, shown=str(lora)).items()}
+def merge(lora: Path, export: ExportFormat, base: Weights, target: Path, *, strength: float) -> None:
+    """Writes the merged denoiser. The folder `target` appears only when it is complete."""
+    adapters = {f"{layer}.weight": each for layer, each in read_lora(lora, export, shown=str(lora)).items()}
     for name, adapter in adapters.items():
         if base.shapes.get(name) != (len(adapter.up), adapter.down.shape[1]):
             raise UserError(f"{lora} is for another model: this one has no {name} of its shape")
-    draft, shards = target.with_name(f"{target.name}.part"), plan_shards(base.shapes)
+    draft = target.with_name(f"{target.name}.part")
+    shards = plan_shards(base.shapes)
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir(parents=True)
     for shard, names in shards.items():

@@ -23,7 +23,7 @@ FAMILIES: tuple[type[Family], ...] = (
 
 
 def family_for_pipeline(pipeline: str, source: str) -> type[Family]:
-    known = {name: each for each in FAMILIES for name in (*each.pipelines.values(), *each.other_pipelines)}
+    known = {name: each for each in FAMILIES for name in each.pipelines}
     if pipeline not in known:
         raise UserError(
             f"model.source {source} is a {pipeline}, and only these can be trained: {', '.join(known)}"

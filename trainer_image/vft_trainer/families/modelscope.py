@@ -9,82 +9,79 @@ from vft import paths
 from vft.spec import Bucket
 from vft.spec.model import Expert
 from vft.spec.resolved import Data
-from vft_trainer.families.base import Config, Defaults, Family, Geometry, Inputs, Shapes, Tensors
-from vft_trainer.training.objectives import DiscreteDiffusion, Objective
+from vft_trainer.families.base import Family, Parts
+from vft_trainer.families.denoiser import Denoiser, DenoiserInput
+from vft_trainer.families.encoders import TextEncoder, Vae
+from vft_trainer.families.export import ExportFormat
+from vft_trainer.families.limits import Defaults, Limits
+from vft_trainer.families.objectives import DiscreteDiffusion, NoiseSchedule, Objective
+from vft_trainer.families.part import Config, Geometry, Shapes, Tensors
+from vft_trainer.families.tasks.base import TrainingTask
+from vft_trainer.families.tasks.text_to_video import TextToVideo
 
 _TOKENS = 77
 _FRAMES_AT_ONCE = 8
 
 
-class ModelScope(Family):
-    name = "modelscope"
-    pipelines = {"textToVideo": "TextToVideoSDPipeline"}
-    denoiser_name = "UNet3DConditionModel"
+class ModelScopeTextEncoder(TextEncoder):
+    def encode(self, pipeline: Any, captions: list[str], tokens: int) -> list[Tensors]:
+        embeddings, _ = pipeline.encode_prompt(captions, pipeline.device, 1, False)
+        return [{"embeddings": each} for each in embeddings]
 
-    @classmethod
-    def denoiser_folder(cls, pipeline: Config, expert: Expert | None) -> str:
-        super().denoiser_folder(pipeline, expert)
-        return "unet"
+    def shapes(self, tokens: int) -> Shapes:
+        return {"embeddings": (tokens, self.config.denoiser["cross_attention_dim"])}
 
-    @property
-    def defaults(self) -> Defaults:
-        return Defaults(
-            Bucket(frames=16, height=256, width=256), 8, _TOKENS, vae_precision="fp32", timesteps="uniform"
-        )
 
-    @property
-    def geometry(self) -> Geometry:
-        vae = self.configs["vae"]
-        return Geometry(vae["latent_channels"], 1 << (len(vae["block_out_channels"]) - 1))
-
-    def refusal(self, data: Data) -> str | None:
-        return (
-            None
-            if data.text_tokens == _TOKENS
-            else f"data.textTokens must be {_TOKENS}, which is CLIP's length"
-        )
-
-    def encode_texts(self, pipeline: Any, captions: list[str], tokens: int) -> list[Tensors]:
-        return [
-            {"embeddings": each} for each in pipeline.encode_prompt(captions, pipeline.device, 1, False)[0]
-        ]
-
-    def text_shapes(self, tokens: int) -> Shapes:
-        return {"embeddings": (tokens, self.config["cross_attention_dim"])}
-
+class ModelScopeVae(Vae):
     def normalisation(self, vae: Any) -> tuple[Any, Any]:
         return 0, vae.config.scaling_factor
 
-    def posterior(self, vae: Any, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        frames = pixels.transpose(1, 2).flatten(0, 1)
-        slices = [vae.encode(some).latent_dist for some in frames.split(_FRAMES_AT_ONCE * len(pixels))]
-        mean, std = (
-            torch.cat([getattr(each, name) for each in slices])
-            .unflatten(0, (len(pixels), -1))
-            .transpose(1, 2)
-            for name in ("mean", "std")
-        )
-        return mean, std
-
-    def vae_activation(self, bucket: Bucket) -> int:
+    def largest_activation(self, bucket: Bucket) -> int:
         pixels = min(bucket.frames, _FRAMES_AT_ONCE) * bucket.height * bucket.width
-        return int(pixels * self.configs["vae"]["block_out_channels"][0])
+        return int(pixels * self.config.vae["block_out_channels"][0])
 
-    def blocks(self, denoiser: Any) -> list[Any]:
-        return [denoiser.transformer_in, *denoiser.down_blocks, denoiser.mid_block, *denoiser.up_blocks]
+    def posterior(self, vae: Any, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        def as_clips(parts: list[torch.Tensor]) -> torch.Tensor:
+            return torch.unflatten(torch.cat(parts), 0, (len(pixels), -1)).transpose(1, 2)
 
+        frames = pixels.transpose(1, 2).flatten(0, 1)
+        found = [vae.encode(some).latent_dist for some in frames.split(_FRAMES_AT_ONCE * len(pixels))]
+        return as_clips([each.mean for each in found]), as_clips([each.std for each in found])
+
+
+class ModelScopeDenoiser(Denoiser):
+    class_name = "UNet3DConditionModel"
+
+    def blocks(self, module: Any) -> list[Any]:
+        return [module.transformer_in, *module.down_blocks, module.mid_block, *module.up_blocks]
+
+    def arguments(self, module: Any, batch: DenoiserInput, data: Data) -> dict[str, Any]:
+        text = batch.text["embeddings"]
+        return {"sample": batch.latents, "timestep": batch.timestep, "encoder_hidden_states": text}
+
+
+class ModelScopeLimits(Limits):
+    defaults = Defaults(
+        Bucket(frames=16, height=256, width=256), 8, _TOKENS, vae_precision="fp32", timesteps="uniform"
+    )
+
+    def refusal(self, data: Data) -> str | None:
+        if data.text_tokens != _TOKENS:
+            return f"data.textTokens must be {_TOKENS}, which is CLIP's length"
+        return None
+
+
+class ModelScopeNoise(NoiseSchedule):
     def objective(self) -> Objective:
-        return DiscreteDiffusion(diffusers.DDPMScheduler.from_config(dict(self.configs["scheduler"])))
+        return DiscreteDiffusion(diffusers.DDPMScheduler.from_config(dict(self.config.scheduler)))
 
     def shift(self, bucket: Bucket) -> float:
         return 1
 
-    def denoiser_arguments(self, denoiser: Any, inputs: Inputs, data: Data) -> dict[str, Any]:
-        text = inputs.given["embeddings"]
-        return {"sample": inputs.noisy, "timestep": inputs.timestep, "encoder_hidden_states": text}
 
+class ModelScopeExport(ExportFormat):
     def lora_lines(self, rank: int) -> list[str]:
-        """The pipeline's `load_lora_weights` calls a method that this UNet lacks."""
+        """Loads it with peft, since `load_lora_weights` calls a method that this UNet lacks."""
         return [
             "import peft",
             "from safetensors.torch import load_file",
@@ -97,4 +94,29 @@ class ModelScope(Family):
         ]
 
     def call_settings(self, bucket: Bucket, fps: float, tokens: int) -> dict[str, Any]:
-        return {"num_frames": bucket.frames, "height": bucket.height, "width": bucket.width}
+        return self.task.size_keywords(bucket)
+
+
+class ModelScope(Family):
+    name = "modelscope"
+    pipelines = ("TextToVideoSDPipeline",)
+    parts = Parts(
+        ModelScopeTextEncoder,
+        ModelScopeVae,
+        ModelScopeDenoiser,
+        ModelScopeLimits,
+        ModelScopeNoise,
+        ModelScopeExport,
+    )
+
+    @classmethod
+    def denoiser_folder(cls, pipeline: Config, expert: Expert | None) -> str:
+        super().denoiser_folder(pipeline, expert)
+        return "unet"
+
+    def _geometry(self) -> Geometry:
+        vae = self.config.vae
+        return Geometry(vae["latent_channels"], 1 << (len(vae["block_out_channels"]) - 1))
+
+    def _tasks(self) -> list[TrainingTask]:
+        return [TextToVideo("TextToVideoSDPipeline")]

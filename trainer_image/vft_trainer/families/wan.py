@@ -12,29 +12,120 @@ from vft import paths
 from vft.errors import UserError
 from vft.runfiles import Recipe
 from vft.spec import Bucket, Precision
-from vft.spec.model import Expert, TaskName
+from vft.spec.model import Expert
 from vft.spec.resolved import Data
-from vft_trainer.families.base import (
-    Config,
-    Defaults,
-    Family,
-    Geometry,
-    Inputs,
-    Shapes,
-    Tensors,
-    timestep_of_each_token,
+from vft_trainer.families.base import Family, Parts
+from vft_trainer.families.denoiser import Denoiser, DenoiserInput
+from vft_trainer.families.encoders import TextEncoder, Vae
+from vft_trainer.families.export import ExportFormat
+from vft_trainer.families.limits import Defaults, Limits
+from vft_trainer.families.objectives import NoiseSchedule
+from vft_trainer.families.part import Config, Geometry, ModelConfig, Shapes, Tensors
+from vft_trainer.families.tasks.base import TrainingTask
+from vft_trainer.families.tasks.image_to_video import (
+    LATENT,
+    ConcatenatedImageToVideo,
+    FirstFrameEncoder,
+    InPlaceImageToVideo,
 )
+from vft_trainer.families.tasks.text_to_video import TextToVideo
 
 _TOKENS = 512
 
 
-class Wan(Family):
-    name = "wan"
-    pipelines = {"textToVideo": "WanPipeline", "imageToVideo": "WanImageToVideoPipeline"}
-    denoiser_name = "WanTransformer3DModel"
-    rotary_module = "rope"
-    compiled_vae_modules = "RMS_norm"
+def _is_ti2v(config: ModelConfig) -> bool:
+    return bool(config.pipeline.get("expand_timesteps"))
+
+
+class WanTextEncoder(TextEncoder):
+    def count_tokens(self, pipeline: Any, caption: str) -> int:
+        return super().count_tokens(pipeline, html.unescape(html.unescape(ftfy.fix_text(caption))))
+
+    def encode(self, pipeline: Any, captions: list[str], tokens: int) -> list[Tensors]:
+        embeddings, _ = pipeline.encode_prompt(
+            captions, do_classifier_free_guidance=False, max_sequence_length=tokens
+        )
+        return [{"embeddings": each[: each.any(dim=1).sum()]} for each in embeddings]  # The rest is zeros.
+
+    def shapes(self, tokens: int) -> Shapes:
+        return {"embeddings": (tokens, self.config.denoiser["text_dim"])}
+
+
+class WanVae(Vae):
+    compiled_modules = "RMS_norm"
     """Its residual blocks pass frames on in a list, on which Inductor fails once their sizes vary."""
+
+    def normalisation(self, vae: Any) -> tuple[Any, Any]:
+        return vae.config.latents_mean, 1 / torch.tensor(vae.config.latents_std)
+
+    def largest_activation(self, bucket: Bucket) -> int:
+        pixels = min(bucket.frames, 4) * bucket.height * bucket.width
+        return int(pixels * self.config.vae["base_dim"] // (self.config.vae["patch_size"] or 1) ** 2)
+
+
+class WanFirstFrameEncoder(FirstFrameEncoder):
+    """Encodes a whole clip of the frame and then grey, which does not give zeros. Wan 2.1 adds CLIP's."""
+
+    def __init__(self, vae: Vae, clip_width: int | None) -> None:
+        super().__init__(vae)
+        self._clip_width = clip_width
+        self.components = ("image_processor", "image_encoder") if clip_width else ()
+
+    def encode(self, pipeline: Any, pixels: torch.Tensor, bucket: Bucket) -> Tensors:
+        tensors = super().encode(pipeline, pad(pixels, (0, 0, 0, 0, 0, bucket.frames - 1)), bucket)
+        if self._clip_width:
+            frame = ((pixels[0, :, 0].float() + 1) * 127.5).round().byte().permute(1, 2, 0).cpu().numpy()
+            tensors["features"] = pipeline.encode_image(diffusers.utils.numpy_to_pil(frame / 255)[0])[0]
+        return tensors
+
+    def shapes(self, bucket: Bucket) -> Shapes:
+        features: Shapes = {"features": (257, self._clip_width)} if self._clip_width else {}
+        return {LATENT: self.vae.geometry.latent(bucket)} | features
+
+
+class WanDenoiser(Denoiser):
+    class_name = "WanTransformer3DModel"
+    rotary_module = "rope"
+
+    def arguments(self, module: Any, batch: DenoiserInput, data: Data) -> dict[str, Any]:
+        text = batch.text["embeddings"]
+        return {
+            "hidden_states": batch.latents,
+            "timestep": batch.timestep,
+            "encoder_hidden_states": pad(text, (0, 0, 0, data.text_tokens - text.shape[1])),
+        }
+
+
+class WanLimits(Limits):
+    @property
+    def defaults(self) -> Defaults:
+        if _is_ti2v(self.config):
+            return Defaults(Bucket(frames=121, height=704, width=1280), 24, _TOKENS, vae_precision="fp32")
+        return Defaults(Bucket(frames=81, height=480, width=832), 16, _TOKENS, vae_precision="fp32")
+
+    def refusal(self, data: Data) -> str | None:
+        if self.config.denoiser["pos_embed_seq_len"]:
+            return "it is the variant that takes a first and a last frame"
+        if self.config.denoiser["image_dim"] and data.text_tokens != _TOKENS:
+            return f"data.textTokens must be {_TOKENS}, by which its attention tells text from first frame"
+        return None
+
+    def warning(self, bucket: Bucket) -> str | None:
+        most = self.defaults.bucket.frames
+        return f"at most {most} frames" if bucket.frames > most else None
+
+
+class WanNoise(NoiseSchedule):
+    def shift(self, bucket: Bucket) -> float:
+        return 3
+
+    @property
+    def levels(self) -> tuple[float, float]:
+        boundary = self.config.pipeline.get("boundary_ratio") or 0
+        return (boundary, 1) if self.config.denoiser_folder == "transformer" else (0, boundary)
+
+
+class WanExport(ExportFormat):
     comfyui_names = {
         "attn1": "self_attn",
         "attn2": "cross_attn",
@@ -54,6 +145,19 @@ class Wan(Family):
         "proj_out": "head.head",
     }
 
+    def decoding_precision(self, recipe: Recipe) -> Precision:
+        return recipe.vae_precision
+
+    def lora_lines(self, rank: int) -> list[str]:
+        which = "" if self.denoiser_folder == "transformer" else ", load_into_transformer_2=True"
+        return [f'pipeline.load_lora_weights(export, weight_name="{paths.LORA_WEIGHTS}"{which})']
+
+
+class Wan(Family):
+    name = "wan"
+    pipelines = ("WanPipeline", "WanImageToVideoPipeline")
+    parts = Parts(WanTextEncoder, WanVae, WanDenoiser, WanLimits, WanNoise, WanExport)
+
     @classmethod
     def denoiser_folder(cls, pipeline: Config, expert: Expert | None) -> str:
         if pipeline.get("boundary_ratio") is None:
@@ -62,122 +166,27 @@ class Wan(Family):
             raise UserError("this model has two denoisers; set model.expert to highNoise or lowNoise")
         return "transformer" if expert == "highNoise" else "transformer_2"
 
-    @property
-    def denoisers(self) -> tuple[str, ...]:
-        has_two = self.configs["pipeline"].get("boundary_ratio") is not None
-        return ("transformer", "transformer_2") if has_two else ("transformer",)
-
-    @property
-    def _is_ti2v(self) -> bool:
-        return bool(self.configs["pipeline"].get("expand_timesteps"))
-
-    @property
-    def tasks(self) -> list[TaskName]:
-        if self._is_ti2v:
-            return list(self.pipelines)
-        return ["imageToVideo" if self.config["in_channels"] > self.geometry.channels else "textToVideo"]
-
-    @property
-    def video_components(self) -> tuple[str, ...]:
-        return ("vae", "image_processor", "image_encoder") if self.config["image_dim"] else ("vae",)
-
-    @property
-    def defaults(self) -> Defaults:
-        if self._is_ti2v:
-            return Defaults(Bucket(frames=121, height=704, width=1280), 24, _TOKENS, vae_precision="fp32")
-        return Defaults(Bucket(frames=81, height=480, width=832), 16, _TOKENS, vae_precision="fp32")
-
-    @property
-    def geometry(self) -> Geometry:
-        vae, (frames, side, _) = self.configs["vae"], self.config["patch_size"]
+    def _geometry(self) -> Geometry:
+        vae = self.config.vae
+        frames, side, _ = self.config.denoiser["patch_size"]
         return Geometry(
             vae["z_dim"], vae["scale_factor_spatial"], vae["scale_factor_temporal"], (frames, side)
         )
 
-    def refusal(self, data: Data) -> str | None:
-        if self.config["pos_embed_seq_len"]:
-            return "it is the variant that takes a first and a last frame"
-        if self.config["image_dim"] and data.text_tokens != _TOKENS:
-            return f"data.textTokens must be {_TOKENS}, by which its attention tells text from picture"
-        return None
-
-    def warning(self, bucket: Bucket) -> str | None:
-        most = self.defaults.bucket.frames
-        return f"at most {most} frames" if bucket.frames > most else None
-
-    def count_tokens(self, pipeline: Any, caption: str) -> int:
-        return super().count_tokens(pipeline, html.unescape(html.unescape(ftfy.fix_text(caption))))
-
-    def encode_texts(self, pipeline: Any, captions: list[str], tokens: int) -> list[Tensors]:
-        embeddings, _ = pipeline.encode_prompt(
-            captions, do_classifier_free_guidance=False, max_sequence_length=tokens
+    def _tasks(self) -> list[TrainingTask]:
+        if _is_ti2v(self.config):
+            return [TextToVideo("WanPipeline"), InPlaceImageToVideo("WanImageToVideoPipeline", self.vae)]
+        if self.config.denoiser["in_channels"] <= self.geometry.channels:
+            return [TextToVideo("WanPipeline")]
+        clip_width = self.config.denoiser["image_dim"]
+        task = ConcatenatedImageToVideo(
+            "WanImageToVideoPipeline",
+            WanFirstFrameEncoder(self.vae, clip_width),
+            mask_channels=self.geometry.stride,
+            keywords={"features": "encoder_hidden_states_image"} if clip_width else None,
         )
-        return [{"embeddings": each[: each.any(dim=1).sum()]} for each in embeddings]  # The rest is zeros.
+        return [task]
 
-    def text_shapes(self, tokens: int) -> Shapes:
-        return {"embeddings": (tokens, self.config["text_dim"])}
-
-    def normalisation(self, vae: Any) -> tuple[Any, Any]:
-        return vae.config.latents_mean, 1 / torch.tensor(vae.config.latents_std)
-
-    def vae_activation(self, bucket: Bucket) -> int:
-        vae = self.configs["vae"]
-        return int(
-            min(bucket.frames, 4)
-            * bucket.height
-            * bucket.width
-            * vae["base_dim"]
-            // (vae["patch_size"] or 1) ** 2
-        )
-
-    @property
-    def keeps_first_frame(self) -> bool:
-        return self.takes_pictures and self._is_ti2v
-
-    def encode_picture(self, pipeline: Any, pixels: torch.Tensor, bucket: Bucket) -> Tensors:
-        if self._is_ti2v:
-            return super().encode_picture(pipeline, pixels, bucket)
-        # A whole clip of the picture and then grey, which does not encode to zeros.
-        tensors = super().encode_picture(pipeline, pad(pixels, (0, 0, 0, 0, 0, bucket.frames - 1)), bucket)
-        if self.config["image_dim"]:
-            picture = ((pixels[0, :, 0].float() + 1) * 127.5).round().byte().permute(1, 2, 0).cpu().numpy()
-            tensors["features"] = pipeline.encode_image(diffusers.utils.numpy_to_pil(picture / 255)[0])[0]
-        return tensors
-
-    def picture_shapes(self, bucket: Bucket) -> Shapes:
-        if self._is_ti2v:
-            return super().picture_shapes(bucket)
-        features: Shapes = {"features": (257, self.config["image_dim"])} if self.config["image_dim"] else {}
-        return {"picture": self.geometry.latent(bucket)} | features
-
-    def shift(self, bucket: Bucket) -> float:
-        return 3
-
-    @property
-    def noise_levels(self) -> tuple[float, float]:
-        boundary = self.configs["pipeline"].get("boundary_ratio") or 0
-        return (boundary, 1) if self.denoiser == "transformer" else (0, boundary)
-
-    def denoiser_arguments(self, denoiser: Any, inputs: Inputs, data: Data) -> dict[str, Any]:
-        latents, timestep, text = inputs.noisy, inputs.timestep, inputs.given["embeddings"]
-        batch, _, frames, height, width = latents.shape
-        if self.keeps_first_frame:
-            timestep = timestep_of_each_token(inputs, height * width // self.geometry.patch[1] ** 2)
-        elif self.takes_pictures:
-            mask = pad(
-                latents.new_ones(batch, self.geometry.stride, 1, height, width), (0, 0, 0, 0, 0, frames - 1)
-            )
-            latents = torch.cat([latents, mask, inputs.given["picture"]], dim=1)
-        return {
-            "hidden_states": latents,
-            "timestep": timestep,
-            "encoder_hidden_states": pad(text, (0, 0, 0, data.text_tokens - text.shape[1])),
-            "encoder_hidden_states_image": inputs.given.get("features"),
-        }
-
-    def decoding_precision(self, recipe: Recipe) -> Precision:
-        return recipe.vae_precision
-
-    def lora_lines(self, rank: int) -> list[str]:
-        which = "" if self.denoiser == "transformer" else ", load_into_transformer_2=True"
-        return [f'pipeline.load_lora_weights(export, weight_name="{paths.LORA_WEIGHTS}"{which})']
+    def _denoiser_folders(self) -> tuple[str, ...]:
+        has_two = self.config.pipeline.get("boundary_ratio") is not None
+        return ("transformer", "transformer_2") if has_two else ("transformer",)

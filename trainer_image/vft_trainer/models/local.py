@@ -3,64 +3,74 @@
 import logging
 import os
 import shutil
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
 
 from vft.errors import Stale
-from vft.runfiles import ModelFile, Run
-from vft.store import Missing, Store
-from vft_trainer.models.mirror import mirror_key
-from vft_trainer.models.pin import files_of, fingerprint
+from vft.runfiles import ModelFile, PinnedModel, Run
+from vft.store import Missing, OpenStore, Store
+from vft_trainer.models.identity import fingerprint, mirror_key
 from vft_trainer.models.sources import HubSource
-from vft_trainer.pod import Pod
 
 log = logging.getLogger(__name__)
 
 
-def component_folder(pod: Pod, component: str) -> Path:
-    """A folder that `from_pretrained` opens, with exactly the files that the scan pinned."""
-    model = pod.run.model
-    files = files_of(model, [component])
-    store = pod.store(pod.run.spec.storage.cache if model.commit else pod.run.spec.model.source)
-    name = f"{component}-{fingerprint(files)[:32]}"
-    shared = pod.request.model_cache
-    if shared and (shared / name).is_dir():
-        return shared / name
-    # Files in a folder are linked, not copied. Links would not be true for other pods, or for long.
-    copied = store.local_path("") is None
-    parent = shared if shared and copied and os.access(shared, os.W_OK) else pod.scratch.parent
-    folder, draft = parent / name, parent / f"{name}.draft"
-    with pod.waiting(), FileLock(parent / f"{name}.lock"):
-        if not folder.is_dir():
-            if copied:
-                log.info("Downloading %s (%.2f GB)", component, sum(file.size for file in files) / 1e9)
-            shutil.rmtree(draft, ignore_errors=True)
-            draft.mkdir()
-            for file in files:
-                _bring(store, file, draft / Path(file.path).name, mirrored=model.commit is not None)
-            draft.rename(folder)
-    return folder
+@dataclass(frozen=True)
+class LocalModel:
+    model: PinnedModel
+    store: Store
+    """The cache for a Hub model, and else the model's own source."""
+    pod_folder: Path
+    shared_folder: Path | None
+    """A volume on which other pods may have left a component, or will find it."""
+    keep_alive: Callable[[], AbstractContextManager[None]]
+
+    def folder(self, component: str) -> Path:
+        """A folder that `from_pretrained` opens, with exactly the files that the scan pinned."""
+        files = self.model.files_of([component])
+        name = f"{component}-{fingerprint(files)[:32]}"
+        shared = self.shared_folder
+        if shared and (shared / name).is_dir():
+            return shared / name
+        # Files in a folder are linked, not copied. Links would not be true for other pods, or for long.
+        is_copied = self.store.local_path("") is None
+        parent = shared if shared and is_copied and os.access(shared, os.W_OK) else self.pod_folder
+        folder = parent / name
+        with self.keep_alive(), FileLock(parent / f"{name}.lock"):
+            if not folder.is_dir():
+                if is_copied:
+                    log.info("Downloading %s (%.2f GB)", component, sum(file.size for file in files) / 1e9)
+                draft = parent / f"{name}.draft"
+                shutil.rmtree(draft, ignore_errors=True)
+                draft.mkdir()
+                for file in files:
+                    self._fetch(file, draft / Path(file.path).name)
+                draft.rename(folder)
+        return folder
+
+    def _fetch(self, file: ModelFile, target: Path) -> None:
+        store = self.store
+        is_mirrored = self.model.commit is not None
+        key = mirror_key(file) if is_mirrored else file.path
+        try:
+            store.link_or_download(key, target)
+            if not target.exists() or (
+                not is_mirrored and store.identity(key, store.stat(key).stamp) != file.identity
+            ):
+                raise Stale(f"{store.url(key)} has changed since the scan")
+        except Missing as error:
+            raise Stale(f"{store.url(key)} has gone since the scan") from error
 
 
-def small_component_folder(pod: Pod, run: Run, component: str) -> Path:
-    """Straight from the model's source, for a scan that has not yet mirrored or claimed anything."""
-    name, commit = run.spec.model.source, run.model.commit
-    read = HubSource(name, commit, pod.scratch).read if commit else pod.store(name).read
-    (pod.scratch / component).mkdir(exist_ok=True)
-    with pod.waiting():
-        for file in files_of(run.model, [component]):
-            (pod.scratch / file.path).write_bytes(read(file.path))
-    return pod.scratch / component
-
-
-def _bring(store: Store, file: ModelFile, target: Path, *, mirrored: bool) -> None:
-    key = mirror_key(file) if mirrored else file.path
-    try:
-        store.link_or_download(key, target)
-        if not target.exists() or (
-            not mirrored and store.identity(key, store.stat(key).stamp) != file.identity
-        ):
-            raise Stale(f"{store.url(key)} has changed since the scan")
-    except Missing as error:
-        raise Stale(f"{store.url(key)} has gone since the scan") from error
+def folder_from_source(run: Run, open_store: OpenStore, scratch: Path, component: str) -> Path:
+    """Copies a small component straight from the model's source, for a scan that has mirrored nothing yet."""
+    source = run.spec.model.source
+    read = HubSource(source, run.model.commit, scratch).read if run.model.commit else open_store(source).read
+    (scratch / component).mkdir(exist_ok=True)
+    for file in run.model.files_of([component]):
+        (scratch / file.path).write_bytes(read(file.path))
+    return scratch / component

@@ -3,19 +3,19 @@
 import inspect
 import json
 import re
-from collections.abc import Iterable
 from typing import Any
 
 from vft.errors import UserError
 from vft.paths import WEIGHTS_INDEX, WEIGHTS_STEM
-from vft.runfiles import ModelFile, PinnedModel
+from vft.runfiles import PinnedModel
 from vft.spec.model import Model
-from vft_trainer.digest import digest
 from vft_trainer.families import Family, family_for_pipeline
+from vft_trainer.models.identity import fingerprint
 from vft_trainer.models.pipelines import component_class
 from vft_trainer.models.sources import Source
 
 _INDEX = "model_index.json"
+_CONFIGS = ("pipeline", "vae", "denoiser", "scheduler")
 # No pickles and no code.
 _WANTED = re.compile(r"[^./][^/]*\.(json|safetensors|model|txt|jinja)")
 # Second copies of the weights in another precision, which from_pretrained would not read.
@@ -24,62 +24,57 @@ _WEIGHTLESS = {"tokenizer", "image_processor", "scheduler"}
 
 
 def pin(source: Source, model: Model) -> PinnedModel:
-    paths, name = sorted(source.paths()), model.source
+    paths = sorted(source.paths())
+    name = model.source
     if _INDEX not in paths:
         problem = f"has no {_INDEX}" if paths else "does not exist or is empty"
         raise UserError(f"model.source {name} {problem}; it must be a pipeline in diffusers layout")
     family = _family(source, model, paths)
     files = [
-        source.describe(path) for component in family.components for path in _files(paths, component, name)
+        source.describe(path)
+        for component in family.pipeline.components
+        for path in _files(paths, component, name)
     ]
-    _check_shards(source, family.denoiser, paths, name)
+    _check_shards(source, family.config.denoiser_folder, paths, name)
     return PinnedModel(
         family=family.name,
-        task=family.task,
-        denoiser=family.denoiser,
+        task=family.task.name,
+        denoiser=family.config.denoiser_folder,
         commit=source.commit,
         fingerprint=fingerprint(files),
         files=files,
-        configs={part: dict(config) for part, config in family.configs.items()},
+        configs={part: getattr(family.config, part) for part in _CONFIGS},
     )
 
 
 def completed(config: dict[str, Any], kind: Any) -> dict[str, Any]:
-    """With the class's defaults, for settings that did not exist when the checkpoint was saved."""
+    """Adds the class's defaults, for settings that did not exist when the model was saved."""
     parameters = inspect.signature(kind.__init__).parameters.values()
     defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
     return dict(json.loads(json.dumps(defaults))) | config
 
 
-def files_of(model: PinnedModel, components: Iterable[str]) -> list[ModelFile]:
-    folders = tuple(f"{component}/" for component in components)
-    return [file for file in model.files if file.path.startswith(folders)]
-
-
-def fingerprint(files: Iterable[ModelFile]) -> str:
-    return digest(sorted((file.path, file.identity) for file in files))
-
-
 def _family(source: Source, model: Model, paths: list[str]) -> Family:
-    name, index = model.source, _read_json(source, _INDEX, model.source)
+    name = model.source
+    index = _read_json(source, _INDEX, model.source)
     kind = family_for_pipeline(str(index.get("_class_name")), name)
-    denoiser, configs = kind.denoiser_folder(index, model.expert), {"pipeline": index}
+    denoiser = kind.denoiser_folder(index, model.expert)
+    configs = {"pipeline": index}
     for part, component in {"vae": "vae", "denoiser": denoiser, "scheduler": "scheduler"}.items():
         _files(paths, component, name)
         file = "scheduler_config.json" if part == "scheduler" else "config.json"
         configs[part] = completed(
             _read_json(source, f"{component}/{file}", name), component_class(index, component)
         )
-    if (found := index[denoiser][1]) != kind.denoiser_name:
-        raise UserError(f"model.source {name} has a {found}, and only a {kind.denoiser_name} can be trained")
+    wanted = kind.parts.denoiser.class_name
+    if (found := index[denoiser][1]) != wanted:
+        raise UserError(f"model.source {name} has a {found}, and only a {wanted} can be trained")
     if "quantization_config" in configs["denoiser"]:
         raise UserError(f"model.source {name} is quantized, and cannot be trained")
-    family = kind(configs, model.task, denoiser)
-    if family.task not in family.tasks:
-        raise UserError(
-            f"model.task is {family.task}, and {name} can be trained for {' or '.join(family.tasks)}"
-        )
-    return family
+    tasks = kind(configs, None, denoiser).tasks
+    if model.task and model.task not in tasks:
+        raise UserError(f"model.task is {model.task}, and {name} can be trained for {' or '.join(tasks)}")
+    return kind(configs, model.task, denoiser)
 
 
 def _files(paths: list[str], component: str, name: str) -> list[str]:

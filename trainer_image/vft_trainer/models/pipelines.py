@@ -10,14 +10,15 @@ import torch
 import transformers
 
 from vft.errors import UserError
-from vft_trainer.families.base import Config, Family
+from vft_trainer.families.base import StockPipeline
+from vft_trainer.families.part import Config
 
 Folders = Callable[[str], Path]
 """Gives a component's folder, fetching it on first use."""
 
 
 def component_class(pipeline: Config, component: str) -> Any:
-    """Only the two libraries' own classes, so that a checkpoint cannot name code to run."""
+    """A component's class: only of the two libraries, so that a model cannot name code to run."""
     library, name = pipeline.get(component) or (None, None)
     module = {"diffusers": diffusers, "transformers": transformers}.get(str(library))
     if not hasattr(found := getattr(module, str(name), None), "from_pretrained"):
@@ -28,10 +29,11 @@ def component_class(pipeline: Config, component: str) -> Any:
 
 
 def assemble(
-    family: Family, folders: Folders, dtypes: Mapping[str, torch.dtype], device: torch.device
+    pipeline: StockPipeline, folders: Folders, dtypes: Mapping[str, torch.dtype], device: torch.device
 ) -> Any:
-    """With the components that `dtypes` names."""
-    index, kind = family.configs["pipeline"], getattr(diffusers, family.pipelines[family.task])
+    """Loads the components that `dtypes` names into the stock pipeline."""
+    index = pipeline.index
+    kind = getattr(diffusers, pipeline.class_name)
     parameters = list(inspect.signature(kind.__init__).parameters.values())[1:]
     parts = {
         each.name: None if each.default is each.empty else index.get(each.name, each.default)

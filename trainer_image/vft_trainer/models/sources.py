@@ -38,7 +38,7 @@ class Source(Protocol):
 
 
 def is_hub_id(source: str) -> bool:
-    """`owner/name` could be either; a folder of that name wins, as it does in diffusers."""
+    """Whether a source is on the Hub. A folder named `owner/name` wins, as it does in diffusers."""
     return source.count("/") == 1 and not source.startswith(("/", ".", "~")) and not Path(source).exists()
 
 
@@ -46,8 +46,9 @@ class StoredSource:
     commit = None
 
     def __init__(self, store: Store, *, hashed: bool = True) -> None:
-        """Hashing a folder takes minutes, and only cache keys need it."""
-        self._store, self._hashed = store, hashed
+        """Without `hashed`, files go by their stamps: hashing takes minutes, and only keys need it."""
+        self._store = store
+        self._hashed = hashed
         self._entries = {entry.key: entry for entry in store.list()}
 
     def paths(self) -> list[str]:
@@ -70,7 +71,7 @@ class StoredSource:
 
 
 def _promised_size(file: BinaryIO) -> int | None:
-    """By a safetensors header. An interrupted copy or a Git LFS pointer would else be found on a GPU."""
+    """The size that a safetensors header gives. A cut copy or an LFS pointer would else be found on a GPU."""
     length = int.from_bytes(file.read(8), "little")
     try:
         tensors = json.loads(file.read(min(length, _MAX_HEADER_BYTES)))
@@ -83,7 +84,9 @@ class HubSource:
     """One commit of a repository. The client finds its token in HF_TOKEN."""
 
     def __init__(self, repository: str, commit: str, scratch: Path, *, patient: bool = True) -> None:
-        self._repository, self.commit, self._scratch = repository, commit, scratch
+        self._repository = repository
+        self.commit = commit
+        self._scratch = scratch
         self._patient = patient
 
     @classmethod
@@ -109,7 +112,7 @@ class HubSource:
             return file.read_bytes()
 
     def place(self, path: str, target: Path) -> None:
-        """Through the client's own cache, which this machine's other programs share."""
+        """Links the file from the client's own cache, which this machine's other programs share."""
         target.symlink_to(self._download(path))
 
     @contextlib.contextmanager

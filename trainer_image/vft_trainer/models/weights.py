@@ -12,7 +12,8 @@ from vft.paths import WEIGHTS_INDEX, WEIGHTS_STEM
 
 class Weights:
     def __init__(self, folder: Path) -> None:
-        self.folder, names = folder, {f"{WEIGHTS_STEM}.safetensors"}
+        self.folder = folder
+        names = {f"{WEIGHTS_STEM}.safetensors"}
         if (folder / WEIGHTS_INDEX).exists():
             names = set(json.loads((folder / WEIGHTS_INDEX).read_bytes())["weight_map"].values())
         self.files: dict[str, Path] = {}
@@ -26,7 +27,7 @@ class Weights:
         return name in self.files
 
     def read(self, name: str, shape: torch.Size | None = None) -> torch.Tensor:
-        """The file is mapped anew each time, so that pages which have been read do not stay resident."""
+        """Reads one tensor. The file is mapped each time, so that pages already read do not stay resident."""
         if name not in self or self.shapes[name] != (shape or self.shapes[name]):
             raise UserError(
                 f"the model's weights do not match its config.json: {name} is absent or of another shape"

@@ -9,7 +9,7 @@ from vft.store import Missing, Store
 
 
 def backlog(output: Store, validation: Validation) -> list[int]:
-    """In order. Step 0 is the base model, and samples of other prompts or settings do not count."""
+    """Those steps, in order. Step 0 is the base model, and other prompts or settings do not count."""
     if not validation.prompts:
         return []
     final = runfiles.find_intact(output, f"{paths.FINAL_EXPORT}/{paths.MANIFEST}", ExportManifest)

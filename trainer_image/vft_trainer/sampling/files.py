@@ -8,7 +8,7 @@ import numpy as np
 from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc
 from PIL import Image
 
-from vft_trainer.data.footage import Pixels
+from vft_trainer.decoding.media_info import Pixels
 
 _PREVIEW_SIDE = 320
 
@@ -18,13 +18,13 @@ def extension_for(frames: int) -> str:
 
 
 def full_size(frames: Pixels, fps: float) -> tuple[str, bytes]:
-    """The extension and the content."""
+    """The file's extension and its content."""
     content = _video(frames, fps, quality=16) if len(frames) > 1 else _picture(frames, "PNG")
     return extension_for(len(frames)), content
 
 
 def preview(frames: Pixels, fps: float) -> tuple[str, bytes]:
-    """Small enough for the report to hold a hundred."""
+    """The same for a copy that is small enough for the report to hold a hundred."""
     scale = _PREVIEW_SIDE / max(frames.shape[1:3])
     height, width = (max(round(side * scale / 2), 1) * 2 for side in frames.shape[1:3])
     small = np.stack([np.asarray(Image.fromarray(frame).resize((width, height))) for frame in frames])
@@ -42,8 +42,11 @@ def _video(frames: Pixels, fps: float, *, quality: int) -> bytes:
         stream = container.add_stream("libx264", rate=rate, options={"crf": str(quality)})
         stream.height, stream.width = frames.shape[1:3]
         codec = stream.codec_context  # Untagged, its colours would be each player's guess.
-        codec.pix_fmt, codec.color_range, codec.colorspace = "yuv420p", ColorRange.MPEG, Colorspace.ITU709
-        codec.color_primaries, codec.color_trc = ColorPrimaries.BT709, ColorTrc.IEC61966_2_1
+        codec.pix_fmt = "yuv420p"
+        codec.color_range = ColorRange.MPEG
+        codec.colorspace = Colorspace.ITU709
+        codec.color_primaries = ColorPrimaries.BT709
+        codec.color_trc = ColorTrc.IEC61966_2_1
         for pixels in frames:
             frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
             converted = frame.reformat(format="yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG")

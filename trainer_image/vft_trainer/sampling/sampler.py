@@ -2,7 +2,7 @@
 
 import inspect
 import logging
-from collections.abc import Callable
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,40 +12,22 @@ from PIL import Image
 
 from vft.errors import UserError
 from vft.runfiles import Recipe
-from vft.spec import Bucket
 from vft.spec.model import Prompt, Rendering
-from vft.store import Store, split
-from vft_trainer.data import pictures
-from vft_trainer.data.footage import Pixels, Rejected
-from vft_trainer.devices import DTYPES
-from vft_trainer.families import Family
+from vft_trainer.decoding.media_info import Pixels
+from vft_trainer.families.base import StockPipeline
+from vft_trainer.families.export import ExportFormat
 from vft_trainer.models.pipelines import Folders, assemble
+from vft_trainer.runtime.devices import DTYPES
 
 log = logging.getLogger(__name__)
 
 _MOST_OF_A_GPU_FOR_WEIGHTS = 0.5
 
 
-def first_frame(
-    prompt: Prompt, family: Family, bucket: Bucket, stores: Callable[[str], Store]
-) -> Pixels | None:
-    """Cropped as training crops. Refuses a prompt that does not suit the task."""
-    if (prompt.image is not None) != family.takes_pictures:
-        problem = "needs an image" if family.takes_pictures else "cannot have an image"
-        raise UserError(f"the prompt {prompt.text[:60]!r} {problem}, since the task is {family.task}")
-    if prompt.image is None:
-        return None
-    folder, name = split(prompt.image)
-    store = stores(folder)
-    try:
-        return pictures.decode(store.open(store.stat(name)), bucket)
-    except Rejected as rejection:
-        raise UserError(f"the image {prompt.image} {rejection}") from rejection
-
-
 def _set_tiling(vae: Any, *, encoding: bool) -> None:
-    """A prompt's picture is encoded as in training. Tiles leave seams, so decoding first tries without."""
-    decode, needs_tiles = vae.decode, False
+    """Has the VAE encode as in training, and decode in tiles, which leave seams, only for lack of memory."""
+    decode = vae.decode
+    needs_tiles = False
 
     def decode_in_tiles_if_need_be(*args: Any, **kwargs: Any) -> Any:
         nonlocal needs_tiles
@@ -61,27 +43,33 @@ def _set_tiling(vae: Any, *, encoding: bool) -> None:
         needs_tiles = True
         return decode_in_tiles_if_need_be(*args, **kwargs)
 
-    vae.decode, vae.use_tiling = decode_in_tiles_if_need_be, encoding
+    vae.decode = decode_in_tiles_if_need_be
+    vae.use_tiling = encoding
 
 
 class Sampler:
     def __init__(
-        self, family: Family, folders: Folders, recipe: Recipe, export: Path | None, device: torch.device
+        self,
+        stock: StockPipeline,
+        export_format: ExportFormat,
+        folders: Folders,
+        recipe: Recipe,
+        export: Path | None,
+        device: torch.device,
     ) -> None:
-        """With no `export` it is the base model."""
-        self._family, self._recipe = family, recipe
+        """With no `export` it renders with the base model."""
+        self._call_settings = export_format.call_settings(recipe.bucket, recipe.fps, recipe.text_tokens)
 
         def folder(component: str) -> Path:
-            is_trained = export and not recipe.lora_rank and component == family.denoiser
+            is_trained = not recipe.lora_rank and component == export_format.denoiser_folder
             return export / component if export and is_trained else folders(component)
 
-        dtypes = dict.fromkeys(family.components, DTYPES[recipe.precision])
-        dtypes["vae"] = DTYPES[family.decoding_precision(recipe)]
-        self.pipeline = pipeline = assemble(family, folder, dtypes, torch.device("cpu"))
+        dtypes = dict.fromkeys(stock.components, DTYPES[recipe.precision])
+        dtypes["vae"] = DTYPES[export_format.decoding_precision(recipe)]
+        self.pipeline = pipeline = assemble(stock, folder, dtypes, torch.device("cpu"))
         if export and recipe.lora_rank:
-            exec(
-                "\n".join(family.lora_lines(recipe.lora_rank)), {"pipeline": pipeline, "export": str(export)}
-            )
+            lines = export_format.lora_lines(recipe.lora_rank)
+            exec("\n".join(lines), {"pipeline": pipeline, "export": str(export)})
         pipeline.set_progress_bar_config(disable=None, leave=False)
         _set_tiling(pipeline.vae, encoding=recipe.vae_tiled)
         if device.type == "cuda":
@@ -92,24 +80,24 @@ class Sampler:
             else:
                 pipeline.to(device)
 
-    def render(self, prompt: Prompt, picture: Pixels | None, rendering: Rendering) -> Pixels:
-        recipe, is_qwen = self._recipe, "true_cfg_scale" in inspect.signature(self.pipeline).parameters
-        wishes: dict[str, Any] = {
-            "image": None if picture is None else Image.fromarray(picture[0]),
+    def render(self, prompt: Prompt, conditions: Mapping[str, Image.Image], rendering: Rendering) -> Pixels:
+        is_qwen = "true_cfg_scale" in inspect.signature(self.pipeline).parameters
+        options: dict[str, Any] = {
             "num_inference_steps": rendering.steps,
             "true_cfg_scale" if is_qwen else "guidance_scale": rendering.guidance_scale,
             # Without one, Qwen-Image turns guidance off.
             "negative_prompt": rendering.negative_prompt or (" " if is_qwen else None),
         }
-        ((drawn,),) = self.pipeline(
+        ((rendered,),) = self.pipeline(
             prompt=prompt.text,
             generator=torch.Generator().manual_seed(prompt.seed),
             output_type="np",
             return_dict=False,
-            **self._family.call_settings(recipe.bucket, recipe.fps, recipe.text_tokens),
-            **{name: value for name, value in wishes.items() if value is not None},
+            **self._call_settings,
+            **conditions,
+            **{name: value for name, value in options.items() if value is not None},
         )
-        if not np.isfinite(drawn).all():
+        if not np.isfinite(rendered).all():
             raise UserError("the pipeline's output is not finite")
-        frames: Pixels = (drawn.reshape(-1, *drawn.shape[-3:]) * 255).round().astype(np.uint8)
+        frames: Pixels = (rendered.reshape(-1, *rendered.shape[-3:]) * 255).round().astype(np.uint8)
         return frames

@@ -1,1 +1,1 @@
-"""One module for each stage. Each has a `run(pod)` that may be repeated or killed at any point."""
+"""One module for each stage, whose `run(pod)` may be repeated or killed at any point."""

@@ -5,8 +5,8 @@ from vft.history import StepMetrics
 from vft.report.page import Reporter
 from vft.runfiles import CheckpointManifest, Damaged, EncodeStats, ExportManifest, Result
 from vft.store import Missing, Store
-from vft_trainer.checkpoints.shelf import committed_steps, prune
-from vft_trainer.pod import Pod
+from vft_trainer.checkpoints.retention import committed_steps, prune
+from vft_trainer.stages.pod import Pod
 from vft_trainer.tracking.dashboards import Dashboards
 
 
@@ -14,17 +14,15 @@ def run(pod: Pod) -> None:
     # Exports that were kept for samples can go now.
     prune(pod.output, pod.run.spec, newest=max(committed_steps(pod.output), default=0))
     dashboards = Dashboards(pod.run, pod.output, pod.scratch)
-    result = wrap_up(pod.output)
-    with pod.waiting():
+    result = final_result(pod.output)
+    with pod.progress.keep_alive():
         dashboards.update(history.load_metrics(pod.output))
         dashboards.close()
     pod.output.write(paths.RESULT, runfiles.to_json(result))
-    pod.report(
-        result.step, result.step, unit="steps", saved=result.step, loss=result.loss, held_out=result.held_out
-    )
+    pod.progress.report(result.progress(), "steps")
 
 
-def wrap_up(output: Store) -> Result:
+def final_result(output: Store) -> Result:
     """Completes the metrics and the report, and gives what belongs in result.json."""
     step = runfiles.load(output, f"{paths.FINAL_EXPORT}/{paths.MANIFEST}", ExportManifest).step
     steps = _metrics(output, step)
@@ -38,12 +36,13 @@ def wrap_up(output: Store) -> Result:
         held_out=steps[-1].held_out if steps else None,
         gradient_norm=steps[-1].gradient_norm if steps else None,
         latents_encoded=sum(stats.latents_encoded for stats in encode_stats),
+        conditions_encoded=sum(stats.conditions_encoded for stats in encode_stats),
         texts_encoded=sum(stats.texts_encoded for stats in encode_stats),
     )
 
 
 def _metrics(output: Store, step: int) -> list[StepMetrics]:
-    """The last checkpoint's copy is sure to be complete, but may since have been deleted to free space."""
+    """The metrics, from the last checkpoint's complete copy unless that has been deleted to free space."""
     folder = paths.checkpoint(step)
     try:
         checkpoint = runfiles.load(output, f"{folder}/{paths.MANIFEST}", CheckpointManifest)

@@ -3,7 +3,6 @@
 import gc
 import logging
 import tempfile
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -14,21 +13,23 @@ from vft.formatting import first_line
 from vft.report.page import Reporter
 from vft.runfiles import Damaged, ExportManifest, Recipe, RenderedSample, SamplesManifest, StoredFile
 from vft.spec.model import Prompt
+from vft.stages import Progress
 from vft.store import Missing
-from vft_trainer.data.footage import Pixels
-from vft_trainer.devices import claim_device
+from vft_trainer.decoding.media_info import Pixels
 from vft_trainer.families import family_of
-from vft_trainer.models.local import component_folder
-from vft_trainer.pod import Pod
 from vft_trainer.sampling import files
 from vft_trainer.sampling.backlog import backlog
-from vft_trainer.sampling.sampler import Sampler, first_frame
+from vft_trainer.sampling.prompts import prompt_conditions
+from vft_trainer.sampling.sampler import Sampler
+from vft_trainer.stages.gpu import device_of
+from vft_trainer.stages.pod import Pod
 
 log = logging.getLogger(__name__)
 
 
 def run(pod: Pod) -> None:
-    renderer, reporter = _Renderer(pod), Reporter(pod.output)
+    renderer = _Renderer(pod)
+    reporter = Reporter(pod.output)
     while steps := backlog(pod.output, pod.run.spec.validation):  # Training may add more meanwhile.
         with tempfile.TemporaryDirectory(dir=pod.scratch) as folder:
             renderer.step(steps[0], Path(folder), steps_left=len(steps))
@@ -38,13 +39,17 @@ def run(pod: Pod) -> None:
 
 class _Renderer:
     def __init__(self, pod: Pod) -> None:
-        self._pod, self._device, self._family = pod, claim_device(pod), family_of(pod.run.model)
-        self._recipe, self._validation = Recipe.of(pod.run), pod.run.spec.validation
+        self._pod = pod
+        self._device = device_of(pod)
+        self._family = family_of(pod.run.model)
+        self._recipe = Recipe.of(pod.run)
+        self._validation = pod.run.spec.validation
         self._done = 0
         self._warning: str | None = None
 
     def step(self, step: int, folder: Path, *, steps_left: int) -> None:
-        prompts, samples = self._validation.prompts or [], []
+        prompts = self._validation.prompts or []
+        samples = []
         total = self._done + steps_left * len(prompts)
         try:
             sampler = self._sampler(step, folder)
@@ -59,22 +64,30 @@ class _Renderer:
         self._pod.output.write(f"{paths.samples(step)}/{paths.MANIFEST}", runfiles.to_json(manifest))
 
     def _sampler(self, step: int, folder: Path) -> Sampler:
-        pod, export = self._pod, paths.export(step)
+        pod = self._pod
+        export = paths.export(step)
         if step:
             for file in runfiles.load(pod.output, f"{export}/{paths.MANIFEST}", ExportManifest).files:
                 (folder / file.path).parent.mkdir(exist_ok=True)
                 file.fetch(pod.output, export, folder / file.path)
-        with pod.waiting():
-            folders = partial(component_folder, pod)
-            sampler = Sampler(self._family, folders, self._recipe, folder if step else None, self._device)
-        for name in self._family.denoisers:
-            getattr(sampler.pipeline, name).register_forward_hook(lambda *_: pod.mailbox.beat())
+        with pod.progress.keep_alive():
+            family = self._family
+            sampler = Sampler(
+                family.pipeline,
+                family.export,
+                pod.model.folder,
+                self._recipe,
+                folder if step else None,
+                self._device,
+            )
+        for name in family.pipeline.denoisers:
+            getattr(sampler.pipeline, name).register_forward_hook(lambda *_: pod.progress.beat())
         return sampler
 
     def _sample(self, sampler: Sampler, step: int, number: int, prompt: Prompt) -> RenderedSample:
         try:
-            picture = first_frame(prompt, self._family, self._recipe.bucket, self._pod.store)
-            frames = sampler.render(prompt, picture, self._validation.rendering)
+            conditions = prompt_conditions(prompt, self._family.task, self._recipe.bucket, self._pod.store)
+            frames = sampler.render(prompt, conditions, self._validation.rendering)
             return self._store(frames, step, number, prompt)
         except (Stale, Unavailable, torch.AcceleratorError):  # These say nothing of the prompt.
             raise
@@ -97,4 +110,5 @@ class _Renderer:
 
     def _report(self, total: int, more: int) -> None:
         self._done += more
-        self._pod.report(self._done, total, unit="samples", saved=self._done, warning=self._warning)
+        progress = Progress(done=self._done, total=total, saved=self._done, warning=self._warning)
+        self._pod.progress.report(progress, "samples")

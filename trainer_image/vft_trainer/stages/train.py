@@ -3,33 +3,38 @@
 import contextlib
 import logging
 import uuid
+from collections.abc import Iterator
+
+import torch
 
 from vft import paths, runfiles
 from vft.formatting import counted
-from vft_trainer.checkpoints.lease import Lease
+from vft.stages import Progress
+from vft.store import open_store
+from vft_trainer.cache.keys import CacheKeys
+from vft_trainer.cache.reader import CacheReader
+from vft_trainer.cache.references import renewing_references
 from vft_trainer.checkpoints.reader import restore_latest
 from vft_trainer.checkpoints.writer import CheckpointWriter
-from vft_trainer.data.holding import renewing
-from vft_trainer.data.samples import load_samples
-from vft_trainer.devices import claim_device
+from vft_trainer.data.holdout import hold_out
+from vft_trainer.data.order import Order
+from vft_trainer.engine import network
+from vft_trainer.engine.builder import build_engine
+from vft_trainer.engine.deepspeed_engine import Engine, join_gang
+from vft_trainer.engine.fast_paths.selector import FastPathSelector
+from vft_trainer.engine.gang import Gang
 from vft_trainer.export.exporter import FullExporter, LoraExporter
-from vft_trainer.families import family_of
-from vft_trainer.families.base import Tensors
-from vft_trainer.fast.compiler_cache import CompilerCache
-from vft_trainer.fast.selector import FastPathSelector
-from vft_trainer.fast.training import fast_engine
-from vft_trainer.models.local import component_folder
+from vft_trainer.families import Family, family_of
 from vft_trainer.models.weights import Weights
-from vft_trainer.pod import Pod
-from vft_trainer.stages.finish import wrap_up
-from vft_trainer.tracking.journal import Journal
+from vft_trainer.outputs.lease import Lease
+from vft_trainer.stages.finish import final_result
+from vft_trainer.stages.gpu import compiler_cache_of, device_of
+from vft_trainer.stages.pod import Pod
 from vft_trainer.tracking.publisher import Publisher
-from vft_trainer.training import network
+from vft_trainer.tracking.recorder import Recorder
 from vft_trainer.training.batches import Batches
-from vft_trainer.training.engine import WEIGHT, join_gang
-from vft_trainer.training.initial import initial_weights
+from vft_trainer.training.initial_lora import initial_weights
 from vft_trainer.training.loop import Loop
-from vft_trainer.training.order import Order, hold_out
 from vft_trainer.training.schedule import Schedule
 from vft_trainer.training.validation import Validator
 
@@ -37,59 +42,95 @@ log = logging.getLogger(__name__)
 
 
 def run(pod: Pod) -> None:
-    device = claim_device(pod)
-    spec, family = pod.run.spec, family_of(pod.run.model)
-    samples = hold_out(load_samples(pod.output, paths.EXAMPLE_LIST), spec)
-    order = Order(samples.training, spec.train)
+    device = device_of(pod)
+    spec = pod.run.spec
+    family = family_of(pod.run.model)
+    split = hold_out(pod.examples(paths.EXAMPLE_LIST), spec.validation.holdout_clips)
+    order = Order(split.training, spec.train)
     total = order.total_steps
-    base = Weights(component_folder(pod, family.denoiser))
+    base = Weights(pod.model.folder(pod.run.model.denoiser))
 
-    network.capture_nccl_log(pod.mailbox.nccl_log(pod.worker))
-    gang = join_gang(device, spec.compute)
-    if pod.request.pods > 1:
-        pod.network = network.measure(gang, pod.mailbox.nccl_log(pod.worker))
-    lease = Lease(pod.output, gang.gather(uuid.uuid4().hex)[0])
-    if gang.leads:
-        network_note = f"; all-reduce at {pod.network}" if pod.network else ""
-        log.info("Training on %s%s", counted(gang.size, "rank"), network_note)
-        lease.take()
-
-    compiler_cache = CompilerCache.of(pod)
+    gang, lease = _join(pod, device)
+    compiler_cache = compiler_cache_of(pod)
     compiler_cache.load()
-    selector = FastPathSelector(
-        device, gang.gather(pod.run.fast_path_timings)[0], gang.gather, verbose=gang.leads
+    engine = _engine(pod, family, base, gang, lease)
+
+    def report_saved(step: int) -> None:
+        pod.progress.report(Progress(done=step, total=total, saved=step), "steps")
+
+    resumed, earlier = restore_latest(
+        pod.run, pod.output, pod.scratch, engine, gang, on_fallback=report_saved
     )
-    engine = fast_engine(family, spec, base, gang, selector)
-    if gang.leads and (current := pod.run.with_fast_paths(selector.chosen, selector.timings)) != pod.run:
-        lease.check()
-        pod.output.write(paths.RUN, runfiles.to_json(current))
-    resumed, earlier = restore_latest(pod, engine, gang, total=total)
     if not resumed:
-        engine.start_from(initial_weights(pod, spec.train.lora, family, engine.shapes))
+        engine.start_from(
+            initial_weights(spec.train.lora, family.export, engine.shapes, pod.store, pod.scratch)
+        )
 
-    parts, journal = (pod, engine, gang, lease), Journal(pod, gang, resumed, earlier, total)
-    exporter = LoraExporter(*parts) if spec.train.mode == "lora" else FullExporter(*parts, base)
+    recorder = Recorder(
+        gang, resumed, earlier, total=total, operations=pod.run.operations, started_at=pod.started_at
+    )
+    exporting = (pod.run, family.export, engine, gang, lease, pod.scratch)
+    exporter = LoraExporter(*exporting) if spec.train.mode == "lora" else FullExporter(*exporting, base)
     schedule = Schedule.of(spec.train, total=total, earlier=resumed.horizon if resumed else None)
-    checkpoints = CheckpointWriter(*parts, exporter, journal, resumed=resumed, horizon=schedule.horizon)
-    batches = Batches(pod, order, family, gang)
-    with contextlib.ExitStack() as stack:
-        if gang.leads:
-            stack.enter_context(renewing(pod.run, pod.store(spec.storage.cache)))
-            stack.enter_context(Publisher(pod, journal, lease))
-        validator = Validator(engine, gang, batches, samples)
-        Loop(pod, gang, engine, batches, schedule, validator, checkpoints, journal, compiler_cache).run()
-        with journal.pause("saving"):
-            weights: Tensors = {}
-            for name, _, weight in engine.state((WEIGHT,)):
-                weights |= exporter.share(name, weight)
-            exporter.publish(
-                paths.FINAL_EXPORT, total, weights, journal.held_out.loss if journal.held_out else None
-            )
+    checkpoints = CheckpointWriter(
+        spec, pod.scratch, engine, gang, lease, exporter, recorder, resumed=resumed, horizon=schedule.horizon
+    )
+    batches = batches_of(pod, family, order, gang)
+    validator = Validator(spec.validation, engine, gang, batches, split)
+    with _publishing(pod, recorder, lease) if gang.is_main else contextlib.nullcontext():
+        Loop(
+            gang, engine, batches, schedule, validator, checkpoints, recorder, compiler_cache, pod.progress
+        ).run()
+        with recorder.pause("saving"):
+            exporter.publish_final(total, recorder.held_out.loss if recorder.held_out else None)
 
-    if gang.leads:
+    if gang.is_main:
         log.info("Exported %s", pod.output.url(paths.FINAL_EXPORT))
         if not spec.validation.prompts:
             lease.check()
-            lease.commit(paths.RESULT, wrap_up(pod.output))
-    with pod.waiting():  # Rank 0 may be waiting for a dashboard, and is watched by its own supervisor.
+            lease.commit(paths.RESULT, final_result(pod.output))
+    with pod.progress.keep_alive():  # Rank 0 may be waiting for a dashboard, and has its own supervisor.
         gang.barrier()
+
+
+def batches_of(pod: Pod, family: Family, order: Order, gang: Gang) -> Batches:
+    cache = CacheReader(pod.run, pod.cache, pod.output, pod.shared_scratch / "entries")
+    empty_prompt_key = CacheKeys(pod.run).text("")
+    return Batches(
+        pod.run.spec.train, order, cache, family.task, family.noise, gang, empty_prompt_key=empty_prompt_key
+    )
+
+
+def _join(pod: Pod, device: torch.device) -> tuple[Gang, Lease]:
+    """Meets the other ranks, measures the network between them, and takes the output's lease."""
+    nccl_log = pod.mailbox.nccl_log(pod.worker)
+    network.capture_nccl_log(nccl_log)
+    gang = join_gang(device, pod.run.spec.compute)
+    pod.progress.network = measured = network.measure(gang, nccl_log) if pod.request.pods > 1 else None
+    lease = Lease(pod.output, gang.gather(uuid.uuid4().hex)[0])
+    if gang.is_main:
+        log.info(
+            "Training on %s%s", counted(gang.size, "rank"), f"; all-reduce at {measured}" if measured else ""
+        )
+        lease.take()
+    return gang, lease
+
+
+def _engine(pod: Pod, family: Family, base: Weights, gang: Gang, lease: Lease) -> Engine:
+    """Builds the engine, and records its fast paths in run.json."""
+    timings = gang.gather(pod.run.fast_path_timings)[0]
+    selector = FastPathSelector(gang.device, timings, gang.gather, verbose=gang.is_main)
+    engine = build_engine(family, pod.run.spec, base, gang, selector)
+    if gang.is_main and (current := pod.run.with_fast_paths(selector.chosen, selector.timings)) != pod.run:
+        lease.check()
+        pod.output.write(paths.RUN, runfiles.to_json(current))
+    return engine
+
+
+@contextlib.contextmanager
+def _publishing(pod: Pod, recorder: Recorder, lease: Lease) -> Iterator[None]:
+    """What rank 0 does beside the loop."""
+    output = open_store(pod.output.url(), pod.request.spec.storage, patient=False)
+    publisher = Publisher(pod.run, recorder, lease.writer_id, output, pod.scratch, pod.progress.keep_alive)
+    with renewing_references(pod.run, pod.cache), publisher:
+        yield

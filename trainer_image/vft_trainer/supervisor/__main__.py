@@ -12,12 +12,12 @@ from vft import scratch, stages
 from vft.formatting import safe_to_show
 from vft.logs import log_to_stderr
 from vft.stages import Outcome, StageRequest, Verdict
-from vft_trainer.diagnose import diagnose
 from vft_trainer.supervisor import endpoint
+from vft_trainer.supervisor.diagnose import diagnose
 from vft_trainer.supervisor.launch import launch, worker_count
-from vft_trainer.supervisor.lifeline import end_with_parent
 from vft_trainer.supervisor.mailbox import Mailbox
-from vft_trainer.supervisor.watch import Watch
+from vft_trainer.supervisor.parent_death import end_with_parent
+from vft_trainer.supervisor.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ def _supervise(request: StageRequest, request_file: Path, index: int, stop: thre
         endpoint.serve(
             mailbox, request.stage, host=os.environ[stages.ADDRESS_VARIABLE], port=request.progress_port
         )
-    outcome = Watch(request, index, launch(request, request_file, index), mailbox).until_the_end(stop)
+    outcome = Watchdog(request, index, launch(request, request_file, index), mailbox).wait_for_outcome(stop)
     return outcome.but(progress=mailbox.progress())
 
 

@@ -25,7 +25,8 @@ _GAUGES = {
 
 class _ProgressCollector(Collector):
     def __init__(self, mailbox: Mailbox, stage: Stage) -> None:
-        self._mailbox, self._stage = mailbox, stage
+        self._mailbox = mailbox
+        self._stage = stage
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         progress = self._mailbox.progress()

@@ -7,7 +7,7 @@ from pathlib import Path
 from vft import stages
 from vft.stage_table import gpus_per_pod
 from vft.stages import Stage, StageRequest
-from vft_trainer.environment import with_library_defaults
+from vft_trainer.supervisor.environment import with_library_defaults
 
 
 def worker_count(request: StageRequest) -> int:
@@ -15,11 +15,11 @@ def worker_count(request: StageRequest) -> int:
 
 
 def launch(request: StageRequest, request_file: Path, index: int) -> subprocess.Popen[bytes]:
-    arguments = ["-m", "vft_trainer.worker", str(request_file)]
+    arguments = ["-m", "vft_trainer.stages.worker", str(request_file)]
     if request.stage is Stage.TRAIN:
         assert request.rendezvous
         arguments = [
-            *("-m", "vft_trainer.agent"),
+            *("-m", "vft_trainer.runtime.torchrun"),
             "--rdzv-backend=static",
             f"--rdzv-conf=timeout={request.spec.compute.startup_timeout_seconds}",
             f"--nnodes={request.pods}",

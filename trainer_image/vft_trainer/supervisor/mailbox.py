@@ -18,15 +18,15 @@ class Mailbox:
         return cls(request.scratch / f"pod-{index}" / "mailbox")
 
     def reserve_outcomes(self, workers: int) -> None:
-        """So that a worker can tell that the disk is full."""
+        """Sets room aside, so that a worker can still tell that the disk is full."""
         for worker in range(workers):
             scratch.reserve(self._folder / f".outcome-{worker}")
 
-    def check_in(self, worker: int) -> None:
+    def register(self, worker: int) -> None:
         self._put(f"pid-{worker}", str(os.getpid()))
 
     def pids(self) -> dict[int, int]:
-        """By worker."""
+        """Each worker's process id."""
         return {_worker(file): int(file.read_text()) for file in self._folder.glob("pid-*")}
 
     def fatal_log(self, worker: int) -> Path:
@@ -53,7 +53,7 @@ class Mailbox:
         self._post(f"outcome-{worker}", outcome)
 
     def outcomes(self) -> dict[int, Outcome]:
-        """By worker."""
+        """The outcome of each worker that has posted one."""
         files = self._folder.glob("outcome-*")
         return {_worker(file): Outcome.model_validate_json(file.read_bytes()) for file in files}
 

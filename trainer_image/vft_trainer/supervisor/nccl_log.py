@@ -5,7 +5,7 @@ import math
 import time
 from pathlib import Path
 
-from vft_trainer.diagnose import is_out_of_gpu_memory
+from vft_trainer.supervisor.diagnose import is_out_of_gpu_memory
 
 log = logging.getLogger(__name__)
 

@@ -37,10 +37,12 @@ class _Board(Protocol):
 
 
 class Dashboards:
-    """A dashboard that fails gets a warning, and another try with the next update."""
+    """Those that the spec asks for. One that fails gets a warning, and another try with the next update."""
 
     def __init__(self, run: Run, output: Store, scratch: Path) -> None:
-        self._output, self._scratch, tracking = output, scratch, run.spec.tracking
+        self._output = output
+        self._scratch = scratch
+        tracking = run.spec.tracking
         self._openers: dict[str, Callable[[Path], _Board]] = {}
         self._boards: dict[str, _Board] = {}
         if tracking.tensorboard:
@@ -89,14 +91,17 @@ def _or_warn(name: str, action: Callable[[], None]) -> None:
 
 
 class _TensorBoard:
-    """Each writer's file has the whole run, and replaces those before it."""
+    """An event file that has the whole run, and replaces those before it."""
 
     def __init__(self, output: Store, folder: Path) -> None:
         from tensorboardX.event_file_writer import EventsWriter
         from tensorboardX.proto import event_pb2, summary_pb2
 
-        self._event, self._summary = event_pb2.Event, summary_pb2.Summary
-        self._output, self._folder, self._writer = output, folder, EventsWriter(str(folder / "events"))
+        self._event = event_pb2.Event
+        self._summary = summary_pb2.Summary
+        self._output = output
+        self._folder = folder
+        self._writer = EventsWriter(str(folder / "events"))
         self._key = f"{paths.TENSORBOARD}/events.out.tfevents.{time.time_ns()}"
         self.has_step = self.has_samples = -1
         # Makes a running TensorBoard forget what it has read from earlier files.
@@ -131,7 +136,7 @@ class _TensorBoard:
 
 
 class _Wandb:
-    """A resumed run's summary says how far it has got. An offline one starts empty, and gets it all again."""
+    """One W&B run. A resumed one's summary says how far it has got; an offline one gets it all again."""
 
     def __init__(self, run: Run, output: Store, folder: Path) -> None:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
@@ -139,7 +144,9 @@ class _Wandb:
 
         settings = run.spec.tracking.wandb
         assert settings
-        self._wandb, self._output, self._offline = wandb, output, settings.offline
+        self._wandb = wandb
+        self._output = output
+        self._offline = settings.offline
         self._run = wandb.init(
             id=run.id,
             name=output.url().rpartition("/")[2],
@@ -171,7 +178,7 @@ class _Wandb:
         self._run.log({f"samples/{number:03d}": kind(str(preview), caption=prompt), "sampleStep": step})
 
     def flush(self) -> None:
-        """The client sends in the background."""
+        """Does nothing, since the client sends in the background."""
 
     def close(self) -> None:
         folder = Path(self._run.dir).parent

@@ -2,31 +2,46 @@
 
 import logging
 import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Self
 
 from vft import history, paths, runfiles
 from vft.errors import ExplainedError, Interrupted, Stale, UserError
 from vft.report.page import Reporter
-from vft.store import open_store
-from vft_trainer.checkpoints.lease import Lease
-from vft_trainer.pod import Pod
+from vft.runfiles import Run
+from vft.store import Store
+from vft_trainer.outputs.lease import Lease
 from vft_trainer.tracking.dashboards import Dashboards
-from vft_trainer.tracking.journal import Journal
+from vft_trainer.tracking.recorder import Recorder
 
 log = logging.getLogger(__name__)
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 2, 60
+_FIRST_PAUSE = 2
+_LONGEST_PAUSE = 60
 
 
 class Publisher:
-    """Nothing that goes wrong here stops training."""
+    """Publishes while it is entered. Nothing that goes wrong here stops training."""
 
-    def __init__(self, pod: Pod, journal: Journal, lease: Lease) -> None:
-        self._pod, self._journal, self._key = pod, journal, f"{paths.ATTEMPTS}/{lease.writer_id}.json"
-        # Not the pod's store, whose requests count as signs of life and would hide a hang.
-        self._output = open_store(pod.output.url(), pod.request.spec.storage, patient=False)
-        self._lease, self._reporter = Lease(self._output, lease.writer_id), Reporter(self._output)
-        self._dashboards = Dashboards(pod.run, self._output, pod.scratch)
+    def __init__(
+        self,
+        run: Run,
+        recorder: Recorder,
+        writer_id: str,
+        output: Store,
+        scratch: Path,
+        keep_alive: Callable[[], AbstractContextManager[None]],
+    ) -> None:
+        """`output`'s requests must not count as heartbeats, or this thread would hide a hang."""
+        self._recorder = recorder
+        self._key = f"{paths.ATTEMPTS}/{writer_id}.json"
+        self._output = output
+        self._keep_alive = keep_alive
+        self._lease = Lease(output, writer_id)
+        self._reporter = Reporter(output)
+        self._dashboards = Dashboards(run, output, scratch)
         self._over = threading.Event()
         self._thread = threading.Thread(target=self._keep_refreshing, daemon=True)
 
@@ -38,7 +53,7 @@ class Publisher:
         self._over.set()
         if error and not isinstance(error, Interrupted | Stale | UserError):  # A restart should not wait.
             return
-        with self._pod.waiting():
+        with self._keep_alive():
             self._thread.join()
             self._refresh(error, last=True)
             self._dashboards.close()
@@ -50,7 +65,8 @@ class Publisher:
             pause = min(2 * pause, _LONGEST_PAUSE)
 
     def _refresh(self, ending: BaseException | None = None, *, last: bool = False) -> None:
-        steps, attempt = list(self._journal.steps), self._journal.attempt()
+        steps = list(self._recorder.steps)
+        attempt = self._recorder.attempt()
         attempt = attempt.but(ending=str(ending) if ending else None, failed=isinstance(ending, UserError))
         try:
             self._output.write(self._key, runfiles.to_json(attempt))

@@ -4,7 +4,6 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import TypeVar
 
 import torch
@@ -12,16 +11,17 @@ from torch.nn.utils.rnn import pad_sequence
 
 from vft.errors import Stale
 from vft.prefetch import prefetched
-from vft_trainer.data.keys import CacheKeys
-from vft_trainer.data.samples import Sample
-from vft_trainer.data.stream import EntryStream
-from vft_trainer.devices import keep_to_one_core
-from vft_trainer.digest import seed_for
-from vft_trainer.families.base import Family, Inputs, Tensors
-from vft_trainer.pod import Pod
-from vft_trainer.training.gang import Gang
-from vft_trainer.training.objectives import Noised, noise_level
-from vft_trainer.training.order import Order
+from vft.spec.resolved import Train
+from vft_trainer.cache.reader import CacheReader
+from vft_trainer.data.example import Example
+from vft_trainer.data.order import Order
+from vft_trainer.engine.batch import MicroBatch
+from vft_trainer.engine.gang import Gang
+from vft_trainer.families.objectives import Noised, NoiseSchedule, noise_level
+from vft_trainer.families.part import Tensors
+from vft_trainer.families.tasks.base import Conditions, Inputs, TrainingTask
+from vft_trainer.runtime.devices import use_one_thread
+from vft_trainer.runtime.hashing import seed_for
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -31,111 +31,127 @@ _HELD_OUT_QUANTILES = (0.125, 0.375, 0.625, 0.875)
 
 
 @dataclass(frozen=True)
-class MicroBatch:
-    inputs: Inputs
-    target: torch.Tensor
-    seed: int
-    """For any dropout inside the denoiser."""
-    bucket: str
-    levels: list[float]
-    """Each sample's noise level."""
+class _Draw:
+    """An example with its noise."""
 
-
-@dataclass(frozen=True)
-class _Example:
-    sample: Sample
+    example: Example
     level: float
     noised: Noised
-    given: Tensors
+    text: Tensors
+    conditions: Conditions
 
 
 class Batches:
-    def __init__(self, pod: Pod, order: Order, family: Family, gang: Gang) -> None:
-        self._order, self._family, self._objective, self._gang = order, family, family.objective(), gang
-        self._train = train = pod.run.spec.train
-        self._entries = EntryStream(pod)
-        self._empty_prompt = CacheKeys(pod.run).text("")
+    def __init__(
+        self,
+        train: Train,
+        order: Order,
+        cache: CacheReader,
+        task: TrainingTask,
+        noise: NoiseSchedule,
+        gang: Gang,
+        *,
+        empty_prompt_key: str,
+    ) -> None:
+        self._train = train
+        self._order = order
+        self._cache = cache
+        self._task = task
+        self._noise = noise
+        self._objective = noise.objective()
+        self._gang = gang
+        self._empty_prompt_key = empty_prompt_key
         micro = train.micro_batch_size
         starts = range(gang.rank * micro, train.global_batch_size, gang.size * micro)
         self._slots = [range(start, start + micro) for start in starts]
 
     def after(self, done: int) -> Iterator[list[MicroBatch] | Stale]:
+        """This rank's micro-batches for each step that is left."""
         return _read_ahead(self._step, self._order.after(done))
 
-    def held_out(self, samples: list[Sample]) -> Iterator[tuple[MicroBatch, float] | Stale]:
-        """The same examples at every step and for any number of ranks, each with its weight in the mean.
+    def held_out(self, examples: list[Example]) -> Iterator[tuple[MicroBatch, float] | Stale]:
+        """The same draws at every step and for any number of ranks, each with its share in the mean.
 
-        A rank that has run out repeats one at no weight, because ZeRO-3 needs all ranks in each pass.
+        A rank that has run out repeats one with no share, because ZeRO-3 needs all ranks in each pass.
         """
-        cases = list(itertools.product(samples, _HELD_OUT_QUANTILES))
+        cases = list(itertools.product(examples, _HELD_OUT_QUANTILES))
 
         def load(index: int) -> tuple[MicroBatch, float]:
-            sample, quantile = cases[index % len(cases)]
-            generator = torch.Generator().manual_seed(seed_for("held out", sample.path, quantile))
-            example = self._example(sample, sample.text_key, quantile, generator)
-            return self._stacked([example], seed=0), (index < len(cases)) / len(cases)
+            example, quantile = cases[index % len(cases)]
+            generator = torch.Generator().manual_seed(seed_for("held out", example.path, quantile))
+            draw = self._noised(example, example.text_key, quantile, generator)
+            return self._collate([draw], seed=0), (index < len(cases)) / len(cases)
 
         size = self._gang.size
-        indices = range(self._gang.rank, math.ceil(len(cases) / size) * size, size)
-        return _read_ahead(load, indices)
+        return _read_ahead(load, range(self._gang.rank, math.ceil(len(cases) / size) * size, size))
 
-    def _step(self, item: tuple[int, list[Sample]]) -> list[MicroBatch]:
-        step, samples = item
+    def _step(self, item: tuple[int, list[Example]]) -> list[MicroBatch]:
+        step, examples = item
         return [
-            self._stacked(
-                [self._draw(step, slot, samples[slot]) for slot in slots],
+            self._collate(
+                [self._draw(step, slot, examples[slot]) for slot in slots],
                 seed=seed_for(self._train.seed, "dropout", step, slots[0]),
             )
             for slots in self._slots
         ]
 
-    def _draw(self, step: int, slot: int, sample: Sample) -> _Example:
-        """On the CPU and from the sample's place in the global batch, so any rank would draw the same."""
+    def _draw(self, step: int, slot: int, example: Example) -> _Draw:
+        """Draws on the CPU and from the place in the global batch, so that any rank would draw the same."""
         generator = torch.Generator().manual_seed(seed_for(self._train.seed, "example", step, slot))
         within, chance = torch.rand(2, generator=generator, dtype=torch.float64).tolist()
-        text_key = self._empty_prompt if chance < self._train.caption_dropout else sample.text_key
+        text_key = self._empty_prompt_key if chance < self._train.caption_dropout else example.text_key
         # Each slot has its own stretch of the timesteps, so that every step sees all of them.
-        return self._example(sample, text_key, (slot + within) / self._train.global_batch_size, generator)
+        return self._noised(example, text_key, (slot + within) / self._train.global_batch_size, generator)
 
-    def _example(
-        self, sample: Sample, text_key: str, quantile: float, generator: torch.Generator
-    ) -> _Example:
-        family, timesteps = self._family, self._train.timesteps
-        given = self._entries.read(sample.latent_key) | self._entries.read(text_key)
-        mean, std = given.pop("mean").float(), given.pop("std").float()
-        clean = family.padded(mean + std * torch.randn(mean.shape, generator=generator))
+    def _noised(self, example: Example, text_key: str, quantile: float, generator: torch.Generator) -> _Draw:
+        entries = {key: self._cache.read(key) for key in example.latent_keys}
+        mean, std = (entries[example.target.key].pop(name).float() for name in ("mean", "std"))
+        clean = self._noise.geometry.padded(mean + std * torch.randn(mean.shape, generator=generator))
         noise = torch.randn(clean.shape, generator=generator)
         noise += self._train.offset_noise * torch.randn(len(clean), 1, 1, 1, generator=generator)
-        level = noise_level(
-            quantile, timesteps, timesteps.shift or family.shift(sample.bucket), family.noise_levels
+        timesteps = self._train.timesteps
+        shift = timesteps.shift or self._noise.shift(example.bucket)
+        level = noise_level(quantile, timesteps, shift, self._noise.levels)
+        conditions = {role: entries[condition.key] for role, condition in example.conditions.items()}
+        return _Draw(
+            example,
+            level,
+            self._objective.noise(clean, noise, level),
+            self._cache.read(text_key),
+            self._task.completed(conditions, clean),
         )
-        noised = self._objective.noise(clean, noise, level)
-        if family.keeps_first_frame:
-            noised.latent[:, :1] = given.pop("picture", clean[:, :1])
-        return _Example(sample, level, noised, given)
 
-    def _stacked(self, examples: list[_Example], *, seed: int) -> MicroBatch:
-        def joined(
-            tensors: Iterable[torch.Tensor], join: Callable[..., torch.Tensor] = torch.stack
-        ) -> torch.Tensor:
-            """In pinned memory, from which a GPU copies without the host waiting."""
-            batch = join(list(tensors))
+    def _collate(self, draws: list[_Draw], *, seed: int) -> MicroBatch:
+        def pinned(batch: torch.Tensor) -> torch.Tensor:
+            """From pinned memory, a GPU copies without the host waiting."""
             return batch.pin_memory() if self._gang.device.type == "cuda" else batch
 
+        def padded(entries: list[Tensors]) -> Tensors:
+            return {
+                name: pinned(pad_sequence([each[name] for each in entries], batch_first=True))
+                for name in entries[0]
+            }
+
         inputs = Inputs(
-            noisy=joined(each.noised.latent for each in examples),
-            timestep=joined(each.noised.timestep for each in examples),
-            given={
-                name: joined((each.given[name] for each in examples), partial(pad_sequence, batch_first=True))
-                for name in examples[0].given
+            noisy=pinned(torch.stack([each.noised.latent for each in draws])),
+            timestep=pinned(torch.stack([each.noised.timestep for each in draws])),
+            text=padded([each.text for each in draws]),
+            conditions={
+                role: padded([each.conditions[role] for each in draws]) for role in draws[0].conditions
             },
         )
-        target, levels = joined(each.noised.target for each in examples), [each.level for each in examples]
-        return MicroBatch(inputs, target, seed, str(examples[0].sample.bucket), levels)
+        return MicroBatch(
+            inputs,
+            target=pinned(torch.stack([each.noised.target for each in draws])),
+            weights=pinned(torch.tensor([each.example.weight for each in draws])),
+            seed=seed,
+            bucket=str(draws[0].example.bucket),
+            levels=[each.level for each in draws],
+        )
 
 
 def _read_ahead(load: Callable[[T], R], items: Iterable[T]) -> Iterator[R | Stale]:
-    """A bad cache entry is returned, not raised: the gang must first agree to stop, and save."""
+    """Loads on threads. A bad cache entry is returned, not raised: the gang must first agree to stop."""
 
     def or_stale(item: T) -> R | Stale:
         try:
@@ -143,4 +159,4 @@ def _read_ahead(load: Callable[[T], R], items: Iterable[T]) -> Iterator[R | Stal
         except Stale as error:
             return error
 
-    return prefetched(or_stale, items, ahead=_STEPS_AHEAD, initializer=keep_to_one_core)
+    return prefetched(or_stale, items, ahead=_STEPS_AHEAD, initializer=use_one_thread)

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 
 from vft.errors import Interrupted, Stale, UserError
 from vft.history import StepMetrics
+from vft.stages import Progress
 from vft_trainer.checkpoints.writer import CheckpointWriter
-from vft_trainer.fast.compiler_cache import CompilerCache
-from vft_trainer.pod import Pod
-from vft_trainer.tracking.journal import Journal
+from vft_trainer.engine.deepspeed_engine import Engine
+from vft_trainer.engine.fast_paths.compiler_cache import CompilerCache
+from vft_trainer.engine.gang import Gang, stop_on_sigterm
+from vft_trainer.runtime.progress import ProgressReporter
+from vft_trainer.tracking.recorder import Recorder
 from vft_trainer.training.batches import Batches
-from vft_trainer.training.engine import Engine
-from vft_trainer.training.gang import Gang, stop_on_sigterm
 from vft_trainer.training.schedule import Schedule
 from vft_trainer.training.validation import Validator
 
@@ -24,34 +25,34 @@ _MOST_SKIPS_IN_A_ROW = 20
 
 @dataclass
 class Loop:
-    pod: Pod
     gang: Gang
     engine: Engine
     batches: Batches
     schedule: Schedule
     validator: Validator
     checkpoints: CheckpointWriter
-    journal: Journal
+    recorder: Recorder
     compiler_cache: CompilerCache
+    progress: ProgressReporter
     _skips: int = 0
     _stop: threading.Event = field(default_factory=stop_on_sigterm)
 
     def run(self) -> None:
-        journal = self.journal
+        recorder = self.recorder
         try:
-            for batch in journal.waiting_for(self.batches.after(journal.step)):
+            for batch in recorder.waiting_for(self.batches.after(recorder.step)):
                 save = self._vote(batch, self.checkpoints.is_due())
                 assert not isinstance(batch, Exception)
                 # A diverging run must not push out its good checkpoints.
-                if not self._skips or self.checkpoints.is_milestone(journal.step):
+                if not self._skips or self.checkpoints.is_milestone(recorder.step):
                     self._validate_and_save(save)
-                update = self.engine.train(batch, self.schedule.rate(journal.step + 1))
-                self._stop_if_diverged(journal.record(batch, update))
+                update = self.engine.train(batch, self.schedule.rate(recorder.step + 1))
+                self._stop_if_diverged(recorder.record(batch, update))
                 self.compiler_cache.save_if_grown()
                 self._report()
             self._validate_and_save(True)
         except (Interrupted, Stale):
-            with journal.pause("saving"):
+            with recorder.pause("saving"):
                 self.checkpoints.save(scheduled=False)
             self._finish_saving()
             raise
@@ -61,32 +62,35 @@ class Loop:
         self._finish_saving()
 
     def _vote(self, data: object, due: bool = False) -> bool:
-        """A signal or a bad cache entry reaches one rank, and all must stop at the same step."""
+        """Whether any rank finds a save due.
+
+        Raises on all if a signal or a bad cache entry has reached one.
+        """
         stale, stopping, due = self.gang.any(isinstance(data, Stale), self._stop.is_set(), due)
-        self.pod.mailbox.beat()
+        self.progress.beat()
         if stale:
             raise Stale(self.gang.first(str(data) if isinstance(data, Stale) else None) or "")
         if stopping:
-            raise Interrupted(f"stopped on request, with step {self.journal.step} saved")
+            raise Interrupted(f"stopped on request, with step {self.recorder.step} saved")
         return due
 
     def _validate_and_save(self, save: bool) -> None:
-        step = self.journal.step
-        if not (save or self.pod.run.spec.validation.is_due(step)) or self.checkpoints.has_scheduled(step):
+        step = self.recorder.step
+        if not (save or self.validator.settings.is_due(step)) or self.checkpoints.has_scheduled(step):
             return
-        with self.journal.pause("validating"):
+        with self.recorder.pause("validating"):
             evaluation = self.validator.measure(step, before_each=self._vote)
-        self.journal.record_evaluation(evaluation)
+        self.recorder.record_evaluation(evaluation)
         if save:
-            with self.journal.pause("saving"):
+            with self.recorder.pause("saving"):
                 self.checkpoints.save(scheduled=True, held_out_loss=evaluation.loss)
 
     def _stop_if_diverged(self, metrics: StepMetrics) -> None:
         step = metrics.step
         self._skips = self._skips + 1 if metrics.gradient_norm is None else 0
-        if self._skips and self.gang.leads:
+        if self._skips and self.gang.is_main:
             log.warning("Step %d was skipped, because its gradient is not finite", step)
-        ends_badly = step == self.journal.total and self._skips > 1 and metrics.loss is None
+        ends_badly = step == self.recorder.total and self._skips > 1 and metrics.loss is None
         if self._skips >= _MOST_SKIPS_IN_A_ROW or ends_badly:
             raise UserError(
                 f"the loss or its gradient is not finite in steps {step - self._skips + 1} to {step};"
@@ -94,17 +98,17 @@ class Loop:
             )
 
     def _finish_saving(self) -> None:
-        with self.journal.pause("saving"):
+        with self.recorder.pause("saving"):
             self.checkpoints.wait()
         self._report()
 
     def _report(self) -> None:
-        self.pod.report(
-            self.journal.step,
-            self.journal.total,
-            unit="steps",
+        progress = Progress(
+            done=self.recorder.step,
+            total=self.recorder.total,
             saved=self.checkpoints.committed,
-            loss=self.journal.loss,
-            held_out=self.journal.held_out,
+            loss=self.recorder.loss,
+            held_out=self.recorder.held_out,
             to_sample=self.checkpoints.to_sample,
         )
+        self.progress.report(progress, "steps")

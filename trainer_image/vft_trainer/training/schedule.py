@@ -14,12 +14,17 @@ class Schedule:
 
     @classmethod
     def of(cls, train: Train, *, total: int, earlier: int | None) -> "Schedule":
-        """A run that is made longer keeps its `earlier` horizon, or its rate would jump back up."""
+        """The run's schedule.
+
+        One that is made longer keeps its `earlier` horizon, or its rate would jump up.
+        """
         decays = train.schedule.shape != "constant"
         return cls(train, (train.schedule.decay_steps or earlier or total) if decays else None)
 
     def rate(self, step: int) -> float:
-        peak, warmup, schedule = self.train.learning_rate, self.train.warmup_steps, self.train.schedule
+        peak = self.train.learning_rate
+        warmup = self.train.warmup_steps
+        schedule = self.train.schedule
         if step <= warmup or self.horizon is None:
             return peak * min(step / (warmup or 1), 1)
         along = min((step - warmup) / max(self.horizon - warmup, 1), 1)

@@ -1,0 +1,64 @@
+"""`vft check`, as a user runs it."""
+
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.harness.commands import vft
+from tests.harness.footage import plain, write_clip
+from vft import cache
+from vft_trainer.commands import contact_sheet
+
+pytestmark = pytest.mark.slow
+
+
+def test_it_reports_draws_and_claims_nothing(job, clips, tmp_path):
+    frames = plain((0, 0, 250), width=96)
+    frames[:, :, 24:72] = (250, 0, 0)
+    write_clip(clips / "0.mp4", frames)
+    (clips / "broken\x1b.mp4").touch()
+    answer = vft("check", job.but(data={"source": "clips"}).file(), cwd=clips)
+    assert answer.returncode == 1
+    for words in [
+        "3 used, 0 missing, 1 rejected",
+        "9x32x32: 3",
+        "has 0 of 3 latents",
+        r"broken\x1b.mp4 is empty",
+    ]:
+        assert words in answer.stdout
+    assert "more than data.maxRejectedPercent (5)" in answer.stderr
+    drawn = np.asarray(Image.open(clips / "contact-sheet.png")).astype(int)
+    first_frame = drawn[contact_sheet.HEADING :, contact_sheet.MARGIN :][:240, :240]
+    assert np.abs(first_frame - (250, 0, 0)).max() < 10, "the blue sides are cropped"
+    assert not list(job.output.list())
+    assert not list(tmp_path.glob("vft-cache/v1/latents"))
+
+
+def test_it_counts_hits_and_foresees_the_storage(s3_job, tmp_path):
+    stored = cache.measure_usage(s3_job.prepare().cache, days=1).stored
+    unreachable = s3_job.but(storage={"endpoint": "http://127.0.0.1:1"}).file()
+    endpoint = s3_job.spec.storage.endpoint
+    answer = vft("check", unreachable, "--json", "--endpoint", endpoint, "--sheet", tmp_path / "sheet.jpg")
+    use = json.loads(answer.stdout)["cache"]
+    assert (answer.returncode, use["latentsCached"], use["textsCached"], use["bytesToAdd"]) == (0, 2, 2, 0)
+    assert 0 < stored["latents"].bytes + stored["texts"].bytes - use["bytes"] < 4 * 300, "only headers differ"
+    assert Image.open(tmp_path / "sheet.jpg").format == "JPEG"
+
+
+def test_it_estimates_for_the_gpus_of_the_job(job, clips):
+    Image.new("RGB", (32, 32)).save(clips / "still.png")
+    (clips / "still.txt").write_text("a black square")
+    job = job.but(
+        compute={"gpusPerNode": None, "nodes": 2, "gpuType": "L40S"}, train={"zero": {"stage": None}}
+    )
+    answer = vft("check", job.file(), cwd=job.folder)
+    for words in [
+        "Estimates for 4 x L40S",
+        "12 at 9x32x32",
+        "4 at 1x32x32",
+        "a GPU, with zero.stage 0 and recompute none",
+        "GPU-hours",
+    ]:
+        assert words in answer.stdout, answer.stderr

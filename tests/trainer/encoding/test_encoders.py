@@ -1,0 +1,47 @@
+"""The encoders give the plain result, and wait for nothing."""
+
+import threading
+
+import pytest
+import torch
+
+from tests.harness.footage import plain, write_clip
+from tests.harness.toys import ONE_OF_EACH
+from vft import paths
+from vft.stages import Stage, Verdict
+from vft_trainer.cache.entries import read_entry
+from vft_trainer.encoding import encoders
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [*ONE_OF_EACH, "Wan 2.1 I2V"])
+def test_batched_and_channels_last_entries_equal_the_plain_ones(job_for, tmp_path, monkeypatch, name):
+    fast = job_for(name).prepare()
+    monkeypatch.setattr(encoders, "_MOST_CAPTIONS", 1)
+    monkeypatch.setattr(encoders, "_MOST_CLIPS", 1)
+    monkeypatch.setattr(encoders.FastVae, "choose", lambda *_: None)
+    slow = fast.elsewhere("plain").but(storage={"cache": str(tmp_path / "plain")}).prepare()
+    assert fast.json(paths.RUN)["fastPaths"]["vaeChannelsLast"] == "on"
+    for key in (key for example in fast.examples() for key in (example.target.key, example.text_key)):
+        torch.testing.assert_close(
+            *(read_entry(job.cache, key)[0] for job in (fast, slow)), atol=5e-4, rtol=0
+        )
+
+
+@pytest.mark.slow
+def test_the_encoder_does_not_wait_for_an_upload(s3_job, s3, proxy, clips, monkeypatch):
+    monkeypatch.setattr(encoders, "_MOST_CLIPS", 1)
+    for shade in range(4):
+        write_clip(clips / f"{shade}.mp4", plain((shade * 60, 0, 0)))
+    job = s3_job.but(data={"source": s3.put_folder(clips, f"{s3.new_bucket()}/clips")}).run(
+        until=Stage.ENCODE
+    )
+    together, arrived = threading.Barrier(6), []
+
+    def hold_until_all_are_encoded(request):
+        if request.command == "PUT" and "/latents/" in request.path:
+            arrived.append(together.wait(30))
+
+    proxy.rule = hold_until_all_are_encoded
+    assert job.but(storage={"endpoint": proxy.endpoint}).stage(Stage.ENCODE).verdict is Verdict.COMPLETE
+    assert sorted(arrived) == list(range(6))

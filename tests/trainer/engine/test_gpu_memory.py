@@ -1,0 +1,109 @@
+"""How a GPU's memory is used, on the pretend device. It knows sizes, and nothing of speed or of kernels."""
+
+import contextlib
+
+import pytest
+import torch
+
+from tests.harness.blank_steps import take_steps
+from tests.harness.commands import in_new_process, vft
+from tests.harness.pretend_cuda.settings import Machine
+from tests.harness.released import released_family, resolved
+from tests.harness.specs import spec_with
+from tests.harness.tools import ROOT
+from vft.spec import Spec
+from vft.spec.manifest import load_manifest
+from vft.spec.resolved import resolve, with_gpus
+from vft_trainer.planning.memory_fit import MemoryFit
+from vft_trainer.planning.resolve import family_defaults
+from vft_trainer.runtime.devices import claim_gpu
+from vft_trainer.runtime.hardware import GPUS, Gpu
+
+pytestmark = pytest.mark.slow
+
+WAN = "Wan-AI/Wan2.1-T2V-1.3B-Diffusers"
+
+
+def shallow(source, layers=2, **changes):
+    """A released model at its real width."""
+    family = released_family(source, num_layers=layers)
+    changes["train"] = {"compile": "never", "zero": {"stage": 0}} | changes.get("train", {})
+    spec = Spec.model_validate(spec_with(model={"source": source}, compute={"gpusPerNode": 2}, **changes))
+    return family, resolve(spec, family_defaults(spec, family.limits.defaults))
+
+
+@pytest.mark.release
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.yaml")), ids=lambda path: path.stem)
+def test_an_example_fits_its_card_as_vft_check_predicts(path):
+    written = load_manifest(path).spec
+    family, spec = resolved(with_gpus(written, written.compute.gpus_per_node or 8))
+    fit = MemoryFit(family, spec)
+    stage = fit.lowest_stage() if written.train.zero.stage is None else written.train.zero.stage
+    spec = spec.but(train=spec.train.but(zero=spec.train.zero.but(stage=stage), compile="never"))
+    steps = take_steps(family, spec, [fit.bucket], card_bytes=GPUS[spec.compute.gpu_type].memory)
+    memory = fit.memory(spec.train)
+    estimate = memory.total - memory.runtime
+    print(f"{path.stem}: ZeRO-{stage}, {steps.chosen['recompute']}, peak {steps.most_allocated / 1e9:.1f} GB")
+    print(f"  estimate {estimate / 1e9:.1f} GB: {memory}")
+    assert fit.recompute(spec.train) == steps.chosen["recompute"]
+    assert estimate == pytest.approx(steps.most_allocated, rel=0.1)
+
+
+def test_mixed_buckets_reserve_little_more_than_they_use():
+    buckets = [{"frames": frames, "height": 480, "width": 832} for frames in (49, 65, 81)]
+    family, spec = shallow(WAN, layers=1, data={"buckets": buckets}, train={"recompute": "none"})
+    fixed_segments = {"PYTORCH_ALLOC_CONF": "expandable_segments:False"}
+    ours, theirs = (take_steps(family, spec, spec.data.buckets, env=env) for env in ({}, fixed_segments))
+    assert ours.most_reserved < 1.01 * ours.most_allocated
+    assert theirs.most_reserved > 1.3 * theirs.most_allocated
+
+
+def free_once_torch_has_all_it_can_get():
+    device, held = claim_gpu(0), []
+    with contextlib.suppress(torch.OutOfMemoryError):
+        while True:
+            held.append(torch.empty(20 << 20, dtype=torch.uint8, device=device))
+    return torch.cuda.mem_get_info()[0]
+
+
+@pytest.mark.parametrize(("card", "free"), [(85e9, 6.2e9), (16e9, 1.9e9)])
+def test_torch_never_takes_the_memory_that_is_kept_for_nccl(card, free):
+    env = Machine(card_bytes=int(card)).environment()
+    assert in_new_process(free_once_torch_has_all_it_can_get, env=env) == pytest.approx(free, rel=0.02)
+
+
+def test_auto_finds_the_level_that_is_predicted_on_a_small_card(monkeypatch):
+    family, spec = shallow(WAN, layers=4)
+    monkeypatch.setitem(GPUS, "H100", Gpu(12_000_000_000, 0))
+    steps = take_steps(family, spec, spec.data.buckets, card_bytes=12_000_000_000)
+    assert steps.chosen["recompute"] == MemoryFit(family, spec).recompute(spec.train) == "exceptAttention"
+
+
+def test_offload_moves_each_blocks_input_off_the_gpu():
+    peaks = {}
+    for level in ("all", "offload"):
+        family, spec = shallow(WAN, layers=6, train={"recompute": level})
+        peaks[level] = take_steps(family, spec, spec.data.buckets).most_allocated
+    one_input = 2 * 1536 * family.geometry.tokens(spec.data.buckets[0])
+    assert peaks["all"] - peaks["offload"] > 3 * one_input
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_zero_0_does_not_wait_for_the_gpu_once_for_each_tensor(precision):
+    family, spec = shallow(WAN, train={"precision": precision, "recompute": "none"})
+    assert take_steps(family, spec, spec.data.buckets).host_reads <= 4  # 32 tensors are trained.
+
+
+def test_captions_of_many_lengths_are_kept_from_cudnn():
+    kernels = {}
+    for source in (WAN, "Qwen/Qwen-Image"):
+        family, spec = shallow(source, layers=1, train={"recompute": "none"})
+        kernels[source] = take_steps(family, spec, spec.data.buckets).attention_kernels
+    assert kernels == {WAN: {"cudnn"}, "Qwen/Qwen-Image": {"flash"}}
+
+
+def test_nccls_lack_of_memory_is_no_bad_node_and_its_warning_is_shown(job):
+    job = job.but(compute={"gpusPerNode": 2}, train={"compile": "never"})
+    done = vft("run", job.file(), env=Machine(nccl_bytes=10**12).environment())
+    assert "NCCL WARN Cuda failure 2 'out of memory'" in done.stderr
+    assert " ran out of GPU memory; set train.recompute: offload" in done.stderr.splitlines()[-1]

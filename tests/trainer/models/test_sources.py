@@ -1,0 +1,130 @@
+"""Where a model's files come from, and how often."""
+
+import collections
+import json
+import shutil
+import time
+
+import pytest
+
+from tests.harness.commands import vft
+from vft import paths
+from vft.errors import Stale
+from vft.stages import Stage, Verdict
+from vft_trainer.stages.pod import Pod
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def hub_job(s3_job, hub, toy_model):
+    hub.push("owner/toy", toy_model())
+    return s3_job.but(model={"source": "owner/toy"})
+
+
+def test_a_hub_model_is_pinned_and_then_needs_only_the_cache(hub_job, hub, toy_model):
+    commit = hub.branches["owner/toy", "main"]
+    assert hub_job.run(until=Stage.ENCODE).json(paths.RUN)["model"]["commit"] == commit
+    hub.push("owner/toy", toy_model(num_layers=1))
+    hub.tokens.clear()  # The Hub now refuses everything.
+    assert hub_job.prepare().json(paths.RUN)["model"]["commit"] == commit
+    folder = Pod(hub_job.request(Stage.TRAIN), 0).model.folder("transformer")
+    assert (folder / "config.json").read_bytes() == (toy_model() / "transformer/config.json").read_bytes()
+
+
+def test_a_lost_mirror_is_filled_again_from_the_pinned_commit(hub_job, hub, toy_model):
+    hub_job.run(until=Stage.ENCODE)
+    hub.push("owner/toy", toy_model(num_layers=1))
+    for entry in hub_job.cache.list("v1/models"):
+        hub_job.cache.delete(entry.key)
+    assert hub_job.stage(Stage.ENCODE).verdict is Verdict.STALE
+    folder = Pod(hub_job.prepare().request(Stage.TRAIN), 0).model.folder("transformer")
+    assert '"num_layers": 2' in (folder / "config.json").read_text()
+
+
+def test_weights_leave_the_hub_once_and_unwanted_files_never(hub_job, hub, toy_model, tmp_path):
+    model = shutil.copytree(toy_model(), tmp_path / "model")
+    unwanted = [
+        "vae/model.bin",
+        "vae/code.py",
+        "vae/diffusion_pytorch_model.fp16.safetensors",
+        "big.safetensors",
+    ]
+    for name in unwanted:
+        (model / name).write_text(name)
+    hub.push("owner/toy", model)
+    hub_job.prepare().elsewhere("again").prepare()
+    assert not set(unwanted) & set(hub.downloads)
+    assert sum(name.endswith(".safetensors") for name in hub.downloads) == 3
+
+
+def test_a_revision_selects_the_commit(hub_job, hub, toy_model):
+    commit = hub.push("owner/toy", toy_model(num_layers=1), branch="small")
+    assert "model.revision is no branch" in hub_job.but(model={"revision": "large"}).refusal()
+    assert hub_job.but(model={"revision": "small"}).prepare().json(paths.RUN)["model"]["commit"] == commit
+
+
+def test_a_gated_model_takes_a_token(hub_job, hub, toy_model, monkeypatch):
+    hub.push("owner/toy", toy_model(), token="hf_secret")
+    assert "is gated" in hub_job.refusal()
+    monkeypatch.setenv("HF_TOKEN", "hf_secret")
+    assert b"hf_secret" not in hub_job.prepare().output.read(paths.RUN)
+
+
+@pytest.mark.parametrize(
+    ("source", "words"), [("owner/typo", "the Hub shows no such model"), ("a b/c", "valid Hub id")]
+)
+def test_an_unknown_model(hub_job, source, words):
+    assert words in hub_job.but(model={"source": source}).refusal()
+
+
+def test_pods_fetch_only_what_they_need_and_share_a_volume(s3_job, tmp_path):
+    volume = tmp_path / "volume"
+    volume.mkdir()
+    s3_job.run(until=Stage.ENCODE).stage(Stage.ENCODE, model_cache=volume)
+    fetched = {path.name.partition("-")[0] for path in volume.iterdir() if path.is_dir()}
+    assert fetched == {"tokenizer", "text_encoder", "vae"}
+
+    model = Pod(s3_job.request(Stage.SCAN), 0).store(s3_job.spec.model.source)
+    model.write("vae/config.json", b"{}")
+    assert Pod(s3_job.request(Stage.ENCODE, model_cache=volume), 0).model.folder("vae").parent == volume
+    with pytest.raises(Stale, match=r"vae/config.json has changed"):
+        Pod(s3_job.request(Stage.ENCODE), 0).model.folder("vae")
+
+
+def test_the_ranks_of_a_pod_share_one_download(s3_job):
+    request = s3_job.prepare().request(Stage.TRAIN)
+    first, second = (Pod(request, 0, worker=worker).model.folder("transformer") for worker in (0, 1))
+    assert first == second
+
+
+def test_a_hub_that_is_busy_is_waited_for(hub_job, hub, monkeypatch):
+    asked = collections.Counter()
+
+    def is_busy(*request):
+        asked[request] += 1
+        return asked[request] <= 9  # The client itself gives up sooner.
+
+    hub.is_busy = is_busy
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+    assert hub_job.stage(Stage.SCAN).plan.encode_pods == 1
+
+
+@pytest.mark.parametrize("names_its_mirror", [True, False], ids=["today's export", "an export of 0.1.0"])
+def test_sample_and_merge_use_the_mirror_when_the_hub_is_out_of_reach(
+    hub_job, s3, tmp_path, names_its_mirror
+):
+    job, key = hub_job.but(train={"steps": 1}).run(), f"{paths.FINAL_EXPORT}/{paths.MANIFEST}"
+    if not names_its_mirror:
+        manifest = job.json(key)
+        del manifest["recipe"]["mirror"]
+        job.output.write(key, json.dumps(manifest).encode())
+    for command in (
+        ["fetch", job.output.url(), "lora"],
+        ["sample", "lora", "a disc", "--steps=1"],
+        ["merge", "lora", "merged"],
+    ):
+        done = vft(*command, "--endpoint", s3.endpoint, cwd=tmp_path, env={"HF_HUB_OFFLINE": "1"})
+        assert done.returncode == 0, done.stderr
+    assert (tmp_path / "sample.mp4").stat().st_size
+    assert (tmp_path / "merged/transformer/config.json").is_file()

@@ -1,0 +1,1 @@
+"""The cache of encoded examples: its keys, its entries, and which of them exist."""

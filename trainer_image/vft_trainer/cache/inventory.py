@@ -1,0 +1,151 @@
+"""Which of a run's entries the cache holds, and what encoders have found out about its clips."""
+
+import contextlib
+import random
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from vft import runfiles
+from vft.cache import KeySet
+from vft.prefetch import prefetched
+from vft.records import Versioned
+from vft.runfiles import Damaged, Problem, Run
+from vft.store import Missing, Store
+from vft_trainer.cache.keys import CacheKeys
+from vft_trainer.data.buckets import Buckets
+from vft_trainer.data.example import Example, by_latent_key
+from vft_trainer.decoding.media_info import MediaInfo, Rejected
+
+_SPOT_CHECKS = 32
+_WRONGLY_BLAMED = re.compile(r"crashed its decoder \((Killed|Terminated|Interrupt|Hangup|exit)|\(MemoryError")
+"""Release 0.1.0 held it against a clip when its decoder was killed or had no memory."""
+
+
+class EncodeFailure(Versioned):
+    """Why an entry could not be made. It is cached too, so that no later run takes a GPU to find out."""
+
+    reason: str | None = None
+    footage: MediaInfo | None = None
+    """The target's true length, if its header promised more."""
+
+
+class _Receipt(KeySet):
+    """Entries that were there when a run on this dataset was sealed. It spares listing a large cache."""
+
+    setbacks: dict[str, EncodeFailure] = {}
+    """By their own keys."""
+
+
+@dataclass(frozen=True)
+class CacheStatus:
+    examples: list[Example]
+    """Those that are not known to be unusable, each in the bucket that its true length allows."""
+    problems: list[Problem]
+    failed: list[Example]
+    """Those that were rejected or moved to another bucket, as they were before."""
+    missing_latents: dict[str, Example]
+    """The keys of targets and conditions, each with an example to encode it from."""
+    missing_texts: list[str]
+
+    @property
+    def missing(self) -> int:
+        return len(self.missing_latents) + len(self.missing_texts)
+
+
+class Inventory:
+    def __init__(self, run: Run, cache: Store) -> None:
+        self._cache = cache
+        self._keys = CacheKeys(run)
+        self._buckets = Buckets(run.spec.data, run.scheme().still_buckets)
+        self._known = _Receipt()
+        self._has_changed = False
+        with contextlib.suppress(Missing, Damaged):
+            self._known = runfiles.load(cache, self._keys.receipt, _Receipt)
+
+    def with_combined_entries(self, examples: Sequence[Example]) -> list[Example]:
+        """Points examples at the entries that release 0.1.0 made for them, where the cache has those."""
+        combined = {
+            place: older
+            for place, example in enumerate(examples)
+            if (older := self._keys.combined(example)) and not all(map(self._is_known, example.latent_keys))
+        }
+        self._look_up([each.target.key for each in combined.values()], with_failures=True)
+        found = {place: each for place, each in combined.items() if self._is_known(each.target.key)}
+        return [found.get(place, example) for place, example in enumerate(examples)]
+
+    def list_missing_entries(self, examples: Sequence[Example], text_keys: Collection[str]) -> CacheStatus:
+        self._spot_check([key for example in examples for key in example.latent_keys], list(text_keys))
+        self._look_up(text_keys)
+        settled: list[Example | Problem] = list(examples)
+        unsettled = dict(enumerate(examples))
+        while unsettled:
+            self._look_up(
+                [key for each in unsettled.values() for key in each.latent_keys], with_failures=True
+            )
+            changed = {
+                place: self.after(failure, example)
+                for place, example in unsettled.items()
+                if (failure := next(filter(None, map(self._failure, example.latent_keys)), None))
+            }
+            for place, outcome in changed.items():
+                settled[place] = outcome
+            unsettled = {place: outcome for place, outcome in changed.items() if isinstance(outcome, Example)}
+        usable = [each for each in settled if isinstance(each, Example)]
+        return CacheStatus(
+            examples=usable,
+            problems=[each for each in settled if isinstance(each, Problem)],
+            failed=[before for before, after in zip(examples, settled, strict=True) if before is not after],
+            missing_latents={
+                key: each for key, each in by_latent_key(usable).items() if key not in self._known
+            },
+            missing_texts=[key for key in text_keys if key not in self._known],
+        )
+
+    def after(self, failure: EncodeFailure, example: Example) -> Example | Problem:
+        """What becomes of an example. One that is shorter than its header said may fill another bucket."""
+        if failure.footage is None:
+            return Problem(example.path, failure.reason or "")
+        try:
+            bucket = self._buckets.choose(failure.footage, example.target.start)
+        except Rejected as rejection:
+            return Problem(example.path, str(rejection))
+        if bucket.frames >= example.bucket.frames:
+            return Problem(example.path, "has no frames where its header says that it does")
+        return self._keys.in_bucket(example, bucket)
+
+    def record(self, failure: EncodeFailure, latent_key: str) -> None:
+        self._cache.write(self._keys.failure(latent_key), runfiles.to_json(failure))
+
+    def write_receipt(self) -> None:
+        if self._has_changed:
+            self._cache.write(self._keys.receipt, self._known.model_dump_json().encode())
+
+    def _is_known(self, key: str) -> bool:
+        return key in self._known or self._failure(key) is not None
+
+    def _failure(self, key: str) -> EncodeFailure | None:
+        failure = None if key in self._known else self._known.setbacks.get(self._keys.failure(key))
+        return None if failure and _WRONGLY_BLAMED.search(failure.reason or "") else failure
+
+    def _spot_check(self, *groups: list[str]) -> None:
+        """Drops a receipt that is wrong. A cache emptied by hand should not be found out on 64 GPUs."""
+        listed = ([key for key in keys if key in self._known] for keys in groups)
+        chosen = [key for keys in listed for key in random.sample(keys, min(len(keys), _SPOT_CHECKS // 2))]
+        try:
+            list(prefetched(self._cache.stat, chosen, ahead=_SPOT_CHECKS))
+        except Missing:
+            self._cache.delete(self._keys.receipt)
+            self._known = _Receipt()
+
+    def _look_up(self, keys: Collection[str], *, with_failures: bool = False) -> None:
+        unknown = {key for key in keys if not self._is_known(key)}
+        failure_keys = {self._keys.failure(key) for key in unknown} if with_failures else set()
+        present = self._cache.present(unknown | failure_keys)
+        self._has_changed |= bool(present)
+        self._known.add(present & unknown)
+        failed = list(present & failure_keys)
+        failures = prefetched(
+            lambda key: runfiles.find_intact(self._cache, key, EncodeFailure), failed, ahead=32
+        )
+        self._known.setbacks.update((key, each) for key, each in zip(failed, failures, strict=True) if each)

@@ -1,0 +1,38 @@
+"""A run's list of the entries that it needs, which keeps `vft cache --collect` away from them."""
+
+import logging
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+
+from vft.cache import CacheReferences
+from vft.errors import ExplainedError
+from vft.runfiles import Run
+from vft.store import Store, absolute
+from vft_trainer.cache.keys import CacheKeys
+from vft_trainer.data.example import Example
+from vft_trainer.models.identity import mirror_key
+from vft_trainer.runtime.periodic import repeating
+
+log = logging.getLogger(__name__)
+
+SECONDS_BETWEEN_RENEWALS = 6 * 3600
+
+
+def write_references(run: Run, examples: Iterable[Example], cache: Store) -> None:
+    keys = CacheKeys(run)
+    references = CacheReferences(output=absolute(run.spec.storage.output), scans=keys.scans)
+    references.add(key for example in examples for key in (*example.latent_keys, example.text_key))
+    references.add([keys.text(""), *(map(mirror_key, run.model.files) if run.model.commit else ())])
+    cache.write(keys.references, references.model_dump_json().encode())
+
+
+def renewing_references(run: Run, cache: Store) -> AbstractContextManager[None]:
+    key = CacheKeys(run).references
+
+    def renew() -> None:
+        try:
+            cache.write(key, cache.read(key))
+        except ExplainedError as error:
+            log.warning("The run's list in the cache was not renewed: %s", error)
+
+    return repeating(renew, seconds=SECONDS_BETWEEN_RENEWALS)

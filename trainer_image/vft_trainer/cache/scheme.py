@@ -1,0 +1,66 @@
+"""Asks the family, once a scan, for what it decides about cache entries. Later stages need not load it."""
+
+from collections.abc import Iterable
+
+from vft.runfiles import CacheScheme, ConditionScheme, PinnedModel
+from vft.spec import Bucket
+from vft.spec.resolved import Data
+from vft_trainer.decoding import media_info
+from vft_trainer.families import Family
+from vft_trainer.families.encoders import Vae
+from vft_trainer.models.identity import fingerprint
+from vft_trainer.runtime.devices import DTYPES
+from vft_trainer.runtime.hashing import short_digest
+
+_ACTIVATIONS_AT_ONCE = 16
+"""A generous count of a VAE's live activations and caches, in units of its largest."""
+_GPU_BYTES = 68e9
+"""85% of 80 GB."""
+
+
+def cache_scheme(model: PinnedModel, family: Family, data: Data) -> CacheScheme:
+    def encoder(components: Iterable[str], *settings: object) -> str:
+        files = fingerprint(model.files_of(components))
+        return short_digest((family.name, family.encoder_version), files, *settings)
+
+    def video_encoder(components: Iterable[str], content: object) -> str:
+        return encoder(["vae", *components], data.vae_precision, media_info.VERSION, content)
+
+    task = family.task
+    conditions = {
+        role.name: ConditionScheme(
+            encoder=video_encoder(role.encoder.components, (task.name, role.name)),
+            is_video=role.is_video,
+            is_from_target=role.target_frames is not None,
+        )
+        for role in task.roles
+    }
+    # In release 0.1.0 the content was a flag: whether each latent's entry also held a first frame.
+    combined = None
+    if task.name == "imageToVideo":
+        first_frame = task.roles[0]
+        combined = video_encoder(first_frame.encoder.components, first_frame.target_frames is not None)
+    single = [bucket for bucket in data.buckets if bucket.frames == 1]
+    single = single or [bucket.but(frames=1) for bucket in data.buckets]
+    return CacheScheme(
+        latents=video_encoder([], False),
+        texts=encoder(family.text_encoder.components, data.text_precision, data.text_tokens),
+        conditions=conditions,
+        combined=combined,
+        still_buckets=[bucket for bucket in single if family.limits.nearest_bucket(bucket) == bucket],
+        tiled_buckets=[
+            each for each in dict.fromkeys(data.buckets + single) if is_tiled(family.vae, data, each)
+        ],
+    )
+
+
+def is_tiled(vae: Vae, data: Data, bucket: Bucket) -> bool:
+    """Whether the VAE tiles a bucket. The device at hand has no say, since tiling changes the latent."""
+    if data.vae_tiling != "auto":
+        return data.vae_tiling == "always"
+    return vae_bytes(vae, data, bucket) > _GPU_BYTES
+
+
+def vae_bytes(vae: Vae, data: Data, bucket: Bucket) -> int:
+    """The memory that encoding one clip takes, untiled."""
+    return _ACTIVATIONS_AT_ONCE * vae.largest_activation(bucket) * DTYPES[data.vae_precision].itemsize

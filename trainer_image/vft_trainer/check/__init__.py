@@ -1,1 +1,0 @@
-"""`vft check`: what a job would do, found out on a CPU."""

@@ -1,0 +1,153 @@
+"""Every candidate of every fast path beside the plain one, on parts of real models with random weights."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, cast
+
+import diffusers
+import torch
+from diffusers.models.transformers.cogvideox_transformer_3d import CogVideoXBlock
+
+from vft.spec.model import Recompute
+from vft_trainer.commands.doctor_checks.check import Check, failed, passed, skipped
+from vft_trainer.engine.builder import compilation_path, optimizer_path, three_updates
+from vft_trainer.engine.deepspeed_engine import cpu_adam, is_cpu_adam_built
+from vft_trainer.engine.fast_paths.attention import attention_kernels, attention_path
+from vft_trainer.engine.fast_paths.selector import Comparison, FastPath, Workload
+from vft_trainer.engine.fast_paths.vae import FastVae
+from vft_trainer.engine.memory_trace import AttentionCall
+from vft_trainer.engine.recompute import LEVELS, Recomputation
+from vft_trainer.families.cogvideox import CogVideoX
+from vft_trainer.families.wan import Wan
+from vft_trainer.runtime.devices import claim_gpu, fastest_seconds
+
+NAME = "fast paths"
+
+_CPU = torch.device("cpu")
+_HEAD_SIZE = 64
+_TEXT_TOKENS = 226
+_TIME_WIDTH = 512
+_ADAM_VALUES = 1 << 22
+_NOT_ON_A_CPU = "runs compile only on a GPU, unless they ask for it"
+
+
+@dataclass(frozen=True)
+class _Sizes:
+    dtype: torch.dtype
+    heads: int
+    tokens: int
+    clip: tuple[int, int, int]
+
+
+_SIZES = {
+    "cuda": _Sizes(torch.bfloat16, 48, 17_550, (9, 480, 720)),  # CogVideoX 5B's.
+    "cpu": _Sizes(torch.float32, 2, 512, (9, 32, 32)),
+}
+
+
+def checks(on_gpu: bool) -> Iterator[Check]:
+    device = claim_gpu(0) if on_gpu else _CPU
+    torch.manual_seed(0)
+    yield from _compare(optimizer_path(device, lambda: _ADAM_VALUES), device)
+    yield from _cpu_adam()
+    yield from _attention(device)
+    yield from _blocks(device)
+    with torch.inference_mode():
+        yield from _vae(CogVideoX, diffusers.AutoencoderKLCogVideoX, _SIZES[device.type].dtype, device)
+        yield from _vae(Wan, diffusers.AutoencoderKLWan, torch.float32, device)
+
+
+def _compare(
+    path: FastPath, device: torch.device, *, subject: str = "", times_plain: bool = True
+) -> Iterator[Check]:
+    """Checks each candidate, and leaves the first that works switched on, as a run would."""
+    assert path.workload
+    comparison = Comparison(path)
+    working = []
+    beside = ""
+    if times_plain:
+        path.switch_to(path.plain)
+        beside = f", against {1000 * fastest_seconds(path.workload.run, device):,.1f} ms for the plain path"
+    for candidate in (each for each in path.candidates if each != path.plain):
+        name = f"{subject}{path.name}: {candidate}"
+        if isinstance(found := comparison.seconds(candidate, device), str):
+            yield failed(name, f"{found}; runs will do without it, but check the driver and the image")
+        else:
+            working.append(candidate)
+            yield passed(name, f"agrees; {1000 * found:,.1f} ms{beside}")
+    path.switch_to([*working, path.plain][0])
+
+
+def _cpu_adam() -> Iterator[Check]:
+    name = "DeepSpeed's CPU Adam"
+    if not is_cpu_adam_built():
+        yield skipped(f"optimizer: {name}", "only the trainer image has it; offload uses torch's AdamW here")
+        return
+    optimizers: dict[str, Any] = {
+        name: functools.partial(cpu_adam, weight_decay=0.01),
+        "AdamW": torch.optim.AdamW,
+    }
+    used = ["AdamW"]
+
+    def results() -> list[torch.Tensor]:
+        return [three_updates(optimizers[used[-1]], _ADAM_VALUES, _CPU)]
+
+    path = FastPath("optimizer", [name], "AdamW", used.append, results, torch.float32, Workload("", results))
+    yield from _compare(path, _CPU)
+
+
+def _attention(device: torch.device) -> Iterator[Check]:
+    sizes = _SIZES[device.type]
+    shape = (1, sizes.heads, sizes.tokens, _HEAD_SIZE)
+    kernels = attention_kernels(device, sizes.dtype)
+    calls = [AttentionCall(shape, shape, None)]
+    path = attention_path(
+        kernels, device, sizes.dtype, head_size=_HEAD_SIZE, calls=lambda: calls, description=""
+    )
+    yield from _compare(path, device, times_plain=False)
+    if device.type == "cuda" and "FlashAttention 3" not in kernels:
+        yield skipped("attention: FlashAttention 3", "flash_attn_interface is not installed")
+
+
+def _blocks(device: torch.device) -> Iterator[Check]:
+    sizes = _SIZES[device.type]
+    width = sizes.heads * _HEAD_SIZE
+    with device:
+        blocks = [
+            CogVideoXBlock(width, sizes.heads, _HEAD_SIZE, _TIME_WIDTH).to(sizes.dtype) for _ in range(2)
+        ]
+    shapes = [(1, sizes.tokens, width), (1, _TEXT_TOKENS, width), (1, _TIME_WIDTH)]
+    video, text, time = (
+        torch.randn(each, device=device, dtype=sizes.dtype, requires_grad=True) for each in shapes
+    )
+    recomputation = Recomputation(blocks, "none")
+
+    def one_pass() -> list[torch.Tensor]:
+        states = video, text
+        for block in blocks:
+            states = block(*states, time)
+        return [states[0].detach(), *torch.autograd.grad(states[0], video, video.detach())]
+
+    def switch_to(level: str) -> None:
+        recomputation.level = cast(Recompute, level)
+
+    path = FastPath("recompute", LEVELS, "none", switch_to, one_pass, sizes.dtype, Workload("", one_pass))
+    yield from _compare(path, device)
+    if device.type == "cuda":
+        yield from _compare(compilation_path(recomputation, ["blocks"], one_pass, sizes.dtype, ""), device)
+    else:
+        yield skipped("compilation: blocks", _NOT_ON_A_CPU)
+
+
+def _vae(family: Any, kind: Any, dtype: torch.dtype, device: torch.device) -> Iterator[Check]:
+    with device:
+        vae = torch.nn.Module.to(kind(), dtype)
+    pixels = torch.rand(1, 3, *_SIZES[device.type].clip, device=device, dtype=dtype)
+    fast = FastVae(vae, family.parts.vae.compiled_modules, lambda: [vae.encode(pixels).latent_dist.mean], "")
+    for path in fast.eager_paths():
+        yield from _compare(path, device, subject=f"{family.name} ")
+    if device.type == "cuda":
+        yield from _compare(fast.compilation_path(["blocks"]), device, subject=f"{family.name} ")
+    else:
+        yield skipped(f"{family.name} vaeCompilation: blocks", _NOT_ON_A_CPU)

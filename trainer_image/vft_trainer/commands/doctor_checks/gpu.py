@@ -1,0 +1,66 @@
+"""One GPU's arithmetic, memory and speed."""
+
+from collections.abc import Iterator
+
+import torch
+
+from vft.formatting import size
+from vft_trainer.commands.doctor_checks.check import Check, failed, passed
+from vft_trainer.runtime.devices import claim_gpu, device_name, fastest_seconds
+from vft_trainer.runtime.hardware import RUNTIME_BYTES, peak_operations
+
+REMEDY = "look for Xid errors in the node's kernel log, and take the node out of its pool"
+
+_SIDE = 8192
+_PRODUCTS = 20
+_BYTES_COPIED = 1 << 30
+_LEAST_SHARE_OF_THE_PEAK = 0.4
+
+
+def checks(index: int) -> Iterator[Check]:
+    name = f"gpu {index}"
+    device = claim_gpu(index)
+    free, total = torch.cuda.mem_get_info(device)
+    card = f"{device_name(device)} with {size(total)}"
+    if total - free > RUNTIME_BYTES:
+        yield failed(
+            name, f"{card}, of which {size(total - free)} are in use; end what nvidia-smi lists on it"
+        )
+    elif torch.cuda.get_device_capability(device) < (8, 0):
+        yield failed(name, f"{card} has no bf16; its jobs need fp16 or fp32 for each of their precisions")
+    elif not _multiplies_exactly(device):
+        yield failed(name, f"{card} gives wrong matrix products; {REMEDY}")
+    else:
+        rate = _operations_a_second(device)
+        peak = peak_operations(device_name(device))
+        share = f" ({rate / peak:.0%} of its peak)" if peak else ""
+        bandwidth = _bytes_a_second(device)
+        speeds = f"{card}: {rate / 1e12:,.0f} TFLOP/s in bf16{share}, memory {bandwidth / 1e9:,.0f} GB/s"
+        if peak and rate < _LEAST_SHARE_OF_THE_PEAK * peak:
+            yield failed(name, f"{speeds}; see `nvidia-smi -q -d PERFORMANCE` for what throttles it")
+        else:
+            yield passed(name, speeds)
+
+
+def _multiplies_exactly(device: torch.device) -> bool:
+    """Whether products of small whole numbers, which no precision rounds, come out exact."""
+    left, right = torch.randint(-1, 2, (2, 256, 256), generator=torch.Generator().manual_seed(0)).float()
+    return all(
+        torch.equal((left.to(device, dtype) @ right.to(device, dtype)).float().cpu(), left @ right)
+        for dtype in (torch.float32, torch.bfloat16, torch.float16)
+    )
+
+
+def _operations_a_second(device: torch.device) -> float:
+    matrix = torch.randn(_SIDE, _SIDE, device=device, dtype=torch.bfloat16)
+
+    def multiply() -> None:
+        for _ in range(_PRODUCTS):
+            torch.mm(matrix, matrix)
+
+    return _PRODUCTS * 2 * _SIDE**3 / fastest_seconds(multiply, device)
+
+
+def _bytes_a_second(device: torch.device) -> float:
+    source, target = torch.empty(2, _BYTES_COPIED, dtype=torch.uint8, device=device)
+    return 2 * _BYTES_COPIED / fastest_seconds(lambda: target.copy_(source), device)

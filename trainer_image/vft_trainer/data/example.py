@@ -1,0 +1,74 @@
+"""The example: all that one draw of training needs, from the scan to the batch."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from vft.spec import Bucket
+from vft_trainer.decoding.media import Media
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """The frames that the denoiser learns to produce."""
+
+    media: Media
+    start: float
+    """Seconds into the video."""
+    bucket: Bucket
+    key: str
+    """Its latent's, in the cache."""
+
+
+@dataclass(frozen=True, slots=True)
+class Condition:
+    """Something besides the caption that the training task is given."""
+
+    media: Media | None
+    """None if it is taken from the target's frames."""
+    key: str
+    """Its entry's, in the cache. That is the target's own where release 0.1.0 encoded the two together."""
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    target: Target
+    caption: str
+    text_key: str
+    conditions: Mapping[str, Condition]
+    """By role."""
+    group: str
+    """Examples are held out by group, so that none has a near copy on the other side."""
+    weight: float = 1.0
+    """Multiplies its loss."""
+    set_index: int = 0
+    """Which of the run's datasets it is from."""
+
+    @property
+    def path(self) -> str:
+        return path_at(self.target.media, self.target.start)
+
+    @property
+    def bucket(self) -> Bucket:
+        return self.target.bucket
+
+    @property
+    def latent_keys(self) -> list[str]:
+        """The distinct cache keys of its target and its conditions."""
+        return list(dict.fromkeys([self.target.key, *(each.key for each in self.conditions.values())]))
+
+    def conditions_in(self, key: str) -> dict[str, Condition]:
+        """Those of its conditions that this cache entry holds."""
+        return {role: each for role, each in self.conditions.items() if each.key == key}
+
+
+def path_at(media: Media, start: float) -> str:
+    return f"{media.path}#t={start:.10g}" if start else media.path
+
+
+def by_latent_key(examples: Iterable[Example]) -> dict[str, Example]:
+    """For each cache entry of theirs, the first example that it can be encoded from."""
+    found: dict[str, Example] = {}
+    for example in examples:
+        for key in example.latent_keys:
+            found.setdefault(key, example)
+    return found

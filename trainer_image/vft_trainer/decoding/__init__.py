@@ -1,0 +1,1 @@
+"""From a video or a picture in a store to pixels."""

@@ -1,0 +1,138 @@
+"""Decodes what the missing cache entries are made from, ahead of the encoder, and batches the targets."""
+
+import itertools
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from vft import stages
+from vft.prefetch import prefetched
+from vft.runfiles import Problem
+from vft.spec import Bucket
+from vft_trainer.cache.inventory import EncodeFailure, Inventory
+from vft_trainer.data.example import Condition, Example, Target
+from vft_trainer.decoding.media_info import MediaInfo, Pixels, Rejected
+from vft_trainer.decoding.reader import MediaReader
+from vft_trainer.families.tasks.base import Role
+
+log = logging.getLogger(__name__)
+
+_MOST_BYTES_AHEAD = 3 << 30
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """The pixels of one cache entry: a target's, a condition's, or those of both."""
+
+    key: str
+    example: Example
+    target: Pixels | None
+    conditions: Mapping[Role, Pixels]
+
+
+class DecoderPool:
+    def __init__(
+        self,
+        reader: MediaReader,
+        inventory: Inventory,
+        roles: Sequence[Role],
+        missing: Mapping[str, Example],
+        batch_size: Callable[[Bucket], int],
+    ) -> None:
+        """Starts decoding, so that the first clips are ready by the time that the VAE is."""
+        self._reader = reader
+        self._inventory = inventory
+        self._roles = {role.name: role for role in roles}
+        self._batch_size = batch_size
+        self.seconds_waited = 0.0
+        keys = sorted(missing, key=lambda key: missing[key].bucket.shape)
+        work = [(example, list(its)) for example, its in itertools.groupby(keys, missing.__getitem__)]
+        self.buckets = [example.bucket for example, _ in work]
+        """That of each example to be decoded."""
+        distinct = set(self.buckets)
+        clips = 1 + sum(role.is_video for role in roles)
+        largest = max((3 * clips * each.frames * each.height * each.width for each in distinct), default=1)
+        wanted = stages.cpu_count() + 2 * max(map(batch_size, distinct), default=0)
+        ahead = max(min(wanted, _MOST_BYTES_AHEAD // largest), 2)
+        self._decoded = prefetched(lambda item: self._decode(*item), work, ahead=ahead)
+
+    def __iter__(self) -> Iterator[list[Decoded] | None]:
+        """Batches of one bucket, and None for each entry that was rejected. Conditions come alone."""
+        batch: list[Decoded] = []
+        for entry in self._timed():
+            if entry is None or entry.target is None:
+                yield [entry] if entry else None
+                continue
+            if batch and batch[0].example.bucket != entry.example.bucket:
+                yield batch
+                batch = []
+            batch.append(entry)
+            if len(batch) == self._batch_size(entry.example.bucket):
+                yield batch
+                batch = []
+        if batch:
+            yield batch
+
+    def _timed(self) -> Iterator[Decoded | None]:
+        since = time.monotonic()
+        for entries in self._decoded:
+            self.seconds_waited += time.monotonic() - since
+            yield from entries
+            since = time.monotonic()
+
+    def _decode(self, example: Example, keys: list[str]) -> list[Decoded | None]:
+        """Decodes these entries of an example, and its target at most once for all of them."""
+        from_target = [key for key in keys if _is_from_target(example, key)]
+        frames = self._frames(example.target) if from_target else None
+        if not isinstance(frames, EncodeFailure):
+            return [self._entry(example, key, frames) for key in keys]
+        # Other examples may be counting on its listed conditions.
+        listed = [self._entry(example, key, None) for key in keys if key not in from_target]
+        if moved := self._record(frames, example, from_target[0]):
+            return [*listed, *self._decode(moved, moved.latent_keys)]
+        return [*listed, *(None for _ in from_target)]
+
+    def _frames(self, target: Target) -> Pixels | EncodeFailure:
+        try:
+            frames = self._reader.decode(target.media, target.bucket, target.start)
+        except Rejected as rejection:
+            return EncodeFailure(reason=str(rejection))
+        return EncodeFailure(footage=frames) if isinstance(frames, MediaInfo) else frames
+
+    def _entry(self, example: Example, key: str, frames: Pixels | None) -> Decoded | None:
+        try:
+            conditions = {
+                self._roles[name]: self._condition(self._roles[name], condition, example.target, frames)
+                for name, condition in example.conditions_in(key).items()
+            }
+        except Rejected as rejection:
+            self._record(EncodeFailure(reason=str(rejection)), example, key)
+            return None
+        return Decoded(key, example, frames if key == example.target.key else None, conditions)
+
+    def _condition(self, role: Role, condition: Condition, target: Target, frames: Pixels | None) -> Pixels:
+        if condition.media is None:
+            assert frames is not None
+            return frames[role.target_frames]
+        bucket = target.bucket if role.is_video else target.bucket.but(frames=1)
+        try:
+            pixels = self._reader.decode(condition.media, bucket, target.start if role.is_video else 0)
+            if isinstance(pixels, MediaInfo) or len(pixels) < bucket.frames:
+                raise Rejected("has too few frames")
+        except Rejected as rejection:
+            raise Rejected(f"has a {role.noun}, {condition.media.path}, that {rejection}") from rejection
+        return pixels
+
+    def _record(self, failure: EncodeFailure, example: Example, key: str) -> Example | None:
+        """Records a failure, and gives the example in a shorter bucket if there is one that it fills."""
+        self._inventory.record(failure, key)
+        outcome = self._inventory.after(failure, example)
+        if isinstance(outcome, Problem):
+            log.warning("Rejected: %s %s", outcome.path, outcome.reason)
+            return None
+        return outcome
+
+
+def _is_from_target(example: Example, key: str) -> bool:
+    return key == example.target.key or any(not each.media for each in example.conditions_in(key).values())

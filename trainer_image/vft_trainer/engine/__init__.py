@@ -1,0 +1,1 @@
+"""Trains the denoiser: DeepSpeed, the gang, recomputation and the fast paths."""

@@ -1,0 +1,147 @@
+"""Builds the engine with the fast paths that work on this device."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import torch
+
+from vft.spec import Bucket
+from vft.spec.model import Recompute
+from vft.spec.resolved import ResolvedSpec
+from vft_trainer.engine.batch import blank_batch
+from vft_trainer.engine.deepspeed_engine import Engine, has_cpu_adam
+from vft_trainer.engine.fast_paths.attention import attention_kernels, attention_path, choose_attention
+from vft_trainer.engine.fast_paths.selector import FastPath, FastPathSelector, Workload
+from vft_trainer.engine.gang import Gang
+from vft_trainer.engine.loss import Loss
+from vft_trainer.engine.memory_estimate import transient_bytes
+from vft_trainer.engine.memory_probe import first_that_fits
+from vft_trainer.engine.memory_trace import trace_memory
+from vft_trainer.engine.recompute import Recomputation
+from vft_trainer.families import Family
+from vft_trainer.models.weights import Weights
+from vft_trainer.runtime.devices import DTYPES
+from vft_trainer.runtime.hardware import headroom_bytes
+
+_FUSED_ADAM = "fused AdamW"
+_MOST_VALUES_TO_TIME_ADAM_ON = 1 << 26
+
+
+def build_engine(
+    family: Family, spec: ResolvedSpec, base: Weights, gang: Gang, selector: FastPathSelector
+) -> Engine:
+    train = spec.train
+    device = gang.device
+    dtype = DTYPES[train.precision]
+    bucket = max(spec.data.buckets, key=family.geometry.tokens)
+    workload = f"{train.micro_batch_size} x {bucket} in {train.precision}"
+    model = functools.cache(lambda: trace_memory(family, spec, bucket, train.micro_batch_size))
+
+    offered = gang.gather(attention_kernels(device, dtype, lengths_vary=family.text_encoder.is_ragged))
+    attention = attention_path(
+        [kernel for kernel in offered[0] if all(kernel in each for each in offered)],
+        device,
+        dtype,
+        head_size=family.config.denoiser["attention_head_dim"],
+        calls=lambda: model().attention_calls,
+        description=workload,
+    )
+    choose_attention(selector, attention)
+    del attention  # It holds tensors of a real step's size.
+
+    if has_cpu_adam(train):
+        adam = selector.note("optimizer", "DeepSpeed's CPU Adam")
+    elif train.zero.offload != "none":
+        adam = selector.choose(optimizer_path(torch.device("cpu")))
+    else:
+        adam = selector.choose(optimizer_path(device, trained=lambda: model().trained))
+    engine = Engine(family.denoiser, family.task, spec, base, gang, fused=adam == _FUSED_ADAM)
+    selector.note("overlappedCommunication", "on" if engine.overlaps else "off")
+    selector.note("pinnedPrefetch", "on" if device.type == "cuda" else "off")
+
+    level = _recompute(family, spec, engine, gang)
+    recomputation = Recomputation(family.denoiser.blocks(engine.module), level)
+    selector.note("recompute", level)
+
+    on_this_device = ["blocks", "off"] if device.type == "cuda" else []
+    candidates = {"always": ["blocks"], "auto": on_this_device, "never": []}[train.compile]
+    if train.zero.stage == 3:  # It gathers weights in hooks on every layer, which would cut each block apart.
+        candidates = []
+    one_pass = functools.partial(_one_pass, family, spec, engine, bucket, device)
+    selector.choose(
+        compilation_path(recomputation, candidates, one_pass, dtype, f"{workload}, recompute {level}")
+    )
+    recomputation.falls_back = True
+    return engine
+
+
+def optimizer_path(device: torch.device, trained: Callable[[], int] | None = None) -> FastPath:
+    """The choice of AdamW's implementation. `trained` counts the parameters that it is timed on."""
+    is_fused = False
+
+    def switch_to(name: str) -> None:
+        nonlocal is_fused
+        is_fused = name == _FUSED_ADAM
+
+    def results(size: int = 99) -> list[torch.Tensor]:
+        return [three_updates(functools.partial(torch.optim.AdamW, fused=is_fused), size, device)]
+
+    workload = trained and Workload(
+        "three updates", lambda: results(min(trained(), _MOST_VALUES_TO_TIME_ADAM_ON))
+    )
+    return FastPath("optimizer", [_FUSED_ADAM, "AdamW"], "AdamW", switch_to, results, torch.float32, workload)
+
+
+def three_updates(
+    optimizer: Callable[[list[torch.nn.Parameter]], torch.optim.Optimizer], size: int, device: torch.device
+) -> torch.Tensor:
+    """Where an optimizer takes a parameter."""
+    parameter = torch.nn.Parameter(torch.zeros(size, device=device))
+    parameter.grad = torch.arange(size, dtype=torch.float32, device=device)
+    stepper = optimizer([parameter])
+    for _ in range(3):
+        parameter.grad.cos_()
+        stepper.step()
+    return parameter.detach()
+
+
+def compilation_path(
+    recomputation: Recomputation,
+    candidates: Sequence[str],
+    one_pass: Callable[[], list[torch.Tensor]],
+    dtype: torch.dtype,
+    description: str,
+) -> FastPath:
+    def switch_to(name: str) -> None:
+        recomputation.compiled = name == "blocks"
+
+    return FastPath(
+        "compilation", candidates, "off", switch_to, one_pass, dtype, Workload(description, one_pass)
+    )
+
+
+def _recompute(family: Family, spec: ResolvedSpec, engine: Engine, gang: Gang) -> Recompute:
+    if spec.train.recompute != "auto":
+        return spec.train.recompute
+    if gang.device.type == "cpu":  # There the kernel ends a process that runs out of memory.
+        return "none"
+    spare = transient_bytes(spec.train, gang.size, engine.trained, engine.largest_block_bytes)
+    spare += headroom_bytes(torch.cuda.get_device_properties(gang.device).total_memory)
+    return first_that_fits(family, spec, gang.device, spare, lambda flag: gang.any(flag)[0])
+
+
+def _one_pass(
+    family: Family, spec: ResolvedSpec, engine: Engine, bucket: Bucket, device: torch.device
+) -> list[torch.Tensor]:
+    """The prediction and the input's gradient, which has passed through every block. It leaves no trace."""
+    batch = blank_batch(
+        family, spec.data.text_tokens, bucket, spec.train.micro_batch_size, torch.device("cpu")
+    )
+    torch.manual_seed(0)
+    noisy = batch.inputs.noisy.normal_().requires_grad_()
+    gradient = batch.target.normal_()  # Not drawn like the prediction, whose strides a compiler may change.
+    # Past the hooks with which DeepSpeed would take this for a step.
+    prediction = Loss(family.denoiser, family.task, spec, engine.module, device).prediction(
+        engine.module.forward, batch
+    )
+    return [prediction.detach(), *torch.autograd.grad(prediction, noisy, gradient.to(prediction))]

@@ -1,0 +1,79 @@
+"""One forward pass, from a batch on the host to its loss."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from vft.spec.resolved import ResolvedSpec
+from vft_trainer.engine.batch import MicroBatch
+from vft_trainer.families.denoiser import Denoiser
+from vft_trainer.families.part import Tensors
+from vft_trainer.families.tasks.base import Inputs, TrainingTask
+from vft_trainer.runtime.devices import DTYPES
+
+
+@dataclass(frozen=True)
+class Loss:
+    """`forward` is the module, or the engine around it."""
+
+    denoiser: Denoiser
+    task: TrainingTask
+    spec: ResolvedSpec
+    module: Any
+    device: torch.device
+    _tables: dict[torch.Size, Any] = field(default_factory=dict, init=False)
+
+    def __call__(self, forward: Callable[..., Any], batch: MicroBatch) -> torch.Tensor:
+        """Each example's loss, in fp32."""
+        inputs = self._on_device(batch.inputs)
+        error = self._predict(forward, inputs).float() - batch.target.to(self.device, non_blocking=True)
+        losses = self.task.masked(error.square(), inputs.conditions).flatten(1).mean(dim=1)
+        return losses * batch.weights.to(self.device, non_blocking=True)
+
+    def prediction(self, forward: Callable[..., Any], batch: MicroBatch) -> torch.Tensor:
+        return self._predict(forward, self._on_device(batch.inputs))
+
+    def _predict(self, forward: Callable[..., Any], inputs: Inputs) -> torch.Tensor:
+        batch = self.task.denoiser_input(inputs)
+        arguments = self.denoiser.arguments(self.module, batch, self.spec.data)
+        with self._rotary_tables_kept(batch.latents.shape):
+            (prediction,) = forward(**arguments, **batch.keywords, return_dict=False)
+        return self.denoiser.as_latents(prediction, inputs.noisy.shape)
+
+    @contextlib.contextmanager
+    def _rotary_tables_kept(self, shape: torch.Size) -> Iterator[None]:
+        """Keeps the tables for each shape, which some denoisers would build again in every step."""
+        if not self.denoiser.rotary_module:
+            yield
+            return
+        rotary = self.module.get_submodule(self.denoiser.rotary_module)
+        build = rotary.forward
+
+        def kept(*args: Any) -> Any:
+            if shape not in self._tables:
+                self._tables[shape] = build(*args)
+            return self._tables[shape]
+
+        rotary.forward = kept
+        try:
+            yield
+        finally:
+            rotary.forward = build
+
+    def _on_device(self, inputs: Inputs) -> Inputs:
+        def moved(tensor: torch.Tensor) -> torch.Tensor:
+            tensor = tensor.to(self.device, non_blocking=True)
+            return tensor.to(DTYPES[self.spec.train.precision]) if tensor.is_floating_point() else tensor
+
+        def all_moved(tensors: Tensors) -> Tensors:
+            return {name: moved(tensor) for name, tensor in tensors.items()}
+
+        return Inputs(
+            noisy=moved(inputs.noisy),
+            timestep=inputs.timestep.to(self.device, non_blocking=True),  # 16 bits would blur it.
+            text=all_moved(inputs.text),
+            conditions={role: all_moved(tensors) for role, tensors in inputs.conditions.items()},
+        )

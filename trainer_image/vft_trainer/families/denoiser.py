@@ -1,0 +1,58 @@
+"""The part of a family that knows how its denoiser is built and called."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar
+
+import diffusers
+import torch
+
+from vft.spec.resolved import Data
+from vft_trainer.families.part import Part, Tensors
+
+
+@dataclass(frozen=True)
+class DenoiserInput:
+    """One batch, as its training task has put it together."""
+
+    latents: torch.Tensor
+    timestep: torch.Tensor
+    """One for each example, or one for each token."""
+    text: Tensors
+    keywords: Tensors = field(default_factory=dict)
+    """Further arguments, which are passed as they are."""
+
+
+class Denoiser(Part, ABC):
+    """`module` is the diffusers module."""
+
+    class_name: ClassVar[str]
+    rotary_module: ClassVar[str | None] = None
+    """A submodule whose output depends on nothing but the shape of the latents."""
+
+    def module_class(self) -> Any:
+        return getattr(diffusers, self.class_name)
+
+    def blocks(self, module: Any) -> list[Any]:
+        """The units of recomputation and compilation."""
+        return [each for each in module.modules() if type(each).__name__ in module._repeated_blocks]
+
+    @abstractmethod
+    def arguments(self, module: Any, batch: DenoiserInput, data: Data) -> dict[str, Any]:
+        """The keywords that the stock pipeline would pass."""
+
+    def as_latents(self, prediction: torch.Tensor, shape: torch.Size) -> torch.Tensor:
+        """Rearranges the module's output into a batch of latents of that shape."""
+        return prediction
+
+    def constant(self, key: Hashable, build: Callable[[], Any]) -> Any:
+        """Keeps a table that depends only on a shape and a device, and would else be built in every step."""
+        if key not in self._constants:
+            self._constants[key] = build()
+        return self._constants[key]
+
+    @cached_property
+    def _constants(self) -> dict[Hashable, Any]:
+        return {}

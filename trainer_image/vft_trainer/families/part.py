@@ -1,0 +1,60 @@
+"""What each part of a family is made from.
+
+A latent is channels, frames, height and width, and normalised, everywhere but inside the denoiser.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from vft.spec import Bucket
+
+Tensors = dict[str, torch.Tensor]
+Shapes = dict[str, tuple[int, ...]]
+Config = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    """A model's configuration files, completed with their classes' defaults."""
+
+    pipeline: Config
+    vae: Config
+    scheduler: Config
+    denoiser: Config
+    denoiser_folder: str
+    """That of the denoiser which is trained."""
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """How pixels become latents, and latents tokens."""
+
+    channels: int
+    cell: int
+    """The pixels along one side of a latent cell."""
+    stride: int = 1
+    """The frames in each latent frame after the first."""
+    patch: tuple[int, int] = (1, 1)
+    """The latent frames in a token, and the cells along its side."""
+
+    def latent(self, bucket: Bucket) -> tuple[int, int, int, int]:
+        frames = (bucket.frames - 1) // self.stride + 1
+        return self.channels, frames, bucket.height // self.cell, bucket.width // self.cell
+
+    def tokens(self, bucket: Bucket) -> int:
+        _, frames, height, width = self.latent(bucket)
+        return math.ceil(frames / self.patch[0]) * height * width // self.patch[1] ** 2
+
+    def padded(self, latent: torch.Tensor) -> torch.Tensor:
+        """Fills one latent up to whole tokens, at the front, where the pipeline discards the padding."""
+        return torch.cat([latent[:, :1]] * (-latent.shape[1] % self.patch[0]) + [latent], dim=1)
+
+
+class Part:
+    def __init__(self, config: ModelConfig, geometry: Geometry) -> None:
+        self.config = config
+        self.geometry = geometry

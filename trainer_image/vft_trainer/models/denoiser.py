@@ -1,0 +1,102 @@
+"""Builds the denoiser without weights, chooses what is trained, and fills it one tensor at a time."""
+
+import math
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+from typing import Any
+
+import accelerate
+import peft
+import torch
+
+from vft.errors import UserError
+from vft.spec.resolved import Lora, Train
+from vft_trainer.families.denoiser import Denoiser
+from vft_trainer.models.weights import Weights
+from vft_trainer.runtime.devices import DTYPES
+from vft_trainer.runtime.hashing import seed_for
+
+
+def build_empty(denoiser: Denoiser, train: Train) -> Any:
+    """The denoiser with its parameters on the meta device. Tables that no weights file holds are real."""
+    with accelerate.init_empty_weights(include_buffers=False):
+        module = denoiser.module_class().from_config(dict(denoiser.config.denoiser))
+        if train.mode == "lora":
+            _add_adapter(module, train.lora)
+    if train.modules:
+        _train_only(module, train.modules)
+    for name, parameter in module.named_parameters():
+        parameter.data = parameter.data.to(
+            torch.float32 if wants_fp32(module, name) else DTYPES[train.precision]
+        )
+    return module.train()
+
+
+def wants_fp32(module: Any, name: str) -> bool:
+    return not set(name.split(".")).isdisjoint(module._keep_in_fp32_modules or ())
+
+
+def trained_shapes(module: Any) -> dict[str, torch.Size]:
+    return {name: parameter.shape for name, parameter in module.named_parameters() if parameter.requires_grad}
+
+
+def largest_block_bytes(denoiser: Denoiser, module: Any) -> int:
+    return max(sum(each.nbytes for each in block.parameters()) for block in denoiser.blocks(module))
+
+
+def load_weights(
+    module: Any, weights: Weights, seed: int, device: torch.device, place: Callable[[Any], None]
+) -> None:
+    """Fills an empty denoiser. `place` gets each parameter as it is read, and may keep only a share of it."""
+    for name, empty in list(module.named_parameters()):
+        if ".lora_B." in name:
+            value = torch.zeros(empty.shape)
+        elif ".lora_A." in name:  # As torch starts a linear layer, but the same for any set of targets.
+            generator = torch.Generator().manual_seed(seed_for(seed, "adapter", name))
+            value = (2 * torch.rand(empty.shape, generator=generator) - 1) / math.sqrt(empty.shape[1])
+        else:
+            value = weights.read(name.replace(".base_layer.", "."), empty.shape)
+        parameter = torch.nn.Parameter(value.to(device, empty.dtype, copy=True), empty.requires_grad)
+        place(parameter)
+        set_tensor(module, name, parameter)
+    for name, buffer in list(module.named_buffers()):
+        set_tensor(
+            module,
+            name,
+            (weights.read(name, buffer.shape) if name in weights else buffer).to(device, copy=True),
+        )
+
+
+def set_tensor(module: Any, name: str, tensor: torch.Tensor) -> None:
+    owner, _, attribute = name.rpartition(".")
+    setattr(module.get_submodule(owner), attribute, tensor)
+
+
+def _add_adapter(module: Any, lora: Lora) -> None:
+    linear = [name for name, module in module.named_modules() if isinstance(module, torch.nn.Linear)]
+    chosen: set[str] = set()
+    for target in lora.targets:
+        if not (matches := {name for name in linear if fnmatchcase(f".{name}", f"*.{target}")}):
+            raise UserError(
+                f"train.lora.targets has {target!r}, which ends the name of no linear layer;"
+                f" the names look like {linear[len(linear) // 2]}"
+            )
+        chosen |= matches
+    # As a pattern, because peft takes the names in a list for endings.
+    whole_names = "|".join(sorted(chosen)).replace(".", r"\.")
+    config = peft.LoraConfig(
+        r=lora.rank, lora_alpha=lora.alpha, lora_dropout=lora.dropout, target_modules=whole_names
+    )
+    peft.inject_adapter_in_model(config, module, low_cpu_mem_usage=True)
+
+
+def _train_only(module: Any, patterns: list[str]) -> None:
+    parameters = dict(module.requires_grad_(False).named_parameters())
+    for pattern in patterns:
+        if not (matches := [name for name in parameters if fnmatchcase(f".{name}.", f"*.{pattern}.*")]):
+            raise UserError(
+                f"train.modules has {pattern!r}, which is part of no parameter's name;"
+                f" the names look like {list(parameters)[len(parameters) // 2]}"
+            )
+        for name in matches:
+            parameters[name].requires_grad_(True)

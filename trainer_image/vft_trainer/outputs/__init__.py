@@ -1,0 +1,1 @@
+"""A run's files that several stages share."""

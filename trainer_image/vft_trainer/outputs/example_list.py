@@ -1,0 +1,107 @@
+"""A run's list of examples, stored as Parquet. docs/outputs.md describes its columns and versions."""
+
+import functools
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from vft.runfiles import FIRST_FRAME, CacheScheme
+from vft.spec import Bucket
+from vft.store import Store
+from vft_trainer.data import parquet
+from vft_trainer.data.example import Condition, Example, Target, path_at
+from vft_trainer.decoding.media import Media
+
+_Row = dict[str, Any]
+
+_TEXT = pa.string()
+_COUNT = pa.int64()
+_MEDIA_FIELDS = {
+    "key": _TEXT,
+    "stamp": _TEXT,
+    "size": _COUNT,
+    "identity": _TEXT,
+    "member": _TEXT,
+    "offset": _COUNT,
+}
+_MEDIA = pa.struct(_MEDIA_FIELDS)
+_SCHEMA = pa.schema(
+    {"media": _MEDIA, "start": pa.float64(), "picture": _MEDIA, "caption": _TEXT}
+    | {"frames": _COUNT, "height": _COUNT, "width": _COUNT, "latent_key": _TEXT, "text_key": _TEXT}
+    | {"conditions": pa.list_(pa.struct({"role": _TEXT, "media": _MEDIA, "key": _TEXT}))}
+    | {"group": _TEXT, "weight": pa.float64(), "set": _COUNT}
+)
+_VERSION_WITH_CONDITIONS = 2
+"""A reader of version 1 would train without them."""
+
+
+def as_parquet(examples: Sequence[Example]) -> AbstractContextManager[Path]:
+    parts = (examples[at : at + parquet.ROWS_AT_ONCE] for at in range(0, len(examples), parquet.ROWS_AT_ONCE))
+    batches = (pa.RecordBatch.from_pylist(list(map(_row, part)), _SCHEMA) for part in parts)
+    has_conditions = any(example.conditions for example in examples)
+    return parquet.written(_SCHEMA, batches, version=_VERSION_WITH_CONDITIONS if has_conditions else 1)
+
+
+def load_examples(store: Store, key: str, scheme: CacheScheme) -> list[Example]:
+    batches = parquet.batches(store, key, newest_version=_VERSION_WITH_CONDITIONS)
+    rows = (row for batch in batches for row in batch.to_pylist())
+    return [_example(row if "conditions" in row else _upgraded(row, scheme)) for row in rows]
+
+
+def _row(example: Example) -> _Row:
+    target = example.target
+    first_frame = example.conditions.get(FIRST_FRAME)
+    return {
+        "media": _media_row(target.media),
+        "start": target.start,
+        "picture": _media_row(first_frame.media if first_frame else None),
+        "caption": example.caption,
+        **dict(zip(("frames", "height", "width"), target.bucket.shape, strict=True)),
+        "latent_key": target.key,
+        "text_key": example.text_key,
+        "conditions": [
+            {"role": role, "media": _media_row(each.media), "key": each.key}
+            for role, each in example.conditions.items()
+        ],
+        "group": example.group,
+        "weight": example.weight,
+        "set": example.set_index,
+    }
+
+
+def _media_row(media: Media | None) -> _Row | None:
+    return {name: getattr(media, name) for name in _MEDIA_FIELDS} if media else None
+
+
+def _example(row: _Row) -> Example:
+    bucket = _bucket(row["frames"], row["height"], row["width"])
+    conditions = {
+        each["role"]: Condition(Media(**each["media"]) if each["media"] else None, each["key"])
+        for each in row["conditions"]
+    }
+    target = Target(Media(**row["media"]), row["start"], bucket, row["latent_key"])
+    return Example(
+        target, row["caption"], row["text_key"], conditions, row["group"], row["weight"], row["set"]
+    )
+
+
+def _upgraded(row: _Row, scheme: CacheScheme) -> _Row:
+    """Completes a row of release 0.1.0, which kept any first frame in the latent's own entry."""
+    role = scheme.conditions.get(FIRST_FRAME)
+    has_first_frame = role and (row["picture"] or role.is_from_target)
+    first_frame = {"role": FIRST_FRAME, "media": row["picture"], "key": row["latent_key"]}
+    group = path_at(Media(**row["media"]), row["start"])
+    return row | {
+        "conditions": [first_frame] if has_first_frame else [],
+        "group": group,
+        "weight": 1.0,
+        "set": 0,
+    }
+
+
+@functools.cache
+def _bucket(frames: int, height: int, width: int) -> Bucket:
+    return Bucket(frames=frames, height=height, width=width)

@@ -1,0 +1,99 @@
+"""The host memory and scratch space that a pod needs for this model. Estimates, on the generous side."""
+
+import collections
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
+from vft.runfiles import Run
+from vft.spec import Precision
+from vft.stages import Needs
+from vft_trainer.data.example import Example, by_latent_key
+from vft_trainer.engine.memory_trace import MemoryTrace
+from vft_trainer.families import family_of
+
+_GIB = 1 << 30
+_PROCESS_BYTES = {"cpu": 1 * _GIB, "gpu": 6 * _GIB}
+"""Python, torch and the data in flight; with a GPU, also CUDA's and NCCL's libraries and buffers."""
+_SPARE_SCRATCH_BYTES = 2 * _GIB
+_STATE_BYTES_PER_PARAMETER = 12
+"""The weight and Adam's two moments, in fp32."""
+
+
+def to_encode(run: Run) -> Needs:
+    """An encode pod's needs. It loads the two encoders one after the other."""
+    family = family_of(run.model)
+    sizes = [_size(run, family.pipeline.text_components), _size(run, family.pipeline.video_components)]
+    loaded = max(
+        sizes[0] * _widening(run.spec.data.text_precision), sizes[1] * _widening(run.spec.data.vae_precision)
+    )
+    return Needs(memory_bytes=_process(run) + loaded, scratch_bytes=sum(sizes) + _SPARE_SCRATCH_BYTES)
+
+
+def to_sample(run: Run) -> Needs:
+    """A sample pod's needs: the whole pipeline, and an export that may be as large as its denoiser."""
+    weights = _size(run, family_of(run.model).pipeline.components)
+    return Needs(
+        memory_bytes=_process(run) + weights * _widening(run.spec.train.precision),
+        scratch_bytes=weights + _size(run, [run.model.denoiser]) + _SPARE_SCRATCH_BYTES,
+    )
+
+
+def cache_bytes(run: Run, latents: Mapping[str, Example], texts: int) -> int:
+    """The size of so many captions' entries, and of the entries of targets and conditions with these keys."""
+    family = family_of(run.model)
+    data = run.spec.data
+    targets = collections.Counter(each.bucket for key, each in latents.items() if key == each.target.key)
+    conditions = collections.Counter(
+        (role, each.bucket) for key, each in latents.items() for role in each.conditions_in(key)
+    )
+    encoders = {role.name: role.encoder for role in family.task.roles}
+    total = texts * _bytes(family.text_encoder.shapes(data.text_tokens).values(), data.text_precision)
+    for bucket, count in targets.items():
+        total += count * _bytes([family.geometry.latent(bucket)] * 2, data.vae_precision)
+    for (role, bucket), count in conditions.items():
+        total += count * _bytes(encoders[role].shapes(bucket).values(), data.vae_precision)
+    return total
+
+
+def to_train(run: Run, examples: Sequence[Example], *, model: MemoryTrace) -> Needs:
+    """A train pod's needs. Weights pass to the GPUs singly, so the host holds what is offloaded or saved."""
+    train = run.spec.train
+    compute = run.spec.compute
+    ranks = compute.gpus_per_node or 1
+    state = model.trained * _STATE_BYTES_PER_PARAMETER // compute.nodes
+    export = model.weights // compute.nodes if train.mode == "full" else 16 * model.trained
+    offloaded = {
+        "none": 0,
+        "optimizer": state * 4 // 3,
+        "all": state * 4 // 3 + model.weights // compute.nodes,
+    }
+    activations = model.block_inputs * train.micro_batch_size if train.recompute == "offload" else 0
+    on_cpu = 0 if compute.gpus_per_node else model.weights + model.saved_in_blocks + state
+    entries = min(
+        cache_bytes(run, by_latent_key(examples), len(examples)), int(compute.disk_cache_gigabytes * 1e9)
+    )
+    return Needs(
+        memory_bytes=ranks * (_process(run) + activations)
+        + offloaded[train.zero.offload]
+        + state
+        + export
+        + on_cpu,
+        scratch_bytes=_size(run, [run.model.denoiser]) + state + export + entries + _SPARE_SCRATCH_BYTES,
+    )
+
+
+def _bytes(shapes: Iterable[tuple[int, ...]], precision: Precision) -> int:
+    return sum(map(math.prod, shapes)) * 2 * _widening(precision)
+
+
+def _size(run: Run, components: Iterable[str]) -> int:
+    return sum(file.size for file in run.model.files_of(components))
+
+
+def _process(run: Run) -> int:
+    return _PROCESS_BYTES["gpu" if run.spec.compute.gpus_per_node else "cpu"]
+
+
+def _widening(precision: Precision) -> int:
+    """How much larger weights get in this precision. They are published in 16 bits or more."""
+    return 2 if precision == "fp32" else 1

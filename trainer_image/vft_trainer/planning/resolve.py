@@ -1,0 +1,118 @@
+"""Turns a spec into a run: pins its model, fills in its defaults, and holds it to its identity."""
+
+import importlib.metadata
+import uuid
+from pathlib import Path
+from typing import Any
+
+from vft.errors import UserError
+from vft.runfiles import PinnedModel, Run
+from vft.spec import Spec
+from vft.spec.model import Model
+from vft.spec.resolved import ResolvedSpec, identity_changes, overlay, plain_defaults, resolve
+from vft.store import OpenStore, absolute, default_cache
+from vft_trainer.cache.scheme import cache_scheme
+from vft_trainer.data.buckets import Buckets
+from vft_trainer.families import Family, family_of
+from vft_trainer.families.limits import Defaults
+from vft_trainer.models.pin import pin
+from vft_trainer.models.sources import HubSource, StoredSource, is_hub_id
+from vft_trainer.planning.memory_fit import MemoryFit
+
+_LIBRARIES = ("videofinetune", "torch", "deepspeed", "diffusers", "transformers", "peft", "av")
+_MOST_IN_A_LORA = 1_200_000_000
+"""In fp32 it must fit the 5 GB that S3 takes in one request."""
+
+
+def resolve_run(
+    written: Spec, previous: Run | None, open_store: OpenStore, scratch: Path
+) -> tuple[Run, MemoryFit]:
+    """The run that the spec asks for. `previous` is the one that its output holds, if any."""
+    if previous:
+        defaults = previous.defaults
+        _refuse_changes(written, identity_changes(previous.spec, resolve(written, defaults)))
+        model = previous.model if previous.model.commit else _pin_model(written.model, open_store, scratch)
+        _refuse_changes(written, _changed_files(previous.model, model))
+    else:
+        model = _pin_model(written.model, open_store, scratch)
+        defaults = family_defaults(written, family_of(model).limits.defaults)
+    family = family_of(model)
+    spec = resolve(written, defaults)
+    _refuse_what_the_model_cannot_take(spec, family)
+    fit = MemoryFit(family, spec)
+    if spec.train.mode == "lora" and fit.model.trained > _MOST_IN_A_LORA:
+        raise UserError(
+            f"the LoRA would have {fit.model.trained:,} parameters,"
+            f" and the limit is {_MOST_IN_A_LORA:,}; lower train.lora.rank"
+        )
+    if not previous:
+        defaults = overlay(defaults, {"train": {"zero": {"stage": fit.lowest_stage()}}})
+        spec = resolve(written, defaults)
+    versions = {library: importlib.metadata.version(library) for library in _LIBRARIES}
+    scheme = cache_scheme(model, family, spec.data)
+    if previous:
+        return previous.but(spec=spec, model=model, versions=versions, cache_scheme=scheme), fit
+    buckets = Buckets(spec.data, scheme.still_buckets)
+    run = Run(
+        id=uuid.uuid4().hex,
+        spec=spec,
+        defaults=defaults,
+        model=model,
+        versions=versions,
+        operations={str(each): fit.trace(each).training_operations for each in buckets},
+        cache_scheme=scheme,
+    )
+    return run, fit
+
+
+def _refuse_what_the_model_cannot_take(spec: ResolvedSpec, family: Family) -> None:
+    for bucket in spec.data.buckets:
+        if (valid := family.limits.nearest_bucket(bucket)) != bucket:
+            raise UserError(
+                f"data.buckets has {bucket} (frames x height x width), which {family.name} cannot take;"
+                f" the nearest that it can is {valid}"
+            )
+    if refusal := family.limits.refusal(spec.data):
+        raise UserError(f"model.source {spec.model.source} cannot be trained: {refusal}")
+    family.noise.objective()
+
+
+def _pin_model(model: Model, open_store: OpenStore, scratch: Path) -> PinnedModel:
+    if is_hub_id(model.source):
+        return pin(HubSource.at_revision(model, scratch), model)
+    if model.revision:
+        raise UserError(f"model.revision applies to Hub models, and {model.source} is not one")
+    return pin(StoredSource(open_store(model.source)), model)
+
+
+def family_defaults(spec: Spec, usual: Defaults) -> dict[str, Any]:
+    particular = {
+        "data": {
+            "buckets": [usual.bucket.to_dict()],
+            "fps": usual.fps,
+            "textTokens": usual.text_tokens,
+            "vaePrecision": usual.vae_precision,
+        },
+        "train": {
+            "lora": {"alpha": spec.train.lora.rank, "targets": list(usual.lora_targets)},
+            "learningRate": 1e-4 if spec.train.mode == "lora" else 1e-5,
+            "timesteps": {"distribution": usual.timesteps},
+            "zero": {"stage": 3},  # Until there is an estimate; it goes with any offload.
+            "globalBatchSize": spec.train.micro_batch_size * spec.compute.ranks,
+        },
+        "storage": {"cache": default_cache(spec.storage.output)},
+    }
+    return overlay(plain_defaults(), particular)
+
+
+def _changed_files(before: PinnedModel, after: PinnedModel) -> list[str]:
+    paths = sorted({file.path for file in set(before.files) ^ set(after.files)})
+    return [f"the model's {path} has changed" for path in paths]
+
+
+def _refuse_changes(spec: Spec, changes: list[str]) -> None:
+    if changes:
+        raise UserError(
+            f"{absolute(spec.storage.output)} holds a different run ({'; '.join(changes)});"
+            " undo the change, or choose another storage.output"
+        )

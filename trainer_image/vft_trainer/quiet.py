@@ -1,8 +1,0 @@
-import diffusers
-import transformers
-
-
-def hide_progress_bars() -> None:
-    """The libraries draw one for each model they load or save, which in a log is noise."""
-    diffusers.utils.logging.disable_progress_bar()
-    transformers.utils.logging.disable_progress_bar()

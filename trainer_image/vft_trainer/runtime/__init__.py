@@ -1,0 +1,1 @@
+"""What every process needs: its device, hashing, and reporting progress."""

@@ -1,0 +1,1 @@
+"""From a dataset as the user has it to examples, and a report of what was left out."""

@@ -1,0 +1,72 @@
+"""From a caption as it was saved to the text that is encoded."""
+
+import json
+from collections.abc import Mapping
+
+from vft.spec.resolved import Data
+from vft.store import Store
+from vft_trainer.decoding.media import Media, extension
+from vft_trainer.decoding.media_info import Rejected
+from vft_trainer.scanning.columns import CAPTIONS, by_normalised_name, first_of, normalised_name
+
+MAX_BYTES = 64 * 1024
+
+
+def normalised_caption(caption: object, where: str) -> str:
+    """A caption as one line, or empty if there is none. Of a list, the first is taken."""
+    if isinstance(caption, list):
+        caption = caption[0] if caption else None
+    if not isinstance(caption, str | None):
+        raise Rejected(f"has a caption, {where}, that is not text but {str(caption)[:40]}")
+    try:
+        content = (caption or "").encode()
+    except UnicodeEncodeError as error:
+        raise Rejected(f"has a caption, {where}, that holds half of a Unicode character") from error
+    if len(content) > MAX_BYTES:
+        raise Rejected(f"has a caption, {where}, that is larger than 64 KiB")
+    if b"\0" in content:
+        raise Rejected(
+            f"has a caption, {where}, that holds zero bytes, as UTF-16 does; save the file as UTF-8"
+        )
+    return " ".join((caption or "").split())
+
+
+def read_caption(store: Store, file: Media, column: str | None) -> str:
+    is_json = extension(file.path) == ".json"
+    if file.size > MAX_BYTES * (16 if is_json else 1):
+        raise Rejected(f"has a caption, {file.path}, that is larger than {'1 MiB' if is_json else '64 KiB'}")
+    content = store.read_range(file.key, file.stamp, file.offset, file.size) if file.size else b""
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line, byte = error.object.count(b"\n", 0, error.start) + 1, error.object[error.start]
+        raise Rejected(
+            f"has a caption, {file.path}, that is not UTF-8 (byte {byte:#x} in line {line});"
+            " save the file as UTF-8"
+        ) from error
+    return normalised_caption(_field(text, file.path, column) if is_json else text, file.path)
+
+
+def final_caption(caption: str, where: str, data: Data) -> str:
+    """The text that is encoded: the caption or the fallback, after any trigger word."""
+    if not caption and data.fallback_caption is None:
+        raise Rejected(f"has no caption; write one in {where}, or set data.fallbackCaption")
+    caption = caption or normalised_caption(data.fallback_caption, "data.fallbackCaption")
+    trigger = normalised_caption(data.trigger_word, "data.triggerWord")
+    return f"{trigger} {caption}".strip() if trigger else caption
+
+
+def _field(text: str, where: str, column: str | None) -> object:
+    try:
+        record = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise Rejected(f"has a caption, {where}, that is not JSON ({error})") from error
+    if not isinstance(record, Mapping):
+        return record
+    names = [normalised_name(column)] if column else CAPTIONS
+    fields = by_normalised_name(record)
+    if not fields.keys() & names:
+        raise Rejected(
+            f"has no caption among the fields of {where} ({', '.join(record)}); set data.captionColumn"
+        )
+    return first_of(fields, names)

@@ -1,0 +1,102 @@
+"""Tells which layout a dataset has, and reads it."""
+
+import itertools
+import posixpath
+from collections.abc import Iterable, Sequence
+
+from vft.errors import UserError
+from vft.runfiles import Problem
+from vft_trainer.data.source import TABLES
+from vft_trainer.decoding.media import PICTURES, VIDEOS, extension
+from vft_trainer.families.tasks.base import Role
+from vft_trainer.scanning.layouts import lists, shards, sidecars, table
+from vft_trainer.scanning.layouts.files import Dataset, Listed
+from vft_trainer.scanning.scan_cache import ScanCache
+
+_SETTINGS = {
+    "videoRoot": {"lists", "table"},
+    "stripPrefix": {"lists", "table"},
+    "videoColumn": {"table"},
+    "captionColumn": {"sidecars", "table", "webdataset"},
+    "filters": {"table"},
+}
+
+
+def list_clips(
+    dataset: Dataset, scan_cache: ScanCache, roles: Sequence[Role]
+) -> tuple[str, list[Listed | Problem]]:
+    """A phrase that describes the layout, and its clips."""
+    data = dataset.data
+    layout = _layout(dataset)
+    for setting, layouts in _SETTINGS.items():
+        if setting in data.to_dict() and layout not in layouts and dataset.index_files:
+            raise UserError(f"data.{setting} does not apply to {data.source}, whose layout is {layout}")
+    found: Iterable[Listed | Problem]
+    if layout == "table":
+        indexes = _tables(dataset)
+        layout = f"table {indexes[0]}" + (f" and {len(indexes) - 1} more" if indexes[1:] else "")
+        found = itertools.chain(*(table.read(dataset, each, roles) for each in indexes))
+    elif layout == "lists":
+        layout, found = lists.read(dataset, roles)
+    else:
+        found = shards.read(dataset, scan_cache) if layout == "webdataset" else sidecars.read(dataset)
+    if clips := list(found):
+        return layout, clips
+    if dataset.filtered_out:
+        raise UserError(f"none of the {dataset.filtered_out} rows of the {layout} passes data.filters")
+    others = ", ".join(f"{each.count} like {each.example}" for each in dataset.close()[:3])
+    raise UserError(
+        f"data.source {data.source} does not exist or holds no clips (read as {layout})"
+        + (f"; it has {others}, and clips end in {' '.join(sorted(VIDEOS | PICTURES))}" if others else "")
+    )
+
+
+def _layout(dataset: Dataset) -> str:
+    chosen = dataset.data.layout
+    if dataset.named:
+        by_ending = dict.fromkeys(TABLES, "table") | {".txt": "lists", ".tar": "webdataset"}
+        layout = by_ending.get(extension(dataset.named), "sidecars")
+        if chosen not in {"auto", layout}:
+            raise UserError(f"data.layout is {chosen}, but {dataset.named} can only be read as {layout}")
+        return layout
+    if chosen != "auto":
+        return chosen
+    if _standard_tables(dataset):
+        return "table"
+    has_paths = lists.find(dataset, lists.VIDEO_LISTS) or lists.find(dataset, lists.PICTURE_LISTS)
+    # `video.txt` may also be the caption of `video.mp4`.
+    if has_paths and (lists.find(dataset, lists.CAPTION_LISTS) or not sidecars.has_captions(dataset)):
+        return "lists"
+    if not dataset.data.video_root and sidecars.has_captions(dataset):
+        return "sidecars"
+    if any(extension(key) == ".tar" for key in dataset.index_files):
+        return "webdataset"
+    return "table" if _other_tables(dataset) else "sidecars"
+
+
+def _standard_tables(dataset: Dataset) -> list[str]:
+    """The tables with a usual name. Hugging Face has one in each split, and only `train` is used."""
+    names = {f"metadata{ending}" for ending in TABLES} | {"captions.json"}
+    found = [key for key in dataset.index_files if key.rpartition("/")[2].lower() in names]
+    at_the_top = [key for key in found if "/" not in key]
+    return at_the_top or [key for key in found if key.startswith("train/")] or found
+
+
+def _other_tables(dataset: Dataset) -> list[str]:
+    found = [key for key in dataset.index_files if extension(key) in TABLES]
+    return [key for key in found if "/" not in key] or found
+
+
+def _tables(dataset: Dataset) -> list[str]:
+    if dataset.named:
+        return [dataset.named]
+    standard = _standard_tables(dataset)
+    found = standard or _other_tables(dataset)
+    if not found:
+        raise UserError(f"data.source {dataset.data.source} holds no table ({' '.join(sorted(TABLES))})")
+    if len(found) > (len({posixpath.dirname(key) for key in standard}) or 1):
+        raise UserError(
+            f"data.source {dataset.data.source} holds several tables ({', '.join(found[:5])});"
+            " set it to the one that lists the clips, or set data.layout"
+        )
+    return found

@@ -1,0 +1,165 @@
+"""The files of a dataset, and finding the one that an index names."""
+
+import collections
+import contextlib
+import functools
+import posixpath
+import re
+import tempfile
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from vft.errors import UserError
+from vft.runfiles import Problem, UnusedFiles
+from vft.spec.resolved import Data
+from vft.store import Missing, Store
+from vft_trainer.data.source import split_source
+from vft_trainer.decoding.media import VIDEOS, Media, extension
+from vft_trainer.families.tasks.base import Role
+from vft_trainer.scanning.accounting import NO_FILE
+
+_ABSOLUTE = re.compile(r"/|~|[A-Za-z][\w+]*:/")
+
+
+@dataclass(frozen=True, slots=True)
+class Listed:
+    """A clip whose file exists."""
+
+    media: Media
+    caption: str | Media
+    """The text, or the file that holds it."""
+    index_place: str | None = None
+    conditions: tuple[tuple[Role, Media], ...] = ()
+    is_window: bool = False
+    start_frame: int = 0
+
+    @property
+    def caption_place(self) -> str:
+        if isinstance(self.caption, Media):
+            return self.caption.path
+        return self.index_place or f"{posixpath.splitext(self.media.path)[0]}.txt"
+
+
+def caption_endings(data: Data) -> tuple[str, str]:
+    """The endings of a clip's own caption file, in order of preference."""
+    return (".json", ".txt") if data.caption_column else (".txt", ".json")
+
+
+def normalised_path(path: str) -> str:
+    """One spelling for a path: macOS writes accents in two parts, and cameras extensions in capitals."""
+    stem, ending = posixpath.splitext(unicodedata.normalize("NFC", path))
+    return stem + ending.lower()
+
+
+def escape_surrogates(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
+
+
+class Dataset:
+    """A dataset's files. An index's paths are looked up in a listing, so they cannot lead out of it."""
+
+    def __init__(
+        self, data: Data, open_store: Callable[[str], Store], scratch: Path, *, ours: Sequence[str]
+    ) -> None:
+        """`ours` are the run's output and cache, which may lie among the clips."""
+        self.data = data
+        self._scratch = scratch
+        self._ours = ours
+        folder, self.named = split_source(data.source)
+        self.index_store = open_store(folder)
+        self.store = open_store(data.video_root) if data.video_root else self.index_store
+        self.is_one_video = extension(self.named or "") in VIDEOS
+        self.filtered_out = 0
+        self._used: set[str] = set()
+
+    @functools.cached_property
+    def files(self) -> dict[str, Media]:
+        if self.named and (self.is_one_video or extension(self.named) == ".tar"):
+            found = {}
+            for key in (
+                self.named,
+                *(posixpath.splitext(self.named)[0] + end for end in (".txt", ".TXT", ".json")),
+            ):
+                with contextlib.suppress(Missing):
+                    found[key] = Media.of(self.store.stat(key))
+            return found
+        return self._list(self.store)
+
+    @functools.cached_property
+    def index_files(self) -> dict[str, Media]:
+        return self.files if self.index_store is self.store else self._list(self.index_store)
+
+    def find(self, written: str, index: str) -> Media | Problem:
+        """The file that `index` means by a path."""
+        path = written.strip().replace("\\", "/")
+        base = "" if self.data.video_root else posixpath.dirname(index)
+        for prefix, start in self._prefixes:
+            if path.startswith(prefix):
+                path = path.removeprefix(prefix)
+                base = base if start is None else start
+                break
+        key = posixpath.normpath(posixpath.join(base, path))
+        if _ABSOLUTE.match(path) or key.partition("/")[0] == "..":
+            remedy = "data.stripPrefix" if _ABSOLUTE.match(path) else "data.videoRoot"
+            return Problem(
+                escape_surrogates(written), f"lies outside the dataset, {self.store.url()}; set {remedy}"
+            )
+        # LightX2V and OpenVid-1M leave the clips' folder out of their paths.
+        for each in (key, *(posixpath.join(base, inner, path) for inner in self._usual_folders)):
+            alias = normalised_path(each)
+            if media := self.files.get(each) or self.files.get(alias) or self._aliases.get(alias):
+                return self.mark_used(media)
+        return Problem(escape_surrogates(key), NO_FILE)
+
+    def mark_used(self, media: Media) -> Media:
+        self._used.add(media.key)
+        return media
+
+    @contextlib.contextmanager
+    def local_copy(self, index: str) -> Iterator[Path]:
+        self._used.add(index)
+        with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
+            try:
+                self.index_store.stat(index)
+            except Missing as error:
+                raise UserError(f"data.source {self.index_store.url(index)} does not exist") from error
+            if not (path := self.index_store.local_path(index)):
+                self.index_store.download(index, path := Path(folder, "index"))
+            yield path
+
+    def close(self) -> list[UnusedFiles]:
+        """Frees the listing, and tells what in it was of no use."""
+        kinds = collections.defaultdict(list)
+        for key in self.files:
+            if key not in self._used:
+                kinds[escape_surrogates(extension(key))].append(key)
+        for held in (self.files, self._aliases, self._used):
+            held.clear()
+        commonest = sorted(kinds.items(), key=lambda kind: -len(kind[1]))[:20]
+        return [
+            UnusedFiles(extension=k, count=len(keys), example=escape_surrogates(min(keys)))
+            for k, keys in commonest
+        ]
+
+    @functools.cached_property
+    def _prefixes(self) -> list[tuple[str, str | None]]:
+        """What may be cut from a path's start, and where the rest then starts if not at the index."""
+        strip = [self.data.strip_prefix.replace("\\", "/")] if self.data.strip_prefix else []
+        return [*((f"{each.rstrip('/')}/", None) for each in strip), (f"{self.store.url()}/", "")]
+
+    @functools.cached_property
+    def _usual_folders(self) -> list[str]:
+        return [name for name in ("video", "videos") if any(f"{name}/" in key for key in self.files)]
+
+    @functools.cached_property
+    def _aliases(self) -> dict[str, Media]:
+        return {alias: media for key, media in self.files.items() if (alias := normalised_path(key)) != key}
+
+    def _list(self, store: Store) -> dict[str, Media]:
+        root = f"{store.url()}/"
+        ours = tuple(f"{url.removeprefix(root)}/" for url in self._ours if url.startswith(root))
+        # Hidden files include the ._clip.mp4 that macOS leaves beside each clip.
+        listed = (e for e in store.list() if "/." not in f"/{e.key}" and not e.key.startswith(ours))
+        return {media.key: media for media in sorted(map(Media.of, listed), key=lambda media: media.key)}

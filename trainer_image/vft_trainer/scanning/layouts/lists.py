@@ -1,0 +1,75 @@
+"""Parallel lists: line N of `videos.txt` goes with line N of `prompts.txt` and of `images.txt`."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+
+from vft.errors import UserError
+from vft.runfiles import FIRST_FRAME, Problem
+from vft_trainer.families.tasks.base import Role
+from vft_trainer.scanning.layouts.files import Dataset, Listed
+from vft_trainer.scanning.layouts.rows import lines_of
+from vft_trainer.scanning.layouts.table import listed
+
+VIDEO_LISTS = ("videos.txt", "video.txt")
+CAPTION_LISTS = ("prompts.txt", "prompt.txt", "captions.txt", "caption.txt")
+PICTURE_LISTS = ("images.txt", "image.txt")
+_CONDITION_LISTS = {FIRST_FRAME: PICTURE_LISTS}
+
+
+def find(dataset: Dataset, names: tuple[str, ...]) -> str | None:
+    found = [key for key in dataset.index_files if key.lower() in names]
+    if len(found) > 1:
+        raise UserError(f"{dataset.index_store.url()} has both {found[0]} and {found[1]}; remove one")
+    return found[0] if found else None
+
+
+def read(dataset: Dataset, roles: Sequence[Role]) -> tuple[str, Iterator[Listed | Problem]]:
+    named = dataset.named if dataset.named and dataset.named.lower() not in CAPTION_LISTS else None
+    videos = named or find(dataset, VIDEO_LISTS) or find(dataset, PICTURE_LISTS)
+    captions = dataset.named if dataset.named and not named else find(dataset, CAPTION_LISTS)
+    if not videos or (not captions and dataset.data.fallback_caption is None):
+        lacking = "prompts.txt" if videos else "videos.txt"
+        raise UserError(f"{dataset.index_store.url()} has no {lacking}, which parallel lists need")
+    found = {role: find(dataset, _CONDITION_LISTS.get(role.name, ())) for role in roles}
+    conditions = {role: name for role, name in found.items() if name and name != videos}
+    names = [name for name in (videos, captions, *conditions.values()) if name]
+    return f"lists {', '.join(names)}", _pairs(dataset, videos, captions, conditions)
+
+
+def _pairs(
+    dataset: Dataset, videos: str, captions: str | None, conditions: Mapping[Role, str]
+) -> Iterator[Listed | Problem]:
+    paths = _lines(dataset, videos)
+    texts = _paired_lines(dataset, captions, videos, paths) if captions else []
+    others = [_paired_lines(dataset, name, videos, paths) for name in conditions.values()]
+    for number, (path, caption, *files) in enumerate(itertools.zip_longest(paths, texts, *others), start=1):
+        if path:
+            place = f"{captions} line {number}"
+            yield listed(dataset, videos, place, path, caption, dict(zip(conditions, files, strict=True)))
+
+
+def _lines(dataset: Dataset, name: str) -> list[str]:
+    with dataset.local_copy(name) as path:
+        lines = [line.strip() for line in lines_of(path, name)]
+    while lines and not lines[-1]:
+        lines.pop()
+    return lines
+
+
+def _paired_lines(dataset: Dataset, name: str, videos: str, paths: list[str]) -> list[str]:
+    """A list's lines, if they pair with the paths.
+
+    Some trainers drop blank lines and others count them. Where that matters, a caption could shift.
+    """
+    lines = _lines(dataset, name)
+    pairs = list(enumerate(zip(paths, lines, strict=False), start=1))
+    if len(lines) == len(paths) and all(path or not line for _, (path, line) in pairs):
+        return lines
+    problem = f"{videos} has {len(paths)} lines and {name} has {len(lines)}"
+    for number, (path, line) in pairs:
+        if bool(path) != bool(line):
+            problem = (
+                f"line {number} is blank in {name if path else videos} but not in {videos if path else name}"
+            )
+            break
+    raise UserError(f"{problem}, so their lines cannot be paired; give each clip one line in each list")

@@ -1,0 +1,46 @@
+"""The checks of a spec that the scan and `vft check` share. They write nothing that stays."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from vft import paths, runfiles
+from vft.runfiles import Run
+from vft.spec import Spec
+from vft.store import OpenStore, Store
+from vft.store.base import no_conditional_writes_warning
+from vft_trainer.checkpoints.retention import committed_steps
+from vft_trainer.families import family_of
+from vft_trainer.models.denoiser import build_empty, trained_shapes
+from vft_trainer.planning.memory_fit import MemoryFit
+from vft_trainer.planning.resolve import resolve_run
+from vft_trainer.sampling.prompts import prompt_conditions
+from vft_trainer.training.initial_lora import initial_weights
+
+
+@dataclass(frozen=True)
+class CheckedRun:
+    run: Run
+    is_new: bool
+    """Whether its output holds no run yet."""
+    fit: MemoryFit
+
+
+def check_output(output: Store) -> str | None:
+    """Raises if it cannot be written, and gives any warning. An impatient store shows a mistake soonest."""
+    return None if output.check_writable() else no_conditional_writes_warning(output)
+
+
+def check_run(spec: Spec, open_store: OpenStore, scratch: Path) -> CheckedRun:
+    """Resolves the run, and raises for any mistake that can be found without its dataset."""
+    output = open_store(spec.storage.output)
+    previous = runfiles.find(output, paths.RUN, Run)
+    run, fit = resolve_run(spec, previous, open_store, scratch)
+    open_store(run.spec.storage.cache).check_writable()
+    train = run.spec.train
+    family = family_of(run.model)
+    if train.lora.initial and not committed_steps(output):
+        shapes = trained_shapes(build_empty(family.denoiser, train))
+        initial_weights(train.lora, family.export, shapes, open_store, scratch)
+    for prompt in run.spec.validation.prompts or []:
+        prompt_conditions(prompt, family.task, run.spec.data.buckets[0], open_store)
+    return CheckedRun(run, previous is None, fit)

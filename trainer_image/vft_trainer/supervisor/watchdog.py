@@ -1,0 +1,146 @@
+"""Decides how a pod ended, from what its workers post and from their silence."""
+
+import contextlib
+import logging
+import os
+import signal
+import subprocess
+import threading
+import time
+
+import psutil
+
+from vft import stages
+from vft.formatting import duration
+from vft.stage_table import gpus_per_pod
+from vft.stages import Outcome, StageRequest, Verdict
+from vft_trainer.supervisor.diagnose import out_of_gpu_memory
+from vft_trainer.supervisor.launch import worker_count
+from vft_trainer.supervisor.mailbox import Mailbox
+from vft_trainer.supervisor.nccl_log import NcclLog
+
+log = logging.getLogger(__name__)
+
+_SECONDS_TO_LINGER = 2
+"""How long a pod that has lost a peer waits, so that the pod which caused it is the first to fail."""
+_COLLECTIVE_VERDICTS = {Verdict.COMPLETE, Verdict.INTERRUPTED, Verdict.STALE}
+"""Endings that all ranks reach together."""
+
+
+class Watchdog:
+    def __init__(
+        self, request: StageRequest, index: int, child: subprocess.Popen[bytes], mailbox: Mailbox
+    ) -> None:
+        self._compute = request.spec.compute
+        self._child = child
+        self._mailbox = mailbox
+        self._request = request
+        self._workers = worker_count(request)
+        self._nccl_logs = [NcclLog(mailbox.nccl_log(worker)) for worker in range(self._workers)]
+        self._first_rank = index * self._workers
+        self._has_gpus = gpus_per_pod(request.stage, request.spec) > 0
+        self._stop_time: float | None = None
+        mailbox.beat()
+
+    def wait_for_outcome(self, stop: threading.Event) -> Outcome:
+        try:
+            while (outcome := self._reported_outcome() or self._stopped(stop) or self._hung()) is None:
+                self._print_nccl_warnings()
+                time.sleep(0.05)
+            self._print_nccl_warnings()
+            outcome = self._unless_nccl_ran_out_of_memory(outcome)
+            if outcome.verdict is Verdict.PEER_LOST:
+                stop.wait(_SECONDS_TO_LINGER)
+            return outcome
+        finally:
+            for process in psutil.Process().children(recursive=True):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+            self._child.wait()
+
+    def _print_nccl_warnings(self) -> None:
+        for nccl_log in self._nccl_logs:
+            nccl_log.print_new_warnings()
+
+    def _unless_nccl_ran_out_of_memory(self, outcome: Outcome) -> Outcome:
+        """Corrects an outcome: NCCL's own lack of memory looks like a fault of the node or of a peer."""
+        if outcome.verdict in {Verdict.HARDWARE_FAULT, Verdict.CRASHED, Verdict.PEER_LOST}:
+            for rank, nccl_log in enumerate(self._nccl_logs, self._first_rank):
+                if nccl_log.has_just_run_out_of_memory:
+                    return out_of_gpu_memory(f"rank {rank}", self._request)
+        return outcome
+
+    def _reported_outcome(self) -> Outcome | None:
+        """The pod's outcome, if it has one.
+
+        Workers post only after their last upload, so torchrun's slow and fragile exit is not awaited.
+        """
+        exited = self._child.poll() is not None
+        dead = {worker for worker, pid in self._mailbox.pids().items() if not psutil.pid_exists(pid)}
+        posted = self._mailbox.outcomes()  # Read last, as a worker posts before it dies.
+        outcomes = [*posted.values(), *(self._died(worker) for worker in dead - posted.keys())]
+        if outcomes:
+            cause = stages.first_cause(outcomes)
+            if exited or len(outcomes) == self._workers or cause.verdict not in _COLLECTIVE_VERDICTS:
+                return cause
+        if exited:
+            return Outcome(verdict=Verdict.CRASHED, message="the stage could not start; the log says why")
+        return None
+
+    def _died(self, worker: int) -> Outcome:
+        if self._stop_time:  # One that has nothing to save yet does not catch the signal.
+            return Outcome(verdict=Verdict.INTERRUPTED, message="stopped on request")
+        rank = f"rank {self._first_rank + worker}"
+        if stacks := self._mailbox.fatal_log(worker).read_text(errors="replace"):
+            log.error(stacks)
+            # NCCL's own thread answers a CUDA error by aborting the process.
+            verdict = Verdict.HARDWARE_FAULT if self._has_gpus else Verdict.CRASHED
+            return Outcome(verdict=verdict, message=f"{rank}: {stacks.splitlines()[0]}")
+        return Outcome(verdict=Verdict.CRASHED, message=f"{rank} was killed, perhaps for lack of memory")
+
+    def _stopped(self, stop: threading.Event) -> Outcome | None:
+        if not stop.is_set():
+            return None
+        if self._stop_time is None:
+            self._stop_time = time.time()
+            if len(self._mailbox.pids()) < self._workers:
+                return Outcome(verdict=Verdict.INTERRUPTED, message="stopped on request while starting")
+            self._signal_workers(signal.SIGTERM)  # Past torchrun, which would kill them after 30 s.
+        # Ranks that wait for a dead peer will never save, and must not hold their GPUs to the end of grace.
+        overdue = time.time() - self._stop_time > self._compute.grace_seconds
+        if overdue or self._seconds_since_heartbeat() > max(
+            5 * self._step_seconds(), self._compute.grace_seconds / 3
+        ):
+            return Outcome(verdict=Verdict.INTERRUPTED, message="stopped on request, without saving")
+        return None
+
+    def _hung(self) -> Outcome | None:
+        under_way = self._mailbox.progress() is not None
+        timeout = self._compute.stall_timeout_seconds if under_way else self._compute.startup_timeout_seconds
+        if self._seconds_since_heartbeat() <= timeout:
+            return None
+        when = "" if under_way else " while starting"
+        message = f"no heartbeat for {duration(timeout)}{when}; the log has each rank's stack"
+        outcome = Outcome(verdict=Verdict.HUNG, message=message)
+        log.error(message)
+        self._signal_workers(signal.SIGUSR1, pause=0.2)
+        # Its peers notice within moments, and need them to log their own stacks before this pod leaves.
+        time.sleep(_SECONDS_TO_LINGER)
+        return outcome
+
+    def _seconds_since_heartbeat(self) -> float:
+        return time.time() - self._mailbox.last_beat()
+
+    def _step_seconds(self) -> float:
+        progress = self._mailbox.progress()
+        return (
+            progress.seconds_left / (progress.total - progress.done)
+            if progress and progress.seconds_left
+            else 0
+        )
+
+    def _signal_workers(self, number: signal.Signals, pause: float = 0) -> None:
+        for pid in self._mailbox.pids().values():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
+            time.sleep(pause)
