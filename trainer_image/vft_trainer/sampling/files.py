@@ -39,7 +39,8 @@ def _picture(frames: Pixels, kind: str) -> bytes:
 def _video(frames: Pixels, fps: float, *, quality: int) -> bytes:
     with av.open(content := io.BytesIO(), "w", format="mp4") as container:
         rate = Fraction(fps).limit_denominator(1001)
-        stream = container.add_stream("libx264", rate=rate, options={"crf": str(quality)})
+        # x264's macroblock tree reads uninitialised memory on some CPUs, so alike samples would differ.
+        stream = container.add_stream("libx264", rate=rate, options={"crf": str(quality), "mbtree": "0"})
         stream.height, stream.width = frames.shape[1:3]
         codec = stream.codec_context  # Untagged, its colours would be each player's guess.
         codec.pix_fmt = "yuv420p"
