@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -42,40 +43,29 @@ def _share(shapes: Mapping[str, torch.Size], gang: Gang) -> set[str]:
     return mine
 
 
+@dataclass
 class CheckpointWriter:
     """Each rank keeps and writes only its share of the state, and rank 0 commits when all have."""
 
-    def __init__(
-        self,
-        spec: ResolvedSpec,
-        scratch: Path,
-        engine: Engine,
-        gang: Gang,
-        lease: Lease,
-        exporter: Exporter,
-        recorder: Recorder,
-        *,
-        resumed: CheckpointManifest | None,
-        horizon: int | None,
-    ) -> None:
-        self._exporter = exporter
-        self._recorder = recorder
-        self._resumed = resumed
-        self._horizon = horizon
-        self._spec = spec
-        self._scratch = scratch
-        self._engine = engine
-        self._gang = gang
-        self._lease = lease
-        self._output = lease.output
-        self._policy = spec.checkpoints
-        validation = spec.validation
-        self._sample_period = validation.every_steps if validation.prompts else None
-        self._mine = _share(engine.shapes, gang)
+    spec: ResolvedSpec
+    scratch: Path
+    engine: Engine
+    gang: Gang
+    lease: Lease
+    exporter: Exporter
+    recorder: Recorder
+    resumed: CheckpointManifest | None
+    horizon: int | None
+
+    def __post_init__(self) -> None:
+        self._output = self.lease.output
+        self._policy = self.spec.checkpoints
+        self._sample_period = self.spec.validation.every_steps if self.spec.validation.prompts else None
+        self._mine = _share(self.engine.shapes, self.gang)
         self._thread = ThreadPoolExecutor(1, initializer=use_one_thread)
         self._pending: Future[None] | None = None
-        self._last_step = self.committed = recorder.step
-        self._last_scheduled = resumed.step if resumed and resumed.scheduled else None
+        self._last_step = self.committed = self.recorder.step
+        self._last_scheduled = self.resumed.step if self.resumed and self.resumed.scheduled else None
         self._last_save = self._last_check = time.monotonic()
 
     @property
@@ -93,45 +83,45 @@ class CheckpointWriter:
     def is_due(self) -> bool:
         """Whether a save is due. Clocks differ between ranks, so the gang must vote on the answer."""
         self._check_background_work()
-        step = self._recorder.step
+        step = self.recorder.step
         period = self._policy.every_steps
         overdue = time.monotonic() - self._last_save >= 60 * self._policy.every_minutes
         return step > 0 and (overdue or self.is_milestone(step) or bool(period and step % period == 0))
 
     def save(self, *, scheduled: bool, held_out_loss: float | None = None) -> None:
         """Starts a save, once the one before has ended. A scheduled save also exports."""
-        step = self._recorder.step
+        step = self.recorder.step
         if step == self._last_step and not scheduled:
             return
         self.wait()
         # Resumed from a save on the way out, it need only add the export and the held-out loss.
-        stored = self._resumed.files if self._resumed and self._resumed.step == step else []
+        stored = self.resumed.files if self.resumed and self.resumed.step == step else []
         tensors: Tensors = {}
         weights: Tensors = {}
-        for name, part, tensor in self._engine.state():
+        for name, part, tensor in self.engine.state():
             if name in self._mine and not stored:
                 tensors[f"{name}:{part}"] = tensor.to("cpu", copy=True).contiguous()
             if scheduled and part == WEIGHT:
-                weights |= self._exporter.share(name, tensor)
-        (broken,) = self._gang.any(not all(tensor.isfinite().all() for tensor in tensors.values()))
+                weights |= self.exporter.share(name, tensor)
+        (broken,) = self.gang.any(not all(tensor.isfinite().all() for tensor in tensors.values()))
         if broken:
             raise UserError(f"the weights are not finite after step {step}; lower train.learningRate")
         manifest = partial(
             CheckpointManifest,
             step=step,
-            updates=self._engine.updates,
-            loss_scaler=self._engine.loss_scaler,
-            recent_losses=list(self._recorder.recent_losses),
+            updates=self.engine.updates,
+            loss_scaler=self.engine.loss_scaler,
+            recent_losses=list(self.recorder.recent_losses),
             held_out_loss=held_out_loss,
-            horizon=self._horizon,
+            horizon=self.horizon,
             scheduled=scheduled,
         )
-        steps = list(self._recorder.steps)
+        steps = list(self.recorder.steps)
 
         def store() -> None:
             files = stored or self._upload(step, tensors)
             if scheduled:  # First, so that no checkpoint is kept as the best without its export.
-                self._exporter.publish(paths.export(step), step, weights, held_out_loss)
+                self.exporter.publish(paths.export(step), step, weights, held_out_loss)
             self._commit(step, partial(manifest, files=files), steps)
 
         self._last_step = step
@@ -148,31 +138,31 @@ class CheckpointWriter:
         """Raises for a failed upload or a lost lease, which should not wait for the next save."""
         if self._pending and self._pending.done():
             self.wait()
-        idle = self._gang.is_main and not self._pending
+        idle = self.gang.is_main and not self._pending
         if idle and time.monotonic() - self._last_check > _SECONDS_BETWEEN_LEASE_CHECKS:
             self._last_check = time.monotonic()
-            self._pending = self._thread.submit(self._lease.check)
+            self._pending = self._thread.submit(self.lease.check)
 
     def _upload(self, step: int, tensors: Tensors) -> list[StoredFile]:
-        path = f"{self._lease.writer_id}/part-{self._gang.rank:05d}.safetensors"
-        local = self._scratch / "checkpoint.safetensors"
+        path = f"{self.lease.writer_id}/part-{self.gang.rank:05d}.safetensors"
+        local = self.scratch / "checkpoint.safetensors"
         safetensors.torch.save_file(tensors, local)
         tensors.clear()
         self._output.upload(f"{paths.checkpoint(step)}/{path}", local)
-        files = self._gang.gather(StoredFile.of(local, path), in_background=True)
+        files = self.gang.gather(StoredFile.of(local, path), in_background=True)
         local.unlink()
         return files
 
     def _commit(
         self, step: int, manifest: Callable[..., CheckpointManifest], steps: list[StepMetrics]
     ) -> None:
-        if self._gang.is_main:
-            path = f"{self._lease.writer_id}/{paths.METRICS}"
+        if self.gang.is_main:
+            path = f"{self.lease.writer_id}/{paths.METRICS}"
             content = history.to_lines(steps)
             self._output.write(f"{paths.checkpoint(step)}/{path}", content)
-            self._lease.commit(manifest_key(step), manifest(metrics=StoredFile.of_content(content, path)))
+            self.lease.commit(manifest_key(step), manifest(metrics=StoredFile.of_content(content, path)))
             self.committed = step
             log.info("Saved step %d", step)
-            prune(self._output, self._spec, newest=step)
-        self._gang.gather(None, in_background=True)
+            prune(self._output, self.spec, newest=step)
+        self.gang.gather(None, in_background=True)
         self.committed = step

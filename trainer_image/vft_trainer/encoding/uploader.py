@@ -5,6 +5,7 @@ import time
 import uuid
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Self
 
 from vft import paths, runfiles
@@ -21,20 +22,15 @@ from vft_trainer.runtime.progress import ProgressReporter
 _UPLOADS_AT_ONCE = 16
 
 
+@dataclass
 class Uploader:
-    def __init__(
-        self,
-        cache: Store,
-        output: Store,
-        fast_paths: FastPathSelector,
-        progress: ProgressReporter,
-        total: int,
-    ) -> None:
-        self._cache = cache
-        self._output = output
-        self._fast_paths = fast_paths
-        self._progress = progress
-        self._total = total
+    cache: Store
+    output: Store
+    fast_paths: FastPathSelector
+    progress: ProgressReporter
+    total: int
+
+    def __post_init__(self) -> None:
         self._done = 0
         self._threads = ThreadPoolExecutor(_UPLOADS_AT_ONCE + 1, initializer=use_one_thread)
         self._pending: collections.deque[Future[EntryKind | None]] = collections.deque()
@@ -69,8 +65,8 @@ class Uploader:
 
     def _report(self, more: int) -> None:
         self._done += more
-        total = max(self._total, self._done)  # An example that moves to another bucket may need more.
-        self._progress.report(Progress(done=self._done, total=total, saved=self._done), "cache entries")
+        total = max(self.total, self._done)  # An example that moves to another bucket may need more.
+        self.progress.report(Progress(done=self._done, total=total, saved=self._done), "cache entries")
 
     def _upload(self, entry: Encoded | None) -> EntryKind | None:
         """Gives the entry's kind, if it is new to the cache."""
@@ -80,14 +76,14 @@ class Uploader:
             raise UserError(
                 f"the encoder's output for {entry.origin} is not finite; check its weights and its precision"
             )
-        return entry.kind if add_entry(self._cache, entry.key, entry.tensors) else None
+        return entry.kind if add_entry(self.cache, entry.key, entry.tensors) else None
 
     def _write_stats(self) -> None:
         stats = EncodeStats(
             latents_encoded=self._added["target"],
             conditions_encoded=self._added["condition"],
             texts_encoded=self._added["text"],
-            fast_paths=dict(self._fast_paths.chosen),
-            fast_path_timings=dict(self._fast_paths.timings),
+            fast_paths=dict(self.fast_paths.chosen),
+            fast_path_timings=dict(self.fast_paths.timings),
         )
-        self._output.write(self._stats_key, runfiles.to_json(stats))
+        self.output.write(self._stats_key, runfiles.to_json(stats))

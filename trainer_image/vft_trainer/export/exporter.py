@@ -1,6 +1,7 @@
 """Publishes the trained weights. A manifest follows only files that were read back and found equal."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from pathlib import Path
 
 import safetensors.torch
@@ -23,17 +24,14 @@ from vft_trainer.outputs.lease import Lease
 from vft_trainer.runtime.devices import DTYPES
 
 
+@dataclass
 class Exporter(ABC):
-    def __init__(
-        self, run: Run, export: ExportFormat, engine: Engine, gang: Gang, lease: Lease, scratch: Path
-    ) -> None:
-        self._run = run
-        self._format = export
-        self._engine = engine
-        self._gang = gang
-        self._lease = lease
-        self._output = lease.output
-        self._scratch = scratch
+    run: Run
+    format: ExportFormat
+    engine: Engine
+    gang: Gang
+    lease: Lease
+    scratch: Path
 
     @abstractmethod
     def share(self, name: str, weight: torch.Tensor) -> Tensors:
@@ -42,18 +40,19 @@ class Exporter(ABC):
     def publish(self, folder: str, step: int, weights: Tensors, held_out_loss: float | None) -> None:
         """Writes an export. All ranks must call this, each with its shares."""
         for name, weight in weights.items():
-            if weight.shape != self._engine.shapes[name] or not weight.isfinite().all():
+            if weight.shape != self.engine.shapes[name] or not weight.isfinite().all():
                 raise ExplainedError(f"{name} is not whole or not finite, so nothing was exported")
-        output = self._output
-        run = self._run
+        output = self.lease.output
         files = self._write(folder, weights)
-        if not self._gang.is_main:
+        if not self.gang.is_main:
             return
-        files.append(self._put(folder, paths.MODEL_CARD, model_card(run, self._format, step).encode()))
+        files.append(self._put(folder, paths.MODEL_CARD, model_card(self.run, self.format, step).encode()))
         # Listed before the commit checks the lease, so that none of these can be a successor's.
         earlier = {entry.key.removeprefix(f"{folder}/") for entry in output.list(folder)}
-        manifest = ExportManifest(step=step, files=files, recipe=Recipe.of(run), held_out_loss=held_out_loss)
-        self._lease.commit(f"{folder}/{paths.MANIFEST}", manifest)
+        manifest = ExportManifest(
+            step=step, files=files, recipe=Recipe.of(self.run), held_out_loss=held_out_loss
+        )
+        self.lease.commit(f"{folder}/{paths.MANIFEST}", manifest)
         for path in earlier - {paths.MANIFEST, *(file.path for file in files)}:
             if EXPORT_FILES.fullmatch(path):
                 output.delete(f"{folder}/{path}")
@@ -61,7 +60,7 @@ class Exporter(ABC):
     def publish_final(self, step: int, held_out_loss: float | None) -> None:
         """Exports the weights as they are now. All ranks must call this."""
         weights: Tensors = {}
-        for name, _, weight in self._engine.state((WEIGHT,)):
+        for name, _, weight in self.engine.state((WEIGHT,)):
             weights |= self.share(name, weight)
         self.publish(paths.FINAL_EXPORT, step, weights, held_out_loss)
 
@@ -70,21 +69,21 @@ class Exporter(ABC):
         """Writes the weights' files. Rank 0 must learn of every rank's."""
 
     def _put(self, folder: str, path: str, content: bytes) -> StoredFile:
-        self._lease.create_or_replace(f"{folder}/{path}", content)
+        self.lease.create_or_replace(f"{folder}/{path}", content)
         return StoredFile.of_content(content, path)
 
     def _verify(self, folder: str, file: StoredFile, tensors: Tensors) -> StoredFile:
         key = f"{folder}/{file.path}"
-        local = self._scratch / "read-back.safetensors"
-        self._output.download(key, local)
+        local = self.scratch / "read-back.safetensors"
+        self.lease.output.download(key, local)
         same = StoredFile.of(local, file.path) == file
         stored = safetensors.torch.load_file(local) if same else {}
         local.unlink()
         if stored.keys() != tensors.keys() or not all(
             torch.equal(stored[name], tensors[name]) for name in stored
         ):
-            self._lease.check()
-            raise ExplainedError(f"{self._output.url(key)} read back different from what was trained")
+            self.lease.check()
+            raise ExplainedError(f"{self.lease.output.url(key)} read back different from what was trained")
         return file
 
 
@@ -92,66 +91,59 @@ class LoraExporter(Exporter):
     """Exports a LoRA. Loaders want fixed names, so rank 0 writes each file in one conditional request."""
 
     def share(self, name: str, weight: torch.Tensor) -> Tensors:
-        return {name: weight.to("cpu", copy=True).contiguous()} if self._gang.is_main else {}
+        return {name: weight.to("cpu", copy=True).contiguous()} if self.gang.is_main else {}
 
     def _write(self, folder: str, weights: Tensors) -> list[StoredFile]:
-        if not self._gang.is_main:
+        if not self.gang.is_main:
             return []
         return [
             self._verify(
                 folder, self._put(folder, path, safetensors.torch.save(tensors, {"format": "pt"})), tensors
             )
-            for path, tensors in lora_files(weights, self._run.spec.train.lora, self._format).items()
+            for path, tensors in lora_files(weights, self.run.spec.train.lora, self.format).items()
         ]
 
 
+@dataclass
 class FullExporter(Exporter):
     """Exports shards, from all ranks. Their names have the writer's id, as uploads cannot be conditional."""
 
-    def __init__(
-        self,
-        run: Run,
-        export: ExportFormat,
-        engine: Engine,
-        gang: Gang,
-        lease: Lease,
-        scratch: Path,
-        base: Weights,
-    ) -> None:
-        super().__init__(run, export, engine, gang, lease, scratch)
-        self._base = base
-        self._shards = plan_shards(base.shapes, at_least=gang.size, tag=f"-{lease.writer_id[:8]}")
-        self._mine = list(self._shards)[gang.rank :: gang.size]
+    base: Weights
+
+    def __post_init__(self) -> None:
+        tag = f"-{self.lease.writer_id[:8]}"
+        self._shards = plan_shards(self.base.shapes, at_least=self.gang.size, tag=tag)
+        self._mine = list(self._shards)[self.gang.rank :: self.gang.size]
         self._my_names = {name for shard in self._mine for name in self._shards[shard]}
 
     def share(self, name: str, weight: torch.Tensor) -> Tensors:
         if name not in self._my_names:
             return {}
-        dtype = torch.float32 if name in self._engine.in_fp32 else DTYPES[self._run.spec.train.precision]
+        dtype = torch.float32 if name in self.engine.in_fp32 else DTYPES[self.run.spec.train.precision]
         return {name: weight.to("cpu", dtype, copy=True).contiguous()}
 
     def _write(self, folder: str, weights: Tensors) -> list[StoredFile]:
         mine = []
-        inner = self._format.denoiser_folder
-        local = self._scratch / "shard.safetensors"
+        inner = self.format.denoiser_folder
+        local = self.scratch / "shard.safetensors"
         for shard in self._mine:
             tensors = {
-                name: weights[name] if name in weights else self._base.read(name)
+                name: weights[name] if name in weights else self.base.read(name)
                 for name in self._shards[shard]
             }
             safetensors.torch.save_file(tensors, local, {"format": "pt"})
             file = StoredFile.of(local, f"{inner}/{shard}")
-            self._output.upload(f"{folder}/{file.path}", local)
+            self.lease.output.upload(f"{folder}/{file.path}", local)
             local.unlink()
             mine.append(self._verify(folder, file, tensors))
-        files = [file for each in self._gang.gather(mine, in_background=True) for file in each]
-        if self._gang.is_main:
+        files = [file for each in self.gang.gather(mine, in_background=True) for file in each]
+        if self.gang.is_main:
             files.append(
                 self._put(
                     folder, f"{inner}/{WEIGHTS_INDEX}", shard_index(self._shards, sum(f.size for f in files))
                 )
             )
             files.append(
-                self._put(folder, f"{inner}/config.json", (self._base.folder / "config.json").read_bytes())
+                self._put(folder, f"{inner}/config.json", (self.base.folder / "config.json").read_bytes())
             )
         return files

@@ -73,7 +73,7 @@ def run(pod: Pod) -> None:
     exporter = LoraExporter(*exporting) if spec.train.mode == "lora" else FullExporter(*exporting, base)
     schedule = Schedule.of(spec.train, total=total, earlier=resumed.horizon if resumed else None)
     checkpoints = CheckpointWriter(
-        spec, pod.scratch, engine, gang, lease, exporter, recorder, resumed=resumed, horizon=schedule.horizon
+        spec, pod.scratch, engine, gang, lease, exporter, recorder, resumed, schedule.horizon
     )
     batches = batches_of(pod, family, order, gang)
     validator = Validator(spec.validation, engine, gang, batches, split)
@@ -96,9 +96,7 @@ def run(pod: Pod) -> None:
 def batches_of(pod: Pod, family: Family, order: Order, gang: Gang) -> Batches:
     cache = CacheReader(pod.run, pod.cache, pod.output, pod.shared_scratch / "entries")
     empty_prompt_key = CacheKeys(pod.run).text("")
-    return Batches(
-        pod.run.spec.train, order, cache, family.task, family.noise, gang, empty_prompt_key=empty_prompt_key
-    )
+    return Batches(pod.run.spec.train, order, cache, family.task, family.noise, gang, empty_prompt_key)
 
 
 def _join(pod: Pod, device: torch.device) -> tuple[Gang, Lease]:

@@ -41,33 +41,25 @@ class _Draw:
     conditions: Conditions
 
 
+@dataclass
 class Batches:
-    def __init__(
-        self,
-        train: Train,
-        order: Order,
-        cache: CacheReader,
-        task: TrainingTask,
-        noise: NoiseSchedule,
-        gang: Gang,
-        *,
-        empty_prompt_key: str,
-    ) -> None:
-        self._train = train
-        self._order = order
-        self._cache = cache
-        self._task = task
-        self._noise = noise
-        self._objective = noise.objective()
-        self._gang = gang
-        self._empty_prompt_key = empty_prompt_key
-        micro = train.micro_batch_size
-        starts = range(gang.rank * micro, train.global_batch_size, gang.size * micro)
+    train: Train
+    order: Order
+    cache: CacheReader
+    task: TrainingTask
+    noise: NoiseSchedule
+    gang: Gang
+    empty_prompt_key: str
+
+    def __post_init__(self) -> None:
+        self._objective = self.noise.objective()
+        micro = self.train.micro_batch_size
+        starts = range(self.gang.rank * micro, self.train.global_batch_size, self.gang.size * micro)
         self._slots = [range(start, start + micro) for start in starts]
 
     def after(self, done: int) -> Iterator[list[MicroBatch] | Stale]:
         """This rank's micro-batches for each step that is left."""
-        return _read_ahead(self._step, self._order.after(done))
+        return _read_ahead(self._step, self.order.after(done))
 
     def held_out(self, examples: list[Example]) -> Iterator[tuple[MicroBatch, float] | Stale]:
         """The same draws at every step and for any number of ranks, each with its share in the mean.
@@ -82,49 +74,49 @@ class Batches:
             draw = self._noised(example, example.text_key, quantile, generator)
             return self._collate([draw], seed=0), (index < len(cases)) / len(cases)
 
-        size = self._gang.size
-        return _read_ahead(load, range(self._gang.rank, math.ceil(len(cases) / size) * size, size))
+        size = self.gang.size
+        return _read_ahead(load, range(self.gang.rank, math.ceil(len(cases) / size) * size, size))
 
     def _step(self, item: tuple[int, list[Example]]) -> list[MicroBatch]:
         step, examples = item
         return [
             self._collate(
                 [self._draw(step, slot, examples[slot]) for slot in slots],
-                seed=seed_for(self._train.seed, "dropout", step, slots[0]),
+                seed=seed_for(self.train.seed, "dropout", step, slots[0]),
             )
             for slots in self._slots
         ]
 
     def _draw(self, step: int, slot: int, example: Example) -> _Draw:
         """Draws on the CPU and from the place in the global batch, so that any rank would draw the same."""
-        generator = torch.Generator().manual_seed(seed_for(self._train.seed, "example", step, slot))
+        generator = torch.Generator().manual_seed(seed_for(self.train.seed, "example", step, slot))
         within, chance = torch.rand(2, generator=generator, dtype=torch.float64).tolist()
-        text_key = self._empty_prompt_key if chance < self._train.caption_dropout else example.text_key
+        text_key = self.empty_prompt_key if chance < self.train.caption_dropout else example.text_key
         # Each slot has its own stretch of the timesteps, so that every step sees all of them.
-        return self._noised(example, text_key, (slot + within) / self._train.global_batch_size, generator)
+        return self._noised(example, text_key, (slot + within) / self.train.global_batch_size, generator)
 
     def _noised(self, example: Example, text_key: str, quantile: float, generator: torch.Generator) -> _Draw:
-        entries = {key: self._cache.read(key) for key in example.latent_keys}
+        entries = {key: self.cache.read(key) for key in example.latent_keys}
         mean, std = (entries[example.target.key].pop(name).float() for name in ("mean", "std"))
-        clean = self._noise.geometry.padded(mean + std * torch.randn(mean.shape, generator=generator))
+        clean = self.noise.geometry.padded(mean + std * torch.randn(mean.shape, generator=generator))
         noise = torch.randn(clean.shape, generator=generator)
-        noise += self._train.offset_noise * torch.randn(len(clean), 1, 1, 1, generator=generator)
-        timesteps = self._train.timesteps
-        shift = timesteps.shift or self._noise.shift(example.bucket)
-        level = noise_level(quantile, timesteps, shift, self._noise.levels)
+        noise += self.train.offset_noise * torch.randn(len(clean), 1, 1, 1, generator=generator)
+        timesteps = self.train.timesteps
+        shift = timesteps.shift or self.noise.shift(example.bucket)
+        level = noise_level(quantile, timesteps, shift, self.noise.levels)
         conditions = {role: entries[condition.key] for role, condition in example.conditions.items()}
         return _Draw(
             example,
             level,
             self._objective.noise(clean, noise, level),
-            self._cache.read(text_key),
-            self._task.completed(conditions, clean),
+            self.cache.read(text_key),
+            self.task.completed(conditions, clean),
         )
 
     def _collate(self, draws: list[_Draw], *, seed: int) -> MicroBatch:
         def pinned(batch: torch.Tensor) -> torch.Tensor:
             """From pinned memory, a GPU copies without the host waiting."""
-            return batch.pin_memory() if self._gang.device.type == "cuda" else batch
+            return batch.pin_memory() if self.gang.device.type == "cuda" else batch
 
         def padded(entries: list[Tensors]) -> Tensors:
             return {
