@@ -31,7 +31,7 @@ def ignoring_conditions(storage):
 
 @contextlib.contextmanager
 def proxy_to(endpoint):
-    proxy = Proxy()
+    proxy, failures = Proxy(), []
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
@@ -39,7 +39,11 @@ def proxy_to(endpoint):
 
         def relay(self):
             content = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            misdeed = proxy.rule(self)
+            try:
+                misdeed = proxy.rule(self)
+            except Exception as error:  # To the client it is only a hang-up, which it would ride out.
+                failures.append(error)
+                raise
             self.close_connection = misdeed in {HANG_UP, CUT_SHORT, LOSE_ANSWER}
             if misdeed == HANG_UP:
                 return
@@ -80,3 +84,5 @@ def proxy_to(endpoint):
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield proxy
         server.shutdown()
+    if failures:
+        raise failures[0]

@@ -43,3 +43,12 @@ def test_a_tables_urls_and_odd_file_names_are_shown_safely(job, clips, tmp_path,
     job = job.but(data={"maxRejectedPercent": 100, "maxMissingPercent": 100}).prepare()
     for content in (job.output.read(paths.DATASET_REPORT), Reporter(job.output).page()):
         assert (b"***@example.com/a.mp4" in content, b"hunter2" in content) == (True, False)
+
+
+@pytest.mark.slow
+def test_a_file_name_in_an_error_cannot_steer_the_terminal(job, clips):
+    (clips / "\x1b[2Jbroken.mp4").touch()
+    said = vft("run", job.file()).stderr
+    assert (said.count(r"\x1b[2Jbroken.mp4 is empty"), "\x1b" in said) == (2, False), (
+        "in the log and the error"
+    )

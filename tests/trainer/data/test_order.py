@@ -33,3 +33,8 @@ def test_epochs_and_seeds_shuffle_differently():
     first, second = ([s[0].path for _, s in order([9], 1, epochs=2, seed=seed).after(0)] for seed in (0, 1))
     assert first[:9] != first[9:]
     assert first != second
+
+
+def test_epochs_and_seeds_put_other_examples_together():
+    steps = [each for seed in (0, 1) for _, each in order([12], 4, epochs=2, seed=seed).after(0)]
+    assert len({frozenset(example.path for example in step) for step in steps}) == len(steps) == 12

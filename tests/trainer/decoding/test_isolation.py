@@ -58,10 +58,12 @@ def test_a_decoder_that_is_killed_from_outside_is_not_held_against_its_clip(
     assert len(job.prepare().examples()) == 3
 
 
-def test_the_blame_that_the_first_release_left_in_a_cache_is_ignored(job):
+@pytest.mark.parametrize(("cause", "used"), [("Killed", 2), ("Segmentation fault", 1)])
+def test_the_blame_that_the_first_release_left_in_a_cache_holds_only_for_a_crash(job, cause, used):
+    job = job.but(data={"maxRejectedPercent": 50})
     example = job.run(until=Stage.ENCODE).scan_dataset()[0][0]
-    note = {"formatVersion": 1, "reason": "crashed its decoder (Killed); encode it anew"}
+    note = {"formatVersion": 1, "reason": f"crashed its decoder ({cause}); encode it anew"}
     job.cache.write(
         example.target.key.replace(".safetensors", ".setback-300s.json"), json.dumps(note).encode()
     )
-    assert len(job.prepare().examples()) == 2
+    assert len(job.prepare().examples()) == used

@@ -1,5 +1,6 @@
 """The encoders give the plain result, and wait for nothing."""
 
+import contextlib
 import threading
 
 import pytest
@@ -11,17 +12,38 @@ from vft import paths
 from vft.stages import Stage, Verdict
 from vft_trainer.cache.entries import read_entry
 from vft_trainer.encoding import encoders
+from vft_trainer.families.encoders import Vae
+
+
+def vae_calls(monkeypatch):
+    """For each call of a VAE: the batch's size, and whether its first convolution is channels-last."""
+    seen, encode = [], Vae.encode
+
+    def noting(part, vae, pixels):
+        weight = next(each for each in vae.encoder.parameters() if each.dim() > 3)
+        seen.append((len(pixels), weight.stride(1) == 1))
+        return encode(part, vae, pixels)
+
+    monkeypatch.setattr(Vae, "encode", noting)
+    return seen
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [*ONE_OF_EACH, "Wan 2.1 I2V"])
 def test_batched_and_channels_last_entries_equal_the_plain_ones(job_for, tmp_path, monkeypatch, name):
-    fast = job_for(name).prepare()
+    with monkeypatch.context() as patch:
+        calls = vae_calls(patch)
+        fast = job_for(name).prepare()
+    assert (2, True) in calls
     monkeypatch.setattr(encoders, "_MOST_CAPTIONS", 1)
     monkeypatch.setattr(encoders, "_MOST_CLIPS", 1)
     monkeypatch.setattr(encoders.FastVae, "choose", lambda *_: None)
     slow = fast.elsewhere("plain").but(storage={"cache": str(tmp_path / "plain")}).prepare()
-    assert fast.json(paths.RUN)["fastPaths"]["vaeChannelsLast"] == "on"
+    chosen = fast.json(paths.RUN)["fastPaths"]
+    expected = ["on", "on" if name.startswith(("Wan", "Qwen")) else None]
+    assert [chosen.get(path) for path in ("vaeChannelsLast", "vaeCausalConvolutions")] == expected, (
+        "none fell back"
+    )
     for key in (key for example in fast.examples() for key in (example.target.key, example.text_key)):
         torch.testing.assert_close(
             *(read_entry(job.cache, key)[0] for job in (fast, slow)), atol=5e-4, rtol=0
@@ -40,7 +62,8 @@ def test_the_encoder_does_not_wait_for_an_upload(s3_job, s3, proxy, clips, monke
 
     def hold_until_all_are_encoded(request):
         if request.command == "PUT" and "/latents/" in request.path:
-            arrived.append(together.wait(30))
+            with contextlib.suppress(threading.BrokenBarrierError):
+                arrived.append(together.wait(30))
 
     proxy.rule = hold_until_all_are_encoded
     assert job.but(storage={"endpoint": proxy.endpoint}).stage(Stage.ENCODE).verdict is Verdict.COMPLETE

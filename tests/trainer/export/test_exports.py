@@ -1,6 +1,7 @@
 """Exports in other programs' hands, and other programs' LoRAs in ours."""
 
 import json
+import re
 
 import diffusers
 import pytest
@@ -22,22 +23,39 @@ def comfyui_file(job):
     return job.output.local_path(f"{paths.FINAL_EXPORT}/{paths.COMFYUI_LORA}")
 
 
+# The linear layers of the makers' own models, with N for a block's number.
+ATTENTION = [f"{kind}_attn.{part}" for kind in ("self", "cross") for part in "qkvo"]
+WAN_LAYERS = {
+    *(f"blocks.N.{name}" for name in (*ATTENTION, "cross_attn.k_img", "cross_attn.v_img", "ffn.0", "ffn.2")),
+    *(f"{kind}_embedding.{place}" for kind in ("time", "text") for place in (0, 2)),
+    *("time_projection.1", "img_emb.proj.1", "img_emb.proj.3", "head.head"),
+}
+LTX_LAYERS = {
+    *(f"transformer_blocks.N.attn{n}.to_{part}" for n in (1, 2) for part in ("q", "k", "v", "out.0")),
+    *(f"transformer_blocks.N.ff.net.{part}" for part in ("0.proj", "2")),
+    *(
+        f"{part}.linear_{n}"
+        for part in ("adaln_single.emb.timestep_embedder", "caption_projection")
+        for n in (1, 2)
+    ),
+    *("adaln_single.linear", "patchify_proj", "proj_out"),
+}
+
+
 @pytest.mark.parametrize(
-    ("name", "to_diffusers", "sample"),
+    ("name", "to_diffusers", "layers"),
     [
-        ("Wan 2.1 I2V", single_file_utils.convert_wan_transformer_to_diffusers, "blocks.0.cross_attn.k_img"),
-        ("LTX", single_file_utils.convert_ltx_transformer_checkpoint_to_diffusers, "adaln_single.linear"),
+        ("Wan 2.1 I2V", single_file_utils.convert_wan_transformer_to_diffusers, WAN_LAYERS),
+        ("LTX", single_file_utils.convert_ltx_transformer_checkpoint_to_diffusers, LTX_LAYERS),
     ],
     ids=["Wan", "LTX"],
 )
-def test_the_comfyui_file_names_each_layer_as_the_original_checkpoint_does(
-    job_for, name, to_diffusers, sample
-):
-    """ComfyUI runs the original checkpoints, and diffusers has the table from their names to its own."""
+def test_the_comfyui_file_names_each_layer_as_the_original_model_does(job_for, name, to_diffusers, layers):
+    """ComfyUI runs the original models. diffusers' table from their names would also let its own through."""
     job = job_for(name).but(train={"steps": 1, "lora": {"targets": ["*"], "alpha": 6}}).run()
     theirs = safetensors.torch.load_file(comfyui_file(job))
-    assert f"diffusion_model.{sample}.lora_A.weight" in theirs
-    assert not {"attn1", "to_q", "condition_embedder"} & {*".".join(theirs).split(".")} or name == "LTX"
+    named = {re.fullmatch(r"diffusion_model\.(.*)\.lora_[AB]\.weight", key)[1] for key in theirs}
+    assert {re.sub(r"blocks\.\d+", "blocks.N", layer) for layer in named} == layers
     converted = to_diffusers({f"model.{key}": tensor for key, tensor in theirs.items()})
     torch.testing.assert_close(
         {f"transformer.{key}": tensor for key, tensor in converted.items()}, job.weights()

@@ -184,7 +184,7 @@ def test_a_listed_picture_takes_the_place_of_the_first_frame(job_for, clips, nam
             *((name, "lora") for name in TOYS),
             *((name, "full") for name in [*ONE_OF_EACH, "CogVideoX 5B I2V", "Wan A14B I2V low"]),
         ],
-        [*((name, "lora") for name in ONE_OF_EACH), ("Wan A14B I2V low", "full")],
+        [*((name, "lora") for name in [*ONE_OF_EACH, "LTX I2V"]), ("Wan A14B I2V low", "full")],
     ),
 )
 def test_the_model_card_loads_what_plain_pytorch_trains(job_for, name, mode):

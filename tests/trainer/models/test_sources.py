@@ -8,6 +8,7 @@ import time
 import pytest
 
 from tests.harness.commands import vft
+from tests.harness.proxy import DENY
 from vft import paths
 from vft.errors import Stale
 from vft.stages import Stage, Verdict
@@ -92,10 +93,11 @@ def test_pods_fetch_only_what_they_need_and_share_a_volume(s3_job, tmp_path):
         Pod(s3_job.request(Stage.ENCODE), 0).model.folder("vae")
 
 
-def test_the_ranks_of_a_pod_share_one_download(s3_job):
-    request = s3_job.prepare().request(Stage.TRAIN)
-    first, second = (Pod(request, 0, worker=worker).model.folder("transformer") for worker in (0, 1))
-    assert first == second
+def test_the_ranks_of_a_pod_share_one_download(s3_job, proxy):
+    request = s3_job.prepare().but(storage={"endpoint": proxy.endpoint}).request(Stage.TRAIN)
+    first = Pod(request, 0).model.folder("transformer")
+    proxy.rule = lambda request: DENY if "/model/" in request.path else None
+    assert Pod(request, 0, worker=1).model.folder("transformer") == first
 
 
 def test_a_hub_that_is_busy_is_waited_for(hub_job, hub, monkeypatch):

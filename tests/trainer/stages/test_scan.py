@@ -263,7 +263,8 @@ def test_defaults_are_resolved_once(job):
 def test_a_run_keeps_the_clips_that_it_started_with(job, clips):
     before = captions(job.prepare())
     write_clip(clips / "late.mp4", GREY)
-    assert captions(job.prepare()) == before
+    assert job.stage(Stage.SCAN).plan.encode_pods == 0
+    assert (captions(job), job.json(paths.DATASET_REPORT)["used"]) == (before, 2)
 
 
 def test_needs_grow_with_the_model_and_the_ranks(job, toy_model):

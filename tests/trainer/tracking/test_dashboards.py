@@ -8,6 +8,7 @@ from tensorboardX.proto.event_pb2 import Event
 from wandb.proto.wandb_internal_pb2 import Record
 
 from vft import history, paths
+from vft.stages import Stage, Verdict
 
 pytestmark = pytest.mark.slow
 
@@ -64,6 +65,8 @@ def test_both_get_one_run_with_every_step_once_and_the_samples(job):
     assert all(job.output.stat(f"{paths.WANDB}/files/{row['samples/000.path']}").size for row in samples)
 
 
-def test_a_dashboard_that_cannot_be_reached_does_not_stop_the_run(job):
+def test_a_dashboard_that_cannot_be_reached_does_not_stop_the_run(job, caplog):
     job = job.but(tracking={"wandb": {"project": "boats", "baseUrl": "http://127.0.0.1:1"}}).run()
+    assert job.stage(Stage.FINISH).verdict is Verdict.COMPLETE
+    assert "Weights & Biases was not updated" in caplog.text
     assert job.json(paths.RESULT)["step"] == 6
