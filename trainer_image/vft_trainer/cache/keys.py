@@ -7,7 +7,7 @@ from vft import cache
 from vft.runfiles import FIRST_FRAME, Run
 from vft.spec import Bucket
 from vft.store import absolute
-from vft_trainer.data.example import Condition, Example, Target
+from vft_trainer.data.example import NO_CONDITIONS, Condition, Example, Target
 from vft_trainer.data.source import media_root
 from vft_trainer.decoding.media import Media
 from vft_trainer.runtime.hashing import short_digest
@@ -25,7 +25,7 @@ class CacheKeys:
     def target(self, media: Media, start: float, bucket: Bucket) -> Target:
         return Target(media, start, bucket, self._latent(self._scheme.latents, [media], start, bucket))
 
-    def conditions(self, target: Target, listed: Mapping[str, Media | None]) -> dict[str, Condition]:
+    def conditions(self, target: Target, listed: Mapping[str, Media | None]) -> Mapping[str, Condition]:
         """The conditions that have an entry: those whose files are listed, and those from the target."""
         conditions = {}
         for role, scheme in self._scheme.conditions.items():
@@ -34,7 +34,7 @@ class CacheKeys:
                 start = None if media and not scheme.is_video else target.start
                 key = self._latent(scheme.encoder, [media or target.media], start, target.bucket)
                 conditions[role] = Condition(media, key)
-        return conditions
+        return conditions or NO_CONDITIONS
 
     def in_bucket(self, example: Example, bucket: Bucket) -> Example:
         """The example moved to another bucket."""

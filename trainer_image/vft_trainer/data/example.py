@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 
 from vft.spec import Bucket
 from vft_trainer.decoding.media import Media
@@ -27,6 +28,10 @@ class Condition:
     """None if it is taken from the target's frames."""
     key: str
     """Its entry's, in the cache. That is the target's own where release 0.1.0 encoded the two together."""
+
+
+NO_CONDITIONS: Mapping[str, Condition] = MappingProxyType({})
+"""Shared, since a scan may hold a million examples."""
 
 
 @dataclass(frozen=True, slots=True)

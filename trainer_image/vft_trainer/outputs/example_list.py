@@ -12,7 +12,7 @@ from vft.runfiles import FIRST_FRAME, CacheScheme
 from vft.spec import Bucket
 from vft.store import Store
 from vft_trainer.data import parquet
-from vft_trainer.data.example import Condition, Example, Target, path_at
+from vft_trainer.data.example import NO_CONDITIONS, Condition, Example, Target, path_at
 from vft_trainer.decoding.media import Media
 
 _Row = dict[str, Any]
@@ -84,7 +84,13 @@ def _example(row: _Row) -> Example:
     }
     target = Target(Media(**row["media"]), row["start"], bucket, row["latent_key"])
     return Example(
-        target, row["caption"], row["text_key"], conditions, row["group"], row["weight"], row["set"]
+        target,
+        row["caption"],
+        row["text_key"],
+        conditions or NO_CONDITIONS,
+        row["group"],
+        row["weight"],
+        row["set"],
     )
 
 
