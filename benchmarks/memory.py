@@ -1,25 +1,18 @@
 """Peaks of resident memory on a CPU: beside their estimates, and while ZeRO-3 loads a model."""
 
-import os
-import subprocess
 import sys
 from functools import partial
 
 import torch
 
 from benchmarks.peak import peak_bytes, reset_peak
+from benchmarks.ranks import engine_of_this_rank, run_ranks
 from benchmarks.rows import Row
-from benchmarks.subjects import Subject, job_on_a_bucket, rank_environment, small
-from vft.machine import free_port
+from benchmarks.subjects import Subject, job_on_a_bucket, small
 from vft.stages import Stage, StageRequest
 from vft_trainer.engine.batch import blank_batch
-from vft_trainer.engine.builder import build_engine
-from vft_trainer.engine.deepspeed_engine import join_gang
-from vft_trainer.engine.fast_paths.selector import FastPathSelector
 from vft_trainer.families import family_of
-from vft_trainer.models.weights import Weights
 from vft_trainer.planning.memory_fit import USABLE, MemoryFit
-from vft_trainer.runtime import torchrun
 from vft_trainer.stages.pod import Pod
 
 _CASES = {
@@ -54,33 +47,21 @@ def _job(folder, *, layers, heads):
 
 def _peaks(job, ranks, train, *, steps):
     job = job.but(train=train, compute={"nodes": ranks}).run(until=Stage.ENCODE)
-    request, port = job.request(Stage.TRAIN, pods=ranks), free_port()
-    # With this threshold, malloc gives a tensor's pages back when it is freed.
-    env = os.environ | {"MALLOC_MMAP_THRESHOLD_": "65536"} | ({"OMP_NUM_THREADS": "1"} if ranks > 1 else {})
-    command = [sys.executable, "-m", __name__, request.model_dump_json(), str(steps)]
-    processes = [
-        subprocess.Popen(command, env=env | rank_environment(rank, ranks, port), stdout=subprocess.PIPE)
-        for rank in range(ranks)
-    ]
-    peaks = [int(process.communicate()[0].split()[-1]) for process in processes]
+    request = job.request(Stage.TRAIN, pods=ranks)
+    arguments = request.model_dump_json(), str(steps)
+    peaks = run_ranks(__name__, ranks, *arguments, threads=1 if ranks > 1 else None, frees_pages=True)
     run = Pod(request, 0).run
     return MemoryFit(family_of(run.model), run.spec), run.spec, peaks
 
 
 def _growth_of_this_rank(request, steps):
-    rank, cpu = int(os.environ["RANK"]), torch.device("cpu")
-    _rendezvous = torchrun.listen_on_loopback(int(os.environ["MASTER_PORT"])) if rank == 0 else None
-    pod = Pod(request, rank)
-    family, spec = family_of(pod.run.model), pod.run.spec
-    gang, base = join_gang(cpu, spec.compute), Weights(pod.model.folder(family.config.denoiser_folder))
-    family.denoiser.module_class()  # Its import is no part of the model's memory.
-    before = reset_peak()
-    engine = build_engine(family, spec, base, gang, FastPathSelector(cpu, gather=gang.gather))
-    for _ in range(steps):
-        engine.train([blank_batch(family, spec.data.text_tokens, spec.data.buckets[0], 1, cpu)], 1e-4)
-    growth = peak_bytes() - before
-    gang.barrier()
-    return growth
+    with engine_of_this_rank(request) as (family, spec, build):
+        before = reset_peak()
+        engine = build()
+        for _ in range(steps):
+            batch = blank_batch(family, spec.data.text_tokens, spec.data.buckets[0], 1, torch.device("cpu"))
+            engine.train([batch], 1e-4)
+        return peak_bytes() - before
 
 
 if __name__ == "__main__":

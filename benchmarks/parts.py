@@ -14,6 +14,7 @@ ON_A_CPU = {
     "caching": ("caching", "small"),
     "caching-small-wan": ("caching", "small-wan"),
     "caching-small-ltx": ("caching", "small-ltx"),
+    "context-parallel": ("context_parallel", "small-wan"),
     "checkpoint": ("checkpoint",),
     "memory": ("memory",),
     "operator": ("many_runs",),

@@ -311,7 +311,7 @@ spec:
                     minimum: 1
                     maximum: 99999999
                   globalBatchSize:
-                    description: Clips in one optimizer step, over all ranks; one micro-batch a rank at the first start if unset.
+                    description: "Clips in one optimizer step, over all ranks; if unset, one micro-batch for each rank or each\n`compute.contextParallel` ranks, at the first start."
                     type: integer
                     minimum: 1
                     maximum: 99999999
@@ -481,6 +481,11 @@ spec:
                     type: integer
                     minimum: 0
                     maximum: 64
+                  contextParallel:
+                    description: "Ranks that share each example, by splitting its tokens. If unset, the fewest with which no GPU idles\nand the largest bucket fits by estimate, within a node where possible."
+                    type: integer
+                    minimum: 1
+                    maximum: 1024
                   gpuType:
                     description: The GPUs that estimates of memory and time assume. It selects no nodes; the pool does.
                     type: string
@@ -726,8 +731,12 @@ spec:
                 description: Save a checkpoint and free the GPUs, until this is false again.
                 type: boolean
             x-kubernetes-validations:
-            - rule: '!has(self.train.globalBatchSize) || self.train.globalBatchSize % (self.train.?microBatchSize.orValue(1) * self.?compute.?nodes.orValue(1) * [self.?compute.?gpusPerNode.orValue(1), 1].max()) == 0'
-              message: train.globalBatchSize must be a multiple of train.microBatchSize x compute.nodes x compute.gpusPerNode
+            - rule: self.train.?globalBatchSize.orValue(0) % self.train.?microBatchSize.orValue(1) == 0
+              message: train.globalBatchSize must be a multiple of train.microBatchSize
+            - rule: '!self.?compute.?contextParallel.hasValue() || !self.?compute.?gpusPerNode.hasValue() || (self.compute.?nodes.orValue(1) * [self.compute.gpusPerNode, 1].max()) % self.compute.contextParallel == 0'
+              message: compute.contextParallel must divide compute.nodes x compute.gpusPerNode
+            - rule: '!self.?compute.?contextParallel.hasValue() || !self.?compute.?gpusPerNode.hasValue() || self.train.?globalBatchSize.orValue(0) * self.compute.contextParallel % (self.train.?microBatchSize.orValue(1) * (self.compute.?nodes.orValue(1) * [self.compute.gpusPerNode, 1].max())) == 0'
+              message: train.globalBatchSize x compute.contextParallel must be a multiple of train.microBatchSize x compute.nodes x compute.gpusPerNode
             - rule: 'self.?model.?source.hasValue() ? (oldSelf.?model.?source.hasValue() ? self.model.source == oldSelf.model.source : false) : !oldSelf.?model.?source.hasValue() || false'
               fieldPath: .model.source
               message: is part of the run's identity and cannot change; create a new VideoFinetune

@@ -24,8 +24,14 @@ BAD = {
     "yes for a number": (bad(train={"learningRate": True}), "spec.train.learningRate"),
     "zero rate": (bad(train={"learningRate": 0}), "spec.train.learningRate"),
     "unknown precision": (bad(train={"precision": "int8"}), "spec.train.precision"),
-    "batch against nodes": (bad(train={"globalBatchSize": 3}, compute={"nodes": 2}), "globalBatchSize"),
-    "batch against gpus": (bad(train={"globalBatchSize": 12}, compute={"gpusPerNode": 8}), "globalBatchSize"),
+    "batch against ranks": (
+        bad(train={"globalBatchSize": 6}, compute={"gpusPerNode": 8, "contextParallel": 2}),
+        "globalBatchSize x compute.contextParallel must be",
+    ),
+    "degree against ranks": (
+        bad(compute={"nodes": 3, "gpusPerNode": 0, "contextParallel": 2}),
+        "contextParallel must divide",
+    ),
     "batch against micro": (bad(train={"globalBatchSize": 3, "microBatchSize": 2}), "globalBatchSize"),
     "offload all": (bad(train={"zero": {"stage": 2, "offload": "all"}}), "needs stage: 3"),
     "modules of a lora": (bad(train={"modules": ["attn1"]}), "modules needs mode: full"),
@@ -43,6 +49,8 @@ GOOD = {
     "cpu ranks": bad(
         train={"globalBatchSize": 6, "microBatchSize": 3}, compute={"nodes": 2, "gpusPerNode": 0}
     ),
+    "more ranks than examples": bad(train={"globalBatchSize": 4}, compute={"nodes": 4, "gpusPerNode": 8}),
+    "a degree for the pool's GPUs": bad(train={"globalBatchSize": 1}, compute={"contextParallel": 8}),
     "offload finds its stage": bad(train={"zero": {"offload": "all"}}),
     "empty section": bad(checkpoints=None),
     "whole numbers": bad(data={"fps": 8}, train={"lora": {"alpha": 16}, "captionDropout": 0}),

@@ -58,7 +58,7 @@ def _take_steps(family, spec, buckets):
         )
         activity.host_reads = 0
         update = engine.train(
-            [batch] * (train.global_batch_size // train.micro_batch_size // gang.size), 1e-4
+            [batch] * (train.global_batch_size // train.micro_batch_size // gang.replicas), 1e-4
         )
         assert update.gradient_norm is not None, "a skipped update would leave the optimizer's memory out"
     kernels = {kernel for kernel, _ in activity.attention_calls}

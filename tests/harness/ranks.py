@@ -56,12 +56,12 @@ if __name__ == "__main__":
     log_to_stderr(f"rank {rank} ")
     store = torchrun.listen_on_loopback(int(os.environ["MASTER_PORT"])) if rank == 0 else None
     # The gang is joined once: each process group has polling threads, which add up to a busy machine.
-    join_gang, gangs = train.join_gang, []
+    join_gang, gangs = train.join_gang, {}
 
-    def join_once(*arguments):
-        if not gangs:
-            gangs.append(join_gang(*arguments))
-        return gangs[0]
+    def join_once(device, compute):
+        if compute.degree not in gangs:
+            gangs[compute.degree] = join_gang(device, compute)
+        return gangs[compute.degree]
 
     train.join_gang = join_once
     linear = torch.nn.functional.linear

@@ -140,7 +140,7 @@ def test_old_pods_delay_the_next_attempt_for_a_bounded_time():
         (during(Stage.TRAIN, running(progress=STEP_40)), Phase.TRAINING, "step 20 is saved"),
         (during(Stage.SCAN, spec={"compute": {"pool": "a100"}}), Phase.FAILED, "pools are h100"),
         (during(Stage.SCAN, spec={"compute": {"gpusPerNode": 9}}), Phase.FAILED, "has 8"),
-        (during(Stage.SCAN, spec={"train": {"globalBatchSize": 4}}), Phase.FAILED, "which is 8 here"),
+        (during(Stage.SCAN, spec={"compute": {"contextParallel": 3}}), Phase.FAILED, "which is 8 here"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

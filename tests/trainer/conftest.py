@@ -17,7 +17,7 @@ def _trace_each_model_once():
     """Hundreds of scans would each spend most of their time on tracing the same toy."""
     trace_memory, known = memory_fit.trace_memory, {}
 
-    def remembered(family, spec, bucket):
+    def remembered(family, spec, bucket, *, degree):
         train = spec.train.model_dump(include={"mode", "modules", "lora", "precision"})
         key = repr(
             (
@@ -27,10 +27,11 @@ def _trace_each_model_once():
                 train,
                 spec.data.text_tokens,
                 bucket,
+                degree,
             )
         )
         if key not in known:
-            known[key] = trace_memory(family, spec, bucket)
+            known[key] = trace_memory(family, spec, bucket, degree=degree)
         return known[key]
 
     with mock.patch.object(memory_fit, "trace_memory", remembered):

@@ -183,7 +183,8 @@ class Train(Section):
     epochs: Count | None = None
     """Passes over the clips, in place of `steps`."""
     global_batch_size: Annotated[Count | None, IDENTITY] = None
-    """Clips in one optimizer step, over all ranks; one micro-batch a rank at the first start if unset."""
+    """Clips in one optimizer step, over all ranks; if unset, one micro-batch for each rank or each
+    `compute.contextParallel` ranks, at the first start."""
     micro_batch_size: Count = 1
     """Clips in one forward pass of one rank."""
     learning_rate: Positive | None = None
@@ -239,6 +240,9 @@ class Compute(Section):
     """Pods in the training gang."""
     gpus_per_node: Annotated[StrictInt, Field(ge=0, le=64)] | None = None
     """GPUs in each pod; all that a node has if unset. 0 means one CPU rank a node."""
+    context_parallel: Annotated[StrictInt, Field(ge=1, le=1024)] | None = None
+    """Ranks that share each example, by splitting its tokens. If unset, the fewest with which no GPU idles
+    and the largest bucket fits by estimate, within a node where possible."""
     gpu_type: GpuType = "H100"
     """The GPUs that estimates of memory and time assume. It selects no nodes; the pool does."""
     image: Annotated[str, Field(max_length=512, pattern=r"^\S+$")] | None = None
@@ -352,6 +356,15 @@ class Tracking(Section):
     """Log to Weights & Biases, as one run across restarts."""
 
 
+def _degree_is_open(compute: Compute) -> bool:
+    """Whether the scan has yet to choose the degree, or the launcher to fill in the GPUs of a node."""
+    return compute.context_parallel is None or compute.gpus_per_node is None
+
+
+_CEL_DEGREE_IS_OPEN = "!self.?compute.?contextParallel.hasValue() || !self.?compute.?gpusPerNode.hasValue()"
+_CEL_RANKS = "(self.compute.?nodes.orValue(1) * [self.compute.gpusPerNode, 1].max())"
+
+
 class Spec(Section):
     model: Model
     """The model to start from."""
@@ -380,13 +393,29 @@ class Spec(Section):
 
     rules = (
         Rule(
-            "train.globalBatchSize must be a multiple of train.microBatchSize x compute.nodes"
-            " x compute.gpusPerNode",
-            "!has(self.train.globalBatchSize) || self.train.globalBatchSize"
-            " % (self.train.?microBatchSize.orValue(1) * self.?compute.?nodes.orValue(1)"
-            " * [self.?compute.?gpusPerNode.orValue(1), 1].max()) == 0",
+            "train.globalBatchSize must be a multiple of train.microBatchSize",
+            "self.train.?globalBatchSize.orValue(0) % self.train.?microBatchSize.orValue(1) == 0",
+            lambda spec: (spec.train.global_batch_size or 0) % spec.train.micro_batch_size == 0,
+        ),
+        Rule(
+            "compute.contextParallel must divide compute.nodes x compute.gpusPerNode",
+            f"{_CEL_DEGREE_IS_OPEN} || {_CEL_RANKS} % self.compute.contextParallel == 0",
             lambda spec: (
-                (spec.train.global_batch_size or 0) % (spec.train.micro_batch_size * spec.compute.ranks) == 0
+                _degree_is_open(spec.compute) or spec.compute.ranks % spec.compute.context_parallel == 0
+            ),
+        ),
+        Rule(
+            "train.globalBatchSize x compute.contextParallel must be a multiple of train.microBatchSize"
+            " x compute.nodes x compute.gpusPerNode",
+            f"{_CEL_DEGREE_IS_OPEN} || self.train.?globalBatchSize.orValue(0) * self.compute.contextParallel"
+            f" % (self.train.?microBatchSize.orValue(1) * {_CEL_RANKS}) == 0",
+            lambda spec: (
+                _degree_is_open(spec.compute) or spec.keeps_all_ranks_busy(spec.compute.context_parallel)
             ),
         ),
     )
+
+    def keeps_all_ranks_busy(self, context_parallel: int) -> bool:
+        """Whether groups of so many ranks each get the same number of micro-batches in a step."""
+        draws = (self.train.global_batch_size or 0) * context_parallel
+        return draws % (self.train.micro_batch_size * self.compute.ranks) == 0

@@ -48,6 +48,11 @@ class Train(model.Train):
 class Compute(model.Compute):
     gpus_per_node: int
 
+    @property
+    def degree(self) -> int:
+        """The ranks that share an example. Runs of release 0.1.0 have none stored."""
+        return self.context_parallel or 1
+
 
 class Storage(model.Storage):
     cache: str

@@ -55,10 +55,16 @@ def test_it_estimates_for_the_gpus_of_the_job(job, clips):
     )
     answer = vft("check", job.file(), cwd=job.folder)
     for words in [
-        "Estimates for 4 x L40S",
+        "Estimates for 16 x L40S",
+        "4 GPUs work on each example",
         "12 at 9x32x32",
         "4 at 1x32x32",
         "a GPU, with zero.stage 0 and recompute none",
         "GPU-hours",
     ]:
         assert words in answer.stdout, answer.stderr
+
+
+def test_it_assumes_smaller_nodes_for_a_model_whose_ranks_cannot_share(job_for):
+    job = job_for("ModelScope").but(compute={"gpusPerNode": None})
+    assert "Estimates for 4 x H100" in vft("check", job.file(), cwd=job.folder).stdout

@@ -14,6 +14,7 @@ from tests.harness.tools import ROOT
 from vft.spec import Spec
 from vft.spec.manifest import load_manifest
 from vft.spec.resolved import resolve, with_gpus
+from vft_trainer.planning.context_parallel import fit_with_degree
 from vft_trainer.planning.memory_fit import MemoryFit
 from vft_trainer.planning.resolve import family_defaults
 from vft_trainer.runtime.devices import claim_gpu
@@ -37,7 +38,8 @@ def shallow(source, layers=2, **changes):
 def test_an_example_fits_its_card_as_vft_check_predicts(path):
     written = load_manifest(path).spec
     family, spec = resolved(with_gpus(written, written.compute.gpus_per_node or 8))
-    fit = MemoryFit(family, spec)
+    fit = fit_with_degree(family, spec)
+    spec = fit.spec
     stage = fit.lowest_stage() if written.train.zero.stage is None else written.train.zero.stage
     spec = spec.but(train=spec.train.but(zero=spec.train.zero.but(stage=stage), compile="never"))
     steps = take_steps(family, spec, [fit.bucket], card_bytes=GPUS[spec.compute.gpu_type].memory)

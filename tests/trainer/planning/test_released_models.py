@@ -13,6 +13,7 @@ from vft.spec.manifest import load_manifest
 from vft.spec.resolved import with_gpus
 from vft_trainer.cache.scheme import is_tiled
 from vft_trainer.families import FAMILIES
+from vft_trainer.planning.context_parallel import fit_with_degree
 from vft_trainer.planning.estimates import encoder_operations
 from vft_trainer.planning.memory_fit import MemoryFit
 from vft_trainer.runtime.hardware import peak_operations
@@ -107,7 +108,8 @@ def test_an_example_fits_an_h100_with_15_percent_to_spare(path):
     written = load_manifest(path).spec
     family, spec = resolved(with_gpus(written, written.compute.gpus_per_node or 8))
     assert all(family.limits.nearest_bucket(each) == each for each in spec.data.buckets)
-    fit = MemoryFit(family, spec)
+    fit = fit_with_degree(family, spec)
+    assert fit.spec.compute.degree == (8 if "720p" in path.stem else 1)
     stage = fit.lowest_stage() if written.train.zero.stage is None else written.train.zero.stage
     train = spec.train.but(zero=spec.train.zero.but(stage=stage))
     assert (train.recompute, fit.warning(train)) == ("auto", None)

@@ -119,10 +119,13 @@ class Saboteur:
         return Verdict.COMPLETE
 
 
-def test_every_run_ends_with_the_uninterrupted_runs_weights(s3_job, proxy, toy_model, s3, tmp_path, capfd):
+@pytest.mark.parametrize("degree", [1, 2], ids=["an example each", "context parallel"])
+def test_every_run_ends_with_the_uninterrupted_runs_weights(
+    s3_job, proxy, toy_model, s3, tmp_path, capfd, degree
+):
     job = s3_job.but(
         model={"source": s3.put_folder(toy_model(dropout=0.1), f"{s3.new_bucket()}/model")},
-        train={"steps": STEPS, "globalBatchSize": 2, "warmupSteps": 50, "captionDropout": 0.2},
+        train={"steps": STEPS, "globalBatchSize": 2 // degree, "warmupSteps": 50, "captionDropout": 0.2},
         # A rank may be frozen before its first step, where the limit for starting applies.
         compute={"nodes": 2, "stallTimeoutSeconds": 12, "startupTimeoutSeconds": 90, "diskCacheGigabytes": 0},
         checkpoints={"everySteps": 5, "keepLast": 1},

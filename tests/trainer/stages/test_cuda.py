@@ -20,7 +20,8 @@ UNCOMPILED = [
     ("CogVideoX 1.5 I2V", 2, {"zero": {"stage": 2, "offload": "optimizer"}, "recompute": "exceptAttention"}),
     ("LTX", 2, {"zero": {"stage": 1}, "precision": "fp16"}),
     ("Wan 2.1 I2V", 2, {"zero": {"stage": 3}, "recompute": "offload"}),
-    ("Qwen-Image", 1, {"zero": {"stage": 0}, "microBatchSize": 2}),
+    # With one micro-batch for two GPUs, they share its examples.
+    ("Qwen-Image", 2, {"zero": {"stage": 0}, "microBatchSize": 2}),
     ("LongCat-Image", 1, {"zero": {"stage": 3, "offload": "all"}, "recompute": "all"}),
     ("ModelScope", 1, FULL | {"zero": {"stage": 2}, "modules": ["attn1"]}),
 ]

@@ -257,7 +257,7 @@ def test_defaults_are_resolved_once(job):
     job.output.write(paths.RUN, json.dumps(stored).encode())
     train = job.but(compute={"nodes": 1}).prepare().json(paths.RUN)["spec"]["train"]
     assert (train["globalBatchSize"], train["learningRate"], train["lora"]["alpha"]) == (2, 0.5, 3)
-    assert "this run's global batch is 2" in job.but(compute={"nodes": 3}).refusal()
+    assert "this run's global batch is 2" in job.but(compute={"nodes": 3, "contextParallel": 1}).refusal()
 
 
 def test_a_run_keeps_the_clips_that_it_started_with(job, clips):

@@ -7,11 +7,15 @@ import tempfile
 from pathlib import Path
 
 from vft.formatting import printable
+from vft.runfiles import Run
+from vft.spec import Spec
 from vft.spec.manifest import load_manifest
 from vft.spec.resolved import with_gpus
-from vft_trainer.commands.check_report import check_job
+from vft_trainer.commands.check_report import CheckReport, check_job
 from vft_trainer.commands.contact_sheet import draw_sheet
+from vft_trainer.data.example import Example
 from vft_trainer.data.holdout import hold_out
+from vft_trainer.planning.context_parallel import CannotShareError
 from vft_trainer.scanning.accounting import enforce_limits
 
 
@@ -19,11 +23,8 @@ def run(job: Path, sheet: Path, endpoint: str | None, as_json: bool) -> None:
     spec = load_manifest(job).spec
     target = sheet.absolute()
     spec = spec.but(storage=spec.storage.but(endpoint=endpoint or spec.storage.endpoint))
-    if spec.compute.gpus_per_node is None:  # Only the cluster knows. Most nodes have 8, if the batch allows.
-        share = (spec.train.global_batch_size or 0) // (spec.train.micro_batch_size * spec.compute.nodes)
-        spec = with_gpus(spec, math.gcd(share, 8))
     with tempfile.TemporaryDirectory(prefix="vft-") as scratch, contextlib.chdir(job.parent):
-        current, examples, report = check_job(spec, Path(scratch))
+        current, examples, report = _check_on_usual_nodes(spec, Path(scratch))
         words = "\n".join(map(printable, report.lines()))
         print(report.model_dump_json(indent=2) if as_json else words, flush=True)
         if examples:
@@ -31,3 +32,14 @@ def run(job: Path, sheet: Path, endpoint: str | None, as_json: bool) -> None:
             print(f"\nThe contact sheet is {sheet}", file=sys.stderr if as_json else sys.stdout, flush=True)
     enforce_limits(report.dataset, current.spec.data, where="--json lists all")
     hold_out(examples, current.spec.validation.holdout_clips)
+
+
+def _check_on_usual_nodes(spec: Spec, scratch: Path) -> tuple[Run, list[Example], CheckReport]:
+    """Only the cluster knows a node's GPUs. Most have 8, and a job that cannot use so many is for fewer."""
+    if spec.compute.gpus_per_node is not None:
+        return check_job(spec, scratch)
+    try:
+        return check_job(with_gpus(spec, 8), scratch)
+    except CannotShareError:
+        share = (spec.train.global_batch_size or 0) // (spec.train.micro_batch_size * spec.compute.nodes)
+        return check_job(with_gpus(spec, math.gcd(share, 8)), scratch)

@@ -35,7 +35,9 @@ def build_engine(
     dtype = DTYPES[train.precision]
     bucket = max(spec.data.buckets, key=family.geometry.tokens)
     workload = f"{train.micro_batch_size} x {bucket} in {train.precision}"
-    model = functools.cache(lambda: trace_memory(family, spec, bucket, train.micro_batch_size))
+    if (degree := gang.context.size) > 1:
+        workload += f", shared by {degree} ranks"
+    model = functools.cache(lambda: trace_memory(family, spec, bucket, train.micro_batch_size, degree=degree))
 
     offered = gang.gather(attention_kernels(device, dtype, lengths_vary=family.text_encoder.is_ragged))
     attention = attention_path(
@@ -67,9 +69,16 @@ def build_engine(
     candidates = {"always": ["blocks"], "auto": on_this_device, "never": []}[train.compile]
     if train.zero.stage == 3:  # It gathers weights in hooks on every layer, which would cut each block apart.
         candidates = []
-    one_pass = functools.partial(_one_pass, family, spec, engine, bucket, device)
+    one_pass = functools.partial(_one_pass, family, spec, engine, bucket, gang)
     selector.choose(
-        compilation_path(recomputation, candidates, one_pass, dtype, f"{workload}, recompute {level}")
+        compilation_path(
+            recomputation,
+            candidates,
+            one_pass,
+            dtype,
+            f"{workload}, recompute {level}",
+            is_collective=degree > 1,
+        )
     )
     recomputation.falls_back = True
     return engine
@@ -111,12 +120,20 @@ def compilation_path(
     one_pass: Callable[[], list[torch.Tensor]],
     dtype: torch.dtype,
     description: str,
+    *,
+    is_collective: bool = False,
 ) -> FastPath:
     def switch_to(name: str) -> None:
         recomputation.compiled = name == "blocks"
 
     return FastPath(
-        "compilation", candidates, "off", switch_to, one_pass, dtype, Workload(description, one_pass)
+        "compilation",
+        candidates,
+        "off",
+        switch_to,
+        one_pass,
+        dtype,
+        Workload(description, one_pass, is_collective),
     )
 
 
@@ -131,7 +148,7 @@ def _recompute(family: Family, spec: ResolvedSpec, engine: Engine, gang: Gang) -
 
 
 def _one_pass(
-    family: Family, spec: ResolvedSpec, engine: Engine, bucket: Bucket, device: torch.device
+    family: Family, spec: ResolvedSpec, engine: Engine, bucket: Bucket, gang: Gang
 ) -> list[torch.Tensor]:
     """The prediction and the input's gradient, which has passed through every block. It leaves no trace."""
     batch = blank_batch(
@@ -141,7 +158,6 @@ def _one_pass(
     noisy = batch.inputs.noisy.normal_().requires_grad_()
     gradient = batch.target.normal_()  # Not drawn like the prediction, whose strides a compiler may change.
     # Past the hooks with which DeepSpeed would take this for a step.
-    prediction = Loss(family.denoiser, family.task, spec, engine.module, device).prediction(
-        engine.module.forward, batch
-    )
+    loss = Loss(family.denoiser, family.task, spec, engine.module, gang.device, gang.context)
+    prediction = loss.prediction(engine.module.forward, batch)
     return [prediction.detach(), *torch.autograd.grad(prediction, noisy, gradient.to(prediction))]

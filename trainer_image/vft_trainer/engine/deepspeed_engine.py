@@ -19,6 +19,8 @@ from deepspeed.ops.op_builder import CPUAdamBuilder
 
 from vft.spec.resolved import Compute, ResolvedSpec, Train
 from vft_trainer.engine.batch import MicroBatch
+from vft_trainer.engine.context_group import ContextGroup
+from vft_trainer.engine.context_parallel import share_examples
 from vft_trainer.engine.gang import Gang
 from vft_trainer.engine.loss import Loss
 from vft_trainer.engine.memory_estimate import BUCKET_VALUES
@@ -66,7 +68,14 @@ def join_gang(device: torch.device, compute: Compute) -> Gang:
     backend = "nccl" if device.type == "cuda" else "gloo"
     deepspeed.init_distributed(backend, auto_mpi_discovery=False, timeout=timeout)
     groups = [dist.new_group(backend="gloo", timeout=timeout) for _ in range(2)]
-    return Gang(dist.get_rank(), dist.get_world_size(), device, *groups)
+    rank, size = dist.get_rank(), dist.get_world_size()
+    context = ContextGroup()
+    if (degree := compute.degree) > 1:
+        shared = [
+            dist.new_group(list(range(first, first + degree)), timeout) for first in range(0, size, degree)
+        ]
+        context = ContextGroup(rank % degree, degree, shared[rank // degree])
+    return Gang(rank, size, device, groups[0], groups[1], context)
 
 
 def _config(train: Train, gang: Gang, trained: int, in_fp32: set[str]) -> dict[str, Any]:
@@ -85,7 +94,7 @@ def _config(train: Train, gang: Gang, trained: int, in_fp32: set[str]) -> dict[s
     if train.zero.offload == "all":
         zero_settings["offload_param"] = host
     config: dict[str, Any] = {
-        "train_batch_size": train.global_batch_size,
+        "train_batch_size": train.global_batch_size * gang.context.size,  # It counts each rank as a replica.
         "train_micro_batch_size_per_gpu": train.micro_batch_size,
         "gradient_clipping": train.optimizer.max_grad_norm if train.zero.stage else 0,
         "fp16": {"enabled": train.precision == "fp16", "hysteresis": 1},
@@ -180,8 +189,9 @@ class Engine:
         self._gang = gang
         self._stage = train.zero.stage
         self.module = module = build_empty(denoiser, train)
+        share_examples(denoiser, module, gang.context)
         self.shapes = trained_shapes(module)
-        self._loss = Loss(denoiser, task, spec, module, gang.device)
+        self._loss = Loss(denoiser, task, spec, module, gang.device, gang.context)
         self.in_fp32 = {name for name, _ in module.named_parameters() if wants_fp32(module, name)}
         self.trained = sum(shape.numel() for shape in self.shapes.values())
         self.overlaps = _overlaps(train, gang)

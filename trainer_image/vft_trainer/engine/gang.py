@@ -2,11 +2,13 @@
 
 import signal
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
+
+from vft_trainer.engine.context_group import ContextGroup
 
 T = TypeVar("T")
 
@@ -21,6 +23,17 @@ class Gang:
     group: Any
     background_group: Any
     """For the checkpoint thread, whose messages must not mix with the loop's."""
+    context: ContextGroup = field(default_factory=ContextGroup)
+    """The consecutive ranks with which this one shares its examples."""
+
+    @property
+    def replica(self) -> int:
+        """The index of this rank's context group. Each group has other examples."""
+        return self.rank // self.context.size
+
+    @property
+    def replicas(self) -> int:
+        return self.size // self.context.size
 
     @property
     def is_main(self) -> bool:

@@ -2,13 +2,15 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
 from vft.spec.resolved import ResolvedSpec
 from vft_trainer.engine.batch import MicroBatch
+from vft_trainer.engine.context_group import ContextGroup
+from vft_trainer.engine.context_parallel import own_timesteps
 from vft_trainer.families.denoiser import Denoiser
 from vft_trainer.families.part import Tensors
 from vft_trainer.families.tasks.base import Inputs, TrainingTask
@@ -24,6 +26,8 @@ class Loss:
     spec: ResolvedSpec
     module: Any
     device: torch.device
+    context: ContextGroup = field(default_factory=ContextGroup)
+    """That with which `share_examples` has prepared the module."""
     _tables: dict[torch.Size, Any] = field(default_factory=dict, init=False)
 
     def __call__(self, forward: Callable[..., Any], batch: MicroBatch) -> torch.Tensor:
@@ -38,6 +42,7 @@ class Loss:
 
     def _predict(self, forward: Callable[..., Any], inputs: Inputs) -> torch.Tensor:
         batch = self.task.denoiser_input(inputs)
+        batch = replace(batch, timestep=own_timesteps(batch.timestep, self.context))
         arguments = self.denoiser.arguments(self.module, batch, self.spec.data)
         with self._rotary_tables_kept(batch.latents.shape):
             (prediction,) = forward(**arguments, **batch.keywords, return_dict=False)

@@ -13,6 +13,8 @@ import torch
 from vft.spec.model import Recompute
 from vft.spec.resolved import ResolvedSpec
 from vft_trainer.engine.batch import blank_batch
+from vft_trainer.engine.context_group import ContextGroup
+from vft_trainer.engine.context_parallel import share_examples
 from vft_trainer.engine.loss import Loss
 from vft_trainer.engine.recompute import LEVELS, Recomputation
 from vft_trainer.families import Family
@@ -32,8 +34,10 @@ def first_that_fits(
     The last is not tried, since nothing would follow it.
     """
     module = _with_shared_weights(family.denoiser, spec, device)
+    context = ContextGroup(size=spec.compute.degree)
+    share_examples(family.denoiser, module, context)
     recomputation = Recomputation(family.denoiser.blocks(module), "none")
-    loss = Loss(family.denoiser, family.task, spec, module, device)
+    loss = Loss(family.denoiser, family.task, spec, module, device, context)
     bucket = max(spec.data.buckets, key=family.geometry.tokens)
     batch = blank_batch(
         family, spec.data.text_tokens, bucket, spec.train.micro_batch_size, torch.device("cpu")

@@ -14,6 +14,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from vft.spec import Bucket
 from vft.spec.resolved import ResolvedSpec
 from vft_trainer.engine.batch import blank_batch
+from vft_trainer.engine.context_group import ContextGroup
+from vft_trainer.engine.context_parallel import share_examples
 from vft_trainer.engine.loss import Loss
 from vft_trainer.families import Family
 from vft_trainer.models.denoiser import build_empty, largest_block_bytes
@@ -122,13 +124,18 @@ def _new_bytes(tensor: torch.Tensor, seen: dict[int, Any]) -> int:
     return storage.nbytes() * is_new
 
 
-def trace_memory(family: Family, spec: ResolvedSpec, bucket: Bucket, size: int = 1) -> MemoryTrace:
+def trace_memory(
+    family: Family, spec: ResolvedSpec, bucket: Bucket, size: int = 1, *, degree: int = 1
+) -> MemoryTrace:
+    """Traces the first of `degree` ranks that share each example, which has the largest share."""
     module = build_empty(family.denoiser, spec.train).to(_META)
+    context = ContextGroup(size=degree)
+    share_examples(family.denoiser, module, context)
     blocks = family.denoiser.blocks(module)
     parameters = list(module.parameters())
     counter = _ActivationCounter(module, blocks)
     with FlopCounterMode(display=False) as operations, counter.counting():
-        Loss(family.denoiser, family.task, spec, module, _META)(
+        Loss(family.denoiser, family.task, spec, module, _META, context)(
             module, blank_batch(family, spec.data.text_tokens, bucket, size, _META)
         )
     outside = counter.saved.pop(None, 0)

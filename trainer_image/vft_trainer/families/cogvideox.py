@@ -1,5 +1,6 @@
 """CogVideoX 1.0 (2B and 5B) and 1.5."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import diffusers
@@ -8,7 +9,7 @@ import torch
 from vft.spec import Bucket
 from vft.spec.resolved import Data
 from vft_trainer.families.base import Family, Parts
-from vft_trainer.families.denoiser import Denoiser, DenoiserInput
+from vft_trainer.families.denoiser import Denoiser, DenoiserInput, TokenShare
 from vft_trainer.families.encoders import TextEncoder, Vae
 from vft_trainer.families.limits import Defaults, Limits
 from vft_trainer.families.objectives import DiscreteDiffusion, NoiseSchedule, Objective
@@ -51,6 +52,8 @@ class CogVideoXFirstFrameEncoder(FirstFrameEncoder):
 
 class CogVideoXDenoiser(Denoiser):
     class_name = "CogVideoXTransformer3DModel"
+    self_attention = "attn1"
+    has_joint_text = True
 
     def blocks(self, module: Any) -> list[Any]:
         return list(module.transformer_blocks)
@@ -76,6 +79,10 @@ class CogVideoXDenoiser(Denoiser):
 
     def as_latents(self, prediction: torch.Tensor, shape: torch.Size) -> torch.Tensor:
         return prediction.transpose(1, 2)
+
+    def share_of(self, arguments: Mapping[str, Any], share: TokenShare) -> dict[str, Any]:
+        tables = arguments["image_rotary_emb"]
+        return {"image_rotary_emb": tables and tuple(table[share.video] for table in tables)}
 
 
 class CogVideoXLimits(Limits):

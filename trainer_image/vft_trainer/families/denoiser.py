@@ -1,7 +1,7 @@
 """The part of a family that knows how its denoiser is built and called."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
@@ -25,12 +25,27 @@ class DenoiserInput:
     """Further arguments, which are passed as they are."""
 
 
+@dataclass(frozen=True)
+class TokenShare:
+    """One rank's part of an example's tokens, under context parallelism."""
+
+    video: slice
+    text: slice
+    text_tokens: int
+    """Of the whole example. None of them counts unless the denoiser `has_joint_text`."""
+
+
 class Denoiser(Part, ABC):
     """`module` is the diffusers module."""
 
     class_name: ClassVar[str]
     rotary_module: ClassVar[str | None] = None
     """A submodule whose output depends on nothing but the shape of the latents."""
+
+    self_attention: ClassVar[str | None] = None
+    """The name of each block's attention between all tokens. None if ranks cannot share an example."""
+    has_joint_text: ClassVar[bool] = False
+    """Whether the text's tokens take part in that attention, before the video's, and pass between blocks."""
 
     def module_class(self) -> Any:
         return getattr(diffusers, self.class_name)
@@ -46,6 +61,10 @@ class Denoiser(Part, ABC):
     def as_latents(self, prediction: torch.Tensor, shape: torch.Size) -> torch.Tensor:
         """Rearranges the module's output into a batch of latents of that shape."""
         return prediction
+
+    def share_of(self, arguments: Mapping[str, Any], share: TokenShare) -> dict[str, Any]:
+        """Cuts down those of a block's arguments that have a value for each token, but for its states."""
+        return {}
 
     def constant(self, key: Hashable, build: Callable[[], Any]) -> Any:
         """Keeps a table that depends only on a shape and a device, and would else be built in every step."""

@@ -1,5 +1,6 @@
 """LongCat-Image."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -8,7 +9,7 @@ from vft import paths
 from vft.spec import Bucket
 from vft.spec.resolved import Data
 from vft_trainer.families.base import Family, Parts
-from vft_trainer.families.denoiser import DenoiserInput
+from vft_trainer.families.denoiser import DenoiserInput, TokenShare
 from vft_trainer.families.encoders import TextEncoder, Vae
 from vft_trainer.families.export import ExportFormat
 from vft_trainer.families.limits import Defaults, Limits
@@ -55,6 +56,8 @@ class LongCatVae(Vae):
 class LongCatDenoiser(PackedDenoiser):
     class_name = "LongCatImageTransformer2DModel"
     rotary_module = "pos_embed"
+    self_attention = "attn"
+    has_joint_text = True
 
     def arguments(self, module: Any, batch: DenoiserInput, data: Data) -> dict[str, Any]:
         height, width = batch.latents.shape[3:]
@@ -72,6 +75,11 @@ class LongCatDenoiser(PackedDenoiser):
             "encoder_hidden_states": batch.text["embeddings"],
             **self.constant((height, width, device), ids),
         }
+
+    def share_of(self, arguments: Mapping[str, Any], share: TokenShare) -> dict[str, Any]:
+        tables = arguments["image_rotary_emb"]
+        joined = (torch.cat([table[share.text], table[share.text_tokens :][share.video]]) for table in tables)
+        return {"image_rotary_emb": tuple(joined)}
 
 
 class LongCatLimits(Limits):

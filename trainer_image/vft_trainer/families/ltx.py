@@ -1,5 +1,6 @@
 """LTX-Video, whose every model serves both video tasks."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -7,7 +8,7 @@ import torch
 from vft.spec import Bucket
 from vft.spec.resolved import Data
 from vft_trainer.families.base import Family, Parts
-from vft_trainer.families.denoiser import Denoiser, DenoiserInput
+from vft_trainer.families.denoiser import Denoiser, DenoiserInput, TokenShare
 from vft_trainer.families.encoders import TextEncoder, Vae
 from vft_trainer.families.export import ExportFormat
 from vft_trainer.families.limits import Defaults, Limits
@@ -42,6 +43,7 @@ class LtxVae(Vae):
 class LtxDenoiser(Denoiser):
     class_name = "LTXVideoTransformer3DModel"
     rotary_module = "rope"
+    self_attention = "attn1"
 
     def arguments(self, module: Any, batch: DenoiserInput, data: Data) -> dict[str, Any]:
         frames, height, width = batch.latents.shape[2:]
@@ -59,6 +61,9 @@ class LtxDenoiser(Denoiser):
 
     def as_latents(self, prediction: torch.Tensor, shape: torch.Size) -> torch.Tensor:
         return prediction.transpose(1, 2).reshape(shape)
+
+    def share_of(self, arguments: Mapping[str, Any], share: TokenShare) -> dict[str, Any]:
+        return {"image_rotary_emb": tuple(table[:, share.video] for table in arguments["image_rotary_emb"])}
 
 
 class LtxLimits(Limits):

@@ -1,5 +1,6 @@
 """Qwen-Image."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -7,7 +8,7 @@ import torch
 from vft.spec import Bucket
 from vft.spec.resolved import Data
 from vft_trainer.families.base import Family, Parts
-from vft_trainer.families.denoiser import DenoiserInput
+from vft_trainer.families.denoiser import DenoiserInput, TokenShare
 from vft_trainer.families.encoders import TextEncoder, Vae
 from vft_trainer.families.limits import Defaults, Limits
 from vft_trainer.families.packing import PackedDenoiser
@@ -48,6 +49,8 @@ class QwenVae(Vae):
 
 class QwenDenoiser(PackedDenoiser):
     class_name = "QwenImageTransformer2DModel"
+    self_attention = "attn"
+    has_joint_text = True
 
     def arguments(self, module: Any, batch: DenoiserInput, data: Data) -> dict[str, Any]:
         size, _, _, height, width = batch.latents.shape
@@ -58,6 +61,14 @@ class QwenDenoiser(PackedDenoiser):
             # One caption has no padding, and attention is faster without a mask.
             "encoder_hidden_states_mask": batch.text["mask"] if size > 1 else None,
             "img_shapes": [[(1, height // 2, width // 2)]] * size,
+        }
+
+    def share_of(self, arguments: Mapping[str, Any], share: TokenShare) -> dict[str, Any]:
+        video, text = arguments["image_rotary_emb"]
+        mask = arguments["encoder_hidden_states_mask"]
+        return {
+            "image_rotary_emb": (video[share.video], text[share.text]),
+            "encoder_hidden_states_mask": None if mask is None else mask[:, share.text],
         }
 
 

@@ -1,6 +1,7 @@
 """Wan 2.1 and 2.2, with TI2V-5B and either expert of A14B."""
 
 import html
+from collections.abc import Mapping
 from typing import Any
 
 import diffusers
@@ -15,7 +16,7 @@ from vft.spec import Bucket, Precision
 from vft.spec.model import Expert
 from vft.spec.resolved import Data
 from vft_trainer.families.base import Family, Parts
-from vft_trainer.families.denoiser import Denoiser, DenoiserInput
+from vft_trainer.families.denoiser import Denoiser, DenoiserInput, TokenShare
 from vft_trainer.families.encoders import TextEncoder, Vae
 from vft_trainer.families.export import ExportFormat
 from vft_trainer.families.limits import Defaults, Limits
@@ -86,6 +87,7 @@ class WanFirstFrameEncoder(FirstFrameEncoder):
 class WanDenoiser(Denoiser):
     class_name = "WanTransformer3DModel"
     rotary_module = "rope"
+    self_attention = "attn1"
 
     def arguments(self, module: Any, batch: DenoiserInput, data: Data) -> dict[str, Any]:
         text = batch.text["embeddings"]
@@ -94,6 +96,9 @@ class WanDenoiser(Denoiser):
             "timestep": batch.timestep,
             "encoder_hidden_states": pad(text, (0, 0, 0, data.text_tokens - text.shape[1])),
         }
+
+    def share_of(self, arguments: Mapping[str, Any], share: TokenShare) -> dict[str, Any]:
+        return {"rotary_emb": tuple(table[:, share.video] for table in arguments["rotary_emb"])}
 
 
 class WanLimits(Limits):

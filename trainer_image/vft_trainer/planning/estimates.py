@@ -34,6 +34,7 @@ class Estimates(Record):
     gpu_type: GpuType
     tokens: dict[str, int]
     """Of an example, by bucket, without its text."""
+    context_parallel: int
     zero_stage: int
     recompute: Recompute
     memory: Memory
@@ -46,6 +47,8 @@ class Estimates(Record):
         parts = ", ".join(f"{name} {size(count)}" for name, count in self.memory)
         yield f"Estimates for {self.gpus} x {self.gpu_type} (calculated, not measured):"
         yield "Tokens    " + ", ".join(f"{count:,} at {bucket}" for bucket, count in self.tokens.items())
+        if self.context_parallel > 1:
+            yield f"Shared    {self.context_parallel} GPUs work on each example (compute.contextParallel)"
         settings = f"zero.stage {self.zero_stage} and recompute {self.recompute}"
         yield f"Memory    {size(self.memory.total)} a GPU, with {settings}"
         yield f"          ({parts})"
@@ -89,6 +92,7 @@ def estimate(
         gpus=compute.ranks,
         gpu_type=compute.gpu_type,
         tokens={str(bucket): family.geometry.tokens(bucket) for bucket in batches},
+        context_parallel=compute.degree,
         zero_stage=train.zero.stage,
         recompute=fit.recompute(train),
         memory=fit.memory(train),

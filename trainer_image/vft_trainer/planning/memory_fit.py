@@ -18,38 +18,42 @@ USABLE = 0.85
 
 class MemoryFit:
     def __init__(self, family: Family, spec: ResolvedSpec) -> None:
-        self._spec = spec
+        self.spec = spec
         self.usable_bytes = USABLE * GPUS[spec.compute.gpu_type].memory
         self.bucket = max(spec.data.buckets, key=family.geometry.tokens)
         self.trace = functools.cache(functools.partial(trace_memory, family, spec))
-        self.model = self.trace(self.bucket)
+        self.model = self.trace(self.bucket, degree=spec.compute.degree)
+        """What one rank does with the largest bucket."""
 
     def recompute(self, train: Train, ranks: int | None = None) -> Recompute:
         """The level of recomputation: for `auto`, the one that the trial on the GPU should find."""
         if train.recompute != "auto":
             return train.recompute
-        total = GPUS[self._spec.compute.gpu_type].memory
+        total = GPUS[self.spec.compute.gpu_type].memory
         room = allocator_bytes(total) - headroom_bytes(total)
         needs = {level: self.memory(train.but(recompute=level), ranks) for level in LEVELS}
         return next((level for level, each in needs.items() if each.total - each.runtime <= room), LEVELS[-1])
 
     def memory(self, train: Train, ranks: int | None = None) -> Memory:
-        return gpu_memory(self.model, train, ranks or self._spec.compute.ranks, self.recompute(train, ranks))
+        return gpu_memory(self.model, train, ranks or self.spec.compute.ranks, self.recompute(train, ranks))
 
     def fits(self, train: Train, ranks: int | None = None) -> bool:
         """Whether it fits, with room for the estimate's error. `auto` fits if its last level does."""
         train = train.but(recompute=LEVELS[-1]) if train.recompute == "auto" else train
         return self.memory(train, ranks).total <= self.usable_bytes
 
+    def fits_without_offloading_activations(self, stage: int) -> bool:
+        """Offloading them costs more than a higher ZeRO stage, or than sharing an example."""
+        train = self.spec.train
+        recompute = "all" if train.recompute == "auto" else train.recompute
+        return self.fits(train.but(recompute=recompute, zero=train.zero.but(stage=stage)))
+
     def lowest_stage(self) -> int:
-        """The lowest ZeRO stage that fits without offloading activations, which costs more than a stage."""
-        train = self._spec.train
-        train = train.but(recompute="all") if train.recompute == "auto" else train
-        stages = range({"none": 0, "optimizer": 1, "all": 3}[train.zero.offload], 4)
-        return next((each for each in stages if self.fits(train.but(zero=train.zero.but(stage=each)))), 3)
+        stages = range({"none": 0, "optimizer": 1, "all": 3}[self.spec.train.zero.offload], 4)
+        return next(filter(self.fits_without_offloading_activations, stages), 3)
 
     def warning(self, train: Train) -> str | None:
-        compute = self._spec.compute
+        compute = self.spec.compute
         if self.fits(train) or not compute.gpus_per_node:
             return None
         needed = size(self.memory(train).total)
@@ -60,7 +64,7 @@ class MemoryFit:
         )
 
     def _remedies(self, train: Train) -> Iterator[str]:
-        compute = self._spec.compute
+        compute = self.spec.compute
         changes = {
             "train.recompute: auto": train.but(recompute="auto"),
             "train.microBatchSize: 1": train.but(micro_batch_size=1),

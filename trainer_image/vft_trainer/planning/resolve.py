@@ -17,6 +17,7 @@ from vft_trainer.families import Family, family_of
 from vft_trainer.families.limits import Defaults
 from vft_trainer.models.pin import pin
 from vft_trainer.models.sources import HubSource, StoredSource, is_hub_id
+from vft_trainer.planning.context_parallel import fit_with_degree
 from vft_trainer.planning.memory_fit import MemoryFit
 
 _LIBRARIES = ("videofinetune", "torch", "deepspeed", "diffusers", "transformers", "peft", "av")
@@ -39,7 +40,7 @@ def resolve_run(
     family = family_of(model)
     spec = resolve(written, defaults)
     _refuse_what_the_model_cannot_take(spec, family)
-    fit = MemoryFit(family, spec)
+    fit = fit_with_degree(family, spec)
     if spec.train.mode == "lora" and fit.model.trained > _MOST_IN_A_LORA:
         raise UserError(
             f"the LoRA would have {fit.model.trained:,} parameters,"
@@ -47,7 +48,8 @@ def resolve_run(
         )
     if not previous:
         defaults = overlay(defaults, {"train": {"zero": {"stage": fit.lowest_stage()}}})
-        spec = resolve(written, defaults)
+    # The degree is no default to be kept: each scan chooses it for the ranks that there are then.
+    spec = resolve(written, defaults).but(compute=fit.spec.compute)
     versions = {library: importlib.metadata.version(library) for library in _LIBRARIES}
     scheme = cache_scheme(model, family, spec.data)
     if previous:
@@ -59,7 +61,7 @@ def resolve_run(
         defaults=defaults,
         model=model,
         versions=versions,
-        operations={str(each): fit.trace(each).training_operations for each in buckets},
+        operations={str(each): fit.trace(each, degree=1).training_operations for each in buckets},
         cache_scheme=scheme,
     )
     return run, fit
@@ -98,7 +100,9 @@ def family_defaults(spec: Spec, usual: Defaults) -> dict[str, Any]:
             "learningRate": 1e-4 if spec.train.mode == "lora" else 1e-5,
             "timesteps": {"distribution": usual.timesteps},
             "zero": {"stage": 3},  # Until there is an estimate; it goes with any offload.
-            "globalBatchSize": spec.train.micro_batch_size * spec.compute.ranks,
+            "globalBatchSize": spec.train.micro_batch_size
+            * spec.compute.ranks
+            // (spec.compute.context_parallel or 1),
         },
         "storage": {"cache": default_cache(spec.storage.output)},
     }

@@ -52,12 +52,15 @@ def device_name(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
 
 
-def fastest_seconds(work: Callable[[], object], device: torch.device) -> float:
-    """The time of the fastest of a few runs: at least two, since the first also plans and compiles."""
+def fastest_seconds(work: Callable[[], object], device: torch.device, *, in_step: bool = False) -> float:
+    """The time of the fastest of a few runs: at least two, since the first also plans and compiles.
+
+    `in_step` makes it just two, so that ranks whose clocks differ do the work equally often.
+    """
     fastest = math.inf
     for run in range(_MOST_TIMED_RUNS):
         fastest = min(fastest, seconds_for(work, device))
-        if run and fastest > _ENOUGH_SECONDS:
+        if run and (in_step or fastest > _ENOUGH_SECONDS):
             break
     return fastest
 

@@ -107,9 +107,9 @@ def _join(pod: Pod, device: torch.device) -> tuple[Gang, Lease]:
     pod.progress.network = measured = network.measure(gang, nccl_log) if pod.request.pods > 1 else None
     lease = Lease(pod.output, gang.gather(uuid.uuid4().hex)[0])
     if gang.is_main:
-        log.info(
-            "Training on %s%s", counted(gang.size, "rank"), f"; all-reduce at {measured}" if measured else ""
-        )
+        shared = f", {gang.context.size} to an example" if gang.context.size > 1 else ""
+        network_note = f"; all-reduce at {measured}" if measured else ""
+        log.info("Training on %s%s%s", counted(gang.size, "rank"), shared, network_note)
         lease.take()
     return gang, lease
 

@@ -78,8 +78,9 @@ class Recorder:
         levels = torch.tensor([level for batch in batches for level in batch.levels])
         own = torch.tensor([self._waited, self._peak_memory()], dtype=torch.float64)
         table = self._gang.stack(torch.cat([update.losses.cpu(), levels, own]))
-        losses = table[:, : len(levels)].flatten()
-        levels = table[:, len(levels) : -2].flatten()
+        examples = table[:: self._gang.context.size]  # The ranks of a context group have the same.
+        losses = examples[:, : len(levels)].flatten()
+        levels = examples[:, len(levels) : -2].flatten()
         (waits, peaks) = table[:, -2:].T.tolist()
         bands = (levels * len(BANDS)).long().clamp(max=len(BANDS) - 1)
         loss = losses.mean().item()

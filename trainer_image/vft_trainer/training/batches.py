@@ -54,7 +54,7 @@ class Batches:
     def __post_init__(self) -> None:
         self._objective = self.noise.objective()
         micro = self.train.micro_batch_size
-        starts = range(self.gang.rank * micro, self.train.global_batch_size, self.gang.size * micro)
+        starts = range(self.gang.replica * micro, self.train.global_batch_size, self.gang.replicas * micro)
         self._slots = [range(start, start + micro) for start in starts]
 
     def after(self, done: int) -> Iterator[list[MicroBatch] | Stale]:
@@ -72,10 +72,10 @@ class Batches:
             example, quantile = cases[index % len(cases)]
             generator = torch.Generator().manual_seed(seed_for("held out", example.path, quantile))
             draw = self._noised(example, example.text_key, quantile, generator)
-            return self._collate([draw], seed=0), (index < len(cases)) / len(cases)
+            return self._collate([draw], seed=0), (index < len(cases)) / len(cases) / self.gang.context.size
 
-        size = self.gang.size
-        return _read_ahead(load, range(self.gang.rank, math.ceil(len(cases) / size) * size, size))
+        size = self.gang.replicas
+        return _read_ahead(load, range(self.gang.replica, math.ceil(len(cases) / size) * size, size))
 
     def _step(self, item: tuple[int, list[Example]]) -> list[MicroBatch]:
         step, examples = item

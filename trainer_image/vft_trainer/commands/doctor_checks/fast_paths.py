@@ -71,7 +71,7 @@ def _compare(
         beside = f", against {1000 * fastest_seconds(path.workload.run, device):,.1f} ms for the plain path"
     for candidate in (each for each in path.candidates if each != path.plain):
         name = f"{subject}{path.name}: {candidate}"
-        if isinstance(found := comparison.seconds(candidate, device), str):
+        if isinstance(found := comparison.problem(candidate) or comparison.seconds(candidate, device), str):
             yield failed(name, f"{found}; runs will do without it, but check the driver and the image")
         else:
             working.append(candidate)

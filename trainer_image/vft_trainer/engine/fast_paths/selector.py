@@ -27,6 +27,8 @@ class Workload:
     description: str
     """A timing holds for as long as this and the device stay the same."""
     run: Callable[[], object]
+    is_collective: bool = False
+    """Whether ranks wait for each other in it, and so must run it equally often."""
 
 
 @dataclass(frozen=True)
@@ -69,12 +71,11 @@ class Comparison:
 
     def seconds(self, candidate: str, device: torch.device) -> float | str:
         """What the workload takes, or why the candidate cannot do it."""
-        assert self._path.workload
-        if problem := self.problem(candidate):
-            return problem
+        workload = self._path.workload
+        assert workload
         try:
             self._path.switch_to(candidate)
-            return fastest_seconds(self._path.workload.run, device)
+            return fastest_seconds(workload.run, device, in_step=workload.is_collective)
         except Exception as error:
             return _failed(error)
 
@@ -136,6 +137,8 @@ class FastPathSelector:
         return ranking(path.candidates, timing.seconds), is_outdated
 
     def _slowest_rank(self, path: FastPath, candidate: str, comparison: Comparison) -> float | None:
+        if not self._works(path, candidate, comparison.problem(candidate)):
+            return None
         found = comparison.seconds(candidate, self.device)
         if not self._works(path, candidate, found if isinstance(found, str) else None):
             return None
