@@ -321,7 +321,7 @@ spec:
                     minimum: 1
                     maximum: 99999999
                   learningRate:
-                    description: The learning rate after warm-up; 1e-4 for a LoRA and 1e-5 in full mode if unset.
+                    description: The learning rate after warm-up; if unset, 1e-4 for a LoRA, 1e-5 in full mode, and 1 for Prodigy.
                     type: number
                     minimum: 0
                     exclusiveMinimum: true
@@ -352,23 +352,30 @@ spec:
                         minimum: 0
                         maximum: 1
                   optimizer:
-                    description: AdamW's settings.
+                    description: The optimizer and its settings.
                     type: object
                     properties:
+                      name:
+                        description: "`adamw8bit` keeps AdamW's moments in a byte each. `prodigy` finds its own step size, which\n`learningRate` multiplies. A run can change between the two AdamWs, but not to or from Prodigy."
+                        type: string
+                        enum:
+                        - adamw
+                        - adamw8bit
+                        - prodigy
                       beta1:
-                        description: AdamW's decay of the gradient's mean.
+                        description: The decay of the gradient's mean.
                         type: number
                         minimum: 0
                         maximum: 1
                         exclusiveMaximum: true
                       beta2:
-                        description: AdamW's decay of the gradient's square.
+                        description: The decay of the gradient's square.
                         type: number
                         minimum: 0
                         maximum: 1
                         exclusiveMaximum: true
                       epsilon:
-                        description: Added to AdamW's denominator.
+                        description: Added to the update's denominator.
                         type: number
                         minimum: 0
                         exclusiveMinimum: true
@@ -388,6 +395,15 @@ spec:
                     - bf16
                     - fp16
                     - fp32
+                  basePrecision:
+                    description: "Keeps the frozen weights under a LoRA in one byte each; in `precision` if unset. The export is for the\nunquantized model."
+                    type: string
+                    enum:
+                    - fp8
+                    - int8
+                  fp8Matmul:
+                    description: 'With `basePrecision: fp8`, the frozen linear layers also multiply in fp8, on GPUs that can.'
+                    type: boolean
                   zero:
                     description: DeepSpeed's ZeRO settings.
                     type: object
@@ -398,7 +414,7 @@ spec:
                         minimum: 0
                         maximum: 3
                       offload:
-                        description: 'What moves to host memory: the optimizer (from stage 1), or parameters as well (stage 3).'
+                        description: "What moves to host memory: the optimizer (from stage 1), or parameters as well (stage 3). If unset,\nnothing does unless the run would not fit its GPUs."
                         type: string
                         enum:
                         - none
@@ -460,6 +476,10 @@ spec:
                   message: set exactly one of steps and epochs
                 - rule: self.?mode.orValue('lora') == 'full' || !has(self.modules)
                   message: 'modules needs mode: full; a LoRA has lora.targets'
+                - rule: self.?mode.orValue('lora') == 'lora' || !has(self.basePrecision)
+                  message: 'basePrecision is for the frozen weights under a LoRA, and does not apply in mode: full'
+                - rule: "!self.?fp8Matmul.orValue(false) || self.?basePrecision.orValue('') == 'fp8'"
+                  message: 'fp8Matmul needs basePrecision: fp8'
                 - rule: self.?mode.orValue('lora') == 'lora' || !has(self.lora)
                   message: 'lora does not apply in mode: full'
               compute:
@@ -495,6 +515,12 @@ spec:
                     - A100-80GB
                     - A100-40GB
                     - L40S
+                    - RTX-A6000
+                    - RTX-5090
+                    - RTX-4090
+                    - RTX-3090
+                    - RTX-4080
+                    - RTX-3060
                   image:
                     description: A trainer image to use in place of the operator's.
                     type: string

@@ -37,6 +37,8 @@ class ModelFile(Record):
     path: RelativePath
     size: int
     identity: str
+    stamp: str | None = None
+    """Its store's stamp when the identity was found. While that stays, the file need not be hashed again."""
 
 
 class PinnedModel(Record):
@@ -202,7 +204,9 @@ class Manifest(Versioned):
 
 class CheckpointManifest(Manifest):
     updates: int
-    """Adam's own count of its steps."""
+    """The optimizer's own count of its steps."""
+    optimizer_scalars: dict[str, float] = {}
+    """What it keeps besides a value for each weight, such as Prodigy's step size."""
     loss_scaler: dict[str, float] | None = None
     recent_losses: list[float]
     held_out_loss: float | None = None

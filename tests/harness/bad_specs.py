@@ -36,6 +36,15 @@ BAD = {
     "offload all": (bad(train={"zero": {"stage": 2, "offload": "all"}}), "needs stage: 3"),
     "modules of a lora": (bad(train={"modules": ["attn1"]}), "modules needs mode: full"),
     "lora in full mode": (bad(train={"mode": "full", "lora": {"rank": 8}}), "lora does not apply"),
+    "a quantized model in full": (
+        bad(train={"mode": "full", "basePrecision": "fp8"}),
+        "basePrecision is for",
+    ),
+    "fp8 products of int8": (
+        bad(train={"basePrecision": "int8", "fp8Matmul": True}),
+        "needs basePrecision: fp8",
+    ),
+    "unknown optimizer": (bad(train={"optimizer": {"name": "adam"}}), "spec.train.optimizer.name"),
     "offload at stage 0": (bad(train={"zero": {"stage": 0, "offload": "optimizer"}}), "stage above 0"),
     "half a bucket": (bad(data={"buckets": [{"frames": 9, "width": 32}]}), "spec.data.buckets[0].height"),
     "a prompt without text": (bad(validation={"prompts": [{"seed": 1}]}), "text"),
@@ -52,6 +61,7 @@ GOOD = {
     "more ranks than examples": bad(train={"globalBatchSize": 4}, compute={"nodes": 4, "gpusPerNode": 8}),
     "a degree for the pool's GPUs": bad(train={"globalBatchSize": 1}, compute={"contextParallel": 8}),
     "offload finds its stage": bad(train={"zero": {"offload": "all"}}),
+    "fewer bytes": bad(train={"basePrecision": "fp8", "fp8Matmul": True, "optimizer": {"name": "adamw8bit"}}),
     "empty section": bad(checkpoints=None),
     "whole numbers": bad(data={"fps": 8}, train={"lora": {"alpha": 16}, "captionDropout": 0}),
 }

@@ -9,6 +9,7 @@ import torch
 from tests.harness.commands import in_new_process
 from tests.harness.pretend_cuda.settings import Machine
 from vft_trainer.engine.batch import blank_batch
+from vft_trainer.engine.fast_paths.compiler import graphs_compiled
 from vft_trainer.engine.fast_paths.selector import FastPathSelector
 from vft_trainer.runtime.devices import claim_gpu
 from vft_trainer.supervisor.environment import with_library_defaults
@@ -22,6 +23,11 @@ class Steps:
     host_reads: int
     """In the last step."""
     attention_kernels: set
+    graphs: int
+    graph_breaks: int
+    copied_to_save: int
+    allocated_to_save: int
+    """On the GPU."""
 
 
 class _Zeros:
@@ -63,4 +69,12 @@ def _take_steps(family, spec, buckets):
         assert update.gradient_norm is not None, "a skipped update would leave the optimizer's memory out"
     kernels = {kernel for kernel, _ in activity.attention_calls}
     peaks = torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved()
-    return Steps(selector.chosen, *peaks, activity.host_reads, kernels)
+    compiled = graphs_compiled(), torch._dynamo.utils.counters["graph_break"].total()
+    return Steps(selector.chosen, *peaks, activity.host_reads, kernels, *compiled, *_bytes_to_save(engine))
+
+
+def _bytes_to_save(engine):
+    torch.cuda.reset_peak_memory_stats()
+    pieces = engine.state.snapshot(engine.state.parts).pieces
+    copied = sum(piece.nbytes for part in pieces.values() for piece in part.values())
+    return copied, torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()

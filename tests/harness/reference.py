@@ -36,7 +36,7 @@ def denoiser_arguments(run, denoiser, inputs):
     return run.family.denoiser.arguments(denoiser, batch, run.spec.data) | batch.keywords
 
 
-def plain_pytorch(job):
+def plain_pytorch(job, optimizer=torch.optim.AdamW):
     """The trained `denoiser`, its last `arguments`, and each step's `losses` and gradient `norms`."""
     run = parts_of(job)
     train, family, settings = run.spec.train, run.family, run.spec.train.optimizer
@@ -49,9 +49,7 @@ def plain_pytorch(job):
         lambda _: None,
     )
     trained = [parameter for parameter in denoiser.parameters() if parameter.requires_grad]
-    adam = torch.optim.AdamW(
-        trained, betas=(0.9, 0.95), eps=settings.epsilon, weight_decay=settings.weight_decay
-    )
+    adam = optimizer(trained, betas=(0.9, 0.95), eps=settings.epsilon, weight_decay=settings.weight_decay)
     losses, norms = [], []
     for step, micro_batches in enumerate(run.batches.after(0), 1):
         for parameter in trained:
@@ -71,7 +69,9 @@ def plain_pytorch(job):
         norms.append(torch.nn.utils.clip_grad_norm_(trained, settings.max_grad_norm).item())
         adam.param_groups[0]["lr"] = train.learning_rate * min(step / (train.warmup_steps or 1), 1)
         adam.step()
-    return SimpleNamespace(denoiser=denoiser.eval(), arguments=arguments, losses=losses, norms=norms)
+    return SimpleNamespace(
+        denoiser=denoiser.eval(), arguments=arguments, losses=losses, norms=norms, optimizer=adam
+    )
 
 
 def as_the_card_says(job):

@@ -2,9 +2,10 @@
 
 import diffusers
 
-from vft.spec.resolved import resolve
+from vft.spec.resolved import resolve, with_gpus
 from vft_trainer.families import family_for_pipeline
 from vft_trainer.models.pin import completed
+from vft_trainer.planning.context_parallel import fit_with_degree
 from vft_trainer.planning.resolve import family_defaults
 
 COG_5B = {"num_layers": 42, "num_attention_heads": 48, "use_rotary_positional_embeddings": True}
@@ -24,7 +25,12 @@ WAN_5B = {
     "out_channels": 48,
 }
 WAN_22_VAE = {"z_dim": 48, "base_dim": 160, "patch_size": 2, "scale_factor_spatial": 16}
-PICTURE_VAE = {"block_out_channels": [128, 256, 512, 512]}
+PICTURE_VAE = {
+    "block_out_channels": [128, 256, 512, 512],
+    "down_block_types": ["DownEncoderBlock2D"] * 4,
+    "up_block_types": ["UpDecoderBlock2D"] * 4,
+    "layers_per_block": 2,
+}
 VAES = {
     "cogvideox": diffusers.AutoencoderKLCogVideoX,
     "ltx": diffusers.AutoencoderKLLTXVideo,
@@ -85,7 +91,14 @@ def released_family(source, task=None, expert=None, **changes):
     return kind(configs, task, kind.denoiser_folder(index, expert))
 
 
-def resolved(spec):
-    """The family and the spec, as a scan would resolve them but for the ZeRO stage."""
-    family = released_family(spec.model.source, spec.model.task, spec.model.expert)
+def resolved(spec, **changes):
+    """The family and the spec, as a scan would resolve them but for the layout."""
+    family = released_family(spec.model.source, spec.model.task, spec.model.expert, **changes)
     return family, resolve(spec, family_defaults(spec, family.limits.defaults))
+
+
+def planned(written, **changes):
+    """The fit with which a first scan would end, on nodes of eight GPUs unless the spec says otherwise."""
+    family, spec = resolved(with_gpus(written, written.compute.gpus_per_node or 8), **changes)
+    fit = fit_with_degree(family, spec, written.train.zero)
+    return fit.with_train(spec.train.but(zero=fit.choose_zero(written.train.zero)))

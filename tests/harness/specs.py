@@ -14,6 +14,7 @@ ZERO_LAYOUTS = [
     {"stage": 2, "offload": "optimizer"},
     {"stage": 3, "offload": "all"},
 ]
+RARER_ZERO_LAYOUTS = [{"stage": 1, "offload": "optimizer"}, {"stage": 3, "offload": "optimizer"}]
 
 
 def spec_with(**changes):

@@ -18,7 +18,9 @@ def _trace_each_model_once():
     trace_memory, known = memory_fit.trace_memory, {}
 
     def remembered(family, spec, bucket, *, degree):
-        train = spec.train.model_dump(include={"mode", "modules", "lora", "precision"})
+        train = spec.train.model_dump(
+            include={"mode", "modules", "lora", "precision", "base_precision", "fp8_matmul"}
+        )
         key = repr(
             (
                 family.config,

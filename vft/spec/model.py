@@ -10,8 +10,22 @@ Precision = Literal["bf16", "fp16", "fp32"]
 TaskName = Literal["textToVideo", "imageToVideo", "textToImage"]
 Expert = Literal["highNoise", "lowNoise"]
 Recompute = Literal["none", "exceptAttention", "all", "offload"]
+BasePrecision = Literal["fp8", "int8"]
+Offload = Literal["none", "optimizer", "all"]
 AddressingStyle = Literal["path", "virtual"]
-GpuType = Literal["H100", "H200", "A100-80GB", "A100-40GB", "L40S"]
+GpuType = Literal[
+    "H100",
+    "H200",
+    "A100-80GB",
+    "A100-40GB",
+    "L40S",
+    "RTX-A6000",
+    "RTX-5090",
+    "RTX-4090",
+    "RTX-3090",
+    "RTX-4080",
+    "RTX-3060",
+]
 Count = Annotated[int, Field(strict=True, ge=1, le=99_999_999)]
 Natural = Annotated[int, Field(strict=True, ge=0, le=99_999_999)]
 Seed = Annotated[StrictInt, Field(ge=0, le=2**32 - 1)]
@@ -138,12 +152,15 @@ class Timesteps(Section):
 
 
 class Optimizer(Section):
+    name: Literal["adamw", "adamw8bit", "prodigy"] = "adamw"
+    """`adamw8bit` keeps AdamW's moments in a byte each. `prodigy` finds its own step size, which
+    `learningRate` multiplies. A run can change between the two AdamWs, but not to or from Prodigy."""
     beta1: Beta = 0.9
-    """AdamW's decay of the gradient's mean."""
+    """The decay of the gradient's mean."""
     beta2: Beta = 0.95
-    """AdamW's decay of the gradient's square."""
+    """The decay of the gradient's square."""
     epsilon: Positive = 1e-8
-    """Added to AdamW's denominator."""
+    """Added to the update's denominator."""
     weight_decay: Annotated[float, Field(ge=0)] = 1e-4
     """Decoupled weight decay."""
     max_grad_norm: Positive = 1.0
@@ -154,8 +171,9 @@ class Zero(Section):
     stage: Annotated[StrictInt, Field(ge=0, le=3)] | None = None
     """What the ranks divide: 0 nothing, 1 optimizer state, 2 gradients too, 3 parameters too. If unset, the
     lowest that fits by estimate at the first start."""
-    offload: Literal["none", "optimizer", "all"] = "none"
-    """What moves to host memory: the optimizer (from stage 1), or parameters as well (stage 3)."""
+    offload: Offload = "none"
+    """What moves to host memory: the optimizer (from stage 1), or parameters as well (stage 3). If unset,
+    nothing does unless the run would not fit its GPUs."""
 
     rules = (
         Rule(
@@ -188,15 +206,20 @@ class Train(Section):
     micro_batch_size: Count = 1
     """Clips in one forward pass of one rank."""
     learning_rate: Positive | None = None
-    """The learning rate after warm-up; 1e-4 for a LoRA and 1e-5 in full mode if unset."""
+    """The learning rate after warm-up; if unset, 1e-4 for a LoRA, 1e-5 in full mode, and 1 for Prodigy."""
     warmup_steps: Natural = 0
     """Steps over which the learning rate rises linearly."""
     schedule: Schedule = Schedule()
     """The learning rate's decay."""
     optimizer: Optimizer = Optimizer()
-    """AdamW's settings."""
+    """The optimizer and its settings."""
     precision: Precision = "bf16"
     """The denoiser's precision. The optimizer, the noising and the loss are always fp32."""
+    base_precision: BasePrecision | None = None
+    """Keeps the frozen weights under a LoRA in one byte each; in `precision` if unset. The export is for the
+    unquantized model."""
+    fp8_matmul: StrictBool = False
+    """With `basePrecision: fp8`, the frozen linear layers also multiply in fp8, on GPUs that can."""
     zero: Zero = Zero()
     """DeepSpeed's ZeRO settings."""
     recompute: Literal["auto", Recompute] = "auto"
@@ -224,6 +247,16 @@ class Train(Section):
             "modules needs mode: full; a LoRA has lora.targets",
             "self.?mode.orValue('lora') == 'full' || !has(self.modules)",
             lambda train: train.mode == "full" or train.modules is None,
+        ),
+        Rule(
+            "basePrecision is for the frozen weights under a LoRA, and does not apply in mode: full",
+            "self.?mode.orValue('lora') == 'lora' || !has(self.basePrecision)",
+            lambda train: train.mode == "lora" or train.base_precision is None,
+        ),
+        Rule(
+            "fp8Matmul needs basePrecision: fp8",
+            "!self.?fp8Matmul.orValue(false) || self.?basePrecision.orValue('') == 'fp8'",
+            lambda train: not train.fp8_matmul or train.base_precision == "fp8",
         ),
         Rule(
             "lora does not apply in mode: full",

@@ -7,6 +7,7 @@
     attention.py     chooses among the attention kernels as torch does
     runtime.py       the functions of torch.cuda
     collectives.py   NCCL, played by gloo
+    optimizer.py     the 8-bit kernel of bitsandbytes
     compiler.py      torch.compile, without Triton
 
 It leans on torch's internals throughout, and was checked against torch 2.13.
@@ -17,5 +18,5 @@ import importlib
 
 def install():
     """Must come before torch is imported, and cannot be undone."""
-    for part in ("native", "operators", "attention", "runtime", "collectives", "compiler"):
+    for part in ("native", "operators", "attention", "optimizer", "runtime", "collectives", "compiler"):
         importlib.import_module(f"{__name__}.{part}").install()

@@ -118,6 +118,12 @@ _known_shapes = {}
 
 def _shapes_only(operator, arguments):
     """Remembered, since meta kernels are slow and a model's blocks are alike."""
+    if operator is aten.index.Tensor:  # The shape depends on a mask's values.
+        (tensor, indices), kwargs = arguments
+        places = [
+            on_cpu(i).nonzero().unbind(1) if i is not None and i.dtype == torch.bool else [i] for i in indices
+        ]
+        arguments = (tensor, [each for some in places for each in some]), kwargs
     if operator._schema.is_mutable:
         return _elsewhere(operator, arguments, "meta")
     described = tree_map_only(torch.Tensor, lambda each: (each.shape, each.stride(), each.dtype), arguments)

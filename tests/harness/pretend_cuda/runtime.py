@@ -10,7 +10,7 @@ import torch
 import torch._dynamo  # It wraps some of the real functions as it is imported.
 
 from tests.harness.pretend_cuda.native import library, usage
-from tests.harness.pretend_cuda.operators import activity
+from tests.harness.pretend_cuda.operators import activity, is_computed
 from tests.harness.pretend_cuda.settings import machine
 
 
@@ -165,3 +165,8 @@ def install():
         _replace(torch.cuda.nvtx, name, _ignored)
     _replace(torch.cuda.nccl, "version", lambda: (2, 29, 7))
     torch.Tensor.record_stream = _ignored
+    # A copy would touch the pages of offloaded weights, which may be more than this machine has.
+    pin = torch.Tensor.pin_memory
+    torch.Tensor.pin_memory = lambda each, *args: (
+        pin(each, *args) if is_computed([each]) else torch.empty_like(each)
+    )

@@ -60,9 +60,14 @@ def test_it_estimates_for_the_gpus_of_the_job(job, clips):
         "12 at 9x32x32",
         "4 at 1x32x32",
         "a GPU, with zero.stage 0 and recompute none",
-        "GPU-hours",
+        "Fastest   train.zero: {stage: 0, offload: none}, train.recompute: none",
+        "of memory a node",
+        "Estimates for the same 6 steps and global batch on other sizes",
+        "GPUs  Hours               GPU-hours",
+        "  16  0.0 to 0.0          0.0 to 0.0          contextParallel 4, zero.stage 0",
+        "  64  cannot share a global batch of 4",
     ]:
-        assert words in answer.stdout, answer.stderr
+        assert words in answer.stdout, answer.stderr + answer.stdout
 
 
 def test_it_assumes_smaller_nodes_for_a_model_whose_ranks_cannot_share(job_for):

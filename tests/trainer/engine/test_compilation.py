@@ -68,7 +68,7 @@ def test_a_later_compilation_that_fails_leaves_the_step_right(inductor, caplog, 
         return torch.autograd.grad(blocks[1](first.view(-1, 3) if length == 9 else first).sum(), x)
 
     expected = gradient(9)
-    recomputation.compiled = recomputation.falls_back = True
+    recomputation.compiled = True
     inductor.fails_on = lambda _: False
     gradient(4)
     assert recomputation.compiled

@@ -8,17 +8,16 @@ import torch
 from tests.harness.blank_steps import take_steps
 from tests.harness.commands import in_new_process, vft
 from tests.harness.pretend_cuda.settings import Machine
-from tests.harness.released import released_family, resolved
+from tests.harness.released import planned, released_family
 from tests.harness.specs import spec_with
 from tests.harness.tools import ROOT
 from vft.spec import Spec
 from vft.spec.manifest import load_manifest
-from vft.spec.resolved import resolve, with_gpus
-from vft_trainer.planning.context_parallel import fit_with_degree
+from vft.spec.resolved import resolve
 from vft_trainer.planning.memory_fit import MemoryFit
 from vft_trainer.planning.resolve import family_defaults
 from vft_trainer.runtime.devices import claim_gpu
-from vft_trainer.runtime.hardware import GPUS, Gpu
+from vft_trainer.runtime.hardware import GPUS
 
 pytestmark = pytest.mark.slow
 
@@ -36,16 +35,12 @@ def shallow(source, layers=2, **changes):
 @pytest.mark.release
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.yaml")), ids=lambda path: path.stem)
 def test_an_example_fits_its_card_as_vft_check_predicts(path):
-    written = load_manifest(path).spec
-    family, spec = resolved(with_gpus(written, written.compute.gpus_per_node or 8))
-    fit = fit_with_degree(family, spec)
-    spec = fit.spec
-    stage = fit.lowest_stage() if written.train.zero.stage is None else written.train.zero.stage
-    spec = spec.but(train=spec.train.but(zero=spec.train.zero.but(stage=stage), compile="never"))
+    fit = planned(load_manifest(path).spec)
+    family, spec = fit.family, fit.spec.but(train=fit.spec.train.but(compile="never"))
     steps = take_steps(family, spec, [fit.bucket], card_bytes=GPUS[spec.compute.gpu_type].memory)
     memory = fit.memory(spec.train)
     estimate = memory.total - memory.runtime
-    print(f"{path.stem}: ZeRO-{stage}, {steps.chosen['recompute']}, peak {steps.most_allocated / 1e9:.1f} GB")
+    print(f"{path.stem}: {steps.chosen}, peak {steps.most_allocated / 1e9:.1f} GB")
     print(f"  estimate {estimate / 1e9:.1f} GB: {memory}")
     assert fit.recompute(spec.train) == steps.chosen["recompute"]
     assert estimate == pytest.approx(steps.most_allocated, rel=0.1)
@@ -74,11 +69,14 @@ def test_torch_never_takes_the_memory_that_is_kept_for_nccl(card, free):
     assert in_new_process(free_once_torch_has_all_it_can_get, env=env) == pytest.approx(free, rel=0.02)
 
 
-def test_auto_finds_the_level_that_is_predicted_on_a_small_card(monkeypatch):
+def test_auto_finds_the_level_that_is_predicted_on_a_small_card():
     family, spec = shallow(WAN, layers=4)
-    monkeypatch.setitem(GPUS, "H100", Gpu(12_000_000_000, 0))
     steps = take_steps(family, spec, spec.data.buckets, card_bytes=12_000_000_000)
-    assert steps.chosen["recompute"] == MemoryFit(family, spec).recompute(spec.train) == "exceptAttention"
+    assert (
+        steps.chosen["recompute"]
+        == MemoryFit(family, spec, 12_000_000_000).recompute(spec.train)
+        == "exceptAttention"
+    )
 
 
 def test_offload_moves_each_blocks_input_off_the_gpu():

@@ -12,6 +12,7 @@ from tests.harness.proxy import DENY
 from vft import paths
 from vft.errors import Stale
 from vft.stages import Stage, Verdict
+from vft.store.folder import FolderStore
 from vft_trainer.stages.pod import Pod
 
 pytestmark = pytest.mark.slow
@@ -91,6 +92,22 @@ def test_pods_fetch_only_what_they_need_and_share_a_volume(s3_job, tmp_path):
     assert Pod(s3_job.request(Stage.ENCODE, model_cache=volume), 0).model.folder("vae").parent == volume
     with pytest.raises(Stale, match=r"vae/config.json has changed"):
         Pod(s3_job.request(Stage.ENCODE), 0).model.folder("vae")
+
+
+def test_a_folder_is_hashed_by_the_first_scan_and_then_only_where_it_was_touched(
+    job, toy_model, tmp_path, monkeypatch
+):
+    job = job.but(model={"source": str(shutil.copytree(toy_model(), tmp_path / "model"))}).prepare()
+    identity, hashed = FolderStore.identity, []
+    monkeypatch.setattr(FolderStore, "identity", lambda *args: hashed.append(args[1]) or identity(*args))
+    (config := tmp_path / "model/vae/config.json").touch()
+    for _ in range(2):
+        Pod(job.request(Stage.ENCODE), 0).model.folder("vae")
+        job.run(until=Stage.TRAIN)
+    assert hashed == ["vae/config.json"] * 2, "by the first pod, and by the scan that noted its new stamp"
+    config.write_text(config.read_text().replace("  ", "\t ", 1))
+    with pytest.raises(Stale, match=r"vae/config.json has changed"):
+        Pod(job.request(Stage.ENCODE), 0).model.folder("vae")
 
 
 def test_the_ranks_of_a_pod_share_one_download(s3_job, proxy):

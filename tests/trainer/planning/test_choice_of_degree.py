@@ -2,12 +2,10 @@
 
 import pytest
 
-from tests.harness.released import released_family
+from tests.harness.released import planned
 from tests.harness.specs import spec_with
 from vft.spec import Spec
-from vft.spec.resolved import resolve
-from vft_trainer.planning.context_parallel import fit_with_degree
-from vft_trainer.planning.resolve import family_defaults
+from vft.spec.resolved import Zero
 
 pytestmark = pytest.mark.slow
 
@@ -15,9 +13,7 @@ WAN = "Wan-AI/Wan2.1-T2V-14B-Diffusers"
 
 
 def fit_of(**changes):
-    family = released_family(WAN, num_layers=2)
-    spec = Spec.model_validate(spec_with(model={"source": WAN}, **changes))
-    return fit_with_degree(family, resolve(spec, family_defaults(spec, family.limits.defaults)))
+    return planned(Spec.model_validate(spec_with(model={"source": WAN}, **changes)), num_layers=2)
 
 
 @pytest.mark.parametrize(
@@ -31,10 +27,10 @@ def test_the_least_with_which_no_gpu_idles(batch, nodes, degree):
 
 def test_a_bucket_that_does_not_fit_is_shared_within_a_node():
     """On 24 GPUs three ranks would do too, but some of their groups would span two nodes."""
-    data = {"buckets": [{"frames": 161, "height": 720, "width": 1280}]}
+    data = {"buckets": [{"frames": 241, "height": 720, "width": 1280}]}
     compute = {"nodes": 3, "gpusPerNode": 8, "gpuType": "A100-40GB"}
     fits = {each: fit_of(data=data, compute=compute | {"contextParallel": each}) for each in (2, 3, None)}
-    assert [fits[each].fits_without_offloading_activations(3) for each in (2, 3)] == [False, True]
+    assert [fits[each].fits_without_offloading_activations(Zero(stage=3)) for each in (2, 3)] == [False, True]
     assert (fits[None].spec.compute.context_parallel, fits[None].spec.train.global_batch_size) == (4, 24)
 
 

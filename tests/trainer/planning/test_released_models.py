@@ -4,18 +4,18 @@ import math
 
 import pytest
 
-from tests.harness.released import RELEASED, released_family, resolved
+from tests.harness.released import RELEASED, planned, released_family, resolved
 from tests.harness.specs import spec_with
 from tests.harness.tools import ROOT
 from vft.errors import UserError
 from vft.spec import Bucket, Spec
 from vft.spec.manifest import load_manifest
-from vft.spec.resolved import with_gpus
+from vft.spec.model import Zero
 from vft_trainer.cache.scheme import is_tiled
 from vft_trainer.families import FAMILIES
-from vft_trainer.planning.context_parallel import fit_with_degree
 from vft_trainer.planning.estimates import encoder_operations
 from vft_trainer.planning.memory_fit import MemoryFit
+from vft_trainer.planning.remedies import memory_warning
 from vft_trainer.runtime.hardware import peak_operations
 
 COG, COG_15, LTX = "zai-org/CogVideoX-5b", "zai-org/CogVideoX1.5-5B", "Lightricks/LTX-Video"
@@ -104,16 +104,17 @@ def test_every_family_has_an_example():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
-def test_an_example_fits_an_h100_with_15_percent_to_spare(path):
-    written = load_manifest(path).spec
-    family, spec = resolved(with_gpus(written, written.compute.gpus_per_node or 8))
-    assert all(family.limits.nearest_bucket(each) == each for each in spec.data.buckets)
-    fit = fit_with_degree(family, spec)
-    assert fit.spec.compute.degree == (8 if "720p" in path.stem else 1)
-    stage = fit.lowest_stage() if written.train.zero.stage is None else written.train.zero.stage
-    train = spec.train.but(zero=spec.train.zero.but(stage=stage))
-    assert (train.recompute, fit.warning(train)) == ("auto", None)
-    assert fit.memory(train.but(recompute="all")).total <= 0.85 * 80e9
+def test_an_example_fits_its_card_with_15_percent_to_spare(path):
+    fit = planned(load_manifest(path).spec)
+    spec, train = fit.spec, fit.spec.train
+    assert all(fit.family.limits.nearest_bucket(each) == each for each in spec.data.buckets)
+    assert spec.compute.degree == (8 if "720p" in path.stem else 1)
+    assert (train.recompute, memory_warning(fit)) == ("auto", None)
+    if spec.compute.gpu_type == "H100":
+        assert (train.zero.offload, fit.memory(train.but(recompute="all")).total <= 0.85 * 80e9) == (
+            "none",
+            True,
+        )
     adapter = fit.model.trained if train.mode == "lora" else 0
     assert fit.model.parameters - adapter == RELEASED[spec.model.source][1]
 
@@ -130,13 +131,11 @@ def test_the_operation_counts_give_the_known_floors_of_cogvideox_15():
 
 @pytest.mark.slow
 def test_a_job_that_will_not_fit_is_told_what_would():
-    train = {"mode": "full", "zero": {"stage": 2}}
-    family, spec = resolved(
-        Spec.model_validate(spec_with(model={"source": WAN}, train=train, compute={"gpusPerNode": 8}))
-    )
-    fit = MemoryFit(family, spec)
-    assert "it would fit with train.zero.stage: 3 or" in fit.warning(spec.train)
-    assert fit.lowest_stage() == 3
+    train = {"mode": "full", "zero": {"stage": 2, "offload": "none"}}
+    written = spec_with(model={"source": WAN}, train=train, compute={"contextParallel": 1})
+    fit = planned(Spec.model_validate(written))
+    assert "it would fit with train.zero.stage: 3 or" in memory_warning(fit)
+    assert fit.choose_zero(Zero()).to_dict() == {"stage": 3, "offload": "none"}
 
 
 @pytest.mark.parametrize(
@@ -145,6 +144,9 @@ def test_a_job_that_will_not_fit_is_told_what_would():
         ("NVIDIA H100 80GB HBM3", 989e12),
         ("NVIDIA H100 PCIe", 756e12),
         ("NVIDIA A100-SXM4-40GB", 312e12),
+        ("NVIDIA GeForce RTX 4090", 165e12),
+        ("NVIDIA GeForce RTX 4090 Laptop GPU", None),
+        ("NVIDIA RTX A6000", 155e12),
         ("CPU", None),
     ],
 )

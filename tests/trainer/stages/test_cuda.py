@@ -18,8 +18,8 @@ ENV = {"DS_ACCELERATOR": "cuda"} if torch.cuda.is_available() else Machine().env
 FULL = {"mode": "full", "lora": None}
 UNCOMPILED = [
     ("CogVideoX 1.5 I2V", 2, {"zero": {"stage": 2, "offload": "optimizer"}, "recompute": "exceptAttention"}),
-    ("LTX", 2, {"zero": {"stage": 1}, "precision": "fp16"}),
-    ("Wan 2.1 I2V", 2, {"zero": {"stage": 3}, "recompute": "offload"}),
+    ("LTX", 2, {"zero": {"stage": 1}, "precision": "fp16", "optimizer": {"name": "adamw8bit"}}),
+    ("Wan 2.1 I2V", 2, {"zero": {"stage": 3}, "recompute": "offload", "basePrecision": "int8"}),
     # With one micro-batch for two GPUs, they share its examples.
     ("Qwen-Image", 2, {"zero": {"stage": 0}, "microBatchSize": 2}),
     ("LongCat-Image", 1, {"zero": {"stage": 3, "offload": "all"}, "recompute": "all"}),
@@ -27,7 +27,13 @@ UNCOMPILED = [
 ]
 CASES = [(name, gpus, train | {"compile": "never"}) for name, gpus, train in UNCOMPILED]
 COMPILED = [(name, 1, {"zero": {"stage": 0}, "compile": "always"}) for name in ONE_OF_EACH]
-MORE = [("Wan 2.1", 2, FULL | {"zero": {"stage": 3}}), ("CogVideoX 2B", 2, {"zero": {"stage": 0}})]
+MORE = [
+    ("Wan 2.1", 2, FULL | {"zero": {"stage": 3}}),
+    ("CogVideoX 2B", 2, {"zero": {"stage": 0}}),
+    ("Wan 2.1", 2, {"zero": {"stage": 3}, "basePrecision": "fp8", "fp8Matmul": True, "compile": "always"}),
+    ("ModelScope", 1, {"zero": {"stage": 3, "offload": "all"}, "basePrecision": "fp8", "compile": "never"}),
+    ("LTX", 2, {"zero": {"stage": 2}, "optimizer": {"name": "prodigy"}, "compile": "never"}),
+]
 
 
 @pytest.mark.parametrize(("name", "gpus", "train"), quick_only(CASES + COMPILED + MORE, CASES), ids=str)

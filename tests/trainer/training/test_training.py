@@ -81,6 +81,10 @@ def test_16_bits_have_nearly_the_loss_and_gradient_of_fp32(job, zero):
         {"lora": {"dropout": 0.5}},
         {"globalBatchSize": 2},
         {"lora": {"alpha": 1}},
+        {"basePrecision": "fp8"},
+        {"basePrecision": "int8"},
+        {"optimizer": {"name": "adamw8bit"}},
+        {"optimizer": {"name": "prodigy"}},
         {"optimizer": {"beta1": 0.5}},
         {"optimizer": {"beta2": 0.5}},
         {"optimizer": {"epsilon": 1e-3}},
@@ -117,10 +121,8 @@ def test_a_longer_run_keeps_its_first_horizon(job):
     )
 
 
-@pytest.mark.parametrize(
-    ("stage", "offload", "is_exact"), [(2, "none", True), (3, "none", True), (3, "all", False)]
-)
-def test_modules_that_want_fp32_keep_it_where_deepspeed_allows(job_for, tmp_path, stage, offload, is_exact):
+@pytest.mark.parametrize(("stage", "offload"), [(2, "none"), (3, "none"), (3, "all")])
+def test_frozen_modules_that_want_fp32_keep_it(job_for, tmp_path, stage, offload):
     """Rounding such a module's weights beforehand changes nothing if they are rounded anyway."""
     train = {"precision": "bf16", "steps": 1, "zero": {"stage": stage, "offload": offload}}
     job = job_for("Wan 2.1").but(train=train, compute={"nodes": 2})
@@ -128,7 +130,7 @@ def test_modules_that_want_fp32_keep_it_where_deepspeed_allows(job_for, tmp_path
     pipeline.transformer.bfloat16().float()
     pipeline.save_pretrained(tmp_path / "rounded")
     rounded = job.elsewhere("rounded").but(model={"source": str(tmp_path / "rounded")})
-    assert (job.run().json(paths.RESULT)["loss"] != rounded.run().json(paths.RESULT)["loss"]) is is_exact
+    assert job.run().json(paths.RESULT)["loss"] != rounded.run().json(paths.RESULT)["loss"]
 
 
 @pytest.mark.parametrize(("precision", "first", "then"), [("bf16", (2, 3), (2, 3)), ("fp32", (2, 3), (1, 2))])

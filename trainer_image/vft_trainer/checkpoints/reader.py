@@ -75,4 +75,9 @@ def _load(folder: Path, manifest: CheckpointManifest, engine: Engine, gang: Gang
         tensor = mine[key].get_tensor(key) if key in mine else torch.empty(engine.shapes[name])
         return gang.broadcast(tensor, owners[key])
 
-    engine.restore(read, updates=manifest.updates, loss_scaler=manifest.loss_scaler)
+    engine.restore(
+        read,
+        updates=manifest.updates,
+        optimizer_scalars=manifest.optimizer_scalars,
+        loss_scaler=manifest.loss_scaler,
+    )

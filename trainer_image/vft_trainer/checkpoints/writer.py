@@ -1,9 +1,8 @@
-"""Saves checkpoints. Training pauses for the copy to host memory; the upload runs behind it."""
+"""Saves checkpoints. Training pauses only while each rank copies its shard to the host."""
 
-import heapq
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -18,10 +17,10 @@ from vft.history import StepMetrics
 from vft.runfiles import CheckpointManifest, StoredFile
 from vft.spec.resolved import ResolvedSpec
 from vft_trainer.checkpoints.retention import manifest_key, prune
-from vft_trainer.engine.deepspeed_engine import WEIGHT, Engine
+from vft_trainer.engine.deepspeed_engine import Engine
 from vft_trainer.engine.gang import Gang
+from vft_trainer.engine.sharded_state import WEIGHT, Snapshot
 from vft_trainer.export.exporter import Exporter
-from vft_trainer.families.part import Tensors
 from vft_trainer.outputs.lease import Lease
 from vft_trainer.runtime.devices import use_one_thread
 from vft_trainer.tracking.recorder import Recorder
@@ -29,18 +28,6 @@ from vft_trainer.tracking.recorder import Recorder
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LEASE_CHECKS = 30
-
-
-def _share(shapes: Mapping[str, torch.Size], gang: Gang) -> set[str]:
-    """The parameters that this rank saves. From the largest down, each goes to the rank that has least."""
-    loads = [(0, rank) for rank in range(gang.size)]
-    mine = set()
-    for name in sorted(shapes, key=lambda name: -shapes[name].numel()):
-        load, rank = loads[0]
-        heapq.heapreplace(loads, (load + shapes[name].numel(), rank))
-        if rank == gang.rank:
-            mine.add(name)
-    return mine
 
 
 @dataclass
@@ -61,7 +48,6 @@ class CheckpointWriter:
         self._output = self.lease.output
         self._policy = self.spec.checkpoints
         self._sample_period = self.spec.validation.every_steps if self.spec.validation.prompts else None
-        self._mine = _share(self.engine.shapes, self.gang)
         self._thread = ThreadPoolExecutor(1, initializer=use_one_thread)
         self._pending: Future[None] | None = None
         self._last_step = self.committed = self.recorder.step
@@ -96,20 +82,15 @@ class CheckpointWriter:
         self.wait()
         # Resumed from a save on the way out, it need only add the export and the held-out loss.
         stored = self.resumed.files if self.resumed and self.resumed.step == step else []
-        tensors: Tensors = {}
-        weights: Tensors = {}
-        for name, part, tensor in self.engine.state():
-            if name in self._mine and not stored:
-                tensors[f"{name}:{part}"] = tensor.to("cpu", copy=True).contiguous()
-            if scheduled and part == WEIGHT:
-                weights |= self.exporter.share(name, tensor)
-        (broken,) = self.gang.any(not all(tensor.isfinite().all() for tensor in tensors.values()))
+        snapshot = self.engine.state.snapshot([WEIGHT] if stored else self.engine.state.parts)
+        (broken,) = self.gang.any(not snapshot.is_finite())
         if broken:
             raise UserError(f"the weights are not finite after step {step}; lower train.learningRate")
         manifest = partial(
             CheckpointManifest,
             step=step,
             updates=self.engine.updates,
+            optimizer_scalars=self.engine.optimizer_scalars,
             loss_scaler=self.engine.loss_scaler,
             recent_losses=list(self.recorder.recent_losses),
             held_out_loss=held_out_loss,
@@ -119,9 +100,9 @@ class CheckpointWriter:
         steps = list(self.recorder.steps)
 
         def store() -> None:
-            files = stored or self._upload(step, tensors)
+            files = stored or self._upload(step, snapshot)
             if scheduled:  # First, so that no checkpoint is kept as the best without its export.
-                self.exporter.publish(paths.export(step), step, weights, held_out_loss)
+                self.exporter.publish(paths.export(step), step, snapshot, held_out_loss)
             self._commit(step, partial(manifest, files=files), steps)
 
         self._last_step = step
@@ -143,11 +124,17 @@ class CheckpointWriter:
             self._last_check = time.monotonic()
             self._pending = self._thread.submit(self.lease.check)
 
-    def _upload(self, step: int, tensors: Tensors) -> list[StoredFile]:
+    def _upload(self, step: int, snapshot: Snapshot) -> list[StoredFile]:
+        tensors: dict[str, torch.Tensor] = {}
+        for part in self.engine.state.parts:
+            whole = snapshot.collect(part, self.engine.state.owners)
+            tensors |= {f"{name}:{part}": tensor for name, tensor in whole.items()}
+            if part != WEIGHT:  # The export needs the weights again.
+                del snapshot.pieces[part]
         path = f"{self.lease.writer_id}/part-{self.gang.rank:05d}.safetensors"
         local = self.scratch / "checkpoint.safetensors"
         safetensors.torch.save_file(tensors, local)
-        tensors.clear()
+        del tensors, whole
         self._output.upload(f"{paths.checkpoint(step)}/{path}", local)
         files = self.gang.gather(StoredFile.of(local, path), in_background=True)
         local.unlink()

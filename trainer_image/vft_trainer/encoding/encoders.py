@@ -24,11 +24,14 @@ from vft_trainer.engine.fast_paths.vae import FastVae
 from vft_trainer.families import Family
 from vft_trainer.families.part import Tensors
 from vft_trainer.models.pipelines import Folders, assemble
+from vft_trainer.models.placement import place_models
 from vft_trainer.runtime.devices import DTYPES
 
 EntryKind = Literal["text", "target", "condition"]
 
 _MOST_CAPTIONS = 16
+_GPU_BYTES_FOR_A_CAPTION = 5_000_000_000
+"""Generous, as the weights have their share of it. Qwen2.5-VL keeps every layer's states, and its logits."""
 _MOST_CLIPS = 8
 _BYTES_FOR_A_BATCH_ON_A_CPU = 512 << 20
 
@@ -71,9 +74,11 @@ class Encoders:
             return
         encoder = self._family.text_encoder
         dtype = DTYPES[self._data.text_precision]
-        pipeline = self._pipeline(encoder.components, dtype)
+        pipeline = self._pipeline(encoder.components, dtype, torch.device("cpu"))
+        place_models(pipeline, self._device)
         keys = list(captions)
-        for batch in (keys[start : start + _MOST_CAPTIONS] for start in range(0, len(keys), _MOST_CAPTIONS)):
+        size = captions_at_once(self._device)
+        for batch in (keys[start : start + size] for start in range(0, len(keys), size)):
             with self._working(), without_cudnn() if encoder.is_ragged else contextlib.nullcontext():
                 encoded = encoder.encode(pipeline, [captions[key] for key in batch], self._data.text_tokens)
                 entries = [
@@ -87,7 +92,9 @@ class Encoders:
         if not decoders.buckets:
             return
         gc.collect()  # The text encoder's memory is needed.
-        pipeline = self._pipeline(self._family.pipeline.video_components, DTYPES[self._data.vae_precision])
+        pipeline = self._pipeline(
+            self._family.pipeline.video_components, DTYPES[self._data.vae_precision], self._device
+        )
         with self._keep_alive():
             compiler_cache.load()
             vae = self._choose_fast_paths(pipeline.vae, decoders.buckets)
@@ -141,8 +148,8 @@ class Encoders:
             on_host = _on_host(tensors, DTYPES[self._data.vae_precision])
             yield Encoded("target" if targets else "condition", entry.key, on_host, entry.example.path)
 
-    def _pipeline(self, components: tuple[str, ...], dtype: torch.dtype) -> Any:
-        return assemble(self._family.pipeline, self._folders, dict.fromkeys(components, dtype), self._device)
+    def _pipeline(self, components: tuple[str, ...], dtype: torch.dtype, device: torch.device) -> Any:
+        return assemble(self._family.pipeline, self._folders, dict.fromkeys(components, dtype), device)
 
     def _on_device(self, clips: list[Pixels]) -> torch.Tensor:
         """A batch in [-1, 1], channels first. The frames travel in 8 bits."""
@@ -154,6 +161,13 @@ class Encoders:
         since = time.monotonic()
         yield
         self.seconds_worked += time.monotonic() - since
+
+
+def captions_at_once(device: torch.device) -> int:
+    if device.type != "cuda":
+        return _MOST_CAPTIONS
+    card: int = torch.cuda.get_device_properties(device).total_memory
+    return min(max(card // _GPU_BYTES_FOR_A_CAPTION, 1), _MOST_CAPTIONS)
 
 
 def _on_host(tensors: Tensors, dtype: torch.dtype) -> Tensors:

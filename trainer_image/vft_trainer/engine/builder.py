@@ -51,13 +51,16 @@ def build_engine(
     choose_attention(selector, attention)
     del attention  # It holds tensors of a real step's size.
 
-    if has_cpu_adam(train):
+    if train.optimizer.name != "adamw":
+        adam = selector.note("optimizer", train.optimizer.name)
+    elif has_cpu_adam(train):
         adam = selector.note("optimizer", "DeepSpeed's CPU Adam")
     elif train.zero.offload != "none":
         adam = selector.choose(optimizer_path(torch.device("cpu")))
     else:
         adam = selector.choose(optimizer_path(device, trained=lambda: model().trained))
     engine = Engine(family.denoiser, family.task, spec, base, gang, fused=adam == _FUSED_ADAM)
+    selector.note("zero", f"stage {train.zero.stage}, offload {train.zero.offload}")
     selector.note("overlappedCommunication", "on" if engine.overlaps else "off")
     selector.note("pinnedPrefetch", "on" if device.type == "cuda" else "off")
 
@@ -67,8 +70,6 @@ def build_engine(
 
     on_this_device = ["blocks", "off"] if device.type == "cuda" else []
     candidates = {"always": ["blocks"], "auto": on_this_device, "never": []}[train.compile]
-    if train.zero.stage == 3:  # It gathers weights in hooks on every layer, which would cut each block apart.
-        candidates = []
     one_pass = functools.partial(_one_pass, family, spec, engine, bucket, gang)
     selector.choose(
         compilation_path(
@@ -77,10 +78,9 @@ def build_engine(
             one_pass,
             dtype,
             f"{workload}, recompute {level}",
-            is_collective=degree > 1,
+            is_collective=degree > 1 or train.zero.stage == 3,
         )
     )
-    recomputation.falls_back = True
     return engine
 
 
@@ -126,15 +126,12 @@ def compilation_path(
     def switch_to(name: str) -> None:
         recomputation.compiled = name == "blocks"
 
-    return FastPath(
-        "compilation",
-        candidates,
-        "off",
-        switch_to,
-        one_pass,
-        dtype,
-        Workload(description, one_pass, is_collective),
-    )
+    def results() -> list[torch.Tensor]:
+        with recomputation.raising_failures():
+            return one_pass()
+
+    workload = Workload(description, results, is_collective)
+    return FastPath("compilation", candidates, "off", switch_to, results, dtype, workload)
 
 
 def _recompute(family: Family, spec: ResolvedSpec, engine: Engine, gang: Gang) -> Recompute:
@@ -157,7 +154,7 @@ def _one_pass(
     torch.manual_seed(0)
     noisy = batch.inputs.noisy.normal_().requires_grad_()
     gradient = batch.target.normal_()  # Not drawn like the prediction, whose strides a compiler may change.
-    # Past the hooks with which DeepSpeed would take this for a step.
     loss = Loss(family.denoiser, family.task, spec, engine.module, gang.device, gang.context)
-    prediction = loss.prediction(engine.module.forward, batch)
-    return [prediction.detach(), *torch.autograd.grad(prediction, noisy, gradient.to(prediction))]
+    with engine.trial() as forward:
+        prediction = loss.prediction(forward, batch)
+        return [prediction.detach(), *torch.autograd.grad(prediction, noisy, gradient.to(prediction))]

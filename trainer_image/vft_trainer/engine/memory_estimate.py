@@ -8,6 +8,8 @@ from vft_trainer.runtime.hardware import RUNTIME_BYTES
 
 BUCKET_VALUES = 200_000_000
 """The most that DeepSpeed is told to reduce or gather at once."""
+STATE_BYTES = {"adamw": 12, "adamw8bit": 6, "prodigy": 20}
+"""For each trained parameter: its master in fp32, and what the optimizer keeps."""
 _BACKWARD = 1.3
 """A block's peak in the backward pass, over what it saves in the forward pass."""
 
@@ -75,7 +77,7 @@ def gpu_memory(model: MemoryTrace, train: Train, ranks: int, recompute: Recomput
     in_update = _gradients_in_update(train, ranks, model.trained) - activations
     return Memory(
         weights=weights,
-        optimizer=12 * _share(train, ranks, model.trained),
+        optimizer=STATE_BYTES[train.optimizer.name] * _share(train, ranks, model.trained),
         gradients=max(_gradients_in_backward(train, ranks, model.trained), in_update),
         activations=activations,
     )

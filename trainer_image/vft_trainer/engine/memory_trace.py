@@ -3,7 +3,7 @@
 import collections
 import contextlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -48,6 +48,12 @@ class MemoryTrace:
     block_inputs: int
     attention_outputs: int
     attention_calls: frozenset[AttentionCall]
+    exchanged: int
+    """With the ranks that share the example, itself included."""
+
+    @property
+    def forward_operations(self) -> int:
+        return self.attention_operations + self.other_operations
 
     @property
     def training_operations(self) -> int:
@@ -65,6 +71,15 @@ class _Attention(torch.autograd.Function):
         output = torch.empty_like(query)
         context.save_for_backward(query, key, value, output)
         return output
+
+
+@dataclass(frozen=True)
+class _CountingGroup(ContextGroup):
+    sizes: list[int] = field(default_factory=list)
+
+    def _exchange(self, values: torch.Tensor, sent: list[int], received: list[int]) -> torch.Tensor:
+        self.sizes.append(values.nbytes)
+        return super()._exchange(values, sent, received)
 
 
 class _ActivationCounter(TorchFunctionMode):
@@ -129,7 +144,7 @@ def trace_memory(
 ) -> MemoryTrace:
     """Traces the first of `degree` ranks that share each example, which has the largest share."""
     module = build_empty(family.denoiser, spec.train).to(_META)
-    context = ContextGroup(size=degree)
+    context = _CountingGroup(size=degree)
     share_examples(family.denoiser, module, context)
     blocks = family.denoiser.blocks(module)
     parameters = list(module.parameters())
@@ -152,4 +167,5 @@ def trace_memory(
         block_inputs=counter.block_inputs,
         attention_outputs=counter.attention_outputs,
         attention_calls=frozenset(counter.attention_calls),
+        exchanged=sum(context.sizes),
     )

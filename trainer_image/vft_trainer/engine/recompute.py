@@ -6,7 +6,7 @@ Its use of torch's dispatch modes was checked against torch 2.11 and 2.13.
 import collections
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -30,8 +30,8 @@ class Recomputation:
     def __init__(self, blocks: list[Any], level: Recompute) -> None:
         self.level = level
         self.compiled = False
-        self.falls_back = False
-        """Whether a failure to compile turns compilation off. During a trial it must be raised."""
+        self.on_failure: Callable[[Exception], None] = partial(warn_of_fallback, "the denoiser")
+        """A failure to compile turns compilation off. The pass goes on, since other ranks wait for it."""
         for block in blocks:
             block.forward = partial(self._forward, block.forward)
 
@@ -39,12 +39,23 @@ class Recomputation:
         try:
             return self._at_its_level(forward, *args, **kwargs)
         except CompilationError as error:
-            if not self.falls_back:
-                raise
-            warn_of_fallback("the denoiser", error)
+            self.on_failure(error)
         # The blocks before this one are recomputed as they ran, since each has kept its own function.
         self.compiled = False
         return self._at_its_level(forward, *args, **kwargs)
+
+    @contextlib.contextmanager
+    def raising_failures(self) -> Iterator[None]:
+        """For a trial: raises a failure to compile, once the pass has ended."""
+        usual = self.on_failure
+        failures: list[Exception] = []
+        self.on_failure = failures.append
+        try:
+            yield
+        finally:
+            self.on_failure = usual
+        if failures:
+            raise failures[0]
 
     def _at_its_level(self, forward: _Forward, *args: Any, **kwargs: Any) -> Any:
         level = self.level if torch.is_grad_enabled() else "none"

@@ -11,8 +11,9 @@ from vft import paths
 from vft.errors import ExplainedError
 from vft.paths import WEIGHTS_INDEX
 from vft.runfiles import ExportManifest, Recipe, Run, StoredFile
-from vft_trainer.engine.deepspeed_engine import WEIGHT, Engine
+from vft_trainer.engine.deepspeed_engine import Engine
 from vft_trainer.engine.gang import Gang
+from vft_trainer.engine.sharded_state import WEIGHT, Snapshot
 from vft_trainer.export.card import model_card
 from vft_trainer.export.lora_file import lora_files
 from vft_trainer.export.shards import plan_shards, shard_index
@@ -34,14 +35,15 @@ class Exporter(ABC):
     scratch: Path
 
     @abstractmethod
-    def share(self, name: str, weight: torch.Tensor) -> Tensors:
-        """A copy of this trained weight on the host, if this rank is the one to write it."""
+    def _own_weights(self, snapshot: Snapshot) -> Tensors:
+        """The trained weights that this rank is to write. All ranks must call this."""
 
-    def publish(self, folder: str, step: int, weights: Tensors, held_out_loss: float | None) -> None:
-        """Writes an export. All ranks must call this, each with its shares."""
+    def publish(self, folder: str, step: int, snapshot: Snapshot, held_out_loss: float | None) -> None:
+        """Writes an export. All ranks must call this."""
+        weights = self._own_weights(snapshot)
         for name, weight in weights.items():
-            if weight.shape != self.engine.shapes[name] or not weight.isfinite().all():
-                raise ExplainedError(f"{name} is not whole or not finite, so nothing was exported")
+            if not weight.isfinite().all():
+                raise ExplainedError(f"{name} is not finite, so nothing was exported")
         output = self.lease.output
         files = self._write(folder, weights)
         if not self.gang.is_main:
@@ -59,10 +61,7 @@ class Exporter(ABC):
 
     def publish_final(self, step: int, held_out_loss: float | None) -> None:
         """Exports the weights as they are now. All ranks must call this."""
-        weights: Tensors = {}
-        for name, _, weight in self.engine.state((WEIGHT,)):
-            weights |= self.share(name, weight)
-        self.publish(paths.FINAL_EXPORT, step, weights, held_out_loss)
+        self.publish(paths.FINAL_EXPORT, step, self.engine.state.snapshot([WEIGHT]), held_out_loss)
 
     @abstractmethod
     def _write(self, folder: str, weights: Tensors) -> list[StoredFile]:
@@ -90,8 +89,8 @@ class Exporter(ABC):
 class LoraExporter(Exporter):
     """Exports a LoRA. Loaders want fixed names, so rank 0 writes each file in one conditional request."""
 
-    def share(self, name: str, weight: torch.Tensor) -> Tensors:
-        return {name: weight.to("cpu", copy=True).contiguous()} if self.gang.is_main else {}
+    def _own_weights(self, snapshot: Snapshot) -> Tensors:
+        return snapshot.collect(WEIGHT, dict.fromkeys(snapshot.shapes, 0))
 
     def _write(self, folder: str, weights: Tensors) -> list[StoredFile]:
         if not self.gang.is_main:
@@ -114,13 +113,18 @@ class FullExporter(Exporter):
         tag = f"-{self.lease.writer_id[:8]}"
         self._shards = plan_shards(self.base.shapes, at_least=self.gang.size, tag=tag)
         self._mine = list(self._shards)[self.gang.rank :: self.gang.size]
-        self._my_names = {name for shard in self._mine for name in self._shards[shard]}
+        self._owners = {
+            name: number % self.gang.size
+            for number, names in enumerate(self._shards.values())
+            for name in names
+        }
 
-    def share(self, name: str, weight: torch.Tensor) -> Tensors:
-        if name not in self._my_names:
-            return {}
-        dtype = torch.float32 if name in self.engine.in_fp32 else DTYPES[self.run.spec.train.precision]
-        return {name: weight.to("cpu", dtype, copy=True).contiguous()}
+    def _own_weights(self, snapshot: Snapshot) -> Tensors:
+        dtype = DTYPES[self.run.spec.train.precision]
+        return {
+            name: weight if name in self.engine.in_fp32 else weight.to(dtype)
+            for name, weight in snapshot.collect(WEIGHT, self._owners).items()
+        }
 
     def _write(self, folder: str, weights: Tensors) -> list[StoredFile]:
         mine = []

@@ -1,7 +1,7 @@
 """Builds the denoiser without weights, chooses what is trained, and fills it one tensor at a time."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -12,6 +12,7 @@ import torch
 from vft.errors import UserError
 from vft.spec.resolved import Lora, Train
 from vft_trainer.families.denoiser import Denoiser
+from vft_trainer.models.quantized import Quantization, QuantizedLayer
 from vft_trainer.models.weights import Weights
 from vft_trainer.runtime.devices import DTYPES
 from vft_trainer.runtime.hashing import seed_for
@@ -29,6 +30,8 @@ def build_empty(denoiser: Denoiser, train: Train) -> Any:
         parameter.data = parameter.data.to(
             torch.float32 if wants_fp32(module, name) else DTYPES[train.precision]
         )
+    if train.base_precision:
+        _quantize_frozen_layers(denoiser.blocks(module), Quantization(train.base_precision, train.fp8_matmul))
     return module.train()
 
 
@@ -48,15 +51,8 @@ def load_weights(
     module: Any, weights: Weights, seed: int, device: torch.device, place: Callable[[Any], None]
 ) -> None:
     """Fills an empty denoiser. `place` gets each parameter as it is read, and may keep only a share of it."""
-    for name, empty in list(module.named_parameters()):
-        if ".lora_B." in name:
-            value = torch.zeros(empty.shape)
-        elif ".lora_A." in name:  # As torch starts a linear layer, but the same for any set of targets.
-            generator = torch.Generator().manual_seed(seed_for(seed, "adapter", name))
-            value = (2 * torch.rand(empty.shape, generator=generator) - 1) / math.sqrt(empty.shape[1])
-        else:
-            value = weights.read(name.replace(".base_layer.", "."), empty.shape)
-        parameter = torch.nn.Parameter(value.to(device, empty.dtype, copy=True), empty.requires_grad)
+    for name, value in _initial_values(module, weights, seed, device):
+        parameter = torch.nn.Parameter(value, module.get_parameter(name).requires_grad)
         place(parameter)
         set_tensor(module, name, parameter)
     for name, buffer in list(module.named_buffers()):
@@ -65,6 +61,28 @@ def load_weights(
             name,
             (weights.read(name, buffer.shape) if name in weights else buffer).to(device, copy=True),
         )
+
+
+def _initial_values(
+    module: Any, weights: Weights, seed: int, device: torch.device
+) -> Iterator[tuple[str, torch.Tensor]]:
+    for name, empty in list(module.named_parameters()):
+        owner, _, attribute = name.rpartition(".")
+        layer = module.get_submodule(owner)
+        stored = name.replace(".base_layer.", ".")
+        if ".lora_B." in name:
+            yield name, torch.zeros(empty.shape, dtype=empty.dtype, device=device)
+        elif ".lora_A." in name:  # As torch starts a linear layer, but the same for any set of targets.
+            generator = torch.Generator().manual_seed(seed_for(seed, "adapter", name))
+            value = (2 * torch.rand(empty.shape, generator=generator) - 1) / math.sqrt(empty.shape[1])
+            yield name, value.to(device, empty.dtype)
+        elif not isinstance(layer, QuantizedLayer) or attribute == "bias":
+            yield name, weights.read(stored, empty.shape).to(device, empty.dtype, copy=True)
+        elif attribute == "weight":
+            weight = weights.read(stored, empty.shape).to(device)
+            codes, scale = layer.quantization.quantize(weight, layer.scale.dtype)
+            yield name, codes
+            yield f"{owner}.scale", scale
 
 
 def set_tensor(module: Any, name: str, tensor: torch.Tensor) -> None:
@@ -88,6 +106,15 @@ def _add_adapter(module: Any, lora: Lora) -> None:
         r=lora.rank, lora_alpha=lora.alpha, lora_dropout=lora.dropout, target_modules=whole_names
     )
     peft.inject_adapter_in_model(config, module, low_cpu_mem_usage=True)
+
+
+def _quantize_frozen_layers(blocks: list[Any], quantization: Quantization) -> None:
+    """Those outside the blocks stay as they are. They are few, and all else passes through them."""
+    for parent in [each for block in blocks for each in block.modules()]:
+        for name, layer in parent.named_children():
+            is_frozen = not any(each.requires_grad for each in layer.parameters())
+            if is_frozen and (quantized := quantization.layer_like(layer)):
+                setattr(parent, name, quantized)
 
 
 def _train_only(module: Any, patterns: list[str]) -> None:

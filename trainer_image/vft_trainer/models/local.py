@@ -58,12 +58,15 @@ class LocalModel:
         key = mirror_key(file) if is_mirrored else file.path
         try:
             store.link_or_download(key, target)
-            if not target.exists() or (
-                not is_mirrored and store.identity(key, store.stat(key).stamp) != file.identity
-            ):
+            if not target.exists() or not (is_mirrored or self._is_unchanged(file)):
                 raise Stale(f"{store.url(key)} has changed since the scan")
         except Missing as error:
             raise Stale(f"{store.url(key)} has gone since the scan") from error
+
+    def _is_unchanged(self, file: ModelFile) -> bool:
+        """Hashes the file only if its stamp has changed, as it does when a volume is copied."""
+        stamp = self.store.stat(file.path).stamp
+        return stamp == file.stamp or self.store.identity(file.path, stamp) == file.identity
 
 
 def folder_from_source(run: Run, open_store: OpenStore, scratch: Path, component: str) -> Path:

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO, Protocol, TypeVar
@@ -45,8 +45,12 @@ def is_hub_id(source: str) -> bool:
 class StoredSource:
     commit = None
 
-    def __init__(self, store: Store, *, hashed: bool = True) -> None:
-        """Without `hashed`, files go by their stamps: hashing takes minutes, and only keys need it."""
+    def __init__(self, store: Store, *, hashed: bool = True, known: Iterable[ModelFile] = ()) -> None:
+        """Without `hashed`, files go by their stamps: hashing takes minutes, and only keys need it.
+
+        Files that are `known` from an earlier scan, and still have their stamps, are not hashed again.
+        """
+        self._known = {(file.path, file.stamp): file for file in known}
         self._store = store
         self._hashed = hashed
         self._entries = {entry.key: entry for entry in store.list()}
@@ -56,12 +60,14 @@ class StoredSource:
 
     def describe(self, path: str) -> ModelFile:
         entry = self._entries[path]
+        if known := self._known.get((path, entry.stamp)):
+            return known
         if path.endswith(".safetensors"):
             with self._store.open(entry) as file:
                 if _promised_size(file) != entry.size:
                     raise UserError(f"{self._store.url(path)} is cut short or not safetensors; copy it again")
         identity = self._store.identity(path, entry.stamp) if self._hashed else entry.stamp
-        return ModelFile(path=path, size=entry.size, identity=identity)
+        return ModelFile(path=path, size=entry.size, identity=identity, stamp=entry.stamp)
 
     def read(self, path: str) -> bytes:
         return self._store.read(path)

@@ -2,25 +2,31 @@
 
 from vft.errors import UserError
 from vft.formatting import counted
+from vft.spec import model
 from vft.spec.resolved import ResolvedSpec
 from vft_trainer.families import Family
-from vft_trainer.planning.memory_fit import MemoryFit
+from vft_trainer.planning.memory_fit import MemoryFit, Trace
 
 
 class CannotShareError(UserError):
     """The ranks would have to share examples, and cannot."""
 
 
-def fit_with_degree(family: Family, spec: ResolvedSpec) -> MemoryFit:
-    """The fit of the spec with `compute.contextParallel` filled in, by the first degree that fits."""
-    first = None
+def fit_with_degree(
+    family: Family, spec: ResolvedSpec, written: model.Zero, trace: Trace | None = None
+) -> MemoryFit:
+    """The fit of the spec with `compute.contextParallel` filled in.
+
+    That is the first degree that fits with nothing on the host, or else the first that fits at all.
+    """
+    fits = []
     for degree in _degrees(family, spec):
-        fit = MemoryFit(family, spec.but(compute=spec.compute.but(context_parallel=degree)))
-        if not spec.compute.gpus_per_node or fit.fits_without_offloading_activations(spec.train.zero.stage):
+        fit = MemoryFit(family, spec.but(compute=spec.compute.but(context_parallel=degree)), trace=trace)
+        if not spec.compute.gpus_per_node or fit.fits_without_offloading_activations(spec.train.zero):
             return fit
-        first = first or fit
-    assert first
-    return first
+        fits.append(fit)
+        trace = fit.trace
+    return next((fit for fit in fits if fit.fits(spec.train.but(zero=fit.choose_zero(written)))), fits[0])
 
 
 def _degrees(family: Family, spec: ResolvedSpec) -> list[int]:

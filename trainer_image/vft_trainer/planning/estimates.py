@@ -2,31 +2,50 @@
 
 import collections
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from vft.formatting import duration, size
+from vft.formatting import counted, duration, size
 from vft.records import Record
 from vft.runfiles import Run
 from vft.spec import Bucket
-from vft.spec.model import GpuType, Recompute
+from vft.spec.model import GpuType, Offload, Recompute
 from vft_trainer.cache.scheme import is_tiled
 from vft_trainer.data.example import Example
 from vft_trainer.data.order import Order
 from vft_trainer.engine.memory_estimate import Memory
-from vft_trainer.families import Family, family_of
+from vft_trainer.families import Family
 from vft_trainer.families.encoders import Vae
 from vft_trainer.models.pipelines import component_class
+from vft_trainer.planning.alternatives import SIZES, Settings, fastest_settings, on_gpus
 from vft_trainer.planning.memory_fit import MemoryFit
+from vft_trainer.planning.needs import training_host_bytes
+from vft_trainer.planning.remedies import memory_warning
+from vft_trainer.planning.step_time import AT_BEST, AT_WORST, StepTime, step_time
 from vft_trainer.runtime.hardware import GPUS
 
 Hours = tuple[float, float]
 """At best and at worst."""
 
-_SHARES_OF_THE_PEAK = {"training": (0.45, 0.2), "encoding": (0.3, 0.1)}
+_ENCODING_SHARES_OF_THE_PEAK = (0.3, 0.1)
 _TILING_OVERHEAD = 1.4
+
+
+class Size(Record):
+    """The job on another number of GPUs."""
+
+    gpus: int
+    training_hours: Hours | None = None
+    settings: str
+    """What it would run with, or why it cannot."""
+
+    def line(self) -> str:
+        if not self.training_hours:
+            return f"{self.gpus:>4}  {self.settings}"
+        gpu_hours = (self.gpus * each for each in self.training_hours)
+        return f"{self.gpus:>4}  {_span(self.training_hours):<20}{_span(gpu_hours):<20}{self.settings}"
 
 
 class Estimates(Record):
@@ -36,44 +55,100 @@ class Estimates(Record):
     """Of an example, by bucket, without its text."""
     context_parallel: int
     zero_stage: int
+    zero_offload: Offload
     recompute: Recompute
     memory: Memory
+    host_memory: int
+    """Of a train pod."""
     warning: str | None
     steps: int
+    step_time: StepTime
+    """At best, on the largest bucket."""
     encoding_hours: Hours
     training_hours: Hours
+    fastest: list[Settings]
+    sizes: list[Size]
 
     def lines(self) -> Iterator[str]:
-        parts = ", ".join(f"{name} {size(count)}" for name, count in self.memory)
         yield f"Estimates for {self.gpus} x {self.gpu_type} (calculated, not measured):"
         yield "Tokens    " + ", ".join(f"{count:,} at {bucket}" for bucket, count in self.tokens.items())
         if self.context_parallel > 1:
             yield f"Shared    {self.context_parallel} GPUs work on each example (compute.contextParallel)"
-        settings = f"zero.stage {self.zero_stage} and recompute {self.recompute}"
+        offload = "" if self.zero_offload == "none" else f", zero.offload {self.zero_offload}"
+        settings = f"zero.stage {self.zero_stage}{offload} and recompute {self.recompute}"
         yield f"Memory    {size(self.memory.total)} a GPU, with {settings}"
-        yield f"          ({parts})"
-        for name, hours in {"encoding": self.encoding_hours, "training": self.training_hours}.items():
+        yield f"          ({', '.join(f'{name} {size(count)}' for name, count in self.memory)})"
+        yield f"Host      up to {size(self.host_memory)} of memory a node"
+        for name, hours in {"Encoding": self.encoding_hours, "Training": self.training_hours}.items():
             least, most = (duration(3600 * each) for each in hours)
-            shares = " to ".join(f"{share:.0%}" for share in _SHARES_OF_THE_PEAK[name])
-            total = f"{hours[0] * self.gpus:,.1f} to {hours[1] * self.gpus:,.1f} GPU-hours"
-            yield f"{name.title():<10}{least} to {most}: {total}, at {shares} of the peak rate"
+            yield f"{name:<10}{least} to {most}: {_span(self.gpus * each for each in hours)} GPU-hours"
+        shares = (f"{name} {seconds / self.step_time.total:.0%}" for name, seconds in self.step_time)
+        yield f"          ({', '.join(shares)})"
+        for each in self.fastest:
+            yield each.line()
         if self.warning:
             yield f"Warning   {self.warning}"
+        yield ""
+        yield f"Estimates for the same {counted(self.steps, 'step')} and global batch on other sizes:"
+        yield f"GPUs  {'Hours':<20}{'GPU-hours':<20}With"
+        yield from (each.line() for each in self.sizes)
+
+
+def _span(values: Iterable[float]) -> str:
+    return " to ".join(f"{each:,.1f}" for each in values)
 
 
 def estimate(
     run: Run, fit: MemoryFit, training: Sequence[Example], missing: Mapping[str, Example], texts: int
 ) -> Estimates:
     """`missing` and `texts` are what must still be encoded."""
-    family = family_of(run.model)
-    data = run.spec.data
     train = run.spec.train
     compute = run.spec.compute
     steps = Order(training, train).total_steps
     buckets = collections.Counter(example.bucket for example in training)
     batches = {bucket: math.ceil(count / train.global_batch_size) for bucket, count in buckets.items()}
     an_epoch = sum(run.operations[str(bucket)] * count for bucket, count in batches.items())
-    an_example = an_epoch / sum(batches.values())
+    # A step on a smaller bucket counts by its share of the largest one's operations.
+    largest_steps = steps * an_epoch / sum(batches.values()) / run.operations[str(fit.bucket)]
+
+    def training_hours(fit: MemoryFit) -> Hours:
+        best, worst = (largest_steps * step_time(fit, each).total / 3600 for each in (AT_BEST, AT_WORST))
+        return best, worst
+
+    def on(gpus: int) -> Size:
+        if not (resized := on_gpus(fit, gpus)):
+            return Size(gpus=gpus, settings=f"cannot share a global batch of {train.global_batch_size}")
+        chosen = resized.spec.train
+        if not resized.fits(chosen):
+            return Size(gpus=gpus, settings="does not fit")
+        settings = f"contextParallel {resized.spec.compute.degree}, zero.stage {chosen.zero.stage}"
+        settings += "" if chosen.zero.offload == "none" else f", zero.offload {chosen.zero.offload}"
+        settings += f", recompute {resized.recompute(chosen)}"
+        return Size(gpus=gpus, training_hours=training_hours(resized), settings=settings)
+
+    return Estimates(
+        gpus=compute.ranks,
+        gpu_type=compute.gpu_type,
+        tokens={str(bucket): fit.family.geometry.tokens(bucket) for bucket in batches},
+        context_parallel=compute.degree,
+        zero_stage=train.zero.stage,
+        zero_offload=train.zero.offload,
+        recompute=fit.recompute(train),
+        memory=fit.memory(train),
+        host_memory=training_host_bytes(fit),
+        warning=memory_warning(fit),
+        steps=steps,
+        step_time=step_time(fit, AT_BEST),
+        encoding_hours=_encoding_hours(run, fit.family, missing, texts),
+        training_hours=training_hours(fit),
+        fastest=list(fastest_settings(fit)),
+        sizes=[on(gpus) for gpus in SIZES],
+    )
+
+
+def _encoding_hours(run: Run, family: Family, missing: Mapping[str, Example], texts: int) -> Hours:
+    data = run.spec.data
+    compute = run.spec.compute
     # Two operations for each parameter and token, and two bytes for each parameter.
     a_text = data.text_tokens * sum(file.size for file in run.model.files_of(family.text_encoder.components))
     clips = sum(
@@ -82,25 +157,10 @@ def estimate(
         * (_TILING_OVERHEAD if is_tiled(family.vae, data, bucket) else 1)
         for bucket, count in _clips_to_encode(family, missing).items()
     )
-
-    def hours(work: str, operations: float, precision: str) -> Hours:
-        peak = GPUS[compute.gpu_type].operations_a_second * compute.ranks / (2 if precision == "fp32" else 1)
-        best, worst = (operations / (share * peak * 3600) for share in _SHARES_OF_THE_PEAK[work])
-        return best, worst
-
-    return Estimates(
-        gpus=compute.ranks,
-        gpu_type=compute.gpu_type,
-        tokens={str(bucket): family.geometry.tokens(bucket) for bucket in batches},
-        context_parallel=compute.degree,
-        zero_stage=train.zero.stage,
-        recompute=fit.recompute(train),
-        memory=fit.memory(train),
-        warning=fit.warning(train),
-        steps=steps,
-        encoding_hours=hours("encoding", clips + texts * a_text, data.vae_precision),
-        training_hours=hours("training", steps * train.global_batch_size * an_example, train.precision),
-    )
+    peak = GPUS[compute.gpu_type].operations_a_second / (2 if data.vae_precision == "fp32" else 1)
+    at_the_peak = (clips + texts * a_text) / (peak * compute.ranks * 3600)
+    best, worst = (at_the_peak / share for share in _ENCODING_SHARES_OF_THE_PEAK)
+    return best, worst
 
 
 def encoder_operations(vae: Vae, bucket: Bucket) -> float:

@@ -1,27 +1,43 @@
-"""Whether a run fits its GPUs, and what would make it fit."""
+"""Whether a run fits its GPUs, and under which ZeRO layout."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable
 
-from vft.formatting import size
+from vft.spec import model
 from vft.spec.model import Recompute
 from vft.spec.resolved import ResolvedSpec, Train, Zero
 from vft_trainer.engine.memory_estimate import Memory, gpu_memory
-from vft_trainer.engine.memory_trace import trace_memory
+from vft_trainer.engine.memory_trace import MemoryTrace, trace_memory
 from vft_trainer.engine.recompute import LEVELS
 from vft_trainer.families import Family
-from vft_trainer.runtime.hardware import GPUS, allocator_bytes, headroom_bytes
+from vft_trainer.runtime.hardware import GPUS, allocator_bytes, headroom_bytes, runtime_bytes
+
+Trace = Callable[..., MemoryTrace]
 
 USABLE = 0.85
 """What a job can count on, of a GPU's memory. The rest is for fragmentation and the estimate's error."""
 
+ZERO_LAYOUTS = (
+    *(Zero(stage=stage) for stage in range(4)),
+    *(Zero(stage=stage, offload="optimizer") for stage in range(1, 4)),
+    Zero(stage=3, offload="all"),
+)
+"""From the least traffic to the least memory. All give the same weights, to rounding."""
+
 
 class MemoryFit:
-    def __init__(self, family: Family, spec: ResolvedSpec) -> None:
+    def __init__(
+        self, family: Family, spec: ResolvedSpec, card_bytes: int | None = None, trace: Trace | None = None
+    ) -> None:
+        """`card_bytes` are those of a GPU that was found, in place of `compute.gpuType`'s.
+
+        `trace` is that of another fit of the same model, which remembers its results.
+        """
+        self.family = family
         self.spec = spec
-        self.usable_bytes = USABLE * GPUS[spec.compute.gpu_type].memory
+        self.card_bytes = card_bytes or GPUS[spec.compute.gpu_type].memory
         self.bucket = max(spec.data.buckets, key=family.geometry.tokens)
-        self.trace = functools.cache(functools.partial(trace_memory, family, spec))
+        self.trace: Trace = trace or functools.cache(functools.partial(trace_memory, family, spec))
         self.model = self.trace(self.bucket, degree=spec.compute.degree)
         """What one rank does with the largest bucket."""
 
@@ -29,49 +45,55 @@ class MemoryFit:
         """The level of recomputation: for `auto`, the one that the trial on the GPU should find."""
         if train.recompute != "auto":
             return train.recompute
-        total = GPUS[self.spec.compute.gpu_type].memory
-        room = allocator_bytes(total) - headroom_bytes(total)
+        room = allocator_bytes(self.card_bytes) - headroom_bytes(self.card_bytes)
         needs = {level: self.memory(train.but(recompute=level), ranks) for level in LEVELS}
         return next((level for level, each in needs.items() if each.total - each.runtime <= room), LEVELS[-1])
 
     def memory(self, train: Train, ranks: int | None = None) -> Memory:
-        return gpu_memory(self.model, train, ranks or self.spec.compute.ranks, self.recompute(train, ranks))
+        found = gpu_memory(self.model, train, ranks or self.spec.compute.ranks, self.recompute(train, ranks))
+        return found.but(runtime=runtime_bytes(self.card_bytes))
+
+    def least_memory(self, train: Train, ranks: int | None = None) -> Memory:
+        """With `recompute: auto`, that of its last level."""
+        return self.memory(train.but(recompute=LEVELS[-1]) if train.recompute == "auto" else train, ranks)
 
     def fits(self, train: Train, ranks: int | None = None) -> bool:
-        """Whether it fits, with room for the estimate's error. `auto` fits if its last level does."""
-        train = train.but(recompute=LEVELS[-1]) if train.recompute == "auto" else train
-        return self.memory(train, ranks).total <= self.usable_bytes
+        """Whether it fits, with room for the estimate's error."""
+        return self.least_memory(train, ranks).total <= USABLE * self.card_bytes
 
-    def fits_without_offloading_activations(self, stage: int) -> bool:
+    def fits_without_offloading_activations(self, zero: Zero) -> bool:
         """Offloading them costs more than a higher ZeRO stage, or than sharing an example."""
         train = self.spec.train
-        recompute = "all" if train.recompute == "auto" else train.recompute
-        return self.fits(train.but(recompute=recompute, zero=train.zero.but(stage=stage)))
-
-    def lowest_stage(self) -> int:
-        stages = range({"none": 0, "optimizer": 1, "all": 3}[self.spec.train.zero.offload], 4)
-        return next(filter(self.fits_without_offloading_activations, stages), 3)
-
-    def warning(self, train: Train) -> str | None:
-        compute = self.spec.compute
-        if self.fits(train) or not compute.gpus_per_node:
-            return None
-        needed = size(self.memory(train).total)
-        remedies = " or ".join(self._remedies(train)) or "a smaller bucket"
-        return (
-            f"by estimate each GPU needs {needed}, and can count on {size(self.usable_bytes)} of its"
-            f" {compute.gpu_type}; it would fit with {remedies}"
+        return self.fits(
+            train.but(recompute="all" if train.recompute == "auto" else train.recompute, zero=zero)
         )
 
-    def _remedies(self, train: Train) -> Iterator[str]:
-        compute = self.spec.compute
-        changes = {
-            "train.recompute: auto": train.but(recompute="auto"),
-            "train.microBatchSize: 1": train.but(micro_batch_size=1),
-            "train.zero.stage: 3": train.but(zero=train.zero.but(stage=3)),
-            "train.zero: {stage: 3, offload: all}": train.but(zero=Zero(stage=3, offload="all")),
-        }
-        yield from (remedy for remedy, changed in changes.items() if self.fits(changed))
-        more = (compute.nodes * factor for factor in (2, 4, 8))
-        if nodes := next((n for n in more if self.fits(train, n * compute.gpus_per_node)), None):
-            yield f"compute.nodes: {nodes}"
+    def choose_zero(self, written: model.Zero) -> Zero:
+        """Fills in what the spec leaves open: with nothing on the host if possible, or else the least."""
+        train = self.spec.train
+        layouts = allowed_layouts(written)
+        on_the_gpus = [each for each in layouts if each.offload == layouts[0].offload]
+        if not self.spec.compute.gpus_per_node:
+            layouts = on_the_gpus
+        fitting = [
+            *filter(self.fits_without_offloading_activations, on_the_gpus),
+            *(each for each in layouts if self.fits(train.but(zero=each))),
+        ]
+        return fitting[0] if fitting else layouts[-1]
+
+    def keep_or_choose_zero(self, written: model.Zero) -> Zero:
+        """A run that has started keeps its layout for as long as that fits."""
+        return self.spec.train.zero if self.fits(self.spec.train) else self.choose_zero(written)
+
+    def with_train(self, train: Train) -> "MemoryFit":
+        """The fit of other settings. The model is traced again only if its weights' types differ."""
+        before = self.spec.train
+        is_alike = (train.precision, train.base_precision) == (before.precision, before.base_precision)
+        return MemoryFit(
+            self.family, self.spec.but(train=train), self.card_bytes, self.trace if is_alike else None
+        )
+
+
+def allowed_layouts(written: model.Zero) -> list[Zero]:
+    """Those that agree with what the spec says."""
+    return [each for each in ZERO_LAYOUTS if written.as_written().items() <= each.to_dict().items()]

@@ -8,15 +8,16 @@ from vft.runfiles import Run
 from vft.spec import Precision
 from vft.stages import Needs
 from vft_trainer.data.example import Example, by_latent_key
-from vft_trainer.engine.memory_trace import MemoryTrace
+from vft_trainer.engine.memory_estimate import STATE_BYTES
 from vft_trainer.families import family_of
+from vft_trainer.planning.memory_fit import MemoryFit
 
 _GIB = 1 << 30
 _PROCESS_BYTES = {"cpu": 1 * _GIB, "gpu": 6 * _GIB}
 """Python, torch and the data in flight; with a GPU, also CUDA's and NCCL's libraries and buffers."""
 _SPARE_SCRATCH_BYTES = 2 * _GIB
-_STATE_BYTES_PER_PARAMETER = 12
-"""The weight and Adam's two moments, in fp32."""
+_PINNED = 2
+"""torch rounds each piece of pinned memory up to a power of two."""
 
 
 def to_encode(run: Run) -> Needs:
@@ -55,31 +56,42 @@ def cache_bytes(run: Run, latents: Mapping[str, Example], texts: int) -> int:
     return total
 
 
-def to_train(run: Run, examples: Sequence[Example], *, model: MemoryTrace) -> Needs:
-    """A train pod's needs. Weights pass to the GPUs singly, so the host holds what is offloaded or saved."""
-    train = run.spec.train
-    compute = run.spec.compute
-    ranks = compute.gpus_per_node or 1
-    state = model.trained * _STATE_BYTES_PER_PARAMETER // compute.nodes
-    export = model.weights // compute.nodes if train.mode == "full" else 16 * model.trained
-    offloaded = {
-        "none": 0,
-        "optimizer": state * 4 // 3,
-        "all": state * 4 // 3 + model.weights // compute.nodes,
-    }
-    activations = model.block_inputs * train.micro_batch_size if train.recompute == "offload" else 0
-    on_cpu = 0 if compute.gpus_per_node else model.weights + model.saved_in_blocks + state
-    entries = min(
-        cache_bytes(run, by_latent_key(examples), len(examples)), int(compute.disk_cache_gigabytes * 1e9)
-    )
+def to_train(run: Run, examples: Sequence[Example], fit: MemoryFit) -> Needs:
+    disk_cache = int(run.spec.compute.disk_cache_gigabytes * 1e9)
+    entries = min(cache_bytes(run, by_latent_key(examples), len(examples)), disk_cache)
     return Needs(
-        memory_bytes=ranks * (_process(run) + activations)
-        + offloaded[train.zero.offload]
-        + state
-        + export
-        + on_cpu,
-        scratch_bytes=_size(run, [run.model.denoiser]) + state + export + entries + _SPARE_SCRATCH_BYTES,
+        memory_bytes=training_host_bytes(fit),
+        scratch_bytes=_size(run, [run.model.denoiser]) + _saved_bytes(fit) + entries + _SPARE_SCRATCH_BYTES,
     )
+
+
+def training_host_bytes(fit: MemoryFit) -> int:
+    """A train pod's memory. Weights pass to the GPUs singly, so the host holds what is offloaded or saved."""
+    train = fit.spec.train
+    compute = fit.spec.compute
+    model = fit.model
+    trained = model.trained // compute.nodes
+    state = STATE_BYTES[train.optimizer.name] * trained
+    held = (
+        _saved_bytes(fit) + 4 * trained
+    )  # One part of a checkpoint is there twice while it is put together.
+    if not compute.gpus_per_node:
+        return _PROCESS_BYTES["cpu"] + held + model.weights + model.saved_in_blocks + state
+    if train.zero.offload != "none":
+        held += state + 4 * trained
+    if train.zero.offload == "all":
+        held += _PINNED * model.weights // compute.nodes
+    if fit.recompute(train) == "offload":
+        held += _PINNED * model.block_inputs * train.micro_batch_size * compute.gpus_per_node
+    return compute.gpus_per_node * _PROCESS_BYTES["gpu"] + held
+
+
+def _saved_bytes(fit: MemoryFit) -> int:
+    """A pod's share of a checkpoint, which has 8-bit moments in fp32, and of an export."""
+    train = fit.spec.train
+    nodes = fit.spec.compute.nodes
+    checkpoint = max(STATE_BYTES[train.optimizer.name], STATE_BYTES["adamw"]) * fit.model.trained // nodes
+    return checkpoint + (fit.model.weights // nodes if train.mode == "full" else 16 * fit.model.trained)
 
 
 def _bytes(shapes: Iterable[tuple[int, ...]], precision: Precision) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 from vft.errors import UserError
 from vft.runfiles import PinnedModel, Run
 from vft.spec import Spec
-from vft.spec.model import Model
+from vft.spec.model import Model, Train
 from vft.spec.resolved import ResolvedSpec, identity_changes, overlay, plain_defaults, resolve
 from vft.store import OpenStore, absolute, default_cache
 from vft_trainer.cache.scheme import cache_scheme
@@ -19,6 +19,7 @@ from vft_trainer.models.pin import pin
 from vft_trainer.models.sources import HubSource, StoredSource, is_hub_id
 from vft_trainer.planning.context_parallel import fit_with_degree
 from vft_trainer.planning.memory_fit import MemoryFit
+from vft_trainer.runtime.hardware import GPUS
 
 _LIBRARIES = ("videofinetune", "torch", "deepspeed", "diffusers", "transformers", "peft", "av")
 _MOST_IN_A_LORA = 1_200_000_000
@@ -32,7 +33,10 @@ def resolve_run(
     if previous:
         defaults = previous.defaults
         _refuse_changes(written, identity_changes(previous.spec, resolve(written, defaults)))
-        model = previous.model if previous.model.commit else _pin_model(written.model, open_store, scratch)
+        _refuse_changes(written, _changed_optimizer(previous.spec.train, written.train))
+        model = previous.model
+        if not model.commit:
+            model = pin(StoredSource(open_store(written.model.source), known=model.files), written.model)
         _refuse_changes(written, _changed_files(previous.model, model))
     else:
         model = _pin_model(written.model, open_store, scratch)
@@ -40,16 +44,17 @@ def resolve_run(
     family = family_of(model)
     spec = resolve(written, defaults)
     _refuse_what_the_model_cannot_take(spec, family)
-    fit = fit_with_degree(family, spec)
+    fit = fit_with_degree(family, spec, written.train.zero)
     if spec.train.mode == "lora" and fit.model.trained > _MOST_IN_A_LORA:
         raise UserError(
             f"the LoRA would have {fit.model.trained:,} parameters,"
             f" and the limit is {_MOST_IN_A_LORA:,}; lower train.lora.rank"
         )
-    if not previous:
-        defaults = overlay(defaults, {"train": {"zero": {"stage": fit.lowest_stage()}}})
-    # The degree is no default to be kept: each scan chooses it for the ranks that there are then.
-    spec = resolve(written, defaults).but(compute=fit.spec.compute)
+    zero = fit.keep_or_choose_zero(written.train.zero) if previous else fit.choose_zero(written.train.zero)
+    if not previous:  # The degree and the offload are not kept: each scan chooses them for its GPUs.
+        defaults = overlay(defaults, {"train": {"zero": {"stage": zero.stage}}})
+    fit = fit.with_train(spec.train.but(zero=zero))
+    spec = fit.spec
     versions = {library: importlib.metadata.version(library) for library in _LIBRARIES}
     scheme = cache_scheme(model, family, spec.data)
     if previous:
@@ -77,6 +82,11 @@ def _refuse_what_the_model_cannot_take(spec: ResolvedSpec, family: Family) -> No
     if refusal := family.limits.refusal(spec.data):
         raise UserError(f"model.source {spec.model.source} cannot be trained: {refusal}")
     family.noise.objective()
+    compute = spec.compute
+    if spec.train.fp8_matmul and compute.gpus_per_node and not GPUS[compute.gpu_type].multiplies_fp8:
+        raise UserError(
+            f"train.fp8Matmul is set, and compute.gpuType {compute.gpu_type} cannot multiply in fp8"
+        )
 
 
 def _pin_model(model: Model, open_store: OpenStore, scratch: Path) -> PinnedModel:
@@ -97,7 +107,7 @@ def family_defaults(spec: Spec, usual: Defaults) -> dict[str, Any]:
         },
         "train": {
             "lora": {"alpha": spec.train.lora.rank, "targets": list(usual.lora_targets)},
-            "learningRate": 1e-4 if spec.train.mode == "lora" else 1e-5,
+            "learningRate": _usual_learning_rate(spec.train),
             "timesteps": {"distribution": usual.timesteps},
             "zero": {"stage": 3},  # Until there is an estimate; it goes with any offload.
             "globalBatchSize": spec.train.micro_batch_size
@@ -109,8 +119,21 @@ def family_defaults(spec: Spec, usual: Defaults) -> dict[str, Any]:
     return overlay(plain_defaults(), particular)
 
 
+def _usual_learning_rate(train: Train) -> float:
+    if train.optimizer.name == "prodigy":
+        return 1
+    return 1e-4 if train.mode == "lora" else 1e-5
+
+
+def _changed_optimizer(before: Train, after: Train) -> list[str]:
+    """The two AdamWs have the same state, and Prodigy has another."""
+    names = [each.optimizer.name for each in (before, after)]
+    return [f"train.optimizer.name was {names[0]} and is now {names[1]}"] * (names.count("prodigy") == 1)
+
+
 def _changed_files(before: PinnedModel, after: PinnedModel) -> list[str]:
-    paths = sorted({file.path for file in set(before.files) ^ set(after.files)})
+    old, new = ({(file.path, file.identity) for file in each.files} for each in (before, after))
+    paths = sorted({path for path, _ in old ^ new})
     return [f"the model's {path} has changed" for path in paths]
 
 

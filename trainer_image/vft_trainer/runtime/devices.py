@@ -9,7 +9,7 @@ import torch
 from vft.errors import UserError
 from vft.formatting import counted
 from vft.spec import Precision
-from vft_trainer.runtime.hardware import allocator_bytes
+from vft_trainer.runtime.hardware import Card, allocator_bytes
 
 DTYPES: dict[Precision, torch.dtype] = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 
@@ -50,6 +50,11 @@ def claim_gpu(index: int) -> torch.device:
 
 def device_name(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
+
+
+def card_of(device: torch.device) -> Card:
+    memory = torch.cuda.get_device_properties(device).total_memory
+    return Card(device_name(device), memory, torch.cuda.get_device_capability(device) >= (8, 9))
 
 
 def fastest_seconds(work: Callable[[], object], device: torch.device, *, in_step: bool = False) -> float:

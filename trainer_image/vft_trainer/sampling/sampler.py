@@ -17,11 +17,10 @@ from vft_trainer.decoding.media_info import Pixels
 from vft_trainer.families.base import StockPipeline
 from vft_trainer.families.export import ExportFormat
 from vft_trainer.models.pipelines import Folders, assemble
+from vft_trainer.models.placement import place_models
 from vft_trainer.runtime.devices import DTYPES
 
 log = logging.getLogger(__name__)
-
-_MOST_OF_A_GPU_FOR_WEIGHTS = 0.5
 
 
 def _set_tiling(vae: Any, *, encoding: bool) -> None:
@@ -72,13 +71,7 @@ class Sampler:
             exec("\n".join(lines), {"pipeline": pipeline, "export": str(export)})
         pipeline.set_progress_bar_config(disable=None, leave=False)
         _set_tiling(pipeline.vae, encoding=recipe.vae_tiled)
-        if device.type == "cuda":
-            models = [each for each in pipeline.components.values() if isinstance(each, torch.nn.Module)]
-            weights = sum(parameter.nbytes for model in models for parameter in model.parameters())
-            if weights > _MOST_OF_A_GPU_FOR_WEIGHTS * torch.cuda.get_device_properties(device).total_memory:
-                pipeline.enable_model_cpu_offload(device=device)
-            else:
-                pipeline.to(device)
+        place_models(pipeline, device)
 
     def render(self, prompt: Prompt, conditions: Mapping[str, Image.Image], rendering: Rendering) -> Pixels:
         is_qwen = "true_cfg_scale" in inspect.signature(self.pipeline).parameters

@@ -22,6 +22,7 @@ from vft_trainer.models.mirror import mirror
 from vft_trainer.outputs.example_list import as_parquet, load_examples
 from vft_trainer.outputs.exports import intact_export
 from vft_trainer.planning import needs
+from vft_trainer.planning.remedies import memory_warning
 from vft_trainer.sampling.backlog import backlog
 from vft_trainer.scanning.accounting import publish_report
 from vft_trainer.scanning.dataset_scan import scan_dataset
@@ -48,7 +49,7 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
     current = checked.run
     spec = current.spec
     cache = pod.store(spec.storage.cache)
-    if warning := checked.fit.warning(spec.train):
+    if warning := memory_warning(checked.fit):
         log.warning("Warning: %s", warning)
     sealed = None if checked.is_new else _sealed_examples(pod.output, current)
     to_sample = needs.to_sample(current) if spec.validation.prompts else None
@@ -82,7 +83,7 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
     return Plan(
         encode_pods=min(math.ceil(status.missing / _ENTRIES_WORTH_A_POD), spec.compute.ranks),
         encode=needs.to_encode(current),
-        train=needs.to_train(current, examples, model=checked.fit.model),
+        train=needs.to_train(current, examples, checked.fit),
         sample=to_sample,
         warning=warning,
     )

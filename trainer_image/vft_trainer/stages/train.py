@@ -27,6 +27,8 @@ from vft_trainer.export.exporter import FullExporter, LoraExporter
 from vft_trainer.families import Family, family_of
 from vft_trainer.models.weights import Weights
 from vft_trainer.outputs.lease import Lease
+from vft_trainer.planning.found_card import fit_to_card
+from vft_trainer.runtime.devices import card_of
 from vft_trainer.stages.finish import final_result
 from vft_trainer.stages.gpu import compiler_cache_of, device_of
 from vft_trainer.stages.pod import Pod
@@ -118,7 +120,11 @@ def _engine(pod: Pod, family: Family, base: Weights, gang: Gang, lease: Lease) -
     """Builds the engine, and records its fast paths in run.json."""
     timings = gang.gather(pod.run.fast_path_timings)[0]
     selector = FastPathSelector(gang.device, timings, gang.gather, verbose=gang.is_main)
-    engine = build_engine(family, pod.run.spec, base, gang, selector)
+    spec = pod.run.spec
+    if gang.device.type == "cuda":
+        smallest = min(gang.gather(card_of(gang.device)), key=lambda card: card.memory)
+        spec = fit_to_card(family, spec, pod.request.spec.train.zero, smallest)
+    engine = build_engine(family, spec, base, gang, selector)
     if gang.is_main and (current := pod.run.with_fast_paths(selector.chosen, selector.timings)) != pod.run:
         lease.check()
         pod.output.write(paths.RUN, runfiles.to_json(current))

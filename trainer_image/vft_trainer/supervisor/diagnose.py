@@ -57,6 +57,7 @@ def _to_save_memory(request: StageRequest) -> str:
         "set train.recompute: offload": train.recompute == "auto",
         "lower train.microBatchSize": train.micro_batch_size > 1,
         "set train.precision: bf16": train.precision == "fp32",
+        "set train.basePrecision: int8": train.mode == "lora" and not train.base_precision,
         "set train.zero.stage: 3": train.zero.stage != 3,
         "set train.zero.offload: all": train.zero.stage == 3 and train.zero.offload != "all",
     }

@@ -17,10 +17,12 @@ from vft_trainer.engine.fast_paths.attention import attention_kernels, attention
 from vft_trainer.engine.fast_paths.selector import Comparison, FastPath, Workload
 from vft_trainer.engine.fast_paths.vae import FastVae
 from vft_trainer.engine.memory_trace import AttentionCall
+from vft_trainer.engine.optimizers.adamw8bit import AdamW8bit
 from vft_trainer.engine.recompute import LEVELS, Recomputation
 from vft_trainer.families.cogvideox import CogVideoX
 from vft_trainer.families.wan import Wan
-from vft_trainer.runtime.devices import claim_gpu, fastest_seconds
+from vft_trainer.models.quantized import Quantization
+from vft_trainer.runtime.devices import card_of, claim_gpu, fastest_seconds
 
 NAME = "fast paths"
 
@@ -51,6 +53,8 @@ def checks(on_gpu: bool) -> Iterator[Check]:
     torch.manual_seed(0)
     yield from _compare(optimizer_path(device, lambda: _ADAM_VALUES), device)
     yield from _cpu_adam()
+    yield from _adamw8bit(device)
+    yield from _quantized_base(device)
     yield from _attention(device)
     yield from _blocks(device)
     with torch.inference_mode():
@@ -88,13 +92,53 @@ def _cpu_adam() -> Iterator[Check]:
         name: functools.partial(cpu_adam, weight_decay=0.01),
         "AdamW": torch.optim.AdamW,
     }
+    yield from _compare_optimizers(optimizers, _CPU, torch.float32)
+
+
+def _adamw8bit(device: torch.device) -> Iterator[Check]:
+    def in_8_bits(parameters: list[torch.nn.Parameter]) -> torch.optim.Optimizer:
+        optimizer = AdamW8bit(parameters, torch.optim.AdamW(parameters).defaults)
+        optimizer.start(*parameters)
+        return optimizer.stepper
+
+    optimizers: dict[str, Any] = {"adamw8bit": in_8_bits, "AdamW": torch.optim.AdamW}
+    yield from _compare_optimizers(optimizers, device, torch.bfloat16)
+
+
+def _compare_optimizers(
+    optimizers: dict[str, Any], device: torch.device, tolerance: torch.dtype
+) -> Iterator[Check]:
     used = ["AdamW"]
 
     def results() -> list[torch.Tensor]:
-        return [three_updates(optimizers[used[-1]], _ADAM_VALUES, _CPU)]
+        return [three_updates(optimizers[used[-1]], _ADAM_VALUES, device)]
 
-    path = FastPath("optimizer", [name], "AdamW", used.append, results, torch.float32, Workload("", results))
-    yield from _compare(path, _CPU)
+    path = FastPath(
+        "optimizer", list(optimizers), "AdamW", used.append, results, tolerance, Workload("", results)
+    )
+    yield from _compare(path, device)
+
+
+def _quantized_base(device: torch.device) -> Iterator[Check]:
+    sizes = _SIZES[device.type]
+    width = sizes.heads * _HEAD_SIZE
+    plain = torch.nn.Linear(width, 4 * width, device=device, dtype=sizes.dtype).requires_grad_(False)
+    kinds = {"int8": Quantization("int8"), "fp8": Quantization("fp8")}
+    if device.type != "cuda" or card_of(device).multiplies_fp8:
+        kinds["fp8 with fp8Matmul"] = Quantization("fp8", fp8_matmul=True)
+    layers: dict[str, Any] = {"unset": plain} | {name: each.layer_like(plain) for name, each in kinds.items()}
+    tokens = torch.randn(sizes.tokens, width, device=device, dtype=sizes.dtype, requires_grad=True)
+    used = ["unset"]
+
+    def results() -> list[torch.Tensor]:
+        output = layers[used[-1]](tokens)
+        return [output.detach(), *torch.autograd.grad(output, tokens, output.detach())]
+
+    workload = Workload("", results)
+    yield from _compare(
+        FastPath("basePrecision", list(layers), "unset", used.append, results, torch.bfloat16, workload),
+        device,
+    )
 
 
 def _attention(device: torch.device) -> Iterator[Check]:

@@ -25,6 +25,8 @@ def compiled_region(function: Callable[..., Any]) -> Callable[..., Any]:
     torch._dynamo.config.recompile_limit = _MOST_VARIANTS
     # Or it would be compiled during the backward pass, when it is too late to fall back.
     torch._functorch.config.force_non_lazy_backward_lowering = True
+    # A view that is saved for the backward pass would keep weights in memory that ZeRO-3 has released.
+    torch._functorch.config.recompute_views = True
     return torch.compile(function, options={"fallback_random": True})  # So dropout draws what it would have.
 
 

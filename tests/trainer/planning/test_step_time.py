@@ -1,0 +1,58 @@
+"""The estimate of a step's time, against figures worked out by hand."""
+
+import pytest
+
+from tests.harness.released import planned
+from tests.harness.specs import spec_with
+from vft.spec import Spec
+from vft_trainer.planning.alternatives import on_gpus
+from vft_trainer.planning.needs import training_host_bytes
+from vft_trainer.planning.step_time import Efficiency, step_time
+
+pytestmark = pytest.mark.slow
+
+AS_ON_THE_SHEET = Efficiency(arithmetic=1, links=1, host_updates_a_second=1e9)
+STATE = 2 * 5120 * 32_760
+"""The bytes of one block's input, in Wan 14B at 81x480x832."""
+
+
+def two_blocks_of_wan(compute, **train):
+    written = spec_with(model={"source": "Wan-AI/Wan2.1-T2V-14B-Diffusers"}, compute=compute, train=train)
+    return planned(Spec.model_validate(written), num_layers=2)
+
+
+def test_one_gpu_that_holds_everything_only_computes():
+    fit = two_blocks_of_wan({"gpusPerNode": 1}, recompute="none")
+    expected = {"arithmetic": fit.model.training_operations / 989e12, "collectives": 0, "offload": 0}
+    assert step_time(fit, AS_ON_THE_SHEET).to_dict() == pytest.approx(expected)
+
+
+def test_zero_3_gathers_the_weights_twice_for_each_micro_batch():
+    fit = two_blocks_of_wan({"nodes": 2}, mode="full", zero={"stage": 3}, globalBatchSize=48)
+    sent = 3 * (2 * 2 + 4) * fit.model.parameters * 15 / 16
+    assert step_time(fit, AS_ON_THE_SHEET).collectives == pytest.approx(sent / (8 * 50e9), rel=0.05)
+
+
+@pytest.mark.parametrize(("degree", "link"), [(8, 450e9), (16, 50e9)])
+def test_a_shared_example_crosses_the_link_four_times_in_each_attention(degree, link):
+    fit = two_blocks_of_wan({"nodes": 2, "contextParallel": degree}, recompute="none", lora={"rank": 1})
+    sent = 2 * 2 * 4 * STATE / degree * (degree - 1) / degree
+    assert step_time(fit, AS_ON_THE_SHEET).collectives == pytest.approx(sent / link, rel=0.08)
+
+
+def test_offload_costs_time_and_host_memory():
+    plain, offloaded = (
+        two_blocks_of_wan({"gpusPerNode": 1}, lora={"rank": 1}, **train)
+        for train in ({}, {"zero": {"offload": "all"}, "recompute": "offload"})
+    )
+    moved = plain.model.weights + 2 * STATE
+    assert step_time(offloaded, AS_ON_THE_SHEET).offload == pytest.approx(2 * moved / 64e9, rel=0.05)
+    assert training_host_bytes(offloaded) - training_host_bytes(plain) == pytest.approx(2 * moved, rel=0.05)
+
+
+def test_more_gpus_finish_the_same_batch_sooner_and_cost_more():
+    fit = two_blocks_of_wan({"gpusPerNode": 1}, globalBatchSize=4)
+    sizes = {gpus: on_gpus(fit, gpus) for gpus in (1, 8, 64)}
+    assert [each.spec.compute.degree for each in sizes.values()] == [1, 2, 16]
+    one, eight, many = (step_time(each, AS_ON_THE_SHEET).total for each in sizes.values())
+    assert (one > eight > many, one < 8 * eight < 64 * many) == (True, True)

@@ -1,0 +1,160 @@
+"""Frozen layers whose weights take one byte each.
+
+The weights are plain parameters, so that ZeRO divides and offloads them as it does any other. fp8 is held as
+uint8, which gloo can gather.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from vft.spec.model import BasePrecision
+
+_FP8 = torch.float8_e4m3fn
+_LARGEST_FP8 = torch.finfo(_FP8).max
+_INT8_GROUP = 64
+"""Weights that share a scale. With one for a whole row, outliers would cost the rest their precision."""
+_FP8_ALIGNMENT = 16
+"""CUDA's fp8 kernels need both sizes of a weight to be multiples of this."""
+
+
+@dataclass(frozen=True)
+class Quantization:
+    precision: BasePrecision
+    fp8_matmul: bool = False
+
+    def layer_like(self, layer: Any) -> "QuantizedLayer | None":
+        """An empty layer to take the place of that one, if it is of a kind that can be quantized."""
+        if type(layer) is torch.nn.Linear:
+            is_aligned = not any(size % _FP8_ALIGNMENT for size in layer.weight.shape)
+            return QuantizedLayer(layer, self, _Fp8Linear if self.fp8_matmul and is_aligned else _Linear)
+        if type(layer) in {torch.nn.Conv2d, torch.nn.Conv3d}:
+            geometry = (
+                layer.stride,
+                layer.padding,
+                layer.dilation,
+                False,
+                layer.output_padding,
+                layer.groups,
+            )
+            return QuantizedLayer(layer, self, _Convolution, geometry)
+        return None
+
+    def quantize(self, weight: torch.Tensor, dtype: torch.dtype) -> tuple[torch.Tensor, torch.Tensor]:
+        """The codes, and for each row their scales in `dtype`."""
+        is_fp8 = self.precision == "fp8"
+        largest = _LARGEST_FP8 if is_fp8 else 127
+        width = math.prod(weight.shape[1:])
+        group = width if is_fp8 or width % _INT8_GROUP else _INT8_GROUP
+        groups = weight.reshape(len(weight), -1, group).float()
+        scale = (groups.abs().amax(dim=2, keepdim=True) / largest).to(dtype)
+        shares = (groups / scale.where(scale > 0, 1)).clamp_(-largest, largest)
+        codes = shares.to(_FP8).view(torch.uint8) if is_fp8 else shares.round_().to(torch.int8)
+        return codes.view(weight.shape), scale
+
+
+def dequantize(codes: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
+    values = codes.view(_FP8) if codes.dtype == torch.uint8 else codes
+    return (values.view(*scale.shape[:2], -1).to(scale.dtype) * scale).view(codes.shape)
+
+
+@torch.library.custom_op("vft::dequantize_for", mutates_args=())
+def _dequantize_for(gradient: torch.Tensor, codes: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
+    """Opaque to the compiler, which would else keep the forward pass's weights for the backward pass."""
+    return dequantize(codes, scale)
+
+
+_dequantize_for.register_fake(lambda gradient, codes, scale: scale.new_empty(codes.shape))
+
+
+class QuantizedLayer(torch.nn.Module):
+    """A linear layer or a convolution. Its backward pass dequantizes again, so that no copy is kept."""
+
+    def __init__(self, layer: Any, quantization: Quantization, function: Any, *settings: object) -> None:
+        super().__init__()
+        self.quantization = quantization
+        self._function = function
+        self._settings = settings
+        codes, scale = quantization.quantize(layer.weight.detach(), layer.weight.dtype)
+        self.scale = torch.nn.Parameter(scale, requires_grad=False)
+        self.weight = torch.nn.Parameter(codes, requires_grad=False)
+        self.bias = layer.bias
+
+    def forward(self, x: torch.Tensor) -> Any:
+        return self._function.apply(x, self.weight, self.scale, self.bias, *self._settings)
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        context: Any, x: torch.Tensor, codes: torch.Tensor, scale: torch.Tensor, bias: torch.Tensor | None
+    ) -> torch.Tensor:
+        context.save_for_backward(codes, scale)
+        return functional.linear(x, dequantize(codes, scale), bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None, None]:
+        return gradient @ _dequantize_for(gradient, *context.saved_tensors), None, None, None
+
+
+class _Convolution(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        context: Any,
+        x: torch.Tensor,
+        codes: torch.Tensor,
+        scale: torch.Tensor,
+        bias: torch.Tensor | None,
+        geometry: tuple[Any, ...],
+    ) -> torch.Tensor:
+        context.save_for_backward(codes, scale)
+        context.shape = x.shape
+        context.geometry = geometry
+        return torch.convolution(x, dequantize(codes, scale), bias, *geometry)
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None, None, None]:
+        like_input = gradient.new_empty(1).expand(context.shape)
+        weight = _dequantize_for(gradient, *context.saved_tensors)
+        of_input, _, _ = torch.ops.aten.convolution_backward(
+            gradient, like_input, weight, None, *context.geometry, (True, False, False)
+        )
+        return of_input, None, None, None, None
+
+
+class _Fp8Linear(torch.autograd.Function):
+    """Multiplies in fp8, in both passes."""
+
+    @staticmethod
+    def forward(
+        context: Any, x: torch.Tensor, codes: torch.Tensor, scale: torch.Tensor, bias: torch.Tensor | None
+    ) -> torch.Tensor:
+        context.save_for_backward(codes, scale)
+        result = _fp8_product(x, codes.view(_FP8).T) * scale.flatten()
+        return (result if bias is None else result + bias).to(x.dtype)
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None, None]:
+        codes, scale = context.saved_tensors
+        by_columns = codes.T.contiguous().T.view(_FP8)
+        scaled = gradient.to(_wide(gradient.dtype)) * scale.flatten().to(_wide(gradient.dtype))
+        return _fp8_product(scaled, by_columns).to(gradient.dtype), None, None, None
+
+
+def _fp8_product(x: torch.Tensor, by_columns: torch.Tensor) -> torch.Tensor:
+    """Each token has a scale of its own, so the result does not depend on how ranks share the tokens."""
+    dtype = _wide(x.dtype)
+    tokens = x.reshape(-1, x.shape[-1]).to(dtype)
+    scale = (tokens.abs().amax(dim=1, keepdim=True) / _LARGEST_FP8).clamp(min=torch.finfo(dtype).tiny)
+    codes = (tokens / scale).clamp(-_LARGEST_FP8, _LARGEST_FP8).to(_FP8).contiguous()
+    one = torch.ones((), device=x.device)
+    product = torch._scaled_mm(codes, by_columns, one, one, out_dtype=dtype)
+    return (product * scale).view(*x.shape[:-1], -1)
+
+
+def _wide(dtype: torch.dtype) -> torch.dtype:
+    """One with fp32's range, which sums of unscaled codes need."""
+    return torch.bfloat16 if dtype == torch.bfloat16 else torch.float32
