@@ -15,6 +15,7 @@ ON_A_CPU = {
     "caching-small-wan": ("caching", "small-wan"),
     "caching-small-ltx": ("caching", "small-ltx"),
     "context-parallel": ("context_parallel", "small-wan"),
+    "options": ("options", "small-wan"),
     "checkpoint": ("checkpoint",),
     "memory": ("memory",),
     "operator": ("many_runs",),
@@ -23,7 +24,7 @@ ON_A_GPU = {
     f"{work}-{subject}": (work, subject)
     for subject in ("cogvideox", "wan", "ltx")
     for work in ("training", "caching")
-}
+} | {"options-wan": ("options", "wan")}
 PARTS = ON_A_CPU | ON_A_GPU | {"scan": ("scan",)}
 
 

@@ -135,7 +135,7 @@ def job_on_a_bucket(folder, subject, clips):
             "compute": {"gpusPerNode": int(subject.device == "cuda")},
             "storage": {"output": "s3://bench/output", "endpoint": bucket.endpoint},
         }
-        yield Job(folder, settings, lambda _: SimpleNamespace(train=_train_here)), bucket
+        yield Job(folder, settings, lambda _: SimpleNamespace(train=train_here)), bucket
 
 
 def _clip_in_720p(folder, *, seconds):
@@ -156,7 +156,7 @@ def rank_environment(rank, size, port):
     return place | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "GLOO_SOCKET_IFNAME": "lo"}
 
 
-def _train_here(request):
+def train_here(request):
     os.environ |= rank_environment(0, 1, port := free_port()) | {"NCCL_SOCKET_IFNAME": "lo"}
     _rendezvous = torchrun.listen_on_loopback(port)
     return run_stage(Pod(request, 0))

@@ -1,8 +1,11 @@
 """8-bit AdamW and Prodigy on shards, against their makers' own on whole tensors."""
 
 import functools
+import inspect
+import re
 
 import bitsandbytes
+import kernels
 import prodigyopt
 import pytest
 import torch
@@ -11,6 +14,7 @@ from tests.harness.reference import plain_pytorch
 from tests.harness.specs import RARER_ZERO_LAYOUTS, ZERO_LAYOUTS
 from tests.harness.tiers import matrix, quick_only
 from vft import history, paths
+from vft.stages import Stage
 from vft_trainer.checkpoints.retention import manifest_key
 from vft_trainer.engine.optimizers import base
 from vft_trainer.engine.optimizers.adamw8bit import AdamW8bit
@@ -118,3 +122,21 @@ def test_slices_of_a_large_master_step_as_the_librarys_optimizer_does(monkeypatc
     assert torch.dist(ours, theirs) < 0.005 * theirs.norm()
     moments = [optimizer.stepper.state[ours][part] for part in optimizer.parts]
     assert sum(each.codes.nbytes + each.scales.nbytes for each in moments) < 2.04 * 5000
+
+
+def test_prodigy_with_adamws_learning_rate_is_warned_of(job):
+    assert job.but(train=PRODIGY).stage(Stage.SCAN).plan.warning is None
+    warning = job.but(train=PRODIGY | {"learningRate": 1e-4}).stage(Stage.SCAN).plan.warning
+    assert warning.startswith(
+        "train.learningRate is 0.0001, which multiplies the step size that Prodigy finds"
+    )
+
+
+def test_bitsandbytes_gets_no_code_from_the_hub(hub):
+    """It asks for that as it is imported, if the CPU has AVX-512."""
+    asked = []
+    hub.is_busy = lambda *request: asked.append(request)
+    (repository,) = re.findall(r'get_kernel\(\s*"(.+?)"', inspect.getsource(bitsandbytes.backends.cpu.ops))
+    with pytest.raises(FileNotFoundError):
+        kernels.get_kernel(repository, version=1, backend="cpu")
+    assert not asked

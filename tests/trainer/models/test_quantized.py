@@ -1,6 +1,7 @@
 """Frozen weights in one byte each."""
 
 import copy
+import itertools
 
 import diffusers
 import pytest
@@ -73,7 +74,10 @@ def test_fp8_products_are_close_and_each_tokens_own(dtype):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "precision"), matrix(ONE_OF_EACH, ["fp8", "int8"]))
+@pytest.mark.parametrize(
+    ("name", "precision"),
+    quick_only(itertools.product(ONE_OF_EACH, ["fp8", "int8"]), [("Wan 2.1", "fp8"), ("Qwen-Image", "int8")]),
+)
 def test_each_family_loads_its_blocks_in_one_byte_and_trains_nearly_alike(job_for, name, precision):
     plain = job_for(name).but(train=REVEALING | {"lora": {"targets": ["*"]}}).run()
     job = plain.elsewhere("quantized").but(train={"basePrecision": precision, "zero": {"stage": 3}}).run()
@@ -112,7 +116,7 @@ def test_every_layout_trains_what_plain_pytorch_does(job, zero, base):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("zero", quick_only(ZERO_LAYOUTS, [ZERO_LAYOUTS[0], ZERO_LAYOUTS[-1]]), ids=str)
+@pytest.mark.parametrize("zero", quick_only(ZERO_LAYOUTS, ZERO_LAYOUTS[:1]), ids=str)
 def test_16_bits_around_fp8_products_on_ranks_that_share_an_example(job, zero):
     plain = job.but(
         train=REVEALING | {"precision": "bf16", "zero": zero}, compute={"nodes": 2, "contextParallel": 2}

@@ -14,6 +14,7 @@ from tests.harness.commands import in_new_process
 from tests.harness.pretend_cuda.settings import Machine
 from tests.harness.released import planned
 from tests.harness.specs import spec_with
+from tests.harness.tiers import quick_only
 from vft.errors import UserError
 from vft.runfiles import Recipe
 from vft.spec import Spec
@@ -46,16 +47,16 @@ def on_one(source, gpu_type="H100", **train):
     return planned(Spec.model_validate(written))
 
 
-@pytest.mark.parametrize(
-    ("source", "gpu_type", "train", "offload"),
-    [
-        (MODELSCOPE, "RTX-3060", {}, "none"),
-        (QWEN, "RTX-4080", {}, "all"),
-        (WAN, "RTX-4090", {}, "all"),
-        (QWEN, "RTX-5090", {"basePrecision": "int8"}, "none"),
-        (WAN, "RTX-A6000", {"basePrecision": "fp8"}, "none"),
-    ],
-)
+CARDS = [
+    (WAN, "RTX-4090", {}, "all"),
+    (MODELSCOPE, "RTX-3060", {}, "none"),
+    (QWEN, "RTX-4080", {}, "all"),
+    (QWEN, "RTX-5090", {"basePrecision": "int8"}, "none"),
+    (WAN, "RTX-A6000", {"basePrecision": "fp8"}, "none"),
+]
+
+
+@pytest.mark.parametrize(("source", "gpu_type", "train", "offload"), quick_only(CARDS, CARDS[:2]))
 def test_weights_are_streamed_only_where_they_must_be(source, gpu_type, train, offload):
     fit = on_one(source, gpu_type, **train)
     assert (fit.spec.train.zero.offload, memory_warning(fit)) == (offload, None)

@@ -64,7 +64,9 @@ def test_out_of_memory_names_only_remedies_that_are_left(job):
         "set train.recompute: auto, or lower train.micro"
     )
     assert (
-        advice(precision="bf16", recompute="offload", zero={"stage": 3, "offload": "all"})
+        advice(
+            precision="bf16", basePrecision="fp8", recompute="offload", zero={"stage": 3, "offload": "all"}
+        )
         == "start a new run with a smaller bucket"
     )
 

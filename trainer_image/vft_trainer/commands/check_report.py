@@ -15,6 +15,7 @@ from vft_trainer.data.example import Example, by_latent_key
 from vft_trainer.data.holdout import hold_out
 from vft_trainer.planning.estimates import Estimates, estimate
 from vft_trainer.planning.needs import cache_bytes
+from vft_trainer.planning.resolve import optimizer_warning
 from vft_trainer.runtime.progress import ProgressDisplay, ProgressReporter
 from vft_trainer.scanning.accounting import NO_FILE, account_for
 from vft_trainer.scanning.dataset_scan import scan_dataset
@@ -88,8 +89,8 @@ def check_job(spec: Spec, scratch: Path) -> tuple[Run, list[Example], CheckRepor
         bytes_to_add=cache_bytes(run, status.missing_latents, len(status.missing_texts)),
     )
     report = account_for(report, status.examples, status.problems)
-    if store_warning:
-        report = report.but(warnings=[*report.warnings, store_warning])
+    others = filter(None, [store_warning, optimizer_warning(run.spec.train)])
+    report = report.but(warnings=[*report.warnings, *others])
     estimates = None
     if status.examples and run.spec.compute.gpus_per_node:
         training = hold_out(status.examples, run.spec.validation.holdout_clips).training

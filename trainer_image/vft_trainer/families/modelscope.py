@@ -25,7 +25,7 @@ _FRAMES_AT_ONCE = 8
 
 class ModelScopeTextEncoder(TextEncoder):
     def encode(self, pipeline: Any, captions: list[str], tokens: int) -> list[Tensors]:
-        embeddings, _ = pipeline.encode_prompt(captions, pipeline._execution_device, 1, False)
+        embeddings, _ = pipeline.encode_prompt(captions, pipeline.device, 1, False)
         return [{"embeddings": each} for each in embeddings]
 
     def shapes(self, tokens: int) -> Shapes:

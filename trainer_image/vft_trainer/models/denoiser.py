@@ -30,8 +30,8 @@ def build_empty(denoiser: Denoiser, train: Train) -> Any:
         parameter.data = parameter.data.to(
             torch.float32 if wants_fp32(module, name) else DTYPES[train.precision]
         )
-    if train.base_precision:
-        _quantize_frozen_layers(denoiser.blocks(module), Quantization(train.base_precision, train.fp8_matmul))
+    if train.base_precision:  # The layers outside the blocks are few, and all else passes through them.
+        Quantization(train.base_precision, train.fp8_matmul).apply_to(denoiser.blocks(module))
     return module.train()
 
 
@@ -106,15 +106,6 @@ def _add_adapter(module: Any, lora: Lora) -> None:
         r=lora.rank, lora_alpha=lora.alpha, lora_dropout=lora.dropout, target_modules=whole_names
     )
     peft.inject_adapter_in_model(config, module, low_cpu_mem_usage=True)
-
-
-def _quantize_frozen_layers(blocks: list[Any], quantization: Quantization) -> None:
-    """Those outside the blocks stay as they are. They are few, and all else passes through them."""
-    for parent in [each for block in blocks for each in block.modules()]:
-        for name, layer in parent.named_children():
-            is_frozen = not any(each.requires_grad for each in layer.parameters())
-            if is_frozen and (quantized := quantization.layer_like(layer)):
-                setattr(parent, name, quantized)
 
 
 def _train_only(module: Any, patterns: list[str]) -> None:

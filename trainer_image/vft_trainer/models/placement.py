@@ -1,4 +1,7 @@
-"""Puts a pipeline's models where they fit. No way of doing so changes what they compute."""
+"""Puts a pipeline's models where they fit. No way of doing so changes what they compute.
+
+Its use of the pipelines' attributes was checked against diffusers 0.43.
+"""
 
 import logging
 from typing import Any
@@ -32,3 +35,5 @@ def place_models(pipeline: Any, device: torch.device) -> None:
             log.info("Streaming %s from the host, since the GPU has no room for it", resident.pop())
         pipeline._exclude_from_cpu_offload = resident
         pipeline.enable_sequential_cpu_offload(device=device)
+        # Some send their inputs to their own `device`, which would now be the meta device.
+        pipeline.__class__ = type(type(pipeline).__name__, (type(pipeline),), {"device": device})

@@ -5,6 +5,7 @@ uint8, which gloo can gather.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,8 +27,16 @@ class Quantization:
     precision: BasePrecision
     fp8_matmul: bool = False
 
+    def apply_to(self, blocks: Iterable[torch.nn.Module]) -> None:
+        """Replaces their frozen layers."""
+        for parent in [each for block in blocks for each in block.modules()]:
+            for name, layer in parent.named_children():
+                is_frozen = not any(each.requires_grad for each in layer.parameters())
+                if is_frozen and (quantized := self.layer_like(layer)):
+                    setattr(parent, name, quantized)
+
     def layer_like(self, layer: Any) -> "QuantizedLayer | None":
-        """An empty layer to take the place of that one, if it is of a kind that can be quantized."""
+        """One to take the place of that layer, if it is of a kind that can be quantized."""
         if type(layer) is torch.nn.Linear:
             is_aligned = not any(size % _FP8_ALIGNMENT for size in layer.weight.shape)
             return QuantizedLayer(layer, self, _Fp8Linear if self.fp8_matmul and is_aligned else _Linear)

@@ -22,6 +22,7 @@ from vft_trainer.planning.memory_fit import MemoryFit
 from vft_trainer.runtime.hardware import GPUS
 
 _LIBRARIES = ("videofinetune", "torch", "deepspeed", "diffusers", "transformers", "peft", "av")
+_LEAST_USUAL_FOR_PRODIGY = 0.1
 _MOST_IN_A_LORA = 1_200_000_000
 """In fp32 it must fit the 5 GB that S3 takes in one request."""
 
@@ -117,6 +118,15 @@ def family_defaults(spec: Spec, usual: Defaults) -> dict[str, Any]:
         "storage": {"cache": default_cache(spec.storage.output)},
     }
     return overlay(plain_defaults(), particular)
+
+
+def optimizer_warning(train: Train) -> str | None:
+    if train.optimizer.name != "prodigy" or train.learning_rate >= _LEAST_USUAL_FOR_PRODIGY:
+        return None
+    return (
+        f"train.learningRate is {train.learning_rate:g}, which multiplies the step size that Prodigy finds,"
+        " so little may be learned; its usual value is 1"
+    )
 
 
 def _usual_learning_rate(train: Train) -> float:

@@ -23,6 +23,7 @@ from vft_trainer.outputs.example_list import as_parquet, load_examples
 from vft_trainer.outputs.exports import intact_export
 from vft_trainer.planning import needs
 from vft_trainer.planning.remedies import memory_warning
+from vft_trainer.planning.resolve import optimizer_warning
 from vft_trainer.sampling.backlog import backlog
 from vft_trainer.scanning.accounting import publish_report
 from vft_trainer.scanning.dataset_scan import scan_dataset
@@ -49,7 +50,8 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
     current = checked.run
     spec = current.spec
     cache = pod.store(spec.storage.cache)
-    if warning := memory_warning(checked.fit):
+    warnings = list(filter(None, [memory_warning(checked.fit), optimizer_warning(spec.train)]))
+    for warning in warnings:
         log.warning("Warning: %s", warning)
     sealed = None if checked.is_new else _sealed_examples(pod.output, current)
     to_sample = needs.to_sample(current) if spec.validation.prompts else None
@@ -85,7 +87,7 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
         encode=needs.to_encode(current),
         train=needs.to_train(current, examples, checked.fit),
         sample=to_sample,
-        warning=warning,
+        warning=". Also, ".join(warnings) or None,
     )
 
 
