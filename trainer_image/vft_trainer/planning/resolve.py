@@ -7,7 +7,7 @@ from typing import Any
 
 from vft.errors import UserError
 from vft.runfiles import PinnedModel, Run
-from vft.spec import Spec
+from vft.spec import Spec, resolved
 from vft.spec.model import Model, Train
 from vft.spec.resolved import ResolvedSpec, identity_changes, overlay, plain_defaults, resolve
 from vft.store import OpenStore, absolute, default_cache
@@ -120,7 +120,7 @@ def family_defaults(spec: Spec, usual: Defaults) -> dict[str, Any]:
     return overlay(plain_defaults(), particular)
 
 
-def optimizer_warning(train: Train) -> str | None:
+def optimizer_warning(train: resolved.Train) -> str | None:
     if train.optimizer.name != "prodigy" or train.learning_rate >= _LEAST_USUAL_FOR_PRODIGY:
         return None
     return (
