@@ -162,7 +162,7 @@ spec:
                     minimum: 0.1
                     maximum: 86400
                   triggerWord:
-                    description: Put in front of every caption.
+                    description: Replaces `[trigger]` in a caption, or else goes in front of one that lacks it.
                     type: string
                     minLength: 1
                     maxLength: 256
@@ -1025,6 +1025,9 @@ spec:
                     type: string
                   storeWarning:
                     description: That the store lacks what the run relies on.
+                    type: string
+                  inputWarning:
+                    description: That the spec or the dataset may not say what was meant.
                     type: string
               previews:
                 description: The Jobs that render validation samples beside the training gang.

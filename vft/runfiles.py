@@ -162,7 +162,11 @@ class DatasetReport(Versioned):
     fallback_captions: int = 0
     clips_with_repeated_frames: int = 0
     passed_over: list[UnusedFiles] = []
+    unused_columns: list[str] = []
+    unused_indexes: list[str] = []
     warnings: list[str] = []
+    index_warnings: list[str] = []
+    """Those of the warnings that say that the dataset may have been misread."""
     problems: list[Problem] = []
 
 

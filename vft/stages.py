@@ -76,6 +76,13 @@ class Plan(Record):
     """That the model may not fit. It holds until the first step."""
     store_warning: str | None = None
     """That the store lacks what the run relies on."""
+    input_warning: str | None = None
+    """That the spec or the dataset may not say what was meant."""
+
+    @property
+    def lasting_warning(self) -> str | None:
+        """What holds for the whole run."""
+        return ". Also, ".join(filter(None, [self.input_warning, self.store_warning])) or None
 
 
 class Evaluation(Record):

@@ -196,7 +196,7 @@ def _advance(outcome: Outcome, job: ObservedJob, status: Status, observed: Obser
     plan = outcome.plan or status.plan or Plan()
     status = status.but(plan=plan, failures=0, not_before=None, last_failure=None)
     if outcome.plan:
-        status = status.but(warning=plan.warning or plan.store_warning)
+        status = status.but(warning=plan.warning or plan.lasting_warning)
     if job.stage is Stage.SCAN and not status.trainer_image and not observed.spec.compute.image:
         status = status.but(trainer_image=job.pods[0].image)
     if following := stage_after(job.stage, plan):

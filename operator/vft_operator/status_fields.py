@@ -24,7 +24,7 @@ def with_progress(status: Status, job: ObservedJob, *, expects_rdma: bool) -> St
     plan = status.plan or Plan()
     if network := first.network:
         slow = f"the pool has RDMA, but the gang runs on TCP, at {network}"
-        warning = slow if expects_rdma and network.is_tcp else plan.store_warning
+        warning = slow if expects_rdma and network.is_tcp else plan.lasting_warning
         status = status.but(network=str(network), warning=warning)
     if first.warning:
         status = status.but(warning=first.warning)
@@ -37,7 +37,7 @@ def with_progress(status: Status, job: ObservedJob, *, expects_rdma: bool) -> St
     if first.loss is None:
         return status
     if status.warning == plan.warning:  # It fits after all.
-        status = status.but(warning=plan.store_warning)
+        status = status.but(warning=plan.lasting_warning)
     return status.but(step=done, loss=float(f"{first.loss:.4g}"))
 
 

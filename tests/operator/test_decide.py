@@ -333,12 +333,12 @@ def test_the_saved_step_falls_when_its_checkpoint_proves_damaged(saved, shown):
     assert (status.saved_step, status.failures) == (shown, 1)
 
 
-def test_a_warning_about_the_store_outlasts_the_one_about_memory():
-    plan = Plan(warning="may not fit", store_warning="ignores conditions")
+def test_warnings_about_the_store_and_the_data_outlast_the_one_about_memory():
+    plan = Plan(warning="may not fit", store_warning="ignores conditions", input_warning="misread")
     status = decided(
         during(Stage.TRAIN, running(progress=STEP_40), status={"plan": plan, "warning": plan.warning})
     )
-    assert status.status.warning == "ignores conditions"
+    assert status.status.warning == "misread. Also, ignores conditions"
 
 
 @pytest.mark.parametrize(

@@ -98,7 +98,7 @@ class Data(Section):
     """Cut each video into clips that start this far apart. If unset, only a video's start is used, but a
     source that is one video is cut back to back."""
     trigger_word: Annotated[Text | None, IDENTITY] = None
-    """Put in front of every caption."""
+    """Replaces `[trigger]` in a caption, or else goes in front of one that lacks it."""
     fallback_caption: Annotated[Annotated[str, Field(max_length=4096)] | None, IDENTITY] = None
     """For clips whose caption is absent or empty. They are rejected if this is unset."""
     text_tokens: Annotated[Annotated[StrictInt, Field(ge=8, le=4096)] | None, IDENTITY] = None

@@ -125,8 +125,8 @@ def test_slices_of_a_large_master_step_as_the_librarys_optimizer_does(monkeypatc
 
 
 def test_prodigy_with_adamws_learning_rate_is_warned_of(job):
-    assert job.but(train=PRODIGY).stage(Stage.SCAN).plan.warning is None
-    warning = job.but(train=PRODIGY | {"learningRate": 1e-4}).stage(Stage.SCAN).plan.warning
+    assert job.but(train=PRODIGY).stage(Stage.SCAN).plan.input_warning is None
+    warning = job.but(train=PRODIGY | {"learningRate": 1e-4}).stage(Stage.SCAN).plan.input_warning
     assert warning.startswith(
         "train.learningRate is 0.0001, which multiplies the step size that Prodigy finds"
     )

@@ -2,6 +2,7 @@
 
 import io
 import json
+import tarfile
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,6 +13,7 @@ from tests.harness.footage import clock, plain, write_clip, write_shard
 from vft import paths
 from vft.errors import UserError
 from vft.spec.resolved import Data
+from vft.stages import Stage
 from vft.store import open_store
 from vft_trainer.data.source import media_root
 from vft_trainer.decoding.reader import MediaReader
@@ -76,7 +78,7 @@ def pixels(job, example):
 def pairs(job):
     """Each clip's colour, as it is decoded, with its caption."""
     examples, report = job.scan_dataset()
-    assert report.problems == []
+    assert (report.problems, report.index_warnings) == ([], [])
     return sorted(
         ("red" if pixels(job, each)[0, 0, 0, 0] > 127 else "blue", each.caption) for each in examples
     )
@@ -124,6 +126,11 @@ LAYOUTS = {
         "at": "videos/",
     },
     "diffusion-pipe": {"files": {"captions.json": json.dumps({path: [text, "x"] for path, text in PAIRS})}},
+    "LTX": {"files": {"dataset.json": json.dumps(rows("media_path", "caption"))}},
+    "kohya's files": {"files": {"red.caption": RED, "blue.caption": BLUE}},
+    "kohya's JSON": {
+        "files": {"meta.json": json.dumps({path[:-4]: {"caption": text} for path, text in PAIRS})}
+    },
     "nested": {"files": {"harbour.json": json.dumps({"name": "harbour", "data": NESTED})}, "at": "v/"},
     "webdataset": {
         "files": {
@@ -133,11 +140,22 @@ LAYOUTS = {
         "at": None,
     },
 }
+TWO_PAIRS = {
+    "videos.txt": "blue.mp4\nred.mp4",
+    "prompts.txt": f"{BLUE}\n{RED}",
+    "Videos_2.txt": "red.mp4\nblue.mp4",
+    "prompts_2.txt": f"{RED}\n{BLUE}",
+}
 SAVED = {
     "mark and CRLF": {"files": {"metadata.csv": "\ufeff" + TABLE.replace("\n", "\r\n")}},
     "CR": {"files": {"metadata.csv": TABLE.replace("\n", "\r")}},
     "semicolons": {"files": {"metadata.csv": f"File Name ;CAPTION;\nred.mp4;{RED};\nblue.mp4;{BLUE};\n;;\n"}},
     "tabs": {"files": {"METADATA.TSV": f"\n\nvideo\tprompt\n\nred.mp4\t{RED}\n \nblue.mp4\t{BLUE}"}},
+    "a title": {"files": {"metadata.csv": 'Video\n"Harbour; 2024",\n,\n' + TABLE}},
+    "Excel's sep": {"files": {"metadata.csv": f"sep=|\r\nvideo|caption\nred.mp4|{RED}\nblue.mp4|{BLUE}"}},
+    "quoted tabs": {"files": {"metadata.tsv": TABLE.replace(",c", "\tc").replace("4,", "4\t")}},
+    "a second pair of lists": {"files": TWO_PAIRS, "source": "Videos_2.txt"},
+    "a second list of captions": {"files": TWO_PAIRS, "source": "prompts_2.txt"},
     "an index column": {"files": {"metadata.csv": "," + CSV.format("0,", "1,")}},
     "a line break": {"files": {"metadata.csv": TABLE.replace("square, ", "square,\n")}},
     "absolute paths": {"files": {"metadata.csv": CSV.format("{root}/", "./x/../")}},
@@ -204,6 +222,155 @@ def test_every_layout_trains_from_s3_and_is_only_read(dataset, s3, case, tmp_pat
     assert list(source.list()) == before
 
 
+def misread(job):
+    """The first warning, which the status gets too."""
+    (warning, *_) = job.scan_dataset()[1].warnings
+    job = job.but(data={"maxRejectedPercent": 100, "maxMissingPercent": 100})
+    assert job.stage(Stage.SCAN).plan.input_warning == warning
+    return warning
+
+
+@pytest.mark.parametrize(
+    ("case", "words"),
+    [
+        (
+            {"files": {"metadata.csv": 'video,caption\nred.mp4,"a square\nblue.mp4,a disc of 5"\n'}},
+            "metadata.csv line 2 has a cell that holds what looks like further rows",
+        ),
+        (
+            {
+                "files": {
+                    "metadata.csv": "video,caption,note\nred.mp4,a,\nblue.mp4,a disc, blue,\nred.mp4,b,c"
+                }
+            },
+            "metadata.csv line 3 has 4 cells where line 2 has 3; if a caption has a ','",
+        ),
+        (
+            {"files": {"metadata.csv": "video,caption,note\nred.mp4,a\nblue.mp4,a disc, blue\nred.mp4,b"}},
+            "metadata.csv line 3 has 3 cells where line 2 has 2",
+        ),
+        (
+            {"files": {"red.txt": "in the style of [trigger]", "blue.txt": "a"}},
+            "red.mp4 has [trigger] in its caption, and data.triggerWord is not set",
+        ),
+        (
+            {"files": {"metadata.csv": "red.mp4,a\nred.mp4,b\n" + TABLE}},
+            "metadata.csv line 1 (and 1 more) names a clip above the header",
+        ),
+        (
+            {"files": {"metadata.csv": TABLE.replace("caption", "caption_en")}, "fallbackCaption": "a"},
+            "get data.fallbackCaption; set data.captionColumn if one of these has them: caption_en",
+        ),
+        (
+            {
+                "files": {
+                    "red.txt": "a",
+                    "blue.txt": "b",
+                    "old/a.mp4": "red",
+                    "old/metadata.csv": "video,text\na.mp4,c",
+                }
+            },
+            "(and 1 more) has a caption file but is not used, since the source is read as table old/",
+        ),
+    ],
+    ids=lambda value: value[:40] if isinstance(value, str) else "",
+)
+def test_what_may_be_misread_is_warned_of(dataset, case, words):
+    assert words in misread(dataset(**case))
+
+
+@pytest.mark.parametrize(
+    ("written", "trained"),
+    [
+        ("a dog in the style of [trigger], by [trigger]", "a dog in the style of z+x, by z+x"),
+        ("z+x, a cat", "z+x, a cat"),
+        ("a cat (z+x)", "a cat (z+x)"),
+        ("a z+xy cat", "z+x a z+xy cat"),
+    ],
+)
+def test_a_trigger_word_goes_where_it_is_marked_and_is_not_doubled(dataset, written, trained):
+    job = dataset({"red.txt": written, "blue.txt": "a"}, triggerWord="z+x")
+    assert pairs(job) == [("blue", "z+x a"), ("red", trained)]
+
+
+def test_a_sealed_run_keeps_its_warning(dataset):
+    job = dataset({"metadata.csv": "video,words\nred.mp4,x"}, fallbackCaption="a").prepare()
+    assert "no column of captions" in job.stage(Stage.SCAN).plan.input_warning
+
+
+def test_the_report_names_the_columns_and_indexes_that_were_not_used(dataset):
+    table = "file,video,prompt,caption,Num Repeats,image,score\n1,red.mp4,a,b,4,red.png,1"
+    files = {"metadata.csv": table, "test/metadata.csv": "", "prompts.txt": "", "red.json": "{}"}
+    _, report = dataset(files, filters=[{"column": "score"}]).scan_dataset()
+    assert report.unused_columns == ["file", "prompt", "num_repeats", "image"]
+    assert report.unused_indexes == ["prompts.txt", "test/metadata.csv"]
+
+
+def test_a_caption_may_start_with_a_quotation_mark_in_a_tsv_or_be_absent_from_a_first_row(dataset):
+    table = 'video\tcaption\nred.mp4\t"Stop" says a sign\nblue.mp4\t"Go'
+    job = dataset({"a.tsv": table}, source="a.tsv")
+    assert pairs(job) == [("blue", '"Go'), ("red", '"Stop" says a sign')]
+    lines = json_lines([{"video": "red.mp4"}, {"video": "blue.mp4", "text": "b"}])
+    examples, report = dataset({"a.jsonl": lines}, source="a.jsonl").scan_dataset()
+    assert ([each.caption for each in examples], report.problems[0].path) == (["b"], "red.mp4")
+
+
+def test_numbers_may_have_a_decimal_comma_or_be_marked_as_absent(dataset):
+    table = "video;caption;score\n" + "".join(
+        f"red.mp4;{each};{each}\n" for each in ("5,5", "4,99", "n/a", "#N/A", "0,512")
+    )
+    job = dataset({"metadata.csv": table}, filters=[{"column": "score", "min": 5}])
+    examples, report = job.scan_dataset()
+    assert ([each.caption for each in examples], report.filtered_out) == (["5,5"], 4)
+    assert (
+        "line 7 has '5,500' as its score"
+        in dataset({"metadata.csv": table + "red.mp4;x;5,500"}, filters=[{"column": "score"}]).refusal()
+    )
+
+
+def test_a_list_whose_captions_may_be_anothers_is_refused(dataset):
+    job = dataset(
+        {name: text for name, text in TWO_PAIRS.items() if name != "prompts_2.txt"}, source="Videos_2.txt"
+    )
+    assert (
+        "prompts.txt may be for videos.txt and not for Videos_2.txt; put its captions in prompts_2.txt"
+        in job.refusal()
+    )
+
+
+def test_dotted_members_keep_to_their_own_captions(dataset):
+    members = {"a.1.mp4": "red", "a.2.txt": "two", "my.dog.mp4": "red", "my.cat.txt": "cat"}
+    members |= {"my.fox.mp4": "red", "my.fox.txt": "fox", "b.mp4": "red", "b.caption.txt": "b", "b.npy": "x"}
+    examples, report = dataset({"0.tar": members}, at=None).scan_dataset()
+    assert [(each.path, each.caption) for each in examples] == [
+        ("0.tar/my.fox.mp4", "fox"),
+        ("0.tar/b.mp4", "b"),
+    ]
+    assert [each.path for each in report.problems] == ["0.tar/a.1.mp4", "0.tar/my.dog.mp4"]
+    assert {each.example: each.count for each in report.passed_over} == {"0.tar/a.2.txt": 2, "0.tar/b.npy": 1}
+
+
+def test_a_shard_is_read_as_it_would_be_unpacked(dataset, tmp_path):
+    job = dataset(
+        {"0.tar": {"x/a.mp4": "red", "x/a.txt": "old", "x/b.txt": "hard", "c.txt": "soft"}}, at=None
+    )
+    links = [("x/b.mp4", tarfile.LNKTYPE, "x/a.mp4"), ("c.mp4", tarfile.SYMTYPE, "x/b.mp4")]
+    with tarfile.open(tmp_path / "data/0.tar", "a") as tar:
+        for name, kind, target in [*links, ("d.mp4", tarfile.SYMTYPE, "d.mp4")]:
+            link = tarfile.TarInfo(name)
+            link.type, link.linkname = kind, target
+            tar.addfile(link)
+        (member := tarfile.TarInfo("./x/a.txt")).size = 3
+        tar.addfile(member, io.BytesIO(b"new"))
+    examples, report = job.scan_dataset()
+    assert [(each.caption, pixels(job, each)[0, 0, 0, 0] > 127) for each in examples] == [
+        (caption, True) for caption in ("new", "hard", "soft")
+    ]
+    assert [(each.path, each.reason) for each in report.problems] == [
+        ("0.tar/d.mp4", "is a link to no file of its shard")
+    ]
+
+
 LISTED = {"videos.txt": "red.mp4\nblue.mp4\nred.mp4"}
 
 
@@ -214,8 +381,12 @@ LISTED = {"videos.txt": "red.mp4\nblue.mp4\nred.mp4"}
         ({"metadata.csv": TABLE.encode("utf-16-le")}, "metadata.csv is not UTF-8 (byte 0x0 in line 1)"),
         ({"metadata.csv": TABLE.replace('café"', "café")}, "metadata.csv line 2 has a quotation mark"),
         (
-            {"metadata.csv": "Our clips\n" + TABLE},
+            {"metadata.csv": "Our clips\nred.mp4"},
             "starts with the columns our_clips, and has no column of paths",
+        ),
+        (
+            {"metadata.jsonl": json_lines(rows("video", "words"))},
+            "no column of captions; set data.captionColumn",
         ),
         ({"metadata.csv": "video,words\nred.mp4,x"}, "no column of captions; set data.captionColumn"),
         ({"metadata.csv": "video,text,Text\nred.mp4,x,y"}, "line 1 has two columns named text"),

@@ -57,6 +57,10 @@ class CheckReport(Record):
         yield f"Trained   {self.trained_parameters:,} parameters"
         for each in report.passed_over:
             yield f"Not used  {counted(each.count, 'file')} like {each.example}"
+        for noun, names in {"column": report.unused_columns, "table or list": report.unused_indexes}.items():
+            if names:
+                rest = f" and {len(names) - _PROBLEMS_SHOWN:,} more" if names[_PROBLEMS_SHOWN:] else ""
+                yield f"Not used  {noun}: {', '.join(names[:_PROBLEMS_SHOWN])}{rest}"
         for warning in report.warnings:
             yield f"Warning   {warning}"
         for label, missing in (("Missing ", True), ("Rejected", False)):

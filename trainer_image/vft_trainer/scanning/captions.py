@@ -1,6 +1,7 @@
 """From a caption as it was saved to the text that is encoded."""
 
 import json
+import re
 from collections.abc import Mapping
 
 from vft.spec.resolved import Data
@@ -10,6 +11,7 @@ from vft_trainer.decoding.media_info import Rejected
 from vft_trainer.scanning.columns import CAPTIONS, by_normalised_name, first_of, normalised_name
 
 MAX_BYTES = 64 * 1024
+TRIGGER_MARK = "[trigger]"
 
 
 def normalised_caption(caption: object, where: str) -> str:
@@ -48,12 +50,16 @@ def read_caption(store: Store, file: Media, column: str | None) -> str:
 
 
 def final_caption(caption: str, where: str, data: Data) -> str:
-    """The text that is encoded: the caption or the fallback, after any trigger word."""
+    """The text that is encoded: the caption or the fallback, with any trigger word."""
     if not caption and data.fallback_caption is None:
         raise Rejected(f"has no caption; write one in {where}, or set data.fallbackCaption")
     caption = caption or normalised_caption(data.fallback_caption, "data.fallbackCaption")
     trigger = normalised_caption(data.trigger_word, "data.triggerWord")
-    return f"{trigger} {caption}".strip() if trigger else caption
+    if not trigger:
+        return caption
+    if TRIGGER_MARK in caption or re.search(rf"(?<!\w){re.escape(trigger)}(?!\w)", caption):
+        return caption.replace(TRIGGER_MARK, trigger)
+    return f"{trigger} {caption}".strip()
 
 
 def _field(text: str, where: str, column: str | None) -> object:

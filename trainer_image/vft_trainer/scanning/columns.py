@@ -18,6 +18,7 @@ VIDEOS = (
     "file_path",
     "path",
     "file",
+    "media_path",
 )
 PICTURES = ("image", "image_path", "image_file_name", "target_image")
 
@@ -33,6 +34,10 @@ def normalised_name(name: str) -> str:
 
 def by_normalised_name(record: Mapping[str, object]) -> dict[str, object]:
     return {normalised_name(name): value for name, value in record.items()}
+
+
+def first_column(fields: Mapping[str, object], names: Iterable[str]) -> str | None:
+    return next((name for name in names if name in fields), None)
 
 
 def first_of(fields: Mapping[str, object], names: Iterable[str]) -> object:

@@ -69,18 +69,22 @@ class _DatasetScan:
         clips = [each for each in found if isinstance(each, Listed)]
         self._problems += (each for each in found if isinstance(each, Problem))
         del found
-        unused_files = self._dataset.close()
+        self._dataset.close()
+        notes = self._dataset.notes
         examples = list(self._examples(clips))
         report = DatasetReport(
             layout=layout,
             filtered_out=self._dataset.filtered_out,
-            passed_over=unused_files,
+            passed_over=notes.unused_files(),
+            unused_columns=list(notes.unused_columns),
+            unused_indexes=notes.unused_indexes,
+            index_warnings=notes.warnings(),
             truncated_captions=self._count_truncated(examples),
             fallback_captions=self._fallback_captions,
             clips_with_repeated_frames=self._clips_with_repeated_frames,
         )
         report = account_for(report, examples, self._problems)
-        return examples, report.but(warnings=list(self._warnings(report)))
+        return examples, report.but(warnings=[*report.index_warnings, *self._warnings(report)])
 
     def _examples(self, clips: list[Listed]) -> Iterator[Example]:
         """Yields the examples of all clips, and empties `clips` as it goes to make room for them."""
@@ -133,6 +137,9 @@ class _DatasetScan:
         data = self._data
         media = _identified(clip.media, header)
         caption = captions.final_caption(text, clip.caption_place, data)
+        if captions.TRIGGER_MARK in caption:
+            doubt = f"has {captions.TRIGGER_MARK} in its caption, and data.triggerWord is not set"
+            self._dataset.notes.warn(media.path, doubt)
         text_key = self._keys.text(caption)
         # A listed picture belongs to one window alone.
         is_one_window = clip.is_window or not all(role.is_video for role, _ in clip.conditions)

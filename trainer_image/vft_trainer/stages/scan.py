@@ -6,6 +6,7 @@ import math
 
 from vft import paths, runfiles
 from vft.errors import UserError
+from vft.formatting import counted
 from vft.runfiles import DatasetReport, Result, Run
 from vft.stages import Plan
 from vft.store import Missing, Store
@@ -50,8 +51,7 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
     current = checked.run
     spec = current.spec
     cache = pod.store(spec.storage.cache)
-    warnings = list(filter(None, [memory_warning(checked.fit), optimizer_warning(spec.train)]))
-    for warning in warnings:
+    if warning := memory_warning(checked.fit):
         log.warning("Warning: %s", warning)
     sealed = None if checked.is_new else _sealed_examples(pod.output, current)
     to_sample = needs.to_sample(current) if spec.validation.prompts else None
@@ -87,8 +87,20 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
         encode=needs.to_encode(current),
         train=needs.to_train(current, examples, checked.fit),
         sample=to_sample,
-        warning=". Also, ".join(warnings) or None,
+        warning=warning,
+        input_warning=_input_warning(
+            current, report or runfiles.find_intact(pod.output, paths.DATASET_REPORT, DatasetReport)
+        ),
     )
+
+
+def _input_warning(run: Run, report: DatasetReport | None) -> str | None:
+    warnings = report.index_warnings if report else []
+    if others := warnings[1:]:
+        warnings = [warnings[0], f"{paths.DATASET_REPORT} has {counted(len(others), 'more such warning')}"]
+    if of_the_optimizer := optimizer_warning(run.spec.train):
+        log.warning("Warning: %s", of_the_optimizer)
+    return ". Also, ".join(filter(None, [of_the_optimizer, *warnings])) or None
 
 
 def _scan(pod: Pod, run: Run) -> tuple[list[Example], DatasetReport]:

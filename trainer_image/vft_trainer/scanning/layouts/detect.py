@@ -41,10 +41,13 @@ def list_clips(
     else:
         found = shards.read(dataset, scan_cache) if layout == "webdataset" else sidecars.read(dataset)
     if clips := list(found):
+        if layout != "sidecars" and not (dataset.named or data.filters) and data.layout == "auto":
+            sidecars.warn_of_unused(dataset, layout)
         return layout, clips
     if dataset.filtered_out:
         raise UserError(f"none of the {dataset.filtered_out} rows of the {layout} passes data.filters")
-    others = ", ".join(f"{each.count} like {each.example}" for each in dataset.close()[:3])
+    dataset.close()
+    others = ", ".join(f"{each.count} like {each.example}" for each in dataset.notes.unused_files()[:3])
     raise UserError(
         f"data.source {data.source} does not exist or holds no clips (read as {layout})"
         + (f"; it has {others}, and clips end in {' '.join(sorted(VIDEOS | PICTURES))}" if others else "")

@@ -1,6 +1,5 @@
 """The files of a dataset, and finding the one that an index names."""
 
-import collections
 import contextlib
 import functools
 import posixpath
@@ -12,14 +11,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vft.errors import UserError
-from vft.runfiles import Problem, UnusedFiles
+from vft.runfiles import Problem
 from vft.spec.resolved import Data
 from vft.store import Missing, Store
 from vft_trainer.data.source import split_source
-from vft_trainer.decoding.media import VIDEOS, Media, extension
+from vft_trainer.decoding.media import PICTURES, VIDEOS, Media, extension
 from vft_trainer.families.tasks.base import Role
 from vft_trainer.scanning.accounting import NO_FILE
+from vft_trainer.scanning.layouts.notes import Notes, escape_surrogates
 
+_ENDINGS = (*sorted(VIDEOS), *sorted(PICTURES))
+_INDEX = re.compile(
+    r"\.(csv|tsv|jsonl|parquet)$|(^|/)((metadata|captions|dataset)\.json|(videos|images|prompts|captions)[^/]*\.txt)$",
+    re.IGNORECASE,
+)
+"""Other JSON and text files are far more often about one clip."""
 _ABSOLUTE = re.compile(r"/|~|[A-Za-z][\w+]*:/")
 
 
@@ -42,19 +48,15 @@ class Listed:
         return self.index_place or f"{posixpath.splitext(self.media.path)[0]}.txt"
 
 
-def caption_endings(data: Data) -> tuple[str, str]:
+def caption_endings(data: Data) -> tuple[str, ...]:
     """The endings of a clip's own caption file, in order of preference."""
-    return (".json", ".txt") if data.caption_column else (".txt", ".json")
+    return (".json", ".txt", ".caption") if data.caption_column else (".txt", ".json", ".caption")
 
 
 def normalised_path(path: str) -> str:
     """One spelling for a path: macOS writes accents in two parts, and cameras extensions in capitals."""
     stem, ending = posixpath.splitext(unicodedata.normalize("NFC", path))
     return stem + ending.lower()
-
-
-def escape_surrogates(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()
 
 
 class Dataset:
@@ -72,6 +74,7 @@ class Dataset:
         self.store = open_store(data.video_root) if data.video_root else self.index_store
         self.is_one_video = extension(self.named or "") in VIDEOS
         self.filtered_out = 0
+        self.notes = Notes()
         self._used: set[str] = set()
 
     @functools.cached_property
@@ -80,7 +83,7 @@ class Dataset:
             found = {}
             for key in (
                 self.named,
-                *(posixpath.splitext(self.named)[0] + end for end in (".txt", ".TXT", ".json")),
+                *(posixpath.splitext(self.named)[0] + end for end in (".txt", ".TXT", ".json", ".caption")),
             ):
                 with contextlib.suppress(Missing):
                     found[key] = Media.of(self.store.stat(key))
@@ -107,7 +110,10 @@ class Dataset:
                 escape_surrogates(written), f"lies outside the dataset, {self.store.url()}; set {remedy}"
             )
         # LightX2V and OpenVid-1M leave the clips' folder out of their paths.
-        for each in (key, *(posixpath.join(base, inner, path) for inner in self._usual_folders)):
+        keys = [key, *(posixpath.join(base, inner, path) for inner in self._usual_folders)]
+        if extension(key) not in _ENDINGS:  # kohya's scripts leave that out too.
+            keys += [key + ending for ending in _ENDINGS]
+        for each in keys:
             alias = normalised_path(each)
             if media := self.files.get(each) or self.files.get(alias) or self._aliases.get(alias):
                 return self.mark_used(media)
@@ -129,19 +135,19 @@ class Dataset:
                 self.index_store.download(index, path := Path(folder, "index"))
             yield path
 
-    def close(self) -> list[UnusedFiles]:
-        """Frees the listing, and tells what in it was of no use."""
-        kinds = collections.defaultdict(list)
-        for key in self.files:
-            if key not in self._used:
-                kinds[escape_surrogates(extension(key))].append(key)
+    def is_used(self, media: Media) -> bool:
+        return media.key in self._used
+
+    def close(self) -> None:
+        """Frees the listing, and notes what in it was of no use."""
+        for key in (key for key in self.files if key not in self._used):
+            self.notes.pass_over(key)
+        # An index that is named, and whose clips are elsewhere, may lie in a folder that cannot be listed.
+        beside = self.files if self.named else self.index_files
+        indexes = (key for key in beside if _INDEX.search(key))
+        self.notes.unused_indexes = [escape_surrogates(key) for key in indexes if key not in self._used]
         for held in (self.files, self._aliases, self._used):
             held.clear()
-        commonest = sorted(kinds.items(), key=lambda kind: -len(kind[1]))[:20]
-        return [
-            UnusedFiles(extension=k, count=len(keys), example=escape_surrogates(min(keys)))
-            for k, keys in commonest
-        ]
 
     @functools.cached_property
     def _prefixes(self) -> list[tuple[str, str | None]]:

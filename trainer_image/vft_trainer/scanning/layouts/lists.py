@@ -1,19 +1,21 @@
 """Parallel lists: line N of `videos.txt` goes with line N of `prompts.txt` and of `images.txt`."""
 
 import itertools
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from vft.errors import UserError
 from vft.runfiles import FIRST_FRAME, Problem
 from vft_trainer.families.tasks.base import Role
 from vft_trainer.scanning.layouts.files import Dataset, Listed
-from vft_trainer.scanning.layouts.rows import lines_of
+from vft_trainer.scanning.layouts.lines import lines_of
 from vft_trainer.scanning.layouts.table import listed
 
 VIDEO_LISTS = ("videos.txt", "video.txt")
 CAPTION_LISTS = ("prompts.txt", "prompt.txt", "captions.txt", "caption.txt")
 PICTURE_LISTS = ("images.txt", "image.txt")
 _CONDITION_LISTS = {FIRST_FRAME: PICTURE_LISTS}
+_AFFIXED = re.compile(r"(.*)(videos?|images?|prompts?|captions?)(.*)\.txt", re.IGNORECASE)
 
 
 def find(dataset: Dataset, names: tuple[str, ...]) -> str | None:
@@ -24,13 +26,29 @@ def find(dataset: Dataset, names: tuple[str, ...]) -> str | None:
 
 
 def read(dataset: Dataset, roles: Sequence[Role]) -> tuple[str, Iterator[Listed | Problem]]:
-    named = dataset.named if dataset.named and dataset.named.lower() not in CAPTION_LISTS else None
-    videos = named or find(dataset, VIDEO_LISTS) or find(dataset, PICTURE_LISTS)
-    captions = dataset.named if dataset.named and not named else find(dataset, CAPTION_LISTS)
+    affixed = _AFFIXED.fullmatch(dataset.named or "")
+    before, kind, after = affixed.groups() if affixed else ("", "", "")
+
+    def fellow(names: tuple[str, ...]) -> str | None:
+        """`videos2.txt` goes with `prompts2.txt`."""
+        return find(dataset, tuple(f"{before}{name[:-4]}{after}.txt".lower() for name in names))
+
+    names_captions = f"{kind}.txt".lower() in CAPTION_LISTS and (
+        not before + after or bool(fellow(VIDEO_LISTS))
+    )
+    named = None if names_captions else dataset.named
+    videos = named or fellow(VIDEO_LISTS) or fellow(PICTURE_LISTS)
+    captions = dataset.named if names_captions else fellow(CAPTION_LISTS)
+    if not captions and (captions := find(dataset, CAPTION_LISTS)) and (rival := find(dataset, VIDEO_LISTS)):
+        raise UserError(
+            f"{captions} may be for {rival} and not for {videos};"
+            f" put its captions in {before}prompts{after}.txt"
+        )
     if not videos or (not captions and dataset.data.fallback_caption is None):
         lacking = "prompts.txt" if videos else "videos.txt"
         raise UserError(f"{dataset.index_store.url()} has no {lacking}, which parallel lists need")
-    found = {role: find(dataset, _CONDITION_LISTS.get(role.name, ())) for role in roles}
+    usual = {role: _CONDITION_LISTS.get(role.name, ()) for role in roles}
+    found = {role: fellow(names) or find(dataset, names) for role, names in usual.items()}
     conditions = {role: name for role, name in found.items() if name and name != videos}
     names = [name for name in (videos, captions, *conditions.values()) if name]
     return f"lists {', '.join(names)}", _pairs(dataset, videos, captions, conditions)

@@ -1,9 +1,7 @@
 """The rows of a table, whatever its format. Each comes with its place, for messages."""
 
-import csv
-import itertools
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,76 +11,26 @@ import pyarrow.parquet as pq
 from vft.errors import UserError
 from vft_trainer.decoding.media import extension
 from vft_trainer.scanning.columns import by_normalised_name, normalised_name
+from vft_trainer.scanning.layouts import delimited
+from vft_trainer.scanning.layouts.lines import Row, lines_of
+from vft_trainer.scanning.layouts.notes import Notes
 
-Row = tuple[str, dict[str, object]]
-
-SURPLUS = ""
-"""The column of any cells that a row has beyond its header."""
 MAX_JSON_BYTES = 1 << 30
-_MAX_LINE = 1 << 24
 _ROW_LISTS = ("data", "samples", "items", "prompts")
 
-csv.field_size_limit(_MAX_LINE)
 
-
-def rows_of(path: Path, name: str, wanted: Callable[[str], bool]) -> Iterator[Row]:
+def rows_of(path: Path, name: str, wanted: Collection[str], notes: Notes) -> Iterator[Row]:
     """Reads a table. Columns that are not `wanted` may come without their values."""
     if extension(name) == ".parquet":
         return _parquet(path, name, wanted)
-    return {".json": _json, ".jsonl": _json_lines}.get(extension(name), _delimited)(path, name)
+    if reader := {".json": _json, ".jsonl": _json_lines}.get(extension(name)):
+        return reader(path, name)
+    return delimited.rows_of(path, name, wanted, notes)
 
 
-def lines_of(path: Path, name: str) -> Iterator[str]:
-    with path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
-        for number, line in enumerate(iter(lambda: file.readline(_MAX_LINE), ""), start=1):
-            if len(line) == _MAX_LINE:
-                raise UserError(f"{name} line {number} is longer than 16 MiB, which is the limit")
-            try:
-                byte = 0 if b"\0" in line.encode() else None
-            except UnicodeEncodeError as error:
-                byte = ord(line[error.start]) & 0xFF
-            if byte is not None:
-                raise UserError(
-                    f"{name} is not UTF-8 (byte {byte:#x} in line {number}); save the file as UTF-8"
-                )
-            yield line
-
-
-def _delimited(path: Path, name: str) -> Iterator[Row]:
-    lines, ahead = itertools.tee(lines_of(path, name))
-    first = next((line for line in ahead if line.strip()), "")
-    del ahead
-    delimiter = max("\t,;" if extension(name) == ".tsv" else ",;\t", key=first.count)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    header: list[str] = []
-    line = 1
-    try:
-        for cells in reader:
-            place = f"{name} line {line}"
-            line = reader.line_num + 1
-            if not any(cell.strip() for cell in cells):
-                continue
-            if not header:
-                header = _header(cells, place)
-                continue
-            row: dict[str, object] = dict(itertools.zip_longest(header, cells[: len(header)]))
-            if any(cell.strip() for cell in cells[len(header) :]):
-                row[SURPLUS] = cells[len(header) :]
-            yield place, row
-    except csv.Error as error:
-        raise UserError(
-            f"{name} line {line} has a quotation mark that is not closed or doubled ({error})"
-        ) from error
-
-
-def _header(cells: list[str], place: str) -> list[str]:
-    while not cells[-1].strip():
-        cells.pop()
-    names = [normalised_name(cell) or f"column_{number}" for number, cell in enumerate(cells, start=1)]
-    for name in names:
-        if names.count(name) > 1:
-            raise UserError(f"{place} has two columns named {name}")
-    return names
+def has_header(name: str) -> bool:
+    """Whether each row of the table has all of its columns."""
+    return extension(name) not in {".json", ".jsonl"}
 
 
 def _json_lines(path: Path, name: str) -> Iterator[Row]:
@@ -102,16 +50,20 @@ def _json(path: Path, name: str) -> Iterator[Row]:
             f"{name} is not UTF-8 (byte {byte:#x} in line {line}); save the file as UTF-8"
         ) from error
     if isinstance(whole, dict):
-        # Without a list of rows, it is diffusion-pipe's map from paths to captions.
+        # Without a list of rows, it maps paths to captions, or as in kohya's scripts names to records.
         lists = (whole[key] for key in _ROW_LISTS if isinstance(whole.get(key), list))
-        whole = next(lists, None) or [{"video": key, "caption": value} for key, value in whole.items()]
+        whole = next(lists, None) or [
+            {"video": key} | (value if isinstance(value, dict) else {"caption": value})
+            for key, value in whole.items()
+        ]
     for number, item in enumerate(whole if isinstance(whole, list) else [whole], start=1):
         place, row = _row(f"{name} item {number}", item)
         if not isinstance(parts := row.get("data"), list):
             yield place, row
             continue
+        outer = {column: value for column, value in row.items() if column != "data"}
         for inner, part in enumerate(parts, start=1):  # Text-To-Video-Finetuning's windows of one video.
-            yield f"{place}.{inner}", row | _row(f"{place}.{inner}", part)[1]
+            yield f"{place}.{inner}", outer | _row(f"{place}.{inner}", part)[1]
 
 
 def _parse(text: str, name: str, first_line: int) -> Any:
@@ -129,12 +81,12 @@ def _row(place: str, item: object) -> Row:
     return place, by_normalised_name(item)
 
 
-def _parquet(path: Path, name: str, wanted: Callable[[str], bool]) -> Iterator[Row]:
+def _parquet(path: Path, name: str, wanted: Collection[str]) -> Iterator[Row]:
     try:
         file = pq.ParquetFile(path)
         names = file.schema_arrow.names
         blank = by_normalised_name(dict.fromkeys(names))
-        batches = file.iter_batches(1000, columns=[each for each in names if wanted(normalised_name(each))])
+        batches = file.iter_batches(1000, columns=[each for each in names if normalised_name(each) in wanted])
         for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), start=1):
             yield f"{name} row {number}", blank | by_normalised_name(row)
     except (pa.ArrowException, OSError) as error:

@@ -13,68 +13,108 @@ from vft.runfiles import Problem
 from vft.store import Store
 from vft_trainer.decoding.media import PICTURES, VIDEOS, Media, extension
 from vft_trainer.decoding.media_info import Rejected
-from vft_trainer.scanning.layouts.files import (
-    Dataset,
-    Listed,
-    caption_endings,
-    escape_surrogates,
-    normalised_path,
-)
+from vft_trainer.scanning.layouts.files import Dataset, Listed, caption_endings, normalised_path
+from vft_trainer.scanning.layouts.notes import escape_surrogates
 from vft_trainer.scanning.scan_cache import ScanCache
+
+_MOST_LINKS_IN_A_ROW = 8
 
 
 @dataclass(frozen=True)
 class _Contents:
     identity: str
     members: list[tuple[str, int, int]]
-    """Name, offset and size."""
+    """Name, offset and size, as unpacking would leave them."""
+    broken_links: list[str]
 
 
 def read(dataset: Dataset, scan_cache: ScanCache) -> Iterator[Listed | Problem]:
     shards = [dataset.mark_used(file) for key, file in dataset.files.items() if extension(key) == ".tar"]
     walk = partial(_walk, dataset.store)
-    found = scan_cache.map(walk, shards, topic="shards", key=lambda shard: shard.version, returns=_Contents)
+    found = scan_cache.map(walk, shards, topic="shards-2", key=lambda shard: shard.version, returns=_Contents)
     for shard, contents in zip(shards, found, strict=True):
         if isinstance(contents, Rejected):  # It cannot count as one clip: it may have held thousands.
             raise UserError(f"the shard {dataset.store.url(shard.key)} {contents}")
+        for name in contents.broken_links:
+            if extension(name) in VIDEOS | PICTURES:
+                yield Problem(f"{shard.key}/{name}", "is a link to no file of its shard")
+            else:
+                dataset.notes.warn(f"{shard.key}/{name}", "is a link to no file of its shard")
         groups = collections.defaultdict(list)
         for name, offset, size in contents.members:
             folder, base = posixpath.split(normalised_path(name))
             member = Media(shard.key, shard.stamp, size, contents.identity, name, offset)
             groups[folder, base.partition(".")[0]].append(member)
         for members in groups.values():
-            yield from _clips(members, caption_endings(dataset.data))
+            clips = _clips(members, caption_endings(dataset.data))
+            used = {each for clip in clips for each in (clip.media, clip.caption)}
+            for member in (member for member in members if member not in used):
+                dataset.notes.pass_over(member.path)
+            yield from clips
 
 
-def _clips(members: list[Media], endings: tuple[str, str]) -> Iterator[Listed]:
-    def having(endings: set[str]) -> list[Media]:
-        return [member for member in members if extension(member.member) in endings]
+def _clips(members: list[Media], endings: tuple[str, ...]) -> list[Listed]:
+    """Those of the members whose names agree up to the first dot, such as `a.1.mp4` and `a.2.mp4`."""
+    captions: dict[str, Media] = {}
+    for ending in endings:
+        for member in (member for member in members if extension(member.member) == ending):
+            captions.setdefault(_stem(member), member)
+    videos = [member for member in members if extension(member.member) in VIDEOS]
+    # Beside a video, a picture is its thumbnail, unless it has a name and a caption of its own.
+    named = captions.keys() - {stem for video in videos for stem in _shortened(_stem(video))}
+    clips = videos + [each for each in members if each.is_picture and (not videos or _stem(each) in named)]
+    stems = set(map(_stem, clips))
+    spare = {stem: caption for stem, caption in captions.items() if stem not in stems}
+    # `a.caption.txt` may be for `a.left.mp4`. But `a.2.txt` is not for `a.1.mp4`, nor is one among pairs.
+    unnumbered = (each for stem, each in spare.items() if not any(map(str.isdigit, stem.partition(".")[2])))
+    shared = next(unnumbered, "") if len(spare) == len(captions) else ""
 
-    def stem(member: Media) -> str:
-        return posixpath.splitext(member.member)[0]
+    def caption_of(stem: str) -> Media | str:
+        return captions.get(stem) or next((spare[each] for each in _shortened(stem) if each in spare), shared)
 
-    clips = having(VIDEOS) or having(PICTURES)
-    captions = [member for ending in endings for member in having({ending})]
-    for clip in clips:
-        # `a.1.mp4` and `a.2.mp4` share a key, and neither may take the other's caption.
-        own = [each for each in captions if stem(each) == stem(clip)]
-        shared = [each for each in captions if stem(each) not in map(stem, clips)]
-        yield Listed(clip, (own or shared)[0] if own or shared else "")
+    return [Listed(clip, caption_of(_stem(clip))) for clip in clips]
+
+
+def _stem(member: Media) -> str:
+    return posixpath.splitext(posixpath.basename(normalised_path(member.member)))[0]
+
+
+def _shortened(stem: str) -> Iterator[str]:
+    """`a.b.c`, `a.b` and `a`."""
+    while stem:
+        yield stem
+        stem = stem.rpartition(".")[0]
 
 
 def _walk(store: Store, shard: Media) -> _Contents:
     file = ranged_file(partial(store.read_range, shard.key, shard.stamp), shard.size)
+    places: dict[str, tuple[int, int] | str] = {}
     try:
         with tarfile.open(fileobj=file, mode="r:") as tar:
-            members = [
-                (escape_surrogates(posixpath.normpath(m.name)), m.offset_data, m.size)
-                for m in tar
-                if m.isreg()
-            ]
+            for member in tar:  # One that was appended replaces an earlier one of its name.
+                name = posixpath.normpath(member.name)
+                if member.isreg():
+                    places[name] = member.offset_data, member.size
+                elif member.islnk():
+                    target = posixpath.normpath(member.linkname)
+                    places[name] = places.get(target, target)
+                elif member.issym():
+                    places[name] = posixpath.normpath(
+                        posixpath.join(posixpath.dirname(name), member.linkname)
+                    )
             file.seek(tar.offset)
             if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile takes this for the end.
-                raise tarfile.ReadError(f"it breaks off after {len(members)} files")
+                raise tarfile.ReadError(f"it breaks off after {len(places)} files")
     except tarfile.TarError as error:
         raise Rejected(f"is damaged, compressed or not a tar file ({error}); replace or remove it") from error
-    visible = [member for member in members if "/." not in f"/{member[0]}"]
-    return _Contents(store.identity(shard.key, shard.stamp), visible)
+    contents = _Contents(store.identity(shard.key, shard.stamp), [], [])
+    for name, place in places.items():
+        if "/." in f"/{name}":
+            continue
+        for _ in range(_MOST_LINKS_IN_A_ROW):
+            place = places.get(place, place) if isinstance(place, str) else place
+        if isinstance(place, str):
+            contents.broken_links.append(escape_surrogates(name))
+        else:
+            contents.members.append((escape_surrogates(name), *place))
+    return contents

@@ -6,13 +6,8 @@ from collections.abc import Iterator
 
 from vft.runfiles import Problem
 from vft_trainer.decoding.media import PICTURES, VIDEOS, extension
-from vft_trainer.scanning.layouts.files import (
-    Dataset,
-    Listed,
-    caption_endings,
-    escape_surrogates,
-    normalised_path,
-)
+from vft_trainer.scanning.layouts.files import Dataset, Listed, caption_endings, normalised_path
+from vft_trainer.scanning.layouts.notes import escape_surrogates
 
 
 def _stem(key: str) -> str:
@@ -21,6 +16,14 @@ def _stem(key: str) -> str:
 
 def has_captions(dataset: Dataset) -> bool:
     return any(isinstance(clip, Listed) and clip.caption for clip in _pairs(dataset))
+
+
+def warn_of_unused(dataset: Dataset, layout: str) -> None:
+    """An index that was left in the folder hides the clips that it does not list."""
+    doubt = f"has a caption file but is not used, since the source is read as {layout}; set data.layout"
+    for clip in _pairs(dataset):
+        if isinstance(clip, Listed) and clip.caption and not dataset.is_used(clip.media):
+            dataset.notes.warn(clip.media.path, doubt)
 
 
 def read(dataset: Dataset) -> Iterator[Listed | Problem]:

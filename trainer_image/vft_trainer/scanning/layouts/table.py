@@ -1,7 +1,8 @@
 """The table layout: each row names a clip and gives its caption."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from vft.errors import UserError
 from vft.runfiles import Problem
@@ -11,11 +12,16 @@ from vft_trainer.decoding.media_info import Rejected
 from vft_trainer.families.tasks.base import Role
 from vft_trainer.scanning import columns
 from vft_trainer.scanning.captions import normalised_caption
-from vft_trainer.scanning.columns import first_of, normalised_name
-from vft_trainer.scanning.layouts.files import Dataset, Listed, escape_surrogates
-from vft_trainer.scanning.layouts.rows import SURPLUS, rows_of
+from vft_trainer.scanning.columns import first_column, first_of, normalised_name
+from vft_trainer.scanning.layouts.delimited import SURPLUS
+from vft_trainer.scanning.layouts.files import Dataset, Listed
+from vft_trainer.scanning.layouts.notes import escape_surrogates
+from vft_trainer.scanning.layouts.rows import has_header, rows_of
 
 _START_FRAME = "frame_index"
+_NO_VALUE = {"", "-", "na", "n/a", "#n/a", "none", "null"}
+_DECIMAL_COMMA = re.compile(r"[-+]?(0,\d+|\d+,(\d{1,2}|\d{4,}))(e[-+]?\d+)?")
+"""With three digits after it, a comma could also separate thousands."""
 
 
 def read(dataset: Dataset, index: str, roles: Sequence[Role]) -> Iterator[Listed | Problem]:
@@ -33,11 +39,19 @@ def read(dataset: Dataset, index: str, roles: Sequence[Role]) -> Iterator[Listed
     if data.caption_column or data.fallback_caption is None:
         required["of captions; set data.captionColumn"] = {*captions, *caption_files}
 
+    shapes: set[tuple[str | None, ...]] = set()  # Rows alike in their columns need be looked at only once.
+    present: dict[str, None] = {}
+    used = {SURPLUS, _START_FRAME, *filters}
     with dataset.local_copy(index) as path:
-        for number, (place, row) in enumerate(rows_of(path, index, wanted.__contains__)):
-            if number == 0:
-                _require(required, row, index)
+        for place, row in rows_of(path, index, wanted, dataset.notes):
             column = next((name for name in videos if row.get(name) not in (None, "")), None)
+            if (shape := (column, *row)) not in shapes:
+                if not shapes and has_header(index):
+                    _require(required, row.keys(), index)
+                shapes.add(shape)
+                present |= dict.fromkeys(row)
+                alternatives = (captions, caption_files, *conditions.values())
+                used.update(filter(None, (column, *(first_column(row, names) for names in alternatives))))
             video = row[column] if column else None
             if not isinstance(video, str) or not video.strip():
                 yield Problem(place, "names no file")
@@ -57,6 +71,17 @@ def read(dataset: Dataset, index: str, roles: Sequence[Role]) -> Iterator[Listed
                     caption_file=first_of(row, caption_files),
                     start_frame=None if column == "clip_path" else _number(row, _START_FRAME, place),
                 )
+    if not present:
+        return
+    _require(required, present, index)
+    unused = [escape_surrogates(name) for name in present if name not in used]
+    dataset.notes.unused_columns |= dict.fromkeys(unused)
+    if unused and not present.keys() & {*captions, *caption_files}:
+        dataset.notes.warn(
+            index,
+            "has no column of captions, so all its clips get data.fallbackCaption; set data.captionColumn if"
+            f" one of these has them: {', '.join(unused)[:300]}",
+        )
 
 
 def listed(
@@ -87,10 +112,10 @@ def listed(
     return Listed(media, text, None if text else place, files, start_frame is not None, int(start_frame or 0))
 
 
-def _require(required: Mapping[str, set[str]], row: Mapping[str, object], index: str) -> None:
-    found = escape_surrogates(", ".join(filter(None, row)))[:300]
+def _require(required: Mapping[str, set[str]], present: Collection[str], index: str) -> None:
+    found = escape_surrogates(", ".join(filter(None, present)))[:300]
     for lacking, names in required.items():
-        if not names & row.keys():
+        if names.isdisjoint(present):
             raise UserError(f"{index} starts with the columns {found}, and has no column {lacking}")
 
 
@@ -105,10 +130,11 @@ def _passes(row: Mapping[str, object], limits: Filter, place: str) -> bool:
 
 
 def _number(row: Mapping[str, object], column: str, place: str) -> float | None:
-    if (value := row.get(column)) is None or not str(value).strip():
+    value = row.get(column)
+    if (text := str(value).strip().lower()) in _NO_VALUE:
         return None
     try:
-        return float(str(value))
+        return float(text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text)
     except ValueError as error:
         raise UserError(
             f"{place} has {str(value)[:40]!r} as its {column}; write a number such as 4.5"
