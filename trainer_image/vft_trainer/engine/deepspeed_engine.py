@@ -245,7 +245,9 @@ class Engine:
             for block, hooks in reducers.items():
                 block._backward_hooks = hooks
             self._engine.optimizer.empty_partition_cache()
-            self._engine.optimizer.parameter_offload.get_param_coordinator()._invalidate_trace()
+            coordinator = self._engine.optimizer.parameter_offload.get_param_coordinator()
+            if not coordinator.is_invalid_trace():  # The order of its fetches, by which it prefetches.
+                coordinator._invalidate_trace()
 
     @property
     def updates(self) -> int:
