@@ -1,10 +1,13 @@
 """ZeRO-3 with compiled blocks, and what one of its ranks holds."""
 
+import os
+import subprocess
+
 import pytest
 import torch
 
 from tests.harness.blank_steps import take_steps
-from tests.harness.commands import vft
+from tests.harness.commands import VFT
 from tests.harness.released import planned
 from tests.harness.specs import spec_with
 from tests.harness.tiers import quick_only
@@ -77,8 +80,8 @@ def test_compiled_blocks_give_the_plain_weights(job_for, name, train, degree):
 def test_without_a_compiler_the_ranks_fall_back_together(job, tmp_path):
     job = job.but(train=REVEALING, compute={"nodes": 2}).run()
     tried = job.elsewhere("tried").but(train={"compile": "always"})
-    done = vft(
-        "run", tried.file(), env={"CXX": "false", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "kernels")}
-    )
-    assert "compilation: not using blocks, because it failed" in done.stderr
+    # In new processes, since torch reads CXX as it is imported.
+    env = os.environ | {"CXX": "false", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "kernels")}
+    done = subprocess.run([*VFT, "run", tried.file()], env=env, capture_output=True, text=True)
+    assert "compilation: not using blocks, because it failed (InductorError" in done.stderr
     torch.testing.assert_close(tried.weights(), job.weights(), atol=1e-6, rtol=0)

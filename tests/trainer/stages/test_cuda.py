@@ -32,7 +32,11 @@ MORE = [
     ("CogVideoX 2B", 2, {"zero": {"stage": 0}}),
     ("Wan 2.1", 2, {"zero": {"stage": 3}, "basePrecision": "fp8", "fp8Matmul": True, "compile": "always"}),
     ("ModelScope", 1, {"zero": {"stage": 3, "offload": "all"}, "basePrecision": "fp8", "compile": "never"}),
-    ("LTX", 2, {"zero": {"stage": 2}, "optimizer": {"name": "prodigy"}, "compile": "never"}),
+    (
+        "LTX",
+        2,
+        {"zero": {"stage": 2}, "optimizer": {"name": "prodigy"}, "learningRate": 1, "compile": "never"},
+    ),
 ]
 
 
