@@ -19,6 +19,7 @@ from vft_trainer.engine.context_parallel import share_examples
 from vft_trainer.engine.loss import Loss
 from vft_trainer.families import Family
 from vft_trainer.models.denoiser import build_empty, largest_block_bytes
+from vft_trainer.models.quantized import QuantizedLayer
 
 _META = torch.device("meta")
 
@@ -154,8 +155,9 @@ def trace_memory(
             module, blank_batch(family, spec.data.text_tokens, bucket, size, _META)
         )
     outside = counter.saved.pop(None, 0)
+    scales = sum(each.scale.numel() for each in module.modules() if isinstance(each, QuantizedLayer))
     return MemoryTrace(
-        parameters=sum(each.numel() for each in parameters),
+        parameters=sum(each.numel() for each in parameters) - scales,
         trained=sum(each.numel() for each in parameters if each.requires_grad),
         weights=sum(each.nbytes for each in parameters),
         largest_block_weights=largest_block_bytes(family.denoiser, module),
