@@ -32,7 +32,8 @@ def place_models(pipeline: Any, device: torch.device) -> None:
     else:
         resident = sorted(sizes, key=sizes.__getitem__)
         while sum(sizes[name] for name in resident) > _MOST_FOR_ALL * card:
-            log.info("Streaming %s from the host, since the GPU has no room for it", resident.pop())
+            largest = resident.pop()
+            log.info("Streaming %s from the host, since the GPU has no room for it", largest)
         pipeline._exclude_from_cpu_offload = resident
         pipeline.enable_sequential_cpu_offload(device=device)
         # Some send their inputs to their own `device`, which would now be the meta device.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from vft.records import Record
 from vft.spec import model
-from vft.spec.resolved import Train
+from vft.spec.resolved import Train, Zero
 from vft_trainer.engine.recompute import LEVELS
 from vft_trainer.planning.context_parallel import CannotShareError, fit_with_degree
 from vft_trainer.planning.memory_fit import ZERO_LAYOUTS, MemoryFit
@@ -86,7 +86,7 @@ def on_gpus(fit: MemoryFit, gpus: int) -> MemoryFit | None:
     spec = fit.spec
     per_node = min(gpus, _GPUS_OF_A_NODE)
     compute = spec.compute.but(nodes=gpus // per_node, gpus_per_node=per_node, context_parallel=None)
-    train = spec.train.but(micro_batch_size=1, recompute="auto", zero=ZERO_LAYOUTS[3])
+    train = spec.train.but(micro_batch_size=1, recompute="auto", zero=Zero(stage=3))
     try:
         resized = fit_with_degree(fit.family, spec.but(compute=compute, train=train), model.Zero(), fit.trace)
     except CannotShareError:

@@ -157,7 +157,7 @@ def _encoding_hours(run: Run, family: Family, missing: Mapping[str, Example], te
         * (_TILING_OVERHEAD if is_tiled(family.vae, data, bucket) else 1)
         for bucket, count in _clips_to_encode(family, missing).items()
     )
-    peak = GPUS[compute.gpu_type].operations_a_second / (2 if data.vae_precision == "fp32" else 1)
+    peak = GPUS[compute.gpu_type].peak_in(data.vae_precision)
     at_the_peak = (clips + texts * a_text) / (peak * compute.ranks * 3600)
     best, worst = (at_the_peak / share for share in _ENCODING_SHARES_OF_THE_PEAK)
     return best, worst

@@ -72,9 +72,8 @@ def training_host_bytes(fit: MemoryFit) -> int:
     model = fit.model
     trained = model.trained // compute.nodes
     state = STATE_BYTES[train.optimizer.name] * trained
-    held = (
-        _saved_bytes(fit) + 4 * trained
-    )  # One part of a checkpoint is there twice while it is put together.
+    # One part of a checkpoint is there twice while it is put together.
+    held = _saved_bytes(fit) + 4 * trained
     if not compute.gpus_per_node:
         return _PROCESS_BYTES["cpu"] + held + model.weights + model.saved_in_blocks + state
     if train.zero.offload != "none":

@@ -46,7 +46,7 @@ def step_time(fit: MemoryFit, efficiency: Efficiency) -> StepTime:
     passes = examples // train.micro_batch_size
 
     again = {"none": 0, "exceptAttention": model.other_operations}.get(level, model.forward_operations)
-    peak = gpu.operations_a_second / (2 if train.precision == "fp32" else 1)
+    peak = gpu.peak_in(train.precision)
 
     # A ring uses all of a node's network cards at once, and an all-to-all each GPU's own.
     ring = gpu.node_link if compute.nodes == 1 else min(gpu.node_link, gpu.network * compute.gpus_per_node)

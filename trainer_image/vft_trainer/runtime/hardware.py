@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from vft.spec.model import GpuType
+from vft.spec.model import GpuType, Precision
 
 RUNTIME_BYTES = 2_500_000_000
 """What CUDA's context, NCCL, cuBLAS and Triton's kernels are expected to take, past torch's allocator."""
@@ -23,6 +23,9 @@ class Gpu:
     network: float
     """The same to other nodes, as such GPUs are usually connected."""
     multiplies_fp8: bool
+
+    def peak_in(self, precision: Precision) -> float:
+        return self.operations_a_second / (2 if precision == "fp32" else 1)
 
 
 _PCIE_4 = 32e9

@@ -42,4 +42,5 @@ def first_column(fields: Mapping[str, object], names: Iterable[str]) -> str | No
 
 def first_of(fields: Mapping[str, object], names: Iterable[str]) -> object:
     """The value of the first of these columns that the row has, even if it is blank."""
-    return next((fields[name] for name in names if name in fields), None)
+    column = first_column(fields, names)
+    return None if column is None else fields[column]
