@@ -1,5 +1,5 @@
 import io
-from types import SimpleNamespace
+import math
 
 import numpy as np
 import pytest
@@ -7,26 +7,22 @@ from PIL import Image, ImageCms
 
 from tests.harness.footage import clock, plain, write_clip, write_clip_that_breaks_halfway
 from vft.spec import Bucket
-from vft_trainer.data.buckets import Buckets
 from vft_trainer.decoding import pictures, video
-from vft_trainer.decoding.media_info import MediaInfo, Rejected
+from vft_trainer.decoding.media_info import MediaInfo, Rejected, frames_within, too_short
 
 
 def bucket(frames=9, height=32, width=32):
     return Bucket(frames=frames, height=height, width=width)
 
 
-def buckets(*shapes, fps=8):
-    return Buckets(
-        SimpleNamespace(buckets=list(shapes), fps=fps), [each for each in shapes if each.frames == 1]
-    )
-
-
 def read(path, shape=None, fps=8, start=0):
     """As the scan and then the encoder do."""
     content = path.read_bytes()
-    chosen = buckets(shape or bucket(), fps=fps).choose(video.probe(io.BytesIO(content)))
-    return video.decode(io.BytesIO(content), chosen, fps, start).astype(int)
+    shape = shape or bucket()
+    left = (video.probe(io.BytesIO(content)).seconds or math.inf) - start
+    if left < math.inf and frames_within(left, fps) < shape.frames:
+        raise too_short(left, fps, shape.frames)
+    return video.decode(io.BytesIO(content), shape, fps, start).astype(int)
 
 
 @pytest.mark.parametrize("extension", ["mp4", "mkv", "mov"])
@@ -72,7 +68,7 @@ def test_the_briefest_clip_fills_a_bucket_of_one_frame(tmp_path):
 def test_a_short_clip_is_told_what_it_lacks(tmp_path):
     clip = write_clip(tmp_path / "a.mp4", plain((0, 0, 0), frames=101), rate=24)
     with pytest.raises(
-        Rejected, match=r"lasts 4.2 s, which gives 67 frames at 16 fps; 101 frames need 6.3 s"
+        Rejected, match=r"lasts 4.2 s, which gives 68 frames at 16 fps; 101 frames need 6.3 s"
     ):
         read(clip, bucket(101), 16)
 
@@ -180,22 +176,6 @@ def test_only_decoding_finds_a_clip_that_breaks_halfway(tmp_path):
         read(clip)
 
 
-@pytest.mark.parametrize(
-    ("footage", "expected"),
-    [
-        (MediaInfo(1920, 1080, 60), "49x480x720"),
-        (MediaInfo(1920, 1080, 3), "17x480x720"),
-        (MediaInfo(1080, 1920, 60), "17x720x480"),
-        (MediaInfo(360, 240, 3), "17x256x384"),
-        (MediaInfo(512, 512, 60), "49x480x720"),
-        (MediaInfo(1920, 1080, still=True), "1x512x512"),
-    ],
-)
-def test_a_clip_gets_the_bucket_that_fits_it_best(footage, expected):
-    shapes = [(17, 256, 384), (17, 480, 720), (49, 480, 720), (17, 720, 480), (1, 512, 512)]
-    assert str(buckets(*(bucket(*shape) for shape in shapes)).choose(footage)) == expected
-
-
 def saved(picture, kind, **options):
     picture.save(file := io.BytesIO(), kind, **options)
     return io.BytesIO(file.getvalue())
@@ -236,12 +216,8 @@ def test_a_colour_profile_is_applied():
     [
         (io.BytesIO(b"<html>"), "is damaged or not a picture"),
         (saved(Image.new("1", (9000, 9000)), "PNG"), "the limit is 8192x4320"),
-        (
-            saved(Image.new("RGB", (8, 8)), "WEBP", append_images=[Image.new("RGB", (8, 8), "red")]),
-            "animated WEBP",
-        ),
     ],
-    ids=["a web page", "huge", "animated"],
+    ids=["a web page", "huge"],
 )
 def test_an_unusable_picture_is_rejected(file, reason):
     with pytest.raises(Rejected, match=reason):

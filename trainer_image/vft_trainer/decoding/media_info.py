@@ -9,11 +9,18 @@ import numpy.typing as npt
 from vft.formatting import counted
 
 VERSION = 1
-"""Part of every latent's cache key. Raise it when a decoder would give other pixels."""
+"""Part of every latent's cache key. Raise it when ordinary files would give other pixels."""
+PROBE_VERSION = 2
+"""Names the headers that scans remember. Raise it when a probe would say something else of a file."""
 
 MAX_PIXELS = 8192 * 4320
 SLACK = 0.002
 """Seconds by which timestamps may be off; Matroska rounds them to milliseconds."""
+
+WHITE = 255
+
+_HDR = {16: "PQ", 18: "HLG"}
+"""By the codes that ITU-T H.273 gives transfer functions."""
 
 Pixels = npt.NDArray[np.uint8]
 """Frames, height, width and RGB."""
@@ -21,6 +28,10 @@ Pixels = npt.NDArray[np.uint8]
 
 class Rejected(Exception):
     """The clip cannot be used, for a reason that its owner can act on. The message follows its path."""
+
+
+class UnknownFormat(Rejected):
+    """Nothing can open the file."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,21 +43,32 @@ class MediaInfo:
     seconds: float | None = None
     rate: float | None = None
     still: bool = False
+    revision: int = 1
+    """2 if release 0.1.0 read the file as other pixels, so that what it cached must not be used."""
 
 
 def frames_within(seconds: float, fps: float) -> int:
-    return max(math.floor((seconds + SLACK) * fps), 1)
+    """How many of the times 0, 1/fps, 2/fps and so on come before the end of a video of that length."""
+    return max(math.ceil((seconds - SLACK) * fps), 0)
 
 
 def too_short(seconds: float, fps: float, needed: int) -> Rejected:
-    if seconds <= 0:
+    if seconds <= SLACK:
         return Rejected("starts after the end of its video")
+    # Whole frames always suffice, so a clip that is padded to this length is accepted.
+    enough = needed / fps
+    digits = next((n for n in range(1, 6) if round(seconds, n) < round(enough, n)), 6)
     return Rejected(
-        f"lasts {seconds:.1f} s, which gives {counted(frames_within(seconds, fps), 'frame')} at {fps:g} fps;"
-        f" {needed} frames need {needed / fps:.1f} s"
+        f"lasts {seconds:.{digits}f} s, which gives {counted(frames_within(seconds, fps), 'frame')}"
+        f" at {fps:g} fps; {needed} frames need {enough:.{digits}f} s"
     )
 
 
 def limit_pixels(width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
         raise Rejected(f"is {width}x{height}, and the limit is 8192x4320")
+
+
+def refuse_hdr(transfer: int | None) -> None:
+    if transfer in _HDR:
+        raise Rejected(f"is HDR ({_HDR[transfer]}); convert it to SDR first")

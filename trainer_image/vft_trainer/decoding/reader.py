@@ -1,24 +1,36 @@
-"""Probes and decodes a stored file, reading no more of it than is needed."""
+"""Probes and decodes a stored file or frame folder, reading no more of it than is needed."""
 
-import collections
-from collections.abc import Callable
+import posixpath
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import BinaryIO, TypeVar
 
+import numpy as np
+
 from vft.errors import Stale
+from vft.prefetch import prefetched
 from vft.spec import Bucket
 from vft.spec.resolved import Data
 from vft.store import Missing, Store
 from vft_trainer.decoding import pictures, video
 from vft_trainer.decoding.isolation import LostDecoderError, isolated
-from vft_trainer.decoding.media import Media
-from vft_trainer.decoding.media_info import MediaInfo, Pixels, Rejected
+from vft_trainer.decoding.media import Media, frames_in_order
+from vft_trainer.decoding.media_info import (
+    SLACK,
+    WHITE,
+    MediaInfo,
+    Pixels,
+    Rejected,
+    UnknownFormat,
+)
+from vft_trainer.decoding.range_cache import HEADER_BYTES, LARGEST_READ, RangeCache
+from vft_trainer.runtime.hashing import digest
 
 T = TypeVar("T")
 
-_HEADER_BYTES = 1 << 19
-_LARGEST_READ = 1 << 24
+_SIGNATURE_BYTES = 256
+_FRAMES_AT_ONCE = 8
 
 
 class MediaReader:
@@ -27,65 +39,108 @@ class MediaReader:
         self._fps = data.fps
         self._seconds = data.decode_timeout_seconds
 
+    def identity(self, media: Media) -> str:
+        """A name for the content, whatever its key."""
+        if media.identity:
+            return media.identity
+        if media.is_folder:
+            return self._identity_of_frames(self._frames(media))
+        return self._store.identity(media.key, media.stamp)
+
     def probe(self, media: Media) -> MediaInfo:
-        ranges = _RangeCache(self._store, media, _HEADER_BYTES)
-        start = ranges.fetch(0, 256)
+        if media.is_folder:
+            return self._probe_folder(media)
+        ranges = RangeCache(self._store, media, HEADER_BYTES)
+        start = ranges.fetch(0, _SIGNATURE_BYTES)
+        if pictures.has_signature(start):
+            return self._isolated(pictures.probe, ranges, media)
         if b"ftyp" in start and b"moov" not in start:  # Its index is at the end.
-            ranges.preload(max(media.size - _HEADER_BYTES, _HEADER_BYTES))
-        work = pictures.probe if media.is_picture else video.probe
-        return self._isolated(work, ranges, media)
+            ranges.preload(max(media.size - HEADER_BYTES, HEADER_BYTES))
+        return self._isolated(video.probe, ranges, media)
 
-    def decode(self, media: Media, bucket: Bucket, start: float = 0) -> Pixels | MediaInfo:
-        """The bucket's frames; or the true length, if it is too short.
+    def decode(
+        self, media: Media, bucket: Bucket, start: float = 0, *, background: int = WHITE
+    ) -> Pixels | MediaInfo:
+        """The bucket's frames, or a picture's one; or the true length, if it is too short.
 
-        Raises Stale if the file has changed.
+        `background` is the grey level under transparency. Raises Stale if the media has changed.
         """
         try:
+            if media.is_folder:
+                return self._decode_folder(media, bucket, start, background)
             stamp = self._store.stat(media.key).stamp
             if stamp != media.stamp and self._store.identity(media.key, stamp) != media.identity:
                 raise self._store.changed(media.key)
-            at_once = _LARGEST_READ if media.size <= _LARGEST_READ or not start else _HEADER_BYTES
-            ranges = _RangeCache(self._store, replace(media, stamp=stamp), at_once)
-            work: Callable[[BinaryIO], Pixels | MediaInfo] = (
-                partial(pictures.decode, bucket=bucket)
-                if media.is_picture
-                else partial(video.decode, bucket=bucket, fps=self._fps, start=start)
-            )
+            at_once = LARGEST_READ if media.size <= LARGEST_READ or not start else HEADER_BYTES
+            ranges = RangeCache(self._store, replace(media, stamp=stamp), at_once)
+            is_picture = pictures.has_signature(ranges.fetch(0, _SIGNATURE_BYTES))
+            decode = pictures.decode_any if is_picture else video.decode
+            work = partial(decode, bucket=bucket, fps=self._fps, start=start, background=background)
             return self._isolated(work, ranges, media)
         except Missing as error:
             raise Stale(f"{self._store.url(media.key)} has gone since it was scanned") from error
 
-    def _isolated(self, work: Callable[[BinaryIO], T], ranges: "_RangeCache", media: Media) -> T:
+    def _probe_folder(self, folder: Media) -> MediaInfo:
+        """Opens only the first frame, as the probe of a video does."""
+        if not (frames := self._frames(folder)):
+            raise Rejected("is a folder without pictures")
+        (first,) = self._map_frames(pictures.probe, frames[:1], HEADER_BYTES)
+        if len(frames) == 1:
+            return MediaInfo(first.width, first.height, still=True)
+        return MediaInfo(first.width, first.height, len(frames) / self._fps, self._fps)
+
+    def _decode_folder(
+        self, folder: Media, bucket: Bucket, start: float, background: int
+    ) -> Pixels | MediaInfo:
+        needed = self._frames(folder)
+        if len(needed) != 1:
+            needed = needed[int((start + SLACK) * self._fps) :][: bucket.frames]
+            if len(needed) < bucket.frames:
+                return self._probe_folder(folder)
+        work = partial(pictures.decode_with_size, bucket=bucket, background=background)
+        pixels, sizes = zip(*self._map_frames(work, needed, LARGEST_READ), strict=True)
+        for frame, size in zip(needed, sizes, strict=True):
+            if size != sizes[0]:
+                raise Rejected(
+                    f"has frames of different sizes: {_name(needed[0])} is {sizes[0][0]}x{sizes[0][1]},"
+                    f" and {_name(frame)} is {size[0]}x{size[1]}"
+                )
+        return np.concatenate(pixels)
+
+    def _frames(self, folder: Media) -> list[Media]:
+        """A folder's frames with their present stamps. Raises Stale if they are not those of the scan."""
+        key = folder.key.rstrip("/")
+        files = [Media.of(entry) for entry in self._store.list(key) if posixpath.dirname(entry.key) == key]
+        frames = frames_in_order(files)
+        is_untouched = Media.of_frames(key, frames).stamp == folder.stamp
+        if not is_untouched and self._identity_of_frames(frames) != folder.identity:
+            raise self._store.changed(key)
+        return frames
+
+    def _identity_of_frames(self, frames: Sequence[Media]) -> str:
+        return f"frames:{digest([self.identity(frame) for frame in frames])}"
+
+    def _map_frames(
+        self, work: Callable[[BinaryIO], T], frames: Sequence[Media], at_once: int
+    ) -> Iterator[T]:
+        def read(frame: Media) -> T:
+            try:
+                return self._isolated(work, RangeCache(self._store, frame, at_once), frame)
+            except Rejected as rejection:  # Its type says whether the verdict lasts.
+                raise type(rejection)(f"has a frame, {_name(frame)}, that {rejection}") from rejection
+
+        return prefetched(read, frames, ahead=_FRAMES_AT_ONCE)
+
+    def _isolated(self, work: Callable[[BinaryIO], T], ranges: RangeCache, media: Media) -> T:
         try:
             return isolated(work, ranges.fetch, media.size, seconds=self._seconds)
         except LostDecoderError as error:
             raise LostDecoderError(f"the decoder of {media.path} {error}") from error
+        except UnknownFormat as error:
+            if media.is_picture:  # The content says nothing, so the suffix tells what was meant.
+                raise Rejected(pictures.UNKNOWN_FORMAT) from error
+            raise
 
 
-class _RangeCache:
-    """Holds the likely parts of a file before a decoder asks for them, and reads more with each miss."""
-
-    def __init__(self, store: Store, media: Media, at_once: int) -> None:
-        if not media.size:
-            raise Rejected("is empty")
-        self._store = store
-        self._media = media
-        self._at_once = at_once
-        self._held: collections.deque[tuple[int, bytes]] = collections.deque(maxlen=4)
-        self.preload(0)
-
-    def preload(self, offset: int) -> None:
-        media = self._media
-        if (length := min(self._at_once, media.size - offset)) > 0:
-            content = self._store.read_range(media.key, media.stamp, media.offset + offset, length)
-            if not content:
-                raise Rejected("is cut short")
-            self._held.append((offset, content))
-
-    def fetch(self, offset: int, length: int) -> bytes:
-        for start, content in self._held:
-            if start <= offset < start + len(content):
-                return content[offset - start : offset - start + length]
-        self.preload(offset)
-        self._at_once = min(2 * self._at_once, _LARGEST_READ)
-        return self._held[-1][1][:length]
+def _name(frame: Media) -> str:
+    return posixpath.basename(frame.key)

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import math
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -14,7 +13,16 @@ from av.container import InputContainer
 from av.video.reformatter import ColorTrc
 
 from vft.spec import Bucket
-from vft_trainer.decoding.media_info import MAX_PIXELS, SLACK, MediaInfo, Pixels, Rejected, limit_pixels
+from vft_trainer.decoding.media_info import (
+    MAX_PIXELS,
+    SLACK,
+    WHITE,
+    MediaInfo,
+    Pixels,
+    Rejected,
+    frames_within,
+    limit_pixels,
+)
 
 MAX_HOURS = 6
 
@@ -38,13 +46,15 @@ def probe(file: BinaryIO) -> MediaInfo:
         return info
 
 
-def decode(file: BinaryIO, bucket: Bucket, fps: float, start: float) -> Pixels | MediaInfo:
+def decode(
+    file: BinaryIO, bucket: Bucket, fps: float, start: float, background: int = WHITE
+) -> Pixels | MediaInfo:
     """The frames on screen at `start`, 1/fps later and so on; or the true length, if it ends too soon."""
     frames: list[Pixels] = []
     end = 0.0
     with _opened(file) as video:
         for frame, end in video.with_end_times(start):
-            due = min(math.ceil((end - start - SLACK) * fps), bucket.frames) - len(frames)
+            due = min(frames_within(end - start, fps), bucket.frames) - len(frames)
             if due > 0:
                 frames += [video.fit(frame, bucket)] * due
             if len(frames) == bucket.frames:
