@@ -70,7 +70,7 @@ def repeated_scan(job, bucket, clip, count):
     add_clips(bucket, count, clip)
     with (
         mock.patch.object(MediaReader, "probe", new=lambda *_: MediaInfo(1280, 720, 2, 8)),
-        mock.patch.object(captions, "read_caption", new=lambda _, file, column: caption(file.key)),
+        mock.patch.object(captions, "read_caption", new=lambda _, file, **settings: caption(file.key)),
         mock.patch.object(CogVideoXTextEncoder, "count_tokens", new=lambda *_: 99),
     ):
         examples, _ = job.scan_dataset()

@@ -53,7 +53,8 @@ class CacheReferences(KeySet):
 
     output: str
     scans: str
-    """Its dataset's folder under SCANS."""
+    """Its first set's folder under SCANS."""
+    other_scans: list[str] = []
 
 
 class Usage(Record):
@@ -114,10 +115,9 @@ def measure_usage(cache: Store, *, days: float, collect: bool = False) -> CacheU
             runs.append(
                 ReferencingRun(output=references.output, renewed=datetime.fromtimestamp(entry.modified, UTC))
             )
+            scans = (references.scans, *references.other_scans)
             for kind, entries in unused.items():
-                unused[kind] = [
-                    e for e in entries if e.key not in references and not e.key.startswith(references.scans)
-                ]
+                unused[kind] = [e for e in entries if e.key not in references and not e.key.startswith(scans)]
     if collect and any(unused.values()):
         # Receipts go first, as they may vouch for what is about to be deleted.
         receipts = [entry.key for entry in stored[SCANS] if f"/{RECEIPTS}/" in entry.key]

@@ -3,6 +3,7 @@
 import importlib.metadata
 import json
 import os
+import subprocess
 import sys
 import tempfile
 import time
@@ -18,7 +19,7 @@ from vft.cluster import Resource
 from vft.errors import ExplainedError, UserError
 from vft.fetch import choose_export, download
 from vft.formatting import printable
-from vft.job_template import write_job
+from vft.job_template import Suggestion, write_job
 from vft.local import require_trainer, run_locally
 from vft.locate import is_resource, open_cache, open_output, relative_to_job
 from vft.logs import log_to_stderr
@@ -42,6 +43,8 @@ From clips to weights:
 
 S3 credentials are this machine's own: the AWS_* variables or ~/.aws.
 """
+
+_ON_THE_CPU = {"DS_ACCELERATOR": "cpu"}
 
 app = typer.Typer(
     help=_HELP,
@@ -70,9 +73,13 @@ def init(
         str | None, typer.Option(help="Default: runs/NAME, in the data's bucket or here.")
     ] = None,
     file: Annotated[Path, typer.Option("--file", "-f", help="It must not exist yet.")] = Path("job.yaml"),
+    endpoint: Annotated[str | None, typer.Option(help="The URL of an S3 store other than AWS.")] = None,
 ) -> None:
-    """Write a commented job file for a model and a dataset."""
-    write_job(file, name=name, model=model, data=data, output=output)
+    """Write a commented job file for a model and a dataset.
+
+    Where both can be reached from here, it looks at some clips and chooses a resolution and lengths.
+    """
+    write_job(file, name=name, model=model, data=data, output=output, endpoint=endpoint, suggest=_suggest)
     typer.echo(f"Wrote {file}. Read it, and then: vft check {file}")
 
 
@@ -288,9 +295,29 @@ def version() -> None:
 
 def _exec_in_trainer(name: str, **arguments: object) -> None:
     """Replaces this process with a command of the trainer's, which imports torch."""
+    os.execve(sys.executable, _trainer_command(name, arguments), os.environ | _ON_THE_CPU)
+
+
+def _suggest(job: Path) -> Suggestion | None:
+    """A job file can be written anywhere, so a failure is only reported."""
+    try:
+        command = _trainer_command("suggest", {"job": job})
+        typer.echo("Looking at the model and at some clips", err=True)
+        done = subprocess.run(
+            command, env=os.environ | _ON_THE_CPU, capture_output=True, text=True, check=True
+        )
+        return Suggestion.model_validate_json(done.stdout.splitlines()[-1])
+    except UserError as error:
+        reason = str(error)
+    except subprocess.CalledProcessError as error:
+        reason = error.stderr.strip().rpartition("\n")[2].removeprefix("error: ")
+    typer.echo(f"The clips were not looked at, so the job has the model's own shape: {reason}", err=True)
+    return None
+
+
+def _trainer_command(name: str, arguments: dict[str, object]) -> list[str]:
     require_trainer()
-    command = [sys.executable, "-P", "-m", "vft_trainer.commands", name, json.dumps(arguments, default=str)]
-    os.execve(sys.executable, command, os.environ | {"DS_ACCELERATOR": "cpu"})
+    return [sys.executable, "-P", "-m", "vft_trainer.commands", name, json.dumps(arguments, default=str)]
 
 
 def main() -> None:

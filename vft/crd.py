@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from vft import names
 from vft.spec import model
+from vft.spec.data import DataSet
 from vft.spec.section import Section
 from vft.status import Status
 
@@ -84,8 +85,8 @@ def _identity_rules() -> Iterator[Schema]:
 def _forbid_relative_paths(spec: Schema) -> None:
     """Adds rules against relative paths, which `vft run` takes but which mean nothing to a pod."""
     message = "must be an s3:// URL, or an absolute path on a volume that the pods mount"
-    paths = ["data.source", "data.videoRoot", "train.lora.initial", "storage.output", "storage.cache"]
-    for path in [*paths, "validation.prompts.image"]:
+    paths = [f"{place}.{name}" for place in ("data", "data.sets") for name in ("source", "videoRoot")]
+    for path in [*paths, "train.lora.initial", "storage.output", "storage.cache", "validation.prompts.image"]:
         field = functools.reduce(
             lambda at, name: at.get("items", at)["properties"][name], path.split("."), spec
         )
@@ -95,6 +96,7 @@ def _forbid_relative_paths(spec: Schema) -> None:
 def crd() -> Schema:
     spec = structural_schema(model.Spec)
     _add_rules(spec, model.Spec)
+    _add_rules(spec["properties"]["data"]["properties"]["sets"]["items"], DataSet)
     _forbid_relative_paths(spec)
     spec["x-kubernetes-validations"] += _identity_rules()
     schema = {

@@ -9,9 +9,10 @@ from ruamel.yaml import YAML
 
 from vft import names
 from vft.crd import Schema, crd, structural_schema
+from vft.spec.data import SetSettings
 from vft.spec.model import Spec
 
-_NOTICE = "Generated from vft/spec/model.py by `make generate`. Do not edit."
+_NOTICE = "Generated from vft/spec/ by `make generate`. Do not edit."
 _PREAMBLE = f"""\
 <!-- {_NOTICE} -->
 # Spec reference
@@ -41,8 +42,14 @@ def _crd_yaml() -> str:
 
 def _rows(schema: Schema, prefix: str = "") -> Iterator[str]:
     fixed = {".".join(path) for path, _ in Spec.identity_fields()}
-    for key, field in schema.get("properties", {}).items():
+    shared = [field.alias for field in SetSettings.model_fields.values()]
+    properties = schema.get("properties", {})
+    if prefix == "data.":  # The source comes first.
+        properties = {key: properties[key] for key in ("source", "sets")} | properties
+    for key, field in properties.items():
         path = prefix + key
+        if prefix == "data.sets[]." and key in shared:
+            continue
         if field["type"] != "object":
             kind = ", ".join(f"`{choice}`" for choice in field.get("enum", [])) or field["type"]
             default = "`{}`".format(json.dumps(field["default"]).strip('"')) if "default" in field else ""

@@ -29,6 +29,7 @@ class StepMetrics(Versioned):
     loss: float | None = None
     loss_by_band: dict[str, float] | None = None
     held_out: Evaluation | None = None
+    held_out_by_set: dict[str, Evaluation] | None = None
     gradient_norm: float | None = None
     learning_rate: float | None = None
     samples_per_second: float | None = None
@@ -38,10 +39,13 @@ class StepMetrics(Versioned):
 
     def scalars(self) -> dict[str, float]:
         """The figures as a flat mapping, for dashboards."""
-        plain = self.model_dump(exclude={"format_version", "step", "time", "loss_by_band", "held_out"})
+        others = {"format_version", "step", "time", "loss_by_band", "held_out", "held_out_by_set"}
+        plain = self.model_dump(exclude=others)
         plain |= {f"lossByBand/{band}": loss for band, loss in (self.loss_by_band or {}).items()}
         if self.held_out:
             plain[f"fixedNoiseLoss/{self.held_out.clips}"] = self.held_out.loss
+        for name, each in (self.held_out_by_set or {}).items():
+            plain[f"fixedNoiseLossBySet/{name}/{each.clips}"] = each.loss
         return {name: value for name, value in plain.items() if value is not None}
 
 

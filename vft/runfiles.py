@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, ValidationError
 
@@ -15,7 +15,8 @@ from vft import paths
 from vft.errors import Stale, UserError, describe
 from vft.formatting import redacted
 from vft.records import Record, Versioned
-from vft.spec.model import AddressingStyle, Bucket, Model, Precision, Prompt, Rendering, TaskName
+from vft.spec import Bucket, Precision
+from vft.spec.model import AddressingStyle, Model, Prompt, Rendering, TaskName
 from vft.spec.resolved import ResolvedSpec
 from vft.stages import Evaluation, Progress
 from vft.store import Missing, Store, absolute
@@ -61,6 +62,8 @@ class PinnedModel(Record):
 
 FIRST_FRAME = "firstFrame"
 """The one role of release 0.1.0, whose stored formats have places of their own for it."""
+LOSS_MASK = "lossMask"
+"""The one role that every task has."""
 
 
 class ConditionScheme(Record):
@@ -101,7 +104,22 @@ class Timing(Record):
         return ", ".join(f"{name} {1000 * each:,.1f} ms" for name, each in self.seconds.items() if each)
 
 
+class Rules(Record):
+    """What releases do differently. A run keeps the rules with which it was sealed.
+
+    The defaults are those of release 0.1.0, which stored none.
+    """
+
+    order: Literal["byBucket", "fair"] = "byBucket"
+    """`byBucket` fills up each bucket's last batch in every epoch."""
+
+
+CURRENT_RULES = Rules(order="fair")
+
+
 class Run(Versioned):
+    format_version: int = 2
+    """A reader of version 1 would train by its own rules."""
     id: str
     """Tells it from other runs that had this output."""
     spec: ResolvedSpec
@@ -115,6 +133,7 @@ class Run(Versioned):
     """What the last encoders and the last gang chose."""
     fast_path_timings: dict[str, Timing] = {}
     """The reasons for those choices. They hold until the device or the workload changes."""
+    rules: Rules = Rules()
     cache_scheme: CacheScheme | None = None
     """Every scan writes it, but that of release 0.1.0 did not."""
 
@@ -150,14 +169,33 @@ class UnusedFiles(Record):
     example: str
 
 
-class DatasetReport(Versioned):
+class Counts(Record):
+    """Of one set, or of all. Each window counts as a clip."""
+
     layout: str
     listed: int = 0
     used: int = 0
     missing: int = 0
     rejected: int = 0
     filtered_out: int = 0
+    held_out: int = 0
+    """Those of the used that are never trained on."""
+    draws_an_epoch: int = 0
+    masked: int = 0
     buckets: dict[str, int] = {}
+    footage_seconds: float = 0
+    """The whole length of the videos that are used."""
+    used_seconds: float = 0
+
+
+class SetReport(Counts):
+    name: str
+    source: str
+
+
+class DatasetReport(Counts, Versioned):
+    sets: list[SetReport] = []
+    """One without a name stands for `data.source`. Release 0.1.0 listed none."""
     truncated_captions: int = 0
     fallback_captions: int = 0
     clips_with_repeated_frames: int = 0

@@ -48,6 +48,22 @@ BAD = {
     "offload at stage 0": (bad(train={"zero": {"stage": 0, "offload": "optimizer"}}), "stage above 0"),
     "half a bucket": (bad(data={"buckets": [{"frames": 9, "width": 32}]}), "spec.data.buckets[0].height"),
     "a prompt without text": (bad(validation={"prompts": [{"seed": 1}]}), "text"),
+    "no data": (bad(data={"source": None}), "exactly one of source and sets"),
+    "a source and sets": (bad(data={"sets": [{"source": "/a"}]}), "exactly one of source and sets"),
+    "a set without a source": (bad(data={"source": None, "sets": [{"repeats": 2}]}), "data.sets[0].source"),
+    "a set with its own rate": (
+        bad(data={"source": None, "sets": [{"source": "/a", "fps": 8}]}),
+        "sets[0].fps",
+    ),
+    "no repeats": (bad(data={"repeats": 0}), "spec.data.repeats"),
+    "buckets and frames": (
+        bad(data={"buckets": [{"frames": 9, "height": 32, "width": 32}], "frames": [9]}),
+        "either buckets, or resolutions and frames",
+    ),
+    "spaced random windows": (
+        bad(data={"source": None, "sets": [{"source": "/a", "windows": "random", "windowSeconds": 2}]}),
+        "windowSeconds needs windows: all",
+    ),
     "no buckets": (bad(data={"buckets": []}), "spec.data.buckets"),
     "password in endpoint": (bad(storage={"endpoint": "https://me:pw@host"}), "spec.storage.endpoint"),
 }

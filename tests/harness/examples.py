@@ -5,6 +5,7 @@ from vft_trainer.data.example import Example, Target
 from vft_trainer.decoding.media import Media
 
 
-def example(path, *, height=16, **details):
-    target = Target(Media(path, "stamp", 1), 0, Bucket(frames=9, height=height, width=16), f"{path}.latent")
+def example(path, *, height=16, frames=9, start=0, **details):
+    bucket = Bucket(frames=frames, height=height, width=16)
+    target = Target(Media(path, "stamp", 1), start, bucket, f"{path}-{start}.latent")
     return Example(target, "a caption", "text", **{"conditions": {}, "group": path} | details)

@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import safetensors.torch
@@ -15,6 +16,7 @@ from vft.stages import Stage, StageRequest, Verdict
 from vft.store import open_store
 from vft_trainer.planning.resolve import resolve_run
 from vft_trainer.scanning.dataset_scan import scan_dataset
+from vft_trainer.scanning.survey import buckets_from_footage
 from vft_trainer.stages.pod import Pod
 from vft_trainer.stages.worker import run_stage
 
@@ -53,7 +55,10 @@ class Job:
     def scan_dataset(self):
         """The examples and the report, whatever the limits."""
         pod = Pod(self.request(Stage.SCAN), 0)
-        run, _ = resolve_run(self.spec, None, pod.store, pod.scratch)
+        derive = partial(
+            buckets_from_footage, open_store=pod.store, scratch=pod.scratch, progress=pod.progress
+        )
+        run, _ = resolve_run(self.spec, None, pod.store, pod.scratch, derive)
         return scan_dataset(run, pod.store, pod.scratch, pod.progress)
 
     def weights(self):

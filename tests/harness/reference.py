@@ -8,8 +8,9 @@ import torch
 
 from vft import paths
 from vft.stages import Stage
-from vft_trainer.data.order import Order
+from vft_trainer.data.order import order_of
 from vft_trainer.engine.gang import Gang
+from vft_trainer.engine.loss import Loss
 from vft_trainer.families import family_of
 from vft_trainer.families.tasks.image_to_video import InPlaceImageToVideo
 from vft_trainer.models.denoiser import build_empty, load_weights
@@ -23,7 +24,9 @@ CPU = torch.device("cpu")
 def parts_of(job):
     pod = Pod(job.request(Stage.TRAIN), 0)
     family, spec = family_of(pod.run.model), pod.run.spec
-    batches = batches_of(pod, family, Order(job.examples(), spec.train), Gang(0, 1, CPU, None, None))
+    batches = batches_of(
+        pod, family, order_of(job.examples(), spec.train, pod.run.rules), Gang(0, 1, CPU, None, None)
+    )
     return SimpleNamespace(pod=pod, family=family, spec=spec, batches=batches)
 
 
@@ -34,6 +37,16 @@ def keeps_first_frame(family):
 def denoiser_arguments(run, denoiser, inputs):
     batch = run.family.task.denoiser_input(inputs)
     return run.family.denoiser.arguments(denoiser, batch, run.spec.data) | batch.keywords
+
+
+def first_losses(job):
+    run = parts_of(job)
+    module = build_empty(run.family.denoiser, run.spec.train)
+    load_weights(
+        module, Weights(run.pod.model.folder(run.family.config.denoiser_folder)), 0, CPU, lambda _: None
+    )
+    loss = Loss(run.family.denoiser, run.family.task, run.spec, module, CPU)
+    return torch.cat([loss(module, batch) for batch in next(run.batches.after(0))]).detach()
 
 
 def plain_pytorch(job, optimizer=torch.optim.AdamW):
@@ -61,9 +74,9 @@ def plain_pytorch(job, optimizer=torch.optim.AdamW):
             error = (
                 family.denoiser.as_latents(denoiser(**arguments).sample, batch.target.shape) - batch.target
             )
-            loss = (error[:, :, 1:] if keeps_first_frame(family) else error).square().mean() / len(
-                micro_batches
-            )
+            squares = error.square() * batch.inputs.conditions["lossMask"]["weights"]
+            means = (squares[:, :, 1:] if keeps_first_frame(family) else squares).flatten(1).mean(dim=1)
+            loss = (means * batch.weights).sum() / train.global_batch_size
             loss.backward()
             losses[-1] += loss.item()
         norms.append(torch.nn.utils.clip_grad_norm_(trained, settings.max_grad_norm).item())

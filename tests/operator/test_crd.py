@@ -46,7 +46,17 @@ OTHER_VALUES = {
     "data.videoColumn": "clip",
     "data.captionColumn": "words",
     "data.filters": [{"column": "score", "min": 4.5}],
+    "data.ignoreColumns": ["weight"],
+    "data.segments": False,
+    "data.windows": "random",
     "data.windowSeconds": 2.5,
+    "data.maxWindows": 4,
+    "data.masks": False,
+    "data.captionPerLine": True,
+    "data.resolutions": [480],
+    "data.frames": [33],
+    "data.repeats": 4,
+    "data.lossWeight": 0.5,
     "data.triggerWord": "HRBR",
     "data.fallbackCaption": "a harbour",
     "data.textTokens": 64,
@@ -69,7 +79,7 @@ OTHER_VALUES = {
 
 
 def test_every_identity_field_has_a_case():
-    needs_another = {"train.modules"}
+    needs_another = {"train.modules", "data.sets"}
     assert {".".join(path) for path, _ in Spec.identity_fields()} == OTHER_VALUES.keys() | needs_another
 
 
@@ -79,6 +89,16 @@ def test_the_identity_cannot_change_in_either_direction(kube, path, value):
     for name, before, after in [("a", {}, change), ("b", change, {})]:
         kube.apply(manifest(spec_with(**before), name))
         assert f"spec.{path}: Invalid value" in dry_run(kube, manifest(spec_with(**after), name)).stderr
+
+
+def test_a_set_cannot_change(kube):
+    def with_sets(**stills):
+        return manifest(spec_with(data={"source": None, "sets": [{"source": "s3://a/stills"} | stills]}))
+
+    kube.apply(with_sets(repeats=4))
+    assert dry_run(kube, with_sets(repeats=4)).stderr == ""
+    assert "spec.data.sets: Invalid value" in dry_run(kube, with_sets(repeats=5)).stderr
+    assert "absolute path" in dry_run(kube, with_sets(source="stills")).stderr
 
 
 def test_everything_else_may_change(kube):

@@ -10,7 +10,7 @@ from vft.spec import Bucket
 
 USES = """
 from vft.spec import Bucket
-from vft.spec.resolved import Data
+from vft.spec.resolved_data import Data
 
 def change(bucket: Bucket, data: Data) -> None:
     bucket.but(frames=1, height=2).but(width=3)

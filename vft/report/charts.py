@@ -43,6 +43,15 @@ def evaluation_chart(steps: list[StepMetrics], total: int) -> Chart | None:
     return _chart(title, note, {title: points}, total, size=(1080, 200), from_zero=False)
 
 
+def set_charts(steps: list[StepMetrics], total: int) -> Iterator[Chart]:
+    """Each set has an axis of its own, since the losses of pictures and videos lie far apart."""
+    measured = [(step.step, step.held_out_by_set) for step in steps if step.held_out_by_set]
+    for name, last in measured[-1][1].items() if measured else ():
+        note = "Held-out loss." if last.clips == "heldOut" else "Loss on fixed training clips."
+        points: Points = [(step, by_set[name].loss) for step, by_set in measured if name in by_set]
+        yield _chart(name, note, {name: points}, total, size=(340, 190), from_zero=False)
+
+
 def training_charts(steps: list[StepMetrics], total: int) -> Iterator[Chart]:
     def series(value: Callable[[StepMetrics], float | None], scale: float = 1) -> Points:
         return _averaged([(step.step, found * scale) for step in steps if (found := value(step)) is not None])

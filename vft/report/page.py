@@ -67,6 +67,7 @@ class Reporter:
             rate=statistics.harmonic_mean(rates) if rates else None,
             evaluations={step.step: step.held_out for step in steps if step.held_out},
             evaluation_chart=charts.evaluation_chart(steps, total),
+            set_charts=list(charts.set_charts(steps, total)),
             charts=list(charts.training_charts(steps, total)),
             gallery=self._gallery.table(run.spec.validation.prompts or []),
             spent={label: spent[use] for use, label in _USES.items()},

@@ -1,12 +1,27 @@
-"""Every field that a user can set. The docstrings become `kubectl explain` and docs/spec.md."""
+"""Every field that a user can set, `data` apart. The docstrings become `kubectl explain` and docs/spec.md."""
 
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, StrictBool, StrictInt
 
+from vft.spec.data import Data
 from vft.spec.section import IDENTITY, Rule, Section
+from vft.spec.values import (
+    Beta,
+    Count,
+    LabelValue,
+    Location,
+    Natural,
+    ObjectName,
+    Patterns,
+    Positive,
+    Precision,
+    Seed,
+    Share,
+    Text,
+    Url,
+)
 
-Precision = Literal["bf16", "fp16", "fp32"]
 TaskName = Literal["textToVideo", "imageToVideo", "textToImage"]
 Expert = Literal["highNoise", "lowNoise"]
 Recompute = Literal["none", "exceptAttention", "all", "offload"]
@@ -26,19 +41,6 @@ GpuType = Literal[
     "RTX-4080",
     "RTX-3060",
 ]
-Count = Annotated[int, Field(strict=True, ge=1, le=99_999_999)]
-Natural = Annotated[int, Field(strict=True, ge=0, le=99_999_999)]
-Seed = Annotated[StrictInt, Field(ge=0, le=2**32 - 1)]
-Positive = Annotated[float, Field(gt=0)]
-Percent = Annotated[float, Field(ge=0, le=100)]
-Beta = Annotated[float, Field(ge=0, lt=1)]
-Share = Annotated[float, Field(ge=0, le=1)]
-Text = Annotated[str, Field(min_length=1, max_length=256)]
-Patterns = Annotated[list[Text], Field(min_length=1, max_length=64)]
-Location = Annotated[str, Field(min_length=1, max_length=1024)]
-Url = Annotated[str, Field(max_length=1024, pattern=r"^https?://[^@\s]+$")]
-ObjectName = Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$")]
-LabelValue = Annotated[ObjectName, Field(max_length=63)]
 
 
 class Model(Section):
@@ -52,73 +54,6 @@ class Model(Section):
     """Which of the two denoisers of Wan 2.2 A14B is trained."""
     secret_name: ObjectName | None = None
     """A Secret whose `HF_TOKEN` opens a gated or private Hub model."""
-
-
-class Bucket(Section):
-    frames: Annotated[StrictInt, Field(ge=1, le=4096)]
-    """Frames in a training clip."""
-    height: Annotated[StrictInt, Field(ge=1, le=8192)]
-    """Height in pixels."""
-    width: Annotated[StrictInt, Field(ge=1, le=8192)]
-    """Width in pixels."""
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        return self.frames, self.height, self.width
-
-    def __str__(self) -> str:
-        return f"{self.frames}x{self.height}x{self.width}"
-
-
-class Filter(Section):
-    column: Text
-    """A column of numbers in the table."""
-    min: float | None = None
-    """The lowest value that passes."""
-    max: float | None = None
-    """The highest value that passes."""
-
-
-class Data(Section):
-    source: Annotated[Location, IDENTITY]
-    """An `s3://` prefix or a folder; or one file in it: an index, a tar shard or a long video."""
-    layout: Annotated[Literal["auto", "sidecars", "lists", "table", "webdataset"], IDENTITY] = "auto"
-    """How the clips and their captions are found."""
-    video_root: Annotated[Location | None, IDENTITY] = None
-    """Where the paths in an index start; the index's own folder if unset."""
-    strip_prefix: Annotated[Location | None, IDENTITY] = None
-    """Removed from the start of the paths in an index, such as a folder on the disk it was written on."""
-    video_column: Annotated[Text | None, IDENTITY] = None
-    """The table's column of paths; found by its name if unset."""
-    caption_column: Annotated[Text | None, IDENTITY] = None
-    """The column, or the field in a shard's JSON files, that has the captions; found by its name if unset."""
-    filters: Annotated[Annotated[list[Filter], Field(min_length=1, max_length=16)] | None, IDENTITY] = None
-    """Only the table's rows that pass all of these are listed."""
-    window_seconds: Annotated[Annotated[float, Field(ge=0.1, le=86400)] | None, IDENTITY] = None
-    """Cut each video into clips that start this far apart. If unset, only a video's start is used, but a
-    source that is one video is cut back to back."""
-    trigger_word: Annotated[Text | None, IDENTITY] = None
-    """Replaces `[trigger]` in a caption, or else goes in front of one that lacks it."""
-    fallback_caption: Annotated[Annotated[str, Field(max_length=4096)] | None, IDENTITY] = None
-    """For clips whose caption is absent or empty. They are rejected if this is unset."""
-    text_tokens: Annotated[Annotated[StrictInt, Field(ge=8, le=4096)] | None, IDENTITY] = None
-    """The length at which captions are cut; that of the model's stock pipeline if unset."""
-    buckets: Annotated[Annotated[list[Bucket], Field(min_length=1, max_length=64)] | None, IDENTITY] = None
-    """The shapes that clips are cut to; the model's native shape if unset."""
-    fps: Annotated[Annotated[float, Field(gt=0, le=240)] | None, IDENTITY] = None
-    """Frames taken from each second of a clip; the model's native rate if unset."""
-    vae_precision: Annotated[Precision | None, IDENTITY] = None
-    """The precision of the VAE, any picture encoder and their cached output; the family's if unset."""
-    vae_tiling: Annotated[Literal["auto", "always", "never"], IDENTITY] = "auto"
-    """Tiling saves memory, costs time and changes the latents. `auto`: where a bucket would not fit 80 GB."""
-    text_precision: Annotated[Precision, IDENTITY] = "bf16"
-    """The precision of the text encoder and its cached output."""
-    max_rejected_percent: Percent = 5
-    """The run fails if more of the listed clips than this are broken or unusable."""
-    max_missing_percent: Percent = 0
-    """The run fails if more of the listed clips than this have no file. 100 uses whatever exists."""
-    decode_timeout_seconds: Annotated[StrictInt, Field(ge=1, le=86400)] = 300
-    """A clip that keeps its decoder busy for longer is rejected. Waiting for the store does not count."""
 
 
 class Lora(Section):
@@ -199,7 +134,7 @@ class Train(Section):
     steps: Count | None = None
     """Optimizer steps in the run. Raise it to continue a finished run."""
     epochs: Count | None = None
-    """Passes over the clips, in place of `steps`."""
+    """Passes over the examples, each drawn `data.repeats` times, in place of `steps`."""
     global_batch_size: Annotated[Count | None, IDENTITY] = None
     """Clips in one optimizer step, over all ranks; if unset, one micro-batch for each rank or each
     `compute.contextParallel` ranks, at the first start."""
@@ -359,7 +294,8 @@ class Validation(Section):
     """Measure the held-out loss and render the prompts at each multiple of this many steps. Both are also
     done at step 0 and at the end, and the loss is measured at each scheduled checkpoint."""
     holdout_clips: Annotated[Natural, IDENTITY] = 0
-    """Clips that are never trained on, for the held-out loss. With none, four training clips stand in."""
+    """Clips that are never trained on, for the held-out loss: at least so many, in whole videos where
+    possible. With none, four training clips of each set stand in."""
     prompts: Annotated[list[Prompt], Field(min_length=1, max_length=16)] | None = None
     """Rendered from the exports by the stock pipeline, at the size of the first bucket."""
     rendering: Rendering = Rendering()

@@ -3,13 +3,15 @@
 import functools
 import json
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pydantic import ValidationError
 
 from vft.errors import UserError, describe
+from vft.formatting import counted
 from vft.spec import model
+from vft.spec.resolved_data import Data, with_sets_filled
 
 MINIMAL_SPEC = {
     "model": {"source": "-"},
@@ -18,13 +20,6 @@ MINIMAL_SPEC = {
     "storage": {"output": "-"},
 }
 """Only what is required, and that meaningless."""
-
-
-class Data(model.Data):
-    buckets: list[model.Bucket]
-    fps: float
-    text_tokens: int
-    vae_precision: model.Precision
 
 
 class Lora(model.Lora):
@@ -82,6 +77,7 @@ def plain_defaults() -> dict[str, Any]:
 
 def resolve(spec: model.Spec, defaults: Mapping[str, Any]) -> ResolvedSpec:
     settings = overlay(defaults, spec.as_written())
+    settings["data"] = with_sets_filled(settings["data"])
     try:
         return ResolvedSpec.model_validate(settings)
     except ValidationError as error:
@@ -107,11 +103,24 @@ def with_gpus(spec: model.Spec, gpus_per_node: int) -> model.Spec:
 def identity_changes(before: ResolvedSpec, after: ResolvedSpec) -> list[str]:
     """What makes `after` a different run from `before`, a phrase for each field."""
     specs = [spec.model_dump(mode="json") for spec in (before, after)]
-    changes = []
+    changes: list[str] = []
     for path, _ in model.Spec.identity_fields():
         values = [functools.reduce(operator.getitem, path, spec) for spec in specs]
-        old, new = (json.dumps(v.rstrip("/") if isinstance(v, str) else v) for v in values)
         # A run may be moved or copied: its output is wherever its files are found.
-        if old != new and path != ("storage", "output"):
-            changes.append(f"{'.'.join(path)} was {old} and is now {new}")
+        if path != ("storage", "output"):
+            changes += _differences(".".join(path), *values)
     return changes
+
+
+def _differences(name: str, old: Any, new: Any) -> Iterator[str]:
+    if name == "data.sets" and old and new:
+        if len(old) != len(new):
+            yield f"{name} had {counted(len(old), 'set')} and has now {len(new)}"
+            return
+        for index, (before, after) in enumerate(zip(old, new, strict=True)):
+            for key in before:
+                yield from _differences(f"{name}[{index}].{key}", before[key], after[key])
+        return
+    was, now = (json.dumps(each.rstrip("/") if isinstance(each, str) else each) for each in (old, new))
+    if was != now:
+        yield f"{name} was {was} and is now {now}"

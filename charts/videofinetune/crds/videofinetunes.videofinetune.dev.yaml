@@ -1,4 +1,4 @@
-# Generated from vft/spec/model.py by `make generate`. Do not edit.
+# Generated from vft/spec/ by `make generate`. Do not edit.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
@@ -92,17 +92,7 @@ spec:
               data:
                 description: The clips to learn from.
                 type: object
-                required:
-                - source
                 properties:
-                  source:
-                    description: 'An `s3://` prefix or a folder; or one file in it: an index, a tar shard or a long video.'
-                    type: string
-                    minLength: 1
-                    maxLength: 1024
-                    x-kubernetes-validations:
-                    - rule: self.matches('^(s3://[^/]|/)')
-                      message: must be an s3:// URL, or an absolute path on a volume that the pods mount
                   layout:
                     description: How the clips and their captions are found.
                     type: string
@@ -135,6 +125,15 @@ spec:
                     type: string
                     minLength: 1
                     maxLength: 256
+                  ignoreColumns:
+                    description: Columns that are not what their names suggest, such as a `weight` in kilograms.
+                    type: array
+                    minItems: 1
+                    maxItems: 64
+                    items:
+                      type: string
+                      minLength: 1
+                      maxLength: 256
                   filters:
                     description: Only the table's rows that pass all of these are listed.
                     type: array
@@ -156,11 +155,29 @@ spec:
                         max:
                           description: The highest value that passes.
                           type: number
+                  segments:
+                    description: Whether a table's columns of starts and ends cut its videos.
+                    type: boolean
+                  windows:
+                    description: "Which stretches of a longer video are used: its start, all of it, or another one in each epoch. If\nunset, `all` with `windowSeconds` or for a source that is one video, and else `first`."
+                    type: string
+                    enum:
+                    - first
+                    - all
+                    - random
                   windowSeconds:
-                    description: "Cut each video into clips that start this far apart. If unset, only a video's start is used, but a\nsource that is one video is cut back to back."
+                    description: How far apart `all` windows start; back to back if unset.
                     type: number
                     minimum: 0.1
                     maximum: 86400
+                  maxWindows:
+                    description: "The most windows of one video or segment, spread over it. If unset, `all` has no limit and `random`\ndraws from 8."
+                    type: integer
+                    minimum: 1
+                    maximum: 100000
+                  masks:
+                    description: Whether a table's column of masks, and mask files beside the clips, weight the loss.
+                    type: boolean
                   triggerWord:
                     description: Replaces `[trigger]` in a caption, or else goes in front of one that lacks it.
                     type: string
@@ -170,11 +187,9 @@ spec:
                     description: For clips whose caption is absent or empty. They are rejected if this is unset.
                     type: string
                     maxLength: 4096
-                  textTokens:
-                    description: The length at which captions are cut; that of the model's stock pipeline if unset.
-                    type: integer
-                    minimum: 8
-                    maximum: 4096
+                  captionPerLine:
+                    description: Whether each line of a caption is a caption of its own. A step draws one of a clip's captions.
+                    type: boolean
                   buckets:
                     description: The shapes that clips are cut to; the model's native shape if unset.
                     type: array
@@ -202,6 +217,229 @@ spec:
                           type: integer
                           minimum: 1
                           maximum: 8192
+                  resolutions:
+                    description: "In place of `buckets`: shapes follow the footage, and have the area of a square with one of these\nsides. The model's native area if only `frames` is set."
+                    type: array
+                    minItems: 1
+                    maxItems: 4
+                    items:
+                      type: integer
+                      minimum: 8
+                      maximum: 8192
+                  frames:
+                    description: "In place of `buckets`: the lengths that videos are cut to. The model's native length if only\n`resolutions` is set."
+                    type: array
+                    minItems: 1
+                    maxItems: 8
+                    items:
+                      type: integer
+                      minimum: 1
+                      maximum: 4096
+                  repeats:
+                    description: How often each example is drawn in an epoch. A table's column of repeats multiplies it.
+                    type: integer
+                    minimum: 1
+                    maximum: 1000
+                  lossWeight:
+                    description: Multiplies each example's loss. A table's column of weights multiplies it.
+                    type: number
+                    maximum: 1000
+                    minimum: 0
+                    exclusiveMinimum: true
+                  source:
+                    description: 'An `s3://` prefix or a folder; or one file in it: an index, a tar shard or a long video.'
+                    type: string
+                    minLength: 1
+                    maxLength: 1024
+                    x-kubernetes-validations:
+                    - rule: self.matches('^(s3://[^/]|/)')
+                      message: must be an s3:// URL, or an absolute path on a volume that the pods mount
+                  sets:
+                    description: Several sources, in place of `source`. The fields outside are each set's defaults.
+                    type: array
+                    minItems: 1
+                    maxItems: 32
+                    items:
+                      type: object
+                      required:
+                      - source
+                      properties:
+                        layout:
+                          description: How the clips and their captions are found.
+                          type: string
+                          enum:
+                          - auto
+                          - sidecars
+                          - lists
+                          - table
+                          - webdataset
+                        videoRoot:
+                          description: Where the paths in an index start; the index's own folder if unset.
+                          type: string
+                          minLength: 1
+                          maxLength: 1024
+                          x-kubernetes-validations:
+                          - rule: self.matches('^(s3://[^/]|/)')
+                            message: must be an s3:// URL, or an absolute path on a volume that the pods mount
+                        stripPrefix:
+                          description: Removed from the start of the paths in an index, such as a folder on the disk it was written on.
+                          type: string
+                          minLength: 1
+                          maxLength: 1024
+                        videoColumn:
+                          description: The table's column of paths; found by its name if unset.
+                          type: string
+                          minLength: 1
+                          maxLength: 256
+                        captionColumn:
+                          description: The column, or the field in a shard's JSON files, that has the captions; found by its name if unset.
+                          type: string
+                          minLength: 1
+                          maxLength: 256
+                        ignoreColumns:
+                          description: Columns that are not what their names suggest, such as a `weight` in kilograms.
+                          type: array
+                          minItems: 1
+                          maxItems: 64
+                          items:
+                            type: string
+                            minLength: 1
+                            maxLength: 256
+                        filters:
+                          description: Only the table's rows that pass all of these are listed.
+                          type: array
+                          minItems: 1
+                          maxItems: 16
+                          items:
+                            type: object
+                            required:
+                            - column
+                            properties:
+                              column:
+                                description: A column of numbers in the table.
+                                type: string
+                                minLength: 1
+                                maxLength: 256
+                              min:
+                                description: The lowest value that passes.
+                                type: number
+                              max:
+                                description: The highest value that passes.
+                                type: number
+                        segments:
+                          description: Whether a table's columns of starts and ends cut its videos.
+                          type: boolean
+                        windows:
+                          description: "Which stretches of a longer video are used: its start, all of it, or another one in each epoch. If\nunset, `all` with `windowSeconds` or for a source that is one video, and else `first`."
+                          type: string
+                          enum:
+                          - first
+                          - all
+                          - random
+                        windowSeconds:
+                          description: How far apart `all` windows start; back to back if unset.
+                          type: number
+                          minimum: 0.1
+                          maximum: 86400
+                        maxWindows:
+                          description: "The most windows of one video or segment, spread over it. If unset, `all` has no limit and `random`\ndraws from 8."
+                          type: integer
+                          minimum: 1
+                          maximum: 100000
+                        masks:
+                          description: Whether a table's column of masks, and mask files beside the clips, weight the loss.
+                          type: boolean
+                        triggerWord:
+                          description: Replaces `[trigger]` in a caption, or else goes in front of one that lacks it.
+                          type: string
+                          minLength: 1
+                          maxLength: 256
+                        fallbackCaption:
+                          description: For clips whose caption is absent or empty. They are rejected if this is unset.
+                          type: string
+                          maxLength: 4096
+                        captionPerLine:
+                          description: Whether each line of a caption is a caption of its own. A step draws one of a clip's captions.
+                          type: boolean
+                        buckets:
+                          description: The shapes that clips are cut to; the model's native shape if unset.
+                          type: array
+                          minItems: 1
+                          maxItems: 64
+                          items:
+                            type: object
+                            required:
+                            - frames
+                            - height
+                            - width
+                            properties:
+                              frames:
+                                description: Frames in a training clip.
+                                type: integer
+                                minimum: 1
+                                maximum: 4096
+                              height:
+                                description: Height in pixels.
+                                type: integer
+                                minimum: 1
+                                maximum: 8192
+                              width:
+                                description: Width in pixels.
+                                type: integer
+                                minimum: 1
+                                maximum: 8192
+                        resolutions:
+                          description: "In place of `buckets`: shapes follow the footage, and have the area of a square with one of these\nsides. The model's native area if only `frames` is set."
+                          type: array
+                          minItems: 1
+                          maxItems: 4
+                          items:
+                            type: integer
+                            minimum: 8
+                            maximum: 8192
+                        frames:
+                          description: "In place of `buckets`: the lengths that videos are cut to. The model's native length if only\n`resolutions` is set."
+                          type: array
+                          minItems: 1
+                          maxItems: 8
+                          items:
+                            type: integer
+                            minimum: 1
+                            maximum: 4096
+                        repeats:
+                          description: How often each example is drawn in an epoch. A table's column of repeats multiplies it.
+                          type: integer
+                          minimum: 1
+                          maximum: 1000
+                        lossWeight:
+                          description: Multiplies each example's loss. A table's column of weights multiplies it.
+                          type: number
+                          maximum: 1000
+                          minimum: 0
+                          exclusiveMinimum: true
+                        source:
+                          description: "As `data.source`. A set may also have its own value for each field from `data.layout` to\n`data.lossWeight`."
+                          type: string
+                          minLength: 1
+                          maxLength: 1024
+                          x-kubernetes-validations:
+                          - rule: self.matches('^(s3://[^/]|/)')
+                            message: must be an s3:// URL, or an absolute path on a volume that the pods mount
+                        name:
+                          description: What reports and charts call it; the end of its source if unset.
+                          type: string
+                          pattern: ^[A-Za-z0-9][-_.A-Za-z0-9]*$
+                          maxLength: 40
+                      x-kubernetes-validations:
+                      - rule: '!has(self.buckets) || !has(self.resolutions) && !has(self.frames)'
+                        message: set either buckets, or resolutions and frames
+                      - rule: "!has(self.windowSeconds) || self.?windows.orValue('all') == 'all'"
+                        message: 'windowSeconds needs windows: all'
+                  textTokens:
+                    description: The length at which captions are cut; that of the model's stock pipeline if unset.
+                    type: integer
+                    minimum: 8
+                    maximum: 4096
                   fps:
                     description: Frames taken from each second of a clip; the model's native rate if unset.
                     type: number
@@ -244,6 +482,13 @@ spec:
                     type: integer
                     minimum: 1
                     maximum: 86400
+                x-kubernetes-validations:
+                - rule: '!has(self.buckets) || !has(self.resolutions) && !has(self.frames)'
+                  message: set either buckets, or resolutions and frames
+                - rule: "!has(self.windowSeconds) || self.?windows.orValue('all') == 'all'"
+                  message: 'windowSeconds needs windows: all'
+                - rule: has(self.source) != has(self.sets)
+                  message: set exactly one of source and sets
               train:
                 description: The recipe.
                 type: object
@@ -306,7 +551,7 @@ spec:
                     minimum: 1
                     maximum: 99999999
                   epochs:
-                    description: Passes over the clips, in place of `steps`.
+                    description: Passes over the examples, each drawn `data.repeats` times, in place of `steps`.
                     type: integer
                     minimum: 1
                     maximum: 99999999
@@ -657,7 +902,7 @@ spec:
                     minimum: 1
                     maximum: 99999999
                   holdoutClips:
-                    description: Clips that are never trained on, for the held-out loss. With none, four training clips stand in.
+                    description: "Clips that are never trained on, for the held-out loss: at least so many, in whole videos where\npossible. With none, four training clips of each set stand in."
                     type: integer
                     minimum: 0
                     maximum: 99999999
@@ -775,9 +1020,6 @@ spec:
             - rule: 'self.?model.?expert.hasValue() ? (oldSelf.?model.?expert.hasValue() ? self.model.expert == oldSelf.model.expert : false) : !oldSelf.?model.?expert.hasValue() || false'
               fieldPath: .model.expert
               message: is part of the run's identity and cannot change; create a new VideoFinetune
-            - rule: 'self.?data.?source.hasValue() ? (oldSelf.?data.?source.hasValue() ? self.data.source == oldSelf.data.source : false) : !oldSelf.?data.?source.hasValue() || false'
-              fieldPath: .data.source
-              message: is part of the run's identity and cannot change; create a new VideoFinetune
             - rule: 'self.?data.?layout.hasValue() ? (oldSelf.?data.?layout.hasValue() ? self.data.layout == oldSelf.data.layout : self.data.layout == "auto") : !oldSelf.?data.?layout.hasValue() || oldSelf.data.layout == "auto"'
               fieldPath: .data.layout
               message: is part of the run's identity and cannot change; create a new VideoFinetune
@@ -793,11 +1035,26 @@ spec:
             - rule: 'self.?data.?captionColumn.hasValue() ? (oldSelf.?data.?captionColumn.hasValue() ? self.data.captionColumn == oldSelf.data.captionColumn : false) : !oldSelf.?data.?captionColumn.hasValue() || false'
               fieldPath: .data.captionColumn
               message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?data.?ignoreColumns.hasValue() ? (oldSelf.?data.?ignoreColumns.hasValue() ? self.data.ignoreColumns == oldSelf.data.ignoreColumns : false) : !oldSelf.?data.?ignoreColumns.hasValue() || false'
+              fieldPath: .data.ignoreColumns
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
             - rule: 'self.?data.?filters.hasValue() ? (oldSelf.?data.?filters.hasValue() ? self.data.filters == oldSelf.data.filters : false) : !oldSelf.?data.?filters.hasValue() || false'
               fieldPath: .data.filters
               message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?data.?segments.hasValue() ? (oldSelf.?data.?segments.hasValue() ? self.data.segments == oldSelf.data.segments : self.data.segments == true) : !oldSelf.?data.?segments.hasValue() || oldSelf.data.segments == true'
+              fieldPath: .data.segments
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?data.?windows.hasValue() ? (oldSelf.?data.?windows.hasValue() ? self.data.windows == oldSelf.data.windows : false) : !oldSelf.?data.?windows.hasValue() || false'
+              fieldPath: .data.windows
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
             - rule: 'self.?data.?windowSeconds.hasValue() ? (oldSelf.?data.?windowSeconds.hasValue() ? self.data.windowSeconds == oldSelf.data.windowSeconds : false) : !oldSelf.?data.?windowSeconds.hasValue() || false'
               fieldPath: .data.windowSeconds
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?data.?maxWindows.hasValue() ? (oldSelf.?data.?maxWindows.hasValue() ? self.data.maxWindows == oldSelf.data.maxWindows : false) : !oldSelf.?data.?maxWindows.hasValue() || false'
+              fieldPath: .data.maxWindows
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?data.?masks.hasValue() ? (oldSelf.?data.?masks.hasValue() ? self.data.masks == oldSelf.data.masks : self.data.masks == true) : !oldSelf.?data.?masks.hasValue() || oldSelf.data.masks == true'
+              fieldPath: .data.masks
               message: is part of the run's identity and cannot change; create a new VideoFinetune
             - rule: 'self.?data.?triggerWord.hasValue() ? (oldSelf.?data.?triggerWord.hasValue() ? self.data.triggerWord == oldSelf.data.triggerWord : false) : !oldSelf.?data.?triggerWord.hasValue() || false'
               fieldPath: .data.triggerWord
@@ -805,11 +1062,32 @@ spec:
             - rule: 'self.?data.?fallbackCaption.hasValue() ? (oldSelf.?data.?fallbackCaption.hasValue() ? self.data.fallbackCaption == oldSelf.data.fallbackCaption : false) : !oldSelf.?data.?fallbackCaption.hasValue() || false'
               fieldPath: .data.fallbackCaption
               message: is part of the run's identity and cannot change; create a new VideoFinetune
-            - rule: 'self.?data.?textTokens.hasValue() ? (oldSelf.?data.?textTokens.hasValue() ? self.data.textTokens == oldSelf.data.textTokens : false) : !oldSelf.?data.?textTokens.hasValue() || false'
-              fieldPath: .data.textTokens
+            - rule: 'self.?data.?captionPerLine.hasValue() ? (oldSelf.?data.?captionPerLine.hasValue() ? self.data.captionPerLine == oldSelf.data.captionPerLine : self.data.captionPerLine == false) : !oldSelf.?data.?captionPerLine.hasValue() || oldSelf.data.captionPerLine == false'
+              fieldPath: .data.captionPerLine
               message: is part of the run's identity and cannot change; create a new VideoFinetune
             - rule: 'self.?data.?buckets.hasValue() ? (oldSelf.?data.?buckets.hasValue() ? self.data.buckets == oldSelf.data.buckets : false) : !oldSelf.?data.?buckets.hasValue() || false'
               fieldPath: .data.buckets
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?data.?resolutions.hasValue() ? (oldSelf.?data.?resolutions.hasValue() ? self.data.resolutions == oldSelf.data.resolutions : false) : !oldSelf.?data.?resolutions.hasValue() || false'
+              fieldPath: .data.resolutions
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?data.?frames.hasValue() ? (oldSelf.?data.?frames.hasValue() ? self.data.frames == oldSelf.data.frames : false) : !oldSelf.?data.?frames.hasValue() || false'
+              fieldPath: .data.frames
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?data.?repeats.hasValue() ? (oldSelf.?data.?repeats.hasValue() ? self.data.repeats == oldSelf.data.repeats : self.data.repeats == 1) : !oldSelf.?data.?repeats.hasValue() || oldSelf.data.repeats == 1'
+              fieldPath: .data.repeats
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?data.?lossWeight.hasValue() ? (oldSelf.?data.?lossWeight.hasValue() ? self.data.lossWeight == oldSelf.data.lossWeight : self.data.lossWeight == 1.0) : !oldSelf.?data.?lossWeight.hasValue() || oldSelf.data.lossWeight == 1.0'
+              fieldPath: .data.lossWeight
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?data.?source.hasValue() ? (oldSelf.?data.?source.hasValue() ? self.data.source == oldSelf.data.source : false) : !oldSelf.?data.?source.hasValue() || false'
+              fieldPath: .data.source
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?data.?sets.hasValue() ? (oldSelf.?data.?sets.hasValue() ? self.data.sets == oldSelf.data.sets : false) : !oldSelf.?data.?sets.hasValue() || false'
+              fieldPath: .data.sets
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?data.?textTokens.hasValue() ? (oldSelf.?data.?textTokens.hasValue() ? self.data.textTokens == oldSelf.data.textTokens : false) : !oldSelf.?data.?textTokens.hasValue() || false'
+              fieldPath: .data.textTokens
               message: is part of the run's identity and cannot change; create a new VideoFinetune
             - rule: 'self.?data.?fps.hasValue() ? (oldSelf.?data.?fps.hasValue() ? self.data.fps == oldSelf.data.fps : false) : !oldSelf.?data.?fps.hasValue() || false'
               fieldPath: .data.fps

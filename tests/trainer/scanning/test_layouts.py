@@ -12,7 +12,7 @@ from PIL import Image
 from tests.harness.footage import clock, plain, write_clip, write_shard
 from vft import paths
 from vft.errors import UserError
-from vft.spec.resolved import Data
+from vft.spec.resolved_data import Data
 from vft.stages import Stage
 from vft.store import open_store
 from vft_trainer.data.source import media_root
@@ -71,7 +71,7 @@ def dataset(job, tmp_path, colours):
 def pixels(job, example):
     usual = {"buckets": [example.bucket], "fps": 8, "textTokens": 8}
     data = Data.model_validate(usual | job.settings["data"])
-    reader = MediaReader(open_store(media_root(data), job.spec.storage), data)
+    reader = MediaReader(open_store(media_root(data.all_sets[0]), job.spec.storage), data)
     return reader.decode(example.target.media, example.bucket, example.target.start)
 
 
@@ -125,7 +125,7 @@ LAYOUTS = {
         },
         "at": "videos/",
     },
-    "diffusion-pipe": {"files": {"captions.json": json.dumps({path: [text, "x"] for path, text in PAIRS})}},
+    "diffusion-pipe": {"files": {"captions.json": json.dumps({path: [text, BLUE] for path, text in PAIRS})}},
     "LTX": {"files": {"dataset.json": json.dumps(rows("media_path", "caption"))}},
     "kohya's files": {"files": {"red.caption": RED, "blue.caption": BLUE}},
     "kohya's JSON": {
@@ -299,10 +299,10 @@ def test_a_sealed_run_keeps_its_warning(dataset):
 
 
 def test_the_report_names_the_columns_and_indexes_that_were_not_used(dataset):
-    table = "file,video,prompt,caption,Num Repeats,image,score\n1,red.mp4,a,b,4,red.png,1"
+    table = "file,video,prompt,caption,Num Views,image,score\n1,red.mp4,a,b,4,red.png,1"
     files = {"metadata.csv": table, "test/metadata.csv": "", "prompts.txt": "", "red.json": "{}"}
     _, report = dataset(files, filters=[{"column": "score"}]).scan_dataset()
-    assert report.unused_columns == ["file", "prompt", "num_repeats", "image"]
+    assert report.unused_columns == ["file", "prompt", "num_views", "image"]
     assert report.unused_indexes == ["prompts.txt", "test/metadata.csv"]
 
 
@@ -485,4 +485,14 @@ def test_pictures_and_gifs_train_among_videos(job, clips):
         data={"fallbackCaption": "a"}, train={"steps": None, "epochs": 1}, compute={"nodes": 2}
     ).run()
     assert job.json(paths.DATASET_REPORT)["buckets"] == {"9x32x32": 3, "1x32x32": 1}
-    assert job.json(paths.RESULT)["step"] == 2
+    assert job.json(paths.RESULT)["step"] == 1
+
+
+def test_a_table_may_name_folders_of_frames(dataset, tmp_path):
+    job = dataset({"metadata.jsonl": json.dumps({"video_path": "./a/", "caption": "a fade"})}, at=None)
+    (tmp_path / "data/a").mkdir()
+    for number, frame in enumerate(clock([each / 10 for each in range(12)])):
+        Image.fromarray(frame).save(tmp_path / f"data/a/{number}.png")
+    (example,), report = job.scan_dataset()
+    assert (pixels(job, example)[:, 0, 0, 0].tolist(), report.passed_over) == (list(range(0, 90, 10)), [])
+    assert [each.path for each in job.prepare().examples()] == ["a/"]

@@ -13,7 +13,7 @@ from vft.records import Versioned
 from vft.runfiles import Damaged, Problem, Run
 from vft.store import Missing, Store
 from vft_trainer.cache.keys import CacheKeys
-from vft_trainer.data.buckets import Buckets
+from vft_trainer.data.buckets import buckets_by_set
 from vft_trainer.data.example import Example, by_latent_key
 from vft_trainer.decoding.media_info import MediaInfo, Rejected
 
@@ -57,7 +57,8 @@ class Inventory:
     def __init__(self, run: Run, cache: Store) -> None:
         self._cache = cache
         self._keys = CacheKeys(run)
-        self._buckets = Buckets(run.spec.data, run.scheme().still_buckets)
+        self._sets = run.spec.data.all_sets
+        self._buckets = buckets_by_set(run.spec.data, run.scheme())
         self._known = _Receipt()
         self._has_changed = False
         with contextlib.suppress(Missing, Damaged):
@@ -104,14 +105,15 @@ class Inventory:
 
     def after(self, failure: EncodeFailure, example: Example) -> Example | Problem:
         """What becomes of an example. One that is shorter than its header said may fill another bucket."""
+        path = self._sets[example.set_index].place(example.path)
         if failure.footage is None:
-            return Problem(example.path, failure.reason or "")
+            return Problem(path, failure.reason or "")
         try:
-            bucket = self._buckets.choose(failure.footage, example.target.start)
+            bucket = self._buckets[example.set_index].choose(failure.footage, example.target.start)
         except Rejected as rejection:
-            return Problem(example.path, str(rejection))
+            return Problem(path, str(rejection))
         if bucket.frames >= example.bucket.frames:
-            return Problem(example.path, "has no frames where its header says that it does")
+            return Problem(path, "has no frames where its header says that it does")
         return self._keys.in_bucket(example, bucket)
 
     def record(self, failure: EncodeFailure, latent_key: str) -> None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from vft import cache
 from vft.runfiles import FIRST_FRAME, Run
 from vft.spec import Bucket
+from vft.spec.resolved_data import DataSet
 from vft.store import absolute
 from vft_trainer.data.example import NO_CONDITIONS, Condition, Example, Target
 from vft_trainer.data.source import media_root
@@ -18,8 +19,8 @@ class CacheKeys:
         self._data = run.spec.data
         self._scheme = scheme = run.scheme()
         self._drops_captions = run.spec.train.caption_dropout > 0
-        self.scans = f"{cache.SCANS}/{short_digest(absolute(media_root(self._data)))}"
-        self.receipt = f"{self.scans}/{cache.RECEIPTS}/{short_digest(scheme.latents, scheme.texts)}.json"
+        self.scans = [scans_folder(each) for each in self._data.all_sets]
+        self.receipt = f"{self.scans[0]}/{cache.RECEIPTS}/{short_digest(scheme.latents, scheme.texts)}.json"
         self.references = f"{cache.LISTS}/{short_digest(absolute(run.spec.storage.output))}.json"
 
     def target(self, media: Media, start: float, bucket: Bucket) -> Target:
@@ -62,7 +63,7 @@ class CacheKeys:
 
     def captions(self, examples: Iterable[Example]) -> dict[str, str]:
         """The captions that training will read, by key. A dropped caption is the empty prompt, not zeros."""
-        captions = {example.text_key: example.caption for example in examples}
+        captions = {each.key: each.text for example in examples for each in example.captions}
         if self._drops_captions:
             captions[self.text("")] = ""
         return captions
@@ -73,5 +74,15 @@ class CacheKeys:
             None if start is None else (float(start), float(self._data.fps) if bucket.frames > 1 else None)
         )
         shape = f"{bucket}-tiled" if bucket in self._scheme.tiled_buckets else bucket
-        name = short_digest([(each.identity, each.offset) for each in sources], timing)
+        name = short_digest(list(map(_content, sources)), timing)
         return f"{cache.LATENTS}/{encoder}/{shape}/{name}.safetensors"
+
+
+def scans_folder(data: DataSet) -> str:
+    """Where scans remember what they found out about a set's files."""
+    return f"{cache.SCANS}/{short_digest(absolute(media_root(data)))}"
+
+
+def _content(media: Media) -> tuple[object, ...]:
+    """A corrected decoder gives new keys only to the files that it reads differently."""
+    return (media.identity, media.offset, media.revision)[: 3 if media.revision > 1 else 2]

@@ -20,8 +20,13 @@ SECONDS_BETWEEN_RENEWALS = 6 * 3600
 
 def write_references(run: Run, examples: Iterable[Example], cache: Store) -> None:
     keys = CacheKeys(run)
-    references = CacheReferences(output=absolute(run.spec.storage.output), scans=keys.scans)
-    references.add(key for example in examples for key in (*example.latent_keys, example.text_key))
+    output = absolute(run.spec.storage.output)
+    references = CacheReferences(output=output, scans=keys.scans[0], other_scans=keys.scans[1:])
+    references.add(
+        key
+        for example in examples
+        for key in (*example.latent_keys, *(each.key for each in example.captions))
+    )
     references.add([keys.text(""), *(map(mirror_key, run.model.files) if run.model.commit else ())])
     cache.write(keys.references, references.model_dump_json().encode())
 

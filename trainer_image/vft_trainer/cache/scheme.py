@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from vft.runfiles import CacheScheme, ConditionScheme, PinnedModel
 from vft.spec import Bucket
-from vft.spec.resolved import Data
+from vft.spec.resolved_data import Data
+from vft_trainer.data.buckets import single_frame
 from vft_trainer.decoding import media_info
 from vft_trainer.families import Family
 from vft_trainer.families.encoders import Vae
@@ -33,15 +34,14 @@ def cache_scheme(model: PinnedModel, family: Family, data: Data) -> CacheScheme:
             is_video=role.is_video,
             is_from_target=role.target_frames is not None,
         )
-        for role in task.roles
+        for role in family.roles
     }
     # In release 0.1.0 the content was a flag: whether each latent's entry also held a first frame.
     combined = None
     if task.name == "imageToVideo":
         first_frame = task.roles[0]
         combined = video_encoder(first_frame.encoder.components, first_frame.target_frames is not None)
-    single = [bucket for bucket in data.buckets if bucket.frames == 1]
-    single = single or [bucket.but(frames=1) for bucket in data.buckets]
+    single = list(dict.fromkeys(bucket for each in data.all_sets for bucket in single_frame(each.buckets)))
     return CacheScheme(
         latents=video_encoder([], False),
         texts=encoder(family.text_encoder.components, data.text_precision, data.text_tokens),

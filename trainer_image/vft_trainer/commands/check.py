@@ -28,10 +28,11 @@ def run(job: Path, sheet: Path, endpoint: str | None, as_json: bool) -> None:
         words = "\n".join(map(printable, report.lines()))
         print(report.model_dump_json(indent=2) if as_json else words, flush=True)
         if examples:
-            draw_sheet(current.spec, examples, target)
+            draw_sheet(current, examples, target)
             print(f"\nThe contact sheet is {sheet}", file=sys.stderr if as_json else sys.stdout, flush=True)
-    enforce_limits(report.dataset, current.spec.data, where="--json lists all")
-    hold_out(examples, current.spec.validation.holdout_clips)
+    if not report.is_sealed:
+        enforce_limits(report.dataset, current.spec.data, where="--json lists all")
+        hold_out(examples, current.spec.validation.holdout_clips, current.spec.data.fps)
 
 
 def _check_on_usual_nodes(spec: Spec, scratch: Path) -> tuple[Run, list[Example], CheckReport]:

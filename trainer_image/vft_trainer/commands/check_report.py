@@ -1,12 +1,14 @@
 """Does the scan's work without claiming the output, and puts the result into words."""
 
+import contextlib
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from vft.errors import UserError
 from vft.formatting import counted, size
 from vft.records import Record
-from vft.runfiles import DatasetReport, Run
+from vft.runfiles import Counts, DatasetReport, Run
 from vft.spec import Spec
 from vft.store import open_store
 from vft_trainer.cache.inventory import Inventory
@@ -20,6 +22,7 @@ from vft_trainer.runtime.progress import ProgressDisplay, ProgressReporter
 from vft_trainer.scanning.accounting import NO_FILE, account_for
 from vft_trainer.scanning.dataset_scan import scan_dataset
 from vft_trainer.stages.preflight import check_output, check_run
+from vft_trainer.stages.sealed import find_sealed
 
 _PROBLEMS_SHOWN = 10
 
@@ -38,16 +41,19 @@ class CheckReport(Record):
     cache: CacheUse
     trained_parameters: int
     estimates: Estimates | None
+    is_sealed: bool
+    """Whether the output holds a sealed run, whose examples these then are."""
 
     def lines(self) -> Iterator[str]:
         report = self.dataset
         cache = self.cache
+        if self.is_sealed:
+            yield "Sealed    the run has started, and these are the examples that it started with"
         yield f"Layout    {report.layout}"
-        counts = f"{report.used:,} used, {report.missing:,} missing, {report.rejected:,} rejected"
-        filtered = f", after filtering out {report.filtered_out:,}" if report.filtered_out else ""
-        yield f"Clips     {counts}, of {report.listed:,} listed{filtered}"
-        for bucket, count in report.buckets.items():
-            yield f"Bucket    {bucket}: {count:,}"
+        yield from _count_lines(report)
+        for each in (each for each in report.sets if each.name):
+            yield f"Set       {each.name}: {each.source} ({each.layout})"
+            yield from (f"  {line}" for line in _count_lines(each, whole=report))
         yield f"Captions  {report.truncated_captions:,} cut short, {report.fallback_captions:,} fallback"
         yield (
             f"Cache     has {cache.latents_cached:,} of {cache.latents:,} latents"
@@ -55,8 +61,8 @@ class CheckReport(Record):
         )
         yield f"Storage   about {size(cache.bytes)} in the cache, of which {size(cache.bytes_to_add)} is new"
         yield f"Trained   {self.trained_parameters:,} parameters"
-        for each in report.passed_over:
-            yield f"Not used  {counted(each.count, 'file')} like {each.example}"
+        for files in report.passed_over:
+            yield f"Not used  {counted(files.count, 'file')} like {files.example}"
         for noun, names in {"column": report.unused_columns, "table or list": report.unused_indexes}.items():
             if names:
                 rest = f" and {len(names) - _PROBLEMS_SHOWN:,} more" if names[_PROBLEMS_SHOWN:] else ""
@@ -74,15 +80,43 @@ class CheckReport(Record):
             yield from self.estimates.lines()
 
 
+def _count_lines(counts: Counts, whole: Counts | None = None) -> Iterator[str]:
+    """`whole` is given for one set of it."""
+    width = 8 if whole else 10
+    clips = f"{counts.used:,} used, {counts.missing:,} missing, {counts.rejected:,} rejected"
+    filtered = f", after filtering out {counts.filtered_out:,}" if counts.filtered_out else ""
+    yield f"{'Clips':{width}}{clips}, of {counts.listed:,} listed{filtered}"
+    share = f" ({counts.draws_an_epoch / whole.draws_an_epoch:.0%})" if whole and whole.draws_an_epoch else ""
+    masked = f"; {counts.masked:,} with a loss mask" if counts.masked else ""
+    yield (
+        f"{'Split':{width}}{counts.used - counts.held_out:,} trained on and {counts.held_out:,} held out;"
+        f" {counted(counts.draws_an_epoch, 'draw')} an epoch{share}{masked}"
+    )
+    if seconds := counts.footage_seconds:
+        unused = seconds - counts.used_seconds
+        yield (
+            f"{'Footage':{width}}{counts.used_seconds:,.1f} s of {seconds:,.1f} s used;"
+            f" {unused:,.1f} s ({unused / seconds:.0%}) unused"
+        )
+    for bucket, count in counts.buckets.items():
+        yield f"{'Bucket':{width}}{bucket}: {count:,}"
+
+
 def check_job(spec: Spec, scratch: Path) -> tuple[Run, list[Example], CheckReport]:
     stores = partial(open_store, storage=spec.storage)
+    progress = ProgressReporter(display=ProgressDisplay())
     store_warning = check_output(stores(spec.storage.output, patient=False))
-    checked = check_run(spec, stores, scratch)
+    checked = check_run(spec, stores, scratch, progress)
     run = checked.run
-    examples, report = scan_dataset(run, stores, scratch, ProgressReporter(display=ProgressDisplay()))
-    texts = CacheKeys(run).captions(examples)
+    fps = run.spec.data.fps
     inventory = Inventory(run, stores(run.spec.storage.cache))
-    status = inventory.list_missing_entries(inventory.with_combined_entries(examples), texts)
+    if sealed := None if checked.is_new else find_sealed(run, stores, scratch, progress):
+        examples, report = sealed.examples, sealed.report
+    else:
+        examples, report = scan_dataset(run, stores, scratch, progress)
+        examples = inventory.with_combined_entries(examples)
+    texts = CacheKeys(run).captions(examples)
+    status = inventory.list_missing_entries(examples, texts)
     latents = by_latent_key(status.examples)
     use = CacheUse(
         latents=len(latents),
@@ -92,16 +126,23 @@ def check_job(spec: Spec, scratch: Path) -> tuple[Run, list[Example], CheckRepor
         bytes=cache_bytes(run, latents, len(texts)),
         bytes_to_add=cache_bytes(run, status.missing_latents, len(status.missing_texts)),
     )
-    report = account_for(report, status.examples, status.problems)
-    others = filter(None, [store_warning, optimizer_warning(run.spec.train)])
+    examples = status.examples
+    if not sealed:
+        with contextlib.suppress(UserError):  # The command raises it, after it has shown the report.
+            examples = hold_out(examples, run.spec.validation.holdout_clips, fps)
+    report = account_for(report, examples, status.problems, fps)
+    others = filter(
+        None, [sealed.change if sealed else None, store_warning, optimizer_warning(run.spec.train)]
+    )
     report = report.but(warnings=[*report.warnings, *others])
     estimates = None
-    if status.examples and run.spec.compute.gpus_per_node:
-        training = hold_out(status.examples, run.spec.validation.holdout_clips).training
-        estimates = estimate(run, checked.fit, training, status.missing_latents, len(status.missing_texts))
+    if report.draws_an_epoch and run.spec.compute.gpus_per_node:
+        estimates = estimate(run, checked.fit, examples, status.missing_latents, len(status.missing_texts))
     trained = checked.fit.model.trained
     return (
         run,
-        status.examples,
-        CheckReport(dataset=report, cache=use, trained_parameters=trained, estimates=estimates),
+        examples,
+        CheckReport(
+            dataset=report, cache=use, trained_parameters=trained, estimates=estimates, is_sealed=bool(sealed)
+        ),
     )

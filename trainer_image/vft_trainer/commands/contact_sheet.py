@@ -5,20 +5,24 @@ import heapq
 import itertools
 import textwrap
 import unicodedata
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from vft.errors import UserError
+from vft.errors import Stale, UserError
+from vft.formatting import counted, redacted
 from vft.prefetch import prefetched
-from vft.spec.resolved import ResolvedSpec
+from vft.runfiles import LOSS_MASK, Run
 from vft.store import open_store
 from vft_trainer.data.example import Example
-from vft_trainer.data.source import media_root
-from vft_trainer.decoding.media_info import MediaInfo, Rejected
-from vft_trainer.decoding.reader import MediaReader
+from vft_trainer.decoding.media import Media
+from vft_trainer.decoding.media_info import MediaInfo, Pixels, Rejected
+from vft_trainer.encoding.example_reader import ExampleReader
+from vft_trainer.families import family_of
+from vft_trainer.families.tasks.base import Role
 from vft_trainer.runtime.hashing import seed_for
 
 CLIPS = 16
@@ -28,11 +32,21 @@ MARGIN = 16
 GAP = 4
 HEADING = 52
 _TALLEST = 240
+_LEAST_OF_A_SET = 4
+_MASKED_OUT = (255, 0, 255)
 
 
-def draw_sheet(spec: ResolvedSpec, examples: list[Example], target: Path) -> None:
-    reader = MediaReader(open_store(media_root(spec.data), spec.storage), spec.data)
-    rows = list(prefetched(partial(_row, reader), _chosen(examples), ahead=2))
+def draw_sheet(run: Run, examples: list[Example], target: Path) -> None:
+    data = run.spec.data
+    draw = partial(
+        _row, ExampleReader(data, partial(open_store, storage=run.spec.storage)), family_of(run.model).roles
+    )
+    rows = []
+    for index, each in enumerate(data.all_sets):
+        own = [example for example in examples if example.set_index == index]
+        if each.name:
+            rows.append(_title(f"{each.name}: {counted(len(own), 'clip')} from {redacted(each.source)}"))
+        rows += prefetched(draw, _chosen(own, max(CLIPS // len(data.all_sets), _LEAST_OF_A_SET)), ahead=2)
     sheet = Image.new("RGB", (WIDTH, sum(row.height for row in rows) + MARGIN), "white")
     top = 0
     for row in rows:
@@ -44,47 +58,94 @@ def draw_sheet(spec: ResolvedSpec, examples: list[Example], target: Path) -> Non
         raise UserError(f"cannot write the contact sheet {target}: {error}") from error
 
 
-def _chosen(examples: list[Example]) -> list[Example]:
+def _chosen(examples: list[Example], count: int) -> list[Example]:
     """Some examples from each bucket in turn, and the same ones every time."""
     buckets = collections.defaultdict(list)
     for example in examples:
         buckets[example.bucket].append(example)
     picks = (
-        heapq.nsmallest(CLIPS, each, key=lambda example: seed_for(example.path)) for each in buckets.values()
+        heapq.nsmallest(count, each, key=lambda example: seed_for(example.path)) for each in buckets.values()
     )
     in_turn = filter(None, itertools.chain(*itertools.zip_longest(*picks)))
     return sorted(
-        itertools.islice(in_turn, CLIPS),
+        itertools.islice(in_turn, count),
         key=lambda example: (example.target.media.path, example.target.start),
     )
 
 
-def _row(reader: MediaReader, example: Example) -> Image.Image:
+def _title(text: str) -> Image.Image:
+    row = Image.new("RGB", (WIDTH, HEADING), "white")
+    pen = ImageDraw.Draw(row)
+    pen.rectangle((0, MARGIN, WIDTH, HEADING), "#222")
+    pen.text((MARGIN, MARGIN + 7), _drawable(text), "white", ImageFont.load_default(18))
+    return row
+
+
+def _row(reader: ExampleReader, roles: Sequence[Role], example: Example) -> Image.Image:
     note = example.caption
-    frames = []
+    strips: list[Pixels] = []
     try:
-        pixels = reader.decode(example.target.media, example.bucket, example.target.start)
+        pixels = reader.target(example)
         if isinstance(pixels, MediaInfo):
             note = (
                 f"It ends after {pixels.seconds:.1f} s, too soon for this bucket, whatever its header says."
             )
         else:
-            frames = list(pixels[np.unique(np.linspace(0, len(pixels) - 1, FRAMES).round().astype(int))])
+            strips = list(_strips(reader, roles, example, pixels))
     except Rejected as rejection:
         note = f"The encoder will reject it: it {rejection}."
+    except Stale as error:
+        note = f"It cannot be shown: {error}."
     scale = min(
         ((WIDTH - 2 * MARGIN + GAP) // FRAMES - GAP) / example.bucket.width, _TALLEST / example.bucket.height
     )
     width, height = max(round(example.bucket.width * scale), 1), max(round(example.bucket.height * scale), 1)
-    row = Image.new("RGB", (WIDTH, HEADING + (height if frames else 0)), "white")
+    row = Image.new("RGB", (WIDTH, HEADING + len(strips) * (height + GAP)), "white")
     pen = ImageDraw.Draw(row)
-    pen.text(
-        (MARGIN, 12), _drawable(f"{example.path}  ({example.bucket})"), "black", ImageFont.load_default(15)
-    )
-    pen.text((MARGIN, 31), _drawable(note), "#555" if frames else "#b00", ImageFont.load_default(14))
-    for column, frame in enumerate(frames):
-        row.paste(Image.fromarray(frame).resize((width, height)), (MARGIN + column * (width + GAP), HEADING))
+    heading = f"{example.path}  ({', '.join(_details(roles, example))})"
+    pen.text((MARGIN, 12), _drawable(heading), "black", ImageFont.load_default(15))
+    pen.text((MARGIN, 31), _drawable(note), "#555" if strips else "#b00", ImageFont.load_default(14))
+    for line, frames in enumerate(strips):
+        for column, frame in enumerate(frames):
+            corner = (MARGIN + column * (width + GAP), HEADING + line * (height + GAP))
+            row.paste(Image.fromarray(frame).resize((width, height)), corner)
     return row
+
+
+def _strips(
+    reader: ExampleReader, roles: Sequence[Role], example: Example, pixels: Pixels
+) -> Iterator[Pixels]:
+    """Some frames of the target, and under them those of each listed condition."""
+
+    def some(frames: Pixels) -> Pixels:
+        return frames.take(np.unique(np.linspace(0, len(frames) - 1, FRAMES).round().astype(int)), axis=0)
+
+    yield some(pixels)
+    for role, media in _listed(roles, example):
+        frames = some(reader.condition(example, role, media))
+        if role.name == LOSS_MASK:  # Over its target, where a mask that is out of place shows.
+            tint = 0.75 * (1 - frames.mean(axis=-1, keepdims=True) / 255)
+            frames = (some(pixels) * (1 - tint) + np.array(_MASKED_OUT) * tint).astype(np.uint8)
+        yield frames
+
+
+def _listed(roles: Sequence[Role], example: Example) -> Iterator[tuple[Role, Media]]:
+    for role in roles:
+        if (condition := example.conditions.get(role.name)) and condition.media:
+            yield role, condition.media
+
+
+def _details(roles: Sequence[Role], example: Example) -> Iterator[str]:
+    yield str(example.bucket)
+    if example.held_out:
+        yield "held out"
+    if example.repeats > 1:
+        yield f"{example.repeats} repeats"
+    if example.weight != 1:
+        yield f"weight {example.weight:g}"
+    if example.other_captions:
+        yield f"{len(example.captions)} captions"
+    yield from (f"{role.noun} {media.path} below" for role, media in _listed(roles, example))
 
 
 def _drawable(text: str) -> str:

@@ -1,20 +1,22 @@
 """Which bucket a clip goes to."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 
+from vft.runfiles import CacheScheme
 from vft.spec import Bucket
-from vft.spec.resolved import Data
+from vft.spec.resolved_data import Data
 from vft_trainer.decoding.media_info import MediaInfo, Rejected, frames_within, too_short
 
 
 class Buckets:
-    """The spec's buckets. Pictures get those of one frame and videos the others, if it has both kinds."""
+    """A set's buckets. Pictures get those of one frame and videos the others, if it has both kinds."""
 
-    def __init__(self, data: Data, still_buckets: list[Bucket]) -> None:
-        self._fps = data.fps
-        self._for_videos = [bucket for bucket in data.buckets if bucket.frames > 1] or data.buckets
-        self._for_pictures = still_buckets
+    def __init__(self, buckets: Sequence[Bucket], fps: float, still_buckets: Collection[Bucket]) -> None:
+        """`still_buckets` are those of one frame that the model can take."""
+        self.fps = fps
+        self._for_videos = [bucket for bucket in buckets if bucket.frames > 1] or list(buckets)
+        self._for_pictures = [bucket for bucket in single_frame(buckets) if bucket in still_buckets]
 
     def __iter__(self) -> Iterator[Bucket]:
         """All that a clip can go to, which for pictures may be more than the spec names."""
@@ -25,12 +27,12 @@ class Buckets:
         buckets = self._for_pictures if info.still else self._for_videos
         if not buckets:
             raise Rejected("is a still picture, and this model can only be trained on videos")
-        if info.seconds is not None:
+        if info.seconds is not None and not info.still:
             left = info.seconds - start
             shortest = min(bucket.frames for bucket in buckets)
-            available = frames_within(left, self._fps) if left > 0 else 0
+            available = frames_within(left, self.fps) if left > 0 else 0
             if available < shortest:
-                raise too_short(left, self._fps, shortest)
+                raise too_short(left, self.fps, shortest)
             buckets = [bucket for bucket in buckets if bucket.frames <= available]
 
         def distance(bucket: Bucket) -> tuple[float, int, float]:
@@ -39,14 +41,11 @@ class Buckets:
 
         return min(buckets, key=distance)
 
-    def windows(self, info: MediaInfo, apart: float | None) -> list[tuple[float, Bucket]]:
-        """Starts and buckets, back to back unless `apart` is given. A rest that fills none is left out."""
-        windows = [(0.0, self.choose(info))]
-        while info.seconds:
-            start, bucket = windows[-1]
-            start = len(windows) * apart if apart else start + bucket.frames / self._fps
-            try:
-                windows.append((round(start, 6), self.choose(info, start)))
-            except Rejected:
-                break
-        return windows
+
+def buckets_by_set(data: Data, scheme: CacheScheme) -> list[Buckets]:
+    return [Buckets(each.buckets, data.fps, scheme.still_buckets) for each in data.all_sets]
+
+
+def single_frame(buckets: Sequence[Bucket]) -> list[Bucket]:
+    """The buckets of one frame, or if there are none, one frame at the others' sizes."""
+    return [each for each in buckets if each.frames == 1] or [each.but(frames=1) for each in buckets]

@@ -35,6 +35,13 @@ NO_CONDITIONS: Mapping[str, Condition] = MappingProxyType({})
 
 
 @dataclass(frozen=True, slots=True)
+class Caption:
+    text: str
+    key: str
+    """Its entry's, in the cache."""
+
+
+@dataclass(frozen=True, slots=True)
 class Example:
     target: Target
     caption: str
@@ -46,7 +53,21 @@ class Example:
     weight: float = 1.0
     """Multiplies its loss."""
     set_index: int = 0
-    """Which of the run's datasets it is from."""
+    """Which of the run's sets it is from."""
+    repeats: int = 1
+    """Its draws in an epoch."""
+    other_captions: tuple[Caption, ...] = ()
+    random_window_of: int | None = None
+    """Numbers its clip, if that has several windows of which each draw takes one."""
+    held_out: bool = False
+    """Whether it is never trained on."""
+    measured: bool = False
+    """Whether the held-out loss, or what stands in for it, is measured on it."""
+
+    @property
+    def captions(self) -> tuple[Caption, ...]:
+        """Each draw takes one of these. The held-out loss takes the first."""
+        return Caption(self.caption, self.text_key), *self.other_captions
 
     @property
     def path(self) -> str:

@@ -1,10 +1,14 @@
 """Which examples each step sees: a pure function of the seed and the step, whatever the number of ranks."""
 
 import collections
+import functools
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
+from vft.runfiles import Rules
 from vft.spec.resolved import Train
 from vft_trainer.data.example import Example
 from vft_trainer.runtime.hashing import seed_for
@@ -12,39 +16,102 @@ from vft_trainer.runtime.hashing import seed_for
 T = TypeVar("T")
 
 
-class Order:
-    """The steps of a run.
+class Order(ABC):
+    """The steps of a run."""
 
-    Each has one bucket, whose last batch is filled up from its start, never dropped.
+    total_steps: int
+
+    def after(self, done: int) -> Iterator[tuple[int, list[Example]]]:
+        """The remaining steps with their examples. Steps count from 1."""
+        return ((index + 1, self._batch(index)) for index in range(done, self.total_steps))
+
+    @abstractmethod
+    def _batch(self, index: int) -> list[Example]: ...
+
+
+def order_of(examples: Iterable[Example], train: Train, rules: Rules) -> Order:
+    training = [example for example in examples if not example.held_out]
+    return FairOrder(training, train) if rules.order == "fair" else BucketOrder(training, train)
+
+
+def draws_an_epoch(examples: Iterable[Example]) -> int:
+    return sum(windows[0].repeats for windows in _clips(each for each in examples if not each.held_out))
+
+
+class FairOrder(Order):
+    """Epochs follow each other without a gap, and each draws every example as often as it is repeated.
+
+    Most steps have one bucket, since a rank with a picture would wait for one with a video. What is left of
+    a bucket shares a step with the next in size.
     """
 
     def __init__(self, examples: Sequence[Example], train: Train) -> None:
         self._seed = train.seed
-        self._batch = train.global_batch_size
+        self._size = train.global_batch_size
+        self._clips = list(_clips(examples))
+        self._draws = draws_an_epoch(examples)
+        self._epoch = functools.lru_cache(1)(self._arranged)
+        self.total_steps = train.steps or math.ceil((train.epochs or 0) * self._draws / self._size)
+
+    def _batch(self, index: int) -> list[Example]:
+        places = (divmod(index * self._size + slot, self._draws) for slot in range(self._size))
+        # A slot has its own stretch of the timesteps, and no bucket may keep to one.
+        return _shuffled([self._epoch(epoch)[place] for epoch, place in places], self._seed, "slots", index)
+
+    def _arranged(self, epoch: int) -> list[Example]:
+        draws = _shuffled(list(self._drawn(epoch)), self._seed, epoch)
+        # The direction alternates, so that the step which two epochs share has like sizes too.
+        draws.sort(key=lambda each: (math.prod(each.bucket.shape), each.bucket.shape), reverse=epoch % 2 == 1)
+        first = min(-epoch * self._draws % self._size, self._draws)
+        starts = range(first, self._draws - self._size + 1, self._size)
+        steps = _shuffled([draws[start : start + self._size] for start in starts], self._seed, "steps", epoch)
+        return [*draws[:first], *itertools.chain(*steps), *draws[first + len(starts) * self._size :]]
+
+    def _drawn(self, epoch: int) -> Iterator[Example]:
+        """A clip's random windows take turns, in an order of the clip's own."""
+        for windows in self._clips:
+            repeats = windows[0].repeats
+            turns = _shuffled(windows, self._seed, windows[0].path) if windows[1:] else windows
+            yield from (turns[draw % len(turns)] for draw in range(epoch * repeats, (epoch + 1) * repeats))
+
+
+class BucketOrder(Order):
+    """That of release 0.1.0. Each step has one bucket, whose last batch is filled up from its start."""
+
+    def __init__(self, examples: Sequence[Example], train: Train) -> None:
+        self._seed = train.seed
+        self._size = train.global_batch_size
         self._buckets = collections.defaultdict(list)
         for example in examples:
             self._buckets[example.bucket.shape].append(example)
-        self._epoch_steps = sum(math.ceil(len(each) / self._batch) for each in self._buckets.values())
+        self._epoch_steps = sum(math.ceil(len(each) / self._size) for each in self._buckets.values())
+        self._epoch = functools.lru_cache(1)(self._arranged)
         self.total_steps = train.steps or (train.epochs or 0) * self._epoch_steps
 
-    def after(self, done: int) -> Iterator[tuple[int, list[Example]]]:
-        """The remaining steps with their examples. Steps count from 1."""
-        batches: list[list[Example]] = []
-        for step in range(done, self.total_steps):
-            epoch, position = divmod(step, self._epoch_steps)
-            if position == 0 or not batches:
-                batches = self._epoch(epoch)
-            yield step + 1, batches[position]
+    def _batch(self, index: int) -> list[Example]:
+        epoch, position = divmod(index, self._epoch_steps)
+        return self._epoch(epoch)[position]
 
-    def _epoch(self, epoch: int) -> list[list[Example]]:
+    def _arranged(self, epoch: int) -> list[list[Example]]:
         batches = []
         for shape, examples in self._buckets.items():
             shuffled = _shuffled(examples, self._seed, epoch, shape)
-            for start in range(0, len(shuffled), self._batch):
-                batches.append([shuffled[(start + slot) % len(shuffled)] for slot in range(self._batch)])
+            for start in range(0, len(shuffled), self._size):
+                batches.append([shuffled[(start + slot) % len(shuffled)] for slot in range(self._size)])
         return _shuffled(batches, self._seed, epoch)
 
 
-def _shuffled(items: list[T], *seed: object) -> list[T]:
+def _clips(examples: Iterable[Example]) -> Iterator[Sequence[Example]]:
+    """What an epoch draws: each example alone, or together with its clip's other random windows."""
+    windows = collections.defaultdict(list)
+    for example in examples:
+        if example.random_window_of is None:
+            yield (example,)
+        else:
+            windows[example.set_index, example.random_window_of].append(example)
+    yield from windows.values()
+
+
+def _shuffled(items: Sequence[T], *seed: object) -> list[T]:
     """Shuffles by sorting on a hash, which is alike in every release of every library."""
     return [items[place] for place in sorted(range(len(items)), key=lambda place: seed_for(*seed, place))]

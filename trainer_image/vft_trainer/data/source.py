@@ -1,8 +1,8 @@
-"""What `data.source` names: a folder, or one file in it."""
+"""What a set's source names: a folder, or one file in it."""
 
 import posixpath
 
-from vft.spec.resolved import Data
+from vft.spec.resolved_data import DataSet
 from vft_trainer.decoding.media import VIDEOS, extension
 
 TABLES = {".csv", ".json", ".jsonl", ".parquet", ".tsv"}
@@ -16,6 +16,6 @@ def split_source(source: str) -> tuple[str, str | None]:
     return source, None
 
 
-def media_root(data: Data) -> str:
-    """The location at which the examples' keys start."""
+def media_root(data: DataSet) -> str:
+    """The location at which the keys of a set's files start."""
     return data.video_root or split_source(data.source)[0]

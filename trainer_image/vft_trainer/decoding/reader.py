@@ -11,7 +11,7 @@ import numpy as np
 from vft.errors import Stale
 from vft.prefetch import prefetched
 from vft.spec import Bucket
-from vft.spec.resolved import Data
+from vft.spec.resolved_data import Data
 from vft.store import Missing, Store
 from vft_trainer.decoding import pictures, video
 from vft_trainer.decoding.isolation import LostDecoderError, isolated

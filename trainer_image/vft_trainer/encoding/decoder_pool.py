@@ -11,9 +11,9 @@ from vft.prefetch import prefetched
 from vft.runfiles import Problem
 from vft.spec import Bucket
 from vft_trainer.cache.inventory import EncodeFailure, Inventory
-from vft_trainer.data.example import Condition, Example, Target
+from vft_trainer.data.example import Condition, Example
 from vft_trainer.decoding.media_info import MediaInfo, Pixels, Rejected
-from vft_trainer.decoding.reader import MediaReader
+from vft_trainer.encoding.example_reader import ExampleReader
 from vft_trainer.families.tasks.base import Role
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ class Decoded:
 class DecoderPool:
     def __init__(
         self,
-        reader: MediaReader,
+        reader: ExampleReader,
         inventory: Inventory,
         roles: Sequence[Role],
         missing: Mapping[str, Example],
@@ -51,7 +51,8 @@ class DecoderPool:
         self.buckets = [example.bucket for example, _ in work]
         """That of each example to be decoded."""
         distinct = set(self.buckets)
-        clips = 1 + sum(role.is_video for role in roles)
+        listed = {role for example, _ in work for role in example.conditions}
+        clips = 1 + sum(role.is_video for role in roles if role.name in listed)
         largest = max((3 * clips * each.frames * each.height * each.width for each in distinct), default=1)
         wanted = stages.cpu_count() + 2 * max(map(batch_size, distinct), default=0)
         ahead = max(min(wanted, _MOST_BYTES_AHEAD // largest), 2)
@@ -84,7 +85,7 @@ class DecoderPool:
     def _decode(self, example: Example, keys: list[str]) -> list[Decoded | None]:
         """Decodes these entries of an example, and its target at most once for all of them."""
         from_target = [key for key in keys if _is_from_target(example, key)]
-        frames = self._frames(example.target) if from_target else None
+        frames = self._frames(example) if from_target else None
         if not isinstance(frames, EncodeFailure):
             return [self._entry(example, key, frames) for key in keys]
         # Other examples may be counting on its listed conditions.
@@ -93,9 +94,9 @@ class DecoderPool:
             return [*listed, *self._decode(moved, moved.latent_keys)]
         return [*listed, *(None for _ in from_target)]
 
-    def _frames(self, target: Target) -> Pixels | EncodeFailure:
+    def _frames(self, example: Example) -> Pixels | EncodeFailure:
         try:
-            frames = self._reader.decode(target.media, target.bucket, target.start)
+            frames = self._reader.target(example)
         except Rejected as rejection:
             return EncodeFailure(reason=str(rejection))
         return EncodeFailure(footage=frames) if isinstance(frames, MediaInfo) else frames
@@ -103,7 +104,7 @@ class DecoderPool:
     def _entry(self, example: Example, key: str, frames: Pixels | None) -> Decoded | None:
         try:
             conditions = {
-                self._roles[name]: self._condition(self._roles[name], condition, example.target, frames)
+                self._roles[name]: self._condition(self._roles[name], condition, example, frames)
                 for name, condition in example.conditions_in(key).items()
             }
         except Rejected as rejection:
@@ -111,18 +112,11 @@ class DecoderPool:
             return None
         return Decoded(key, example, frames if key == example.target.key else None, conditions)
 
-    def _condition(self, role: Role, condition: Condition, target: Target, frames: Pixels | None) -> Pixels:
-        if condition.media is None:
-            assert frames is not None
-            return frames[role.target_frames]
-        bucket = target.bucket if role.is_video else target.bucket.but(frames=1)
-        try:
-            pixels = self._reader.decode(condition.media, bucket, target.start if role.is_video else 0)
-            if isinstance(pixels, MediaInfo) or len(pixels) < bucket.frames:
-                raise Rejected("has too few frames")
-        except Rejected as rejection:
-            raise Rejected(f"has a {role.noun}, {condition.media.path}, that {rejection}") from rejection
-        return pixels
+    def _condition(self, role: Role, condition: Condition, example: Example, frames: Pixels | None) -> Pixels:
+        if condition.media:
+            return self._reader.condition(example, role, condition.media)
+        assert frames is not None
+        return frames[role.target_frames]
 
     def _record(self, failure: EncodeFailure, example: Example, key: str) -> Example | None:
         """Records a failure, and gives the example in a shorter bucket if there is one that it fills."""

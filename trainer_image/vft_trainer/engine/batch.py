@@ -21,6 +21,8 @@ class MicroBatch:
     bucket: str
     levels: list[float]
     """Each example's noise level."""
+    is_padding: bool = False
+    """Whether it only keeps a rank in step with the others, and counts for nothing."""
 
 
 def blank_batch(
@@ -42,6 +44,6 @@ def blank_batch(
         latents,
         torch.full((size,), 500, device=device),
         ones(family.text_encoder.shapes(text_tokens)),
-        {role.name: ones(role.encoder.shapes(bucket)) for role in family.task.roles},
+        {role.name: ones(role.encoder.shapes(bucket)) for role in family.roles},
     )
     return MicroBatch(inputs, latents.clone(), torch.ones(size, device=device), 0, str(bucket), [0.5] * size)

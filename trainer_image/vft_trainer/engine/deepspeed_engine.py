@@ -208,14 +208,16 @@ class Engine:
         for group in self._stepper.param_groups:
             group["lr"] = learning_rate
         losses = []
-        for batch in micro_batches:
+        for number, batch in enumerate(micro_batches, start=1):
             torch.manual_seed(batch.seed)
+            # A step of several buckets may have more micro-batches than DeepSpeed expects, and smaller ones.
+            self._engine.set_gradient_accumulation_boundary(number == len(micro_batches))
             loss = self._loss(self._engine, batch)
             # Without ZeRO, DeepSpeed divides fp16 gradients by the loss scale but never multiplies by it.
             scale = scaler.cur_scale if self._stage == 0 and (scaler := self._scaler()) else 1
-            self._engine.backward(loss.mean() * scale)
+            self._engine.backward(loss.sum() / self._train.micro_batch_size * scale)
             self._engine.step()  # Updates only after the last micro-batch.
-            losses.append(loss.detach())
+            losses.append(loss.detach()[: 0 if batch.is_padding else None])
         norm = math.nan
         if self._engine.was_step_applied():
             norm = float(self._engine.get_global_grad_norm()) if self._stage else self._norm

@@ -14,6 +14,7 @@ from vft_trainer.families.limits import Limits
 from vft_trainer.families.objectives import NoiseSchedule
 from vft_trainer.families.part import Config, Geometry, ModelConfig
 from vft_trainer.families.tasks.base import TrainingTask
+from vft_trainer.families.tasks.loss_mask import loss_mask
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,8 @@ class Family(ABC):
         self.noise = self.parts.noise(config, geometry)
         self.tasks = {each.name: each for each in self._tasks()}
         self.task = self.tasks[task or next(iter(self.tasks))]
+        self.roles = (*self.task.roles, loss_mask(self.vae))
+        """Those of the denoiser's conditions, and of the loss's."""
         self.limits = self.parts.limits(config, geometry, self.task)
         self.export = self.parts.export(config, self.task)
         self.pipeline = StockPipeline(

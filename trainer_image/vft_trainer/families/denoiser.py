@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import diffusers
 import torch
 
-from vft.spec.resolved import Data
+from vft.spec.resolved_data import Data
 from vft_trainer.families.part import Part, Tensors
 
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from vft.spec import Bucket, Precision
-from vft.spec.resolved import Data
+from vft.spec.resolved_data import Data
 from vft_trainer.families.part import Geometry, ModelConfig, Part
 from vft_trainer.families.tasks.base import TrainingTask
 

@@ -7,7 +7,7 @@ import torch
 
 from vft import paths
 from vft.spec import Bucket
-from vft.spec.resolved import Data
+from vft.spec.resolved_data import Data
 from vft_trainer.families.base import Family, Parts
 from vft_trainer.families.denoiser import DenoiserInput, TokenShare
 from vft_trainer.families.encoders import TextEncoder, Vae

@@ -8,7 +8,7 @@ import torch
 from vft import paths
 from vft.spec import Bucket
 from vft.spec.model import Expert
-from vft.spec.resolved import Data
+from vft.spec.resolved_data import Data
 from vft_trainer.families.base import Family, Parts
 from vft_trainer.families.denoiser import Denoiser, DenoiserInput
 from vft_trainer.families.encoders import TextEncoder, Vae

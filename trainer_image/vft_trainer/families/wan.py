@@ -14,7 +14,7 @@ from vft.errors import UserError
 from vft.runfiles import Recipe
 from vft.spec import Bucket, Precision
 from vft.spec.model import Expert
-from vft.spec.resolved import Data
+from vft.spec.resolved_data import Data
 from vft_trainer.families.base import Family, Parts
 from vft_trainer.families.denoiser import Denoiser, DenoiserInput, TokenShare
 from vft_trainer.families.encoders import TextEncoder, Vae

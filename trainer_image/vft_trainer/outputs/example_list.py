@@ -8,11 +8,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from vft.runfiles import FIRST_FRAME, CacheScheme
+from vft.runfiles import FIRST_FRAME, CacheScheme, Run
 from vft.spec import Bucket
 from vft.store import Store
 from vft_trainer.data import parquet
-from vft_trainer.data.example import NO_CONDITIONS, Condition, Example, Target, path_at
+from vft_trainer.data.example import NO_CONDITIONS, Caption, Condition, Example, Target, path_at
+from vft_trainer.data.holdout import hold_out_by_clip
 from vft_trainer.decoding.media import Media
 
 _Row = dict[str, Any]
@@ -26,29 +27,44 @@ _MEDIA_FIELDS = {
     "identity": _TEXT,
     "member": _TEXT,
     "offset": _COUNT,
+    "revision": _COUNT,
 }
 _MEDIA = pa.struct(_MEDIA_FIELDS)
 _SCHEMA = pa.schema(
     {"media": _MEDIA, "start": pa.float64(), "picture": _MEDIA, "caption": _TEXT}
     | {"frames": _COUNT, "height": _COUNT, "width": _COUNT, "latent_key": _TEXT, "text_key": _TEXT}
     | {"conditions": pa.list_(pa.struct({"role": _TEXT, "media": _MEDIA, "key": _TEXT}))}
-    | {"group": _TEXT, "weight": pa.float64(), "set": _COUNT}
+    | {"group": _TEXT, "weight": pa.float64(), "set": _COUNT, "repeats": _COUNT, "random_window_of": _COUNT}
+    | {"other_captions": pa.list_(pa.struct({"text": _TEXT, "key": _TEXT}))}
+    | {"held_out": pa.bool_(), "measured": pa.bool_()}
 )
-_VERSION_WITH_CONDITIONS = 2
-"""A reader of version 1 would train without them."""
+_VERSION = 2
+"""A reader of version 1 would train without conditions and repeats, and on what is held out."""
+_ABSENT_IN_VERSION_1: _Row = {
+    "weight": 1.0,
+    "set": 0,
+    "repeats": 1,
+    "random_window_of": None,
+    "other_captions": [],
+    "held_out": False,
+    "measured": False,
+}
 
 
 def as_parquet(examples: Sequence[Example]) -> AbstractContextManager[Path]:
     parts = (examples[at : at + parquet.ROWS_AT_ONCE] for at in range(0, len(examples), parquet.ROWS_AT_ONCE))
     batches = (pa.RecordBatch.from_pylist(list(map(_row, part)), _SCHEMA) for part in parts)
-    has_conditions = any(example.conditions for example in examples)
-    return parquet.written(_SCHEMA, batches, version=_VERSION_WITH_CONDITIONS if has_conditions else 1)
+    return parquet.written(_SCHEMA, batches, version=_VERSION)
 
 
-def load_examples(store: Store, key: str, scheme: CacheScheme) -> list[Example]:
-    batches = parquet.batches(store, key, newest_version=_VERSION_WITH_CONDITIONS)
-    rows = (row for batch in batches for row in batch.to_pylist())
-    return [_example(row if "conditions" in row else _upgraded(row, scheme)) for row in rows]
+def load_examples(store: Store, key: str, run: Run) -> list[Example]:
+    scheme = run.scheme()
+    examples: list[Example] = []
+    is_current = True
+    for batch in parquet.batches(store, key, newest_version=_VERSION):
+        is_current = "held_out" in batch.schema.names
+        examples += (_example(row if is_current else _upgraded(row, scheme)) for row in batch.to_pylist())
+    return examples if is_current else hold_out_by_clip(examples, run.spec.validation.holdout_clips)
 
 
 def _row(example: Example) -> _Row:
@@ -69,6 +85,11 @@ def _row(example: Example) -> _Row:
         "group": example.group,
         "weight": example.weight,
         "set": example.set_index,
+        "repeats": example.repeats,
+        "random_window_of": example.random_window_of,
+        "other_captions": [{"text": each.text, "key": each.key} for each in example.other_captions],
+        "held_out": example.held_out,
+        "measured": example.measured,
     }
 
 
@@ -88,9 +109,14 @@ def _example(row: _Row) -> Example:
         row["caption"],
         row["text_key"],
         conditions or NO_CONDITIONS,
-        row["group"],
-        row["weight"],
-        row["set"],
+        group=row["group"],
+        weight=row["weight"],
+        set_index=row["set"],
+        repeats=row["repeats"],
+        other_captions=tuple(Caption(**each) for each in row["other_captions"]),
+        random_window_of=row["random_window_of"],
+        held_out=row["held_out"],
+        measured=row["measured"],
     )
 
 
@@ -100,12 +126,9 @@ def _upgraded(row: _Row, scheme: CacheScheme) -> _Row:
     has_first_frame = role and (row["picture"] or role.is_from_target)
     first_frame = {"role": FIRST_FRAME, "media": row["picture"], "key": row["latent_key"]}
     group = path_at(Media(**row["media"]), row["start"])
-    return row | {
-        "conditions": [first_frame] if has_first_frame else [],
-        "group": group,
-        "weight": 1.0,
-        "set": 0,
-    }
+    return (
+        _ABSENT_IN_VERSION_1 | {"conditions": [first_frame] if has_first_frame else [], "group": group} | row
+    )
 
 
 @functools.cache

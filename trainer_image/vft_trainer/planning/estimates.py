@@ -1,7 +1,7 @@
 """What a run will cost, for `vft check`. docs/estimates.md gives the method."""
 
 import collections
-import math
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import torch
@@ -14,7 +14,8 @@ from vft.spec import Bucket
 from vft.spec.model import GpuType, Offload, Recompute
 from vft_trainer.cache.scheme import is_tiled
 from vft_trainer.data.example import Example
-from vft_trainer.data.order import Order
+from vft_trainer.data.micro_batches import micro_batch_rounds
+from vft_trainer.data.order import order_of
 from vft_trainer.engine.memory_estimate import Memory
 from vft_trainer.families import Family
 from vft_trainer.families.encoders import Vae
@@ -31,6 +32,9 @@ Hours = tuple[float, float]
 
 _ENCODING_SHARES_OF_THE_PEAK = (0.3, 0.1)
 _TILING_OVERHEAD = 1.4
+_DRAWS_PLAYED = 10_000
+_STEPS_PLAYED = 200
+"""The start of the run's own order stands for the rest."""
 
 
 class Size(Record):
@@ -99,19 +103,20 @@ def _span(values: Iterable[float]) -> str:
 
 
 def estimate(
-    run: Run, fit: MemoryFit, training: Sequence[Example], missing: Mapping[str, Example], texts: int
+    run: Run, fit: MemoryFit, examples: Sequence[Example], missing: Mapping[str, Example], texts: int
 ) -> Estimates:
     """`missing` and `texts` are what must still be encoded."""
     train = run.spec.train
     compute = run.spec.compute
-    steps = Order(training, train).total_steps
-    buckets = collections.Counter(example.bucket for example in training)
-    batches = {bucket: math.ceil(count / train.global_batch_size) for bucket, count in buckets.items()}
-    an_epoch = sum(run.operations[str(bucket)] * count for bucket, count in batches.items())
-    # A step on a smaller bucket counts by its share of the largest one's operations.
-    largest_steps = steps * an_epoch / sum(batches.values()) / run.operations[str(fit.bucket)]
+    order = order_of(examples, train, run.rules)
+    steps = order.total_steps
+    some = itertools.islice(order.after(0), max(_DRAWS_PLAYED // train.global_batch_size, _STEPS_PLAYED))
+    played = collections.Counter(tuple(example.bucket for example in batch) for _, batch in some)
+
+    buckets = dict.fromkeys(example.bucket for example in examples if not example.held_out)
 
     def training_hours(fit: MemoryFit) -> Hours:
+        largest_steps = steps * _share_of_the_largest_step(played, fit, run.operations)
         best, worst = (largest_steps * step_time(fit, each).total / 3600 for each in (AT_BEST, AT_WORST))
         return best, worst
 
@@ -129,7 +134,7 @@ def estimate(
     return Estimates(
         gpus=compute.ranks,
         gpu_type=compute.gpu_type,
-        tokens={str(bucket): fit.family.geometry.tokens(bucket) for bucket in batches},
+        tokens={str(bucket): fit.family.geometry.tokens(bucket) for bucket in buckets},
         context_parallel=compute.degree,
         zero_stage=train.zero.stage,
         zero_offload=train.zero.offload,
@@ -144,6 +149,20 @@ def estimate(
         fastest=list(fastest_settings(fit)),
         sizes=[on(gpus) for gpus in SIZES],
     )
+
+
+def _share_of_the_largest_step(
+    steps: Mapping[tuple[Bucket, ...], int], fit: MemoryFit, operations: Mapping[str, int]
+) -> float:
+    """The mean step's time, by its operations. Each round of passes takes as long as its slowest replica."""
+    train = fit.spec.train
+    replicas = fit.spec.compute.ranks // fit.spec.compute.degree
+    total = sum(
+        count * max(len(slots) * operations[str(buckets[slots[0]])] for slots in each if slots)
+        for buckets, count in steps.items()
+        for each in micro_batch_rounds(buckets, train.micro_batch_size, replicas, operations)
+    )
+    return total / sum(steps.values()) / (train.global_batch_size / replicas * operations[str(fit.bucket)])
 
 
 def _encoding_hours(run: Run, family: Family, missing: Mapping[str, Example], texts: int) -> Hours:

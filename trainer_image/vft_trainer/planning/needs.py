@@ -47,7 +47,7 @@ def cache_bytes(run: Run, latents: Mapping[str, Example], texts: int) -> int:
     conditions = collections.Counter(
         (role, each.bucket) for key, each in latents.items() for role in each.conditions_in(key)
     )
-    encoders = {role.name: role.encoder for role in family.task.roles}
+    encoders = {role.name: role.encoder for role in family.roles}
     total = texts * _bytes(family.text_encoder.shapes(data.text_tokens).values(), data.text_precision)
     for bucket, count in targets.items():
         total += count * _bytes([family.geometry.latent(bucket)] * 2, data.vae_precision)
@@ -58,7 +58,8 @@ def cache_bytes(run: Run, latents: Mapping[str, Example], texts: int) -> int:
 
 def to_train(run: Run, examples: Sequence[Example], fit: MemoryFit) -> Needs:
     disk_cache = int(run.spec.compute.disk_cache_gigabytes * 1e9)
-    entries = min(cache_bytes(run, by_latent_key(examples), len(examples)), disk_cache)
+    captions = sum(1 + len(example.other_captions) for example in examples)
+    entries = min(cache_bytes(run, by_latent_key(examples), captions), disk_cache)
     return Needs(
         memory_bytes=training_host_bytes(fit),
         scratch_bytes=_size(run, [run.model.denoiser]) + _saved_bytes(fit) + entries + _SPARE_SCRATCH_BYTES,

@@ -1,18 +1,22 @@
 """Turns a spec into a run: pins its model, fills in its defaults, and holds it to its identity."""
 
 import importlib.metadata
+import itertools
 import uuid
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from vft import paths
 from vft.errors import UserError
-from vft.runfiles import PinnedModel, Run
-from vft.spec import Spec, resolved
+from vft.runfiles import CURRENT_RULES, PinnedModel, Run
+from vft.spec import Bucket, Spec, resolved
 from vft.spec.model import Model, Train
 from vft.spec.resolved import ResolvedSpec, identity_changes, overlay, plain_defaults, resolve
+from vft.spec.resolved_data import DERIVED_BUCKETS
 from vft.store import OpenStore, absolute, default_cache
 from vft_trainer.cache.scheme import cache_scheme
-from vft_trainer.data.buckets import Buckets
+from vft_trainer.data.buckets import buckets_by_set
 from vft_trainer.families import Family, family_of
 from vft_trainer.families.limits import Defaults
 from vft_trainer.models.pin import pin
@@ -21,6 +25,9 @@ from vft_trainer.planning.context_parallel import fit_with_degree
 from vft_trainer.planning.memory_fit import MemoryFit
 from vft_trainer.runtime.hardware import GPUS
 
+DeriveBuckets = Callable[[ResolvedSpec, Family], list[list[Bucket]]]
+"""Looks at the footage, and gives each set's buckets: none, unless it has `resolutions` or `frames`."""
+
 _LIBRARIES = ("videofinetune", "torch", "deepspeed", "diffusers", "transformers", "peft", "av")
 _LEAST_USUAL_FOR_PRODIGY = 0.1
 _MOST_IN_A_LORA = 1_200_000_000
@@ -28,7 +35,7 @@ _MOST_IN_A_LORA = 1_200_000_000
 
 
 def resolve_run(
-    written: Spec, previous: Run | None, open_store: OpenStore, scratch: Path
+    written: Spec, previous: Run | None, open_store: OpenStore, scratch: Path, derive_buckets: DeriveBuckets
 ) -> tuple[Run, MemoryFit]:
     """The run that the spec asks for. `previous` is the one that its output holds, if any."""
     if previous:
@@ -40,11 +47,15 @@ def resolve_run(
             model = pin(StoredSource(open_store(written.model.source), known=model.files), written.model)
         _refuse_changes(written, _changed_files(previous.model, model))
     else:
-        model = _pin_model(written.model, open_store, scratch)
+        model = pin_model(written.model, open_store, scratch)
         defaults = family_defaults(written, family_of(model).limits.defaults)
     family = family_of(model)
     spec = resolve(written, defaults)
     _refuse_what_the_model_cannot_take(spec, family)
+    if not previous and any(each.derives_buckets for each in spec.data.all_sets):
+        derived = [[each.to_dict() for each in buckets] for buckets in derive_buckets(spec, family)]
+        defaults = overlay(defaults, {"data": {DERIVED_BUCKETS: derived}})
+        spec = resolve(written, defaults)
     fit = fit_with_degree(family, spec, written.train.zero)
     if spec.train.mode == "lora" and fit.model.trained > _MOST_IN_A_LORA:
         raise UserError(
@@ -59,8 +70,10 @@ def resolve_run(
     versions = {library: importlib.metadata.version(library) for library in _LIBRARIES}
     scheme = cache_scheme(model, family, spec.data)
     if previous:
-        return previous.but(spec=spec, model=model, versions=versions, cache_scheme=scheme), fit
-    buckets = Buckets(spec.data, scheme.still_buckets)
+        run = previous.but(spec=spec, model=model, versions=versions, cache_scheme=scheme)
+        is_sealed = open_store(spec.storage.output).present([paths.EXAMPLE_LIST])
+        return run if is_sealed else run.but(rules=CURRENT_RULES), fit
+    buckets = dict.fromkeys(itertools.chain(*buckets_by_set(spec.data, scheme)))
     run = Run(
         id=uuid.uuid4().hex,
         spec=spec,
@@ -68,6 +81,7 @@ def resolve_run(
         model=model,
         versions=versions,
         operations={str(each): fit.trace(each, degree=1).training_operations for each in buckets},
+        rules=CURRENT_RULES,
         cache_scheme=scheme,
     )
     return run, fit
@@ -80,6 +94,13 @@ def _refuse_what_the_model_cannot_take(spec: ResolvedSpec, family: Family) -> No
                 f"data.buckets has {bucket} (frames x height x width), which {family.name} cannot take;"
                 f" the nearest that it can is {valid}"
             )
+    native = family.limits.defaults.bucket
+    for frames in (frames for each in spec.data.all_sets for frames in each.frames or ()):
+        if (nearest := family.limits.nearest_bucket(native.but(frames=frames)).frames) != frames:
+            raise UserError(
+                f"data.frames has {frames}, which {family.name} cannot take;"
+                f" the nearest that it can is {nearest}"
+            )
     if refusal := family.limits.refusal(spec.data):
         raise UserError(f"model.source {spec.model.source} cannot be trained: {refusal}")
     family.noise.objective()
@@ -90,7 +111,7 @@ def _refuse_what_the_model_cannot_take(spec: ResolvedSpec, family: Family) -> No
         )
 
 
-def _pin_model(model: Model, open_store: OpenStore, scratch: Path) -> PinnedModel:
+def pin_model(model: Model, open_store: OpenStore, scratch: Path) -> PinnedModel:
     if is_hub_id(model.source):
         return pin(HubSource.at_revision(model, scratch), model)
     if model.revision:

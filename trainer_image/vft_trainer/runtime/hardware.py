@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from vft.spec.model import GpuType, Precision
+from vft.spec import Precision
+from vft.spec.model import GpuType
 
 RUNTIME_BYTES = 2_500_000_000
 """What CUDA's context, NCCL, cuBLAS and Triton's kernels are expected to take, past torch's allocator."""

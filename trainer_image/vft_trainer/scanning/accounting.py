@@ -1,34 +1,69 @@
 """Nothing is dropped silently: every listed clip is used, missing or rejected."""
 
 import collections
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
+from typing import TypeVar
 
 from vft import paths, runfiles
 from vft.errors import UserError
-from vft.runfiles import DatasetReport, Problem
-from vft.spec.model import Data
+from vft.runfiles import LOSS_MASK, Counts, DatasetReport, Problem
+from vft.spec.data import Data
 from vft.store import Store
 from vft_trainer.data.example import Example
+from vft_trainer.data.order import draws_an_epoch
+
+C = TypeVar("C", bound=Counts)
 
 NO_FILE = "is listed, but there is no such file"
 
 
 def account_for(
-    report: DatasetReport, examples: Sequence[Example], found: Sequence[Problem]
+    report: DatasetReport, examples: Sequence[Example], found: Sequence[Problem], fps: float
 ) -> DatasetReport:
     """The report with these examples and problems, some of which it may have already."""
     again = set(found) if report.problems else set()
     problems = [*(problem for problem in report.problems if problem not in again), *found]
+    sets = []
+    for index, each in enumerate(report.sets):
+        own = [example for example in examples if example.set_index == index]
+        prefix = f"{each.name}: " if each.name else ""
+        each = _counted(each, own, [problem for problem in problems if problem.path.startswith(prefix)])
+        sets.append(each.but(used_seconds=min(_covered_seconds(own, fps), each.footage_seconds)))
+    return _counted(report, examples, problems).but(
+        sets=sets,
+        used_seconds=sum(each.used_seconds for each in sets),
+        problems=sorted(problems, key=lambda problem: problem.path),
+    )
+
+
+def _counted(counts: C, examples: Sequence[Example], problems: Sequence[Problem]) -> C:
     missing = sum(problem.reason == NO_FILE for problem in problems)
     buckets = collections.Counter(example.bucket for example in examples)
-    return report.but(
+    return counts.but(
         listed=len(examples) + len(problems),
         used=len(examples),
         missing=missing,
         rejected=len(problems) - missing,
+        held_out=sum(example.held_out for example in examples),
+        draws_an_epoch=draws_an_epoch(examples),
+        masked=sum(LOSS_MASK in example.conditions for example in examples),
         buckets={str(bucket): count for bucket, count in buckets.most_common()},
-        problems=sorted(problems, key=lambda problem: problem.path),
     )
+
+
+def _covered_seconds(examples: Iterable[Example], fps: float) -> float:
+    """The footage that is in at least one window."""
+    total = 0.0
+    videos = sorted((each for each in examples if each.bucket.frames > 1), key=attrgetter("group"))
+    for _, windows in itertools.groupby(videos, attrgetter("group")):
+        reached = 0.0
+        for start, frames in sorted((each.target.start, each.bucket.frames) for each in windows):
+            end = start + frames / fps
+            total += max(end - max(start, reached), 0)
+            reached = max(reached, end)
+    return round(total, 3)
 
 
 def publish_report(report: DatasetReport, data: Data, output: Store) -> None:
@@ -53,3 +88,8 @@ def enforce_limits(report: DatasetReport, data: Data, *, where: str) -> None:
                 f"{count} of {report.listed} clips are {state}, {excess}:"
                 f" {first.path} {first.reason}{hint if state == 'missing' else ''} ({where})"
             )
+    for each in (each for each in report.sets if not each.used):
+        first = next(problem for problem in report.problems if problem.path.startswith(f"{each.name}: "))
+        raise UserError(
+            f"none of the clips of the set {each.name} is usable: {first.path} {first.reason} ({where})"
+        )

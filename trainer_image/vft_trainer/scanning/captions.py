@@ -4,20 +4,28 @@ import json
 import re
 from collections.abc import Mapping
 
-from vft.spec.resolved import Data
+from vft.spec.resolved_data import DataSet
 from vft.store import Store
 from vft_trainer.decoding.media import Media, extension
 from vft_trainer.decoding.media_info import Rejected
 from vft_trainer.scanning.columns import CAPTIONS, by_normalised_name, first_of, normalised_name
 
 MAX_BYTES = 64 * 1024
+MOST_CAPTIONS = 256
 TRIGGER_MARK = "[trigger]"
 
 
-def normalised_caption(caption: object, where: str) -> str:
-    """A caption as one line, or empty if there is none. Of a list, the first is taken."""
-    if isinstance(caption, list):
-        caption = caption[0] if caption else None
+def normalised_captions(captions: object, where: str, *, per_line: bool = False) -> str:
+    """A clip's captions, one on each line, or nothing if it has none. A list holds several."""
+    if per_line and isinstance(captions, str):
+        captions = captions.splitlines()
+    several = captions if isinstance(captions, list) else [captions]
+    if len(several) > MOST_CAPTIONS:
+        raise Rejected(f"has {len(several)} captions in {where}, and the limit is {MOST_CAPTIONS}")
+    return "\n".join(filter(None, (_normalised(each, where) for each in several)))
+
+
+def _normalised(caption: object, where: str) -> str:
     if not isinstance(caption, str | None):
         raise Rejected(f"has a caption, {where}, that is not text but {str(caption)[:40]}")
     try:
@@ -33,7 +41,7 @@ def normalised_caption(caption: object, where: str) -> str:
     return " ".join((caption or "").split())
 
 
-def read_caption(store: Store, file: Media, column: str | None) -> str:
+def read_caption(store: Store, file: Media, column: str | None, per_line: bool) -> str:
     is_json = extension(file.path) == ".json"
     if file.size > MAX_BYTES * (16 if is_json else 1):
         raise Rejected(f"has a caption, {file.path}, that is larger than {'1 MiB' if is_json else '64 KiB'}")
@@ -46,15 +54,20 @@ def read_caption(store: Store, file: Media, column: str | None) -> str:
             f"has a caption, {file.path}, that is not UTF-8 (byte {byte:#x} in line {line});"
             " save the file as UTF-8"
         ) from error
-    return normalised_caption(_field(text, file.path, column) if is_json else text, file.path)
+    captions = _field(text, file.path, column) if is_json else text
+    return normalised_captions(captions, file.path, per_line=per_line)
 
 
-def final_caption(caption: str, where: str, data: Data) -> str:
-    """The text that is encoded: the caption or the fallback, with any trigger word."""
-    if not caption and data.fallback_caption is None:
+def final_captions(captions: str, where: str, data: DataSet) -> list[str]:
+    """The texts that are encoded: the captions or the fallback, with any trigger word."""
+    if not captions and data.fallback_caption is None:
         raise Rejected(f"has no caption; write one in {where}, or set data.fallbackCaption")
-    caption = caption or normalised_caption(data.fallback_caption, "data.fallbackCaption")
-    trigger = normalised_caption(data.trigger_word, "data.triggerWord")
+    lines = (captions or _normalised(data.fallback_caption, "data.fallbackCaption")).split("\n")
+    trigger = _normalised(data.trigger_word, "data.triggerWord")
+    return [_with_trigger(caption, trigger) for caption in lines]
+
+
+def _with_trigger(caption: str, trigger: str) -> str:
     if not trigger:
         return caption
     if TRIGGER_MARK in caption or re.search(rf"(?<!\w){re.escape(trigger)}(?!\w)", caption):

@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Iterable, Mapping
 
-from vft.runfiles import FIRST_FRAME
+from vft.runfiles import FIRST_FRAME, LOSS_MASK
 
 CAPTIONS = ("caption", "prompt", "text", "txt", "captions", "prompts", "description", "long_caption")
 CAPTION_FILES = ("prompt_path", "text_path", "caption_path")
@@ -22,8 +22,34 @@ VIDEOS = (
 )
 PICTURES = ("image", "image_path", "image_file_name", "target_image")
 
-CONDITIONS = {FIRST_FRAME: PICTURES}
+CONDITIONS = {
+    FIRST_FRAME: (*PICTURES, "input_image", "first_frame"),
+    LOSS_MASK: ("mask", "mask_path", "mask_file", "mask_file_name", "loss_mask"),
+}
 """By role: the columns of a table that list its files."""
+
+REPEATS = ("num_repeats", "repeats", "repeat")
+WEIGHTS = ("loss_weight", "sample_weight", "weight")
+WINDOW_START = "frame_index"
+"""Text-To-Video-Finetuning's: the first frame of one window."""
+
+
+def _positions(*words: str) -> tuple[str, ...]:
+    """Times come before frames, which some tools count from 1."""
+    times = ("time", "seconds", "sec", "secs", "s", "time_(seconds)", "timestamp", "timecode", "tc", "ms")
+    frames = ("frame", "frame_index", "frame_idx", "frame_number")
+    forms = ("{word}_{unit}", "{word}{unit}", "{unit}_{word}")
+    plain = (f"{prefix}{word}" for word in words for prefix in ("", "clip_", "segment_"))
+    spelled = (
+        form.format(word=word, unit=unit) for unit in times + frames for word in words for form in forms
+    )
+    return (*plain, *spelled)
+
+
+STARTS = _positions("start", "begin")
+ENDS = _positions("end", "stop")
+DURATIONS = ("duration", "duration_sec", "duration_seconds")
+"""Only beside a start and in place of an end. Alone, it is the file's."""
 
 
 @functools.lru_cache(maxsize=1024)

@@ -10,10 +10,9 @@ import torch
 from vft import paths
 from vft_trainer.cache.inventory import Inventory
 from vft_trainer.cache.keys import CacheKeys
-from vft_trainer.data.source import media_root
-from vft_trainer.decoding.reader import MediaReader
 from vft_trainer.encoding.decoder_pool import DecoderPool
 from vft_trainer.encoding.encoders import Encoders
+from vft_trainer.encoding.example_reader import ExampleReader
 from vft_trainer.encoding.uploader import Uploader
 from vft_trainer.engine.fast_paths.selector import FastPathSelector
 from vft_trainer.families import family_of
@@ -37,8 +36,8 @@ def run(pod: Pod) -> None:
     status = inventory.list_missing_entries(examples, list(captions)[mine])
 
     encoders = Encoders(family, spec, pod.model.folder, fast_paths, pod.progress.keep_alive)
-    reader = MediaReader(pod.store(media_root(spec.data)), spec.data)
-    decoders = DecoderPool(reader, inventory, family.task.roles, status.missing_latents, encoders.batch_size)
+    reader = ExampleReader(spec.data, pod.store)
+    decoders = DecoderPool(reader, inventory, family.roles, status.missing_latents, encoders.batch_size)
     uploader = Uploader(pod.cache, pod.output, fast_paths, pod.progress, status.missing)
     with torch.inference_mode(), uploader:
         uploader.add(encoders.texts({key: captions[key] for key in status.missing_texts}))

@@ -64,4 +64,4 @@ class Pod:
         )
 
     def examples(self, key: str) -> list[Example]:
-        return load_examples(self.output, key, self.run.scheme())
+        return load_examples(self.output, key, self.run)

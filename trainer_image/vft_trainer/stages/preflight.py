@@ -1,6 +1,7 @@
 """The checks of a spec that the scan and `vft check` share. They write nothing that stays."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from vft import paths, runfiles
@@ -13,7 +14,9 @@ from vft_trainer.families import family_of
 from vft_trainer.models.denoiser import build_empty, trained_shapes
 from vft_trainer.planning.memory_fit import MemoryFit
 from vft_trainer.planning.resolve import resolve_run
+from vft_trainer.runtime.progress import ProgressReporter
 from vft_trainer.sampling.prompts import prompt_conditions
+from vft_trainer.scanning.survey import buckets_from_footage
 from vft_trainer.training.initial_lora import initial_weights
 
 
@@ -30,11 +33,12 @@ def check_output(output: Store) -> str | None:
     return None if output.check_writable() else no_conditional_writes_warning(output)
 
 
-def check_run(spec: Spec, open_store: OpenStore, scratch: Path) -> CheckedRun:
-    """Resolves the run, and raises for any mistake that can be found without its dataset."""
+def check_run(spec: Spec, open_store: OpenStore, scratch: Path, progress: ProgressReporter) -> CheckedRun:
+    """Resolves the run, and raises for any mistake that can be found before its examples are made."""
     output = open_store(spec.storage.output)
     previous = runfiles.find(output, paths.RUN, Run)
-    run, fit = resolve_run(spec, previous, open_store, scratch)
+    derive_buckets = partial(buckets_from_footage, open_store=open_store, scratch=scratch, progress=progress)
+    run, fit = resolve_run(spec, previous, open_store, scratch, derive_buckets)
     open_store(run.spec.storage.cache).check_writable()
     train = run.spec.train
     family = family_of(run.model)

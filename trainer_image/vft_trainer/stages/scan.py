@@ -9,7 +9,7 @@ from vft.errors import UserError
 from vft.formatting import counted
 from vft.runfiles import DatasetReport, Result, Run
 from vft.stages import Plan
-from vft.store import Missing, Store
+from vft.store import Store
 from vft_trainer.cache.damage import verify_if_damage_recurs
 from vft_trainer.cache.inventory import Inventory
 from vft_trainer.cache.keys import CacheKeys
@@ -18,9 +18,9 @@ from vft_trainer.checkpoints.retention import committed_steps
 from vft_trainer.checkpoints.start_over import refuse_to_start_over
 from vft_trainer.data.example import Example
 from vft_trainer.data.holdout import hold_out
-from vft_trainer.data.order import Order
+from vft_trainer.data.order import order_of
 from vft_trainer.models.mirror import mirror
-from vft_trainer.outputs.example_list import as_parquet, load_examples
+from vft_trainer.outputs.example_list import as_parquet
 from vft_trainer.outputs.exports import intact_export
 from vft_trainer.planning import needs
 from vft_trainer.planning.remedies import memory_warning
@@ -31,6 +31,7 @@ from vft_trainer.scanning.dataset_scan import scan_dataset
 from vft_trainer.stages.pod import Pod
 from vft_trainer.stages.preflight import CheckedRun, check_output, check_run
 from vft_trainer.stages.seal import seal
+from vft_trainer.stages.sealed import find_sealed
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +44,7 @@ def run(pod: Pod) -> Plan:
     if store_warning := check_output(pod.store(spec.storage.output, patient=False)):
         log.warning("Warning: %s", store_warning)
     with pod.progress.keep_alive():
-        checked = check_run(spec, pod.store, pod.scratch)
+        checked = check_run(spec, pod.store, pod.scratch, pod.progress)
     return _plan(pod, checked).but(store_warning=store_warning)
 
 
@@ -53,9 +54,11 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
     cache = pod.store(spec.storage.cache)
     if warning := memory_warning(checked.fit):
         log.warning("Warning: %s", warning)
-    sealed = None if checked.is_new else _sealed_examples(pod.output, current)
+    sealed = None if checked.is_new else find_sealed(current, pod.store, pod.scratch, pod.progress)
+    if change := sealed.change if sealed else None:
+        log.warning("Warning: %s", change)
     to_sample = needs.to_sample(current) if spec.validation.prompts else None
-    done = _work_done(pod, current, sealed) if sealed else Plan()
+    done = _work_done(pod, current, sealed.examples).but(input_warning=change) if sealed else Plan()
     if done.complete:
         return done
     if done.trained:
@@ -63,8 +66,7 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
         _mirror(pod, current, cache)
         return done.but(sample=to_sample)
 
-    examples, report = (sealed, None) if sealed else _scan(pod, current)
-    hold_out(examples, spec.validation.holdout_clips)
+    examples, report = (sealed.examples, sealed.report) if sealed else _scan(pod, current)
     _claim_output(pod.output, checked)
     write_references(current, examples, cache)
     _mirror(pod, current, cache)
@@ -81,26 +83,24 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
         with as_parquet(examples) as file:
             pod.output.upload(paths.CANDIDATES, file)
     else:
-        seal(pod, inventory, status, report)
+        seal(pod, inventory, status, None if sealed else report)
     return Plan(
         encode_pods=min(math.ceil(status.missing / _ENTRIES_WORTH_A_POD), spec.compute.ranks),
         encode=needs.to_encode(current),
         train=needs.to_train(current, examples, checked.fit),
         sample=to_sample,
         warning=warning,
-        input_warning=_input_warning(
-            current, report or runfiles.find_intact(pod.output, paths.DATASET_REPORT, DatasetReport)
-        ),
+        input_warning=_input_warning(current, report, change),
     )
 
 
-def _input_warning(run: Run, report: DatasetReport | None) -> str | None:
-    warnings = report.index_warnings if report else []
+def _input_warning(run: Run, report: DatasetReport, change: str | None) -> str | None:
+    warnings = report.index_warnings
     if others := warnings[1:]:
         warnings = [warnings[0], f"{paths.DATASET_REPORT} has {counted(len(others), 'more such warning')}"]
     if of_the_optimizer := optimizer_warning(run.spec.train):
         log.warning("Warning: %s", of_the_optimizer)
-    return ". Also, ".join(filter(None, [of_the_optimizer, *warnings])) or None
+    return ". Also, ".join(filter(None, [change, of_the_optimizer, *warnings])) or None
 
 
 def _scan(pod: Pod, run: Run) -> tuple[list[Example], DatasetReport]:
@@ -109,21 +109,13 @@ def _scan(pod: Pod, run: Run) -> tuple[list[Example], DatasetReport]:
     for warning in report.warnings:
         log.warning("Warning: %s", warning)
     publish_report(report, run.spec.data, pod.output)
+    hold_out(examples, run.spec.validation.holdout_clips, run.spec.data.fps)  # It may refuse.
     return Inventory(run, pod.store(run.spec.storage.cache)).with_combined_entries(examples), report
-
-
-def _sealed_examples(output: Store, run: Run) -> list[Example] | None:
-    try:
-        return load_examples(output, paths.EXAMPLE_LIST, run.scheme())
-    except Missing:
-        return None
 
 
 def _work_done(pod: Pod, current: Run, examples: list[Example]) -> Plan:
     """What is left of a sealed run. It reopens a finished one that now has more steps, or other prompts."""
-    total = Order(
-        hold_out(examples, current.spec.validation.holdout_clips).training, current.spec.train
-    ).total_steps
+    total = order_of(examples, current.spec.train, current.rules).total_steps
     result = runfiles.find_intact(pod.output, paths.RESULT, Result)
     saved = committed_steps(pod.output)
     final = intact_export(pod.output, paths.FINAL_EXPORT)

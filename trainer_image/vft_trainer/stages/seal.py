@@ -42,11 +42,16 @@ def seal(pod: Pod, inventory: Inventory, status: CacheStatus, report: DatasetRep
         return
     if status.failed:
         write_references(pod.run, [*status.failed, *status.examples], pod.cache)
-    report = account_for(report, status.examples, status.problems)
-    publish_report(report, pod.run.spec.data, pod.output)
-    hold_out(status.examples, pod.run.spec.validation.holdout_clips)
-    with as_parquet(status.examples) as file:
+    data = pod.run.spec.data
+    report = account_for(report, status.examples, status.problems, data.fps)
+    publish_report(report, data, pod.output)
+    examples = hold_out(status.examples, pod.run.spec.validation.holdout_clips, data.fps)
+    if any(example.held_out for example in examples):
+        report = account_for(report, examples, [], data.fps)
+        publish_report(report, data, pod.output)
+    with as_parquet(examples) as file:
         pod.output.create(paths.EXAMPLE_LIST, file)
     log.info(
-        "Sealed %d examples; %d clips are rejected, %d missing", report.used, report.rejected, report.missing
+        "Sealed %d examples, of which %d are held out; %d clips are rejected, %d missing",
+        *(report.used, report.held_out, report.rejected, report.missing),
     )

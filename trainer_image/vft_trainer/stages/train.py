@@ -16,8 +16,7 @@ from vft_trainer.cache.reader import CacheReader
 from vft_trainer.cache.references import renewing_references
 from vft_trainer.checkpoints.reader import restore_latest
 from vft_trainer.checkpoints.writer import CheckpointWriter
-from vft_trainer.data.holdout import hold_out
-from vft_trainer.data.order import Order
+from vft_trainer.data.order import Order, order_of
 from vft_trainer.engine import network
 from vft_trainer.engine.builder import build_engine
 from vft_trainer.engine.deepspeed_engine import Engine, join_gang
@@ -47,8 +46,8 @@ def run(pod: Pod) -> None:
     device = device_of(pod)
     spec = pod.run.spec
     family = family_of(pod.run.model)
-    split = hold_out(pod.examples(paths.EXAMPLE_LIST), spec.validation.holdout_clips)
-    order = Order(split.training, spec.train)
+    examples = pod.examples(paths.EXAMPLE_LIST)
+    order = order_of(examples, spec.train, pod.run.rules)
     total = order.total_steps
     base = Weights(pod.model.folder(pod.run.model.denoiser))
 
@@ -78,7 +77,9 @@ def run(pod: Pod) -> None:
         spec, pod.scratch, engine, gang, lease, exporter, recorder, resumed, schedule.horizon
     )
     batches = batches_of(pod, family, order, gang)
-    validator = Validator(spec.validation, engine, gang, batches, split)
+    measured = [example for example in examples if example.measured]
+    set_names = [each.name for each in spec.data.all_sets]
+    validator = Validator(spec.validation, engine, gang, batches, measured, set_names)
     with _publishing(pod, recorder, lease) if gang.is_main else contextlib.nullcontext():
         Loop(
             gang, engine, batches, schedule, validator, checkpoints, recorder, compiler_cache, pod.progress
@@ -98,7 +99,8 @@ def run(pod: Pod) -> None:
 def batches_of(pod: Pod, family: Family, order: Order, gang: Gang) -> Batches:
     cache = CacheReader(pod.run, pod.cache, pod.output, pod.shared_scratch / "entries")
     empty_prompt_key = CacheKeys(pod.run).text("")
-    return Batches(pod.run.spec.train, order, cache, family.task, family.noise, gang, empty_prompt_key)
+    train = pod.run.spec.train
+    return Batches(train, order, cache, family.task, family.noise, gang, empty_prompt_key, pod.run.operations)
 
 
 def _join(pod: Pod, device: torch.device) -> tuple[Gang, Lease]:

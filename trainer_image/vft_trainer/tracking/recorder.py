@@ -75,15 +75,19 @@ class Recorder:
 
     def record(self, batches: list[MicroBatch], update: Update) -> StepMetrics:
         """Counts one step. All ranks must call this."""
-        levels = torch.tensor([level for batch in batches for level in batch.levels])
-        own = torch.tensor([self._waited, self._peak_memory()], dtype=torch.float64)
-        table = self._gang.stack(torch.cat([update.losses.cpu(), levels, own]))
-        examples = table[:: self._gang.context.size]  # The ranks of a context group have the same.
-        losses = examples[:, : len(levels)].flatten()
-        levels = examples[:, len(levels) : -2].flatten()
-        (waits, peaks) = table[:, -2:].T.tolist()
+        trained = [batch for batch in batches if not batch.is_padding]
+        levels = torch.tensor([level for batch in trained for level in batch.levels])
         bands = (levels * len(BANDS)).long().clamp(max=len(BANDS) - 1)
-        loss = losses.mean().item()
+        by_band = torch.zeros(2, len(BANDS), dtype=torch.float64)
+        by_band.index_add_(1, bands, torch.stack([update.losses.cpu(), torch.ones(len(bands))]).double())
+        own_operations = sum(self._operations[batch.bucket] * len(batch.levels) for batch in trained)
+        own = torch.tensor([own_operations, self._waited, self._peak_memory()], dtype=torch.float64)
+        table = self._gang.stack(torch.cat([by_band.flatten(), own]))
+        totals = table[:: self._gang.context.size].sum(dim=0)  # The ranks of a context group have the same.
+        sums, counts = totals[:-3].view(2, -1).tolist()
+        operations = totals[-3].item()
+        waits, peaks = table[:, -2:].T.tolist()
+        loss = sum(sums) / sum(counts)
         now = time.monotonic()
         seconds = now - self._step_start
         self._step_start = now
@@ -91,32 +95,32 @@ class Recorder:
         self._seconds["waiting_for_data"] += waited
         self._seconds["training"] += seconds - waited
         peak = peak_operations(self._device)
-        operations = self._operations[batches[0].bucket]
         metrics = StepMetrics(
             step=self.step + 1,
             time=datetime.now(UTC),
             gradient_norm=update.gradient_norm,
             learning_rate=update.learning_rate,
-            samples_per_second=len(losses) / seconds,
-            mfu=peak and operations * len(losses) / (seconds * peak * self._gang.size),
+            samples_per_second=sum(counts) / seconds,
+            mfu=peak and operations / (seconds * peak * self._gang.size),
             data_wait_seconds=waited,
             peak_memory_bytes=max(peaks),
         )
         if math.isfinite(loss):
-            by_band = {BANDS[band]: losses[bands == band].mean().item() for band in bands.unique().tolist()}
-            metrics = metrics.but(loss=loss, loss_by_band=by_band)
+            means = {
+                band: total / count for band, total, count in zip(BANDS, sums, counts, strict=True) if count
+            }
+            metrics = metrics.but(loss=loss, loss_by_band=means)
             self.recent_losses.append(loss)
         if self._gang.is_main:
             self.steps.append(metrics)
         self.step += 1
         return metrics
 
-    def record_evaluation(self, evaluation: Evaluation) -> None:
+    def record_evaluation(self, evaluation: Evaluation, by_set: dict[str, Evaluation]) -> None:
         self.held_out = evaluation
-        if self.steps:
-            self.steps[-1] = self.steps[-1].but(held_out=evaluation)
-        elif self._gang.is_main:
-            self.steps.append(StepMetrics(step=0, time=datetime.now(UTC), held_out=evaluation))
+        if self._gang.is_main:
+            last = self.steps[-1] if self.steps else StepMetrics(step=0, time=datetime.now(UTC))
+            self.steps[-1:] = [last.but(held_out=evaluation, held_out_by_set=by_set or None)]
 
     def attempt(self) -> Attempt:
         return Attempt(

@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import torch
@@ -14,6 +14,7 @@ from vft.prefetch import prefetched
 from vft.spec.resolved import Train
 from vft_trainer.cache.reader import CacheReader
 from vft_trainer.data.example import Example
+from vft_trainer.data.micro_batches import Slots, micro_batch_rounds
 from vft_trainer.data.order import Order
 from vft_trainer.engine.batch import MicroBatch
 from vft_trainer.engine.gang import Gang
@@ -50,48 +51,58 @@ class Batches:
     noise: NoiseSchedule
     gang: Gang
     empty_prompt_key: str
+    operations: Mapping[str, int]
+    """Those of one example, by bucket."""
 
     def __post_init__(self) -> None:
         self._objective = self.noise.objective()
-        micro = self.train.micro_batch_size
-        starts = range(self.gang.replica * micro, self.train.global_batch_size, self.gang.replicas * micro)
-        self._slots = [range(start, start + micro) for start in starts]
 
     def after(self, done: int) -> Iterator[list[MicroBatch] | Stale]:
         """This rank's micro-batches for each step that is left."""
         return _read_ahead(self._step, self.order.after(done))
 
-    def held_out(self, examples: list[Example]) -> Iterator[tuple[MicroBatch, float] | Stale]:
-        """The same draws at every step and for any number of ranks, each with its share in the mean.
+    def held_out(self, examples: Sequence[Example]) -> Iterator[tuple[MicroBatch, int] | Stale]:
+        """The same draws at every step and for any number of ranks, each with its example's set.
 
-        A rank that has run out repeats one with no share, because ZeRO-3 needs all ranks in each pass.
+        A rank that has run out gets padding, because ZeRO-3 needs all ranks in each pass.
         """
         cases = list(itertools.product(examples, _HELD_OUT_QUANTILES))
 
-        def load(index: int) -> tuple[MicroBatch, float]:
+        def load(index: int) -> tuple[MicroBatch, int]:
             example, quantile = cases[index % len(cases)]
             generator = torch.Generator().manual_seed(seed_for("held out", example.path, quantile))
-            draw = self._noised(example, example.text_key, quantile, generator)
-            return self._collate([draw], seed=0), (index < len(cases)) / len(cases) / self.gang.context.size
+            draw = self._noised(replace(example, weight=1.0), example.text_key, quantile, generator)
+            return replace(self._collate([draw], seed=0), is_padding=index >= len(cases)), example.set_index
 
         size = self.gang.replicas
         return _read_ahead(load, range(self.gang.replica, math.ceil(len(cases) / size) * size, size))
 
     def _step(self, item: tuple[int, list[Example]]) -> list[MicroBatch]:
         step, examples = item
+        buckets = [example.bucket for example in examples]
+        rounds = micro_batch_rounds(buckets, self.train.micro_batch_size, self.gang.replicas, self.operations)
+        own = (each[self.gang.replica] for each in rounds)
         return [
-            self._collate(
-                [self._draw(step, slot, examples[slot]) for slot in slots],
-                seed=seed_for(self.train.seed, "dropout", step, slots[0]),
-            )
-            for slots in self._slots
+            self._micro_batch(step, examples, slots) if slots else self._padding(step, examples)
+            for slots in own
         ]
+
+    def _micro_batch(self, step: int, examples: Sequence[Example], slots: Slots) -> MicroBatch:
+        draws = [self._draw(step, slot, examples[slot]) for slot in slots]
+        return self._collate(draws, seed=seed_for(self.train.seed, "dropout", step, slots[0]))
+
+    def _padding(self, step: int, examples: Sequence[Example]) -> MicroBatch:
+        """From ZeRO-2 up, a rank that has no micro-batch in a round must still take part in it."""
+        cheapest = min(examples, key=lambda example: self.operations[str(example.bucket)])
+        return replace(self._micro_batch(step, [replace(cheapest, weight=0.0)], [0]), is_padding=True)
 
     def _draw(self, step: int, slot: int, example: Example) -> _Draw:
         """Draws on the CPU and from the place in the global batch, so that any rank would draw the same."""
         generator = torch.Generator().manual_seed(seed_for(self.train.seed, "example", step, slot))
         within, chance = torch.rand(2, generator=generator, dtype=torch.float64).tolist()
-        text_key = self.empty_prompt_key if chance < self.train.caption_dropout else example.text_key
+        captions = example.captions
+        caption = captions[seed_for(self.train.seed, "caption", step, slot) % len(captions)]
+        text_key = self.empty_prompt_key if chance < self.train.caption_dropout else caption.key
         # Each slot has its own stretch of the timesteps, so that every step sees all of them.
         return self._noised(example, text_key, (slot + within) / self.train.global_batch_size, generator)
 

@@ -79,8 +79,8 @@ class Loop:
         if not (save or self.validator.settings.is_due(step)) or self.checkpoints.has_scheduled(step):
             return
         with self.recorder.pause("validating"):
-            evaluation = self.validator.measure(step, before_each=self._vote)
-        self.recorder.record_evaluation(evaluation)
+            evaluation, by_set = self.validator.measure(step, before_each=self._vote)
+        self.recorder.record_evaluation(evaluation, by_set)
         if save:
             with self.recorder.pause("saving"):
                 self.checkpoints.save(scheduled=True, held_out_loss=evaluation.loss)

@@ -19,7 +19,8 @@ _BYTES = 8 << 20
 def checks(spec: Spec) -> Iterator[Check]:
     """Checks the data, the output and the cache. Relative paths start at the working directory."""
     storage = spec.storage
-    yield _readable("store: data", spec.data.source, storage)
+    for index, source in enumerate(spec.data.sources):
+        yield _readable(f"store: set {index}" if spec.data.sets else "store: data", source, storage)
     yield _writable("store: output", storage.output, storage)
     yield _writable("store: cache", storage.cache or default_cache(storage.output), storage)
 

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import torch
 
+from vft.runfiles import LOSS_MASK
 from vft.spec import Bucket
 from vft.spec.model import TaskName
 from vft_trainer.families.denoiser import DenoiserInput
@@ -14,6 +15,9 @@ from vft_trainer.families.part import Tensors
 
 Conditions = Mapping[str, Tensors]
 """The cache entry of each role."""
+
+MASK_WEIGHTS = "weights"
+"""The name of a loss mask's tensor in its cache entry."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +35,8 @@ class Role:
     """The frames of the target that are encoded in its place when an example lists no file."""
     is_optional: bool = False
     """Whether the task can do with neither. If not, such an example is rejected."""
+    is_mask: bool = False
+    """Whether it marks an area. Then one picture may stand for all frames, and transparency is black."""
     pipeline_keyword: str | None = None
     """The argument in which the stock pipeline takes it."""
 
@@ -65,11 +71,12 @@ class TrainingTask:
 
     def completed(self, conditions: Conditions, clean: torch.Tensor) -> Conditions:
         """One example's conditions with the optional ones filled in, so that any examples make a batch."""
-        return conditions
+        mask = conditions[LOSS_MASK][MASK_WEIGHTS] if LOSS_MASK in conditions else torch.ones_like(clean[:1])
+        return {**conditions, LOSS_MASK: {MASK_WEIGHTS: mask.float()}}
 
     def denoiser_input(self, inputs: Inputs) -> DenoiserInput:
         return DenoiserInput(inputs.noisy, inputs.timestep, inputs.text)
 
     def masked(self, squared_error: torch.Tensor, conditions: Conditions) -> torch.Tensor:
         """Applies the loss mask. An example's loss is the mean of what this gives for it."""
-        return squared_error
+        return squared_error * conditions[LOSS_MASK][MASK_WEIGHTS]

@@ -79,7 +79,7 @@ class InPlaceImageToVideo(ImageToVideo):
     def completed(self, conditions: Conditions, clean: torch.Tensor) -> Conditions:
         """These VAEs are causal, so the target's own first latent frame needs no entry."""
         latent = conditions[FIRST_FRAME][LATENT].float() if FIRST_FRAME in conditions else clean[:, :1]
-        return {**conditions, FIRST_FRAME: {LATENT: latent}}
+        return {**super().completed(conditions, clean), FIRST_FRAME: {LATENT: latent}}
 
     def denoiser_input(self, inputs: Inputs) -> DenoiserInput:
         frames, height, width = inputs.noisy.shape[2:]
@@ -90,4 +90,4 @@ class InPlaceImageToVideo(ImageToVideo):
         return DenoiserInput(latents, timestep, inputs.text)
 
     def masked(self, squared_error: torch.Tensor, conditions: Conditions) -> torch.Tensor:
-        return squared_error[:, :, 1:]
+        return super().masked(squared_error, conditions)[:, :, 1:]

@@ -1,24 +1,27 @@
 """The files of a dataset, and finding the one that an index names."""
 
+import collections
 import contextlib
 import functools
 import posixpath
 import re
 import tempfile
-import unicodedata
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vft.errors import UserError
 from vft.runfiles import Problem
-from vft.spec.resolved import Data
+from vft.spec.resolved_data import DataSet
 from vft.store import Missing, Store
 from vft_trainer.data.source import split_source
 from vft_trainer.decoding.media import PICTURES, VIDEOS, Media, extension
 from vft_trainer.families.tasks.base import Role
 from vft_trainer.scanning.accounting import NO_FILE
+from vft_trainer.scanning.layouts.masks import USUAL_SUFFIXES, find_masks
 from vft_trainer.scanning.layouts.notes import Notes, escape_surrogates
+from vft_trainer.scanning.layouts.paths import normalised_path
+from vft_trainer.scanning.segments import Segment
 
 _ENDINGS = (*sorted(VIDEOS), *sorted(PICTURES))
 _INDEX = re.compile(
@@ -35,11 +38,12 @@ class Listed:
 
     media: Media
     caption: str | Media
-    """The text, or the file that holds it."""
+    """Its captions, one on each line, or the file that holds them."""
     index_place: str | None = None
     conditions: tuple[tuple[Role, Media], ...] = ()
-    is_window: bool = False
-    start_frame: int = 0
+    segment: Segment | None = None
+    repeats: int = 1
+    weight: float = 1.0
 
     @property
     def caption_place(self) -> str:
@@ -48,22 +52,23 @@ class Listed:
         return self.index_place or f"{posixpath.splitext(self.media.path)[0]}.txt"
 
 
-def caption_endings(data: Data) -> tuple[str, ...]:
+def with_mask(clip: Listed, masks: Mapping[str, Media], role: Role | None) -> Listed:
+    """The clip with the mask that lies beside it, unless its index names one or masks are off."""
+    if role and (mask := masks.get(clip.media.path)) and role not in dict(clip.conditions):
+        return replace(clip, conditions=(*clip.conditions, (role, mask)))
+    return clip
+
+
+def caption_endings(data: DataSet) -> tuple[str, ...]:
     """The endings of a clip's own caption file, in order of preference."""
     return (".json", ".txt", ".caption") if data.caption_column else (".txt", ".json", ".caption")
-
-
-def normalised_path(path: str) -> str:
-    """One spelling for a path: macOS writes accents in two parts, and cameras extensions in capitals."""
-    stem, ending = posixpath.splitext(unicodedata.normalize("NFC", path))
-    return stem + ending.lower()
 
 
 class Dataset:
     """A dataset's files. An index's paths are looked up in a listing, so they cannot lead out of it."""
 
     def __init__(
-        self, data: Data, open_store: Callable[[str], Store], scratch: Path, *, ours: Sequence[str]
+        self, data: DataSet, open_store: Callable[[str], Store], scratch: Path, *, ours: Sequence[str]
     ) -> None:
         """`ours` are the run's output and cache, which may lie among the clips."""
         self.data = data
@@ -81,10 +86,10 @@ class Dataset:
     def files(self) -> dict[str, Media]:
         if self.named and (self.is_one_video or extension(self.named) == ".tar"):
             found = {}
-            for key in (
-                self.named,
-                *(posixpath.splitext(self.named)[0] + end for end in (".txt", ".TXT", ".json", ".caption")),
-            ):
+            stem, ending = posixpath.splitext(self.named)
+            masks = [suffix + each for suffix in USUAL_SUFFIXES for each in (".png", ending)]
+            beside = [".txt", ".TXT", ".json", ".caption", *(masks if self.is_one_video else ())]
+            for key in (self.named, *(stem + each for each in beside)):
                 with contextlib.suppress(Missing):
                     found[key] = Media.of(self.store.stat(key))
             return found
@@ -93,6 +98,11 @@ class Dataset:
     @functools.cached_property
     def index_files(self) -> dict[str, Media]:
         return self.files if self.index_store is self.store else self._list(self.index_store)
+
+    @functools.cached_property
+    def masks(self) -> dict[str, Media]:
+        """By their clips' paths."""
+        return find_masks(self.files.values(), caption_endings(self.data))
 
     def find(self, written: str, index: str) -> Media | Problem:
         """The file that `index` means by a path."""
@@ -117,6 +127,9 @@ class Dataset:
             alias = normalised_path(each)
             if media := self.files.get(each) or self.files.get(alias) or self._aliases.get(alias):
                 return self.mark_used(media)
+        if extension(key) not in _ENDINGS:
+            for each in (each for each in keys if each in self._frame_folders):
+                return Media.of_frames(each, map(self.mark_used, self._frame_folders[each]))
         return Problem(escape_surrogates(key), NO_FILE)
 
     def mark_used(self, media: Media) -> Media:
@@ -146,8 +159,9 @@ class Dataset:
         beside = self.files if self.named else self.index_files
         indexes = (key for key in beside if _INDEX.search(key))
         self.notes.unused_indexes = [escape_surrogates(key) for key in indexes if key not in self._used]
-        for held in (self.files, self._aliases, self._used):
-            held.clear()
+        self._used.clear()
+        for listing in ("files", "index_files", "masks", "_aliases", "_frame_folders"):
+            self.__dict__.pop(listing, None)
 
     @functools.cached_property
     def _prefixes(self) -> list[tuple[str, str | None]]:
@@ -162,6 +176,14 @@ class Dataset:
     @functools.cached_property
     def _aliases(self) -> dict[str, Media]:
         return {alias: media for key, media in self.files.items() if (alias := normalised_path(key)) != key}
+
+    @functools.cached_property
+    def _frame_folders(self) -> dict[str, list[Media]]:
+        folders = collections.defaultdict(list)
+        for key, media in self.files.items():
+            if media.is_picture:
+                folders[posixpath.dirname(key)].append(media)
+        return dict(folders)
 
     def _list(self, store: Store) -> dict[str, Media]:
         root = f"{store.url()}/"

@@ -13,8 +13,11 @@ from vft.runfiles import Problem
 from vft.store import Store
 from vft_trainer.decoding.media import PICTURES, VIDEOS, Media, extension
 from vft_trainer.decoding.media_info import Rejected
-from vft_trainer.scanning.layouts.files import Dataset, Listed, caption_endings, normalised_path
+from vft_trainer.families.tasks.base import Role
+from vft_trainer.scanning.layouts.files import Dataset, Listed, caption_endings, with_mask
+from vft_trainer.scanning.layouts.masks import find_masks
 from vft_trainer.scanning.layouts.notes import escape_surrogates
+from vft_trainer.scanning.layouts.paths import normalised_path
 from vft_trainer.scanning.scan_cache import ScanCache
 
 _MOST_LINKS_IN_A_ROW = 8
@@ -28,7 +31,7 @@ class _Contents:
     broken_links: list[str]
 
 
-def read(dataset: Dataset, scan_cache: ScanCache) -> Iterator[Listed | Problem]:
+def read(dataset: Dataset, scan_cache: ScanCache, mask_role: Role | None) -> Iterator[Listed | Problem]:
     shards = [dataset.mark_used(file) for key, file in dataset.files.items() if extension(key) == ".tar"]
     walk = partial(_walk, dataset.store)
     found = scan_cache.map(walk, shards, topic="shards-2", key=lambda shard: shard.version, returns=_Contents)
@@ -40,17 +43,26 @@ def read(dataset: Dataset, scan_cache: ScanCache) -> Iterator[Listed | Problem]:
                 yield Problem(f"{shard.key}/{name}", "is a link to no file of its shard")
             else:
                 dataset.notes.warn(f"{shard.key}/{name}", "is a link to no file of its shard")
+        members = [
+            Media(shard.key, shard.stamp, size, contents.identity, name, offset)
+            for name, offset, size in contents.members
+        ]
+        endings = caption_endings(dataset.data)
+        masks = find_masks(members, endings)
         groups = collections.defaultdict(list)
-        for name, offset, size in contents.members:
-            folder, base = posixpath.split(normalised_path(name))
-            member = Media(shard.key, shard.stamp, size, contents.identity, name, offset)
+        mask_files = set(masks.values())
+        for member in (member for member in members if member not in mask_files):
+            folder, base = posixpath.split(normalised_path(member.member))
             groups[folder, base.partition(".")[0]].append(member)
-        for members in groups.values():
-            clips = _clips(members, caption_endings(dataset.data))
-            used = {each for clip in clips for each in (clip.media, clip.caption)}
-            for member in (member for member in members if member not in used):
-                dataset.notes.pass_over(member.path)
-            yield from clips
+        clips = [
+            with_mask(clip, masks, mask_role) for its in groups.values() for clip in _clips(its, endings)
+        ]
+        used = {
+            each for clip in clips for each in (clip.media, clip.caption, *dict(clip.conditions).values())
+        }
+        for member in (member for member in members if member not in used):
+            dataset.notes.pass_over(member.path)
+        yield from clips
 
 
 def _clips(members: list[Media], endings: tuple[str, ...]) -> list[Listed]:

@@ -1,17 +1,14 @@
 """The sidecar layout: `a/clip.mp4` has its caption in `a/clip.txt` or `a/clip.json`."""
 
-import posixpath
 import re
 from collections.abc import Iterator
 
 from vft.runfiles import Problem
 from vft_trainer.decoding.media import PICTURES, VIDEOS, extension
-from vft_trainer.scanning.layouts.files import Dataset, Listed, caption_endings, normalised_path
+from vft_trainer.scanning.layouts.files import Dataset, Listed, caption_endings
+from vft_trainer.scanning.layouts.masks import is_mask_label
 from vft_trainer.scanning.layouts.notes import escape_surrogates
-
-
-def _stem(key: str) -> str:
-    return posixpath.splitext(normalised_path(key))[0]
+from vft_trainer.scanning.layouts.paths import stem_of
 
 
 def has_captions(dataset: Dataset) -> bool:
@@ -37,18 +34,21 @@ def read(dataset: Dataset) -> Iterator[Listed | Problem]:
 
 def _pairs(dataset: Dataset) -> Iterator[Listed | Problem]:
     captions = {
-        _stem(key): file
+        stem_of(key): file
         for ending in reversed(caption_endings(dataset.data))
         for key, file in dataset.files.items()
         if extension(key) == ending
     }
-    videos = {_stem(key) for key in dataset.files if extension(key) in VIDEOS}
+    videos = {stem_of(key) for key in dataset.files if extension(key) in VIDEOS}
+    masks = {mask.key for mask in dataset.masks.values()}
     for key, media in dataset.files.items():
         if extension(key) not in VIDEOS and extension(key) not in PICTURES:
             continue
-        stem = _stem(key)
+        stem = stem_of(key)
         # A video's thumbnail is no clip of its own, nor is what CogVideo's trainer leaves behind.
         if media.is_picture and (stem in videos or "/first_frames/" in f"/{key}"):
+            continue
+        if key in masks or (is_mask_label(key) and stem not in captions):
             continue
         if escape_surrogates(key) != key:
             yield Problem(escape_surrogates(key), "has a name that is not UTF-8; rename it")

@@ -1,87 +1,159 @@
 """The table layout: each row names a clip and gives its caption."""
 
-import math
-import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from vft.errors import UserError
 from vft.runfiles import Problem
-from vft.spec.model import Filter
+from vft.spec.resolved_data import DataSet
 from vft_trainer.decoding.media import Media
 from vft_trainer.decoding.media_info import Rejected
 from vft_trainer.families.tasks.base import Role
 from vft_trainer.scanning import columns
-from vft_trainer.scanning.captions import normalised_caption
-from vft_trainer.scanning.columns import first_column, first_of, normalised_name
+from vft_trainer.scanning.captions import normalised_captions
+from vft_trainer.scanning.columns import first_column, normalised_name
+from vft_trainer.scanning.layouts.cells import Cells
 from vft_trainer.scanning.layouts.delimited import SURPLUS
 from vft_trainer.scanning.layouts.files import Dataset, Listed
 from vft_trainer.scanning.layouts.notes import escape_surrogates
 from vft_trainer.scanning.layouts.rows import has_header, rows_of
 
-_START_FRAME = "frame_index"
-_NO_VALUE = {"", "-", "na", "n/a", "#n/a", "none", "null"}
-_DECIMAL_COMMA = re.compile(r"[-+]?(0,\d+|\d+,(\d{1,2}|\d{4,}))(e[-+]?\d+)?")
-"""With three digits after it, a comma could also separate thousands."""
+
+@dataclass(frozen=True)
+class _Columns:
+    """Those of a row that are used, by their meanings."""
+
+    video: str | None
+    caption: str | None
+    caption_file: str | None
+    conditions: Mapping[Role, str]
+    start: str | None
+    end: str | None
+    duration: str | None
+    repeats: str | None
+    weight: str | None
+
+    def names(self) -> set[str | None]:
+        numbers = (self.start, self.end, self.duration, self.repeats, self.weight)
+        return {self.video, self.caption, self.caption_file, *self.conditions.values(), *numbers}
+
+
+class _KnownNames:
+    """The names that each column may have, under a set's settings."""
+
+    def __init__(self, data: DataSet, roles: Sequence[Role]) -> None:
+        ignored = set(map(normalised_name, data.ignore_columns or ()))
+
+        def usual(names: Iterable[str]) -> tuple[str, ...]:
+            return tuple(name for name in names if name not in ignored)
+
+        def given(name: str | None) -> tuple[str, ...]:
+            return (normalised_name(name),) if name else ()
+
+        self.videos = given(data.video_column) or usual((*columns.VIDEOS, *columns.PICTURES))
+        self.filters = {normalised_name(each.column) for each in data.filters or ()}
+        self._captions = given(data.caption_column) or usual(columns.CAPTIONS)
+        self._caption_files = () if data.caption_column else usual(columns.CAPTION_FILES)
+        self.any_captions = {*self._captions, *self._caption_files}
+        self._conditions = {role: usual(columns.CONDITIONS[role.name]) for role in roles}
+        self._window_starts = usual([columns.WINDOW_START])
+        self._starts, self._ends, self._durations = (
+            usual(names if data.segments else ())
+            for names in (columns.STARTS, columns.ENDS, columns.DURATIONS)
+        )
+        self._repeats = usual(columns.REPEATS)
+        self._weights = usual(columns.WEIGHTS)
+
+    def all(self) -> set[str]:
+        segments = (*self._window_starts, *self._starts, *self._ends, *self._durations)
+        others = {*self.videos, *self.filters, *self.any_captions, *segments, *self._repeats, *self._weights}
+        return others.union(*self._conditions.values())
+
+    def of(self, row: Mapping[str, object], video: str | None) -> _Columns:
+        start = first_column(row, self._starts)
+        end = first_column(row, self._ends)
+        # A `clip_path` is a window that has been cut out already.
+        window_start = None if video == "clip_path" else first_column(row, self._window_starts)
+        conditions = {role: first_column(row, names) for role, names in self._conditions.items()}
+        return _Columns(
+            video=video,
+            caption=first_column(row, self._captions),
+            caption_file=first_column(row, self._caption_files),
+            conditions={role: name for role, name in conditions.items() if name and name != video},
+            start=start or window_start,
+            end=end,
+            duration=first_column(row, self._durations) if start and not end else None,
+            repeats=first_column(row, self._repeats),
+            weight=first_column(row, self._weights),
+        )
 
 
 def read(dataset: Dataset, index: str, roles: Sequence[Role]) -> Iterator[Listed | Problem]:
     data = dataset.data
-    videos = (
-        (normalised_name(data.video_column),) if data.video_column else (*columns.VIDEOS, *columns.PICTURES)
-    )
-    captions = (normalised_name(data.caption_column),) if data.caption_column else columns.CAPTIONS
-    caption_files = () if data.caption_column else columns.CAPTION_FILES
-    conditions = {role: columns.CONDITIONS[role.name] for role in roles}
-    filters = {normalised_name(each.column) for each in data.filters or ()}
-    wanted = {*videos, *captions, *caption_files, *filters, _START_FRAME}.union(*conditions.values())
-    required = {f"{name}, which data.filters names": {name} for name in filters}
-    required["of paths; set data.videoColumn, or data.layout if it is no index"] = set(videos)
+    known = _KnownNames(data, roles)
+    required = {f"{name}, which data.filters names": {name} for name in known.filters}
+    required["of paths; set data.videoColumn, or data.layout if it is no index"] = set(known.videos)
     if data.caption_column or data.fallback_caption is None:
-        required["of captions; set data.captionColumn"] = {*captions, *caption_files}
+        required["of captions; set data.captionColumn"] = known.any_captions
 
-    shapes: set[tuple[str | None, ...]] = set()  # Rows alike in their columns need be looked at only once.
+    shapes: dict[tuple[str | None, ...], _Columns] = {}  # Rows alike in their columns are looked at once.
     present: dict[str, None] = {}
-    used = {SURPLUS, _START_FRAME, *filters}
     with dataset.local_copy(index) as path:
-        for place, row in rows_of(path, index, wanted, dataset.notes):
-            column = next((name for name in videos if row.get(name) not in (None, "")), None)
+        for place, row in rows_of(path, index, known.all(), dataset.notes):
+            column = next((name for name in known.videos if row.get(name) not in (None, "")), None)
             if (shape := (column, *row)) not in shapes:
                 if not shapes and has_header(index):
                     _require(required, row.keys(), index)
-                shapes.add(shape)
+                shapes[shape] = known.of(row, column)
                 present |= dict.fromkeys(row)
-                alternatives = (captions, caption_files, *conditions.values())
-                used.update(filter(None, (column, *(first_column(row, names) for names in alternatives))))
-            video = row[column] if column else None
-            if not isinstance(video, str) or not video.strip():
-                yield Problem(place, "names no file")
-            elif SURPLUS in row:
-                reason = f"has more cells than the header in {place}; put quotation marks around its caption"
-                yield Problem(escape_surrogates(video), reason)
-            elif not all(_passes(row, each, place) for each in data.filters or ()):
-                dataset.filtered_out += 1
+            if clip := _clip(dataset, index, Cells(row, place), shapes[shape]):
+                yield clip
             else:
-                yield listed(
-                    dataset,
-                    index,
-                    place,
-                    video,
-                    first_of(row, captions),
-                    {role: first_of(row, names) for role, names in conditions.items() if column not in names},
-                    caption_file=first_of(row, caption_files),
-                    start_frame=None if column == "clip_path" else _number(row, _START_FRAME, place),
-                )
+                dataset.filtered_out += 1
     if not present:
         return
     _require(required, present, index)
+    used = {SURPLUS, columns.WINDOW_START, *known.filters}.union(*(each.names() for each in shapes.values()))
     unused = [escape_surrogates(name) for name in present if name not in used]
     dataset.notes.unused_columns |= dict.fromkeys(unused)
-    if unused and not present.keys() & {*captions, *caption_files}:
+    if unused and not present.keys() & known.any_captions:
         dataset.notes.warn(
             index,
             "has no column of captions, so all its clips get data.fallbackCaption; set data.captionColumn if"
             f" one of these has them: {', '.join(unused)[:300]}",
         )
+
+
+def _clip(dataset: Dataset, index: str, cells: Cells, used: _Columns) -> Listed | Problem | None:
+    """None for a row that a filter, or its own repeats or weight of 0, leaves out."""
+    row = cells.row
+    video = row[used.video] if used.video else None
+    if not isinstance(video, str) or not video.strip():
+        return Problem(cells.place, "names no file")
+    if SURPLUS in row:
+        reason = f"has more cells than the header in {cells.place}; put quotation marks around its caption"
+        return Problem(escape_surrogates(video), reason)
+    if not all(map(cells.passes, dataset.data.filters or ())):
+        return None
+    clip = listed(
+        dataset,
+        index,
+        cells.place,
+        video,
+        used.caption and row[used.caption],
+        {role: row[name] for role, name in used.conditions.items()},
+        caption_file=used.caption_file and row[used.caption_file],
+    )
+    if isinstance(clip, Problem) or not (used.start or used.end or used.repeats or used.weight):
+        return clip
+    try:
+        segment = cells.segment(used.start, used.end, used.duration)
+        clip = replace(
+            clip, segment=segment, repeats=cells.repeats(used.repeats), weight=cells.weight(used.weight)
+        )
+    except Rejected as rejection:
+        return Problem(clip.media.path, escape_surrogates(str(rejection)))
+    return clip if clip.repeats and clip.weight else None
 
 
 def listed(
@@ -93,7 +165,6 @@ def listed(
     conditions: Mapping[Role, object],
     *,
     caption_file: object = None,
-    start_frame: float | None = None,
 ) -> Listed | Problem:
     def find(path: object, what: str) -> Media:
         if isinstance(found := dataset.find(str(path), index), Problem):
@@ -103,13 +174,15 @@ def listed(
     if isinstance(media := dataset.find(video, index), Problem):
         return media
     try:
-        if start_frame is not None and not 0 <= start_frame < 1e9:
-            raise Rejected(f"has the {_START_FRAME} {start_frame:g} in {place}")
-        text = find(caption_file, "caption file") if caption_file else normalised_caption(caption, place)
+        text: str | Media = (
+            find(caption_file, "caption file")
+            if caption_file
+            else normalised_captions(caption, place, per_line=dataset.data.caption_per_line)
+        )
         files = tuple((role, find(path, role.noun)) for role, path in conditions.items() if path)
     except Rejected as rejection:
         return Problem(media.path, str(rejection))
-    return Listed(media, text, None if text else place, files, start_frame is not None, int(start_frame or 0))
+    return Listed(media, text, None if text else place, files)
 
 
 def _require(required: Mapping[str, set[str]], present: Collection[str], index: str) -> None:
@@ -117,25 +190,3 @@ def _require(required: Mapping[str, set[str]], present: Collection[str], index: 
     for lacking, names in required.items():
         if names.isdisjoint(present):
             raise UserError(f"{index} starts with the columns {found}, and has no column {lacking}")
-
-
-def _passes(row: Mapping[str, object], limits: Filter, place: str) -> bool:
-    """Whether a row passes a filter. One without a value does not."""
-    value = _number(row, normalised_name(limits.column), place)
-    low, high = (
-        (-math.inf if limits.min is None else limits.min),
-        (math.inf if limits.max is None else limits.max),
-    )
-    return value is not None and low <= value <= high
-
-
-def _number(row: Mapping[str, object], column: str, place: str) -> float | None:
-    value = row.get(column)
-    if (text := str(value).strip().lower()) in _NO_VALUE:
-        return None
-    try:
-        return float(text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text)
-    except ValueError as error:
-        raise UserError(
-            f"{place} has {str(value)[:40]!r} as its {column}; write a number such as 4.5"
-        ) from error

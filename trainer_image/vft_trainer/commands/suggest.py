@@ -1,0 +1,62 @@
+"""For `vft init`: prints the `data` settings that suit a model and some of its footage, as JSON."""
+
+import math
+import statistics
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from vft.errors import UserError
+from vft.job_template import Suggestion
+from vft.spec.manifest import load_manifest
+from vft.spec.resolved import resolve, with_gpus
+from vft.store import open_store
+from vft_trainer.decoding.media_info import MediaInfo, frames_within
+from vft_trainer.families import family_of
+from vft_trainer.families.limits import Limits
+from vft_trainer.planning.resolve import family_defaults, pin_model
+from vft_trainer.runtime.progress import ProgressReporter
+from vft_trainer.scanning.set_files import SetFiles
+from vft_trainer.scanning.survey import survey
+
+_CLIPS_OPENED = 200
+_SHORTEST_SHARE = 0.03
+"""So many of the videos may be too short for every length, which `maxRejectedPercent` allows."""
+_SIDE_STEP = 8
+
+
+def run(job: Path) -> None:
+    written = with_gpus(load_manifest(job).spec, 1)
+    stores = partial(open_store, storage=written.storage, patient=False)
+    with tempfile.TemporaryDirectory(prefix="vft-") as scratch:
+        family = family_of(pin_model(written.model, stores, Path(scratch)))
+        spec = resolve(written, family_defaults(written, family.limits.defaults))
+        spec = spec.but(storage=spec.storage.but(cache=f"{scratch}/cache"))  # It leaves nothing behind.
+        files = SetFiles(spec, spec.data.all_sets[0], stores, Path(scratch), ProgressReporter())
+        clips = list(survey(files, family, most=_CLIPS_OPENED).elements())
+    if not clips:
+        raise UserError(f"none of the clips in {spec.data.source} can be read")
+    print(suggestion_for(clips, family.limits).model_dump_json())
+
+
+def suggestion_for(clips: list[MediaInfo], limits: Limits) -> Suggestion:
+    """The model's own size and length, or less where the footage has less."""
+    native = limits.defaults.bucket
+    fps = limits.defaults.fps
+    area = min(
+        statistics.median_low(clip.width * clip.height for clip in clips), native.height * native.width
+    )
+    seconds = sorted(clip.seconds for clip in clips if clip.seconds and not clip.still)
+    valid = {
+        limits.nearest_bucket(native.but(frames=frames)).frames for frames in range(2, native.frames + 1)
+    }
+    lengths = set()
+    for share in (_SHORTEST_SHARE, 0.5, 0.75) if seconds else ():
+        available = frames_within(seconds[int(share * len(seconds))], fps)
+        lengths.add(max((frames for frames in valid if frames <= available and frames > 1), default=0))
+    frames = sorted(lengths - {0}) or [native.frames]
+    return Suggestion(
+        resolution=max(round(math.sqrt(area) / _SIDE_STEP), 1) * _SIDE_STEP,
+        frames=frames,
+        has_long_videos=native.frames > 1 and sum(seconds) > 2 * len(seconds) * frames[-1] / fps,
+    )

@@ -1,0 +1,39 @@
+"""Decodes an example's target and conditions, from the store of its set."""
+
+from vft.runfiles import LOSS_MASK
+from vft.spec.resolved_data import Data
+from vft.store import OpenStore
+from vft_trainer.data.example import Example
+from vft_trainer.data.source import media_root
+from vft_trainer.decoding.media import Media
+from vft_trainer.decoding.media_info import MediaInfo, Pixels, Rejected
+from vft_trainer.decoding.reader import MediaReader
+from vft_trainer.families.tasks.base import Role
+
+_DARKEST_MARK = 16
+
+
+class ExampleReader:
+    def __init__(self, data: Data, open_store: OpenStore) -> None:
+        self._readers = [MediaReader(open_store(media_root(each)), data) for each in data.all_sets]
+
+    def target(self, example: Example) -> Pixels | MediaInfo:
+        """Its frames; or the true length, if it is too short."""
+        target = example.target
+        return self._readers[example.set_index].decode(target.media, target.bucket, target.start)
+
+    def condition(self, example: Example, role: Role, media: Media) -> Pixels:
+        """A listed condition: one frame, or as many as the target, cut and cropped as that is."""
+        bucket = example.bucket if role.is_video else example.bucket.but(frames=1)
+        start = example.target.start if role.is_video else 0
+        try:
+            pixels = self._readers[example.set_index].decode(
+                media, bucket, start, background=0 if role.is_mask else 255
+            )
+            if isinstance(pixels, MediaInfo) or (len(pixels) < bucket.frames and not role.is_mask):
+                raise Rejected("has too few frames")
+            if role.name == LOSS_MASK and pixels.max() < _DARKEST_MARK:
+                raise Rejected("is black all over, so nothing would be learned; white marks what counts")
+        except Rejected as rejection:
+            raise Rejected(f"has a {role.noun}, {media.path}, that {rejection}") from rejection
+        return pixels

@@ -1,0 +1,89 @@
+"""The spec's `data` with every default filled in, in which each set stands on its own."""
+
+import posixpath
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from vft.spec import data
+from vft.spec.data import Bucket
+from vft.spec.values import Precision
+
+DERIVED_BUCKETS = "derivedBuckets"
+"""In a run's defaults: for each set, the buckets that follow from its footage, if any do."""
+
+_INHERITED = [field.alias or name for name, field in data.SetSettings.model_fields.items()]
+_SHAPES = {"buckets", "resolutions", "frames"}
+
+
+class DataSet(data.DataSet):
+    rules = ()
+
+    name: str
+    """Empty for the one set of a spec that has `data.source`."""
+    buckets: list[Bucket]
+
+    @property
+    def derives_buckets(self) -> bool:
+        return bool(self.resolutions or self.frames)
+
+    def place(self, path: str) -> str:
+        """What messages call a file of this set."""
+        return f"{self.name}: {path}" if self.name else path
+
+
+class Data(data.Data):
+    rules = ()
+
+    sets: list[DataSet] | None = None  # type: ignore[assignment]
+    buckets: list[Bucket]
+    """Those of all sets."""
+    fps: float
+    text_tokens: int
+    vae_precision: Precision
+
+    @property
+    def all_sets(self) -> list[DataSet]:
+        """The sets, or the one that `source` stands for."""
+        if self.sets:
+            return self.sets
+        settings = {name: getattr(self, name) for name in data.SetSettings.model_fields}
+        return [DataSet.model_construct(**settings, source=self.sources[0], name="")]
+
+
+def with_sets_filled(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Gives each set its name, its buckets and what it inherits."""
+    filled = dict(settings)
+    derived = filled.pop(DERIVED_BUCKETS, None) or []
+    sets = [_inheriting(each, filled) for each in filled.get("sets") or ()]
+    for each, buckets in zip(sets or [filled], derived, strict=False):
+        each["buckets"] = buckets or each["buckets"]
+    if not sets:
+        return filled
+    names = [each.get("name") or _name_from(each["source"]) for each in sets]
+    for index, (each, name) in enumerate(zip(sets, names, strict=True)):
+        each["name"] = name if names.count(name) == 1 else f"{name}-{index}"
+    distinct = {Bucket(**bucket): bucket for each in sets for bucket in each["buckets"]}
+    # Samples have the first one's size, and should be videos if anything is.
+    return filled | {"sets": sets, "buckets": sorted(distinct.values(), key=lambda each: each["frames"] == 1)}
+
+
+def _inheriting(own: Mapping[str, Any], outside: Mapping[str, Any]) -> dict[str, Any]:
+    """A set's own choice also cancels the defaults that contradict it."""
+    cancelled = set()
+    if own.get("buckets"):
+        cancelled |= _SHAPES
+    if own.get("windowSeconds"):
+        cancelled.add("windows")
+    if own.get("windows") not in {None, "all"}:
+        cancelled.add("windowSeconds")
+    inherited = {key: outside[key] for key in _INHERITED if key in outside and key not in cancelled}
+    return inherited | {key: value for key, value in own.items() if value is not None}
+
+
+def _name_from(source: str) -> str:
+    folder, name = posixpath.split(source.rstrip("/"))
+    stem = posixpath.splitext(name)[0]
+    if stem.lower() in {"metadata", "captions", "dataset", "videos"} and stem != name:
+        stem = posixpath.basename(folder) or stem
+    return re.sub(r"[^\w.-]+", "-", stem)[:40].strip("-") or "set"
