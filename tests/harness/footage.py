@@ -7,6 +7,8 @@ from fractions import Fraction
 import av
 import numpy as np
 
+_WITH_B_FRAMES = {"libx264", "mpeg1video", "mpeg2video", "mpeg4"}
+
 
 def plain(colour, *, frames=9, height=32, width=32):
     return np.broadcast_to(np.array(colour, np.uint8), (frames, height, width, 3)).copy()
@@ -15,6 +17,20 @@ def plain(colour, *, frames=9, height=32, width=32):
 def clock(times):
     """Frames whose brightness tells their time, at 100 levels a second."""
     return np.concatenate([plain([round(100 * time)] * 3, frames=1) for time in times])
+
+
+def numbered(count, *, grain=0):
+    """Frames of 64x64 that show their number as eight stripes. Grain makes them as large as real ones."""
+    bits = np.arange(count)[:, None] >> np.arange(8) & 1
+    stripes = np.where(bits, 190, 60).repeat(8, axis=1)[:, None, :, None]
+    noise = np.random.default_rng(0).integers(-grain, grain + 1, (count, 64, 64, 1))
+    return (stripes + noise).repeat(3, axis=3).astype(np.uint8)
+
+
+def numbers_of(frames):
+    """Which `numbered` frames these are."""
+    stripes = frames.reshape(len(frames), frames.shape[1], 8, -1).mean(axis=(1, 3))
+    return ((stripes > 125) << np.arange(8)).sum(axis=1).tolist()
 
 
 def frames_of(path):
@@ -33,16 +49,21 @@ def write_clip(
     pix_fmt="yuv420p",
     matrix=None,
     prepare=None,
+    b_frames=2,
+    options=None,
     **muxer,
 ):
-    """`times` gives each frame's start in seconds. `prepare` may change the stream before it is written."""
+    """`times` gives each frame's start in seconds. `prepare` may change the stream before it is written.
+
+    `frames` are RGB or RGBA. `options` are the encoder's, which writes B-frames however plain the footage.
+    """
+    reordering = {"bf": str(b_frames), "b_strategy": "0"} if codec in _WITH_B_FRAMES else {}
+    options = {"crf": "1", "g": "6", "qmax": "2", **reordering, **(options or {})}
     path.parent.mkdir(parents=True, exist_ok=True)
     if caption is not None:
         path.with_suffix(".txt").write_text(caption, encoding="utf-8")
     with av.open(path, "w", options=muxer) as container:
-        stream = container.add_stream(
-            codec, rate=rate, options={"crf": "1", "bf": "0", "g": "6", "qmax": "2"}
-        )
+        stream = container.add_stream(codec, rate=rate, options=options)
         stream.height, stream.width, stream.pix_fmt = *frames.shape[1:3], pix_fmt
         if times:
             stream.codec_context.time_base = Fraction(1, 1000)
@@ -50,7 +71,9 @@ def write_clip(
             prepare(stream)
         context = stream.codec_context
         for number, pixels in enumerate(frames):
-            frame = av.VideoFrame.from_ndarray(pixels, format="rgb24").reformat(
+            frame = av.VideoFrame.from_ndarray(
+                pixels, format="rgba" if pixels.shape[2] == 4 else "rgb24"
+            ).reformat(
                 format=pix_fmt,
                 dst_colorspace=matrix or ("ITU709" if context.colorspace == 1 else "ITU601"),
                 dst_color_range="JPEG" if context.color_range == 2 else "MPEG",
@@ -71,7 +94,13 @@ def write_clip_that_breaks_halfway(path):
 
 
 def write_clip_that_overstates_its_length(path, *, frames):
-    """Matroska states only the length of the whole file, and here the sound goes on for ten seconds."""
+    """Matroska without a DURATION tag states only the length of the whole file."""
+    write_clip_with_longer_sound(path, frames=frames)
+    path.write_bytes(path.read_bytes().replace(b"DURATION", b"UNSTATED"))
+
+
+def write_clip_with_longer_sound(path, *, frames):
+    """The sound goes on for ten seconds."""
     path.with_suffix(".txt").write_text("a clip")
     with av.open(path, "w") as container:
         video, audio = container.add_stream("libx264", rate=8), container.add_stream("pcm_s16le", rate=8000)

@@ -22,6 +22,7 @@ CONDA_FORGE = [
     "kubernetes-server=1.34.3",
     "minio-server=2025.01.20.14.49.07",
 ]
+FFMPEG = ["ffmpeg ==9.0.2 gpl*"]
 # Each package with a file that shows it is there: Docker's own containerd will do as well as Debian's.
 DEBIAN = {
     "buildah": "/usr/bin/buildah",
@@ -37,11 +38,21 @@ DEBIAN = {
 @functools.cache
 def programs():
     """The folder that holds kubectl, helm, minio and the Kubernetes servers."""
-    prefix = CACHE / f"tools-{hashlib.sha256(repr(CONDA_FORGE).encode()).hexdigest()[:12]}"
+    return _install_from_conda_forge(CONDA_FORGE)
+
+
+@functools.cache
+def ffmpeg():
+    """It has a prefix of its own, because it is large and few tests wait for it."""
+    return _install_from_conda_forge(FFMPEG) / "ffmpeg"
+
+
+def _install_from_conda_forge(packages):
+    prefix = CACHE / f"tools-{hashlib.sha256(repr(packages).encode()).hexdigest()[:12]}"
 
     async def install():
         platform = rattler.VirtualPackage.detect()
-        records = await rattler.solve(["conda-forge"], CONDA_FORGE, virtual_packages=platform)
+        records = await rattler.solve(["conda-forge"], packages, virtual_packages=platform)
         await rattler.install(records, prefix, show_progress=False)
 
     CACHE.mkdir(parents=True, exist_ok=True)

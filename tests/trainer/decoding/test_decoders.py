@@ -128,6 +128,14 @@ def test_colours_survive(tmp_path, saved):
     np.testing.assert_allclose(read(clip).mean(axis=(0, 1, 2)), (40, 200, 90), atol=3)
 
 
+@pytest.mark.parametrize("tags", [{"colorspace": 1}, {"colorspace": 1, "color_range": 2}, {}])
+def test_colours_survive_deinterlacing(tmp_path, tags):
+    frames = plain((40, 200, 90))
+    clip = write_clip(tmp_path / "a.mp4", frames, prepare=tagged(**tags), options={"x264-params": "tff=1"})
+    assert video.probe(io.BytesIO(clip.read_bytes())).revision == 2
+    np.testing.assert_allclose(read(clip).mean(axis=(0, 1, 2)), (40, 200, 90), atol=3)
+
+
 def test_untagged_hd_is_taken_for_bt709(tmp_path):
     clip = write_clip(
         tmp_path / "a.mp4", plain((40, 200, 90), frames=1, width=1280, height=64), matrix="ITU709"
@@ -181,12 +189,13 @@ def saved(picture, kind, **options):
     return io.BytesIO(file.getvalue())
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF", "HEIF"])
 def test_a_photo_comes_out_upright(kind):
     exif = Image.Exif()
     exif[274] = 6
-    file = saved(Image.fromarray(np.rot90(lopsided()[0])), kind, exif=exif)
-    assert pictures.probe(file) == MediaInfo(32, 64, still=True)
+    file = saved(Image.fromarray(np.rot90(lopsided()[0])), kind, exif=exif.tobytes())
+    info = pictures.probe(file)
+    assert (info.width, info.height, info.still) == (32, 64, True)
     assert np.abs(pictures.decode(file, bucket(1, 64, 32)).astype(int) - lopsided()[:1]).mean() < 3
 
 
@@ -195,10 +204,11 @@ def test_a_photo_comes_out_upright(kind):
     [
         (saved(Image.new("RGBA", (8, 8), (255, 0, 0, 0)), "PNG"), (255, 255, 255)),
         (saved(Image.new("I;16", (8, 8), 0x8000), "PNG"), (128, 128, 128)),
+        (saved(Image.new("I;16B", (8, 8), 0x8080), "TIFF"), (128, 128, 128)),
         (saved(Image.new("CMYK", (8, 8), (255, 0, 0, 0)), "JPEG"), (0, 255, 255)),
         (saved(Image.new("RGB", (8, 8), "red"), "PNG", icc_profile=b"not a profile"), (255, 0, 0)),
     ],
-    ids=["transparent", "16-bit", "cmyk", "broken profile"],
+    ids=["transparent", "16-bit", "big-endian", "cmyk", "broken profile"],
 )
 def test_a_pictures_colours_are_a_viewers(file, colour):
     np.testing.assert_allclose(pictures.decode(file, bucket(1))[0, 0, 0], colour, atol=2)
@@ -216,8 +226,10 @@ def test_a_colour_profile_is_applied():
     [
         (io.BytesIO(b"<html>"), "is damaged or not a picture"),
         (saved(Image.new("1", (9000, 9000)), "PNG"), "the limit is 8192x4320"),
+        (saved(Image.new("F", (8, 8), 0.5), "TIFF"), "has 32-bit or signed samples"),
+        (saved(Image.new("RGB", (8, 8)), "HEIF", transfer_characteristics=16), r"is HDR \(PQ\)"),
     ],
-    ids=["a web page", "huge"],
+    ids=["a web page", "huge", "floats", "hdr"],
 )
 def test_an_unusable_picture_is_rejected(file, reason):
     with pytest.raises(Rejected, match=reason):
