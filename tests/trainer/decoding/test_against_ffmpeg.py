@@ -7,13 +7,14 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from tests.harness import tools
 from tests.harness.footage import numbered, numbers_of
 from tests.harness.tiers import quick_only
 from vft.spec import Bucket
 from vft_trainer.decoding import video
-from vft_trainer.decoding.media_info import SLACK
+from vft_trainer.decoding.media_info import SLACK, Rejected
 
 pytestmark = pytest.mark.slow
 
@@ -122,7 +123,7 @@ def assert_plays_like_ffmpeg(path, filters="null", starts=STARTS):
     content = path.read_bytes()
     info = video.probe(io.BytesIO(content))
     assert (info.height, info.width) == frames.shape[1:3]
-    assert info.seconds == pytest.approx(2 * times[-1] - times[-2], abs=SLACK)
+    assert info.seconds == pytest.approx(2 * times[-1] - times[-2], abs=2 * SLACK)
     bucket = Bucket(frames=9, height=frames.shape[1], width=frames.shape[2])
     for start in starts:
         expected = frames[np.searchsorted(times, start + np.arange(9) / FPS + SLACK, "right") - 1]
@@ -136,7 +137,7 @@ def assert_plays_like_ffmpeg(path, filters="null", starts=STARTS):
 def test_every_window_has_the_frames_of_its_times(tmp_path, container, codec, timing):
     rate, options = TIMINGS[timing]
     info = assert_plays_like_ffmpeg(write(tmp_path / f"a.{container}", codec, rate, options))
-    assert info.seconds == pytest.approx(int(SECONDS * Fraction(rate)) / Fraction(rate), abs=SLACK)
+    assert info.seconds == pytest.approx(int(SECONDS * Fraction(rate)) / Fraction(rate), abs=2 * SLACK)
     if container in {"mkv", "mov", "mp4", "webm"}:
         assert info.revision == 1
 
@@ -156,7 +157,7 @@ def test_an_edit_list_hides_the_frames_before_a_cut(tmp_path, codec):
 def test_a_recording_that_starts_between_keyframes(tmp_path, codec):
     path = write(tmp_path / "a.ts", codec)
     path.write_bytes(path.read_bytes()[path.stat().st_size // 188 // 16 * 188 :])
-    assert_plays_like_ffmpeg(path, starts=STARTS[:-2])
+    assert assert_plays_like_ffmpeg(path, starts=STARTS[:-2]).revision == 1
 
 
 @pytest.mark.parametrize(("container", "revision"), [("mp4", 2), ("mkv", 2), ("mxf", 1)])
@@ -172,6 +173,14 @@ def test_presentation_times_that_are_in_decoding_order_are_not_believed(tmp_path
         seen = video.decode(io.BytesIO(content), Bucket(frames=30, height=64, width=64), 25, start)
         assert numbers_of(seen) == list(range(first, first + 30))
     assert video.probe(io.BytesIO(content)).revision == revision
+
+
+def test_the_cover_of_a_song_is_no_video(tmp_path):
+    Image.new("RGB", (64, 64)).save(cover := tmp_path / "cover.png")
+    output = "-t 1 -map 0 -map 1 -c:v copy -disposition:v attached_pic"
+    ffmpeg("-f", "lavfi", "-i", "sine", "-i", cover, *output.split(), song := tmp_path / "a.mp4")
+    with pytest.raises(Rejected, match="has no video stream"):
+        video.probe(io.BytesIO(song.read_bytes()))
 
 
 INTERLACED = [

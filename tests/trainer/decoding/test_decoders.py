@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms
 
-from tests.harness.footage import clock, plain, write_clip, write_clip_that_breaks_halfway
+from tests.harness.footage import clock, numbered, plain, write_clip, write_clip_that_breaks_halfway
 from vft.spec import Bucket
 from vft_trainer.decoding import pictures, video
 from vft_trainer.decoding.media_info import MediaInfo, Rejected, frames_within, too_short
@@ -234,3 +234,10 @@ def test_a_colour_profile_is_applied():
 def test_an_unusable_picture_is_rejected(file, reason):
     with pytest.raises(Rejected, match=reason):
         pictures.probe(file)
+
+
+@pytest.mark.parametrize("kind", ["AVIF", "HEIF", "JPEG", "PNG", "TIFF"])
+def test_a_picture_that_is_cut_short_is_rejected(kind):
+    content = saved(Image.fromarray(numbered(1, grain=60)[0]), kind).getvalue()
+    with pytest.raises(Rejected, match="is damaged"):
+        pictures.decode(io.BytesIO(content[: len(content) * 3 // 4]), bucket(1))

@@ -84,9 +84,23 @@ def write_packed_bitstream(path, frames):
     return path
 
 
-def test_a_packed_bitstream_comes_in_order_from_any_start(tmp_path):
+def remuxed(source, path):
+    with av.open(source) as old, av.open(path, "w") as new:
+        stream = new.add_stream_from_template(old.streams.video[0])
+        for packet in (packet for packet in old.demux() if packet.size):
+            packet.stream = stream
+            packet.pts = packet.dts
+            new.mux(packet)
+    return path
+
+
+@pytest.mark.parametrize("container", ["avi", "mp4"])
+def test_a_packed_bitstream_comes_in_order_from_any_start(tmp_path, container):
     clip = write_packed_bitstream(tmp_path / "a.avi", numbered(41))
-    for first in range(0, 36, 5):
+    if container == "mp4":  # The copy also takes the one-byte packet after a keyframe for another.
+        clip = remuxed(clip, tmp_path / "a.mp4")
+    assert probe(clip).revision == 2
+    for first in range(36):
         assert numbers_of(decode(clip, 5, start=first / 8)) == list(range(first, first + 5))
 
 

@@ -6,6 +6,7 @@ from typing import BinaryIO, TypeAlias
 
 import av
 from av.format import Flags
+from av.stream import Disposition
 
 from vft_trainer.decoding.media_info import MAX_PIXELS, Rejected, UnknownFormat, limit_pixels
 
@@ -21,6 +22,7 @@ class Demuxer:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._open()
+        self.first_packet: Packet | None = None
         flags = Flags(self.container.format.flags)
         self.format = self.container.format.name.partition(",")[0]
         self.is_raw = Flags.no_timestamps in flags
@@ -37,6 +39,8 @@ class Demuxer:
             if self.is_raw:
                 packet.pts, packet.dts = None, ticks
                 ticks += packet.duration or 0
+            if self.first_packet is None:
+                self.first_packet = packet
             yield packet
 
     def packets_near(self, time: float) -> Iterator[Packet]:
@@ -83,7 +87,7 @@ class Demuxer:
         except av.FFmpegError as error:
             raise UnknownFormat(f"is damaged or not a video ({error.strerror})") from error
         stream = self.container.streams.best("video")
-        if not isinstance(stream, av.VideoStream):
+        if not isinstance(stream, av.VideoStream) or stream.disposition & Disposition.attached_pic:
             raise Rejected("has no video stream")
         if stream.codec_context is None:
             raise Rejected("has a video codec that FFmpeg cannot decode")

@@ -100,7 +100,7 @@ def _cropped_margins(stream: av.VideoStream) -> tuple[int, ...]:
     level = av.logging.get_level()
     av.logging.set_level(av.logging.INFO)
     try:
-        description = stream.container.dumps_format()
+        description = stream.container.dumps_format()  # type: ignore[attr-defined]
     finally:
         av.logging.set_level(level)
     of_stream = re.split(r"^  Stream #0:", description, flags=re.MULTILINE)
@@ -143,7 +143,7 @@ def _through_filters(frames: Iterator[Timed], filters: list[tuple[str, str]]) ->
 
 def _has_alpha(frame: av.VideoFrame) -> bool:
     if frame.format.has_palette:
-        return bool((np.frombuffer(frame.planes[1], np.uint32) >> 24 < 255).any())
+        return bool((np.frombuffer(bytes(frame.planes[1]), np.uint32) >> 24 < 255).any())
     return any(component.is_alpha for component in frame.format.components)
 
 

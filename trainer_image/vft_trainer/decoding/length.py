@@ -19,11 +19,13 @@ def stated_length(demuxer: Demuxer, origin: float) -> float | None:
     whole = container.duration and container.duration / av.time_base
     # A tag may have been copied from the longer file that this one was cut from.
     stated = min(filter(None, [_tagged_duration(stream), whole]), default=None)
-    # In Matroska, FFmpeg states when the last frame ends, and other writers how long the frames last.
-    is_from_ffmpeg = any(value.startswith("Lavf") for value in container.metadata.values())
-    if stated and stated > origin and is_from_ffmpeg:
-        return stated - origin
-    return stated
+    if not (stated and any(value.startswith("Lavf") for value in container.metadata.values())):
+        return stated
+    # Other writers count from the first frame. FFmpeg counts from time 0, or in FLV from the first packet.
+    lead = origin
+    if demuxer.format == "flv":
+        lead = stream.codec_context.reorder_depth / float(stream.guessed_rate or 25)
+    return stated - lead if stated > lead else stated
 
 
 def _tagged_duration(stream: av.VideoStream) -> float | None:

@@ -128,5 +128,5 @@ def _opened(file: BinaryIO) -> Iterator[Image.Image]:
             yield picture
     except UnidentifiedImageError as error:
         raise Rejected(UNKNOWN_FORMAT) from error
-    except OSError as error:
-        raise Rejected(f"is damaged ({error})") from error
+    except (OSError, RuntimeError, SyntaxError, ValueError) as error:  # Each plugin has its own habit.
+        raise Rejected(f"is damaged ({str(error).strip()})") from error

@@ -1,12 +1,15 @@
 """Which videos release 0.1.0 read as other pixels. Only these get new cache keys."""
 
 import itertools
+import re
 
 from vft_trainer.decoding.demuxer import Demuxer
 from vft_trainer.decoding.display import Display
 from vft_trainer.decoding.timeline import DECODING_TIMES_ONLY, Timeline
 
 _ALWAYS_READ = {"asf", "avi", "flv", "gif", "matroska", "mov", "mpeg", "mpegts", "mpegvideo"}
+_PACKED = re.compile(rb"DivX\d+(b|Build)\d+p")
+"""How DivX and Xvid mark a bitstream in which a B-frame shares the packet before it."""
 
 
 def revision(demuxer: Demuxer, timeline: Timeline, display: Display) -> int:
@@ -21,11 +24,15 @@ def revision(demuxer: Demuxer, timeline: Timeline, display: Display) -> int:
 def _had_wrong_times(demuxer: Demuxer, timeline: Timeline) -> bool:
     if demuxer.format == "mpeg":  # A window could be a frame off, depending on where its seek landed.
         return True
+    codec = demuxer.stream.codec_context
+    first = demuxer.first_packet
+    assert first is not None
+    if demuxer.format == "mpegts" and codec.name == "mpeg4" and not first.is_keyframe:
+        return True  # Time was counted from a frame that cannot be decoded.
     if demuxer.format not in DECODING_TIMES_ONLY:
         return not (timeline.has_presentation_times or demuxer.is_raw)
-    codec = demuxer.stream.codec_context
     if codec.name not in {"h264", "hevc"}:
-        return False
+        return codec.name == "mpeg4" and bool(_PACKED.search((codec.extradata or b"") + bytes(first)))
     # Each packet got the time of the next, which does no harm if they are in order and evenly spaced.
     if codec.has_b_frames or demuxer.format != "avi":  # Only an AVI's index has every frame.
         return True

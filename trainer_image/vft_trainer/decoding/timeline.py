@@ -42,7 +42,7 @@ class Timeline:
             raise Rejected("has no frames")
         self.first = head_frames[0]
         self.is_still = len(head_frames) == 1 and demuxer.stream.frames <= 1
-        self._origin = self._timestamp(self.first) or 0.0
+        self.origin = self._timestamp(self.first) or 0.0
         self._from_start = itertools.chain(head_frames, frames)
 
     def with_end_times(self, start: float) -> Iterator[tuple[av.VideoFrame, float]]:
@@ -51,7 +51,7 @@ class Timeline:
         now = 0.0
         for frame in self._from_before(start) if start else self._from_start:
             timestamp = self._timestamp(frame)
-            time = None if timestamp is None else timestamp - self._origin
+            time = None if timestamp is None else timestamp - self.origin
             if shown:
                 now = self._end_time(shown, now, time)
                 yield shown, now
@@ -67,7 +67,7 @@ class Timeline:
         if demuxer.is_raw:
             demuxer.rewind()
             return sum(float((each.duration or 0) * each.time_base) for each in demuxer.packets()) or None
-        seconds = stated_length(demuxer, self._origin)
+        seconds = stated_length(demuxer, self.origin)
         if seconds and demuxer.format in _LENGTH_IS_ROUGH:
             with contextlib.suppress(av.FFmpegError):  # A damaged end is no reason to reject the start.
                 return max((end for _, end in self.with_end_times(seconds)), default=seconds)
@@ -115,7 +115,7 @@ class Timeline:
         """The frames from before `start`. A seek may land too late, so it is tried from ever further back."""
         margin = 0
         while margin < start:
-            if frames := self._after_seek(self._origin + start - margin, self._origin + start + SLACK):
+            if frames := self._after_seek(self.origin + start - margin, self.origin + start + SLACK):
                 return frames
             margin = 2 * margin or 1
         self._demuxer.rewind()
@@ -128,10 +128,13 @@ class Timeline:
         except av.FFmpegError:  # Some demuxers refuse a time that is past their index.
             return None
         frames = self._demuxer.decode(_from_keyframe(packets, latest))
+        # The B-frames that open a GOP need the GOP before, and an index may call a packet a keyframe wrongly.
+        # H.264 can do without I-frames, and its decoder withholds P-frames until they are whole.
+        is_h264 = self._demuxer.stream.codec_context.name == "h264"
+        dependent = {PictureType.B} if is_h264 else {PictureType.B, PictureType.P, PictureType.S}
         has_reference = False
         for frame in frames:
-            # The B-frames that open a GOP are shown before its keyframe, and need the GOP before.
-            has_reference |= frame.pict_type != PictureType.B
+            has_reference |= frame.pict_type not in dependent
             if (timestamp := self._timestamp(frame)) is None:
                 continue
             if timestamp > latest:
