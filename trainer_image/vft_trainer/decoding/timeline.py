@@ -31,8 +31,8 @@ class Timeline:
         self.has_presentation_times = not (demuxer.is_raw or demuxer.format in DECODING_TIMES_ONLY)
         packets = self._packets_from_start()
         if self.has_presentation_times and demuxer.stream.codec_context.has_b_frames:
-            head = _while_times_rise(packets)
-            self.has_presentation_times = not self._are_decoding_times(head)
+            head: list[Packet] = []
+            self.has_presentation_times = not self._are_in_decoding_order(packets, head)
             packets = itertools.chain(head, packets)
         self.rate = self._frame_rate()
         frames = demuxer.decode(packets)
@@ -77,12 +77,16 @@ class Timeline:
         packets = self._demuxer.packets()
         return _from_keyframe(packets) if self._demuxer.is_mpeg else packets
 
-    def _are_decoding_times(self, head: list[Packet]) -> bool:
-        """Whether the presentation times are in decoding order, as after a copy from AVI to MP4."""
-        if not _rise(packet.pts for packet in head):
-            return False
-        if self._demuxer.format == "mov" and any(packet.pts != packet.dts for packet in head):
-            return False
+    def _are_in_decoding_order(self, packets: Iterator[Packet], head: list[Packet]) -> bool:
+        """Whether the presentation times are mere decoding times, as after a copy from AVI to MP4.
+
+        It moves packets to `head` until one rules that out, which in most files is among the first three.
+        """
+        for packet in itertools.islice(packets, _PACKETS_TO_SHOW_REORDERING):
+            head.append(packet)
+            has_both_times = self._demuxer.format == "mov" and packet.pts != packet.dts
+            if has_both_times or not _rise(each.pts for each in head):
+                return False
         try:
             return not _rise(frame.pts for frame in self._demuxer.decode(head))
         except av.FFmpegError:  # Damage rejects only the windows that reach it.
@@ -128,13 +132,9 @@ class Timeline:
         except av.FFmpegError:  # Some demuxers refuse a time that is past their index.
             return None
         frames = self._demuxer.decode(_from_keyframe(packets, latest))
-        # The B-frames that open a GOP need the GOP before, and an index may call a packet a keyframe wrongly.
-        # H.264 can do without I-frames, and its decoder withholds P-frames until they are whole.
-        is_h264 = self._demuxer.stream.codec_context.name == "h264"
-        dependent = {PictureType.B} if is_h264 else {PictureType.B, PictureType.P, PictureType.S}
         has_reference = False
         for frame in frames:
-            has_reference |= frame.pict_type not in dependent
+            has_reference |= self._is_reference(frame)
             if (timestamp := self._timestamp(frame)) is None:
                 continue
             if timestamp > latest:
@@ -142,6 +142,13 @@ class Timeline:
             if has_reference:
                 return itertools.chain([frame], frames)
         return None
+
+    def _is_reference(self, frame: av.VideoFrame) -> bool:
+        """Whether the frames after a seek are whole from this one on."""
+        if self._demuxer.stream.codec_context.name == "mpeg4":
+            # After a packet that an index wrongly calls a keyframe, its decoder predicts from grey.
+            return frame.pict_type == PictureType.I
+        return frame.pict_type != PictureType.B  # Those that open a GOP need the GOP before.
 
 
 def _from_keyframe(packets: Iterator[Packet], latest: float = float("inf")) -> Iterator[Packet]:
@@ -152,16 +159,6 @@ def _from_keyframe(packets: Iterator[Packet], latest: float = float("inf")) -> I
         if packet.is_keyframe:
             return itertools.chain([packet], packets)
     return iter(())
-
-
-def _while_times_rise(packets: Iterator[Packet]) -> list[Packet]:
-    """The first packets, up to one that is shown before another, which in most files is the third."""
-    head = []
-    for packet in itertools.islice(packets, _PACKETS_TO_SHOW_REORDERING):
-        head.append(packet)
-        if not _rise(each.pts for each in head):
-            break
-    return head
 
 
 def _rise(times: Iterable[int | None]) -> bool:
