@@ -44,7 +44,7 @@ def _figures(job, ranks):
 def _steps_of_this_rank(request):
     with engine_of_this_rank(request) as (family, spec, build):
         engine = build()
-        batch = blank_batch(family, spec.data.text_tokens, spec.data.buckets[0], 1, torch.device("cpu"))
+        batch = blank_batch(family, spec, spec.data.buckets[0], 1, torch.device("cpu"))
         seconds = []
         for _ in range(2 if "MALLOC_MMAP_THRESHOLD_" in os.environ else 1 + _STEPS):
             before, start = reset_peak(), time.monotonic()

@@ -59,7 +59,7 @@ def _growth_of_this_rank(request, steps):
         before = reset_peak()
         engine = build()
         for _ in range(steps):
-            batch = blank_batch(family, spec.data.text_tokens, spec.data.buckets[0], 1, torch.device("cpu"))
+            batch = blank_batch(family, spec, spec.data.buckets[0], 1, torch.device("cpu"))
             engine.train([batch], 1e-4)
         return peak_bytes() - before
 

@@ -46,6 +46,6 @@ def engine_of_this_rank(request):
     yield (
         family,
         spec,
-        lambda: build_engine(family, spec, base, gang, FastPathSelector(cpu, gather=gang.gather)),
+        lambda: build_engine(family, spec, [base], gang, FastPathSelector(cpu, gather=gang.gather)),
     )
     gang.barrier()

@@ -37,7 +37,7 @@ def _text(encoder=transformers.T5EncoderModel):
 def cogvideox(**denoiser):
     return diffusers.CogVideoXPipeline(
         vae=diffusers.AutoencoderKLCogVideoX(),
-        transformer=diffusers.CogVideoXTransformer3DModel(**COG_15 | denoiser),
+        transformer=diffusers.CogVideoXTransformer3DModel(**COG_15.denoiser | denoiser),
         scheduler=diffusers.CogVideoXDDIMScheduler(prediction_type="v_prediction"),
         **_text(),
     )
@@ -64,7 +64,7 @@ def ltx(**denoiser):
 def small(**denoiser):
     """CogVideoX 1.5's denoiser, narrow and shallow, on the toy's encoders."""
     sizes = {"num_layers": 4, "num_attention_heads": 4, "attention_head_dim": 64, "max_text_seq_length": 226}
-    return toy_pipeline(**COG_15 | sizes | denoiser)
+    return toy_pipeline(**COG_15.denoiser | sizes | denoiser)
 
 
 def small_wan():

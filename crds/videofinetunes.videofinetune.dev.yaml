@@ -72,18 +72,30 @@ spec:
                     minLength: 1
                     maxLength: 256
                   task:
-                    description: Read from the checkpoint if unset. LTX-Video and Wan TI2V can be trained for either video task.
+                    description: Read from the checkpoint if unset. Some models serve two tasks, such as LTX's and Wan TI2V.
                     type: string
                     enum:
                     - textToVideo
                     - imageToVideo
+                    - firstLastFrameToVideo
+                    - controlToVideo
                     - textToImage
+                    - imageEdit
                   expert:
-                    description: Which of the two denoisers of Wan 2.2 A14B is trained.
+                    description: Which of the two denoisers of Wan 2.2 A14B is trained. With `both`, each takes every step.
                     type: string
                     enum:
                     - highNoise
                     - lowNoise
+                    - both
+                  denoiser:
+                    description: "In place of the source's denoiser: one safetensors file in diffusers', the makers' or ComfyUI's\nnaming, or an earlier run's full export."
+                    type: string
+                    minLength: 1
+                    maxLength: 1024
+                    x-kubernetes-validations:
+                    - rule: self.matches('^(s3://[^/]|/)')
+                      message: must be an s3:// URL, or an absolute path on a volume that the pods mount
                   secretName:
                     description: A Secret whose `HF_TOKEN` opens a gated or private Hub model.
                     type: string
@@ -178,6 +190,11 @@ spec:
                   masks:
                     description: Whether a table's column of masks, and mask files beside the clips, weight the loss.
                     type: boolean
+                  controlFolder:
+                    description: "The folder in the source that has each clip's control video, or the pictures that it is an edit of,\nunder the clip's name; found by its name if unset."
+                    type: string
+                    minLength: 1
+                    maxLength: 256
                   triggerWord:
                     description: Replaces `[trigger]` in a caption, or else goes in front of one that lacks it.
                     type: string
@@ -349,6 +366,11 @@ spec:
                         masks:
                           description: Whether a table's column of masks, and mask files beside the clips, weight the loss.
                           type: boolean
+                        controlFolder:
+                          description: "The folder in the source that has each clip's control video, or the pictures that it is an edit of,\nunder the clip's name; found by its name if unset."
+                          type: string
+                          minLength: 1
+                          maxLength: 256
                         triggerWord:
                           description: Replaces `[trigger]` in a caption, or else goes in front of one that lacks it.
                           type: string
@@ -513,7 +535,7 @@ spec:
                     type: object
                     properties:
                       rank:
-                        description: The inner size of each adapter.
+                        description: The inner size of each adapter. With `initial`, that file's if unset.
                         type: integer
                         minimum: 1
                         maximum: 4096
@@ -523,7 +545,7 @@ spec:
                         minimum: 0
                         exclusiveMinimum: true
                       targets:
-                        description: "Ends of the names of the linear layers to adapt, with `*` for anything; the attention projections if\nunset."
+                        description: "Ends of the names of the linear layers to adapt, with `*` for anything; the attention projections if\nunset, and all that `initial` adapts."
                         type: array
                         minItems: 1
                         maxItems: 64
@@ -538,13 +560,22 @@ spec:
                         maximum: 1
                         exclusiveMaximum: true
                       initial:
-                        description: "A LoRA to start from: a safetensors file, or an earlier run's export."
+                        description: "A LoRA to start from: a safetensors file, a peft adapter's folder, or an earlier run's export."
                         type: string
                         minLength: 1
                         maxLength: 1024
                         x-kubernetes-validations:
                         - rule: self.matches('^(s3://[^/]|/)')
                           message: must be an s3:// URL, or an absolute path on a volume that the pods mount
+                  textEncoder:
+                    description: Trains the text encoder too.
+                    type: object
+                    properties:
+                      learningRate:
+                        description: "With `train.textEncoder` the text encoder is trained too, in the run's mode, and at this rate; the\ndenoiser's if unset. The section cannot be added or removed later."
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
                   steps:
                     description: Optimizer steps in the run. Raise it to continue a finished run.
                     type: integer
@@ -922,13 +953,49 @@ spec:
                           minLength: 1
                           maxLength: 4096
                         image:
-                          description: 'The first frame, for an image-to-video model: an `s3://` URL or a path.'
+                          description: 'The first frame, or the one picture to edit: an `s3://` URL or a path, as the next four are.'
                           type: string
                           minLength: 1
                           maxLength: 1024
                           x-kubernetes-validations:
                           - rule: self.matches('^(s3://[^/]|/)')
                             message: must be an s3:// URL, or an absolute path on a volume that the pods mount
+                        lastImage:
+                          description: The last frame, for `firstLastFrameToVideo`.
+                          type: string
+                          minLength: 1
+                          maxLength: 1024
+                          x-kubernetes-validations:
+                          - rule: self.matches('^(s3://[^/]|/)')
+                            message: must be an s3:// URL, or an absolute path on a volume that the pods mount
+                        controlVideo:
+                          description: For `controlToVideo`.
+                          type: string
+                          minLength: 1
+                          maxLength: 1024
+                          x-kubernetes-validations:
+                          - rule: self.matches('^(s3://[^/]|/)')
+                            message: must be an s3:// URL, or an absolute path on a volume that the pods mount
+                        controlMask:
+                          description: A picture or a video that is white where the control video is to be generated anew.
+                          type: string
+                          minLength: 1
+                          maxLength: 1024
+                          x-kubernetes-validations:
+                          - rule: self.matches('^(s3://[^/]|/)')
+                            message: must be an s3:// URL, or an absolute path on a volume that the pods mount
+                        references:
+                          description: Reference pictures, for `imageEdit` or `controlToVideo`.
+                          type: array
+                          minItems: 1
+                          maxItems: 8
+                          items:
+                            type: string
+                            minLength: 1
+                            maxLength: 1024
+                            x-kubernetes-validations:
+                            - rule: self.matches('^(s3://[^/]|/)')
+                              message: must be an s3:// URL, or an absolute path on a volume that the pods mount
                         seed:
                           description: Decides the noise, which is the same at every step.
                           type: integer
@@ -1020,6 +1087,9 @@ spec:
             - rule: 'self.?model.?expert.hasValue() ? (oldSelf.?model.?expert.hasValue() ? self.model.expert == oldSelf.model.expert : false) : !oldSelf.?model.?expert.hasValue() || false'
               fieldPath: .model.expert
               message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?model.?denoiser.hasValue() ? (oldSelf.?model.?denoiser.hasValue() ? self.model.denoiser == oldSelf.model.denoiser : false) : !oldSelf.?model.?denoiser.hasValue() || false'
+              fieldPath: .model.denoiser
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
             - rule: 'self.?data.?layout.hasValue() ? (oldSelf.?data.?layout.hasValue() ? self.data.layout == oldSelf.data.layout : self.data.layout == "auto") : !oldSelf.?data.?layout.hasValue() || oldSelf.data.layout == "auto"'
               fieldPath: .data.layout
               message: is part of the run's identity and cannot change; create a new VideoFinetune
@@ -1055,6 +1125,9 @@ spec:
               message: is part of the run's identity and cannot change; create a new VideoFinetune
             - rule: 'self.?data.?masks.hasValue() ? (oldSelf.?data.?masks.hasValue() ? self.data.masks == oldSelf.data.masks : self.data.masks == true) : !oldSelf.?data.?masks.hasValue() || oldSelf.data.masks == true'
               fieldPath: .data.masks
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?data.?controlFolder.hasValue() ? (oldSelf.?data.?controlFolder.hasValue() ? self.data.controlFolder == oldSelf.data.controlFolder : false) : !oldSelf.?data.?controlFolder.hasValue() || false'
+              fieldPath: .data.controlFolder
               message: is part of the run's identity and cannot change; create a new VideoFinetune
             - rule: 'self.?data.?triggerWord.hasValue() ? (oldSelf.?data.?triggerWord.hasValue() ? self.data.triggerWord == oldSelf.data.triggerWord : false) : !oldSelf.?data.?triggerWord.hasValue() || false'
               fieldPath: .data.triggerWord

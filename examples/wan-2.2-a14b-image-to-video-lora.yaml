@@ -1,13 +1,12 @@
-# One run trains one expert. Apply it again with lowNoise, another name and another output for the other;
-# that run finds its latents in the cache.
+# A LoRA for each of the two experts, from one cache. With highNoise or lowNoise, only that one is trained.
 apiVersion: videofinetune.dev/v1alpha1
 kind: VideoFinetune
 metadata:
-  name: harbour-wan-high
+  name: harbour-wan-a14b
 spec:
   model:
     source: Wan-AI/Wan2.2-I2V-A14B-Diffusers
-    expert: highNoise
+    expert: both
   data:
     source: s3://footage/harbour/
   train:
@@ -15,5 +14,10 @@ spec:
       rank: 32
     steps: 2000
   storage:
-    output: s3://runs/harbour-wan-high
+    output: s3://runs/harbour-wan-a14b
     secretName: s3-credentials
+  validation:
+    everySteps: 500
+    prompts:
+      - text: A ferry leaves the quay
+        image: s3://footage/prompts/quay.png

@@ -205,7 +205,13 @@ def sample(
     file: Annotated[
         Path | None, typer.Option("--file", "-f", help="Default: sample.mp4 or sample.png.")
     ] = None,
-    image: Annotated[str | None, typer.Option(help="The first frame, for image-to-video.")] = None,
+    image: Annotated[str | None, typer.Option(help="The first frame, or the picture to edit.")] = None,
+    last_image: Annotated[str | None, typer.Option(help="The last frame.")] = None,
+    control_video: Annotated[str | None, typer.Option(help="For control-to-video.")] = None,
+    control_mask: Annotated[str | None, typer.Option(help="White where that is generated anew.")] = None,
+    reference: Annotated[
+        list[str] | None, typer.Option(help="A reference picture. Repeat it for more.")
+    ] = None,
     seed: Annotated[int, typer.Option(help="Decides the noise.")] = 0,
     steps: Annotated[int | None, typer.Option(help="Denoising steps. Default: the pipeline's.")] = None,
     guidance_scale: Annotated[float | None, typer.Option(help="1 is none. Default: the pipeline's.")] = None,
@@ -220,7 +226,8 @@ def sample(
     _exec_in_trainer(
         "sample",
         export=export,
-        prompt={"text": prompt, "image": image, "seed": seed},
+        prompt={"text": prompt, "image": image, "lastImage": last_image, "seed": seed}
+        | {"controlVideo": control_video, "controlMask": control_mask, "references": reference or None},
         rendering={"steps": steps, "guidanceScale": guidance_scale, "negativePrompt": negative_prompt},
         file=file,
         base=base,

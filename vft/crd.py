@@ -86,10 +86,13 @@ def _forbid_relative_paths(spec: Schema) -> None:
     """Adds rules against relative paths, which `vft run` takes but which mean nothing to a pod."""
     message = "must be an s3:// URL, or an absolute path on a volume that the pods mount"
     paths = [f"{place}.{name}" for place in ("data", "data.sets") for name in ("source", "videoRoot")]
-    for path in [*paths, "train.lora.initial", "storage.output", "storage.cache", "validation.prompts.image"]:
+    files = ("image", "lastImage", "controlVideo", "controlMask", "references")
+    paths += [f"validation.prompts.{name}" for name in files]
+    for path in [*paths, "model.denoiser", "train.lora.initial", "storage.output", "storage.cache"]:
         field = functools.reduce(
             lambda at, name: at.get("items", at)["properties"][name], path.split("."), spec
         )
+        field = field.get("items", field)
         field["x-kubernetes-validations"] = [{"rule": "self.matches('^(s3://[^/]|/)')", "message": message}]
 
 

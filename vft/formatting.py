@@ -1,6 +1,7 @@
 """Numbers and names, as people read them."""
 
 import re
+from collections.abc import Sequence
 
 _PASSWORD = re.compile(r"(?<=://)(?:[^\s/@:]{0,512}:[^\s@]{0,4096}|[^\s/@]{1,4096})@(?:[^\s/@]{0,512}@)*")
 """An AWS secret key may have slashes in it."""
@@ -30,6 +31,11 @@ def duration(seconds: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some_of(names: Sequence[str], shown: int = 3) -> str:
+    """The first few, and how many more there are."""
+    return ", ".join(names[:shown]) + (f" and {len(names) - shown:,} more" if names[shown:] else "")
 
 
 def printable(text: str) -> str:

@@ -21,9 +21,22 @@ FINAL_EXPORT = f"{EXPORTS}/final"
 MANIFEST = "manifest.json"
 LORA_WEIGHTS = "pytorch_lora_weights.safetensors"
 COMFYUI_LORA = "comfyui_lora.safetensors"
+TEXT_ENCODER = "text_encoder"
+TEXT_ENCODER_LORA = "text_encoder_lora"
+PEFT_WEIGHTS = "adapter_model.safetensors"
+PEFT_CONFIG = "adapter_config.json"
 MODEL_CARD = "README.md"
 WEIGHTS_STEM = "diffusion_pytorch_model"
-WEIGHTS_INDEX = f"{WEIGHTS_STEM}.safetensors.index.json"
+TEXT_WEIGHTS_STEM = "model"
+
+
+def weights_index(stem: str) -> str:
+    return f"{stem}.safetensors.index.json"
+
+
+def for_expert(file: str, denoiser: str) -> str:
+    """A LoRA file's name in the export of a run that trains both experts."""
+    return file.replace(".", "_high_noise." if denoiser == "transformer" else "_low_noise.")
 
 
 def checkpoint(step: int) -> str:

@@ -40,6 +40,8 @@ class ModelFile(Record):
     identity: str
     stamp: str | None = None
     """Its store's stamp when the identity was found. While that stays, the file need not be hashed again."""
+    location: str | None = None
+    """Where it is, if it comes from `model.denoiser` and not from the model's source."""
 
 
 class PinnedModel(Record):
@@ -47,13 +49,21 @@ class PinnedModel(Record):
 
     family: str
     task: TaskName
+    family_version: int = 1
+    """Of the family's recipe: its shift, its conditions and its pipeline. Release 0.1.0 had version 1."""
     denoiser: str
-    """Its folder."""
+    """The folder of the one that is trained."""
+    second_denoiser: str | None = None
+    """With `model.expert: both`."""
     commit: str | None = None
     """Set for Hub models, whose files are then read from their mirror in the cache."""
     fingerprint: str
     files: list[ModelFile]
     configs: dict[str, dict[str, Any]]
+
+    @property
+    def denoisers(self) -> list[str]:
+        return [self.denoiser, *filter(None, [self.second_denoiser])]
 
     def files_of(self, components: Iterable[str]) -> list[ModelFile]:
         folders = tuple(f"{component}/" for component in components)
@@ -74,7 +84,9 @@ class ConditionScheme(Record):
     is_video: bool
     """Whether a listed file is cut as the target is. If not, it gives one frame."""
     is_from_target: bool
-    """Whether an example that lists no file gets an entry from its target's frames."""
+    """Whether an example that lists no file gets an entry from its target's file."""
+    joined_to: str | None = None
+    """The role with which it is encoded into one entry."""
 
 
 class CacheScheme(Record):
@@ -85,6 +97,8 @@ class CacheScheme(Record):
     """Each names an encoder with its settings, and the folder of its entries."""
     conditions: dict[str, ConditionScheme] = {}
     """By role."""
+    roles_in_texts: list[str] = []
+    """Those that the text encoder is shown together with the caption."""
     combined: str | None = None
     """The folder in which release 0.1.0 kept each latent of this task together with its first frame."""
     still_buckets: list[Bucket]
@@ -244,12 +258,18 @@ class Manifest(Versioned):
     files: list[StoredFile]
 
 
-class CheckpointManifest(Manifest):
+class OptimizerState(Record):
+    """What an optimizer keeps besides its values for each weight."""
+
     updates: int
-    """The optimizer's own count of its steps."""
+    """Its own count of its steps."""
     optimizer_scalars: dict[str, float] = {}
-    """What it keeps besides a value for each weight, such as Prodigy's step size."""
+    """Such as Prodigy's step size."""
     loss_scaler: dict[str, float] | None = None
+
+
+class CheckpointManifest(OptimizerState, Manifest):
+    second_expert: OptimizerState | None = None
     recent_losses: list[float]
     held_out_loss: float | None = None
     horizon: int | None = None
@@ -279,10 +299,12 @@ class Recipe(Record):
     """What it takes to use an export, wherever it has been copied to."""
 
     model: Model
+    family_version: int = 1
     commit: str | None = None
     mirror: Mirror | None = None
     lora_rank: int | None = None
     """Unset for full weights."""
+    has_text_encoder: bool = False
     precision: Precision
     vae_precision: Precision
     vae_tiled: bool = False
@@ -297,8 +319,11 @@ class Recipe(Record):
         data = run.spec.data
         train = run.spec.train
         source = model.source if run.model.commit else absolute(model.source)
+        denoiser = model.denoiser and absolute(model.denoiser)
         return cls(
-            model=model.but(source=source, task=run.model.task, secret_name=None),
+            model=model.but(source=source, denoiser=denoiser, task=run.model.task, secret_name=None),
+            family_version=run.model.family_version,
+            has_text_encoder=train.text_encoder is not None,
             commit=run.model.commit,
             mirror=Mirror.of(run),
             lora_rank=train.lora.rank if train.mode == "lora" else None,

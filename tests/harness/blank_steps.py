@@ -1,7 +1,7 @@
 """Takes steps on blank batches and zero weights, as rank 0 of a gang on the pretend GPU."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from unittest import mock
 
 import torch
@@ -55,17 +55,15 @@ def _take_steps(family, spec, buckets):
 
     gang, train = join_gang(claim_gpu(0), spec.compute), spec.train
     selector = FastPathSelector(gang.device)
-    engine = build_engine(family, spec, _Zeros(), gang, selector)
+    engine = build_engine(family, spec, [_Zeros()] * len(family.experts), gang, selector)
     torch.cuda.reset_peak_memory_stats()
     activity.attention_calls.clear()
     for bucket in buckets:
-        batch = blank_batch(
-            family, spec.data.text_tokens, bucket, train.micro_batch_size, torch.device("cpu")
-        )
+        batch = blank_batch(family, spec, bucket, train.micro_batch_size, torch.device("cpu"))
         activity.host_reads = 0
-        update = engine.train(
-            [batch] * (train.global_batch_size // train.micro_batch_size // gang.replicas), 1e-4
-        )
+        passes = train.global_batch_size // train.micro_batch_size // gang.replicas
+        experts = range(len(family.experts))
+        update = engine.train([replace(batch, expert=each) for each in experts for _ in range(passes)], 1e-4)
         assert update.gradient_norm is not None, "a skipped update would leave the optimizer's memory out"
     kernels = {kernel for kernel, _ in activity.attention_calls}
     peaks = torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved()
@@ -75,6 +73,6 @@ def _take_steps(family, spec, buckets):
 
 def _bytes_to_save(engine):
     torch.cuda.reset_peak_memory_stats()
-    pieces = engine.state.snapshot(engine.state.parts).pieces
+    pieces = engine.snapshot(engine.parts).pieces
     copied = sum(piece.nbytes for part in pieces.values() for piece in part.values())
     return copied, torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()

@@ -113,6 +113,27 @@ def write_clip_with_longer_sound(path, *, frames):
         container.mux(audio.encode(silence))
 
 
+def tone(hertz, *, seconds, rate=48000):
+    return (0.5 * np.sin(2 * np.pi * hertz * np.arange(round(seconds * rate)) / rate)).astype(np.float32)[
+        None
+    ]
+
+
+def add_sound(path, waveform, *, rate=48000, codec="aac", delay=0):
+    """Gives a clip a track of one or two channels, which starts `delay` seconds after its first frame."""
+    layout = "mono" if len(waveform) == 1 else "stereo"
+    with av.open(io.BytesIO(path.read_bytes())) as silent, av.open(path, "w") as container:
+        video = container.add_stream_from_template(silent.streams.video[0])
+        audio = container.add_stream(codec, rate=rate, layout=layout)
+        for packet in (packet for packet in silent.demux() if packet.size):
+            packet.stream = video
+            container.mux(packet)
+        samples = av.AudioFrame.from_ndarray(waveform, "fltp", layout)
+        samples.sample_rate, samples.pts = rate, round(delay * rate)
+        container.mux([*audio.encode(samples), *audio.encode()])
+    return path
+
+
 def write_shard(path, members):
     path.parent.mkdir(parents=True, exist_ok=True)
     with tarfile.open(path, "w") as tar:

@@ -16,7 +16,7 @@ from vft.stages import Stage, StageRequest, Verdict
 from vft.store import open_store
 from vft_trainer.planning.resolve import resolve_run
 from vft_trainer.scanning.dataset_scan import scan_dataset
-from vft_trainer.scanning.survey import buckets_from_footage
+from vft_trainer.scanning.survey import defaults_from_footage
 from vft_trainer.stages.pod import Pod
 from vft_trainer.stages.worker import run_stage
 
@@ -56,7 +56,7 @@ class Job:
         """The examples and the report, whatever the limits."""
         pod = Pod(self.request(Stage.SCAN), 0)
         derive = partial(
-            buckets_from_footage, open_store=pod.store, scratch=pod.scratch, progress=pod.progress
+            defaults_from_footage, open_store=pod.store, scratch=pod.scratch, progress=pod.progress
         )
         run, _ = resolve_run(self.spec, None, pod.store, pod.scratch, derive)
         return scan_dataset(run, pod.store, pod.scratch, pod.progress)

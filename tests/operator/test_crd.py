@@ -66,6 +66,8 @@ OTHER_VALUES = {
     "data.textPrecision": "fp32",
     "model.task": "imageToVideo",
     "model.expert": "lowNoise",
+    "model.denoiser": "s3://weights/merge.safetensors",
+    "data.controlFolder": "depth",
     "train.mode": "full",
     "train.lora.initial": "s3://runs/earlier/exports/final",
     "train.lora.rank": 8,

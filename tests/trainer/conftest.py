@@ -8,7 +8,7 @@ import torch
 from tests.harness.hub import serve_hub
 from tests.harness.jobs import Job
 from tests.harness.ranks import Ranks
-from tests.harness.toys import TOYS
+from tests.harness.toys import TOYS, with_small_pictures
 from vft_trainer.planning import memory_fit
 
 
@@ -85,11 +85,14 @@ def toy_folder(tmp_path_factory):
 
 
 @pytest.fixture
-def job_for(job, toy_folder):
-    """The job with the toy of that name."""
+def job_for(job, toy_folder, clips, monkeypatch):
+    """The job with the toy of that name, and with what that needs besides the clips."""
 
-    def changed(name):
+    def changed(name, *, small_pictures=True):
         toy = TOYS[name]
+        toy.add_to_clips(clips)
+        if small_pictures and "Edit" in name:
+            with_small_pictures(monkeypatch)
         bucket = dict(zip(("frames", "height", "width"), toy.bucket, strict=True))
         return job.but(
             model={"source": str(toy_folder(name))} | toy.model,

@@ -68,6 +68,9 @@ class SetSettings(Section):
     draws from 8."""
     masks: Annotated[StrictBool, IDENTITY] = True
     """Whether a table's column of masks, and mask files beside the clips, weight the loss."""
+    control_folder: Annotated[Text | None, IDENTITY] = None
+    """The folder in the source that has each clip's control video, or the pictures that it is an edit of,
+    under the clip's name; found by its name if unset."""
     trigger_word: Annotated[Text | None, IDENTITY] = None
     """Replaces `[trigger]` in a caption, or else goes in front of one that lacks it."""
     fallback_caption: Annotated[Annotated[str, Field(max_length=4096)] | None, IDENTITY] = None

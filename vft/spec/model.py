@@ -22,8 +22,10 @@ from vft.spec.values import (
     Url,
 )
 
-TaskName = Literal["textToVideo", "imageToVideo", "textToImage"]
-Expert = Literal["highNoise", "lowNoise"]
+TaskName = Literal[
+    "textToVideo", "imageToVideo", "firstLastFrameToVideo", "controlToVideo", "textToImage", "imageEdit"
+]
+Expert = Literal["highNoise", "lowNoise", "both"]
 Recompute = Literal["none", "exceptAttention", "all", "offload"]
 BasePrecision = Literal["fp8", "int8"]
 Offload = Literal["none", "optimizer", "all"]
@@ -49,25 +51,28 @@ class Model(Section):
     revision: Annotated[Text | None, IDENTITY] = None
     """A branch, tag or commit of a Hub model; `main` if unset. The first scan pins it to a commit."""
     task: Annotated[TaskName | None, IDENTITY] = None
-    """Read from the checkpoint if unset. LTX-Video and Wan TI2V can be trained for either video task."""
+    """Read from the checkpoint if unset. Some models serve two tasks, such as LTX's and Wan TI2V."""
     expert: Annotated[Expert | None, IDENTITY] = None
-    """Which of the two denoisers of Wan 2.2 A14B is trained."""
+    """Which of the two denoisers of Wan 2.2 A14B is trained. With `both`, each takes every step."""
+    denoiser: Annotated[Location | None, IDENTITY] = None
+    """In place of the source's denoiser: one safetensors file in diffusers', the makers' or ComfyUI's
+    naming, or an earlier run's full export."""
     secret_name: ObjectName | None = None
     """A Secret whose `HF_TOKEN` opens a gated or private Hub model."""
 
 
 class Lora(Section):
     rank: Annotated[StrictInt, Field(ge=1, le=4096), IDENTITY] = 64
-    """The inner size of each adapter."""
+    """The inner size of each adapter. With `initial`, that file's if unset."""
     alpha: Annotated[Positive | None, IDENTITY] = None
     """The adapter's strength is alpha / rank; equal to the rank if unset."""
     targets: Annotated[Patterns | None, IDENTITY] = None
     """Ends of the names of the linear layers to adapt, with `*` for anything; the attention projections if
-    unset."""
+    unset, and all that `initial` adapts."""
     dropout: Beta = 0
     """The share of each adapter's inputs that are dropped in training."""
     initial: Annotated[Location | None, IDENTITY] = None
-    """A LoRA to start from: a safetensors file, or an earlier run's export."""
+    """A LoRA to start from: a safetensors file, a peft adapter's folder, or an earlier run's export."""
 
 
 class Schedule(Section):
@@ -102,6 +107,12 @@ class Optimizer(Section):
     """Gradients are clipped to this global norm."""
 
 
+class TextEncoder(Section):
+    learning_rate: Positive | None = None
+    """With `train.textEncoder` the text encoder is trained too, in the run's mode, and at this rate; the
+    denoiser's if unset. The section cannot be added or removed later."""
+
+
 class Zero(Section):
     stage: Annotated[StrictInt, Field(ge=0, le=3)] | None = None
     """What the ranks divide: 0 nothing, 1 optimizer state, 2 gradients too, 3 parameters too. If unset, the
@@ -131,6 +142,8 @@ class Train(Section):
     """In full mode, only parameters that have one of these in their names, such as `attn1`, are trained."""
     lora: Lora = Lora()
     """The adapter's shape."""
+    text_encoder: TextEncoder | None = None
+    """Trains the text encoder too."""
     steps: Count | None = None
     """Optimizer steps in the run. Raise it to continue a finished run."""
     epochs: Count | None = None
@@ -275,7 +288,15 @@ class Prompt(Section):
     text: Annotated[str, Field(min_length=1, max_length=4096)]
     """What to render, as written: `data.triggerWord` is not added."""
     image: Location | None = None
-    """The first frame, for an image-to-video model: an `s3://` URL or a path."""
+    """The first frame, or the one picture to edit: an `s3://` URL or a path, as the next four are."""
+    last_image: Location | None = None
+    """The last frame, for `firstLastFrameToVideo`."""
+    control_video: Location | None = None
+    """For `controlToVideo`."""
+    control_mask: Location | None = None
+    """A picture or a video that is white where the control video is to be generated anew."""
+    references: Annotated[list[Location], Field(min_length=1, max_length=8)] | None = None
+    """Reference pictures, for `imageEdit` or `controlToVideo`."""
     seed: Seed = 0
     """Decides the noise, which is the same at every step."""
 

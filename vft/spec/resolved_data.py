@@ -41,6 +41,8 @@ class Data(data.Data):
     fps: float
     text_tokens: int
     vae_precision: Precision
+    references: int = 0
+    """The most reference pictures that an example had at the first scan. Memory is planned for so many."""
 
     @property
     def all_sets(self) -> list[DataSet]:

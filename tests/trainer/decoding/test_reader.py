@@ -2,7 +2,6 @@
 
 import shutil
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -27,7 +26,7 @@ def store(tmp_path):
 
 @pytest.fixture
 def reader(store):
-    return MediaReader(store, SimpleNamespace(fps=8, decode_timeout_seconds=60))
+    return MediaReader(store, 8)
 
 
 @pytest.fixture

@@ -149,16 +149,14 @@ def test_wans_vae_compiles_for_clips_of_any_size(toy_folder):
 @pytest.mark.release
 def test_compiled_blocks_agree_and_settle_across_buckets(job, toy_model):
     run = parts_of(job.but(model={"source": str(toy_model(dropout=0.1))}).prepare())
-    denoiser = build_empty(run.family.denoiser, run.spec.train)
+    denoiser = build_empty(run.family, run.spec.train)
     load_weights(denoiser, Weights(run.pod.model.folder("transformer")), 0, CPU, lambda _: None)
     recomputation = Recomputation(run.family.denoiser.blocks(denoiser), "exceptAttention")
 
     def gradients(width, *, compiled):
         recomputation.compiled = compiled
         torch.manual_seed(0)
-        batch = blank_batch(
-            run.family, run.spec.data.text_tokens, run.spec.data.buckets[0].but(width=width), 1, CPU
-        )
+        batch = blank_batch(run.family, run.spec, run.spec.data.buckets[0].but(width=width), 1, CPU)
         batch.inputs.noisy.normal_().requires_grad_()
         loss = Loss(run.family.denoiser, run.family.task, run.spec, denoiser, CPU)(denoiser, batch).mean()
         return torch.autograd.grad(loss, [each for each in denoiser.parameters() if each.requires_grad])

@@ -28,7 +28,7 @@ def test_the_choices_are_recorded_and_outlast_a_scan(job):
 @pytest.mark.parametrize("name", ["LTX", "Wan 2.1", "LongCat-Image"])
 def test_rotary_tables_are_built_once_for_each_bucket(job_for, name):
     run = parts_of(job_for(name).prepare())
-    denoiser = build_empty(run.family.denoiser, run.spec.train)
+    denoiser = build_empty(run.family, run.spec.train)
     load_weights(denoiser, Weights(run.pod.model.folder("transformer")), 0, CPU, lambda _: None)
     rotary, built = denoiser.get_submodule(run.family.denoiser.rotary_module), []
     build = rotary.forward
@@ -36,7 +36,7 @@ def test_rotary_tables_are_built_once_for_each_bucket(job_for, name):
     loss, predictions = Loss(run.family.denoiser, run.family.task, run.spec, denoiser, CPU), []
     wide, tall = (run.spec.data.buckets[0].but(height=h, width=w) for h, w in ((64, 128), (128, 64)))
     for bucket in (wide, tall, wide, tall):
-        batch = blank_batch(run.family, run.spec.data.text_tokens, bucket, 1, CPU)
+        batch = blank_batch(run.family, run.spec, bucket, 1, CPU)
         batch.inputs.noisy.normal_(generator=torch.Generator().manual_seed(0))
         predictions.append((batch, loss.prediction(denoiser, batch)))
     assert len(built) == 2

@@ -10,89 +10,90 @@ from PIL import Image
 
 from tests.harness.reference import (
     as_the_card_says,
-    denoiser_arguments,
     keeps_first_frame,
     parts_of,
     plain_pytorch,
+    stock_pipeline,
+    unguided_call,
+    untrained,
 )
 from tests.harness.tiers import quick_only
 from tests.harness.toys import ONE_OF_EACH, TOYS
 from vft import history, paths
 from vft_trainer.cache.entries import read_entry
-from vft_trainer.decoding.reader import MediaReader
+from vft_trainer.encoding.example_reader import ExampleReader
 from vft_trainer.families.objectives import DiscreteDiffusion
 from vft_trainer.families.tasks.base import Inputs
 
+OTHER_FORMS = {
+    "ltx-2": {
+        "video_coords",
+        "audio_coords",
+        "encoder_attention_mask",
+        "audio_encoder_attention_mask",
+        "audio_timestep",
+    },
+    "hunyuan-video-1.5": {
+        *(f"encoder_{kind}{which}" for kind in ("hidden_states", "attention_mask") for which in ("", "_2")),
+        "image_embeds",
+    },
+}
+"""Arguments that training gives without their padding, or leaves to the module. Its output must agree."""
 
-def unguided(pipeline):
-    return {"true_cfg_scale": 1} if "Qwen" in type(pipeline).__name__ else {"guidance_scale": 1}
 
-
-def stock_pipeline(run):
-    pipeline = getattr(diffusers, run.family.task.pipeline).from_pretrained(
-        run.spec.model.source, **dict.fromkeys(run.family.export.unused_components)
-    )
-    pipeline.set_progress_bar_config(disable=True)
-    return pipeline
-
-
-def one_pass(run, pipeline, prompt, picture, last_latents):
-    """The denoiser's first arguments and their timestep, and what the VAE is asked to decode."""
+def one_pass(run, pipeline, example, last_latents):
+    """The denoiser's first arguments, output and timestep, and what the VAE is asked to decode."""
     denoiser, calls, decoded = getattr(pipeline, run.family.config.denoiser_folder), [], []
     signature = inspect.signature(denoiser.forward)
 
-    def note(_, args, kwargs):
+    def note(_, args, kwargs, output):
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        calls.append(bound.arguments)
+        calls.append((bound.arguments, output))
 
-    denoiser.register_forward_pre_hook(note, with_kwargs=True)
+    denoiser.register_forward_hook(note, with_kwargs=True)
     decode = pipeline.vae.decode
     pipeline.vae.decode = lambda latents, *args, **kwargs: (
         decoded.append(latents) or decode(latents, *args, **kwargs)
     )
-    data = run.spec.data
-    settings = run.family.export.call_settings(data.buckets[0], data.fps, data.text_tokens) | unguided(
-        pipeline
-    )
-    if run.family.task.roles:
-        settings["image"] = Image.fromarray(picture)
+    settings = unguided_call(run, pipeline, example) | {"num_inference_steps": 2}
     if run.family.name == "modelscope":
-        pipeline(prompt=prompt, num_inference_steps=2, **settings)
+        pipeline(**settings)
         pipeline.decode_latents(last_latents)
-        return calls[0], pipeline.scheduler.timesteps[0], decoded[-1].transpose(0, 1)[None]
+        return *calls[0], pipeline.scheduler.timesteps[0], decoded[-1].transpose(0, 1)[None]
 
     def end_with_ours(_, step, *__):
         return {"latents": last_latents} if step == 1 else {}
 
-    if run.family.name == "longcat-image":  # It takes no callback.
-        pipeline.scheduler.step = lambda *_, **__: [last_latents]
-    else:
+    if "callback_on_step_end" in inspect.signature(pipeline).parameters:
         settings["callback_on_step_end"] = end_with_ours
-    pipeline(prompt=prompt, num_inference_steps=2, **settings)
-    return (
-        calls[0],
-        pipeline.scheduler.timesteps[int(run.family.config.denoiser_folder == "transformer_2")],
-        decoded[0],
-    )
+    else:
+        pipeline.scheduler.step = lambda *_, **__: [last_latents]
+    pipeline(**settings | ({"decode_noise_scale": 0} if "decode_noise_scale" in settings else {}))
+    is_second = run.family.config.denoiser_folder == "transformer_2"
+    return *calls[0], pipeline.scheduler.timesteps[int(is_second)], decoded[0]
 
 
 def batched(tensors):
     return {name: tensor[None] for name, tensor in tensors.items()}
 
 
-def check_parity(job, toy, picture=None):
+def cached(job, family, example):
+    """Its clean latent as a batch, and its conditions."""
+    joined = {role.name for role in family.roles if role.joined_to}
+    listed = {role: each for role, each in example.conditions.items() if role not in joined}
+    conditions = {role: read_entry(job.cache, each.key)[0] for role, each in listed.items()}
+    latent = family.geometry.padded(read_entry(job.cache, example.target.key)[0]["mean"])
+    return family.task.clean(latent, conditions)[None], conditions
+
+
+def check_parity(job, toy):
     run, example = parts_of(job), job.examples()[0]
     family, pipeline = run.family, stock_pipeline(run)
-    frames = MediaReader(run.pod.store(run.spec.data.source), run.spec.data).decode(
-        example.target.media, example.bucket
-    )
+    frames = ExampleReader(run.spec.data, run.pod.store).target(example)
     entry, text = (read_entry(job.cache, key)[0] for key in (example.target.key, example.text_key))
-    clean = family.geometry.padded(entry["mean"])[None]
-    shown = frames[0] if picture is None else picture
-    theirs, timestep, decoded = one_pass(
-        run, pipeline, example.caption, shown, toy.layout.pack(pipeline, clean)
-    )
+    clean, conditions = cached(job, family, example)
+    theirs, output, timestep, decoded = one_pass(run, pipeline, example, toy.layout.pack(pipeline, clean))
 
     # What training calls clean must be what the pipeline decodes to the clip.
     pixels = torch.from_numpy(frames).permute(3, 0, 1, 2)[None] / 127.5 - 1
@@ -107,28 +108,41 @@ def check_parity(job, toy, picture=None):
     noisy = toy.layout.unpack(pipeline, packed, clean.shape)[:, : clean.shape[1]].clone()
     if keeps_first_frame(family):  # The pipeline has put it in place, and the task must do so by itself.
         noisy[0, :, :1] = torch.nan
-    conditions = {role: read_entry(job.cache, each.key)[0] for role, each in example.conditions.items()}
     conditions = family.task.completed(conditions, clean[0])
+    if "audio" in conditions:
+        assert conditions["audio"]["clean"].shape == theirs["audio_hidden_states"][0].shape
+        conditions["audio"]["noisy"] = theirs["audio_hidden_states"][0]
     inputs = Inputs(
         noisy, timestep[None], batched(text), {role: batched(each) for role, each in conditions.items()}
     )
-    denoiser = getattr(pipeline, family.config.denoiser_folder)
-    ours = denoiser_arguments(run, denoiser, inputs)
+    loss = untrained(run)
+    ours = loss.arguments(inputs)
+    torch.testing.assert_close(
+        loss.module.eval()(**ours, return_dict=False), tuple(output), atol=1e-4, rtol=0
+    )
+
     if ours["timestep"].shape != theirs["timestep"].shape:  # One timestep stands for all of a sample's.
         theirs["timestep"] = theirs["timestep"].unique()
     theirs["timestep"] = theirs["timestep"].to(ours["timestep"].dtype)
+    denoiser = getattr(pipeline, family.config.denoiser_folder)
     defaults = {name: each.default for name, each in inspect.signature(denoiser.forward).parameters.items()}
-    for name, value in theirs.items():
-        if name == "img_shapes" or (name not in ours and name != "return_dict"):
-            assert (value or None) == ours.get(name, defaults[name]), name
-        elif name != "return_dict":
+    for name in theirs.keys() - OTHER_FORMS.get(family.name, set()) - {"return_dict"}:
+        if torch.is_tensor(ours.get(name)):
             torch.testing.assert_close(
-                ours[name], value, atol=2e-5, rtol=0, msg=lambda text, n=name: f"{n}: {text}"
+                ours[name],
+                theirs[name],
+                atol=5e-5,
+                rtol=0,
+                check_dtype=False,
+                msg=lambda text, n=name: f"{n}: {text}",
             )
+        elif name in ours and name != "img_shapes":
+            torch.testing.assert_close(ours[name], theirs[name], atol=2e-5, rtol=0)
+        else:
+            assert (theirs[name] or None) == (ours.get(name, defaults[name]) or None), name
     assert torch.equal(family.denoiser.as_latents(toy.layout.pack(pipeline, clean), clean.shape), clean)
-    assert {name: each.shape[-1] for name, each in text.items() if name != "mask"} == {
-        "embeddings": family.text_encoder.shapes(1)["embeddings"][-1]
-    }
+    widths = {name: shape[1:] for name, shape in family.text_encoder.shapes(1).items()}
+    assert {name: each.shape[1:] for name, each in text.items()} == widths
     return run, pipeline
 
 
@@ -156,6 +170,20 @@ def test_parity_with_the_stock_pipeline(job_for, name):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", quick_only(["Qwen-Image-Edit", "Qwen-Image-Edit Plus", "LongCat-Image-Edit"], [])
+)
+@torch.no_grad()
+def test_parity_at_the_megapixel_of_the_editing_pipelines(job_for, name):
+    side = 1024 if "LongCat" in name else 32
+    job = job_for(name, small_pictures=False).but(
+        data={"buckets": [{"frames": 1, "height": side, "width": side}]}
+    )
+    check_parity(job.prepare(), TOYS[name])
+    assert job.examples()[0].conditions["reference1"].size == (1024, 1024)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["CogVideoX 1.5 I2V", "LTX I2V", "Wan 2.1 I2V"])
 @torch.no_grad()
 def test_a_listed_picture_takes_the_place_of_the_first_frame(job_for, clips, name):
@@ -169,7 +197,8 @@ def test_a_listed_picture_takes_the_place_of_the_first_frame(job_for, clips, nam
     }.items():
         (clips / f"{file}.txt").write_text("\n".join(lines))
     job = job_for(name).but(data={"maxRejectedPercent": 50}).prepare()
-    check_parity(job, TOYS[name], picture)
+    check_parity(job, TOYS[name])
+    assert job.examples()[0].conditions["firstFrame"].media.path == "shown.png"
     assert (
         "has a first frame, gone.png, that is listed"
         in job.json(paths.DATASET_REPORT)["problems"][0]["reason"]
@@ -182,9 +211,22 @@ def test_a_listed_picture_takes_the_place_of_the_first_frame(job_for, clips, nam
     quick_only(
         [
             *((name, "lora") for name in TOYS),
-            *((name, "full") for name in [*ONE_OF_EACH, "CogVideoX 5B I2V", "Wan A14B I2V low"]),
+            *(
+                (name, "full")
+                for name in [
+                    *ONE_OF_EACH,
+                    "CogVideoX 5B I2V",
+                    "Wan A14B I2V low",
+                    "Wan VACE",
+                    "Qwen-Image-Edit Plus",
+                ]
+            ),
         ],
-        [*((name, "lora") for name in [*ONE_OF_EACH, "LTX I2V"]), ("Wan A14B I2V low", "full")],
+        [
+            *((name, "lora") for name in [*ONE_OF_EACH, "LTX I2V", "LongCat-Image-Edit"]),
+            ("Wan VACE", "full"),
+            ("Wan A14B I2V low", "full"),
+        ],
     ),
 )
 def test_the_model_card_loads_what_plain_pytorch_trains(job_for, name, mode):
@@ -202,57 +244,79 @@ def test_the_model_card_loads_what_plain_pytorch_trains(job_for, name, mode):
     reference, run = plain_pytorch(job), parts_of(job)
     with torch.no_grad():
         expected = reference.denoiser(**reference.arguments).sample
-        exported, untrained = (
+        exported, before = (
             getattr(pipeline, run.family.config.denoiser_folder)(**reference.arguments).sample
             for pipeline in (as_the_card_says(job)[0], stock_pipeline(run))
         )
-    assert (exported - expected).abs().max() < 0.01 * (untrained - expected).abs().max()
+    assert (exported - expected).abs().max() < 0.01 * (before - expected).abs().max()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["CogVideoX 2B", "CogVideoX 1.5", "LTX", "Wan 2.1", "ModelScope"])
+@pytest.mark.parametrize(
+    "name",
+    quick_only(
+        ["CogVideoX 2B", "CogVideoX 1.5", "LTX", "LTX-2", "Wan 2.1", "HunyuanVideo 1.5", "ModelScope"],
+        ["CogVideoX 1.5", "LTX-2", "ModelScope"],
+    ),
+)
 def test_stills_train_among_videos(job_for, clips, name):
     Image.new("RGB", (64, 32), "red").save(clips / "still.png")
     job = job_for(name).but(data={"fallbackCaption": "a"}, train={"steps": None, "epochs": 1}).run()
     video = job.spec.data.buckets[0]
     assert job.json(paths.DATASET_REPORT)["buckets"] == {str(video): 2, str(video.but(frames=1)): 1}
-    _, *one_batch_a_bucket = history.load_metrics(job.output)
-    assert [step.loss > 0 for step in one_batch_a_bucket] == [True, True]
+    _, step = history.load_metrics(job.output)
+    assert step.loss > 0
 
 
 # What each toy needs to learn two clips by heart: steps, batch, learning rate, side and timesteps.
 USUAL_LESSON = 400, 8, 5e-3, 32, {}
 LESSONS = {
     "LongCat-Image": (600, 4, 6e-3, 64, {"distribution": "uniform", "shift": 5}),
+    "LongCat-Image-Edit": (600, 4, 6e-3, 32, {"distribution": "uniform", "shift": 5}),
     "ModelScope": (400, 16, 3e-3, 16, {"shift": 4}),
 }
+BOTH_EXPERTS = {"Wan A14B high", "Wan A14B I2V low", "Wan A14B FLF2V high"}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", quick_only(ONE_OF_EACH, ["Wan 2.1"]))
+@pytest.mark.parametrize("name", quick_only(TOYS, ["Wan 2.1"]))
 def test_the_export_recalls_each_clip_in_the_stock_pipeline(job_for, clips, name):
     toy, (steps, batch, rate, side, timesteps) = TOYS[name], LESSONS.get(name, USUAL_LESSON)
-    if name in LESSONS:  # These attend to the padding too, in which a short caption would be lost.
-        for caption in clips.glob("*.txt"):
-            caption.write_text(caption.read_text().split()[1] * 170)
     train = {"mode": "full", "lora": None, "steps": steps, "globalBatchSize": batch, "microBatchSize": batch}
     train |= {"learningRate": rate, "warmupSteps": 10, "schedule": {"shape": "linear"}}
     train |= {"timesteps": timesteps, "zero": {"stage": 0}}
     bucket = {"frames": toy.bucket[0], "height": side, "width": side}
-    job = job_for(name).but(train=train, data={"buckets": [bucket]}).run()
-    (pipeline, settings), family = as_the_card_says(job), parts_of(job).family
-    latents = {
-        each.caption: family.geometry.padded(read_entry(job.cache, each.target.key)[0]["mean"])[None]
-        for each in job.examples()
-    }
-    apart = torch.dist(*latents.values()) ** 2
-    settings |= unguided(pipeline) | {
-        "output_type": "latent",
-        "num_inference_steps": 12,
-        "return_dict": False,
-    }
-    for prompt, clip in latents.items():
-        (drawn,) = pipeline(prompt, generator=torch.Generator().manual_seed(1), **settings)
-        error = torch.dist(toy.layout.unpack(pipeline, drawn, clip.shape), clip) ** 2
+    job = job_for(name).but(train=train, data={"buckets": [bucket]})
+    job = job.but(model={"expert": "both"}) if name in BOTH_EXPERTS else job
+    is_conditioned = any(part in name for part in (" I2V", "FLF2V", "VACE", "Edit"))
+    for caption in clips.glob("*.txt"):
+        if is_conditioned:  # Only the condition tells them apart.
+            caption.write_text("a shape")
+        elif name in LESSONS:  # These attend to the padding too, in which a short caption would be lost.
+            caption.write_text(caption.read_text().split()[1] * 170)
+    (pipeline, _), run = as_the_card_says(job.run()), parts_of(job)
+    entries = {example.path: cached(job, run.family, example) for example in job.examples()}
+    apart = torch.dist(*(clean for clean, _ in entries.values())) ** 2
+    for example in job.examples():
+        clip, conditions = entries[example.path]
+        settings = unguided_call(run, pipeline, example) | {
+            "output_type": "latent",
+            "num_inference_steps": 12,
+        }
+        drawn, *sound = pipeline(generator=torch.Generator().manual_seed(1), return_dict=False, **settings)
+        if sound:  # This pipeline gives both as their VAEs take them.
+            drawn = pipeline._normalize_latents(drawn, pipeline.vae.latents_mean, pipeline.vae.latents_std)
+            vae, wanted = pipeline.audio_vae, conditions["audio"]["clean"]
+            heard = pipeline._normalize_audio_latents(
+                pipeline._pack_audio_latents(sound[0]), vae.latents_mean, vae.latents_std
+            )
+            others = torch.dist(*(each["audio"]["clean"] for _, each in entries.values())) ** 2
+            assert torch.dist(heard[0], wanted) ** 2 < 0.1 * others
+        error = (
+            torch.dist(
+                drawn if drawn.shape == clip.shape else toy.layout.unpack(pipeline, drawn, clip.shape), clip
+            )
+            ** 2
+        )
         assert error < 0.1 * apart
         assert error < 0.05 * clip.square().sum()

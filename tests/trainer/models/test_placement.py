@@ -14,6 +14,7 @@ from vft import paths
 from vft.runfiles import Recipe
 from vft.spec.model import Prompt, Rendering
 from vft.stages import Stage
+from vft_trainer.data.example import Caption
 from vft_trainer.encoding.encoders import Encoders
 from vft_trainer.engine.fast_paths.selector import FastPathSelector
 from vft_trainer.families import family_of
@@ -34,12 +35,10 @@ def results_and_places(request):
     for for_all, for_one in [(1, 1), (0, 1), (half, 0), (0, 0)]:
         with mock.patch.multiple(placement, _MOST_FOR_ALL=for_all, _MOST_FOR_ONE=for_one), torch.no_grad():
             encoders = Encoders(family, pod.run.spec, pod.model.folder, FastPathSelector(device), None)
-            (text,) = encoders.texts({"key": "a red disc"})
-            sampler = Sampler(
-                family.pipeline, family.export, pod.model.folder, Recipe.of(pod.run), export, device
-            )
+            (text,) = encoders.texts([(Caption("a red disc", "key"), None)], None)
+            sampler = Sampler(family, pod.model.folder, Recipe.of(pod.run), export, device)
             places = {getattr(sampler.pipeline, name).device.type for name in components}
-            frames = sampler.render(Prompt(text="a red disc"), {}, Rendering(steps=1))
+            frames = sampler.render(Prompt(text="a red disc"), {}, Rendering(steps=1)).frames
             found.append((text.tensors, frames, places))
     return found
 

@@ -85,7 +85,7 @@ def test_each_family_loads_its_blocks_in_one_byte_and_trains_nearly_alike(job_fo
         assert job.json(paths.RESULT)[figure] == pytest.approx(plain.json(paths.RESULT)[figure], rel=0.05)
 
     run, placed = parts_of(job), []
-    module = build_empty(run.family.denoiser, run.spec.train)
+    module = build_empty(run.family, run.spec.train)
     load_weights(
         module, Weights(run.pod.model.folder(run.family.config.denoiser_folder)), 0, CPU, placed.append
     )

@@ -36,6 +36,8 @@ def bucket(text):
         (LTX, {}, "161x512x704", 25, 7_392),
         (WAN, {}, "81x480x832", 16, 32_760),
         (TI2V, {}, "121x704x1280", 24, 27_280),
+        ("Lightricks/LTX-2", {}, "121x512x768", 24, 6_144),
+        ("hunyuanvideo-community/HunyuanVideo-1.5-Diffusers-480p_t2v", {}, "121x480x848", 24, 49_290),
         ("Qwen/Qwen-Image", {}, "1x1024x1024", 1, 4_096),
     ],
 )
@@ -57,6 +59,7 @@ def test_the_default_is_the_native_clip(source, changes, native, fps, tokens):
         (COG, None, "22x720x480", "25x720x480"),
         (f"{COG}-I2V", None, "25x480x720", "49x480x720"),
         (COG_15, None, "81x1360x768", "81x768x768"),
+        (f"{COG_15}-I2V", None, "81x1360x768", "81x1360x768"),
         (LTX, None, "100x500x700", "97x512x704"),
         (LTX, "imageToVideo", "1x512x704", "9x512x704"),
         (WAN, None, "80x720x1280", "81x720x1280"),
@@ -79,12 +82,27 @@ def test_an_expert_must_be_chosen_and_gets_its_own_noise_levels():
     assert levels == [(0.9, 1), (0, 0.9)]
 
 
-def test_the_shift_grows_with_the_tokens_up_to_a_cap():
-    family = released_family(LTX)
-    line = {"base_image_seq_len": 1024, "max_image_seq_len": 4096, "base_shift": 0.95, "max_shift": 2.05}
-    family.config.scheduler.update(line, use_dynamic_shifting=True)
-    shifts = [math.log(family.noise.shift(bucket(f"{frames}x512x512"))) for frames in (25, 73, 801)]
-    assert shifts == pytest.approx([0.95, 1.5, 2.05])
+def test_a_picture_models_shift_grows_with_the_tokens_up_to_a_cap():
+    family = released_family("meituan-longcat/LongCat-Image-Dev")
+    shifts = [math.log(family.noise.shift(bucket(f"1x{side}x{side}"))) for side in (256, 1024, 2048)]
+    assert shifts == pytest.approx([0.5, 1.15, 1.15])
+
+
+@pytest.mark.parametrize(
+    ("source", "clip", "shift", "in_version_1"),
+    [
+        (LTX, "25x512x512", math.exp(0.95), math.exp(0.95)),
+        (LTX, "161x512x704", math.exp(3.23), math.exp(2.05)),
+        (f"{LTX}-0.9.5", "121x512x512", math.exp(2.05), 1),
+        (f"{LTX}-0.9.5", "801x512x512", math.exp(3.517), 1),
+        (WAN, "81x480x832", 3, 3),
+        (TI2V, "121x704x1280", 5, 3),
+        ("Wan-AI/Wan2.1-I2V-14B-720P-Diffusers", "81x720x1280", 5, 3),
+    ],
+)
+def test_the_shift_is_the_makers_but_a_run_keeps_the_one_it_began_with(source, clip, shift, in_version_1):
+    assert released_family(source).noise.shift(bucket(clip)) == pytest.approx(shift, rel=1e-3)
+    assert released_family(source, version=1).noise.shift(bucket(clip)) == pytest.approx(in_version_1)
 
 
 def test_only_a_bucket_that_would_not_fit_is_tiled():
@@ -116,7 +134,9 @@ def test_an_example_fits_its_card_with_15_percent_to_spare(path):
             True,
         )
     adapter = fit.model.trained if train.mode == "lora" else 0
-    assert fit.model.parameters - adapter == RELEASED[spec.model.source][1]
+    denoisers = len(fit.family.experts) * RELEASED[spec.model.source].parameters
+    text_encoder = 4_762_310_656 if train.text_encoder else 0
+    assert fit.model.parameters - adapter == denoisers + text_encoder
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import gc
 from dataclasses import replace
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -19,6 +20,7 @@ from vft.errors import UserError
 from vft.runfiles import Recipe
 from vft.spec import Spec
 from vft.spec.model import Zero
+from vft_trainer.data.example import Caption
 from vft_trainer.encoding import encoders
 from vft_trainer.engine.fast_paths.selector import FastPathSelector
 from vft_trainer.planning.alternatives import fastest_settings
@@ -134,7 +136,7 @@ def peaks_of_encoding_and_sampling(family, spec):
     def sample():
         settings = {"precision": "bf16", "vae_precision": data.vae_precision, "text_tokens": data.text_tokens}
         recipe = Recipe(model=spec.model, bucket=bucket, fps=data.fps, **settings)
-        pipeline = sampler.Sampler(family.pipeline, family.export, None, recipe, None, device).pipeline
+        pipeline = sampler.Sampler(family, lambda _: Path("absent"), recipe, None, device).pipeline
         pipeline(
             "a",
             num_inference_steps=1,
@@ -147,8 +149,8 @@ def peaks_of_encoding_and_sampling(family, spec):
         mock.patch.object(sampler, "assemble", blank),
         torch.no_grad(),
     ):
-        captions = {str(number): "a " * data.text_tokens for number in range(6)}
-        return [peak_of(each) for each in (lambda: list(stage.texts(captions)), encode_clips, sample)]
+        captions = [(Caption("a " * data.text_tokens, str(number)), None) for number in range(6)]
+        return [peak_of(each) for each in (lambda: list(stage.texts(captions, None)), encode_clips, sample)]
 
 
 @pytest.mark.release

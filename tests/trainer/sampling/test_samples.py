@@ -12,13 +12,15 @@ from PIL import Image
 from tests.harness.commands import vft
 from tests.harness.footage import frames_of, plain
 from tests.harness.proxy import DENY
-from tests.harness.reference import CPU, as_the_card_says, parts_of
+from tests.harness.reference import CPU, as_the_card_says, parts_of, prompt_for
+from tests.harness.tiers import quick_only
 from tests.harness.toys import ONE_OF_EACH, TOYS
 from vft import paths, runfiles
 from vft.runfiles import Recipe
 from vft.spec.model import Prompt, Rendering
 from vft.stages import Stage, Verdict
 from vft_trainer.sampling import files
+from vft_trainer.sampling.files import Sample, Sound
 from vft_trainer.sampling.sampler import Sampler
 
 pytestmark = pytest.mark.slow
@@ -57,13 +59,32 @@ def test_a_sample_is_what_the_model_cards_lines_give(job_for, tmp_path, name, mo
     settings |= {"image": Image.fromarray(picture)} if "image" in prompt else {}
     settings |= {"negative_prompt": " "} if name == "Qwen-Image" else {}
     generator = torch.Generator().manual_seed(7)
-    drawn = pipeline(
+    drawn, *heard = pipeline(
         prompt="a red disc", generator=generator, num_inference_steps=2, output_type="np", **settings
-    )[0]
+    ).to_tuple()
     frames = (drawn.reshape(*TOYS[name].bucket, 3) * 255).round().astype(np.uint8)
-    extension, expected = files.full_size(frames, 8)
+    sound = (
+        Sound(heard[0][0].float().numpy(), pipeline.vocoder.config.output_sampling_rate) if heard else None
+    )
+    extension, expected = files.full_size(Sample(frames, sound), 8)
     assert sample(job, 1, f"000{extension}").read_bytes() == expected
     assert sample(job, 0, f"000{extension}").read_bytes() != expected
+
+
+@pytest.mark.parametrize(
+    "name",
+    quick_only(
+        ["Wan FLF2V", "Wan VACE", "Qwen-Image-Edit Plus", "LongCat-Image-Edit", "HunyuanVideo 1.5 I2V"],
+        ["Wan VACE"],
+    ),
+)
+def test_a_sample_follows_its_prompts_conditions(job_for, name):
+    job = job_for(name).but(train={"steps": 1}).run()
+    first, second = (prompt_for(parts_of(job), each).to_dict() | {"text": "a"} for each in job.examples())
+    job = job.but(validation=QUICK | {"prompts": [first, second, first]}).run()
+    extension = files.extension_for(TOYS[name].bucket[0])
+    contents = [sample(job, 1, f"00{n}{extension}").read_bytes() for n in range(3)]
+    assert contents[0] == contents[2] != contents[1]
 
 
 def test_exports_wait_for_their_samples_and_sampling_changes_no_weight(job):
@@ -120,7 +141,9 @@ def test_a_sample_that_cannot_be_written_costs_only_itself(s3_job, proxy, monkey
     job = s3_job.but(validation=QUICK | {"prompts": prompts}, train={"steps": 1}).run(until=Stage.SAMPLE)
     full_size, calls = files.full_size, itertools.count()
     monkeypatch.setattr(  # libx264 refuses an odd width.
-        files, "full_size", lambda frames, fps: full_size(frames if next(calls) else frames[:, :, 1:], fps)
+        files,
+        "full_size",
+        lambda each, fps: full_size(each if next(calls) else Sample(each.frames[:, :, 1:]), fps),
     )
     proxy.rule = lambda request: DENY if request.path.endswith("00000000/001.mp4") else None
     assert job.but(storage={"endpoint": proxy.endpoint}).stage(Stage.SAMPLE).verdict is Verdict.COMPLETE
@@ -149,9 +172,7 @@ def test_a_picture_is_tiled_as_in_training_and_frames_only_for_lack_of_memory(
 
     for name in ("encode", "decode"):
         monkeypatch.setattr(kind, name, noting(name, getattr(kind, name)))
-    sampler = Sampler(
-        run.family.pipeline, run.family.export, run.pod.model.folder, Recipe.of(run.pod.run), None, CPU
-    )
+    sampler = Sampler(run.family, run.pod.model.folder, Recipe.of(run.pod.run), None, CPU)
     for _ in range(3):
         sampler.render(Prompt(text="a"), {"image": Image.new("RGB", (64, 32))}, Rendering(steps=1))
     assert [tiled for name, tiled in seen if name == "encode"] == [is_tiled] * 3
@@ -182,7 +203,7 @@ def test_the_command_renders_what_the_run_did(job, tmp_path):
 
 @pytest.mark.parametrize("encode", [files.full_size, files.preview])
 def test_a_video_keeps_its_colours_and_its_rate(tmp_path, encode):
-    (tmp_path / "a.mp4").write_bytes(encode(plain((220, 40, 90)), 23.976)[1])
+    (tmp_path / "a.mp4").write_bytes(encode(Sample(plain((220, 40, 90))), 23.976)[1])
     assert np.abs(frames_of(tmp_path / "a.mp4") - np.array([220, 40, 90])).max() < 5
     with av.open(tmp_path / "a.mp4") as container:
         assert float(container.streams.video[0].average_rate) == pytest.approx(23.976, abs=0.001)

@@ -12,7 +12,6 @@ from PIL import Image
 from tests.harness.footage import clock, plain, write_clip, write_shard
 from vft import paths
 from vft.errors import UserError
-from vft.spec.resolved_data import Data
 from vft.stages import Stage
 from vft.store import open_store
 from vft_trainer.data.source import media_root
@@ -69,9 +68,7 @@ def dataset(job, tmp_path, colours):
 
 
 def pixels(job, example):
-    usual = {"buckets": [example.bucket], "fps": 8, "textTokens": 8}
-    data = Data.model_validate(usual | job.settings["data"])
-    reader = MediaReader(open_store(media_root(data.all_sets[0]), job.spec.storage), data)
+    reader = MediaReader(open_store(media_root(job.spec.data), job.spec.storage), 8)
     return reader.decode(example.target.media, example.bucket, example.target.start)
 
 

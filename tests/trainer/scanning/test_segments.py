@@ -30,10 +30,10 @@ def starts(examples):
     return [each.target.start for each in examples]
 
 
-def test_each_row_gets_its_own_stretch(scan, job, tmp_path):
+def test_each_row_gets_its_own_stretch(scan, tmp_path):
     examples, report = scan("video,start,end,caption\nfilm.mp4,0,1.5,dark\nfilm.mp4,3,4.5,light\n")
     assert ([each.caption for each in examples], report.unused_columns) == (["dark", "light"], [])
-    reader = MediaReader(open_store(str(tmp_path / "data")), job.spec.data.but(fps=8))
+    reader = MediaReader(open_store(str(tmp_path / "data")), 8)
     first_frames = [reader.decode(each.target.media, each.bucket, each.target.start)[0] for each in examples]
     assert [frame.mean() for frame in first_frames] == pytest.approx([0, 150], abs=2)
     assert examples[0].group == examples[1].group

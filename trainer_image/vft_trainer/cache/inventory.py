@@ -3,7 +3,7 @@
 import contextlib
 import random
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from vft import runfiles
@@ -46,7 +46,8 @@ class CacheStatus:
     """Those that were rejected or moved to another bucket, as they were before."""
     missing_latents: dict[str, Example]
     """The keys of targets and conditions, each with an example to encode it from."""
-    missing_texts: list[str]
+    missing_texts: dict[str, Example]
+    """The same for captions."""
 
     @property
     def missing(self) -> int:
@@ -75,9 +76,13 @@ class Inventory:
         found = {place: each for place, each in combined.items() if self._is_known(each.target.key)}
         return [found.get(place, example) for place, example in enumerate(examples)]
 
-    def list_missing_entries(self, examples: Sequence[Example], text_keys: Collection[str]) -> CacheStatus:
-        self._spot_check([key for example in examples for key in example.latent_keys], list(text_keys))
-        self._look_up(text_keys)
+    def list_missing_entries(
+        self, examples: Sequence[Example], texts: Mapping[str, Example] | None = None
+    ) -> CacheStatus:
+        """`texts` are the captions to look for, if not those of the usable examples."""
+        wanted = self._keys.by_text_key(examples) if texts is None else texts
+        self._spot_check([key for example in examples for key in example.latent_keys], list(wanted))
+        self._look_up(wanted)
         settled: list[Example | Problem] = list(examples)
         unsettled = dict(enumerate(examples))
         while unsettled:
@@ -93,6 +98,8 @@ class Inventory:
                 settled[place] = outcome
             unsettled = {place: outcome for place, outcome in changed.items() if isinstance(outcome, Example)}
         usable = [each for each in settled if isinstance(each, Example)]
+        if texts is None and len(usable) < len(examples):
+            wanted = self._keys.by_text_key(usable)
         return CacheStatus(
             examples=usable,
             problems=[each for each in settled if isinstance(each, Problem)],
@@ -100,7 +107,7 @@ class Inventory:
             missing_latents={
                 key: each for key, each in by_latent_key(usable).items() if key not in self._known
             },
-            missing_texts=[key for key in text_keys if key not in self._known],
+            missing_texts={key: each for key, each in wanted.items() if key not in self._known},
         )
 
     def after(self, failure: EncodeFailure, example: Example) -> Example | Problem:

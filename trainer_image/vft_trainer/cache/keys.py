@@ -1,6 +1,6 @@
 """Cache keys. They cover all that decides an entry's tensors, and a CPU can work each one out."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from vft import cache
@@ -8,7 +8,7 @@ from vft.runfiles import FIRST_FRAME, Run
 from vft.spec import Bucket
 from vft.spec.resolved_data import DataSet
 from vft.store import absolute
-from vft_trainer.data.example import NO_CONDITIONS, Condition, Example, Target
+from vft_trainer.data.example import NO_CONDITIONS, Caption, Condition, Example, Target
 from vft_trainer.data.source import media_root
 from vft_trainer.decoding.media import Media
 from vft_trainer.runtime.hashing import short_digest
@@ -18,7 +18,8 @@ class CacheKeys:
     def __init__(self, run: Run) -> None:
         self._data = run.spec.data
         self._scheme = scheme = run.scheme()
-        self._drops_captions = run.spec.train.caption_dropout > 0
+        self._train = run.spec.train
+        self._empty = self.caption("")
         self.scans = [scans_folder(each) for each in self._data.all_sets]
         self.receipt = f"{self.scans[0]}/{cache.RECEIPTS}/{short_digest(scheme.latents, scheme.texts)}.json"
         self.references = f"{cache.LISTS}/{short_digest(absolute(run.spec.storage.output))}.json"
@@ -26,22 +27,33 @@ class CacheKeys:
     def target(self, media: Media, start: float, bucket: Bucket) -> Target:
         return Target(media, start, bucket, self._latent(self._scheme.latents, [media], start, bucket))
 
-    def conditions(self, target: Target, listed: Mapping[str, Media | None]) -> Mapping[str, Condition]:
-        """The conditions that have an entry: those whose files are listed, and those from the target."""
+    def conditions(self, target: Target, listed: Mapping[str, Condition]) -> Mapping[str, Condition]:
+        """The conditions that have an entry, with their keys: those that are listed, or from the target."""
+        schemes = self._scheme.conditions
+        present = {
+            role: listed.get(role) or Condition(None, "")
+            for role, scheme in schemes.items()
+            if role in listed or scheme.is_from_target
+        }
         conditions = {}
-        for role, scheme in self._scheme.conditions.items():
-            media = listed.get(role)
-            if media or scheme.is_from_target:
-                start = None if media and not scheme.is_video else target.start
-                key = self._latent(scheme.encoder, [media or target.media], start, target.bucket)
-                conditions[role] = Condition(media, key)
+        for role, condition in present.items():
+            first = schemes[role].joined_to or role
+            joined = {
+                name: each for name, each in present.items() if first in {name, schemes[name].joined_to}
+            }
+            is_timed = any(schemes[name].is_video or not each.media for name, each in joined.items())
+            sources = [each.media or target.media for each in joined.values()]
+            details: list[object] = [condition.size] if condition.size else []
+            details += [{name: bool(each.media) for name, each in joined.items()}] if len(joined) > 1 else []
+            start = target.start if is_timed else None
+            key = self._latent(schemes[first].encoder, sources, start, target.bucket, *details)
+            conditions[role] = replace(condition, key=key)
         return conditions or NO_CONDITIONS
 
     def in_bucket(self, example: Example, bucket: Bucket) -> Example:
         """The example moved to another bucket."""
         target = self.target(example.target.media, example.target.start, bucket)
-        conditions = self.conditions(target, {role: each.media for role, each in example.conditions.items()})
-        moved = replace(example, target=target, conditions=conditions)
+        moved = replace(example, target=target, conditions=self.conditions(target, example.conditions))
         return (example.conditions_in(example.target.key) and self.combined(moved)) or moved
 
     def combined(self, example: Example) -> Example | None:
@@ -58,23 +70,31 @@ class CacheKeys:
         """The key of an entry's EncodeFailure. It has the time limit, so a higher one gives another try."""
         return f"{latent_key.removesuffix('.safetensors')}.setback-{self._data.decode_timeout_seconds}s.json"
 
-    def text(self, caption: str) -> str:
-        return f"{cache.TEXTS}/{self._scheme.texts}/{short_digest(caption)}.safetensors"
+    def caption(self, text: str, conditions: Mapping[str, Condition] = NO_CONDITIONS) -> Caption:
+        """With its key, which covers those of the conditions that the text encoder is shown."""
+        shown = (conditions[role].key for role in self._scheme.roles_in_texts if role in conditions)
+        return Caption(text, f"{cache.TEXTS}/{self._scheme.texts}/{short_digest(text, *shown)}.safetensors")
 
-    def captions(self, examples: Iterable[Example]) -> dict[str, str]:
-        """The captions that training will read, by key. A dropped caption is the empty prompt, not zeros."""
-        captions = {each.key: each.text for example in examples for each in example.captions}
-        if self._drops_captions:
-            captions[self.text("")] = ""
-        return captions
+    def captions(self, example: Example) -> Iterator[Caption]:
+        """Those that training reads from the cache. A dropped one is the empty prompt, and not zeros."""
+        if not self._train.text_encoder:
+            yield from example.captions
+            if self._train.caption_dropout:
+                yield self.caption("", example.conditions) if self._scheme.roles_in_texts else self._empty
 
-    def _latent(self, encoder: str, sources: list[Media], start: float | None, bucket: Bucket) -> str:
+    def by_text_key(self, examples: Iterable[Example]) -> dict[str, Example]:
+        """For each such caption, an example that has it."""
+        return {caption.key: example for example in examples for caption in self.captions(example)}
+
+    def _latent(
+        self, encoder: str, sources: list[Media], start: float | None, bucket: Bucket, *details: object
+    ) -> str:
         """`start` is None for a file that gives one frame, whatever its target's window."""
         timing = (
             None if start is None else (float(start), float(self._data.fps) if bucket.frames > 1 else None)
         )
         shape = f"{bucket}-tiled" if bucket in self._scheme.tiled_buckets else bucket
-        name = short_digest(list(map(_content, sources)), timing)
+        name = short_digest(list(map(_content, sources)), timing, *details)
         return f"{cache.LATENTS}/{encoder}/{shape}/{name}.safetensors"
 
 

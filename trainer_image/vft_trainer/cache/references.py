@@ -25,9 +25,10 @@ def write_references(run: Run, examples: Iterable[Example], cache: Store) -> Non
     references.add(
         key
         for example in examples
-        for key in (*example.latent_keys, *(each.key for each in example.captions))
+        for key in (*example.latent_keys, *(each.key for each in keys.captions(example)))
     )
-    references.add([keys.text(""), *(map(mirror_key, run.model.files) if run.model.commit else ())])
+    mirrored = (file for file in run.model.files if run.model.commit and not file.location)
+    references.add([keys.caption("").key, *map(mirror_key, mirrored)])
     cache.write(keys.references, references.model_dump_json().encode())
 
 

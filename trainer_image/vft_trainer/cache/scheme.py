@@ -8,7 +8,8 @@ from vft.spec.resolved_data import Data
 from vft_trainer.data.buckets import single_frame
 from vft_trainer.decoding import media_info
 from vft_trainer.families import Family
-from vft_trainer.families.encoders import Vae
+from vft_trainer.families.encoders import Vae, VisionTextEncoder
+from vft_trainer.families.tasks.base import REFERENCE
 from vft_trainer.models.identity import fingerprint
 from vft_trainer.runtime.devices import DTYPES
 from vft_trainer.runtime.hashing import short_digest
@@ -22,17 +23,21 @@ _GPU_BYTES = 68e9
 def cache_scheme(model: PinnedModel, family: Family, data: Data) -> CacheScheme:
     def encoder(components: Iterable[str], *settings: object) -> str:
         files = fingerprint(model.files_of(components))
-        return short_digest((family.name, family.encoder_version), files, *settings)
+        return short_digest((family.encoders_of or family.name, family.encoder_version), files, *settings)
 
     def video_encoder(components: Iterable[str], content: object) -> str:
         return encoder(["vae", *components], data.vae_precision, media_info.VERSION, content)
 
     task = family.task
+    text = family.text_encoder
     conditions = {
         role.name: ConditionScheme(
-            encoder=video_encoder(role.encoder.components, (task.name, role.name)),
+            encoder=video_encoder(
+                role.encoder.components, (task.name, REFERENCE if role.is_reference else role.name)
+            ),
             is_video=role.is_video,
-            is_from_target=role.target_frames is not None,
+            is_from_target=role.is_from_target,
+            joined_to=role.joined_to,
         )
         for role in family.roles
     }
@@ -44,7 +49,10 @@ def cache_scheme(model: PinnedModel, family: Family, data: Data) -> CacheScheme:
     single = list(dict.fromkeys(bucket for each in data.all_sets for bucket in single_frame(each.buckets)))
     return CacheScheme(
         latents=video_encoder([], False),
-        texts=encoder(family.text_encoder.components, data.text_precision, data.text_tokens),
+        texts=encoder(text.components, data.text_precision, data.text_tokens, *filter(None, [text.variant])),
+        roles_in_texts=[
+            role.name for role in task.roles if role.is_reference and isinstance(text, VisionTextEncoder)
+        ],
         conditions=conditions,
         combined=combined,
         still_buckets=[bucket for bucket in single if family.limits.nearest_bucket(bucket) == bucket],

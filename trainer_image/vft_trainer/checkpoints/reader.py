@@ -15,14 +15,14 @@ from vft.runfiles import CheckpointManifest, Damaged, Run
 from vft.store import Missing, Store
 from vft_trainer.checkpoints.retention import committed_steps, manifest_key
 from vft_trainer.checkpoints.start_over import how_to_start_again, refuse_to_start_over
-from vft_trainer.engine.deepspeed_engine import Engine
+from vft_trainer.engine.experts import Experts
 from vft_trainer.engine.gang import Gang
 
 log = logging.getLogger(__name__)
 
 
 def restore_latest(
-    run: Run, output: Store, scratch: Path, engine: Engine, gang: Gang, *, on_fallback: Callable[[int], None]
+    run: Run, output: Store, scratch: Path, engine: Experts, gang: Gang, *, on_fallback: Callable[[int], None]
 ) -> tuple[CheckpointManifest | None, list[StepMetrics]]:
     """Restores the engine, and gives the manifest and, on rank 0, the metrics so far.
 
@@ -65,7 +65,7 @@ def restore_latest(
     return None, []
 
 
-def _load(folder: Path, manifest: CheckpointManifest, engine: Engine, gang: Gang) -> None:
+def _load(folder: Path, manifest: CheckpointManifest, engine: Experts, gang: Gang) -> None:
     files = [safe_open(path, framework="pt") for path in folder.iterdir()]
     mine = {key: file for file in files for key in file.keys()}  # noqa: SIM118 (not a mapping)
     owners = {key: rank for rank, keys in enumerate(gang.gather(list(mine))) for key in keys}
@@ -75,9 +75,4 @@ def _load(folder: Path, manifest: CheckpointManifest, engine: Engine, gang: Gang
         tensor = mine[key].get_tensor(key) if key in mine else torch.empty(engine.shapes[name])
         return gang.broadcast(tensor, owners[key])
 
-    engine.restore(
-        read,
-        updates=manifest.updates,
-        optimizer_scalars=manifest.optimizer_scalars,
-        loss_scaler=manifest.loss_scaler,
-    )
+    engine.restore(read, filter(None, [manifest, manifest.second_expert]))

@@ -29,5 +29,4 @@ def how_to_start_again(output: Store, run: Run) -> str:
         return advice
     if run.spec.train.mode == "lora":
         return f"{advice} and train.lora.initial: {output.url(export)}"
-    denoiser = output.url(f"{export}/{run.model.denoiser}")
-    return f"{advice}, and as model.source a copy of the model that has {denoiser} in place of its own"
+    return f"{advice} and model.denoiser: {output.url(export)}"

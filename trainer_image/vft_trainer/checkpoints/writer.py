@@ -17,7 +17,7 @@ from vft.history import StepMetrics
 from vft.runfiles import CheckpointManifest, StoredFile
 from vft.spec.resolved import ResolvedSpec
 from vft_trainer.checkpoints.retention import manifest_key, prune
-from vft_trainer.engine.deepspeed_engine import Engine
+from vft_trainer.engine.experts import Experts
 from vft_trainer.engine.gang import Gang
 from vft_trainer.engine.sharded_state import WEIGHT, Snapshot
 from vft_trainer.export.exporter import Exporter
@@ -36,7 +36,7 @@ class CheckpointWriter:
 
     spec: ResolvedSpec
     scratch: Path
-    engine: Engine
+    engine: Experts
     gang: Gang
     lease: Lease
     exporter: Exporter
@@ -82,16 +82,18 @@ class CheckpointWriter:
         self.wait()
         # Resumed from a save on the way out, it need only add the export and the held-out loss.
         stored = self.resumed.files if self.resumed and self.resumed.step == step else []
-        snapshot = self.engine.state.snapshot([WEIGHT] if stored else self.engine.state.parts)
+        snapshot = self.engine.snapshot([WEIGHT] if stored else self.engine.parts)
         (broken,) = self.gang.any(not snapshot.is_finite())
         if broken:
             raise UserError(f"the weights are not finite after step {step}; lower train.learningRate")
+        first, *second = (each.optimizer_state() for each in self.engine.engines)
         manifest = partial(
             CheckpointManifest,
             step=step,
-            updates=self.engine.updates,
-            optimizer_scalars=self.engine.optimizer_scalars,
-            loss_scaler=self.engine.loss_scaler,
+            updates=first.updates,
+            optimizer_scalars=first.optimizer_scalars,
+            loss_scaler=first.loss_scaler,
+            second_expert=second[0] if second else None,
             recent_losses=list(self.recorder.recent_losses),
             held_out_loss=held_out_loss,
             horizon=self.horizon,
@@ -126,8 +128,8 @@ class CheckpointWriter:
 
     def _upload(self, step: int, snapshot: Snapshot) -> list[StoredFile]:
         tensors: dict[str, torch.Tensor] = {}
-        for part in self.engine.state.parts:
-            whole = snapshot.collect(part, self.engine.state.owners)
+        for part in self.engine.parts:
+            whole = snapshot.collect(part, self.engine.owners)
             tensors |= {f"{name}:{part}": tensor for name, tensor in whole.items()}
             if part != WEIGHT:  # The export needs the weights again.
                 del snapshot.pieces[part]

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from vft.errors import UserError
-from vft.formatting import counted, size
+from vft.formatting import counted, size, some_of
 from vft.records import Record
 from vft.runfiles import Counts, DatasetReport, Run
 from vft.spec import Spec
@@ -65,8 +65,7 @@ class CheckReport(Record):
             yield f"Not used  {counted(files.count, 'file')} like {files.example}"
         for noun, names in {"column": report.unused_columns, "table or list": report.unused_indexes}.items():
             if names:
-                rest = f" and {len(names) - _PROBLEMS_SHOWN:,} more" if names[_PROBLEMS_SHOWN:] else ""
-                yield f"Not used  {noun}: {', '.join(names[:_PROBLEMS_SHOWN])}{rest}"
+                yield f"Not used  {noun}: {some_of(names, _PROBLEMS_SHOWN)}"
         for warning in report.warnings:
             yield f"Warning   {warning}"
         for label, missing in (("Missing ", True), ("Rejected", False)):
@@ -115,8 +114,8 @@ def check_job(spec: Spec, scratch: Path) -> tuple[Run, list[Example], CheckRepor
     else:
         examples, report = scan_dataset(run, stores, scratch, progress)
         examples = inventory.with_combined_entries(examples)
-    texts = CacheKeys(run).captions(examples)
-    status = inventory.list_missing_entries(examples, texts)
+    status = inventory.list_missing_entries(examples)
+    texts = CacheKeys(run).by_text_key(status.examples)
     latents = by_latent_key(status.examples)
     use = CacheUse(
         latents=len(latents),

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from vft.errors import Stale, UserError
 from vft.formatting import counted, redacted
@@ -83,7 +83,7 @@ def _title(text: str) -> Image.Image:
 
 def _row(reader: ExampleReader, roles: Sequence[Role], example: Example) -> Image.Image:
     note = example.caption
-    strips: list[Pixels] = []
+    strips: list[list[Pixels]] = []
     try:
         pixels = reader.target(example)
         if isinstance(pixels, MediaInfo):
@@ -91,7 +91,7 @@ def _row(reader: ExampleReader, roles: Sequence[Role], example: Example) -> Imag
                 f"It ends after {pixels.seconds:.1f} s, too soon for this bucket, whatever its header says."
             )
         else:
-            strips = list(_strips(reader, roles, example, pixels))
+            strips = [list(strip) for strip in _strips(reader, roles, example, pixels)]
     except Rejected as rejection:
         note = f"The encoder will reject it: it {rejection}."
     except Stale as error:
@@ -100,6 +100,8 @@ def _row(reader: ExampleReader, roles: Sequence[Role], example: Example) -> Imag
         ((WIDTH - 2 * MARGIN + GAP) // FRAMES - GAP) / example.bucket.width, _TALLEST / example.bucket.height
     )
     width, height = max(round(example.bucket.width * scale), 1), max(round(example.bucket.height * scale), 1)
+    if example.bucket.frames == 1:  # An edit and its references fit side by side.
+        strips = [[frame for strip in strips for frame in strip]] if strips else []
     row = Image.new("RGB", (WIDTH, HEADING + len(strips) * (height + GAP)), "white")
     pen = ImageDraw.Draw(row)
     heading = f"{example.path}  ({', '.join(_details(roles, example))})"
@@ -108,7 +110,7 @@ def _row(reader: ExampleReader, roles: Sequence[Role], example: Example) -> Imag
     for line, frames in enumerate(strips):
         for column, frame in enumerate(frames):
             corner = (MARGIN + column * (width + GAP), HEADING + line * (height + GAP))
-            row.paste(Image.fromarray(frame).resize((width, height)), corner)
+            row.paste(ImageOps.pad(Image.fromarray(frame), (width, height), color="white"), corner)
     return row
 
 
@@ -121,8 +123,8 @@ def _strips(
         return frames.take(np.unique(np.linspace(0, len(frames) - 1, FRAMES).round().astype(int)), axis=0)
 
     yield some(pixels)
-    for role, media in _listed(roles, example):
-        frames = some(reader.condition(example, role, media))
+    for role, _ in _listed(roles, example):
+        frames = some(reader.condition(example, role))
         if role.name == LOSS_MASK:  # Over its target, where a mask that is out of place shows.
             tint = 0.75 * (1 - frames.mean(axis=-1, keepdims=True) / 255)
             frames = (some(pixels) * (1 - tint) + np.array(_MASKED_OUT) * tint).astype(np.uint8)
@@ -130,7 +132,8 @@ def _strips(
 
 
 def _listed(roles: Sequence[Role], example: Example) -> Iterator[tuple[Role, Media]]:
-    for role in roles:
+    """Each file once, though two roles may take it."""
+    for role in (role for role in roles if role.is_reference or not role.listed_as):
         if (condition := example.conditions.get(role.name)) and condition.media:
             yield role, condition.media
 
@@ -145,7 +148,7 @@ def _details(roles: Sequence[Role], example: Example) -> Iterator[str]:
         yield f"weight {example.weight:g}"
     if example.other_captions:
         yield f"{len(example.captions)} captions"
-    yield from (f"{role.noun} {media.path} below" for role, media in _listed(roles, example))
+    yield from (f"{role.noun} {media.path}" for role, media in _listed(roles, example))
 
 
 def _drawable(text: str) -> str:

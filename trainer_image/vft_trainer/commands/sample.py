@@ -36,12 +36,14 @@ def run(
     if file.suffix.lower() != extension or not file.parent.is_dir():
         raise UserError(f"--file must end in {extension}, and be in a folder that exists")
     with tempfile.TemporaryDirectory(prefix="vft-") as scratch:
-        found = BaseModelFiles(recipe.base(base), storage, Path(scratch), None if base else recipe.mirror)
+        found = BaseModelFiles(
+            recipe.base(base), recipe.family_version, storage, Path(scratch), None if base else recipe.mirror
+        )
         stores = partial(open_store, storage=storage, patient=False)
         family = found.family
-        conditions = prompt_conditions(prompt, family.task, recipe.bucket, stores)
+        conditions = prompt_conditions(prompt, family.task, recipe.bucket, recipe.fps, stores)
         device = claim_gpu(0) if torch.cuda.is_available() else torch.device("cpu")
-        sampler = Sampler(family.pipeline, family.export, found.folder, recipe, export, device)
-        frames = sampler.render(prompt, conditions, rendering)
-    open_store(str(file.parent)).write(file.name, full_size(frames, recipe.fps)[1])
+        sampler = Sampler(family, found.folder, recipe, export, device)
+        sample = sampler.render(prompt, conditions, rendering)
+    open_store(str(file.parent)).write(file.name, full_size(sample, recipe.fps)[1])
     print(file)

@@ -1,5 +1,6 @@
 """For `vft init`: prints the `data` settings that suit a model and some of its footage, as JSON."""
 
+import heapq
 import math
 import statistics
 import tempfile
@@ -15,6 +16,7 @@ from vft_trainer.decoding.media_info import MediaInfo, frames_within
 from vft_trainer.families import family_of
 from vft_trainer.families.limits import Limits
 from vft_trainer.planning.resolve import family_defaults, pin_model
+from vft_trainer.runtime.hashing import seed_for
 from vft_trainer.runtime.progress import ProgressReporter
 from vft_trainer.scanning.set_files import SetFiles
 from vft_trainer.scanning.survey import survey
@@ -32,8 +34,11 @@ def run(job: Path) -> None:
         family = family_of(pin_model(written.model, stores, Path(scratch)))
         spec = resolve(written, family_defaults(written, family.limits.defaults))
         spec = spec.but(storage=spec.storage.but(cache=f"{scratch}/cache"))  # It leaves nothing behind.
-        files = SetFiles(spec, spec.data.all_sets[0], stores, Path(scratch), ProgressReporter())
-        clips = list(survey(files, family, most=_CLIPS_OPENED).elements())
+        files = SetFiles(spec, spec.data.all_sets[0], family.roles, stores, Path(scratch), ProgressReporter())
+        some = heapq.nsmallest(
+            _CLIPS_OPENED, files.list_clips()[1], key=lambda clip: seed_for(clip.media.path)
+        )
+        clips = list(survey(files, some).elements())
     if not clips:
         raise UserError(f"none of the clips in {spec.data.source} can be read")
     print(suggestion_for(clips, family.limits).model_dump_json())

@@ -7,6 +7,11 @@ from types import MappingProxyType
 from vft.spec import Bucket
 from vft_trainer.decoding.media import Media
 
+Size = tuple[int, int]
+"""Height and width."""
+Shape = tuple[Bucket, tuple[Size, ...]]
+"""What examples must agree in to share a micro-batch: their bucket, and their references' sizes."""
+
 
 @dataclass(frozen=True, slots=True)
 class Target:
@@ -28,6 +33,8 @@ class Condition:
     """None if it is taken from the target's frames."""
     key: str
     """Its entry's, in the cache. That is the target's own where release 0.1.0 encoded the two together."""
+    size: Size | None = None
+    """That of a reference picture, which has a shape of its own."""
 
 
 NO_CONDITIONS: Mapping[str, Condition] = MappingProxyType({})
@@ -76,6 +83,10 @@ class Example:
     @property
     def bucket(self) -> Bucket:
         return self.target.bucket
+
+    @property
+    def shape(self) -> Shape:
+        return self.bucket, tuple(each.size for each in self.conditions.values() if each.size)
 
     @property
     def latent_keys(self) -> list[str]:

@@ -1,5 +1,6 @@
 """Probes and decodes a stored file or frame folder, reading no more of it than is needed."""
 
+import contextlib
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -11,9 +12,9 @@ import numpy as np
 from vft.errors import Stale
 from vft.prefetch import prefetched
 from vft.spec import Bucket
-from vft.spec.resolved_data import Data
 from vft.store import Missing, Store
-from vft_trainer.decoding import pictures, video
+from vft_trainer.decoding import audio, pictures, video
+from vft_trainer.decoding.audio import Waveform
 from vft_trainer.decoding.isolation import LostDecoderError, isolated
 from vft_trainer.decoding.media import Media, frames_in_order
 from vft_trainer.decoding.media_info import (
@@ -34,10 +35,10 @@ _FRAMES_AT_ONCE = 8
 
 
 class MediaReader:
-    def __init__(self, store: Store, data: Data) -> None:
+    def __init__(self, store: Store, fps: float, timeout_seconds: float = 300) -> None:
         self._store = store
-        self._fps = data.fps
-        self._seconds = data.decode_timeout_seconds
+        self._fps = fps
+        self._seconds = timeout_seconds
 
     def identity(self, media: Media) -> str:
         """A name for the content, whatever its key."""
@@ -65,20 +66,40 @@ class MediaReader:
 
         `background` is the grey level under transparency. Raises Stale if the media has changed.
         """
-        try:
+        with self._still_there(media):
             if media.is_folder:
                 return self._decode_folder(media, bucket, start, background)
-            stamp = self._store.stat(media.key).stamp
-            if stamp != media.stamp and self._store.identity(media.key, stamp) != media.identity:
-                raise self._store.changed(media.key)
-            at_once = LARGEST_READ if media.size <= LARGEST_READ or not start else HEADER_BYTES
-            ranges = RangeCache(self._store, replace(media, stamp=stamp), at_once)
+            ranges = self._unchanged(media, start)
             is_picture = pictures.has_signature(ranges.fetch(0, _SIGNATURE_BYTES))
             decode = pictures.decode_any if is_picture else video.decode
             work = partial(decode, bucket=bucket, fps=self._fps, start=start, background=background)
             return self._isolated(work, ranges, media)
+
+    def decode_audio(self, media: Media, start: float, samples: int, rate: int) -> Waveform:
+        """So many samples at that rate. Pictures and frame folders are silent."""
+        if media.is_folder:
+            return audio.silence(samples)
+        with self._still_there(media):
+            ranges = self._unchanged(media, start)
+            if pictures.has_signature(ranges.fetch(0, _SIGNATURE_BYTES)):
+                return audio.silence(samples)
+            return self._isolated(
+                partial(audio.decode, start=start, samples=samples, rate=rate), ranges, media
+            )
+
+    @contextlib.contextmanager
+    def _still_there(self, media: Media) -> Iterator[None]:
+        try:
+            yield
         except Missing as error:
             raise Stale(f"{self._store.url(media.key)} has gone since it was scanned") from error
+
+    def _unchanged(self, media: Media, start: float) -> RangeCache:
+        stamp = self._store.stat(media.key).stamp
+        if stamp != media.stamp and self._store.identity(media.key, stamp) != media.identity:
+            raise self._store.changed(media.key)
+        at_once = LARGEST_READ if media.size <= LARGEST_READ or not start else HEADER_BYTES
+        return RangeCache(self._store, replace(media, stamp=stamp), at_once)
 
     def _probe_folder(self, folder: Media) -> MediaInfo:
         """Opens only the first frame, as the probe of a video does."""

@@ -11,9 +11,11 @@ from vft.prefetch import prefetched
 from vft.runfiles import Problem
 from vft.spec import Bucket
 from vft_trainer.cache.inventory import EncodeFailure, Inventory
-from vft_trainer.data.example import Condition, Example
+from vft_trainer.data.example import Example
+from vft_trainer.decoding.audio import Waveform
 from vft_trainer.decoding.media_info import MediaInfo, Pixels, Rejected
 from vft_trainer.encoding.example_reader import ExampleReader
+from vft_trainer.families.encoders import AudioEncoder
 from vft_trainer.families.tasks.base import Role
 
 log = logging.getLogger(__name__)
@@ -28,7 +30,7 @@ class Decoded:
     key: str
     example: Example
     target: Pixels | None
-    conditions: Mapping[Role, Pixels]
+    conditions: Mapping[Role, Pixels | Waveform]
 
 
 class DecoderPool:
@@ -103,18 +105,18 @@ class DecoderPool:
 
     def _entry(self, example: Example, key: str, frames: Pixels | None) -> Decoded | None:
         try:
-            conditions = {
-                self._roles[name]: self._condition(self._roles[name], condition, example, frames)
-                for name, condition in example.conditions_in(key).items()
-            }
+            roles = map(self._roles.__getitem__, example.conditions_in(key))
+            conditions = {role: self._condition(role, example, frames) for role in roles}
         except Rejected as rejection:
             self._record(EncodeFailure(reason=str(rejection)), example, key)
             return None
         return Decoded(key, example, frames if key == example.target.key else None, conditions)
 
-    def _condition(self, role: Role, condition: Condition, example: Example, frames: Pixels | None) -> Pixels:
-        if condition.media:
-            return self._reader.condition(example, role, condition.media)
+    def _condition(self, role: Role, example: Example, frames: Pixels | None) -> Pixels | Waveform:
+        if isinstance(role.encoder, AudioEncoder):
+            return self._reader.audio(example, role.encoder)
+        if example.conditions[role.name].media:
+            return self._reader.condition(example, role)
         assert frames is not None
         return frames[role.target_frames]
 

@@ -4,24 +4,31 @@ import collections
 import contextlib
 import gc
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 import torch
+from PIL import Image
 
 from vft.errors import UserError
+from vft.prefetch import prefetched
 from vft.spec import Bucket
 from vft.spec.resolved import ResolvedSpec
 from vft_trainer.cache.scheme import is_tiled, vae_bytes
-from vft_trainer.decoding.media_info import Pixels
+from vft_trainer.data.example import Caption, Example
+from vft_trainer.decoding.audio import Waveform
+from vft_trainer.decoding.media_info import Pixels, Rejected
 from vft_trainer.encoding.decoder_pool import Decoded, DecoderPool
+from vft_trainer.encoding.example_reader import ExampleReader
 from vft_trainer.engine.fast_paths.attention import without_cudnn
 from vft_trainer.engine.fast_paths.compiler_cache import CompilerCache
 from vft_trainer.engine.fast_paths.selector import FastPathSelector
 from vft_trainer.engine.fast_paths.vae import FastVae
 from vft_trainer.families import Family
+from vft_trainer.families.encoders import VisionTextEncoder
 from vft_trainer.families.part import Tensors
 from vft_trainer.models.pipelines import Folders, assemble
 from vft_trainer.models.placement import place_models
@@ -33,6 +40,7 @@ _MOST_CAPTIONS = 16
 _GPU_BYTES_FOR_A_CAPTION = 5_000_000_000
 """Generous, as the weights have their share of it. Qwen2.5-VL keeps every layer's states, and its logits."""
 _MOST_CLIPS = 8
+_PICTURES_AHEAD = 8
 _BYTES_FOR_A_BATCH_ON_A_CPU = 512 << 20
 
 
@@ -69,23 +77,48 @@ class Encoders:
             budget = torch.cuda.get_device_properties(self._device).total_memory // 2
         return min(max(budget // vae_bytes(self._family.vae, self._data, bucket), 1), _MOST_CLIPS)
 
-    def texts(self, captions: dict[str, str]) -> Iterator[Encoded]:
+    def texts(
+        self, captions: Sequence[tuple[Caption, Example]], reader: ExampleReader
+    ) -> Iterator[Encoded | None]:
+        """The captions' entries, and None for each whose references cannot be read."""
         if not captions:
             return
         encoder = self._family.text_encoder
         dtype = DTYPES[self._data.text_precision]
         pipeline = self._pipeline(encoder.components, dtype, torch.device("cpu"))
+        encoder.prepare(pipeline)
         place_models(pipeline, self._device)
-        keys = list(captions)
-        size = captions_at_once(self._device)
-        for batch in (keys[start : start + size] for start in range(0, len(keys), size)):
+        tokens = self._data.text_tokens
+
+        def entries(some: Sequence[Caption], encode: Callable[[], list[Tensors]]) -> list[Encoded]:
             with self._working(), without_cudnn() if encoder.is_ragged else contextlib.nullcontext():
-                encoded = encoder.encode(pipeline, [captions[key] for key in batch], self._data.text_tokens)
-                entries = [
-                    Encoded("text", key, _on_host(tensors, dtype), f"the caption {captions[key][:60]!r}")
-                    for key, tensors in zip(batch, encoded, strict=True)
+                return [
+                    Encoded("text", each.key, _on_host(tensors, dtype), f"the caption {each.text[:60]!r}")
+                    for each, tensors in zip(some, encode(), strict=True)
                 ]
-            yield from entries
+
+        if isinstance(encoder, VisionTextEncoder):
+            shown = prefetched(
+                lambda each: self._references(each[1], reader), captions, ahead=_PICTURES_AHEAD
+            )
+            for (caption, _), pictures in zip(captions, shown, strict=True):
+                encode = partial(encoder.encode_with, pipeline, caption.text, pictures, tokens)
+                yield from entries([caption], encode) if pictures else [None]
+            return
+        size = captions_at_once(self._device)
+        for start in range(0, len(captions), size):
+            batch = [caption for caption, _ in captions[start : start + size]]
+            yield from entries(
+                batch, partial(encoder.encode, pipeline, [each.text for each in batch], tokens)
+            )
+
+    def _references(self, example: Example, reader: ExampleReader) -> list[Image.Image]:
+        """Nothing if one is unusable, which the pod that encodes its latent records."""
+        roles = (role for role in self._family.roles if role.is_reference and role.name in example.conditions)
+        try:
+            return [Image.fromarray(reader.condition(example, role)[0]) for role in roles]
+        except Rejected:
+            return []
 
     def latents(self, decoders: DecoderPool, compiler_cache: CompilerCache) -> Iterator[Encoded | None]:
         """The entries of targets and conditions, and None for each that was rejected."""
@@ -143,8 +176,13 @@ class Encoders:
                 f"the VAE gives a latent of the wrong size for {bucket}; try data.vaeTiling: never"
             )
         for entry, tensors in zip(batch, latents, strict=True):
-            for role, pixels in entry.conditions.items():
-                tensors |= role.encoder.encode(pipeline, self._on_device([pixels]), bucket)
+            for role in (role for role in entry.conditions if not role.joined_to):
+                inputs = {
+                    each.name: self._condition_on_device(values)
+                    for each, values in entry.conditions.items()
+                    if role.name in {each.name, each.joined_to}
+                }
+                tensors |= role.encoder.encode(pipeline, inputs, bucket)
             on_host = _on_host(tensors, DTYPES[self._data.vae_precision])
             yield Encoded("target" if targets else "condition", entry.key, on_host, entry.example.path)
 
@@ -155,6 +193,11 @@ class Encoders:
         """A batch in [-1, 1], channels first. The frames travel in 8 bits."""
         frames = torch.stack([torch.from_numpy(clip).to(self._device) for clip in clips])
         return (frames.permute(0, 4, 1, 2, 3) / 127.5 - 1).to(DTYPES[self._data.vae_precision])
+
+    def _condition_on_device(self, values: Pixels | Waveform) -> torch.Tensor:
+        if values.dtype == np.uint8:
+            return self._on_device([values.view(np.uint8)])
+        return torch.from_numpy(values)[None].to(self._device)
 
     @contextlib.contextmanager
     def _working(self) -> Iterator[None]:

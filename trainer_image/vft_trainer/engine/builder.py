@@ -10,6 +10,7 @@ from vft.spec.model import Recompute
 from vft.spec.resolved import ResolvedSpec
 from vft_trainer.engine.batch import blank_batch
 from vft_trainer.engine.deepspeed_engine import Engine, has_cpu_adam
+from vft_trainer.engine.experts import Experts
 from vft_trainer.engine.fast_paths.attention import attention_kernels, attention_path, choose_attention
 from vft_trainer.engine.fast_paths.selector import FastPath, FastPathSelector, Workload
 from vft_trainer.engine.gang import Gang
@@ -19,7 +20,7 @@ from vft_trainer.engine.memory_probe import first_that_fits
 from vft_trainer.engine.memory_trace import trace_memory
 from vft_trainer.engine.recompute import Recomputation
 from vft_trainer.families import Family
-from vft_trainer.models.weights import Weights
+from vft_trainer.models.weights import WeightSource
 from vft_trainer.runtime.devices import DTYPES
 from vft_trainer.runtime.hardware import headroom_bytes
 
@@ -28,8 +29,13 @@ _MOST_VALUES_TO_TIME_ADAM_ON = 1 << 26
 
 
 def build_engine(
-    family: Family, spec: ResolvedSpec, base: Weights, gang: Gang, selector: FastPathSelector
-) -> Engine:
+    family: Family,
+    spec: ResolvedSpec,
+    weights: Sequence[WeightSource],
+    gang: Gang,
+    selector: FastPathSelector,
+) -> Experts:
+    """`weights` are those of each denoiser that the run trains."""
     train = spec.train
     device = gang.device
     dtype = DTYPES[train.precision]
@@ -58,14 +64,17 @@ def build_engine(
     elif train.zero.offload != "none":
         adam = selector.choose(optimizer_path(torch.device("cpu")))
     else:
-        adam = selector.choose(optimizer_path(device, trained=lambda: model().trained))
-    engine = Engine(family.denoiser, family.task, spec, base, gang, fused=adam == _FUSED_ADAM)
+        adam = selector.choose(optimizer_path(device, trained=lambda: model().trained // len(weights)))
+    engines = [Engine(family, spec, each, gang, fused=adam == _FUSED_ADAM) for each in weights]
+    engine = engines[0]
     selector.note("zero", f"stage {train.zero.stage}, offload {train.zero.offload}")
     selector.note("overlappedCommunication", "on" if engine.overlaps else "off")
     selector.note("pinnedPrefetch", "on" if device.type == "cuda" else "off")
 
     level = _recompute(family, spec, engine, gang)
-    recomputation = Recomputation(family.denoiser.blocks(engine.module), level)
+    recomputation = Recomputation(
+        [block for each in engines for block in family.denoiser.blocks(each.module)], level
+    )
     selector.note("recompute", level)
 
     on_this_device = ["blocks", "off"] if device.type == "cuda" else []
@@ -81,7 +90,7 @@ def build_engine(
             is_collective=degree > 1 or train.zero.stage == 3,
         )
     )
-    return engine
+    return Experts(engines, gang)
 
 
 def optimizer_path(device: torch.device, trained: Callable[[], int] | None = None) -> FastPath:
@@ -148,9 +157,7 @@ def _one_pass(
     family: Family, spec: ResolvedSpec, engine: Engine, bucket: Bucket, gang: Gang
 ) -> list[torch.Tensor]:
     """The prediction and the input's gradient, which has passed through every block. It leaves no trace."""
-    batch = blank_batch(
-        family, spec.data.text_tokens, bucket, spec.train.micro_batch_size, torch.device("cpu")
-    )
+    batch = blank_batch(family, spec, bucket, spec.train.micro_batch_size, torch.device("cpu"))
     torch.manual_seed(0)
     noisy = batch.inputs.noisy.normal_().requires_grad_()
     gradient = batch.target.normal_()  # Not drawn like the prediction, whose strides a compiler may change.

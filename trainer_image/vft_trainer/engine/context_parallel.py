@@ -25,7 +25,8 @@ def share_examples(denoiser: Denoiser, module: Any, group: ContextGroup) -> None
     split = _TokenSplit(denoiser, group)
     blocks = denoiser.blocks(module)
     # Hooks run outside recomputation and compilation, which so see only this rank's tokens.
-    blocks[0].register_forward_pre_hook(_on_arguments(blocks[0], split.states), with_kwargs=True)
+    for block in denoiser.entry_blocks(module):
+        block.register_forward_pre_hook(_on_arguments(block, split.states), with_kwargs=True)
     for block in blocks:
         block.register_forward_pre_hook(_on_arguments(block, split.tables), with_kwargs=True)
         attention = block.get_submodule(denoiser.self_attention)
@@ -47,7 +48,7 @@ class _TokenSplit:
         self._processor_classes: dict[type, type] = {}
 
     def states(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """Works out the shares, and cuts down the first block's states."""
+        """Works out the shares, and cuts down an entry block's states."""
         group = self._group
         video = arguments["hidden_states"]
         text = arguments["encoder_hidden_states"]
@@ -60,7 +61,8 @@ class _TokenSplit:
         own_text = slice(1) if self._padding else _own(text_shares, group.rank)
         self._share = TokenShare(_own(self._video_shares, group.rank), own_text, text_tokens)
         # Copies, or each view would keep all ranks' tokens in memory.
-        states = {"hidden_states": video[:, self._share.video].clone()}
+        names = (name for name in self._denoiser.token_states if name in arguments)
+        states = {name: arguments[name][:, self._share.video].clone() for name in names}
         return states | ({"encoder_hidden_states": text[:, own_text].clone()} if text_tokens else {})
 
     def tables(self, arguments: dict[str, Any]) -> dict[str, Any]:

@@ -4,9 +4,10 @@ import contextlib
 import importlib
 import importlib.util
 import inspect
+import itertools
 import math
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -18,6 +19,7 @@ from deepspeed.ops.adam import DeepSpeedCPUAdam
 from deepspeed.ops.op_builder import CPUAdamBuilder
 from deepspeed.utils import set_z3_leaf_module
 
+from vft.runfiles import OptimizerState
 from vft.spec.resolved import Compute, ResolvedSpec, Train
 from vft_trainer.engine.batch import MicroBatch
 from vft_trainer.engine.context_group import ContextGroup
@@ -30,9 +32,9 @@ from vft_trainer.engine.optimizers.adamw8bit import AdamW8bit
 from vft_trainer.engine.optimizers.base import Optimizer, settings_of
 from vft_trainer.engine.optimizers.prodigy import Prodigy
 from vft_trainer.engine.sharded_state import WEIGHT, Fragment, ShardedState
-from vft_trainer.families.denoiser import Denoiser
+from vft_trainer.families import Family
 from vft_trainer.families.part import Tensors
-from vft_trainer.families.tasks.base import TrainingTask
+from vft_trainer.models import text_encoder
 from vft_trainer.models.denoiser import (
     build_empty,
     largest_block_bytes,
@@ -40,7 +42,7 @@ from vft_trainer.models.denoiser import (
     trained_shapes,
     wants_fp32,
 )
-from vft_trainer.models.weights import Weights
+from vft_trainer.models.weights import WeightSource
 from vft_trainer.runtime.devices import DTYPES
 
 # DeepSpeed calls collectives by names that torch has deprecated, which no user can do anything about.
@@ -128,12 +130,12 @@ def is_cpu_adam_built() -> bool:
     return importlib.util.find_spec("vft_cpu_adam") is not None
 
 
-def cpu_adam(parameters: list[torch.nn.Parameter], **settings: Any) -> Any:
+def cpu_adam(parameters: Iterable[Any], **settings: Any) -> Any:
     CPUAdamBuilder._loaded_ops[CPUAdamBuilder.NAME] = importlib.import_module("vft_cpu_adam")
     return DeepSpeedCPUAdam(parameters, **settings)
 
 
-def _optimizer(parameters: list[torch.nn.Parameter], train: Train, gang: Gang, *, fused: bool) -> Optimizer:
+def _optimizer(parameters: list[dict[str, Any]], train: Train, gang: Gang, *, fused: bool) -> Optimizer:
     settings = settings_of(train)
     if train.optimizer.name == "adamw8bit":
         return AdamW8bit(parameters, settings)
@@ -147,25 +149,19 @@ def _optimizer(parameters: list[torch.nn.Parameter], train: Train, gang: Gang, *
 
 
 class Engine:
-    """Trains the denoiser."""
+    """Trains one denoiser, with any text encoder."""
 
     def __init__(
-        self,
-        denoiser: Denoiser,
-        task: TrainingTask,
-        spec: ResolvedSpec,
-        weights: Weights,
-        gang: Gang,
-        *,
-        fused: bool,
+        self, family: Family, spec: ResolvedSpec, weights: WeightSource, gang: Gang, *, fused: bool
     ) -> None:
+        denoiser = family.denoiser
         self._train = train = spec.train
         self._gang = gang
         self._stage = train.zero.stage
-        self.module = module = build_empty(denoiser, train)
+        self.module = module = build_empty(family, train)
         share_examples(denoiser, module, gang.context)
         self.shapes = trained_shapes(module)
-        self._loss = Loss(denoiser, task, spec, module, gang.device, gang.context)
+        self._loss = Loss(denoiser, family.task, spec, module, gang.device, gang.context)
         self.in_fp32 = {name for name, _ in module.named_parameters() if wants_fp32(module, name)}
         self.trained = sum(shape.numel() for shape in self.shapes.values())
         self.overlaps = overlaps(train, gang)
@@ -177,7 +173,7 @@ class Engine:
             _gather_as_one(block)
         load_weights(module, weights, train.seed, gang.device, _partitioner(config, train))
         self._parameters = {name: module.get_parameter(name) for name in self.shapes}
-        self._optimizer = _optimizer(list(self._parameters.values()), train, gang, fused=fused)
+        self._optimizer = _optimizer(self._parameter_groups(), train, gang, fused=fused)
         self._stepper = self._optimizer.stepper
         # Before stage 3 DeepSpeed rounds these too, but it has no further use for frozen ones.
         frozen = map(module.get_parameter, self.in_fp32 - self.shapes.keys() if self._stage < 3 else ())
@@ -205,8 +201,10 @@ class Engine:
             self._engine.optimizer.overflow_checker.check = lambda: False
 
     def train(self, micro_batches: list[MicroBatch], learning_rate: float) -> Update:
-        for group in self._stepper.param_groups:
-            group["lr"] = learning_rate
+        own_rate = self._train.text_encoder.learning_rate if self._train.text_encoder else None
+        factors = (1, (own_rate or self._train.learning_rate) / self._train.learning_rate)
+        for group, factor in zip(self._stepper.param_groups, factors, strict=False):
+            group["lr"] = learning_rate * factor
         losses = []
         for number, batch in enumerate(micro_batches, start=1):
             torch.manual_seed(batch.seed)
@@ -251,35 +249,22 @@ class Engine:
             if not coordinator.is_invalid_trace():  # The order of its fetches, by which it prefetches.
                 coordinator._invalidate_trace()
 
-    @property
-    def updates(self) -> int:
-        """The optimizer's own count of its steps, which leaves out skipped ones."""
-        return int(self._stepper.state[self._masters()[0]]["step"])
-
-    @property
-    def optimizer_scalars(self) -> dict[str, float]:
-        return self._optimizer.scalars()
-
-    @property
-    def loss_scaler(self) -> dict[str, float] | None:
+    def optimizer_state(self) -> OptimizerState:
         scaler = self._scaler()
-        return {field: getattr(scaler, field) for field in _SCALER_FIELDS} if scaler else None
+        return OptimizerState(
+            updates=int(self._stepper.state[self._masters()[0]]["step"]),  # It leaves out skipped steps.
+            optimizer_scalars=self._optimizer.scalars(),
+            loss_scaler={field: getattr(scaler, field) for field in _SCALER_FIELDS} if scaler else None,
+        )
 
-    def restore(
-        self,
-        read: Callable[[str, str], torch.Tensor],
-        *,
-        updates: int,
-        optimizer_scalars: Mapping[str, float],
-        loss_scaler: Mapping[str, float] | None,
-    ) -> None:
+    def restore(self, read: Callable[[str, str], torch.Tensor], state: OptimizerState) -> None:
         """Sets the state. All ranks call `read(name, part)` in the same order."""
         for master in self._masters():
-            self._stepper.state[master]["step"] += updates
-        self._optimizer.restore_scalars(optimizer_scalars)
-        if loss_scaler and (scaler := self._scaler()):
+            self._stepper.state[master]["step"] += state.updates
+        self._optimizer.restore_scalars(state.optimizer_scalars)
+        if state.loss_scaler and (scaler := self._scaler()):
             for field in _SCALER_FIELDS:
-                setattr(scaler, field, loss_scaler[field])
+                setattr(scaler, field, state.loss_scaler[field])
         for name in self._parameters:
             self._set_weight(name, read(name, WEIGHT))
         self.state.restore_optimizer(read)
@@ -295,6 +280,11 @@ class Engine:
         # The copy that computes is refreshed from its master only by a step.
         with deepspeed.zero.GatheredParameters([self._parameters[name]], modifier_rank=0):
             self._parameters[name].copy_(value)
+
+    def _parameter_groups(self) -> list[dict[str, Any]]:
+        """The denoiser's, and then any text encoder's, which is also their order in the module."""
+        groups = itertools.groupby(self._parameters, lambda name: name.startswith(text_encoder.PREFIX))
+        return [{"params": [self._parameters[name] for name in names]} for _, names in groups]
 
     def _clip_or_skip(self, *_: object) -> None:
         """Clips the gradient at stage 0, where DeepSpeed has no true norm and applies a non-finite update."""
@@ -313,7 +303,7 @@ class Engine:
         """The fp32 tensors that the optimizer steps."""
         if self._stage == 3:
             return list(self._engine.optimizer.fp32_partitioned_groups_flat)
-        return list(self._stepper.param_groups[0]["params"])
+        return [master for group in self._stepper.param_groups for master in group["params"]]
 
     def _fragments(self) -> dict[str, Fragment]:
         return {
@@ -329,7 +319,9 @@ class Engine:
             if not (mapping := parameter._hp_mapping):
                 return None
             address = mapping.lp_fragment_address
-            return Fragment(address.start, address.numel, 0, mapping.hp_fragment_address.start)
+            return Fragment(
+                address.start, address.numel, mapping.param_group_index, mapping.hp_fragment_address.start
+            )
         zero = self._engine.optimizer
         master, offset, share = zero.grad_position[zero.get_param_id(parameter)]
         start = share * self._gang.rank

@@ -13,7 +13,7 @@ from vft_trainer.engine.context_group import ContextGroup
 from vft_trainer.engine.context_parallel import own_timesteps
 from vft_trainer.families.denoiser import Denoiser
 from vft_trainer.families.part import Tensors
-from vft_trainer.families.tasks.base import Inputs, TrainingTask
+from vft_trainer.families.tasks.base import TARGET, Inputs, TrainingTask
 from vft_trainer.runtime.devices import DTYPES
 
 
@@ -33,20 +33,35 @@ class Loss:
     def __call__(self, forward: Callable[..., Any], batch: MicroBatch) -> torch.Tensor:
         """Each example's loss, in fp32."""
         inputs = self._on_device(batch.inputs)
-        error = self._predict(forward, inputs).float() - batch.target.to(self.device, non_blocking=True)
+        prediction, others = self._predict(forward, inputs)
+        error = prediction.float() - batch.target.to(self.device, non_blocking=True)
         losses = self.task.masked(error.square(), inputs.conditions).flatten(1).mean(dim=1)
+        losses = losses + self.task.further_loss(others, inputs.conditions)
         return losses * batch.weights.to(self.device, non_blocking=True)
 
     def prediction(self, forward: Callable[..., Any], batch: MicroBatch) -> torch.Tensor:
-        return self._predict(forward, self._on_device(batch.inputs))
+        return self._predict(forward, self._on_device(batch.inputs))[0]
 
-    def _predict(self, forward: Callable[..., Any], inputs: Inputs) -> torch.Tensor:
+    def arguments(self, inputs: Inputs) -> dict[str, Any]:
+        """The keywords of the module's call, for inputs that are on the device."""
+        tokens = {}
+        if "ids" in inputs.text:  # The module encodes them itself, and ignores these embeddings of no width.
+            tokens["tokens"] = inputs.text["ids"], inputs.text["mask"]
+            inputs = replace(
+                inputs,
+                text=inputs.text | {"embeddings": inputs.noisy.new_empty(*inputs.text["ids"].shape, 0)},
+            )
         batch = self.task.denoiser_input(inputs)
         batch = replace(batch, timestep=own_timesteps(batch.timestep, self.context))
-        arguments = self.denoiser.arguments(self.module, batch, self.spec.data)
-        with self._rotary_tables_kept(batch.latents.shape):
-            (prediction,) = forward(**arguments, **batch.keywords, return_dict=False)
-        return self.denoiser.as_latents(prediction, inputs.noisy.shape)
+        return self.denoiser.arguments(self.module, batch, self.spec.data) | batch.keywords | tokens
+
+    def _predict(
+        self, forward: Callable[..., Any], inputs: Inputs
+    ) -> tuple[torch.Tensor, list[torch.Tensor]]:
+        """The prediction of the target, and of anything else."""
+        with self._rotary_tables_kept(inputs.noisy.shape):
+            prediction, *others = forward(**self.arguments(inputs), return_dict=False)
+        return self.denoiser.as_latents(prediction, inputs.noisy.shape), others
 
     @contextlib.contextmanager
     def _rotary_tables_kept(self, shape: torch.Size) -> Iterator[None]:
@@ -69,12 +84,13 @@ class Loss:
             rotary.forward = build
 
     def _on_device(self, inputs: Inputs) -> Inputs:
-        def moved(tensor: torch.Tensor) -> torch.Tensor:
+        def moved(tensor: torch.Tensor, name: str = "") -> torch.Tensor:
             tensor = tensor.to(self.device, non_blocking=True)
-            return tensor.to(DTYPES[self.spec.train.precision]) if tensor.is_floating_point() else tensor
+            is_rounded = tensor.is_floating_point() and name != TARGET
+            return tensor.to(DTYPES[self.spec.train.precision]) if is_rounded else tensor
 
         def all_moved(tensors: Tensors) -> Tensors:
-            return {name: moved(tensor) for name, tensor in tensors.items()}
+            return {name: moved(tensor, name) for name, tensor in tensors.items()}
 
         return Inputs(
             noisy=moved(inputs.noisy),

@@ -18,7 +18,6 @@ from vft_trainer.engine.context_parallel import share_examples
 from vft_trainer.engine.loss import Loss
 from vft_trainer.engine.recompute import LEVELS, Recomputation
 from vft_trainer.families import Family
-from vft_trainer.families.denoiser import Denoiser
 from vft_trainer.models.denoiser import build_empty, set_tensor
 
 
@@ -33,15 +32,13 @@ def first_that_fits(
 
     The last is not tried, since nothing would follow it.
     """
-    module = _with_shared_weights(family.denoiser, spec, device)
+    module = _with_shared_weights(family, spec, device)
     context = ContextGroup(size=spec.compute.degree)
     share_examples(family.denoiser, module, context)
     recomputation = Recomputation(family.denoiser.blocks(module), "none")
     loss = Loss(family.denoiser, family.task, spec, module, device, context)
     bucket = max(spec.data.buckets, key=family.geometry.tokens)
-    batch = blank_batch(
-        family, spec.data.text_tokens, bucket, spec.train.micro_batch_size, torch.device("cpu")
-    )
+    batch = blank_batch(family, spec, bucket, spec.train.micro_batch_size, torch.device("cpu"))
 
     def overflows() -> bool:
         try:
@@ -60,8 +57,8 @@ def first_that_fits(
     return LEVELS[-1]
 
 
-def _with_shared_weights(denoiser: Denoiser, spec: ResolvedSpec, device: torch.device) -> Any:
-    module = build_empty(denoiser, spec.train)
+def _with_shared_weights(family: Family, spec: ResolvedSpec, device: torch.device) -> Any:
+    module = build_empty(family, spec.train)
     shared = torch.zeros(max(each.numel() for each in module.parameters()), device=device)
     for name, empty in list(module.named_parameters()):
         view = shared.view(empty.dtype)[: empty.numel()].view(empty.shape)

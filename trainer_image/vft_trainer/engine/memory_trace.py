@@ -144,7 +144,7 @@ def trace_memory(
     family: Family, spec: ResolvedSpec, bucket: Bucket, size: int = 1, *, degree: int = 1
 ) -> MemoryTrace:
     """Traces the first of `degree` ranks that share each example, which has the largest share."""
-    module = build_empty(family.denoiser, spec.train).to(_META)
+    module = build_empty(family, spec.train).to(_META)
     context = _CountingGroup(size=degree)
     share_examples(family.denoiser, module, context)
     blocks = family.denoiser.blocks(module)
@@ -152,22 +152,23 @@ def trace_memory(
     counter = _ActivationCounter(module, blocks)
     with FlopCounterMode(display=False) as operations, counter.counting():
         Loss(family.denoiser, family.task, spec, module, _META, context)(
-            module, blank_batch(family, spec.data.text_tokens, bucket, size, _META)
+            module, blank_batch(family, spec, bucket, size, _META)
         )
     outside = counter.saved.pop(None, 0)
     scales = sum(each.scale.numel() for each in module.modules() if isinstance(each, QuantizedLayer))
+    experts = len(family.config.trained_folders)  # They take their passes one after the other.
     return MemoryTrace(
-        parameters=sum(each.numel() for each in parameters) - scales,
-        trained=sum(each.numel() for each in parameters if each.requires_grad),
-        weights=sum(each.nbytes for each in parameters),
+        parameters=experts * (sum(each.numel() for each in parameters) - scales),
+        trained=experts * sum(each.numel() for each in parameters if each.requires_grad),
+        weights=experts * sum(each.nbytes for each in parameters),
         largest_block_weights=largest_block_bytes(family.denoiser, module),
-        attention_operations=counter.operations,
-        other_operations=operations.get_total_flops(),
+        attention_operations=experts * counter.operations,
+        other_operations=experts * operations.get_total_flops(),
         saved_outside_blocks=outside,
         saved_in_blocks=counter.saved.total(),
         saved_in_largest_block=max(counter.saved.values(), default=0),
         block_inputs=counter.block_inputs,
         attention_outputs=counter.attention_outputs,
         attention_calls=frozenset(counter.attention_calls),
-        exchanged=sum(context.sizes),
+        exchanged=experts * sum(context.sizes),
     )

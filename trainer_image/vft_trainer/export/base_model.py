@@ -9,10 +9,11 @@ from vft.errors import ExplainedError
 from vft.runfiles import Mirror, ModelFile, PinnedModel
 from vft.spec import Storage
 from vft.spec.model import Model
-from vft.store import open_store
+from vft.store import open_store, split
 from vft_trainer.families import family_of
 from vft_trainer.models.mirror import place_from_mirror
 from vft_trainer.models.pin import pin
+from vft_trainer.models.replacement import with_denoiser
 from vft_trainer.models.sources import HubSource, Source, StoredSource, is_hub_id
 
 log = logging.getLogger(__name__)
@@ -21,11 +22,14 @@ _Place = Callable[[ModelFile, Path], None]
 
 
 class BaseModelFiles:
-    def __init__(self, model: Model, storage: Storage, scratch: Path, mirror: Mirror | None = None) -> None:
+    def __init__(
+        self, model: Model, version: int, storage: Storage, scratch: Path, mirror: Mirror | None = None
+    ) -> None:
         """Tries the Hub before the run's `mirror` of it, since whoever has an export may not have that."""
         self._scratch = scratch
+        self._open_store = partial(open_store, storage=storage, patient=False)
         try:
-            self._pinned, self._place = _from_its_source(model, storage, scratch, patient=not mirror)
+            self._pinned, self._place = _from_its_source(model, version, storage, scratch, patient=not mirror)
         except ExplainedError as error:
             if mirror is None:
                 raise
@@ -34,22 +38,27 @@ class BaseModelFiles:
             cache = open_store(mirror.cache, storage, patient=False)
             self._pinned = mirror.model
             self._place = partial(place_from_mirror, cache)
+        self._pinned = with_denoiser(self._pinned, model.denoiser, self._open_store, hashed=False)
         self.family = family_of(self._pinned)
 
     def folder(self, component: str) -> Path:
         folder = self._scratch / component
         folder.mkdir()
         for file in self._pinned.files_of([component]):
-            self._place(file, self._scratch / file.path)
+            if file.location:
+                store, key = split(file.location)
+                self._open_store(store).link_or_download(key, self._scratch / file.path)
+            else:
+                self._place(file, self._scratch / file.path)
         return folder
 
 
 def _from_its_source(
-    model: Model, storage: Storage, scratch: Path, *, patient: bool
+    model: Model, version: int, storage: Storage, scratch: Path, *, patient: bool
 ) -> tuple[PinnedModel, _Place]:
     source: Source = (
         HubSource.at_revision(model, scratch, patient=patient)
         if is_hub_id(model.source)
         else StoredSource(open_store(model.source, storage, patient=False), hashed=False)
     )
-    return pin(source, model), lambda file, target: source.place(file.path, target)
+    return pin(source, model, version), lambda file, target: source.place(file.path, target)

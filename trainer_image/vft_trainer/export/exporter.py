@@ -1,6 +1,8 @@
 """Publishes the trained weights. A manifest follows only files that were read back and found equal."""
 
+import collections
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,16 +11,17 @@ import torch
 
 from vft import paths
 from vft.errors import ExplainedError
-from vft.paths import WEIGHTS_INDEX
 from vft.runfiles import ExportManifest, Recipe, Run, StoredFile
-from vft_trainer.engine.deepspeed_engine import Engine
+from vft_trainer.engine.experts import PREFIXES, Experts, of_expert
 from vft_trainer.engine.gang import Gang
 from vft_trainer.engine.sharded_state import WEIGHT, Snapshot
 from vft_trainer.export.card import model_card
-from vft_trainer.export.lora_file import lora_files
+from vft_trainer.export.lora_file import TEXT_CONFIG, lora_files, text_config
 from vft_trainer.export.shards import plan_shards, shard_index
-from vft_trainer.families.export import ExportFormat
+from vft_trainer.families import Family
 from vft_trainer.families.part import Tensors
+from vft_trainer.models.base_weights import BaseWeights
+from vft_trainer.models.text_encoder import parameter_name
 from vft_trainer.models.weights import Weights
 from vft_trainer.outputs.exports import EXPORT_FILES
 from vft_trainer.outputs.lease import Lease
@@ -28,8 +31,9 @@ from vft_trainer.runtime.devices import DTYPES
 @dataclass
 class Exporter(ABC):
     run: Run
-    format: ExportFormat
-    engine: Engine
+    family: Family
+    base: BaseWeights
+    engine: Experts
     gang: Gang
     lease: Lease
     scratch: Path
@@ -48,7 +52,7 @@ class Exporter(ABC):
         files = self._write(folder, weights)
         if not self.gang.is_main:
             return
-        files.append(self._put(folder, paths.MODEL_CARD, model_card(self.run, self.format, step).encode()))
+        files.append(self._put(folder, paths.MODEL_CARD, model_card(self.run, self.family, step).encode()))
         # Listed before the commit checks the lease, so that none of these can be a successor's.
         earlier = {entry.key.removeprefix(f"{folder}/") for entry in output.list(folder)}
         manifest = ExportManifest(
@@ -61,7 +65,7 @@ class Exporter(ABC):
 
     def publish_final(self, step: int, held_out_loss: float | None) -> None:
         """Exports the weights as they are now. All ranks must call this."""
-        self.publish(paths.FINAL_EXPORT, step, self.engine.state.snapshot([WEIGHT]), held_out_loss)
+        self.publish(paths.FINAL_EXPORT, step, self.engine.snapshot([WEIGHT]), held_out_loss)
 
     @abstractmethod
     def _write(self, folder: str, weights: Tensors) -> list[StoredFile]:
@@ -95,29 +99,55 @@ class LoraExporter(Exporter):
     def _write(self, folder: str, weights: Tensors) -> list[StoredFile]:
         if not self.gang.is_main:
             return []
-        return [
-            self._verify(
-                folder, self._put(folder, path, safetensors.torch.save(tensors, {"format": "pt"})), tensors
-            )
-            for path, tensors in lora_files(weights, self.run.spec.train.lora, self.format).items()
-        ]
+        lora = self.run.spec.train.lora
+        files = []
+        for index, (expert, base) in enumerate(zip(self.family.experts, self.base.denoisers, strict=True)):
+            for path, tensors in lora_files(of_expert(index, weights), lora, expert, base.shapes).items():
+                file = self._put(folder, path, safetensors.torch.save(tensors, {"format": "pt"}))
+                files.append(self._verify(folder, file, tensors))
+        if self.base.text_encoder:
+            files.append(self._put(folder, TEXT_CONFIG, text_config(lora, self.family)))
+        return files
+
+
+@dataclass(frozen=True)
+class _Model:
+    """One folder of a full export."""
+
+    folder: str
+    base: Weights
+    parameters: Mapping[str, str]
+    """For each tensor of its files, the name that it has in a snapshot if it is trained."""
+    shards: Mapping[str, list[str]]
 
 
 @dataclass
 class FullExporter(Exporter):
     """Exports shards, from all ranks. Their names have the writer's id, as uploads cannot be conditional."""
 
-    base: Weights
-
     def __post_init__(self) -> None:
-        tag = f"-{self.lease.writer_id[:8]}"
-        self._shards = plan_shards(self.base.shapes, at_least=self.gang.size, tag=tag)
-        self._mine = list(self._shards)[self.gang.rank :: self.gang.size]
+        denoisers = zip(self.family.config.trained_folders, self.base.denoisers, PREFIXES, strict=False)
+        self._models = [self._planned(folder, base, prefix.__add__) for folder, base, prefix in denoisers]
+        if self.base.text_encoder:
+            self._models.append(self._planned(paths.TEXT_ENCODER, self.base.text_encoder, parameter_name))
+        shards = [(model, shard) for model in self._models for shard in model.shards]
+        self._mine = shards[self.gang.rank :: self.gang.size]
         self._owners = {
-            name: number % self.gang.size
-            for number, names in enumerate(self._shards.values())
-            for name in names
+            model.parameters[name]: number % self.gang.size
+            for number, (model, shard) in enumerate(shards)
+            for name in model.shards[shard]
         }
+
+    def _planned(self, folder: str, base: Weights, parameter_of: Callable[[str], str]) -> _Model:
+        """A tensor that is stored under two names stays in one shard, which only one rank writes."""
+        parameters = {name: parameter_of(name) for name in base.shapes}
+        stored = collections.defaultdict(list)
+        for name, parameter in parameters.items():
+            stored[parameter].append(name)
+        shapes = {parameter: base.shapes[names[0]] for parameter, names in stored.items()}
+        plan = plan_shards(shapes, base.stem, at_least=self.gang.size, tag=f"-{self.lease.writer_id[:8]}")
+        shards = {shard: [name for each in its for name in stored[each]] for shard, its in plan.items()}
+        return _Model(folder, base, parameters, shards)
 
     def _own_weights(self, snapshot: Snapshot) -> Tensors:
         dtype = DTYPES[self.run.spec.train.precision]
@@ -128,26 +158,26 @@ class FullExporter(Exporter):
 
     def _write(self, folder: str, weights: Tensors) -> list[StoredFile]:
         mine = []
-        inner = self.format.denoiser_folder
         local = self.scratch / "shard.safetensors"
-        for shard in self._mine:
+        for model, shard in self._mine:
+            names = {name: model.parameters[name] for name in model.shards[shard]}
             tensors = {
-                name: weights[name] if name in weights else self.base.read(name)
-                for name in self._shards[shard]
+                name: weights[each] if each in weights else model.base.read(name)
+                for name, each in names.items()
             }
+            if len(set(names.values())) < len(names):  # safetensors refuses tensors that share memory.
+                tensors = {name: tensor.clone() for name, tensor in tensors.items()}
             safetensors.torch.save_file(tensors, local, {"format": "pt"})
-            file = StoredFile.of(local, f"{inner}/{shard}")
+            file = StoredFile.of(local, f"{model.folder}/{shard}")
             self.lease.output.upload(f"{folder}/{file.path}", local)
             local.unlink()
             mine.append(self._verify(folder, file, tensors))
         files = [file for each in self.gang.gather(mine, in_background=True) for file in each]
-        if self.gang.is_main:
-            files.append(
-                self._put(
-                    folder, f"{inner}/{WEIGHTS_INDEX}", shard_index(self._shards, sum(f.size for f in files))
-                )
-            )
-            files.append(
-                self._put(folder, f"{inner}/config.json", (self.base.folder / "config.json").read_bytes())
-            )
+        for model in self._models if self.gang.is_main else ():
+            size = sum(file.size for file in files if file.path.startswith(f"{model.folder}/"))
+            texts = {
+                paths.weights_index(model.base.stem): shard_index(model.shards, size),
+                "config.json": (model.base.folder / "config.json").read_bytes(),
+            }
+            files += [self._put(folder, f"{model.folder}/{name}", content) for name, content in texts.items()]
         return files

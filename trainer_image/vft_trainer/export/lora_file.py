@@ -1,89 +1,87 @@
-"""LoRA files: the two that a run writes, and those that others have written."""
+"""The files of a LoRA's export."""
 
 import json
-import math
-import re
 from collections.abc import Mapping
-from dataclasses import dataclass
-from pathlib import Path
 
 import torch
-from safetensors import SafetensorError, safe_open
 
 from vft import paths
-from vft.errors import UserError
 from vft.spec.resolved import Lora
-from vft_trainer.families.export import ExportFormat
+from vft_trainer.families import Family
+from vft_trainer.families.naming import Naming
 from vft_trainer.families.part import Tensors
+from vft_trainer.models import text_encoder
+from vft_trainer.models.lora_reader import Adapter
 
-_COMFYUI = "diffusion_model."
-_KEY = re.compile(
-    r"(?P<prefix>diffusion_model\.|transformer\.|unet\.|base_model\.model\.)?(?P<layer>.+)\."
-    r"(?P<part>alpha|lora_(A|B|down|up)(?=(\.default)?\.weight$))(\.default)?(\.weight)?"
-)
-_PARTS = {"lora_A": "down", "lora_down": "down", "lora_B": "up", "lora_up": "up", "alpha": "alpha"}
+TEXT_WEIGHTS = f"{paths.TEXT_ENCODER_LORA}/{paths.PEFT_WEIGHTS}"
+TEXT_CONFIG = f"{paths.TEXT_ENCODER_LORA}/{paths.PEFT_CONFIG}"
 
 
-@dataclass(frozen=True)
-class Adapter:
-    """One layer's adapter, which adds `up @ down` to its weight."""
-
-    down: torch.Tensor
-    up: torch.Tensor
-
-
-def lora_files(trained: Tensors, lora: Lora, export: ExportFormat) -> dict[str, Tensors]:
-    """The tensors of each file.
+def lora_files(
+    trained: Tensors, lora: Lora, family: Family, shapes: Mapping[str, torch.Size]
+) -> dict[str, Tensors]:
+    """The tensors of each file, for one denoiser whose own have these `shapes`.
 
     B carries the strength, since loaders that ignore alpha take it for the rank.
     """
-    strength = lora.alpha / lora.rank
-    tensors = {
-        name.replace(".default.", "."): weight * strength if ".lora_B." in name else weight
-        for name, weight in trained.items()
+    export = family.export
+    layers = (name.partition(".lora_A.")[0] for name in trained if ".lora_A." in name)
+    adapters = {
+        layer: Adapter(
+            trained[f"{layer}.lora_A.default.weight"],
+            trained[f"{layer}.lora_B.default.weight"] * (lora.alpha / lora.rank),
+        )
+        for layer in layers
+    }
+    of_text = {
+        name.removeprefix(text_encoder.PREFIX): adapters.pop(name)
+        for name in list(adapters)
+        if name.startswith(text_encoder.PREFIX)
     }
     prefix = export.denoiser_folder.removesuffix("_2")  # Both experts' files are read under one name.
-    files = {paths.LORA_WEIGHTS: {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}}
-    if (names := export.comfyui_names) is not None:
-        files[paths.COMFYUI_LORA] = {
-            _COMFYUI + _renamed(name, names): tensor for name, tensor in tensors.items()
-        }
+    files = {export.file_name(paths.LORA_WEIGHTS): _tensors(f"{prefix}.", adapters)}
+    if of_text:  # diffusers' loaders for these pipelines would pass over it in silence.
+        files[TEXT_WEIGHTS] = _tensors("base_model.model.", of_text)
+    if export.comfyui:
+        tensors = _tensors("diffusion_model.", _renamed(adapters, export.comfyui, shapes))
+        if of_text:
+            tensors |= _tensors(
+                f"text_encoders.{text_encoder.part_of(family).comfyui_name}.transformer.", of_text
+            )
+        files[export.file_name(paths.COMFYUI_LORA)] = tensors
     return files
 
 
-def read_lora(path: Path, export: ExportFormat, *, shown: str) -> dict[str, Adapter]:
-    """The adapters by their layers' diffusers names. Alpha may be in tensors, or in diffusers' metadata."""
-    try:
-        with safe_open(path, framework="pt") as file:
-            tensors = {name: file.get_tensor(name).float() for name in file.keys()}  # noqa: SIM118
-            settings = json.loads((file.metadata() or {}).get("lora_adapter_metadata", "{}"))
-    except (SafetensorError, OSError, ValueError) as error:
-        raise UserError(f"{shown} is damaged or not a safetensors file ({error})") from error
-    settings = {name.rpartition(".")[2]: value for name, value in settings.items()}
-    if settings.get("alpha_pattern"):
-        raise UserError(f"{shown} has an alpha_pattern in its metadata, which is not supported")
-    ours = {theirs: name for name, theirs in (export.comfyui_names or {}).items()}
-    layers: dict[str, Tensors] = {}
-    for name, tensor in tensors.items():
-        if not (key := _KEY.fullmatch(name)):
-            raise UserError(f"{shown} is not a plain LoRA: it holds {name}")
-        layer = _renamed(key["layer"], ours) if key["prefix"] == _COMFYUI else key["layer"]
-        layers.setdefault(layer, {})[_PARTS[key["part"]]] = tensor
-    adapters = {}
-    for layer, parts in layers.items():
-        if not parts.keys() >= {"down", "up"} or not parts["down"].numel() or parts["down"].dim() != 2:
-            raise UserError(f"{shown} lacks the two matrices of a linear layer for {layer}")
-        rank = len(parts["down"])
-        alpha = float(parts.get("alpha", settings.get("lora_alpha", rank)))
-        strength = alpha / (math.sqrt(rank) if settings.get("use_rslora") else rank)
-        adapters[layer] = Adapter(parts["down"], parts["up"] * strength)
-    if not adapters:
-        raise UserError(f"{shown} is empty")
-    return adapters
+def text_config(lora: Lora, family: Family) -> bytes:
+    """peft's settings for the text encoder's adapter."""
+    targets = text_encoder.part_of(family).lora_targets
+    return json.dumps(
+        {"peft_type": "LORA", "r": lora.rank, "lora_alpha": lora.rank, "target_modules": targets}
+    ).encode()
 
 
-def _renamed(name: str, parts: Mapping[str, str]) -> str:
-    dotted = f".{name}."
-    for old, new in parts.items():
-        dotted = dotted.replace(f".{old}.", f".{new}.")
-    return dotted[1:-1]
+def _tensors(prefix: str, adapters: Mapping[str, Adapter]) -> Tensors:
+    return {
+        f"{prefix}{layer}.lora_{half}.weight": tensor
+        for layer, each in adapters.items()
+        for half, tensor in (("A", each.down), ("B", each.up))
+    }
+
+
+def _renamed(
+    adapters: Mapping[str, Adapter], naming: Naming, shapes: Mapping[str, torch.Size]
+) -> dict[str, Adapter]:
+    """A fused layer gets its pieces' adapters side by side, at the sum of their ranks."""
+    rows = {
+        name.removesuffix(".weight"): shape[0] for name, shape in shapes.items() if name.endswith(".weight")
+    }
+    renamed = {}
+    for theirs, counterpart in naming.counterparts(rows).items():
+        if pieces := [adapters[name] for name in counterpart.names if name in adapters]:
+            ups = (
+                adapters[name].up if name in adapters else torch.zeros(rows[name], 0)
+                for name in counterpart.names
+            )
+            up = counterpart.reordered(torch.block_diag(*ups))
+            renamed[theirs] = Adapter(torch.cat([each.down for each in pieces]), up)
+    return renamed

@@ -1,17 +1,15 @@
-"""Cuts a denoiser's weights into the files of a diffusers folder."""
+"""Cuts a model's weights into the files of a folder that `from_pretrained` opens."""
 
 import json
 from collections.abc import Mapping
 
 import torch
 
-from vft.paths import WEIGHTS_STEM
-
 _MOST_VALUES = 1_000_000_000
 
 
 def plan_shards(
-    shapes: Mapping[str, torch.Size], *, at_least: int = 1, tag: str = ""
+    shapes: Mapping[str, torch.Size], stem: str, *, at_least: int = 1, tag: str = ""
 ) -> dict[str, list[str]]:
     """The names of the tensors in each file."""
     limit = min(sum(shape.numel() for shape in shapes.values()) / at_least, _MOST_VALUES)
@@ -21,7 +19,7 @@ def plan_shards(
         shards.setdefault(int(passed / limit), []).append(name)
         passed += shapes[name].numel()
     return {
-        f"{WEIGHTS_STEM}{tag}-{number:05d}-of-{len(shards):05d}.safetensors": names
+        f"{stem}{tag}-{number:05d}-of-{len(shards):05d}.safetensors": names
         for number, names in enumerate(shards.values(), start=1)
     }
 

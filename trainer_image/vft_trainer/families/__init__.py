@@ -4,20 +4,28 @@ from vft.errors import UserError
 from vft.runfiles import PinnedModel
 from vft_trainer.families.base import Family
 from vft_trainer.families.cogvideox import CogVideoX
-from vft_trainer.families.longcat import LongCatImage
+from vft_trainer.families.hunyuan_video import HunyuanVideo15
+from vft_trainer.families.longcat import LongCatImage, LongCatImageEdit
 from vft_trainer.families.ltx import Ltx
+from vft_trainer.families.ltx2 import Ltx2
 from vft_trainer.families.modelscope import ModelScope
-from vft_trainer.families.qwen import QwenImage
+from vft_trainer.families.qwen import QwenImage, QwenImageEdit
 from vft_trainer.families.wan import Wan
+from vft_trainer.families.wan_vace import WanVace
 
 __all__ = ["Family", "family_for_pipeline", "family_of"]
 
 FAMILIES: tuple[type[Family], ...] = (
     CogVideoX,
     Ltx,
+    Ltx2,
     Wan,
+    WanVace,
+    HunyuanVideo15,
     QwenImage,
+    QwenImageEdit,
     LongCatImage,
+    LongCatImageEdit,
     ModelScope,
 )
 
@@ -33,4 +41,4 @@ def family_for_pipeline(pipeline: str, source: str) -> type[Family]:
 
 def family_of(model: PinnedModel) -> Family:
     family = next(each for each in FAMILIES if each.name == model.family)
-    return family(model.configs, model.task, model.denoiser)
+    return family(model.configs, model.task, model.denoisers, model.family_version)

@@ -1,18 +1,21 @@
 """A model family: the parts that the stages need, put together. docs/families.md says how to add one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import ClassVar
 
+from vft import paths
 from vft.errors import UserError
+from vft.runfiles import Recipe
 from vft.spec.model import Expert, TaskName
 from vft_trainer.families.denoiser import Denoiser
 from vft_trainer.families.encoders import TextEncoder, Vae
 from vft_trainer.families.export import ExportFormat
 from vft_trainer.families.limits import Limits
 from vft_trainer.families.objectives import NoiseSchedule
-from vft_trainer.families.part import Config, Geometry, ModelConfig
+from vft_trainer.families.part import FAMILY_VERSION, Config, Geometry, ModelConfig
 from vft_trainer.families.tasks.base import TrainingTask
 from vft_trainer.families.tasks.loss_mask import loss_mask
 
@@ -29,6 +32,10 @@ class Parts:
     export: type[ExportFormat] = ExportFormat
 
 
+class StandIn(SimpleNamespace):
+    """What a pipeline's constructor reads of a component that a stage does not load."""
+
+
 @dataclass(frozen=True)
 class StockPipeline:
     """The diffusers pipeline of a model and its task, and which of its components do what."""
@@ -41,10 +48,13 @@ class StockPipeline:
     """Those that encode targets and conditions."""
     denoisers: tuple[str, ...]
     """All that it needs, trained or not."""
+    others: tuple[str, ...]
+    """Those that only sampling needs."""
+    stand_ins: Mapping[str, StandIn]
 
     @property
     def components(self) -> tuple[str, ...]:
-        return (*self.text_components, *self.video_components, *self.denoisers, "scheduler")
+        return (*self.text_components, *self.video_components, *self.denoisers, *self.others)
 
 
 class Family(ABC):
@@ -54,10 +64,28 @@ class Family(ABC):
     parts: ClassVar[Parts]
     encoder_version: ClassVar[int] = 1
     """Part of every cache key. Raise it when an encoder would give other tensors."""
+    encoders_of: ClassVar[str | None] = None
+    """The name of a family whose cache entries this one shares."""
+    configured_components: ClassVar[tuple[str, ...]] = ()
+    """Those whose configurations its parts need, besides the VAE's, the denoiser's and the scheduler's."""
+    sampling_components: ClassVar[tuple[str, ...]] = ("scheduler",)
 
-    def __init__(self, configs: Mapping[str, Config], task: TaskName | None, denoiser: str) -> None:
-        """`configs` has the `pipeline`, `vae`, `scheduler` and `denoiser`, which is in that folder."""
-        self.config = config = ModelConfig(**configs, denoiser_folder=denoiser)
+    def __init__(
+        self,
+        configs: Mapping[str, Config],
+        task: TaskName | None,
+        trained: Sequence[str],
+        version: int = FAMILY_VERSION,
+        *,
+        expert: int = 0,
+    ) -> None:
+        """`trained` are the folders of the run's denoisers, and the parts are for the one at `expert`."""
+        self.configs = configs
+        others = dict(configs)
+        pipeline, vae, scheduler, denoiser = map(others.pop, ("pipeline", "vae", "scheduler", "denoiser"))
+        self.config = config = ModelConfig(
+            pipeline, vae, scheduler, denoiser, others, trained[expert], tuple(trained), version
+        )
         self.geometry = geometry = self._geometry()
         self.text_encoder = self.parts.text_encoder(config, geometry)
         self.vae = self.parts.vae(config, geometry)
@@ -73,16 +101,38 @@ class Family(ABC):
             self.task.pipeline,
             config.pipeline,
             self.text_encoder.components,
-            ("vae", *(name for role in self.task.roles for name in role.encoder.components)),
+            tuple(dict.fromkeys(["vae", *(name for role in self.roles for name in role.encoder.components)])),
             self._denoiser_folders(),
+            self.sampling_components,
+            self._stand_ins(),
         )
 
+    @property
+    def experts(self) -> list["Family"]:
+        """The family once for each denoiser that the run trains. Most have one."""
+        folders = self.config.trained_folders
+        return [
+            self
+            if folder == self.config.denoiser_folder
+            else type(self)(self.configs, self.task.name, folders, self.config.version, expert=index)
+            for index, folder in enumerate(folders)
+        ]
+
+    def trained_components(self, recipe: Recipe) -> list[str]:
+        return [*self.config.trained_folders, *[paths.TEXT_ENCODER] * recipe.has_text_encoder]
+
+    def lora_lines(self, recipe: Recipe) -> list[str]:
+        """Python that loads all the LoRAs in the folder `export` into `pipeline`."""
+        lines = [line for each in self.experts for line in each.export.lora_lines(recipe.lora_rank or 0)]
+        of_text = f'pipeline.text_encoder.load_adapter(f"{{export}}/{paths.TEXT_ENCODER_LORA}")'
+        return lines + [of_text] * recipe.has_text_encoder
+
     @classmethod
-    def denoiser_folder(cls, pipeline: Config, expert: Expert | None) -> str:
-        """The folder of the denoiser that is trained."""
+    def trained_folders(cls, pipeline: Config, expert: Expert | None) -> tuple[str, ...]:
+        """The folders of the denoisers that are trained."""
         if expert:
             raise UserError("model.expert applies only to a model with two denoisers, such as Wan 2.2 A14B")
-        return "transformer"
+        return ("transformer",)
 
     @abstractmethod
     def _geometry(self) -> Geometry: ...
@@ -93,3 +143,6 @@ class Family(ABC):
 
     def _denoiser_folders(self) -> tuple[str, ...]:
         return (self.config.denoiser_folder,)
+
+    def _stand_ins(self) -> dict[str, StandIn]:
+        return {}

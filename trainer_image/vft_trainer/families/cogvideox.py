@@ -1,29 +1,41 @@
 """CogVideoX 1.0 (2B and 5B) and 1.5."""
 
-from collections.abc import Mapping
+import zlib
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import diffusers
 import torch
+from diffusers.models.embeddings import get_3d_rotary_pos_embed
 
 from vft.spec import Bucket
 from vft.spec.resolved_data import Data
 from vft_trainer.families.base import Family, Parts
 from vft_trainer.families.denoiser import Denoiser, DenoiserInput, TokenShare
-from vft_trainer.families.encoders import TextEncoder, Vae
+from vft_trainer.families.encoders import TrainableTextEncoder, Vae
+from vft_trainer.families.export import ExportFormat
 from vft_trainer.families.limits import Defaults, Limits
+from vft_trainer.families.naming import Naming
 from vft_trainer.families.objectives import DiscreteDiffusion, NoiseSchedule, Objective
-from vft_trainer.families.part import Geometry, Shapes, Tensors
-from vft_trainer.families.tasks.base import TrainingTask
+from vft_trainer.families.part import Geometry, ModelConfig, Shapes, Tensors
+from vft_trainer.families.tasks.base import LATENT, TrainingTask
 from vft_trainer.families.tasks.image_to_video import (
-    LATENT,
     ConcatenatedImageToVideo,
-    FirstFrameEncoder,
+    PictureEncoder,
 )
 from vft_trainer.families.tasks.text_to_video import TextToVideo
 
+_NOISED_FRAMES = 4
+"""The noise comes before the VAE, so the cache holds so many draws of it."""
 
-class CogVideoXTextEncoder(TextEncoder):
+
+def _takes_portraits(config: ModelConfig) -> bool:
+    """Its makers support either orientation in 1.5's image-to-video model alone."""
+    is_1_5 = config.denoiser["patch_size_t"] is not None
+    return is_1_5 and bool(config.denoiser["in_channels"] > config.vae["latent_channels"])
+
+
+class CogVideoXTextEncoder(TrainableTextEncoder):
     def encode(self, pipeline: Any, captions: list[str], tokens: int) -> list[Tensors]:
         embeddings, _ = pipeline.encode_prompt(
             captions, do_classifier_free_guidance=False, max_sequence_length=tokens
@@ -43,11 +55,28 @@ class CogVideoXVae(Vae):
         return int(pixels * self.config.vae["block_out_channels"][0])
 
 
-class CogVideoXFirstFrameEncoder(FirstFrameEncoder):
-    def encode(self, pipeline: Any, pixels: torch.Tensor, bucket: Bucket) -> Tensors:
+class CogVideoXFirstFrameEncoder(PictureEncoder):
+    def latent(self, pipeline: Any, pixels: torch.Tensor) -> torch.Tensor:
         config = pipeline.vae.config
         (mean,), _ = self.vae.posterior(pipeline.vae, pixels)
-        return {LATENT: mean.float() * config.scaling_factor ** (-1 if config.invert_scale_latents else 1)}
+        return torch.mul(mean.float(), config.scaling_factor ** (-1 if config.invert_scale_latents else 1))
+
+
+class CogVideoXNoisedFrameEncoder(CogVideoXFirstFrameEncoder):
+    """Adds the makers' noise to the pixels, whose standard deviation is exp(N(-3, 0.5 ** 2))."""
+
+    def encode(self, pipeline: Any, inputs: Mapping[str, torch.Tensor], bucket: Bucket) -> Tensors:
+        (pixels,) = inputs.values()
+        generator = torch.Generator().manual_seed(zlib.crc32(pixels.float().cpu().numpy().tobytes()))
+        spreads = (0.5 * torch.randn(_NOISED_FRAMES, generator=generator) - 3).exp()
+        noises = (spread * torch.randn(pixels.shape, generator=generator) for spread in spreads)
+        return {
+            LATENT: torch.cat([self.latent(pipeline, pixels + each.to(pixels)) for each in noises], dim=1)
+        }
+
+    def shapes(self, bucket: Bucket, fps: float) -> Shapes:
+        channels, _, height, width = self.vae.geometry.latent(bucket)
+        return {LATENT: (channels, _NOISED_FRAMES, height, width)}
 
 
 class CogVideoXDenoiser(Denoiser):
@@ -64,6 +93,12 @@ class CogVideoXDenoiser(Denoiser):
         device = batch.latents.device
 
         def tables() -> Any:
+            if config["patch_size_t"]:  # The pipeline cuts the same values from tables that may be too small.
+                grid = (height // config["patch_size"], width // config["patch_size"])
+                size, length = config["attention_head_dim"], frames // config["patch_size_t"]
+                return get_3d_rotary_pos_embed(
+                    size, None, grid, length, grid_type="slice", max_size=grid, device=device
+                )
             pipeline = diffusers.CogVideoXPipeline(None, None, None, module, None)
             cell = pipeline.vae_scale_factor_spatial
             return pipeline._prepare_rotary_positional_embeddings(height * cell, width * cell, frames, device)
@@ -103,7 +138,8 @@ class CogVideoXLimits(Limits):
         valid = super().nearest_bucket(bucket)
         if not self._is_1_5:
             return valid
-        height, width = map(min, (valid.height, valid.width), self._table_size)
+        largest = (max(self._table_size),) * 2 if _takes_portraits(self.config) else self._table_size
+        height, width = map(min, (valid.height, valid.width), largest)
         return valid.but(height=height, width=width)
 
     def refusal(self, data: Data) -> str | None:
@@ -143,10 +179,44 @@ class CogVideoXNoise(NoiseSchedule):
         return 1
 
 
+def allow_portraits(pipeline: Any) -> None:
+    """The pipeline's tables of positions end at the size in the configuration, which may be a landscape's."""
+    side = max(pipeline.transformer.config.sample_height, pipeline.transformer.config.sample_width)
+    pipeline.transformer.register_to_config(sample_height=side, sample_width=side)
+
+
+class CogVideoXExport(ExportFormat):
+    comfyui = Naming(
+        {
+            "transformer_blocks": "blocks",
+            **{f"attn1.to_{letter}": letter for letter in "qkv"},
+            **{f"attn1.norm_{letter}": f"norm_{letter}" for letter in "qk"},
+            "attn1.to_out.0": "attn_out",
+            "ff.net.0.proj": "ff_proj",
+            "ff.net.2": "ff_out",
+            **{
+                f"{kind}_embedding.linear_{n}": f"{kind}_embedding_linear_{n}"
+                for kind in ("time", "ofs")
+                for n in "12"
+            },
+        }
+    )
+
+    def adjustments(self) -> list[Callable[[Any], None]]:
+        return [allow_portraits] if _takes_portraits(self.config) else []
+
+
 class CogVideoX(Family):
     name = "cogvideox"
     pipelines = ("CogVideoXPipeline", "CogVideoXImageToVideoPipeline")
-    parts = Parts(CogVideoXTextEncoder, CogVideoXVae, CogVideoXDenoiser, CogVideoXLimits, CogVideoXNoise)
+    parts = Parts(
+        CogVideoXTextEncoder,
+        CogVideoXVae,
+        CogVideoXDenoiser,
+        CogVideoXLimits,
+        CogVideoXNoise,
+        CogVideoXExport,
+    )
 
     def _geometry(self) -> Geometry:
         vae = self.config.vae
@@ -157,4 +227,5 @@ class CogVideoX(Family):
         if self.config.denoiser["in_channels"] <= self.geometry.channels:
             return [TextToVideo("CogVideoXPipeline")]
         encoder = CogVideoXFirstFrameEncoder(self.vae)
-        return [ConcatenatedImageToVideo("CogVideoXImageToVideoPipeline", encoder)]
+        noised = CogVideoXNoisedFrameEncoder(self.vae) if self.config.version > 1 else None
+        return [ConcatenatedImageToVideo("CogVideoXImageToVideoPipeline", encoder, noised=noised)]

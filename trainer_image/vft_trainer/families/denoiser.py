@@ -1,7 +1,7 @@
 """The part of a family that knows how its denoiser is built and called."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
@@ -23,6 +23,10 @@ class DenoiserInput:
     text: Tensors
     keywords: Tensors = field(default_factory=dict)
     """Further arguments, which are passed as they are."""
+    references: Sequence[torch.Tensor] = ()
+    """Clean latents, whose tokens follow the noisy ones."""
+    audio: Tensors = field(default_factory=dict)
+    """Its `noisy` latent, and for each example whether it `is_heard`."""
 
 
 @dataclass(frozen=True)
@@ -46,9 +50,18 @@ class Denoiser(Part, ABC):
     """The name of each block's attention between all tokens. None if ranks cannot share an example."""
     has_joint_text: ClassVar[bool] = False
     """Whether the text's tokens take part in that attention, before the video's, and pass between blocks."""
+    token_states: ClassVar[tuple[str, ...]] = ("hidden_states",)
+    """The arguments of its entry blocks that have a state for each of the video's tokens."""
 
     def module_class(self) -> Any:
         return getattr(diffusers, self.class_name)
+
+    def prepare(self, module: Any) -> None:
+        """Changes how an empty module computes, where training needs that. Its weights stay as they are."""
+
+    def entry_blocks(self, module: Any) -> list[Any]:
+        """The blocks whose states come from outside the blocks."""
+        return self.blocks(module)[:1]
 
     def blocks(self, module: Any) -> list[Any]:
         """The units of recomputation and compilation."""

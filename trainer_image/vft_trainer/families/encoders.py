@@ -1,9 +1,11 @@
 """The parts of a family that fill the cache. `pipeline` is the stock one, with the part's components."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import torch
+from PIL import Image
 
 from vft.spec import Bucket
 from vft_trainer.families.part import Part, Shapes, Tensors
@@ -13,6 +15,14 @@ class TextEncoder(Part, ABC):
     components: ClassVar[tuple[str, ...]] = ("tokenizer", "text_encoder")
     is_ragged: ClassVar[bool] = False
     """Whether captions keep their own lengths, here and in the denoiser, and are not padded."""
+
+    @property
+    def variant(self) -> str | None:
+        """Tells its cache entries from those that the same weights give in another way."""
+        return None
+
+    def prepare(self, pipeline: Any) -> None:
+        """Is given the pipeline once, before it encodes."""
 
     def count_tokens(self, pipeline: Any, caption: str) -> int:
         """How many of `data.textTokens` a caption needs. Only the tokenizer is loaded."""
@@ -25,6 +35,46 @@ class TextEncoder(Part, ABC):
     @abstractmethod
     def shapes(self, tokens: int) -> Shapes:
         """The largest shapes that `encode` gives."""
+
+
+class TrainableTextEncoder(TextEncoder, ABC):
+    """One that training can run itself, on tokens. The defaults are T5's. `module` is transformers'."""
+
+    lora_targets: ClassVar[tuple[str, ...]] = ("q", "k", "v", "o")
+    comfyui_name: ClassVar[str | None] = "t5xxl"
+
+    def tokenized(self, tokenizer: Any, caption: str, tokens: int) -> Tensors:
+        """Its `ids`, padded, and their `mask`."""
+        found = tokenizer(
+            caption, padding="max_length", max_length=tokens, truncation=True, return_tensors="pt"
+        )
+        return {"ids": found.input_ids[0], "mask": found.attention_mask[0].bool()}
+
+    def embeddings(self, module: Any, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        """What the stock pipeline gives the denoiser for a batch of tokens."""
+        states: torch.Tensor = module(ids)[0]
+        return states
+
+    @staticmethod
+    def masked_states(module: Any, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        """With the mask in its final form, since transformers would read a plain one on the host."""
+        bias = torch.where(mask, 0.0, torch.finfo(module.dtype).min).to(module.dtype)
+        states: torch.Tensor = module(ids, bias[:, None, None])[0]
+        return states
+
+
+class VisionTextEncoder(TextEncoder, ABC):
+    """One that is shown an example's reference pictures together with its caption."""
+
+    @abstractmethod
+    def encode_with(
+        self, pipeline: Any, caption: str, pictures: list[Image.Image], tokens: int
+    ) -> list[Tensors]:
+        """In place of `encode`, for one caption. The pictures have the sizes at which the VAE gets them."""
+
+    @abstractmethod
+    def picture_tokens(self, bucket: Bucket) -> int:
+        """About how many tokens each picture adds to the caption's."""
 
 
 class Vae(Part, ABC):
@@ -67,9 +117,35 @@ class ConditionEncoder(ABC):
         self.vae = vae
 
     @abstractmethod
-    def encode(self, pipeline: Any, pixels: torch.Tensor, bucket: Bucket) -> Tensors:
-        """`pixels` is a batch of one clip."""
+    def encode(self, pipeline: Any, inputs: Mapping[str, torch.Tensor], bucket: Bucket) -> Tensors:
+        """`inputs` has a batch of one clip for each of the entry's roles that the example has."""
 
     @abstractmethod
-    def shapes(self, bucket: Bucket) -> Shapes:
-        """The shapes that `encode` gives."""
+    def shapes(self, bucket: Bucket, fps: float) -> Shapes:
+        """The shapes that `encode` gives, or about those where they vary."""
+
+    def size(self, bucket: Bucket, aspect: float) -> tuple[int, int]:
+        """The height and width that a reference picture of this width over height is scaled to."""
+        return bucket.height, bucket.width
+
+    def latent(self, pipeline: Any, pixels: torch.Tensor) -> torch.Tensor:
+        """Conditions are the posterior's mean, in training as in sampling."""
+        return self.vae.encode(pipeline.vae, pixels)[0]["mean"]
+
+
+class AudioEncoder(ConditionEncoder, ABC):
+    """One whose input is a batch of one stereo waveform."""
+
+    rate: int
+    """Samples a second."""
+
+    @abstractmethod
+    def samples(self, bucket: Bucket, fps: float) -> int:
+        """The length of the waveform that goes with a target."""
+
+
+def as_picture(pixels: torch.Tensor) -> Image.Image:
+    """The first frame of a batch of one clip, for an image processor."""
+    return Image.fromarray(
+        ((pixels[0, :, 0].float() + 1) * 127.5).round().byte().permute(1, 2, 0).cpu().numpy()
+    )

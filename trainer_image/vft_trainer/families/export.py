@@ -1,23 +1,39 @@
 """The part of a family that knows how its exports are loaded and used."""
 
+import inspect
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 from vft import paths
 from vft.runfiles import Recipe
 from vft.spec import Bucket, Precision
+from vft.spec.model import Rendering
+from vft_trainer.families.naming import DIFFUSERS, Naming
 from vft_trainer.families.part import ModelConfig
 from vft_trainer.families.tasks.base import TrainingTask
 
 
 class ExportFormat:
-    comfyui_names: ClassVar[dict[str, str] | None] = None
-    """Parts of the names of linear layers that ComfyUI spells differently. None if it gets no file."""
+    comfyui: ClassVar[Naming | None] = None
+    """None if ComfyUI does not run the model, and so gets no file."""
+    other_namings: ClassVar[tuple[Naming, ...]] = ()
+    """Those that are only read, such as the makers' where ComfyUI's differs."""
     unused_components: ClassVar[tuple[str, ...]] = ()
     """Those that the pipeline is loaded without."""
 
     def __init__(self, config: ModelConfig, task: TrainingTask) -> None:
+        self.config = config
         self.denoiser_folder = config.denoiser_folder
         self.task = task
+
+    @property
+    def namings(self) -> list[Naming]:
+        """All that other people's files may have."""
+        return [DIFFUSERS, *filter(None, [self.comfyui]), *self.other_namings]
+
+    def file_name(self, file: str) -> str:
+        """That of this denoiser's LoRA for diffusers, or for ComfyUI."""
+        return paths.for_expert(file, self.denoiser_folder) if self.config.trained_folders[1:] else file
 
     def decoding_precision(self, recipe: Recipe) -> Precision:
         """The VAE's precision in sampling. Most pipelines hand it the denoiser's output as it is."""
@@ -27,6 +43,22 @@ class ExportFormat:
         """Python that loads the LoRA in the folder `export` into `pipeline`."""
         return [f'pipeline.load_lora_weights(export, weight_name="{paths.LORA_WEIGHTS}")']
 
+    def adjustments(self) -> list[Callable[[Any], None]]:
+        """What a loaded pipeline needs to run as it was trained. The model card has their source."""
+        return []
+
     def call_settings(self, bucket: Bucket, fps: float, tokens: int) -> dict[str, Any]:
         """The keywords with which the pipeline renders what was trained."""
         return self.task.size_keywords(bucket) | {"max_sequence_length": tokens}
+
+    def guide(self, pipeline: Any, rendering: Rendering) -> dict[str, Any]:
+        """Sets up guidance, and gives the call's keywords for it. None leaves the pipeline's own value."""
+        return {
+            "guidance_scale": rendering.guidance_scale,
+            "negative_prompt": rendering.negative_prompt or None,
+        }
+
+
+def source_lines(definition: Any) -> list[str]:
+    """A function's or class's source, for a model card. It may use only `Any`, and what it imports itself."""
+    return inspect.getsource(definition).splitlines()

@@ -1,21 +1,27 @@
-"""LongCat-Image."""
+"""LongCat-Image and LongCat-Image-Edit."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, ClassVar
 
 import torch
+from PIL import Image
 
 from vft import paths
 from vft.spec import Bucket
 from vft.spec.resolved_data import Data
-from vft_trainer.families.base import Family, Parts
+from vft_trainer.families.base import Family, Parts, StandIn
 from vft_trainer.families.denoiser import DenoiserInput, TokenShare
-from vft_trainer.families.encoders import TextEncoder, Vae
+from vft_trainer.families.encoders import TextEncoder, Vae, VisionTextEncoder
 from vft_trainer.families.export import ExportFormat
 from vft_trainer.families.limits import Defaults, Limits
+from vft_trainer.families.naming import FLUX_STYLE, Naming
 from vft_trainer.families.packing import PackedDenoiser
 from vft_trainer.families.part import Geometry, Shapes, Tensors
+from vft_trainer.families.qwen_vl import cut_to, restore_positions
 from vft_trainer.families.tasks.base import TrainingTask
+from vft_trainer.families.tasks.image_edit import ImageEdit
+from vft_trainer.families.tasks.image_to_video import PictureEncoder
 from vft_trainer.families.tasks.text_to_image import TextToImage
 
 _TOKENS = 512
@@ -29,6 +35,16 @@ def _stock() -> Any:
 
 
 class LongCatTextEncoder(TextEncoder):
+    """The denoiser attends to the padding too, so it matters which positions that had."""
+
+    @property
+    def variant(self) -> str | None:
+        return "positions of transformers 4.57" if self.config.version > 1 else None
+
+    def prepare(self, pipeline: Any) -> None:
+        if self.variant:
+            restore_positions(pipeline)
+
     def count_tokens(self, pipeline: Any, caption: str) -> int:
         """Counts as the pipeline does, which spells out what is in quotation marks."""
         parts = (list(text) if quoted else [text] for text, quoted in _stock().split_quotation(caption))
@@ -39,6 +55,23 @@ class LongCatTextEncoder(TextEncoder):
 
     def shapes(self, tokens: int) -> Shapes:
         return {"embeddings": (tokens, self.config.denoiser["joint_attention_dim"])}
+
+
+class LongCatEditTextEncoder(VisionTextEncoder, LongCatTextEncoder):
+    components = ("tokenizer", "text_encoder", "text_processor")
+
+    def encode_with(
+        self, pipeline: Any, caption: str, pictures: list[Image.Image], tokens: int
+    ) -> list[Tensors]:
+        while (excess := self.count_tokens(pipeline, caption) - tokens) > 0:  # Quoted letters count singly.
+            words = TextEncoder.count_tokens(self, pipeline, caption)
+            caption = cut_to(words - max(excess * words // (excess + tokens), 1), pipeline.tokenizer, caption)
+        (picture,) = pictures
+        halved = pipeline.image_processor.resize(picture, picture.height // 2, picture.width // 2)
+        return [{"embeddings": each} for each in pipeline.encode_prompt(caption, halved)[0]]
+
+    def picture_tokens(self, bucket: Bucket) -> int:
+        return round(bucket.height / 56) * round(bucket.width / 56) + 2
 
 
 class LongCatVae(Vae):
@@ -63,17 +96,26 @@ class LongCatDenoiser(PackedDenoiser):
         height, width = batch.latents.shape[3:]
         device = batch.latents.device
 
+        text = batch.text["embeddings"]
+        tokens = text.shape[1]
+
         def ids() -> Tensors:
+            """A reference has the target's size and places, and another number for its kind."""
             positions = _stock().prepare_pos_ids
-            text = positions(0, "text", num_token=_TOKENS)
-            cells = positions(1, "image", (_TOKENS, _TOKENS), height=height // 2, width=width // 2)
-            return {"txt_ids": text.to(device), "img_ids": cells.to(device)}
+            kinds = range(1, 2 + len(batch.references))
+            cells = [
+                positions(kind, "image", (tokens, tokens), None, height // 2, width // 2) for kind in kinds
+            ]
+            return {
+                "txt_ids": positions(0, "text", num_token=tokens).to(device),
+                "img_ids": torch.cat(cells).to(device),
+            }
 
         return {
-            "hidden_states": self.packed(batch.latents),
+            "hidden_states": self.packed(batch),
             "timestep": batch.timestep / 1000,
-            "encoder_hidden_states": batch.text["embeddings"],
-            **self.constant((height, width, device), ids),
+            "encoder_hidden_states": text,
+            **self.constant((height, width, tokens, device), ids),
         }
 
     def share_of(self, arguments: Mapping[str, Any], share: TokenShare) -> dict[str, Any]:
@@ -92,8 +134,26 @@ class LongCatLimits(Limits):
 
 
 class LongCatExport(ExportFormat):
-    unused_components = ("text_processor",)
-    """It only rewrites prompts, and needs torchvision."""
+    unused_components: ClassVar[tuple[str, ...]] = ("text_processor",)
+    """It only rewrites prompts."""
+    comfyui = Naming(
+        FLUX_STYLE
+        | {"^x_embedder": "img_in", "^context_embedder": "txt_in"}
+        | {
+            f"single_transformer_blocks.*.{ours}": f"single_blocks.*.{theirs}"
+            for ours, theirs in {
+                **{f"attn.to_{letter}": f"linear1#{place}" for place, letter in enumerate("qkv")},
+                "proj_mlp": "linear1#3",
+                "proj_out": "linear2",
+                "norm.linear": "modulation.lin",
+                "attn.norm_q": "norm.query_norm",
+                "attn.norm_k": "norm.key_norm",
+            }.items()
+        }
+    )
+
+    def adjustments(self) -> list[Callable[[Any], None]]:
+        return [restore_positions] if self.config.version > 1 else []
 
     def lora_lines(self, rank: int) -> list[str]:
         """Loads it into the denoiser, since the pipeline has no methods for LoRAs."""
@@ -101,6 +161,13 @@ class LongCatExport(ExportFormat):
 
     def call_settings(self, bucket: Bucket, fps: float, tokens: int) -> dict[str, Any]:
         return self.task.size_keywords(bucket) | {"enable_prompt_rewrite": False}
+
+
+class LongCatEditExport(LongCatExport):
+    unused_components = ()
+
+    def call_settings(self, bucket: Bucket, fps: float, tokens: int) -> dict[str, Any]:
+        return {}
 
 
 class LongCatImage(Family):
@@ -114,3 +181,18 @@ class LongCatImage(Family):
 
     def _tasks(self) -> list[TrainingTask]:
         return [TextToImage("LongCatImagePipeline")]
+
+
+class LongCatImageEdit(LongCatImage):
+    """As its makers train it, a reference is cropped to its target's bucket."""
+
+    name = "longcat-image-edit"
+    encoders_of = LongCatImage.name
+    pipelines = ("LongCatImageEditPipeline",)
+    parts = replace(LongCatImage.parts, text_encoder=LongCatEditTextEncoder, export=LongCatEditExport)
+
+    def _tasks(self) -> list[TrainingTask]:
+        return [ImageEdit("LongCatImageEditPipeline", PictureEncoder(self.vae), most=1)]
+
+    def _stand_ins(self) -> dict[str, StandIn]:
+        return {"text_processor": StandIn(image_processor=None)}

@@ -1,26 +1,55 @@
 """LTX-Video, whose every model serves both video tasks."""
 
+import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
+import diffusers
 import torch
 
 from vft.spec import Bucket
 from vft.spec.resolved_data import Data
 from vft_trainer.families.base import Family, Parts
 from vft_trainer.families.denoiser import Denoiser, DenoiserInput, TokenShare
-from vft_trainer.families.encoders import TextEncoder, Vae
+from vft_trainer.families.encoders import TrainableTextEncoder, Vae
 from vft_trainer.families.export import ExportFormat
 from vft_trainer.families.limits import Defaults, Limits
-from vft_trainer.families.part import Geometry, Shapes, Tensors
+from vft_trainer.families.naming import Naming
+from vft_trainer.families.objectives import NoiseSchedule
+from vft_trainer.families.part import Config, Geometry, ModelConfig, Shapes, Tensors
 from vft_trainer.families.tasks.base import TrainingTask
 from vft_trainer.families.tasks.image_to_video import (
     InPlaceImageToVideo,
 )
 from vft_trainer.families.tasks.text_to_video import TextToVideo
 
+_MOST_TOKENS_THAT_SHIFT = 8192
+"""The makers' line has no end, and at 30,000 tokens would leave half of all draws 99.998% noise. Up to
+here it is followed, which covers the sizes that their pipelines default to."""
 
-class LtxTextEncoder(TextEncoder):
+
+def _has_condition_pipeline(config: ModelConfig) -> bool:
+    """From 0.9.5, whose scheduler has no shift because that pipeline brings a schedule of its own."""
+    is_named = config.pipeline["_class_name"] == "LTXConditionPipeline"
+    return config.version > 1 and (is_named or not config.scheduler["use_dynamic_shifting"])
+
+
+def ltx_geometry(vae: Config) -> Geometry:
+    factor = 2 ** sum(vae["spatio_temporal_scaling"])
+    cell = vae["spatial_compression_ratio"] or vae["patch_size"] * factor
+    stride = vae["temporal_compression_ratio"] or vae["patch_size_t"] * factor
+    return Geometry(vae["latent_channels"], cell, stride)
+
+
+class LtxTextEncoder(TrainableTextEncoder):
+    @property
+    def variant(self) -> str | None:
+        """Only that pipeline hides the padding from T5."""
+        return "masked" if _has_condition_pipeline(self.config) else None
+
+    def embeddings(self, module: Any, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        return (self.masked_states if self.variant else super().embeddings)(module, ids, mask)
+
     def encode(self, pipeline: Any, captions: list[str], tokens: int) -> list[Tensors]:
         embeddings, masks, *_ = pipeline.encode_prompt(
             captions, do_classifier_free_guidance=False, max_sequence_length=tokens
@@ -46,18 +75,34 @@ class LtxDenoiser(Denoiser):
     self_attention = "attn1"
 
     def arguments(self, module: Any, batch: DenoiserInput, data: Data) -> dict[str, Any]:
-        frames, height, width = batch.latents.shape[2:]
-        cell = self.geometry.cell
-        return {
+        arguments = {
             "hidden_states": batch.latents.flatten(2).transpose(1, 2),
             "encoder_hidden_states": batch.text["embeddings"],
             "encoder_attention_mask": batch.text["mask"],
             "timestep": batch.timestep,
-            "num_frames": frames,
-            "height": height,
-            "width": width,
-            "rope_interpolation_scale": (self.geometry.stride / data.fps, cell, cell),
         }
+        size, _, frames, height, width = batch.latents.shape
+        cell = self.geometry.cell
+        stride = self.geometry.stride
+        device = batch.latents.device
+        if not _has_condition_pipeline(self.config):
+            scales = (stride / data.fps, cell, cell)
+            return arguments | {
+                "num_frames": frames,
+                "height": height,
+                "width": width,
+                "rope_interpolation_scale": scales,
+            }
+
+        def coordinates() -> Any:
+            """In seconds and pixels. These count the first latent frame as one frame, as the VAE does."""
+            stock = diffusers.LTXConditionPipeline
+            pixels = stock._scale_video_ids(
+                stock._prepare_video_ids(size, frames, height, width), cell, stride
+            )
+            return (pixels * torch.tensor([1 / data.fps, 1, 1])[:, None]).to(device)
+
+        return arguments | {"video_coords": self.constant((batch.latents.shape, device), coordinates)}
 
     def as_latents(self, prediction: torch.Tensor, shape: torch.Size) -> torch.Tensor:
         return prediction.transpose(1, 2).reshape(shape)
@@ -67,7 +112,10 @@ class LtxDenoiser(Denoiser):
 
 
 class LtxLimits(Limits):
-    defaults = Defaults(Bucket(frames=161, height=512, width=704), fps=25, text_tokens=128)
+    @property
+    def defaults(self) -> Defaults:
+        tokens = 256 if _has_condition_pipeline(self.config) else 128
+        return Defaults(Bucket(frames=161, height=512, width=704), fps=25, text_tokens=tokens)
 
     def refusal(self, data: Data) -> str | None:
         if self.config.denoiser["patch_size"] == self.config.denoiser["patch_size_t"] == 1:
@@ -75,25 +123,40 @@ class LtxLimits(Limits):
         return "its transformer has patches, which no released LTX-Video has"
 
 
+class LtxNoise(NoiseSchedule):
+    def shift(self, bucket: Bucket) -> float:
+        """The makers train with this whatever the scheduler's file says."""
+        if self.config.version == 1:
+            return super().shift(bucket)
+        tokens = min(self.geometry.tokens(bucket), _MOST_TOKENS_THAT_SHIFT)
+        return math.exp(0.95 + 1.1 * (tokens - 1024) / 3072)
+
+
 class LtxExport(ExportFormat):
-    comfyui_names = {"proj_in": "patchify_proj", "time_embed": "adaln_single"}
+    comfyui: ClassVar[Naming] = Naming(
+        {"proj_in": "patchify_proj", "time_embed": "adaln_single", "norm_q": "q_norm", "norm_k": "k_norm"}
+    )
 
     def call_settings(self, bucket: Bucket, fps: float, tokens: int) -> dict[str, Any]:
-        return super().call_settings(bucket, fps, tokens) | {"frame_rate": fps}
+        settings = super().call_settings(bucket, fps, tokens) | {"frame_rate": fps}
+        if self.config.vae["timestep_conditioning"]:  # Such a decoder takes the last step of denoising.
+            settings |= {"decode_timestep": 0.05, "decode_noise_scale": 0.025}
+        if (self.task.pipeline, self.task.name) == ("LTXConditionPipeline", "imageToVideo"):
+            settings["image_cond_noise_scale"] = 0  # Training has none.
+        return settings
 
 
 class Ltx(Family):
     name = "ltx"
     pipelines = ("LTXPipeline", "LTXImageToVideoPipeline", "LTXConditionPipeline")
-    parts = Parts(LtxTextEncoder, LtxVae, LtxDenoiser, LtxLimits, export=LtxExport)
+    parts = Parts(LtxTextEncoder, LtxVae, LtxDenoiser, LtxLimits, LtxNoise, LtxExport)
 
     def _geometry(self) -> Geometry:
-        vae = self.config.vae
-        factor = 2 ** sum(vae["spatio_temporal_scaling"])
-        cell = vae["spatial_compression_ratio"] or vae["patch_size"] * factor
-        stride = vae["temporal_compression_ratio"] or vae["patch_size_t"] * factor
-        return Geometry(vae["latent_channels"], cell, stride)
+        return ltx_geometry(self.config.vae)
 
     def _tasks(self) -> list[TrainingTask]:
-        tasks = [TextToVideo("LTXPipeline"), InPlaceImageToVideo("LTXImageToVideoPipeline", self.vae)]
-        return sorted(tasks, key=lambda task: task.pipeline != self.config.pipeline["_class_name"])
+        for_text, for_pictures = (
+            self.pipelines[2:] * 2 if _has_condition_pipeline(self.config) else self.pipelines[:2]
+        )
+        tasks = [TextToVideo(for_text), InPlaceImageToVideo(for_pictures, self.vae)]
+        return tasks[::-1] if self.config.pipeline["_class_name"] == "LTXImageToVideoPipeline" else tasks

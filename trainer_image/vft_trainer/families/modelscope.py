@@ -11,7 +11,7 @@ from vft.spec.model import Expert
 from vft.spec.resolved_data import Data
 from vft_trainer.families.base import Family, Parts
 from vft_trainer.families.denoiser import Denoiser, DenoiserInput
-from vft_trainer.families.encoders import TextEncoder, Vae
+from vft_trainer.families.encoders import TrainableTextEncoder, Vae
 from vft_trainer.families.export import ExportFormat
 from vft_trainer.families.limits import Defaults, Limits
 from vft_trainer.families.objectives import DiscreteDiffusion, NoiseSchedule, Objective
@@ -23,7 +23,10 @@ _TOKENS = 77
 _FRAMES_AT_ONCE = 8
 
 
-class ModelScopeTextEncoder(TextEncoder):
+class ModelScopeTextEncoder(TrainableTextEncoder):
+    lora_targets = ("q_proj", "k_proj", "v_proj", "out_proj")
+    comfyui_name = None
+
     def encode(self, pipeline: Any, captions: list[str], tokens: int) -> list[Tensors]:
         embeddings, _ = pipeline.encode_prompt(captions, pipeline.device, 1, False)
         return [{"embeddings": each} for each in embeddings]
@@ -110,9 +113,9 @@ class ModelScope(Family):
     )
 
     @classmethod
-    def denoiser_folder(cls, pipeline: Config, expert: Expert | None) -> str:
-        super().denoiser_folder(pipeline, expert)
-        return "unet"
+    def trained_folders(cls, pipeline: Config, expert: Expert | None) -> tuple[str, ...]:
+        super().trained_folders(pipeline, expert)
+        return ("unet",)
 
     def _geometry(self) -> Geometry:
         vae = self.config.vae

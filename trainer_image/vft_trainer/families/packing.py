@@ -3,13 +3,19 @@
 import torch
 from torch.nn.functional import pixel_shuffle, pixel_unshuffle
 
-from vft_trainer.families.denoiser import Denoiser
+from vft_trainer.families.denoiser import Denoiser, DenoiserInput
 
 
 class PackedDenoiser(Denoiser):
     @staticmethod
-    def packed(latents: torch.Tensor) -> torch.Tensor:
-        return pixel_unshuffle(latents[:, :, 0], 2).flatten(2).transpose(1, 2)
+    def packed(batch: DenoiserInput) -> torch.Tensor:
+        """The noisy latents' tokens, and then each reference's."""
+        pictures = (batch.latents, *batch.references)
+        return torch.cat(
+            [pixel_unshuffle(each[:, :, 0], 2).flatten(2).transpose(1, 2) for each in pictures], 1
+        )
 
     def as_latents(self, prediction: torch.Tensor, shape: torch.Size) -> torch.Tensor:
-        return pixel_shuffle(prediction.transpose(1, 2).unflatten(2, (shape[3] // 2, -1)), 2)[:, :, None]
+        rows, columns = shape[3] // 2, shape[4] // 2
+        squares = prediction[:, : rows * columns].transpose(1, 2).unflatten(2, (rows, columns))
+        return pixel_shuffle(squares, 2)[:, :, None]

@@ -16,6 +16,9 @@ Tensors = dict[str, torch.Tensor]
 Shapes = dict[str, tuple[int, ...]]
 Config = Mapping[str, Any]
 
+FAMILY_VERSION = 2
+"""Raised when a recipe is corrected. The families keep what earlier versions did."""
+
 
 @dataclass(frozen=True)
 class ModelConfig:
@@ -25,8 +28,14 @@ class ModelConfig:
     vae: Config
     scheduler: Config
     denoiser: Config
+    others: Mapping[str, Config]
+    """Those of the family's `configured_components`."""
     denoiser_folder: str
-    """That of the denoiser which is trained."""
+    """That of the denoiser which this configuration trains."""
+    trained_folders: tuple[str, ...]
+    """Those of all that the run trains."""
+    version: int
+    """Of the family's recipe. A run keeps the one that it started with."""
 
 
 @dataclass(frozen=True)

@@ -1,46 +1,61 @@
-"""Wan 2.1 and 2.2, with TI2V-5B and either expert of A14B."""
+"""Wan 2.1 and 2.2, with FLF2V, TI2V-5B and the two experts of A14B."""
 
 import html
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
-import diffusers
 import ftfy
 import torch
 from torch.nn.functional import pad
 
 from vft import paths
 from vft.errors import UserError
-from vft.runfiles import Recipe
+from vft.runfiles import FIRST_FRAME, Recipe
 from vft.spec import Bucket, Precision
 from vft.spec.model import Expert
 from vft.spec.resolved_data import Data
 from vft_trainer.families.base import Family, Parts
 from vft_trainer.families.denoiser import Denoiser, DenoiserInput, TokenShare
-from vft_trainer.families.encoders import TextEncoder, Vae
+from vft_trainer.families.encoders import ConditionEncoder, TrainableTextEncoder, Vae, as_picture
 from vft_trainer.families.export import ExportFormat
 from vft_trainer.families.limits import Defaults, Limits
+from vft_trainer.families.naming import Naming
 from vft_trainer.families.objectives import NoiseSchedule
 from vft_trainer.families.part import Config, Geometry, ModelConfig, Shapes, Tensors
-from vft_trainer.families.tasks.base import TrainingTask
+from vft_trainer.families.tasks.base import LAST_FRAME, LATENT, TrainingTask
 from vft_trainer.families.tasks.image_to_video import (
-    LATENT,
     ConcatenatedImageToVideo,
-    FirstFrameEncoder,
+    FirstLastFrameToVideo,
     InPlaceImageToVideo,
 )
 from vft_trainer.families.tasks.text_to_video import TextToVideo
 
 _TOKENS = 512
+_CLIP_TOKENS = 257
+_EXPERTS = ("transformer", "transformer_2")
+_MOST_SHIFT = 5
+"""FLF2V samples with 16, at which training would see hardly any detail."""
 
 
 def _is_ti2v(config: ModelConfig) -> bool:
     return bool(config.pipeline.get("expand_timesteps"))
 
 
-class WanTextEncoder(TextEncoder):
+def _repaired(caption: str) -> str:
+    return " ".join(html.unescape(html.unescape(ftfy.fix_text(caption))).split())
+
+
+class WanTextEncoder(TrainableTextEncoder):
+    comfyui_name = "umt5xxl"
+
     def count_tokens(self, pipeline: Any, caption: str) -> int:
-        return super().count_tokens(pipeline, html.unescape(html.unescape(ftfy.fix_text(caption))))
+        return super().count_tokens(pipeline, _repaired(caption))
+
+    def tokenized(self, tokenizer: Any, caption: str, tokens: int) -> Tensors:
+        return super().tokenized(tokenizer, _repaired(caption), tokens)
+
+    def embeddings(self, module: Any, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+        return self.masked_states(module, ids, mask) * mask[..., None]
 
     def encode(self, pipeline: Any, captions: list[str], tokens: int) -> list[Tensors]:
         embeddings, _ = pipeline.encode_prompt(
@@ -64,23 +79,26 @@ class WanVae(Vae):
         return int(pixels * self.config.vae["base_dim"] // (self.config.vae["patch_size"] or 1) ** 2)
 
 
-class WanFirstFrameEncoder(FirstFrameEncoder):
-    """Encodes a whole clip of the frame and then grey, which does not give zeros. Wan 2.1 adds CLIP's."""
+class WanFramesEncoder(ConditionEncoder):
+    """Encodes a whole clip, grey but for the given frames, which does not give zeros. Wan 2.1 adds CLIP's."""
 
-    def __init__(self, vae: Vae, clip_width: int | None) -> None:
+    def __init__(self, vae: Vae, clip_width: int | None, *, frames: int) -> None:
         super().__init__(vae)
         self._clip_width = clip_width
+        self._frames = frames
         self.components = ("image_processor", "image_encoder") if clip_width else ()
 
-    def encode(self, pipeline: Any, pixels: torch.Tensor, bucket: Bucket) -> Tensors:
-        tensors = super().encode(pipeline, pad(pixels, (0, 0, 0, 0, 0, bucket.frames - 1)), bucket)
+    def encode(self, pipeline: Any, inputs: Mapping[str, torch.Tensor], bucket: Bucket) -> Tensors:
+        first, *last = given = [inputs[name] for name in (FIRST_FRAME, LAST_FRAME)[: self._frames]]
+        clip = torch.cat([pad(first, (0, 0, 0, 0, 0, bucket.frames - len(given))), *last], dim=2)
+        tensors = {LATENT: self.latent(pipeline, clip)}
         if self._clip_width:
-            frame = ((pixels[0, :, 0].float() + 1) * 127.5).round().byte().permute(1, 2, 0).cpu().numpy()
-            tensors["features"] = pipeline.encode_image(diffusers.utils.numpy_to_pil(frame / 255)[0])[0]
+            tensors["features"] = pipeline.encode_image(list(map(as_picture, given))).flatten(0, 1)
         return tensors
 
-    def shapes(self, bucket: Bucket) -> Shapes:
-        features: Shapes = {"features": (257, self._clip_width)} if self._clip_width else {}
+    def shapes(self, bucket: Bucket, fps: float) -> Shapes:
+        tokens = self.vae.config.denoiser["pos_embed_seq_len"] or _CLIP_TOKENS
+        features: Shapes = {"features": (tokens, self._clip_width)} if self._clip_width else {}
         return {LATENT: self.vae.geometry.latent(bucket)} | features
 
 
@@ -109,8 +127,6 @@ class WanLimits(Limits):
         return Defaults(Bucket(frames=81, height=480, width=832), 16, _TOKENS, vae_precision="fp32")
 
     def refusal(self, data: Data) -> str | None:
-        if self.config.denoiser["pos_embed_seq_len"]:
-            return "it is the variant that takes a first and a last frame"
         if self.config.denoiser["image_dim"] and data.text_tokens != _TOKENS:
             return f"data.textTokens must be {_TOKENS}, by which its attention tells text from first frame"
         return None
@@ -122,7 +138,10 @@ class WanLimits(Limits):
 
 class WanNoise(NoiseSchedule):
     def shift(self, bucket: Bucket) -> float:
-        return 3
+        """The one that the checkpoint samples with."""
+        scheduler = self.config.scheduler
+        stated = scheduler.get("flow_shift") or scheduler.get("shift") or 3
+        return 3 if self.config.version == 1 else min(float(stated), _MOST_SHIFT)
 
     @property
     def levels(self) -> tuple[float, float]:
@@ -131,45 +150,60 @@ class WanNoise(NoiseSchedule):
 
 
 class WanExport(ExportFormat):
-    comfyui_names = {
-        "attn1": "self_attn",
-        "attn2": "cross_attn",
-        **{f"to_{letter}": letter for letter in "qkv"},
-        "to_out.0": "o",
-        "add_k_proj": "k_img",
-        "add_v_proj": "v_img",
-        "ffn.net.0.proj": "ffn.0",
-        "ffn.net.2": "ffn.2",
-        "condition_embedder.time_embedder.linear_1": "time_embedding.0",
-        "condition_embedder.time_embedder.linear_2": "time_embedding.2",
-        "condition_embedder.text_embedder.linear_1": "text_embedding.0",
-        "condition_embedder.text_embedder.linear_2": "text_embedding.2",
-        "condition_embedder.image_embedder.ff.net.0.proj": "img_emb.proj.1",
-        "condition_embedder.image_embedder.ff.net.2": "img_emb.proj.3",
-        "condition_embedder.time_proj": "time_projection.1",
-        "proj_out": "head.head",
-    }
+    comfyui = Naming(
+        {
+            "attn1": "self_attn",
+            "attn2": "cross_attn",
+            **{f"to_{letter}": letter for letter in "qkv"},
+            "to_out.0": "o",
+            "add_k_proj": "k_img",
+            "add_v_proj": "v_img",
+            "ffn.net.0.proj": "ffn.0",
+            "ffn.net.2": "ffn.2",
+            "condition_embedder.time_embedder.linear_1": "time_embedding.0",
+            "condition_embedder.time_embedder.linear_2": "time_embedding.2",
+            "condition_embedder.text_embedder.linear_1": "text_embedding.0",
+            "condition_embedder.text_embedder.linear_2": "text_embedding.2",
+            "condition_embedder.image_embedder.ff.net.0.proj": "img_emb.proj.1",
+            "condition_embedder.image_embedder.ff.net.2": "img_emb.proj.3",
+            "condition_embedder.time_proj": "time_projection.1",
+            "condition_embedder.image_embedder.norm1": "img_emb.proj.0",
+            "condition_embedder.image_embedder.norm2": "img_emb.proj.4",
+            "condition_embedder.image_embedder.pos_embed": "img_emb.emb_pos",
+            "norm2": "norm3",
+            "norm_added_k": "norm_k_img",
+            "scale_shift_table": "modulation",
+            "^scale_shift_table": "head.modulation",
+            "^proj_out": "head.head",
+            "vace_blocks.*.proj_in": "vace_blocks.*.before_proj",
+            "vace_blocks.*.proj_out": "vace_blocks.*.after_proj",
+        }
+    )
 
     def decoding_precision(self, recipe: Recipe) -> Precision:
         return recipe.vae_precision
 
     def lora_lines(self, rank: int) -> list[str]:
-        which = "" if self.denoiser_folder == "transformer" else ", load_into_transformer_2=True"
-        return [f'pipeline.load_lora_weights(export, weight_name="{paths.LORA_WEIGHTS}"{which})']
+        options = f'weight_name="{self.file_name(paths.LORA_WEIGHTS)}"'
+        if self.config.trained_folders[1:]:
+            options += f', adapter_name="{self.denoiser_folder}"'
+        if self.denoiser_folder == "transformer_2":
+            options += ", load_into_transformer_2=True"
+        return [f"pipeline.load_lora_weights(export, {options})"]
 
 
 class Wan(Family):
     name = "wan"
-    pipelines = ("WanPipeline", "WanImageToVideoPipeline")
+    pipelines: ClassVar[tuple[str, ...]] = ("WanPipeline", "WanImageToVideoPipeline")
     parts = Parts(WanTextEncoder, WanVae, WanDenoiser, WanLimits, WanNoise, WanExport)
 
     @classmethod
-    def denoiser_folder(cls, pipeline: Config, expert: Expert | None) -> str:
+    def trained_folders(cls, pipeline: Config, expert: Expert | None) -> tuple[str, ...]:
         if pipeline.get("boundary_ratio") is None:
-            return super().denoiser_folder(pipeline, expert)
+            return super().trained_folders(pipeline, expert)
         if expert is None:
-            raise UserError("this model has two denoisers; set model.expert to highNoise or lowNoise")
-        return "transformer" if expert == "highNoise" else "transformer_2"
+            raise UserError("this model has two denoisers; set model.expert to highNoise, lowNoise or both")
+        return {"highNoise": _EXPERTS[:1], "lowNoise": _EXPERTS[1:], "both": _EXPERTS}[expert]
 
     def _geometry(self) -> Geometry:
         vae = self.config.vae
@@ -184,14 +218,17 @@ class Wan(Family):
         if self.config.denoiser["in_channels"] <= self.geometry.channels:
             return [TextToVideo("WanPipeline")]
         clip_width = self.config.denoiser["image_dim"]
-        task = ConcatenatedImageToVideo(
-            "WanImageToVideoPipeline",
-            WanFirstFrameEncoder(self.vae, clip_width),
-            mask_channels=self.geometry.stride,
-            keywords={"features": "encoder_hidden_states_image"} if clip_width else None,
+        keywords = {"features": "encoder_hidden_states_image"} if clip_width else None
+        pipeline = "WanImageToVideoPipeline"
+        first, both = (WanFramesEncoder(self.vae, clip_width, frames=count) for count in (1, 2))
+        from_first = ConcatenatedImageToVideo(
+            pipeline, first, mask_channels=(self.geometry.stride, 0), keywords=keywords
         )
-        return [task]
+        from_both = FirstLastFrameToVideo(pipeline, both, keywords=keywords)
+        if not clip_width:  # Without CLIP's features, nothing ties the model to a number of frames.
+            return [from_first, from_both]
+        return [from_both if self.config.denoiser["pos_embed_seq_len"] else from_first]
 
     def _denoiser_folders(self) -> tuple[str, ...]:
         has_two = self.config.pipeline.get("boundary_ratio") is not None
-        return ("transformer", "transformer_2") if has_two else ("transformer",)
+        return _EXPERTS if has_two else _EXPERTS[:1]

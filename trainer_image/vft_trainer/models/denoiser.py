@@ -11,25 +11,38 @@ import torch
 
 from vft.errors import UserError
 from vft.spec.resolved import Lora, Train
+from vft_trainer.families import Family
 from vft_trainer.families.denoiser import Denoiser
+from vft_trainer.models import text_encoder
 from vft_trainer.models.quantized import Quantization, QuantizedLayer
-from vft_trainer.models.weights import Weights
+from vft_trainer.models.weights import WeightSource
 from vft_trainer.runtime.devices import DTYPES
 from vft_trainer.runtime.hashing import seed_for
 
 
-def build_empty(denoiser: Denoiser, train: Train) -> Any:
-    """The denoiser with its parameters on the meta device. Tables that no weights file holds are real."""
+def build_stock(denoiser: Denoiser) -> Any:
+    """diffusers' module, its parameters on the meta device. Tables that no weights file holds are real."""
     with accelerate.init_empty_weights(include_buffers=False):
-        module = denoiser.module_class().from_config(dict(denoiser.config.denoiser))
+        return denoiser.module_class().from_config(dict(denoiser.config.denoiser))
+
+
+def build_empty(family: Family, train: Train) -> Any:
+    """The same as it is trained: with its adapter, any text encoder, and the types of the run."""
+    denoiser = family.denoiser
+    module = build_stock(denoiser)
+    denoiser.prepare(module)
+    with accelerate.init_empty_weights(include_buffers=False):
         if train.mode == "lora":
             _add_adapter(module, train.lora)
-    if train.modules:
-        _train_only(module, train.modules)
-    for name, parameter in module.named_parameters():
-        parameter.data = parameter.data.to(
-            torch.float32 if wants_fp32(module, name) else DTYPES[train.precision]
-        )
+        if train.modules:
+            _train_only(module, train.modules)
+        if train.text_encoder:
+            part = text_encoder.part_of(family)
+            encoder = text_encoder.build_text_encoder(family)
+            if train.mode == "lora":
+                _add_adapter(encoder, train.lora.but(targets=list(part.lora_targets)))
+            text_encoder.attach(encoder, module, part)
+    _set_types(module, DTYPES[train.precision])
     if train.base_precision:  # The layers outside the blocks are few, and all else passes through them.
         Quantization(train.base_precision, train.fp8_matmul).apply_to(denoiser.blocks(module))
     return module.train()
@@ -44,11 +57,26 @@ def trained_shapes(module: Any) -> dict[str, torch.Size]:
 
 
 def largest_block_bytes(denoiser: Denoiser, module: Any) -> int:
-    return max(sum(each.nbytes for each in block.parameters()) for block in denoiser.blocks(module))
+    """The most that ZeRO-3 gathers at once, which may be the text encoder's embedding."""
+    blocks = (sum(each.nbytes for each in block.parameters()) for block in denoiser.blocks(module))
+    return int(max(*blocks, *(each.nbytes for each in module.parameters())))
+
+
+def load_stock(denoiser: Denoiser, weights: WeightSource, dtype: torch.dtype) -> Any:
+    """What `from_pretrained` would give, for weights that it cannot read."""
+    module = build_stock(denoiser)
+    _set_types(module, dtype)
+    load_weights(module, weights, 0, torch.device("cpu"), lambda _: None)
+    return module.eval()
+
+
+def _set_types(module: Any, dtype: torch.dtype) -> None:
+    for name, parameter in module.named_parameters():
+        parameter.data = parameter.data.to(torch.float32 if wants_fp32(module, name) else dtype)
 
 
 def load_weights(
-    module: Any, weights: Weights, seed: int, device: torch.device, place: Callable[[Any], None]
+    module: Any, weights: WeightSource, seed: int, device: torch.device, place: Callable[[Any], None]
 ) -> None:
     """Fills an empty denoiser. `place` gets each parameter as it is read, and may keep only a share of it."""
     for name, value in _initial_values(module, weights, seed, device):
@@ -64,7 +92,7 @@ def load_weights(
 
 
 def _initial_values(
-    module: Any, weights: Weights, seed: int, device: torch.device
+    module: Any, weights: WeightSource, seed: int, device: torch.device
 ) -> Iterator[tuple[str, torch.Tensor]]:
     for name, empty in list(module.named_parameters()):
         owner, _, attribute = name.rpartition(".")
@@ -72,10 +100,8 @@ def _initial_values(
         stored = name.replace(".base_layer.", ".")
         if ".lora_B." in name:
             yield name, torch.zeros(empty.shape, dtype=empty.dtype, device=device)
-        elif ".lora_A." in name:  # As torch starts a linear layer, but the same for any set of targets.
-            generator = torch.Generator().manual_seed(seed_for(seed, "adapter", name))
-            value = (2 * torch.rand(empty.shape, generator=generator) - 1) / math.sqrt(empty.shape[1])
-            yield name, value.to(device, empty.dtype)
+        elif ".lora_A." in name:
+            yield name, first_down(name, empty.shape, seed).to(device, empty.dtype)
         elif not isinstance(layer, QuantizedLayer) or attribute == "bias":
             yield name, weights.read(stored, empty.shape).to(device, empty.dtype, copy=True)
         elif attribute == "weight":
@@ -83,6 +109,16 @@ def _initial_values(
             codes, scale = layer.quantization.quantize(weight, layer.scale.dtype)
             yield name, codes
             yield f"{owner}.scale", scale
+
+
+def first_down(name: str, shape: torch.Size, seed: int) -> torch.Tensor:
+    """An adapter's first matrix: as torch starts a linear layer, but the same for any set of targets."""
+    generator = torch.Generator().manual_seed(seed_for(seed, "adapter", name))
+    return (2 * torch.rand(shape, generator=generator) - 1) / math.sqrt(shape[1])
+
+
+def selects(target: str, layer: str) -> bool:
+    return fnmatchcase(f".{layer}", f"*.{target}")
 
 
 def set_tensor(module: Any, name: str, tensor: torch.Tensor) -> None:
@@ -94,7 +130,7 @@ def _add_adapter(module: Any, lora: Lora) -> None:
     linear = [name for name, module in module.named_modules() if isinstance(module, torch.nn.Linear)]
     chosen: set[str] = set()
     for target in lora.targets:
-        if not (matches := {name for name in linear if fnmatchcase(f".{name}", f"*.{target}")}):
+        if not (matches := {name for name in linear if selects(target, name)}):
             raise UserError(
                 f"train.lora.targets has {target!r}, which ends the name of no linear layer;"
                 f" the names look like {linear[len(linear) // 2]}"

@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from vft.errors import Stale
 from vft.runfiles import ModelFile, PinnedModel, Run
-from vft.store import Missing, OpenStore, Store
+from vft.store import Missing, OpenStore, Store, split
 from vft_trainer.models.identity import fingerprint, mirror_key
 from vft_trainer.models.sources import HubSource
 
@@ -24,6 +24,8 @@ class LocalModel:
     model: PinnedModel
     store: Store
     """The cache for a Hub model, and else the model's own source."""
+    open_store: OpenStore
+    """For the files of `model.denoiser`."""
     pod_folder: Path
     shared_folder: Path | None
     """A volume on which other pods may have left a component, or will find it."""
@@ -37,7 +39,7 @@ class LocalModel:
         if shared and (shared / name).is_dir():
             return shared / name
         # Files in a folder are linked, not copied. Links would not be true for other pods, or for long.
-        is_copied = self.store.local_path("") is None
+        is_copied = all(self._source(file)[0].local_path("") is None for file in files)
         parent = shared if shared and is_copied and os.access(shared, os.W_OK) else self.pod_folder
         folder = parent / name
         with self.keep_alive(), FileLock(parent / f"{name}.lock"):
@@ -52,21 +54,27 @@ class LocalModel:
                 draft.rename(folder)
         return folder
 
+    def _source(self, file: ModelFile) -> tuple[Store, str]:
+        if file.location:
+            folder, key = split(file.location)
+            return self.open_store(folder), key
+        return self.store, mirror_key(file) if self.model.commit else file.path
+
     def _fetch(self, file: ModelFile, target: Path) -> None:
-        store = self.store
-        is_mirrored = self.model.commit is not None
-        key = mirror_key(file) if is_mirrored else file.path
+        store, key = self._source(file)
+        is_mirrored = self.model.commit and not file.location
         try:
             store.link_or_download(key, target)
-            if not target.exists() or not (is_mirrored or self._is_unchanged(file)):
+            if not target.exists() or not (is_mirrored or _is_unchanged(file, store, key)):
                 raise Stale(f"{store.url(key)} has changed since the scan")
         except Missing as error:
             raise Stale(f"{store.url(key)} has gone since the scan") from error
 
-    def _is_unchanged(self, file: ModelFile) -> bool:
-        """Hashes the file only if its stamp has changed, as it does when a volume is copied."""
-        stamp = self.store.stat(file.path).stamp
-        return stamp == file.stamp or self.store.identity(file.path, stamp) == file.identity
+
+def _is_unchanged(file: ModelFile, store: Store, key: str) -> bool:
+    """Hashes the file only if its stamp has changed, as it does when a volume is copied."""
+    stamp = store.stat(key).stamp
+    return stamp == file.stamp or store.identity(key, stamp) == file.identity
 
 
 def folder_from_source(run: Run, open_store: OpenStore, scratch: Path, component: str) -> Path:

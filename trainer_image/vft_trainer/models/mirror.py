@@ -25,7 +25,7 @@ def mirror(run: Run, cache: Store, scratch: Path) -> None:
         return
     source = HubSource(run.spec.model.source, run.model.commit, scratch)
     present = {entry.key: entry.size for entry in cache.list(MODELS)}
-    for file in run.model.files:
+    for file in (file for file in run.model.files if not file.location):
         if present.get(mirror_key(file)) == file.size:
             continue
         log.info("Mirroring %s (%.2f GB)", file.path, file.size / 1e9)

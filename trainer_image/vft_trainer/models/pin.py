@@ -6,44 +6,58 @@ import re
 from typing import Any
 
 from vft.errors import UserError
-from vft.paths import WEIGHTS_INDEX, WEIGHTS_STEM
+from vft.paths import TEXT_ENCODER, WEIGHTS_STEM, weights_index
 from vft.runfiles import PinnedModel
 from vft.spec.model import Model
 from vft_trainer.families import Family, family_for_pipeline
+from vft_trainer.families.encoders import TrainableTextEncoder
+from vft_trainer.families.part import FAMILY_VERSION
 from vft_trainer.models.identity import fingerprint
 from vft_trainer.models.pipelines import component_class
 from vft_trainer.models.sources import Source
 
 _INDEX = "model_index.json"
-_CONFIGS = ("pipeline", "vae", "denoiser", "scheduler")
+_CONFIG_FILES = {"scheduler": "scheduler_config.json", "guider": "guider_config.json"}
 # No pickles and no code.
 _WANTED = re.compile(r"[^./][^/]*\.(json|safetensors|model|txt|jinja)")
 # Second copies of the weights in another precision, which from_pretrained would not read.
 _VARIANT = re.compile(r"\.(fp8|fp16|bf16|fp32|non_ema)[.-]")
-_WEIGHTLESS = {"tokenizer", "image_processor", "scheduler"}
+_WEIGHTLESS = {
+    "tokenizer",
+    "tokenizer_2",
+    "image_processor",
+    "feature_extractor",
+    "processor",
+    "text_processor",
+    *_CONFIG_FILES,
+}
 
 
-def pin(source: Source, model: Model) -> PinnedModel:
+def pin(source: Source, model: Model, version: int = FAMILY_VERSION) -> PinnedModel:
     paths = sorted(source.paths())
     name = model.source
     if _INDEX not in paths:
         problem = f"has no {_INDEX}" if paths else "does not exist or is empty"
         raise UserError(f"model.source {name} {problem}; it must be a pipeline in diffusers layout")
-    family = _family(source, model, paths)
+    family = _family(source, model, paths, version)
     files = [
         source.describe(path)
         for component in family.pipeline.components
         for path in _files(paths, component, name)
     ]
-    _check_shards(source, family.config.denoiser_folder, paths, name)
+    denoiser, *second = family.config.trained_folders
+    for folder in family.config.trained_folders:
+        weight_files(source, f"{folder}/", name)
     return PinnedModel(
         family=family.name,
         task=family.task.name,
-        denoiser=family.config.denoiser_folder,
+        family_version=version,
+        denoiser=denoiser,
+        second_denoiser=second[0] if second else None,
         commit=source.commit,
         fingerprint=fingerprint(files),
         files=files,
-        configs={part: getattr(family.config, part) for part in _CONFIGS},
+        configs={part: dict(config) for part, config in family.configs.items()},
     )
 
 
@@ -54,47 +68,57 @@ def completed(config: dict[str, Any], kind: Any) -> dict[str, Any]:
     return dict(json.loads(json.dumps(defaults))) | config
 
 
-def _family(source: Source, model: Model, paths: list[str]) -> Family:
+def _family(source: Source, model: Model, paths: list[str], version: int) -> Family:
     name = model.source
     index = _read_json(source, _INDEX, model.source)
     kind = family_for_pipeline(str(index.get("_class_name")), name)
-    denoiser = kind.denoiser_folder(index, model.expert)
-    configs = {"pipeline": index}
-    for part, component in {"vae": "vae", "denoiser": denoiser, "scheduler": "scheduler"}.items():
+    trained = denoiser, *_ = kind.trained_folders(index, model.expert)
+
+    def config(component: str) -> dict[str, Any]:
         _files(paths, component, name)
-        file = "scheduler_config.json" if part == "scheduler" else "config.json"
-        configs[part] = completed(
-            _read_json(source, f"{component}/{file}", name), component_class(index, component)
-        )
+        found = _read_json(source, f"{component}/{_CONFIG_FILES.get(component, 'config.json')}", name)
+        return found if component == TEXT_ENCODER else completed(found, component_class(index, component))
+
+    is_trainable = issubclass(kind.parts.text_encoder, TrainableTextEncoder)
+    components = ["vae", "scheduler", *kind.configured_components, *[TEXT_ENCODER] * is_trainable]
+    configs = {"pipeline": index, "denoiser": config(denoiser)} | {each: config(each) for each in components}
     wanted = kind.parts.denoiser.class_name
     if (found := index[denoiser][1]) != wanted:
         raise UserError(f"model.source {name} has a {found}, and only a {wanted} can be trained")
     if "quantization_config" in configs["denoiser"]:
         raise UserError(f"model.source {name} is quantized, and cannot be trained")
-    tasks = kind(configs, None, denoiser).tasks
+    tasks = kind(configs, None, trained, version).tasks
     if model.task and model.task not in tasks:
         raise UserError(f"model.task is {model.task}, and {name} can be trained for {' or '.join(tasks)}")
-    return kind(configs, model.task, denoiser)
+    return kind(configs, model.task, trained, version)
 
 
 def _files(paths: list[str], component: str, name: str) -> list[str]:
     inside = [path.removeprefix(f"{component}/") for path in paths if path.startswith(f"{component}/")]
-    files = [file for file in inside if _WANTED.fullmatch(file) and not _VARIANT.search(file)]
-    if not files:
+    if not any(map(_WANTED.fullmatch, inside)):
         raise UserError(f"model.source {name} lacks its {component}/ folder")
+    return [f"{component}/{file}" for file in component_files(inside, component, f"{name}/{component}")]
+
+
+def component_files(inside: list[str], component: str, shown: str) -> list[str]:
+    """Those of the files in a component's folder that `from_pretrained` needs."""
+    files = [file for file in inside if _WANTED.fullmatch(file) and not _VARIANT.search(file)]
     has_weights = "config.json" in files and any(file.endswith(".safetensors") for file in files)
     if component not in _WEIGHTLESS and not has_weights:
-        raise UserError(f"{name}/{component} needs a config.json and weights in safetensors format")
-    return [f"{component}/{file}" for file in files]
+        raise UserError(f"{shown} needs a config.json and weights in safetensors format")
+    return files
 
 
-def _check_shards(source: Source, component: str, paths: list[str], name: str) -> None:
+def weight_files(source: Source, prefix: str, name: str) -> list[str]:
+    """The shards of the denoiser whose folder is `prefix`. Raises if one is not there."""
+    paths = source.paths()
     shards = {f"{WEIGHTS_STEM}.safetensors"}
-    if f"{component}/{WEIGHTS_INDEX}" in paths:
-        shards = set(_read_json(source, f"{component}/{WEIGHTS_INDEX}", name).get("weight_map", {}).values())
+    if (index := prefix + weights_index(WEIGHTS_STEM)) in paths:
+        shards = set(_read_json(source, index, name).get("weight_map", {}).values())
     for shard in sorted(shards):
-        if f"{component}/{shard}" not in paths:
-            raise UserError(f"model.source {name} lacks {component}/{shard}")
+        if prefix + shard not in paths:
+            raise UserError(f"the model {name} lacks {prefix}{shard}")
+    return sorted(shards)
 
 
 def _read_json(source: Source, path: str, name: str) -> dict[str, Any]:

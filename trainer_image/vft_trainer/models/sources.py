@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, Protocol, TypeVar
+from typing import Any, BinaryIO, Protocol, TypeVar
 
 import httpx2
 import huggingface_hub as hub
@@ -45,15 +45,18 @@ def is_hub_id(source: str) -> bool:
 class StoredSource:
     commit = None
 
-    def __init__(self, store: Store, *, hashed: bool = True, known: Iterable[ModelFile] = ()) -> None:
+    def __init__(
+        self, store: Store, *, hashed: bool = True, known: Iterable[ModelFile] = (), only: str | None = None
+    ) -> None:
         """Without `hashed`, files go by their stamps: hashing takes minutes, and only keys need it.
 
         Files that are `known` from an earlier scan, and still have their stamps, are not hashed again.
+        With `only` that one file is looked at, and its folder is not listed.
         """
         self._known = {(file.path, file.stamp): file for file in known}
         self._store = store
         self._hashed = hashed
-        self._entries = {entry.key: entry for entry in store.list()}
+        self._entries = {entry.key: entry for entry in ([store.stat(only)] if only else store.list())}
 
     def paths(self) -> list[str]:
         return list(self._entries)
@@ -76,13 +79,20 @@ class StoredSource:
         self._store.link_or_download(path, target)
 
 
+def read_header(file: BinaryIO) -> tuple[dict[str, Any], int]:
+    """The tensors that a safetensors file lists, and where their data starts."""
+    length = int.from_bytes(file.read(8), "little")
+    header = dict(json.loads(file.read(min(length, _MAX_HEADER_BYTES))))
+    header.pop("__metadata__", None)
+    return header, 8 + length
+
+
 def _promised_size(file: BinaryIO) -> int | None:
     """The size that a safetensors header gives. A cut copy or an LFS pointer would else be found on a GPU."""
-    length = int.from_bytes(file.read(8), "little")
     try:
-        tensors = json.loads(file.read(min(length, _MAX_HEADER_BYTES)))
-        return 8 + length + max(int(each.get("data_offsets", [0, 0])[1]) for each in tensors.values())
-    except (ValueError, AttributeError):
+        tensors, start = read_header(file)
+        return start + max(int(each["data_offsets"][1]) for each in tensors.values())
+    except (ValueError, TypeError, KeyError):
         return None
 
 

@@ -2,36 +2,58 @@
 
 import json
 from pathlib import Path
+from typing import Protocol
 
 import torch
 from safetensors import safe_open
 
+from vft import paths
 from vft.errors import UserError
-from vft.paths import WEIGHTS_INDEX, WEIGHTS_STEM
+
+
+class WeightSource(Protocol):
+    def __contains__(self, name: str) -> bool: ...
+
+    def read(self, name: str, shape: torch.Size | None = None) -> torch.Tensor: ...
 
 
 class Weights:
-    def __init__(self, folder: Path) -> None:
+    """Those of a folder that `from_pretrained` opens."""
+
+    def __init__(self, folder: Path, stem: str = paths.WEIGHTS_STEM) -> None:
         self.folder = folder
-        names = {f"{WEIGHTS_STEM}.safetensors"}
-        if (folder / WEIGHTS_INDEX).exists():
-            names = set(json.loads((folder / WEIGHTS_INDEX).read_bytes())["weight_map"].values())
-        self.files: dict[str, Path] = {}
-        self.shapes: dict[str, torch.Size] = {}
-        for path in (folder / Path(name).name for name in sorted(names)):
-            with safe_open(path, framework="pt") as file:
-                for name in file.keys():  # noqa: SIM118 (not a mapping)
-                    self.files[name], self.shapes[name] = path, torch.Size(file.get_slice(name).get_shape())
+        self.stem = stem
+        self.shapes = self._list()
 
     def __contains__(self, name: str) -> bool:
-        return name in self.files
+        return name in self.shapes
 
     def read(self, name: str, shape: torch.Size | None = None) -> torch.Tensor:
-        """Reads one tensor. The file is mapped each time, so that pages already read do not stay resident."""
         if name not in self or self.shapes[name] != (shape or self.shapes[name]):
             raise UserError(
                 f"the model's weights do not match its config.json: {name} is absent or of another shape"
             )
-        with safe_open(self.files[name], framework="pt") as file:
-            tensor: torch.Tensor = file.get_tensor(name)
-        return tensor
+        return self._read(name)
+
+    def _list(self) -> dict[str, torch.Size]:
+        names = {f"{self.stem}.safetensors"}
+        if (index := self.folder / paths.weights_index(self.stem)).exists():
+            names = set(json.loads(index.read_bytes())["weight_map"].values())
+        self._files: dict[str, Path] = {}
+        shapes = {}
+        for path in (self.folder / Path(name).name for name in sorted(names)):
+            with safe_open(path, framework="pt") as file:
+                for name in file.keys():  # noqa: SIM118 (not a mapping)
+                    self._files[name] = path
+                    shapes[name] = torch.Size(file.get_slice(name).get_shape())
+        return shapes
+
+    def _read(self, name: str) -> torch.Tensor:
+        return read_tensor(self._files[name], name)
+
+
+def read_tensor(path: Path, name: str) -> torch.Tensor:
+    """The file is mapped each time, so that pages already read do not stay resident."""
+    with safe_open(path, framework="pt") as file:
+        tensor: torch.Tensor = file.get_tensor(name)
+    return tensor

@@ -33,7 +33,11 @@ _MEDIA = pa.struct(_MEDIA_FIELDS)
 _SCHEMA = pa.schema(
     {"media": _MEDIA, "start": pa.float64(), "picture": _MEDIA, "caption": _TEXT}
     | {"frames": _COUNT, "height": _COUNT, "width": _COUNT, "latent_key": _TEXT, "text_key": _TEXT}
-    | {"conditions": pa.list_(pa.struct({"role": _TEXT, "media": _MEDIA, "key": _TEXT}))}
+    | {
+        "conditions": pa.list_(
+            pa.struct({"role": _TEXT, "media": _MEDIA, "key": _TEXT, "size": pa.list_(_COUNT)})
+        )
+    }
     | {"group": _TEXT, "weight": pa.float64(), "set": _COUNT, "repeats": _COUNT, "random_window_of": _COUNT}
     | {"other_captions": pa.list_(pa.struct({"text": _TEXT, "key": _TEXT}))}
     | {"held_out": pa.bool_(), "measured": pa.bool_()}
@@ -79,7 +83,7 @@ def _row(example: Example) -> _Row:
         "latent_key": target.key,
         "text_key": example.text_key,
         "conditions": [
-            {"role": role, "media": _media_row(each.media), "key": each.key}
+            {"role": role, "media": _media_row(each.media), "key": each.key, "size": each.size}
             for role, each in example.conditions.items()
         ],
         "group": example.group,
@@ -100,7 +104,11 @@ def _media_row(media: Media | None) -> _Row | None:
 def _example(row: _Row) -> Example:
     bucket = _bucket(row["frames"], row["height"], row["width"])
     conditions = {
-        each["role"]: Condition(Media(**each["media"]) if each["media"] else None, each["key"])
+        each["role"]: Condition(
+            Media(**each["media"]) if each["media"] else None,
+            each["key"],
+            (each["size"][0], each["size"][1]) if each.get("size") else None,
+        )
         for each in row["conditions"]
     }
     target = Target(Media(**row["media"]), row["start"], bucket, row["latent_key"])

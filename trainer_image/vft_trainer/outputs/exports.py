@@ -4,16 +4,22 @@ import logging
 import re
 
 from vft import paths, runfiles
-from vft.paths import WEIGHTS_INDEX, WEIGHTS_STEM
 from vft.runfiles import ExportManifest
 from vft.store import Store
 
 log = logging.getLogger(__name__)
 
-_SHARD = rf"{WEIGHTS_STEM}-\w+-\d+-of-\d+\.safetensors"
+_LORAS = (paths.LORA_WEIGHTS, paths.COMFYUI_LORA)
+_SINGLE_FILES = (
+    *(paths.MANIFEST, paths.MODEL_CARD, *_LORAS),
+    *(paths.for_expert(file, folder) for file in _LORAS for folder in ("transformer", "transformer_2")),
+    *(f"{paths.TEXT_ENCODER_LORA}/{file}" for file in (paths.PEFT_WEIGHTS, paths.PEFT_CONFIG)),
+)
+_STEM = f"({paths.WEIGHTS_STEM}|{paths.TEXT_WEIGHTS_STEM})"
 EXPORT_FILES = re.compile(
-    "|".join(map(re.escape, (paths.MANIFEST, paths.MODEL_CARD, paths.LORA_WEIGHTS, paths.COMFYUI_LORA)))
-    + rf"|(transformer|transformer_2|unet)/(config\.json|{re.escape(WEIGHTS_INDEX)}|{_SHARD})"
+    "|".join(map(re.escape, _SINGLE_FILES))
+    + rf"|(transformer|transformer_2|unet|{paths.TEXT_ENCODER})/"
+    + rf"(config\.json|{_STEM}\.safetensors\.index\.json|{_STEM}-\w+-\d+-of-\d+\.safetensors)"
 )
 """All that an export's folder may get from us."""
 

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import torch
@@ -13,7 +14,7 @@ from vft.runfiles import Run
 from vft.spec import Bucket
 from vft.spec.model import GpuType, Offload, Recompute
 from vft_trainer.cache.scheme import is_tiled
-from vft_trainer.data.example import Example
+from vft_trainer.data.example import Example, Shape
 from vft_trainer.data.micro_batches import micro_batch_rounds
 from vft_trainer.data.order import order_of
 from vft_trainer.engine.memory_estimate import Memory
@@ -111,7 +112,7 @@ def estimate(
     order = order_of(examples, train, run.rules)
     steps = order.total_steps
     some = itertools.islice(order.after(0), max(_DRAWS_PLAYED // train.global_batch_size, _STEPS_PLAYED))
-    played = collections.Counter(tuple(example.bucket for example in batch) for _, batch in some)
+    played = collections.Counter(tuple(example.shape for example in batch) for _, batch in some)
 
     buckets = dict.fromkeys(example.bucket for example in examples if not example.held_out)
 
@@ -152,15 +153,15 @@ def estimate(
 
 
 def _share_of_the_largest_step(
-    steps: Mapping[tuple[Bucket, ...], int], fit: MemoryFit, operations: Mapping[str, int]
+    steps: Mapping[tuple[Shape, ...], int], fit: MemoryFit, operations: Mapping[str, int]
 ) -> float:
     """The mean step's time, by its operations. Each round of passes takes as long as its slowest replica."""
     train = fit.spec.train
     replicas = fit.spec.compute.ranks // fit.spec.compute.degree
     total = sum(
-        count * max(len(slots) * operations[str(buckets[slots[0]])] for slots in each if slots)
-        for buckets, count in steps.items()
-        for each in micro_batch_rounds(buckets, train.micro_batch_size, replicas, operations)
+        count * max(len(slots) * operations[str(shapes[slots[0]][0])] for slots in each if slots)
+        for shapes, count in steps.items()
+        for each in micro_batch_rounds(shapes, train.micro_batch_size, replicas, operations)
     )
     return total / sum(steps.values()) / (train.global_batch_size / replicas * operations[str(fit.bucket)])
 
@@ -174,7 +175,7 @@ def _encoding_hours(run: Run, family: Family, missing: Mapping[str, Example], te
         count
         * encoder_operations(family.vae, bucket)
         * (_TILING_OVERHEAD if is_tiled(family.vae, data, bucket) else 1)
-        for bucket, count in _clips_to_encode(family, missing).items()
+        for bucket, count in _clips_to_encode(family, missing, data.fps).items()
     )
     peak = GPUS[compute.gpu_type].peak_in(data.vae_precision)
     at_the_peak = (clips + texts * a_text) / (peak * compute.ranks * 3600)
@@ -192,13 +193,15 @@ def encoder_operations(vae: Vae, bucket: Bucket) -> float:
     return float(counter.get_total_flops())
 
 
-def _clips_to_encode(family: Family, missing: Mapping[str, Example]) -> dict[Bucket, float]:
-    """The VAE's work by bucket, in clips. A condition counts by its share of a clip's latent frames."""
+def _clips_to_encode(family: Family, missing: Mapping[str, Example], fps: float) -> dict[Bucket, float]:
+    """The VAE's work by bucket, in clips. A condition counts by its share of a clip's latent."""
     targets = collections.Counter(each.bucket for key, each in missing.items() if key == each.target.key)
     clips = collections.defaultdict[Bucket, float](float, targets)
-    for role in family.task.roles:
+    for role in (role for role in family.task.roles if not role.joined_to):
         buckets = (each.bucket for key, each in missing.items() if role.name in each.conditions_in(key))
         for bucket, count in collections.Counter(buckets).items():
-            frames = sum(shape[1] for shape in role.encoder.shapes(bucket).values() if len(shape) == 4)
-            clips[bucket] += count * frames / family.geometry.latent(bucket)[1]
+            channels, *grid = family.geometry.latent(bucket)
+            latents = (each for each in role.encoder.shapes(bucket, fps).values() if len(each) == 4)
+            cells = sum(math.prod(shape[1:]) for shape in latents if shape[0] == channels)
+            clips[bucket] += count * cells / math.prod(grid)
     return clips

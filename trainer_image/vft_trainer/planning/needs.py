@@ -35,7 +35,7 @@ def to_sample(run: Run) -> Needs:
     weights = _size(run, family_of(run.model).pipeline.components)
     return Needs(
         memory_bytes=_process(run) + weights * _widening(run.spec.train.precision),
-        scratch_bytes=weights + _size(run, [run.model.denoiser]) + _SPARE_SCRATCH_BYTES,
+        scratch_bytes=weights + _size(run, _trained_components(run)) + _SPARE_SCRATCH_BYTES,
     )
 
 
@@ -47,12 +47,13 @@ def cache_bytes(run: Run, latents: Mapping[str, Example], texts: int) -> int:
     conditions = collections.Counter(
         (role, each.bucket) for key, each in latents.items() for role in each.conditions_in(key)
     )
-    encoders = {role.name: role.encoder for role in family.roles}
+    encoders = {role.name: role.encoder for role in family.roles if not role.joined_to}
     total = texts * _bytes(family.text_encoder.shapes(data.text_tokens).values(), data.text_precision)
     for bucket, count in targets.items():
         total += count * _bytes([family.geometry.latent(bucket)] * 2, data.vae_precision)
     for (role, bucket), count in conditions.items():
-        total += count * _bytes(encoders[role].shapes(bucket).values(), data.vae_precision)
+        shapes = encoders[role].shapes(bucket, data.fps) if role in encoders else {}
+        total += count * _bytes(shapes.values(), data.vae_precision)
     return total
 
 
@@ -62,7 +63,10 @@ def to_train(run: Run, examples: Sequence[Example], fit: MemoryFit) -> Needs:
     entries = min(cache_bytes(run, by_latent_key(examples), captions), disk_cache)
     return Needs(
         memory_bytes=training_host_bytes(fit),
-        scratch_bytes=_size(run, [run.model.denoiser]) + _saved_bytes(fit) + entries + _SPARE_SCRATCH_BYTES,
+        scratch_bytes=_size(run, _trained_components(run))
+        + _saved_bytes(fit)
+        + entries
+        + _SPARE_SCRATCH_BYTES,
     )
 
 
@@ -100,6 +104,10 @@ def _bytes(shapes: Iterable[tuple[int, ...]], precision: Precision) -> int:
 
 def _size(run: Run, components: Iterable[str]) -> int:
     return sum(file.size for file in run.model.files_of(components))
+
+
+def _trained_components(run: Run) -> list[str]:
+    return [*run.model.denoisers, *(["text_encoder"] if run.spec.train.text_encoder else [])]
 
 
 def _process(run: Run) -> int:

@@ -10,23 +10,25 @@ from typing import Any
 from vft import paths
 from vft.errors import UserError
 from vft.runfiles import CURRENT_RULES, PinnedModel, Run
-from vft.spec import Bucket, Spec, resolved
+from vft.spec import Spec, resolved
 from vft.spec.model import Model, Train
 from vft.spec.resolved import ResolvedSpec, identity_changes, overlay, plain_defaults, resolve
-from vft.spec.resolved_data import DERIVED_BUCKETS
 from vft.store import OpenStore, absolute, default_cache
 from vft_trainer.cache.scheme import cache_scheme
 from vft_trainer.data.buckets import buckets_by_set
 from vft_trainer.families import Family, family_of
+from vft_trainer.families.encoders import TrainableTextEncoder
 from vft_trainer.families.limits import Defaults
+from vft_trainer.models.initial_lora import InitialLora, lora_defaults
 from vft_trainer.models.pin import pin
+from vft_trainer.models.replacement import with_denoiser
 from vft_trainer.models.sources import HubSource, StoredSource, is_hub_id
 from vft_trainer.planning.context_parallel import fit_with_degree
 from vft_trainer.planning.memory_fit import MemoryFit
 from vft_trainer.runtime.hardware import GPUS
 
-DeriveBuckets = Callable[[ResolvedSpec, Family], list[list[Bucket]]]
-"""Looks at the footage, and gives each set's buckets: none, unless it has `resolutions` or `frames`."""
+Survey = Callable[[ResolvedSpec, Family], dict[str, Any]]
+"""Looks at the footage, and gives the defaults of `data` that follow from it."""
 
 _LIBRARIES = ("videofinetune", "torch", "deepspeed", "diffusers", "transformers", "peft", "av")
 _LEAST_USUAL_FOR_PRODIGY = 0.1
@@ -35,29 +37,35 @@ _MOST_IN_A_LORA = 1_200_000_000
 
 
 def resolve_run(
-    written: Spec, previous: Run | None, open_store: OpenStore, scratch: Path, derive_buckets: DeriveBuckets
+    written: Spec, previous: Run | None, open_store: OpenStore, scratch: Path, survey: Survey
 ) -> tuple[Run, MemoryFit]:
     """The run that the spec asks for. `previous` is the one that its output holds, if any."""
     if previous:
         defaults = previous.defaults
         _refuse_changes(written, identity_changes(previous.spec, resolve(written, defaults)))
         _refuse_changes(written, _changed_optimizer(previous.spec.train, written.train))
+        _refuse_changes(written, _changed_text_encoder(previous.spec.train, written.train))
         model = previous.model
         if not model.commit:
-            model = pin(StoredSource(open_store(written.model.source), known=model.files), written.model)
+            source = StoredSource(open_store(written.model.source), known=model.files)
+            model = pin(source, written.model, model.family_version)
+        model = with_denoiser(model, written.model.denoiser, open_store, known=previous.model.files)
         _refuse_changes(written, _changed_files(previous.model, model))
     else:
-        model = pin_model(written.model, open_store, scratch)
+        model = with_denoiser(
+            pin_model(written.model, open_store, scratch), written.model.denoiser, open_store
+        )
         defaults = family_defaults(written, family_of(model).limits.defaults)
     family = family_of(model)
     spec = resolve(written, defaults)
     _refuse_what_the_model_cannot_take(spec, family)
-    if not previous and any(each.derives_buckets for each in spec.data.all_sets):
-        derived = [[each.to_dict() for each in buckets] for buckets in derive_buckets(spec, family)]
-        defaults = overlay(defaults, {"data": {DERIVED_BUCKETS: derived}})
+    if not previous:
+        defaults = overlay(defaults, {"data": survey(spec, family)})
+        if written.train.lora.initial:
+            defaults = _with_initial_lora(defaults, written.train, family, open_store)
         spec = resolve(written, defaults)
     fit = fit_with_degree(family, spec, written.train.zero)
-    if spec.train.mode == "lora" and fit.model.trained > _MOST_IN_A_LORA:
+    if spec.train.mode == "lora" and fit.model.trained > _MOST_IN_A_LORA * len(family.experts):
         raise UserError(
             f"the LoRA would have {fit.model.trained:,} parameters,"
             f" and the limit is {_MOST_IN_A_LORA:,}; lower train.lora.rank"
@@ -87,6 +95,14 @@ def resolve_run(
     return run, fit
 
 
+def _with_initial_lora(
+    defaults: dict[str, Any], train: Train, family: Family, open_store: OpenStore
+) -> dict[str, Any]:
+    loras = [InitialLora(train, expert, open_store) for expert in family.experts]
+    lora = lora_defaults(loras, family.limits.defaults.lora_targets)
+    return overlay(defaults, {"train": {"lora": lora | {"alpha": lora["rank"]}}})
+
+
 def _refuse_what_the_model_cannot_take(spec: ResolvedSpec, family: Family) -> None:
     for bucket in spec.data.buckets:
         if (valid := family.limits.nearest_bucket(bucket)) != bucket:
@@ -104,11 +120,23 @@ def _refuse_what_the_model_cannot_take(spec: ResolvedSpec, family: Family) -> No
     if refusal := family.limits.refusal(spec.data):
         raise UserError(f"model.source {spec.model.source} cannot be trained: {refusal}")
     family.noise.objective()
+    if spec.train.text_encoder and (refusal := _text_encoder_refusal(spec.train, family)):
+        raise UserError(f"train.textEncoder is set, and {refusal}")
     compute = spec.compute
     if spec.train.fp8_matmul and compute.gpus_per_node and not GPUS[compute.gpu_type].multiplies_fp8:
         raise UserError(
             f"train.fp8Matmul is set, and compute.gpuType {compute.gpu_type} cannot multiply in fp8"
         )
+
+
+def _text_encoder_refusal(train: Train, family: Family) -> str | None:
+    if not isinstance(family.text_encoder, TrainableTextEncoder):
+        return f"that of {family.name} cannot be trained; only CLIP and the T5s can"
+    if family.config.trained_folders[1:]:
+        return "the two experts would each train it their own way; train one of them"
+    if train.precision == "fp16" and "T5" in family.config.pipeline["text_encoder"][1]:
+        return "T5's activations overflow in train.precision fp16; use bf16"
+    return None
 
 
 def pin_model(model: Model, open_store: OpenStore, scratch: Path) -> PinnedModel:
@@ -160,6 +188,11 @@ def _changed_optimizer(before: Train, after: Train) -> list[str]:
     """The two AdamWs have the same state, and Prodigy has another."""
     names = [each.optimizer.name for each in (before, after)]
     return [f"train.optimizer.name was {names[0]} and is now {names[1]}"] * (names.count("prodigy") == 1)
+
+
+def _changed_text_encoder(before: Train, after: Train) -> list[str]:
+    was, now = ("set" if each.text_encoder else "unset" for each in (before, after))
+    return [f"train.textEncoder was {was} and is now {now}"] * (was != now)
 
 
 def _changed_files(before: PinnedModel, after: PinnedModel) -> list[str]:

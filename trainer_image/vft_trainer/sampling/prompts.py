@@ -1,30 +1,96 @@
 """The conditions that come with a prompt."""
 
+from typing import Any
+
 from PIL import Image
 
 from vft.errors import UserError
+from vft.runfiles import FIRST_FRAME
 from vft.spec import Bucket
 from vft.spec.model import Prompt
 from vft.store import OpenStore, split
-from vft_trainer.decoding import pictures
-from vft_trainer.decoding.media_info import Rejected
-from vft_trainer.families.tasks.base import TrainingTask
+from vft_trainer.decoding.media import Media
+from vft_trainer.decoding.media_info import WHITE, MediaInfo, Rejected, too_short
+from vft_trainer.decoding.reader import MediaReader
+from vft_trainer.families.tasks.base import (
+    CONTROL_MASK,
+    CONTROL_VIDEO,
+    LAST_FRAME,
+    REFERENCE,
+    Role,
+    TrainingTask,
+)
+
+_FIELDS = {
+    FIRST_FRAME: "an image",
+    LAST_FRAME: "a lastImage",
+    CONTROL_VIDEO: "a controlVideo",
+    CONTROL_MASK: "a controlMask",
+    REFERENCE: "references",
+}
 
 
 def prompt_conditions(
-    prompt: Prompt, task: TrainingTask, bucket: Bucket, open_store: OpenStore
-) -> dict[str, Image.Image]:
+    prompt: Prompt, task: TrainingTask, bucket: Bucket, fps: float, open_store: OpenStore
+) -> dict[str, Any]:
     """The stock pipeline's keywords for them, cropped as in training. Raises if they do not suit the task."""
-    is_needed = any(role.pipeline_keyword == "image" for role in task.roles)
-    if (prompt.image is not None) != is_needed:
-        problem = "needs an image" if is_needed else "cannot have an image"
-        raise UserError(f"the prompt {prompt.text[:60]!r} {problem}, since the task is {task.name}")
-    if prompt.image is None:
-        return {}
-    folder, name = split(prompt.image)
+    given = _locations(prompt, task)
+    references = sum(role.is_reference for role in given)
+    frames = {}
+    for role, location in given.items():
+        try:
+            frames[role] = _frames(role, location, bucket, fps, open_store, is_alone=references == 1)
+        except Rejected as rejection:
+            raise UserError(f"the {role.noun} {location} {rejection}") from rejection
+    return task.condition_keywords(frames)
+
+
+def _locations(prompt: Prompt, task: TrainingTask) -> dict[Role, str]:
+    roles = [role for role in task.roles if role.pipeline_keyword]
+    is_edit = task.name == "imageEdit"
+    given = {
+        FIRST_FRAME: [None if is_edit else prompt.image],
+        LAST_FRAME: [prompt.last_image],
+        CONTROL_VIDEO: [prompt.control_video],
+        CONTROL_MASK: [prompt.control_mask],
+        REFERENCE: [prompt.image if is_edit else None, *(prompt.references or ())],
+    }
+    found: dict[Role, str] = {}
+    for kind, values in given.items():
+        locations = list(filter(None, values))
+        its = [role for role in roles if role.kind == kind]
+        # An example may lack a first frame where its own can stand in, but a prompt has none of its own.
+        needed = sum(not role.is_optional or kind == FIRST_FRAME for role in its)
+        if not needed <= len(locations) <= len(its):
+            problem = (
+                "needs"
+                if len(locations) < needed
+                else f"cannot have more than {len(its)} of"
+                if its
+                else "cannot have"
+            )
+            raise UserError(
+                f"the prompt {prompt.text[:60]!r} {problem} {_FIELDS[kind]}, since the task is {task.name}"
+            )
+        found |= dict(zip(its, locations, strict=False))
+    return found
+
+
+def _frames(
+    role: Role, location: str, target: Bucket, fps: float, open_store: OpenStore, *, is_alone: bool
+) -> list[Image.Image]:
+    folder, name = split(location)
     store = open_store(folder)
-    try:
-        (pixels,) = pictures.decode(store.open(store.stat(name)), bucket)
-    except Rejected as rejection:
-        raise UserError(f"the image {prompt.image} {rejection}") from rejection
-    return {"image": Image.fromarray(pixels)}
+    media = Media.of(store.stat(name))
+    reader = MediaReader(store, fps)
+    bucket = target if role.is_video else target.but(frames=1)
+    if role.is_reference:  # The one picture that is edited is cropped as its result will be.
+        shape = target if target.frames == 1 and is_alone else reader.probe(media)
+        height, width = role.encoder.size(target, shape.width / shape.height)
+        bucket = bucket.but(height=height, width=width)
+    pixels = reader.decode(media, bucket, background=0 if role.is_mask else WHITE)
+    if isinstance(pixels, MediaInfo):
+        raise too_short(pixels.seconds or 0, fps, bucket.frames)
+    if len(pixels) < bucket.frames and not role.is_mask:
+        raise Rejected("is a picture, and must be a video")
+    return [Image.fromarray(frame) for frame in pixels] * (bucket.frames // len(pixels))

@@ -1,6 +1,6 @@
 """The stock pipeline, with an export loaded by the very lines that its model card gives."""
 
-import inspect
+import functools
 import logging
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 
 from vft.errors import UserError
 from vft.runfiles import Recipe
 from vft.spec.model import Prompt, Rendering
-from vft_trainer.decoding.media_info import Pixels
-from vft_trainer.families.base import StockPipeline
-from vft_trainer.families.export import ExportFormat
+from vft_trainer.families import Family
+from vft_trainer.models import single_file
+from vft_trainer.models.denoiser import load_stock
 from vft_trainer.models.pipelines import Folders, assemble
 from vft_trainer.models.placement import place_models
 from vft_trainer.runtime.devices import DTYPES
+from vft_trainer.sampling.files import Sample, Sound
 
 log = logging.getLogger(__name__)
 
@@ -48,40 +48,35 @@ def _set_tiling(vae: Any, *, encoding: bool) -> None:
 
 class Sampler:
     def __init__(
-        self,
-        stock: StockPipeline,
-        export_format: ExportFormat,
-        folders: Folders,
-        recipe: Recipe,
-        export: Path | None,
-        device: torch.device,
+        self, family: Family, folders: Folders, recipe: Recipe, export: Path | None, device: torch.device
     ) -> None:
         """With no `export` it renders with the base model."""
-        self._call_settings = export_format.call_settings(recipe.bucket, recipe.fps, recipe.text_tokens)
+        self._format = family.export
+        self._call_settings = family.export.call_settings(recipe.bucket, recipe.fps, recipe.text_tokens)
+        exported = family.trained_components(recipe) if not recipe.lora_rank else []
 
+        @functools.cache
         def folder(component: str) -> Path:
-            is_trained = not recipe.lora_rank and component == export_format.denoiser_folder
-            return export / component if export and is_trained else folders(component)
+            return export / component if export and component in exported else folders(component)
 
-        dtypes = dict.fromkeys(stock.components, DTYPES[recipe.precision])
-        dtypes["vae"] = DTYPES[export_format.decoding_precision(recipe)]
-        self.pipeline = pipeline = assemble(stock, folder, dtypes, torch.device("cpu"))
+        dtypes = dict.fromkeys(family.pipeline.components, DTYPES[recipe.precision])
+        dtypes["vae"] = DTYPES[family.export.decoding_precision(recipe)]
+        loaded = {}
+        if (folder(name := family.config.denoiser_folder) / single_file.FILE_NAME).exists():
+            weights = single_file.SingleFileWeights(folder(name), family)
+            loaded[name] = load_stock(family.denoiser, weights, dtypes[name])
+        self.pipeline = pipeline = assemble(family.pipeline, folder, dtypes, torch.device("cpu"), loaded)
         if export and recipe.lora_rank:
-            lines = export_format.lora_lines(recipe.lora_rank)
-            exec("\n".join(lines), {"pipeline": pipeline, "export": str(export)})
+            exec("\n".join(family.lora_lines(recipe)), {"pipeline": pipeline, "export": str(export)})
+        for adjust in family.export.adjustments():
+            adjust(pipeline)
         pipeline.set_progress_bar_config(disable=None, leave=False)
         _set_tiling(pipeline.vae, encoding=recipe.vae_tiled)
         place_models(pipeline, device)
 
-    def render(self, prompt: Prompt, conditions: Mapping[str, Image.Image], rendering: Rendering) -> Pixels:
-        is_qwen = "true_cfg_scale" in inspect.signature(self.pipeline).parameters
-        options: dict[str, Any] = {
-            "num_inference_steps": rendering.steps,
-            "true_cfg_scale" if is_qwen else "guidance_scale": rendering.guidance_scale,
-            # Without one, Qwen-Image turns guidance off.
-            "negative_prompt": rendering.negative_prompt or (" " if is_qwen else None),
-        }
-        ((rendered,),) = self.pipeline(
+    def render(self, prompt: Prompt, conditions: Mapping[str, Any], rendering: Rendering) -> Sample:
+        options = {"num_inference_steps": rendering.steps} | self._format.guide(self.pipeline, rendering)
+        (rendered,), *sounds = self.pipeline(
             prompt=prompt.text,
             generator=torch.Generator().manual_seed(prompt.seed),
             output_type="np",
@@ -90,7 +85,10 @@ class Sampler:
             **conditions,
             **{name: value for name, value in options.items() if value is not None},
         )
-        if not np.isfinite(rendered).all():
+        waveform = sounds[0][0].float().cpu().numpy() if sounds else None
+        if not np.isfinite(rendered).all() or (waveform is not None and not np.isfinite(waveform).all()):
             raise UserError("the pipeline's output is not finite")
-        frames: Pixels = (rendered.reshape(-1, *rendered.shape[-3:]) * 255).round().astype(np.uint8)
-        return frames
+        frames = (rendered.reshape(-1, *rendered.shape[-3:]) * 255).round().astype(np.uint8)
+        if waveform is None:
+            return Sample(frames)
+        return Sample(frames, Sound(waveform, self.pipeline.vocoder.config.output_sampling_rate))

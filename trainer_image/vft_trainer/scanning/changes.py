@@ -23,7 +23,7 @@ class PresentData:
         try:
             examples, _ = find_examples(run, open_store, scratch, progress)
             inventory = Inventory(run, open_store(run.spec.storage.cache))
-            examples = inventory.list_missing_entries(inventory.with_combined_entries(examples), ()).examples
+            examples = inventory.list_missing_entries(inventory.with_combined_entries(examples), {}).examples
             self._contents = self._hashed(examples)
         except (UserError, Unavailable, Stale) as error:  # The run itself needs only its cache.
             self._failure = str(error)[:300]

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from vft.runfiles import FIRST_FRAME, LOSS_MASK
+from vft_trainer.families.tasks.base import CONTROL_MASK, CONTROL_VIDEO, LAST_FRAME, REFERENCE
 
 CAPTIONS = ("caption", "prompt", "text", "txt", "captions", "prompts", "description", "long_caption")
 CAPTION_FILES = ("prompt_path", "text_path", "caption_path")
@@ -20,13 +21,30 @@ VIDEOS = (
     "file",
     "media_path",
 )
-PICTURES = ("image", "image_path", "image_file_name", "target_image")
+PICTURES = ("image", "image_path", "image_file_name", "target_image", "img_path")
 
 CONDITIONS = {
     FIRST_FRAME: (*PICTURES, "input_image", "first_frame"),
-    LOSS_MASK: ("mask", "mask_path", "mask_file", "mask_file_name", "loss_mask"),
+    LOSS_MASK: ("mask", "mask_path", "mask_file", "mask_file_name", "loss_mask", "video_mask"),
+    LAST_FRAME: ("end_image", "last_frame", "last_image"),
+    CONTROL_VIDEO: (
+        "control_video",
+        "vace_video",
+        "control_path",
+        "control",
+        "reference_video",
+        "ref_media_path",
+    ),
+    CONTROL_MASK: ("control_mask", "vace_video_mask"),
+    REFERENCE: (
+        *("edit_image", "vace_reference_image", "reference_image", "reference_images", "reference_path"),
+        *("reference", "references", "ref_img_path", "source_image", "source_images", "input_image"),
+        *("control_path", "control_image"),
+    ),
 }
-"""By role: the columns of a table that list its files."""
+"""By a role's kind: the columns of a table that list its files. One that two kinds have goes to the first."""
+MOST_NUMBERED = 10
+"""References may also have a column each, such as `control_path_0`."""
 
 REPEATS = ("num_repeats", "repeats", "repeat")
 WEIGHTS = ("loss_weight", "sample_weight", "weight")

@@ -51,7 +51,7 @@ def find_examples(
         zip(data.all_sets, buckets_by_set(data, run.scheme()), strict=True)
     ):
         scan = SetScan(
-            SetFiles(run.spec, each, open_store, scratch, progress), index, roles, buckets, keys, groups
+            SetFiles(run.spec, each, roles, open_store, scratch, progress), index, buckets, keys, groups
         )
         examples += scan.examples()
         problems += (Problem(each.place(p.path), p.reason) if each.name else p for p in scan.problems)

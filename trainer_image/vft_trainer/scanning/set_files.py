@@ -44,6 +44,7 @@ class SetFiles:
         self,
         spec: ResolvedSpec,
         data: DataSet,
+        roles: Sequence[Role],
         open_store: OpenStore,
         scratch: Path,
         progress: ProgressReporter,
@@ -52,12 +53,12 @@ class SetFiles:
         self._fps = spec.data.fps
         self._scan_cache = ScanCache(open_store(spec.storage.cache), scans_folder(data), progress)
         ours = [absolute(spec.storage.output), absolute(spec.storage.cache)]
-        self.dataset = Dataset(data, open_store, scratch, ours=ours)
-        self._reader = MediaReader(self.dataset.store, spec.data)
+        self.dataset = Dataset(data, roles, open_store, scratch, ours=ours)
+        self._reader = MediaReader(self.dataset.store, self._fps, spec.data.decode_timeout_seconds)
 
-    def list_clips(self, roles: Sequence[Role]) -> tuple[str, list[Listed], list[Problem]]:
+    def list_clips(self) -> tuple[str, list[Listed], list[Problem]]:
         """A phrase that describes the layout, its clips, and the rest of what it lists."""
-        layout, found = list_clips(self.dataset, self._scan_cache, roles)
+        layout, found = list_clips(self.dataset, self._scan_cache)
         self.dataset.close()
         clips = [each for each in found if isinstance(each, Listed)]
         return layout, clips, [each for each in found if isinstance(each, Problem)]

@@ -1,23 +1,21 @@
 """Makes one set's examples, with their windows, buckets and cache keys."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from vft.runfiles import Problem, SetReport
 from vft_trainer.cache.keys import CacheKeys
 from vft_trainer.data.buckets import Buckets
-from vft_trainer.data.example import Caption, Example, path_at
+from vft_trainer.data.example import Example, path_at
 from vft_trainer.data.windows import Window, all_windows, random_windows
 from vft_trainer.decoding.media import Media
-from vft_trainer.decoding.media_info import MediaInfo, Rejected, frames_within
-from vft_trainer.families.tasks.base import Role
-from vft_trainer.scanning import captions, columns
+from vft_trainer.decoding.media_info import Rejected
+from vft_trainer.scanning import captions
 from vft_trainer.scanning.accounting import NO_FILE
+from vft_trainer.scanning.conditions import ListedConditions
 from vft_trainer.scanning.layouts.files import Listed
 from vft_trainer.scanning.segments import Span, span_of
 from vft_trainer.scanning.set_files import Header, SetFiles
-
-_ASPECT_TOLERANCE = 0.03
 
 
 class SetScan:
@@ -25,7 +23,6 @@ class SetScan:
         self,
         files: SetFiles,
         index: int,
-        roles: Sequence[Role],
         buckets: Buckets,
         keys: CacheKeys,
         groups: dict[str, str],
@@ -34,13 +31,12 @@ class SetScan:
         self._files = files
         self._data = files.data
         self._index = index
-        self._roles = roles
         self._buckets = buckets
         self._keys = keys
         self._groups = groups
         self._seconds: dict[str, float] = {}
         self.notes = files.dataset.notes
-        self.layout, self._clips, self.problems = files.list_clips(roles)
+        self.layout, self._clips, self.problems = files.list_clips()
         self.fallback_captions = 0
         self.clips_with_repeated_frames = 0
 
@@ -97,9 +93,10 @@ class SetScan:
     ) -> Iterator[Example]:
         data = self._data
         media = header.applied_to(clip.media)
-        first, *more = texts = captions.final_captions(text, clip.caption_place, data)
+        texts = captions.final_captions(text, clip.caption_place, data)
         windows = self._windows(clip, span, header.fingerprint or media.identity)
-        listed = self._conditions(clip, others, header.footage, windows)
+        listed = ListedConditions(clip, others, header.footage, self._files.dataset.roles)
+        listed.check_against(windows[-1], self._buckets.fps)
         if any(captions.TRIGGER_MARK in each for each in texts):
             doubt = f"has {captions.TRIGGER_MARK} in its caption, and data.triggerWord is not set"
             self.notes.warn(media.path, doubt)
@@ -108,31 +105,31 @@ class SetScan:
         group = self._groups.setdefault(header.fingerprint or media.identity, data.place(media.path))
         if header.footage.seconds and windows[0][1].frames > 1:
             self._seconds[group] = header.footage.seconds
-        text_key = self._keys.text(first)
-        other_captions = tuple(Caption(each, self._keys.text(each)) for each in more)
         is_slow = (header.footage.rate or math.inf) < 0.99 * self._buckets.fps
         for start, bucket in windows:
             self.fallback_captions += not text
             self.clips_with_repeated_frames += is_slow and bucket.frames > 1
             target = self._keys.target(media, start, bucket)
+            conditions = self._keys.conditions(target, listed.in_bucket(bucket))
+            first, *more = (self._keys.caption(each, conditions) for each in texts)
             yield Example(
                 target,
-                first,
-                text_key,
-                self._keys.conditions(target, listed),
+                first.text,
+                first.key,
+                conditions,
                 group,
                 weight=data.loss_weight if clip.weight == 1 else data.loss_weight * clip.weight,
                 set_index=self._index,
                 repeats=data.repeats * clip.repeats,
-                other_captions=other_captions,
+                other_captions=tuple(more),
                 random_window_of=number if self.windows == "random" and windows[1:] else None,
             )
 
     def _windows(self, clip: Listed, span: Span, content: str) -> list[Window]:
         data = self._data
-        # A listed picture belongs to one window alone.
+        # A listed first or last frame belongs to one window alone.
         is_one = (clip.segment and clip.segment.is_window) or not all(
-            role.is_video for role, _ in clip.conditions
+            role.is_video or role.is_reference for role, _ in clip.conditions
         )
         if is_one or self.windows == "first":
             return [(span.start, self._buckets.choose(span.info, span.start))]
@@ -142,38 +139,3 @@ class SetScan:
             )
         # Not by train.seed, so that runs with other seeds share the cache.
         return random_windows(self._buckets, span.info, span.start, seed=content, most=data.max_windows)
-
-    def _conditions(
-        self, clip: Listed, headers: list[Header | Rejected], target: MediaInfo, windows: list[Window]
-    ) -> dict[str, Media]:
-        """The clip's listed conditions by role. Raises if one is unusable, or a needed one is not listed."""
-        listed = {}
-        for (role, media), header in zip(clip.conditions, headers, strict=True):
-            fault = (
-                header
-                if isinstance(header, Rejected)
-                else self._mismatch(role, header.footage, target, windows)
-            )
-            if fault or isinstance(header, Rejected):
-                raise Rejected(f"has a {role.noun}, {media.path}, that {fault}")
-            listed[role.name] = header.applied_to(media)
-        for role in self._roles:
-            if not (role.name in listed or role.target_frames or role.is_optional):
-                column = columns.CONDITIONS[role.name][0]
-                raise Rejected(f"has no {role.noun}; list one in a table, in the column {column}")
-        return listed
-
-    def _mismatch(self, role: Role, info: MediaInfo, target: MediaInfo, windows: list[Window]) -> str | None:
-        """Why a condition cannot be cut and cropped as its target is."""
-        if not role.is_video:
-            return None
-        if abs(math.log(info.width / info.height * target.height / target.width)) > _ASPECT_TOLERANCE:
-            sizes = (f"{each.width:.0f}x{each.height:.0f}" for each in (info, target))
-            return "is {}, where the clip is {}".format(*sizes)
-        start, bucket = windows[-1]
-        if info.still:
-            return None if role.is_mask or bucket.frames == 1 else "is a picture, where the clip is a video"
-        left = (info.seconds or math.inf) - start
-        if left <= 0 or (info.seconds and frames_within(left, self._buckets.fps) < bucket.frames):
-            return f"ends after {info.seconds:.2f} s, before the clip does"
-        return None

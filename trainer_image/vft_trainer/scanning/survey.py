@@ -3,45 +3,51 @@
 import collections
 import contextlib
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from vft.spec import Bucket
 from vft.spec.resolved import ResolvedSpec
+from vft.spec.resolved_data import DERIVED_BUCKETS
 from vft.store import OpenStore
 from vft_trainer.data.derived_buckets import Footage, derive_buckets
 from vft_trainer.decoding.media_info import MediaInfo, Rejected
 from vft_trainer.families import Family
-from vft_trainer.runtime.hashing import seed_for
 from vft_trainer.runtime.progress import ProgressReporter
+from vft_trainer.scanning.layouts.files import Listed
 from vft_trainer.scanning.segments import span_of
 from vft_trainer.scanning.set_files import SetFiles
 
 
-def buckets_from_footage(
+def defaults_from_footage(
     spec: ResolvedSpec, family: Family, open_store: OpenStore, scratch: Path, progress: ProgressReporter
-) -> list[list[Bucket]]:
-    """For each set, the buckets that its `resolutions` and `frames` stand for, if it has those."""
+) -> dict[str, Any]:
+    """Those of `data`: each set's derived buckets, and the most references of a clip, where there are any."""
     native = family.limits.defaults.bucket
     sets = spec.data.all_sets
-    footage = [
-        Footage(
-            each.resolutions or [math.sqrt(native.height * native.width)],
-            each.frames or [native.frames],
-            survey(SetFiles(spec, each, open_store, scratch, progress), family),
+    takes_references = any(role.is_reference for role in family.roles)
+    footage = []
+    references = 0
+    for each in (each for each in sets if each.derives_buckets or takes_references):
+        files = SetFiles(spec, each, family.roles, open_store, scratch, progress)
+        _, clips, _ = files.list_clips()
+        references = max(
+            [references, *(sum(role.is_reference for role, _ in clip.conditions) for clip in clips)]
         )
-        for each in sets
-        if each.derives_buckets
-    ]
-    derived = iter(derive_buckets(footage, spec.data.fps, family.limits.nearest_bucket))
-    return [next(derived) if each.derives_buckets else [] for each in sets]
+        if each.derives_buckets:
+            resolutions: Sequence[float] = each.resolutions or [math.sqrt(native.height * native.width)]
+            footage.append(Footage(resolutions, each.frames or [native.frames], survey(files, clips)))
+    defaults: dict[str, Any] = {"references": references}
+    if footage:
+        derived = iter(derive_buckets(footage, spec.data.fps, family.limits.nearest_bucket))
+        buckets = (next(derived) if each.derives_buckets else [] for each in sets)
+        defaults[DERIVED_BUCKETS] = [[bucket.to_dict() for bucket in its] for its in buckets]
+    return defaults
 
 
-def survey(files: SetFiles, family: Family, *, most: int | None = None) -> collections.Counter[MediaInfo]:
-    """The usable clips by size and length. With `most`, only so many are opened."""
-    _, clips, _ = files.list_clips(family.roles)
-    if most:
-        clips = sorted(clips, key=lambda clip: seed_for(clip.media.path))[:most]
+def survey(files: SetFiles, clips: Sequence[Listed]) -> collections.Counter[MediaInfo]:
+    """Those of the clips that can be read, by size and length."""
     found = collections.Counter[MediaInfo]()
     for clip, header in zip(clips, files.headers([clip.media for clip in clips]), strict=True):
         if not isinstance(header, Rejected):

@@ -28,19 +28,27 @@ def run(pod: Pod) -> None:
     family = family_of(pod.run.model)
     inventory = Inventory(pod.run, pod.cache)
     examples = pod.examples(paths.CANDIDATES)
-    captions = CacheKeys(pod.run).captions(examples)
+    keys = CacheKeys(pod.run)
+    texts = keys.by_text_key(examples)
     # The work is dealt out before the cache is consulted, so pods agree without talking to each other.
     mine = slice(pod.index, None, pod.request.pods)
     targets = set(list(dict.fromkeys(example.target.key for example in examples))[mine])
     examples = [example for example in examples if example.target.key in targets]
-    status = inventory.list_missing_entries(examples, list(captions)[mine])
+    status = inventory.list_missing_entries(examples, {key: texts[key] for key in list(texts)[mine]})
+
+    captions = [
+        (caption, example)
+        for key, example in status.missing_texts.items()
+        for caption in set(keys.captions(example))
+        if caption.key == key
+    ]
 
     encoders = Encoders(family, spec, pod.model.folder, fast_paths, pod.progress.keep_alive)
     reader = ExampleReader(spec.data, pod.store)
     decoders = DecoderPool(reader, inventory, family.roles, status.missing_latents, encoders.batch_size)
     uploader = Uploader(pod.cache, pod.output, fast_paths, pod.progress, status.missing)
     with torch.inference_mode(), uploader:
-        uploader.add(encoders.texts({key: captions[key] for key in status.missing_texts}))
+        uploader.add(encoders.texts(captions, reader))
         uploader.add(encoders.latents(decoders, compiler_cache_of(pod)))
     waited = decoders.seconds_waited + uploader.seconds_waited
     log.info("The encoders worked for %.1f s, and waited for %.1f s", encoders.seconds_worked, waited)

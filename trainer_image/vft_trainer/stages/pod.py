@@ -60,7 +60,7 @@ class Pod:
         pinned = self.run.model
         store = self.cache if pinned.commit else self.store(self.run.spec.model.source)
         return LocalModel(
-            pinned, store, self.shared_scratch, self.request.model_cache, self.progress.keep_alive
+            pinned, store, self.store, self.shared_scratch, self.request.model_cache, self.progress.keep_alive
         )
 
     def examples(self, key: str) -> list[Example]:

@@ -12,12 +12,12 @@ from vft.store.base import no_conditional_writes_warning
 from vft_trainer.checkpoints.retention import committed_steps
 from vft_trainer.families import family_of
 from vft_trainer.models.denoiser import build_empty, trained_shapes
+from vft_trainer.models.initial_lora import InitialLora
 from vft_trainer.planning.memory_fit import MemoryFit
 from vft_trainer.planning.resolve import resolve_run
 from vft_trainer.runtime.progress import ProgressReporter
 from vft_trainer.sampling.prompts import prompt_conditions
-from vft_trainer.scanning.survey import buckets_from_footage
-from vft_trainer.training.initial_lora import initial_weights
+from vft_trainer.scanning.survey import defaults_from_footage
 
 
 @dataclass(frozen=True)
@@ -37,14 +37,15 @@ def check_run(spec: Spec, open_store: OpenStore, scratch: Path, progress: Progre
     """Resolves the run, and raises for any mistake that can be found before its examples are made."""
     output = open_store(spec.storage.output)
     previous = runfiles.find(output, paths.RUN, Run)
-    derive_buckets = partial(buckets_from_footage, open_store=open_store, scratch=scratch, progress=progress)
-    run, fit = resolve_run(spec, previous, open_store, scratch, derive_buckets)
+    survey = partial(defaults_from_footage, open_store=open_store, scratch=scratch, progress=progress)
+    run, fit = resolve_run(spec, previous, open_store, scratch, survey)
     open_store(run.spec.storage.cache).check_writable()
     train = run.spec.train
     family = family_of(run.model)
     if train.lora.initial and not committed_steps(output):
-        shapes = trained_shapes(build_empty(family.denoiser, train))
-        initial_weights(train.lora, family.export, shapes, open_store, scratch)
+        shapes = trained_shapes(build_empty(family, train))
+        for expert in family.experts:
+            InitialLora(train, expert, open_store).weights(train.lora, shapes, train.seed)
     for prompt in run.spec.validation.prompts or []:
-        prompt_conditions(prompt, family.task, run.spec.data.buckets[0], open_store)
+        prompt_conditions(prompt, family.task, run.spec.data.buckets[0], run.spec.data.fps, open_store)
     return CheckedRun(run, previous is None, fit)

@@ -15,7 +15,6 @@ from vft.runfiles import Damaged, ExportManifest, Recipe, RenderedSample, Sample
 from vft.spec.model import Prompt
 from vft.stages import Progress
 from vft.store import Missing
-from vft_trainer.decoding.media_info import Pixels
 from vft_trainer.families import family_of
 from vft_trainer.sampling import files
 from vft_trainer.sampling.backlog import backlog
@@ -73,8 +72,7 @@ class _Renderer:
         with pod.progress.keep_alive():
             family = self._family
             sampler = Sampler(
-                family.pipeline,
-                family.export,
+                family,
                 pod.model.folder,
                 self._recipe,
                 folder if step else None,
@@ -86,18 +84,22 @@ class _Renderer:
 
     def _sample(self, sampler: Sampler, step: int, number: int, prompt: Prompt) -> RenderedSample:
         try:
-            conditions = prompt_conditions(prompt, self._family.task, self._recipe.bucket, self._pod.store)
-            frames = sampler.render(prompt, conditions, self._validation.rendering)
-            return self._store(frames, step, number, prompt)
+            recipe = self._recipe
+            conditions = prompt_conditions(
+                prompt, self._family.task, recipe.bucket, recipe.fps, self._pod.store
+            )
+            return self._store(
+                sampler.render(prompt, conditions, self._validation.rendering), step, number, prompt
+            )
         except (Stale, Unavailable, torch.AcceleratorError):  # These say nothing of the prompt.
             raise
         except Exception as error:
             return self._failed(step, prompt, error)
 
-    def _store(self, frames: Pixels, step: int, number: int, prompt: Prompt) -> RenderedSample:
+    def _store(self, sample: files.Sample, step: int, number: int, prompt: Prompt) -> RenderedSample:
         stored = []
         for name, encode in ((f"{number:03d}", files.full_size), (f"previews/{number:03d}", files.preview)):
-            extension, content = encode(frames, self._recipe.fps)
+            extension, content = encode(sample, self._recipe.fps)
             self._pod.output.write(f"{paths.samples(step)}/{name}{extension}", content)
             stored.append(StoredFile.of_content(content, name + extension))
         return RenderedSample(prompt=prompt, file=stored[0], preview=stored[1])

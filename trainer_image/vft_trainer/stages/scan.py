@@ -71,11 +71,11 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
     write_references(current, examples, cache)
     _mirror(pod, current, cache)
     keys = CacheKeys(current)
-    texts = keys.captions(examples)
+    texts = (caption.key for example in examples for caption in keys.captions(example))
     entries = itertools.chain((key for example in examples for key in example.latent_keys), texts)
     verify_if_damage_recurs(pod.output, cache, entries, pod.progress, receipt=keys.receipt)
     inventory = Inventory(current, cache)
-    status = inventory.list_missing_entries(examples, texts)
+    status = inventory.list_missing_entries(examples)
     log.info(
         "The cache lacks %d latents and %d texts", len(status.missing_latents), len(status.missing_texts)
     )

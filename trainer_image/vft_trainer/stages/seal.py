@@ -6,7 +6,6 @@ from vft import paths, runfiles
 from vft.errors import Stale, UserError
 from vft.runfiles import DatasetReport, EncodeStats
 from vft_trainer.cache.inventory import CacheStatus, Inventory
-from vft_trainer.cache.keys import CacheKeys
 from vft_trainer.cache.references import write_references
 from vft_trainer.data.holdout import hold_out
 from vft_trainer.outputs.example_list import as_parquet
@@ -20,7 +19,7 @@ def run(pod: Pod) -> None:
     sealed = pod.output.present([paths.EXAMPLE_LIST])
     examples = pod.examples(paths.EXAMPLE_LIST if sealed else paths.CANDIDATES)
     inventory = Inventory(pod.run, pod.cache)
-    status = inventory.list_missing_entries(examples, CacheKeys(pod.run).captions(examples))
+    status = inventory.list_missing_entries(examples)
     if status.missing:
         raise Stale(f"the cache still lacks {status.missing} entries after encoding")
     current = pod.run

@@ -19,12 +19,17 @@ from vft_trainer.checkpoints.writer import CheckpointWriter
 from vft_trainer.data.order import Order, order_of
 from vft_trainer.engine import network
 from vft_trainer.engine.builder import build_engine
-from vft_trainer.engine.deepspeed_engine import Engine, join_gang
+from vft_trainer.engine.deepspeed_engine import join_gang
+from vft_trainer.engine.experts import Experts
 from vft_trainer.engine.fast_paths.selector import FastPathSelector
 from vft_trainer.engine.gang import Gang
 from vft_trainer.export.exporter import FullExporter, LoraExporter
 from vft_trainer.families import Family, family_of
-from vft_trainer.models.weights import Weights
+from vft_trainer.models.base_weights import BaseWeights
+from vft_trainer.models.initial_lora import InitialLora
+from vft_trainer.models.pipelines import component_class
+from vft_trainer.models.single_file import denoiser_weights
+from vft_trainer.models.text_encoder import part_of, text_weights
 from vft_trainer.outputs.lease import Lease
 from vft_trainer.planning.found_card import fit_to_card
 from vft_trainer.runtime.devices import card_of
@@ -34,7 +39,7 @@ from vft_trainer.stages.pod import Pod
 from vft_trainer.tracking.publisher import Publisher
 from vft_trainer.tracking.recorder import Recorder
 from vft_trainer.training.batches import Batches
-from vft_trainer.training.initial_lora import initial_weights
+from vft_trainer.training.captions import ReadCaption, tokenizing
 from vft_trainer.training.loop import Loop
 from vft_trainer.training.schedule import Schedule
 from vft_trainer.training.validation import Validator
@@ -49,12 +54,12 @@ def run(pod: Pod) -> None:
     examples = pod.examples(paths.EXAMPLE_LIST)
     order = order_of(examples, spec.train, pod.run.rules)
     total = order.total_steps
-    base = Weights(pod.model.folder(pod.run.model.denoiser))
+    bases = base_weights(pod, family)
 
     gang, lease = _join(pod, device)
     compiler_cache = compiler_cache_of(pod)
     compiler_cache.load()
-    engine = _engine(pod, family, base, gang, lease)
+    engine = _engine(pod, family, bases, gang, lease)
 
     def report_saved(step: int) -> None:
         pod.progress.report(Progress(done=step, total=total, saved=step), "steps")
@@ -62,16 +67,16 @@ def run(pod: Pod) -> None:
     resumed, earlier = restore_latest(
         pod.run, pod.output, pod.scratch, engine, gang, on_fallback=report_saved
     )
-    if not resumed:
-        engine.start_from(
-            initial_weights(spec.train.lora, family.export, engine.shapes, pod.store, pod.scratch)
-        )
+    if not resumed and spec.train.lora.initial:
+        for expert, each in zip(family.experts, engine.engines, strict=True):
+            initial = InitialLora(spec.train, expert, pod.store)
+            each.start_from(initial.weights(spec.train.lora, each.shapes, spec.train.seed))
 
     recorder = Recorder(
         gang, resumed, earlier, total=total, operations=pod.run.operations, started_at=pod.started_at
     )
-    exporting = (pod.run, family.export, engine, gang, lease, pod.scratch)
-    exporter = LoraExporter(*exporting) if spec.train.mode == "lora" else FullExporter(*exporting, base)
+    exporter_kind = LoraExporter if spec.train.mode == "lora" else FullExporter
+    exporter = exporter_kind(pod.run, family, bases, engine, gang, lease, pod.scratch)
     schedule = Schedule.of(spec.train, total=total, earlier=resumed.horizon if resumed else None)
     checkpoints = CheckpointWriter(
         spec, pod.scratch, engine, gang, lease, exporter, recorder, resumed, schedule.horizon
@@ -96,11 +101,24 @@ def run(pod: Pod) -> None:
         gang.barrier()
 
 
+def base_weights(pod: Pod, family: Family) -> BaseWeights:
+    denoisers = [denoiser_weights(family, pod.model.folder(folder)) for folder in pod.run.model.denoisers]
+    is_trained = pod.run.spec.train.text_encoder is not None
+    return BaseWeights(denoisers, text_weights(pod.model.folder(paths.TEXT_ENCODER)) if is_trained else None)
+
+
 def batches_of(pod: Pod, family: Family, order: Order, gang: Gang) -> Batches:
+    spec = pod.run.spec
     cache = CacheReader(pod.run, pod.cache, pod.output, pod.shared_scratch / "entries")
-    empty_prompt_key = CacheKeys(pod.run).text("")
-    train = pod.run.spec.train
-    return Batches(train, order, cache, family.task, family.noise, gang, empty_prompt_key, pod.run.operations)
+    read_caption: ReadCaption = lambda caption: cache.read(caption.key)  # noqa: E731
+    if spec.train.text_encoder:
+        tokenizer = component_class(family.config.pipeline, "tokenizer").from_pretrained(
+            pod.model.folder("tokenizer")
+        )
+        read_caption = tokenizing(part_of(family), tokenizer, spec.data.text_tokens)
+    return Batches(
+        spec.train, order, cache, read_caption, CacheKeys(pod.run), family, gang, pod.run.operations
+    )
 
 
 def _join(pod: Pod, device: torch.device) -> tuple[Gang, Lease]:
@@ -118,7 +136,7 @@ def _join(pod: Pod, device: torch.device) -> tuple[Gang, Lease]:
     return gang, lease
 
 
-def _engine(pod: Pod, family: Family, base: Weights, gang: Gang, lease: Lease) -> Engine:
+def _engine(pod: Pod, family: Family, bases: BaseWeights, gang: Gang, lease: Lease) -> Experts:
     """Builds the engine, and records its fast paths in run.json."""
     timings = gang.gather(pod.run.fast_path_timings)[0]
     selector = FastPathSelector(gang.device, timings, gang.gather, verbose=gang.is_main)
@@ -126,7 +144,7 @@ def _engine(pod: Pod, family: Family, base: Weights, gang: Gang, lease: Lease) -
     if gang.device.type == "cuda":
         smallest = min(gang.gather(card_of(gang.device)), key=lambda card: card.memory)
         spec = fit_to_card(family, spec, pod.request.spec.train.zero, smallest)
-    engine = build_engine(family, spec, base, gang, selector)
+    engine = build_engine(family, spec, bases.of_modules(), gang, selector)
     if gang.is_main and (current := pod.run.with_fast_paths(selector.chosen, selector.timings)) != pod.run:
         lease.check()
         pod.output.write(paths.RUN, runfiles.to_json(current))

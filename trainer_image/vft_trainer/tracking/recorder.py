@@ -80,12 +80,15 @@ class Recorder:
         bands = (levels * len(BANDS)).long().clamp(max=len(BANDS) - 1)
         by_band = torch.zeros(2, len(BANDS), dtype=torch.float64)
         by_band.index_add_(1, bands, torch.stack([update.losses.cpu(), torch.ones(len(bands))]).double())
-        own_operations = sum(self._operations[batch.bucket] * len(batch.levels) for batch in trained)
-        own = torch.tensor([own_operations, self._waited, self._peak_memory()], dtype=torch.float64)
+        drawn = [batch.bucket for batch in trained if batch.expert == 0 for _ in batch.levels]
+        own_operations = sum(self._operations[bucket] for bucket in drawn)
+        own = torch.tensor(
+            [len(drawn), own_operations, self._waited, self._peak_memory()], dtype=torch.float64
+        )
         table = self._gang.stack(torch.cat([by_band.flatten(), own]))
         totals = table[:: self._gang.context.size].sum(dim=0)  # The ranks of a context group have the same.
-        sums, counts = totals[:-3].view(2, -1).tolist()
-        operations = totals[-3].item()
+        sums, counts = totals[:-4].view(2, -1).tolist()
+        examples, operations = totals[-4:-2].tolist()
         waits, peaks = table[:, -2:].T.tolist()
         loss = sum(sums) / sum(counts)
         now = time.monotonic()
@@ -100,7 +103,7 @@ class Recorder:
             time=datetime.now(UTC),
             gradient_norm=update.gradient_norm,
             learning_rate=update.learning_rate,
-            samples_per_second=sum(counts) / seconds,
+            samples_per_second=examples / seconds,
             mfu=peak and operations / (seconds * peak * self._gang.size),
             data_wait_seconds=waited,
             peak_memory_bytes=max(peaks),

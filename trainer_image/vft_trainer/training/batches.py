@@ -12,17 +12,20 @@ from torch.nn.utils.rnn import pad_sequence
 from vft.errors import Stale
 from vft.prefetch import prefetched
 from vft.spec.resolved import Train
+from vft_trainer.cache.keys import CacheKeys
 from vft_trainer.cache.reader import CacheReader
-from vft_trainer.data.example import Example
+from vft_trainer.data.example import Caption, Example
 from vft_trainer.data.micro_batches import Slots, micro_batch_rounds
 from vft_trainer.data.order import Order
 from vft_trainer.engine.batch import MicroBatch
 from vft_trainer.engine.gang import Gang
-from vft_trainer.families.objectives import Noised, NoiseSchedule, noise_level
+from vft_trainer.families import Family
+from vft_trainer.families.objectives import Noised, noise_level
 from vft_trainer.families.part import Tensors
-from vft_trainer.families.tasks.base import Conditions, Inputs, TrainingTask
+from vft_trainer.families.tasks.base import Conditions, Inputs
 from vft_trainer.runtime.devices import use_one_thread
 from vft_trainer.runtime.hashing import seed_for
+from vft_trainer.training.captions import ReadCaption
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -47,15 +50,17 @@ class Batches:
     train: Train
     order: Order
     cache: CacheReader
-    task: TrainingTask
-    noise: NoiseSchedule
+    read_caption: ReadCaption
+    keys: CacheKeys
+    family: Family
     gang: Gang
-    empty_prompt_key: str
     operations: Mapping[str, int]
     """Those of one example, by bucket."""
 
     def __post_init__(self) -> None:
-        self._objective = self.noise.objective()
+        self._noises = [expert.noise for expert in self.family.experts]
+        self._objective = self.family.noise.objective()
+        self._joined = {role.name for role in self.family.roles if role.joined_to}
 
     def after(self, done: int) -> Iterator[list[MicroBatch] | Stale]:
         """This rank's micro-batches for each step that is left."""
@@ -68,60 +73,87 @@ class Batches:
         """
         cases = list(itertools.product(examples, _HELD_OUT_QUANTILES))
 
-        def load(index: int) -> tuple[MicroBatch, int]:
+        def load(item: tuple[int, int]) -> tuple[MicroBatch, int]:
+            expert, index = item
             example, quantile = cases[index % len(cases)]
             generator = torch.Generator().manual_seed(seed_for("held out", example.path, quantile))
-            draw = self._noised(replace(example, weight=1.0), example.text_key, quantile, generator)
-            return replace(self._collate([draw], seed=0), is_padding=index >= len(cases)), example.set_index
+            draw = self._noised(
+                replace(example, weight=1.0), example.captions[0], quantile, generator, expert
+            )
+            batch = self._collate([draw], seed=0)
+            return replace(batch, is_padding=index >= len(cases), expert=expert), example.set_index
 
         size = self.gang.replicas
-        return _read_ahead(load, range(self.gang.replica, math.ceil(len(cases) / size) * size, size))
+        own = range(self.gang.replica, math.ceil(len(cases) / size) * size, size)
+        return _read_ahead(load, itertools.product(range(len(self._noises)), own))
 
     def _step(self, item: tuple[int, list[Example]]) -> list[MicroBatch]:
+        """Each expert gets what it would in a run of its own."""
         step, examples = item
-        buckets = [example.bucket for example in examples]
-        rounds = micro_batch_rounds(buckets, self.train.micro_batch_size, self.gang.replicas, self.operations)
-        own = (each[self.gang.replica] for each in rounds)
+        shapes = [example.shape for example in examples]
+        rounds = micro_batch_rounds(shapes, self.train.micro_batch_size, self.gang.replicas, self.operations)
         return [
-            self._micro_batch(step, examples, slots) if slots else self._padding(step, examples)
-            for slots in own
+            self._micro_batch(step, examples, each[self.gang.replica], expert)
+            for expert in range(len(self._noises))
+            for each in rounds
         ]
 
-    def _micro_batch(self, step: int, examples: Sequence[Example], slots: Slots) -> MicroBatch:
-        draws = [self._draw(step, slot, examples[slot]) for slot in slots]
-        return self._collate(draws, seed=seed_for(self.train.seed, "dropout", step, slots[0]))
+    def _micro_batch(self, step: int, examples: Sequence[Example], slots: Slots, expert: int) -> MicroBatch:
+        if not slots:  # From ZeRO-2 up, a rank that has nothing in a round must still take part in it.
+            cheapest = min(examples, key=lambda example: self.operations[str(example.bucket)])
+            return replace(
+                self._micro_batch(step, [replace(cheapest, weight=0.0)], [0], expert), is_padding=True
+            )
+        draws = [self._draw(step, slot, examples[slot], expert) for slot in slots]
+        return replace(
+            self._collate(draws, seed=seed_for(self.train.seed, "dropout", step, slots[0])), expert=expert
+        )
 
-    def _padding(self, step: int, examples: Sequence[Example]) -> MicroBatch:
-        """From ZeRO-2 up, a rank that has no micro-batch in a round must still take part in it."""
-        cheapest = min(examples, key=lambda example: self.operations[str(example.bucket)])
-        return replace(self._micro_batch(step, [replace(cheapest, weight=0.0)], [0]), is_padding=True)
-
-    def _draw(self, step: int, slot: int, example: Example) -> _Draw:
+    def _draw(self, step: int, slot: int, example: Example, expert: int) -> _Draw:
         """Draws on the CPU and from the place in the global batch, so that any rank would draw the same."""
         generator = torch.Generator().manual_seed(seed_for(self.train.seed, "example", step, slot))
         within, chance = torch.rand(2, generator=generator, dtype=torch.float64).tolist()
         captions = example.captions
         caption = captions[seed_for(self.train.seed, "caption", step, slot) % len(captions)]
-        text_key = self.empty_prompt_key if chance < self.train.caption_dropout else caption.key
+        if chance < self.train.caption_dropout:
+            caption = self.keys.caption("", example.conditions)
         # Each slot has its own stretch of the timesteps, so that every step sees all of them.
-        return self._noised(example, text_key, (slot + within) / self.train.global_batch_size, generator)
+        quantile = (slot + within) / self.train.global_batch_size
+        return self._noised(example, caption, quantile, generator, expert, is_augmented=True)
 
-    def _noised(self, example: Example, text_key: str, quantile: float, generator: torch.Generator) -> _Draw:
+    def _noised(
+        self,
+        example: Example,
+        caption: Caption,
+        quantile: float,
+        generator: torch.Generator,
+        expert: int,
+        *,
+        is_augmented: bool = False,
+    ) -> _Draw:
+        task = self.family.task
+        schedule = self._noises[expert]
         entries = {key: self.cache.read(key) for key in example.latent_keys}
         mean, std = (entries[example.target.key].pop(name).float() for name in ("mean", "std"))
-        clean = self.noise.geometry.padded(mean + std * torch.randn(mean.shape, generator=generator))
+        conditions: Conditions = {
+            role: entries[each.key] for role, each in example.conditions.items() if role not in self._joined
+        }
+        latent = mean + std * torch.randn(mean.shape, generator=generator)
+        clean = task.clean(self.family.geometry.padded(latent), conditions)
         noise = torch.randn(clean.shape, generator=generator)
         noise += self.train.offset_noise * torch.randn(len(clean), 1, 1, 1, generator=generator)
         timesteps = self.train.timesteps
-        shift = timesteps.shift or self.noise.shift(example.bucket)
-        level = noise_level(quantile, timesteps, shift, self.noise.levels)
-        conditions = {role: entries[condition.key] for role, condition in example.conditions.items()}
+        level = noise_level(
+            quantile, timesteps, timesteps.shift or schedule.shift(example.bucket), schedule.levels
+        )
+
+        def add_noise(other: torch.Tensor) -> Noised:
+            return self._objective.noise(other, torch.randn(other.shape, generator=generator), level)
+
+        conditions = task.augmented(conditions, generator) if is_augmented else conditions
+        conditions = task.noised(task.completed(conditions, clean), add_noise)
         return _Draw(
-            example,
-            level,
-            self._objective.noise(clean, noise, level),
-            self.cache.read(text_key),
-            self.task.completed(conditions, clean),
+            example, level, self._objective.noise(clean, noise, level), self.read_caption(caption), conditions
         )
 
     def _collate(self, draws: list[_Draw], *, seed: int) -> MicroBatch:

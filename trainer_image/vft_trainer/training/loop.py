@@ -8,7 +8,7 @@ from vft.errors import Interrupted, Stale, UserError
 from vft.history import StepMetrics
 from vft.stages import Progress
 from vft_trainer.checkpoints.writer import CheckpointWriter
-from vft_trainer.engine.deepspeed_engine import Engine
+from vft_trainer.engine.experts import Experts
 from vft_trainer.engine.fast_paths.compiler_cache import CompilerCache
 from vft_trainer.engine.gang import Gang, stop_on_sigterm
 from vft_trainer.runtime.progress import ProgressReporter
@@ -26,7 +26,7 @@ _MOST_SKIPS_IN_A_ROW = 20
 @dataclass
 class Loop:
     gang: Gang
-    engine: Engine
+    engine: Experts
     batches: Batches
     schedule: Schedule
     validator: Validator

@@ -11,7 +11,7 @@ from vft.errors import Stale, UserError
 from vft.spec.model import Validation
 from vft.stages import Evaluation
 from vft_trainer.data.example import Example
-from vft_trainer.engine.deepspeed_engine import Engine
+from vft_trainer.engine.experts import Experts
 from vft_trainer.engine.gang import Gang
 from vft_trainer.training.batches import Batches
 
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Validator:
     settings: Validation
-    engine: Engine
+    engine: Experts
     gang: Gang
     batches: Batches
     examples: Sequence[Example]

@@ -41,7 +41,7 @@ class _Moment:
 class AdamW8bit(Optimizer):
     """Its checkpoints are AdamW's, so they load on any layout, and on the same one give the same codes."""
 
-    def __init__(self, parameters: Iterable[torch.Tensor], settings: dict[str, Any]) -> None:
+    def __init__(self, parameters: Iterable[Any], settings: dict[str, Any]) -> None:
         self.stepper = SliceStepper(parameters, settings, _update)
         signed = kernels.create_dynamic_map(signed=True)
         signed[0] = -1  # It is -0.993, with which a block's scale could not be told from its values.

@@ -61,7 +61,7 @@ class SliceStepper(torch.optim.Optimizer):
 
     def __init__(
         self,
-        parameters: Iterable[torch.Tensor],
+        parameters: Iterable[Any],
         settings: dict[str, Any],
         update: Callable[[torch.Tensor, torch.Tensor, slice, dict[str, Any]], None],
     ) -> None:

@@ -21,7 +21,7 @@ class Prodigy(Optimizer):
 
     def __init__(
         self,
-        parameters: Iterable[torch.Tensor],
+        parameters: Iterable[Any],
         settings: dict[str, Any],
         sum_over_shards: Callable[[torch.Tensor], torch.Tensor],
     ) -> None:

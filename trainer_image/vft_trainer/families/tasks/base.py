@@ -1,31 +1,43 @@
 """What a training task is, and the roles in which it takes conditions."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
+from PIL import Image
 
 from vft.runfiles import LOSS_MASK
 from vft.spec import Bucket
 from vft.spec.model import TaskName
 from vft_trainer.families.denoiser import DenoiserInput
-from vft_trainer.families.encoders import ConditionEncoder
+from vft_trainer.families.encoders import AudioEncoder, ConditionEncoder
+from vft_trainer.families.objectives import Noised
 from vft_trainer.families.part import Tensors
 
 Conditions = Mapping[str, Tensors]
-"""The cache entry of each role."""
+"""The cache entry of each role. One that roles share is under the first of them."""
+
+LAST_FRAME = "lastFrame"
+CONTROL_VIDEO = "controlVideo"
+CONTROL_MASK = "controlMask"
+REFERENCE = "reference"
+AUDIO = "audio"
 
 MASK_WEIGHTS = "weights"
 """The name of a loss mask's tensor in its cache entry."""
+TARGET = "target"
+"""The name of what a noised condition is to be predicted as. It stays in fp32."""
+LATENT = "picture"
+"""The name of a first frame's or a reference's latent in its cache entry."""
 
 
 @dataclass(frozen=True, eq=False)
 class Role:
-    """One kind of condition. The scan, the cache, the encoders and the batches go by this alone."""
+    """One condition of a task. The scan, the cache, the encoders and the batches go by this alone."""
 
     name: str
-    """Stored in run files. `scanning/columns.py` has the columns that list its files."""
+    """Stored in run files."""
     noun: str
     """What messages call it."""
     encoder: ConditionEncoder
@@ -37,8 +49,40 @@ class Role:
     """Whether the task can do with neither. If not, such an example is rejected."""
     is_mask: bool = False
     """Whether it marks an area. Then one picture may stand for all frames, and transparency is black."""
+    joined_to: str | None = None
+    """The role together with which it is encoded, into one entry."""
+    listed_as: str | None = None
+    """The kind of file that it takes, if that is not its name."""
     pipeline_keyword: str | None = None
     """The argument in which the stock pipeline takes it."""
+
+    @property
+    def kind(self) -> str:
+        """`scanning/columns.py` has the columns that list the files of each kind."""
+        return self.listed_as or self.name
+
+    @property
+    def is_reference(self) -> bool:
+        return self.kind == REFERENCE
+
+    @property
+    def is_from_target(self) -> bool:
+        return self.target_frames is not None or isinstance(self.encoder, AudioEncoder)
+
+
+def reference_roles(encoder: ConditionEncoder, keyword: str, *, least: int, most: int) -> list[Role]:
+    """A role for each reference picture, in the order in which an example lists them."""
+    return [
+        Role(
+            f"{REFERENCE}{index + 1}",
+            "reference picture",
+            encoder,
+            is_optional=index >= least,
+            listed_as=REFERENCE,
+            pipeline_keyword=keyword,
+        )
+        for index in range(most)
+    ]
 
 
 @dataclass(frozen=True)
@@ -69,10 +113,33 @@ class TrainingTask:
         """The keywords that ask the stock pipeline for this bucket."""
         return {"num_frames": bucket.frames, "height": bucket.height, "width": bucket.width}
 
+    def condition_keywords(self, frames: Mapping[Role, Sequence[Image.Image]]) -> dict[str, Any]:
+        """The keywords that give the stock pipeline these conditions."""
+        keywords: dict[str, list[Image.Image]] = {}
+        for role, pictures in frames.items():
+            keywords.setdefault(role.pipeline_keyword or "", []).extend(pictures)
+        videos = {role.pipeline_keyword for role in frames if role.is_video}
+        return {name: each if name in videos or each[1:] else each[0] for name, each in keywords.items()}
+
+    def augmented(self, conditions: Conditions, generator: torch.Generator) -> Conditions:
+        """One example's conditions, varied as in training. The held-out loss has them as they are."""
+        return conditions
+
+    def clean(self, latent: torch.Tensor, conditions: Conditions) -> torch.Tensor:
+        """What is noised and then predicted, given the target's latent."""
+        return latent
+
     def completed(self, conditions: Conditions, clean: torch.Tensor) -> Conditions:
         """One example's conditions with the optional ones filled in, so that any examples make a batch."""
-        mask = conditions[LOSS_MASK][MASK_WEIGHTS] if LOSS_MASK in conditions else torch.ones_like(clean[:1])
-        return {**conditions, LOSS_MASK: {MASK_WEIGHTS: mask.float()}}
+        mask = torch.ones_like(clean[:1])
+        if LOSS_MASK in conditions:  # The target's frames are the last.
+            weights = conditions[LOSS_MASK][MASK_WEIGHTS]
+            mask[:, -weights.shape[1] :] = weights
+        return {**conditions, LOSS_MASK: {MASK_WEIGHTS: mask}}
+
+    def noised(self, conditions: Conditions, add_noise: Callable[[torch.Tensor], Noised]) -> Conditions:
+        """One example's conditions, with noise on those that the denoiser is to predict too."""
+        return conditions
 
     def denoiser_input(self, inputs: Inputs) -> DenoiserInput:
         return DenoiserInput(inputs.noisy, inputs.timestep, inputs.text)
@@ -80,3 +147,14 @@ class TrainingTask:
     def masked(self, squared_error: torch.Tensor, conditions: Conditions) -> torch.Tensor:
         """Applies the loss mask. An example's loss is the mean of what this gives for it."""
         return squared_error * conditions[LOSS_MASK][MASK_WEIGHTS]
+
+    def further_loss(
+        self, predictions: Sequence[torch.Tensor], conditions: Conditions
+    ) -> torch.Tensor | float:
+        """Each example's loss on what the denoiser predicts besides its target."""
+        return 0
+
+    def references(self, conditions: Conditions) -> list[torch.Tensor]:
+        """The latents of the reference pictures that there are."""
+        names = (role.name for role in self.roles if role.is_reference)
+        return [conditions[name][LATENT] for name in names if name in conditions]

@@ -1,39 +1,40 @@
-"""Image-to-video: a clip from its caption and its first frame. Models take that frame in one of two ways."""
+"""Image-to-video: a clip from its caption, its first frame and perhaps its last."""
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch.nn.functional import pad
 
 from vft.runfiles import FIRST_FRAME
 from vft.spec import Bucket
+from vft.spec.model import TaskName
 from vft_trainer.families.denoiser import DenoiserInput
 from vft_trainer.families.encoders import ConditionEncoder, Vae
 from vft_trainer.families.part import Shapes, Tensors
-from vft_trainer.families.tasks.base import Conditions, Inputs, Role, TrainingTask
+from vft_trainer.families.tasks.base import LAST_FRAME, LATENT, Conditions, Inputs, Role, TrainingTask
 
-LATENT = "picture"
-"""The name of the first frame's latent in its cache entry."""
+NOISED_FIRST_FRAME = "noisedFirstFrame"
 
 
-class FirstFrameEncoder(ConditionEncoder):
-    """Encodes the frame as a clip of its own."""
+class PictureEncoder(ConditionEncoder):
+    """Encodes one picture as a clip of its own."""
 
-    def encode(self, pipeline: Any, pixels: torch.Tensor, bucket: Bucket) -> Tensors:
-        return {LATENT: self.vae.encode(pipeline.vae, pixels)[0]["mean"]}
+    def encode(self, pipeline: Any, inputs: Mapping[str, torch.Tensor], bucket: Bucket) -> Tensors:
+        (pixels,) = inputs.values()
+        return {LATENT: self.latent(pipeline, pixels)}
 
-    def shapes(self, bucket: Bucket) -> Shapes:
+    def shapes(self, bucket: Bucket, fps: float) -> Shapes:
         return {LATENT: self.vae.geometry.latent(bucket.but(frames=1))}
 
 
-def _first_frame(encoder: FirstFrameEncoder) -> Role:
+def _first_frame(encoder: ConditionEncoder) -> Role:
     return Role(FIRST_FRAME, "first frame", encoder, pipeline_keyword="image")
 
 
 class ImageToVideo(TrainingTask):
-    name = "imageToVideo"
+    name: ClassVar[TaskName] = "imageToVideo"
 
     def nearest_frames(self, frames: int, multiple: int) -> int:
         return max(super().nearest_frames(frames, multiple), multiple + 1)
@@ -45,35 +46,78 @@ class ConcatenatedImageToVideo(ImageToVideo):
     def __init__(
         self,
         pipeline: str,
-        encoder: FirstFrameEncoder,
+        encoder: ConditionEncoder,
         *,
-        mask_channels: int = 0,
+        mask_channels: tuple[int, int] = (0, 0),
         keywords: Mapping[str, str] | None = None,
+        noised: ConditionEncoder | None = None,
     ) -> None:
-        """`mask_channels` come between the two, and mark the first frame.
+        """`mask_channels` mark the first frame: so many before its latent, and so many after.
 
-        `keywords` names the denoiser's argument for each further tensor of the encoder's.
+        `keywords` names the denoiser's argument for each further tensor of the encoder's. `noised` gives
+        several noisy latents of the frame, as its frames, of which training draws one.
         """
-        super().__init__(pipeline, replace(_first_frame(encoder), target_frames=slice(1)))
+        first_frame = replace(_first_frame(encoder), target_frames=slice(1))
+        super().__init__(pipeline, first_frame)
+        if noised:
+            unprompted = replace(first_frame, listed_as=FIRST_FRAME, pipeline_keyword=None)
+            self.roles += (replace(unprompted, name=NOISED_FIRST_FRAME, encoder=noised),)
         self._mask_channels = mask_channels
         self._keywords = keywords or {}
 
+    def augmented(self, conditions: Conditions, generator: torch.Generator) -> Conditions:
+        if NOISED_FIRST_FRAME not in conditions:
+            return conditions
+        draws = conditions[NOISED_FIRST_FRAME][LATENT]
+        drawn = draws[:, torch.randint(draws.shape[1], (1,), generator=generator)]
+        return {**conditions, FIRST_FRAME: {LATENT: drawn}}
+
     def denoiser_input(self, inputs: Inputs) -> DenoiserInput:
-        first_frame = inputs.conditions[FIRST_FRAME]
-        batch, _, frames, height, width = inputs.noisy.shape
-        mask = inputs.noisy.new_ones(batch, self._mask_channels, 1, height, width)
-        joined = (pad(each, (0, 0, 0, 0, 0, frames - each.shape[2])) for each in (mask, first_frame[LATENT]))
-        keywords = {keyword: first_frame[name] for name, keyword in self._keywords.items()}
-        return DenoiserInput(
-            torch.cat([inputs.noisy, *joined], dim=1), inputs.timestep, inputs.text, keywords
+        entry = inputs.conditions[FIRST_FRAME]
+        before, after = (self._mask(inputs.noisy, channels) for channels in self._mask_channels)
+        latent = pad(entry[LATENT], (0, 0, 0, 0, 0, inputs.noisy.shape[2] - entry[LATENT].shape[2]))
+        keywords = {keyword: entry[name] for name, keyword in self._keywords.items()}
+        latents = torch.cat([inputs.noisy, before, latent, after], dim=1)
+        return DenoiserInput(latents, inputs.timestep, inputs.text, keywords)
+
+    def _mask(self, noisy: torch.Tensor, channels: int) -> torch.Tensor:
+        mask = noisy.new_zeros(len(noisy), channels, *noisy.shape[2:])
+        mask[:, :, 0] = 1
+        return mask
+
+
+class FirstLastFrameToVideo(ConcatenatedImageToVideo):
+    """The encoder gets both frames, and gives a latent as long as the target's."""
+
+    name = "firstLastFrameToVideo"
+
+    def __init__(
+        self, pipeline: str, encoder: ConditionEncoder, *, keywords: Mapping[str, str] | None = None
+    ) -> None:
+        super().__init__(pipeline, encoder, mask_channels=(encoder.vae.geometry.stride, 0), keywords=keywords)
+        last_frame = Role(
+            LAST_FRAME, "last frame", encoder, joined_to=FIRST_FRAME, pipeline_keyword="last_image"
         )
+        self.roles += (replace(last_frame, target_frames=slice(-1, None)),)
+
+    def denoiser_input(self, inputs: Inputs) -> DenoiserInput:
+        """The two frames' features go as a batch of twice the size."""
+        batch = super().denoiser_input(inputs)
+        paired = {name: each.unflatten(1, (2, -1)).flatten(0, 1) for name, each in batch.keywords.items()}
+        return replace(batch, keywords=paired)
+
+    def _mask(self, noisy: torch.Tensor, channels: int) -> torch.Tensor:
+        """Each channel stands for one of the frames in a latent frame."""
+        mask = super()._mask(noisy, channels)
+        mask[:, -1:, -1] = 1
+        return mask
 
 
 class InPlaceImageToVideo(ImageToVideo):
     """The first frame's latent takes the first latent frame's place, at timestep 0 and outside the loss."""
 
     def __init__(self, pipeline: str, vae: Vae) -> None:
-        super().__init__(pipeline, replace(_first_frame(FirstFrameEncoder(vae)), is_optional=True))
+        super().__init__(pipeline, replace(_first_frame(PictureEncoder(vae)), is_optional=True))
         self._cells_a_token = vae.geometry.patch[1] ** 2
 
     def completed(self, conditions: Conditions, clean: torch.Tensor) -> Conditions:

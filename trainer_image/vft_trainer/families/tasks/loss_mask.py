@@ -1,5 +1,6 @@
 """The loss mask, which any task can take: white counts in full, and black not at all."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -15,15 +16,15 @@ from vft_trainer.families.tasks.base import MASK_WEIGHTS, Role
 class LossMaskEncoder(ConditionEncoder):
     """Gives each latent cell the mean of the pixels that it stands for."""
 
-    def encode(self, pipeline: Any, pixels: torch.Tensor, bucket: Bucket) -> Tensors:
+    def encode(self, pipeline: Any, inputs: Mapping[str, torch.Tensor], bucket: Bucket) -> Tensors:
         geometry = self.vae.geometry
-        grey = (pixels[0].float().mean(dim=0, keepdim=True) + 1) / 2
+        grey = (inputs[LOSS_MASK][0].float().mean(dim=0, keepdim=True) + 1) / 2
         # A causal VAE gives the first frame a latent frame of its own.
         frames = torch.cat([grey[:, :1]] * (geometry.stride - 1) + [grey], dim=1)
         cells = avg_pool3d(frames, (geometry.stride, geometry.cell, geometry.cell))
         return {MASK_WEIGHTS: geometry.padded(cells.expand(1, *geometry.latent(bucket)[1:]))}
 
-    def shapes(self, bucket: Bucket) -> Shapes:
+    def shapes(self, bucket: Bucket, fps: float) -> Shapes:
         _, frames, height, width = self.vae.geometry.latent(bucket)
         return {MASK_WEIGHTS: (1, frames + -frames % self.vae.geometry.patch[0], height, width)}
 

@@ -2,15 +2,14 @@
 
 import itertools
 import posixpath
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from vft.errors import UserError
-from vft.runfiles import LOSS_MASK, Problem
+from vft.runfiles import Problem
 from vft_trainer.data.source import TABLES
 from vft_trainer.decoding.media import PICTURES, VIDEOS, extension
-from vft_trainer.families.tasks.base import Role
 from vft_trainer.scanning.layouts import lists, shards, sidecars, table
-from vft_trainer.scanning.layouts.files import Dataset, Listed, with_mask
+from vft_trainer.scanning.layouts.files import Dataset, Listed
 from vft_trainer.scanning.scan_cache import ScanCache
 
 _SETTINGS = {
@@ -23,29 +22,26 @@ _SETTINGS = {
 }
 
 
-def list_clips(
-    dataset: Dataset, scan_cache: ScanCache, roles: Sequence[Role]
-) -> tuple[str, list[Listed | Problem]]:
+def list_clips(dataset: Dataset, scan_cache: ScanCache) -> tuple[str, list[Listed | Problem]]:
     """A phrase that describes the layout, and its clips."""
     data = dataset.data
     layout = _layout(dataset)
     for setting, layouts in _SETTINGS.items():
         if setting in data.to_dict() and layout not in layouts and dataset.index_files:
             raise UserError(f"data.{setting} does not apply to {data.source}, whose layout is {layout}")
-    roles = [role for role in roles if data.masks or role.name != LOSS_MASK]
-    mask_role = next((role for role in roles if role.name == LOSS_MASK), None)
     found: Iterable[Listed | Problem]
     if layout == "table":
         indexes = _tables(dataset)
         layout = f"table {indexes[0]}" + (f" and {len(indexes) - 1} more" if indexes[1:] else "")
-        found = itertools.chain(*(table.read(dataset, each, roles) for each in indexes))
+        found = itertools.chain(*(table.read(dataset, each) for each in indexes))
     elif layout == "lists":
-        layout, found = lists.read(dataset, roles)
+        layout, found = lists.read(dataset)
     else:
-        found = (
-            shards.read(dataset, scan_cache, mask_role) if layout == "webdataset" else sidecars.read(dataset)
-        )
-    if clips := [each if isinstance(each, Problem) else _masked(dataset, each, mask_role) for each in found]:
+        found = shards.read(dataset, scan_cache) if layout == "webdataset" else sidecars.read(dataset)
+    if clips := [
+        each if isinstance(each, Problem) else dataset.with_companions(each, dataset.companions)
+        for each in found
+    ]:
         if layout != "sidecars" and not (dataset.named or data.filters) and data.layout == "auto":
             sidecars.warn_of_unused(dataset, layout)
         return layout, clips
@@ -57,12 +53,6 @@ def list_clips(
         f"data.source {data.source} does not exist or holds no clips (read as {layout})"
         + (f"; it has {others}, and clips end in {' '.join(sorted(VIDEOS | PICTURES))}" if others else "")
     )
-
-
-def _masked(dataset: Dataset, clip: Listed, role: Role | None) -> Listed:
-    if (masked := with_mask(clip, dataset.masks, role)) is not clip:
-        dataset.mark_used(dataset.masks[clip.media.path])
-    return masked
 
 
 def _layout(dataset: Dataset) -> str:

@@ -6,19 +6,20 @@ import functools
 import posixpath
 import re
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vft.errors import UserError
-from vft.runfiles import Problem
+from vft.runfiles import LOSS_MASK, Problem
 from vft.spec.resolved_data import DataSet
 from vft.store import Missing, Store
 from vft_trainer.data.source import split_source
 from vft_trainer.decoding.media import PICTURES, VIDEOS, Media, extension
-from vft_trainer.families.tasks.base import Role
+from vft_trainer.decoding.media_info import Rejected
+from vft_trainer.families.tasks.base import REFERENCE, Role
 from vft_trainer.scanning.accounting import NO_FILE
-from vft_trainer.scanning.layouts.masks import USUAL_SUFFIXES, find_masks
+from vft_trainer.scanning.layouts.companions import MASK_SUFFIXES, Companions, find_companions
 from vft_trainer.scanning.layouts.notes import Notes, escape_surrogates
 from vft_trainer.scanning.layouts.paths import normalised_path
 from vft_trainer.scanning.segments import Segment
@@ -52,13 +53,6 @@ class Listed:
         return self.index_place or f"{posixpath.splitext(self.media.path)[0]}.txt"
 
 
-def with_mask(clip: Listed, masks: Mapping[str, Media], role: Role | None) -> Listed:
-    """The clip with the mask that lies beside it, unless its index names one or masks are off."""
-    if role and (mask := masks.get(clip.media.path)) and role not in dict(clip.conditions):
-        return replace(clip, conditions=(*clip.conditions, (role, mask)))
-    return clip
-
-
 def caption_endings(data: DataSet) -> tuple[str, ...]:
     """The endings of a clip's own caption file, in order of preference."""
     return (".json", ".txt", ".caption") if data.caption_column else (".txt", ".json", ".caption")
@@ -68,10 +62,19 @@ class Dataset:
     """A dataset's files. An index's paths are looked up in a listing, so they cannot lead out of it."""
 
     def __init__(
-        self, data: DataSet, open_store: Callable[[str], Store], scratch: Path, *, ours: Sequence[str]
+        self,
+        data: DataSet,
+        roles: Sequence[Role],
+        open_store: Callable[[str], Store],
+        scratch: Path,
+        *,
+        ours: Sequence[str],
     ) -> None:
         """`ours` are the run's output and cache, which may lie among the clips."""
         self.data = data
+        self.roles = [role for role in roles if data.masks or role.name != LOSS_MASK]
+        """Those whose files are used."""
+        self._kinds = list(dict.fromkeys(role.kind for role in roles))
         self._scratch = scratch
         self._ours = ours
         folder, self.named = split_source(data.source)
@@ -87,7 +90,7 @@ class Dataset:
         if self.named and (self.is_one_video or extension(self.named) == ".tar"):
             found = {}
             stem, ending = posixpath.splitext(self.named)
-            masks = [suffix + each for suffix in USUAL_SUFFIXES for each in (".png", ending)]
+            masks = [suffix + each for suffix in MASK_SUFFIXES for each in (".png", ending)]
             beside = [".txt", ".TXT", ".json", ".caption", *(masks if self.is_one_video else ())]
             for key in (self.named, *(stem + each for each in beside)):
                 with contextlib.suppress(Missing):
@@ -100,9 +103,33 @@ class Dataset:
         return self.files if self.index_store is self.store else self._list(self.index_store)
 
     @functools.cached_property
-    def masks(self) -> dict[str, Media]:
-        """By their clips' paths."""
-        return find_masks(self.files.values(), caption_endings(self.data))
+    def companions(self) -> Companions:
+        return self.companions_among(self.files.values())
+
+    def companions_among(self, files: Collection[Media]) -> Companions:
+        return find_companions(files, self._kinds, caption_endings(self.data), self.data.control_folder)
+
+    def with_companions(self, clip: Listed, companions: Companions) -> Listed | Problem:
+        """The clip with the files that lie beside it, of each kind for which its index names none."""
+        if not (found := companions.by_clip.get(clip.media.path)):
+            return clip
+        named = {role.kind for role, _ in clip.conditions}
+        try:
+            added = self.in_roles({kind: files for kind, files in found.items() if kind not in named})
+        except Rejected as rejection:
+            return Problem(clip.media.path, str(rejection))
+        return replace(
+            clip, conditions=clip.conditions + tuple((role, self.mark_used(file)) for role, file in added)
+        )
+
+    def in_roles(self, files: Mapping[str, Sequence[Media]]) -> tuple[tuple[Role, Media], ...]:
+        """Gives the files of each kind their roles. References take theirs in turn."""
+        references = [role for role in self.roles if role.is_reference]
+        given = files.get(REFERENCE, ())
+        if len(given) > len(references):
+            raise Rejected(f"has {len(given)} reference pictures, and this model takes {len(references)}")
+        others = (role for role in self.roles if not role.is_reference and files.get(role.kind))
+        return (*((role, files[role.kind][0]) for role in others), *zip(references, given, strict=False))
 
     def find(self, written: str, index: str) -> Media | Problem:
         """The file that `index` means by a path."""
@@ -160,7 +187,7 @@ class Dataset:
         indexes = (key for key in beside if _INDEX.search(key))
         self.notes.unused_indexes = [escape_surrogates(key) for key in indexes if key not in self._used]
         self._used.clear()
-        for listing in ("files", "index_files", "masks", "_aliases", "_frame_folders"):
+        for listing in ("files", "index_files", "companions", "_aliases", "_frame_folders"):
             self.__dict__.pop(listing, None)
 
     @functools.cached_property

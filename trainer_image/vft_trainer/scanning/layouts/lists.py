@@ -2,11 +2,10 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 from vft.errors import UserError
 from vft.runfiles import FIRST_FRAME, Problem
-from vft_trainer.families.tasks.base import Role
 from vft_trainer.scanning.layouts.files import Dataset, Listed
 from vft_trainer.scanning.layouts.lines import lines_of
 from vft_trainer.scanning.layouts.table import listed
@@ -25,7 +24,7 @@ def find(dataset: Dataset, names: tuple[str, ...]) -> str | None:
     return found[0] if found else None
 
 
-def read(dataset: Dataset, roles: Sequence[Role]) -> tuple[str, Iterator[Listed | Problem]]:
+def read(dataset: Dataset) -> tuple[str, Iterator[Listed | Problem]]:
     affixed = _AFFIXED.fullmatch(dataset.named or "")
     before, kind, after = affixed.groups() if affixed else ("", "", "")
 
@@ -47,15 +46,15 @@ def read(dataset: Dataset, roles: Sequence[Role]) -> tuple[str, Iterator[Listed 
     if not videos or (not captions and dataset.data.fallback_caption is None):
         lacking = "prompts.txt" if videos else "videos.txt"
         raise UserError(f"{dataset.index_store.url()} has no {lacking}, which parallel lists need")
-    usual = {role: _CONDITION_LISTS.get(role.name, ()) for role in roles}
-    found = {role: fellow(names) or find(dataset, names) for role, names in usual.items()}
-    conditions = {role: name for role, name in found.items() if name and name != videos}
+    usual = {role.kind: _CONDITION_LISTS.get(role.kind, ()) for role in dataset.roles}
+    found = {kind: fellow(names) or find(dataset, names) for kind, names in usual.items()}
+    conditions = {kind: name for kind, name in found.items() if name and name != videos}
     names = [name for name in (videos, captions, *conditions.values()) if name]
     return f"lists {', '.join(names)}", _pairs(dataset, videos, captions, conditions)
 
 
 def _pairs(
-    dataset: Dataset, videos: str, captions: str | None, conditions: Mapping[Role, str]
+    dataset: Dataset, videos: str, captions: str | None, conditions: Mapping[str, str]
 ) -> Iterator[Listed | Problem]:
     paths = _lines(dataset, videos)
     texts = _paired_lines(dataset, captions, videos, paths) if captions else []
@@ -63,7 +62,14 @@ def _pairs(
     for number, (path, caption, *files) in enumerate(itertools.zip_longest(paths, texts, *others), start=1):
         if path:
             place = f"{captions} line {number}"
-            yield listed(dataset, videos, place, path, caption, dict(zip(conditions, files, strict=True)))
+            yield listed(
+                dataset,
+                videos,
+                place,
+                path,
+                caption,
+                {kind: [file] for kind, file in zip(conditions, files, strict=True)},
+            )
 
 
 def _lines(dataset: Dataset, name: str) -> list[str]:

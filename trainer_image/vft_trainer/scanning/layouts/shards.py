@@ -13,9 +13,7 @@ from vft.runfiles import Problem
 from vft.store import Store
 from vft_trainer.decoding.media import PICTURES, VIDEOS, Media, extension
 from vft_trainer.decoding.media_info import Rejected
-from vft_trainer.families.tasks.base import Role
-from vft_trainer.scanning.layouts.files import Dataset, Listed, caption_endings, with_mask
-from vft_trainer.scanning.layouts.masks import find_masks
+from vft_trainer.scanning.layouts.files import Dataset, Listed, caption_endings
 from vft_trainer.scanning.layouts.notes import escape_surrogates
 from vft_trainer.scanning.layouts.paths import normalised_path
 from vft_trainer.scanning.scan_cache import ScanCache
@@ -31,7 +29,7 @@ class _Contents:
     broken_links: list[str]
 
 
-def read(dataset: Dataset, scan_cache: ScanCache, mask_role: Role | None) -> Iterator[Listed | Problem]:
+def read(dataset: Dataset, scan_cache: ScanCache) -> Iterator[Listed | Problem]:
     shards = [dataset.mark_used(file) for key, file in dataset.files.items() if extension(key) == ".tar"]
     walk = partial(_walk, dataset.store)
     found = scan_cache.map(walk, shards, topic="shards-2", key=lambda shard: shard.version, returns=_Contents)
@@ -48,17 +46,19 @@ def read(dataset: Dataset, scan_cache: ScanCache, mask_role: Role | None) -> Ite
             for name, offset, size in contents.members
         ]
         endings = caption_endings(dataset.data)
-        masks = find_masks(members, endings)
+        companions = dataset.companions_among(members)
         groups = collections.defaultdict(list)
-        mask_files = set(masks.values())
-        for member in (member for member in members if member not in mask_files):
+        for member in (member for member in members if member not in companions.files):
             folder, base = posixpath.split(normalised_path(member.member))
             groups[folder, base.partition(".")[0]].append(member)
         clips = [
-            with_mask(clip, masks, mask_role) for its in groups.values() for clip in _clips(its, endings)
+            dataset.with_companions(clip, companions)
+            for its in groups.values()
+            for clip in _clips(its, endings)
         ]
+        usable = (clip for clip in clips if isinstance(clip, Listed))
         used = {
-            each for clip in clips for each in (clip.media, clip.caption, *dict(clip.conditions).values())
+            each for clip in usable for each in (clip.media, clip.caption, *dict(clip.conditions).values())
         }
         for member in (member for member in members if member not in used):
             dataset.notes.pass_over(member.path)

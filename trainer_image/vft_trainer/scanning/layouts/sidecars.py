@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from vft.runfiles import Problem
 from vft_trainer.decoding.media import PICTURES, VIDEOS, extension
 from vft_trainer.scanning.layouts.files import Dataset, Listed, caption_endings
-from vft_trainer.scanning.layouts.masks import is_mask_label
 from vft_trainer.scanning.layouts.notes import escape_surrogates
 from vft_trainer.scanning.layouts.paths import stem_of
 
@@ -40,7 +39,6 @@ def _pairs(dataset: Dataset) -> Iterator[Listed | Problem]:
         if extension(key) == ending
     }
     videos = {stem_of(key) for key in dataset.files if extension(key) in VIDEOS}
-    masks = {mask.key for mask in dataset.masks.values()}
     for key, media in dataset.files.items():
         if extension(key) not in VIDEOS and extension(key) not in PICTURES:
             continue
@@ -48,7 +46,7 @@ def _pairs(dataset: Dataset) -> Iterator[Listed | Problem]:
         # A video's thumbnail is no clip of its own, nor is what CogVideo's trainer leaves behind.
         if media.is_picture and (stem in videos or "/first_frames/" in f"/{key}"):
             continue
-        if key in masks or (is_mask_label(key) and stem not in captions):
+        if media in dataset.companions.files:
             continue
         if escape_surrogates(key) != key:
             yield Problem(escape_surrogates(key), "has a name that is not UTF-8; rename it")

@@ -1,5 +1,7 @@
 """The table layout: each row names a clip and gives its caption."""
 
+import ast
+import contextlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -8,7 +10,7 @@ from vft.runfiles import Problem
 from vft.spec.resolved_data import DataSet
 from vft_trainer.decoding.media import Media
 from vft_trainer.decoding.media_info import Rejected
-from vft_trainer.families.tasks.base import Role
+from vft_trainer.families.tasks.base import REFERENCE, Role
 from vft_trainer.scanning import columns
 from vft_trainer.scanning.captions import normalised_captions
 from vft_trainer.scanning.columns import first_column, normalised_name
@@ -26,7 +28,8 @@ class _Columns:
     video: str | None
     caption: str | None
     caption_file: str | None
-    conditions: Mapping[Role, str]
+    conditions: Mapping[str, Sequence[str]]
+    """By their roles' kind."""
     start: str | None
     end: str | None
     duration: str | None
@@ -35,7 +38,7 @@ class _Columns:
 
     def names(self) -> set[str | None]:
         numbers = (self.start, self.end, self.duration, self.repeats, self.weight)
-        return {self.video, self.caption, self.caption_file, *self.conditions.values(), *numbers}
+        return {self.video, self.caption, self.caption_file, *numbers}.union(*self.conditions.values())
 
 
 class _KnownNames:
@@ -55,7 +58,13 @@ class _KnownNames:
         self._captions = given(data.caption_column) or usual(columns.CAPTIONS)
         self._caption_files = () if data.caption_column else usual(columns.CAPTION_FILES)
         self.any_captions = {*self._captions, *self._caption_files}
-        self._conditions = {role: usual(columns.CONDITIONS[role.name]) for role in roles}
+        self._conditions = {role.kind: usual(columns.CONDITIONS.get(role.kind, ())) for role in roles}
+        self._numbered_references = {
+            name: usual(
+                f"{name}_{n:0{digits}}" for n in range(columns.MOST_NUMBERED) for digits in (1, 2, 3, 4)
+            )
+            for name in self._conditions.get(REFERENCE, ())
+        }
         self._window_starts = usual([columns.WINDOW_START])
         self._starts, self._ends, self._durations = (
             usual(names if data.segments else ())
@@ -67,19 +76,18 @@ class _KnownNames:
     def all(self) -> set[str]:
         segments = (*self._window_starts, *self._starts, *self._ends, *self._durations)
         others = {*self.videos, *self.filters, *self.any_captions, *segments, *self._repeats, *self._weights}
-        return others.union(*self._conditions.values())
+        return others.union(*self._conditions.values(), *self._numbered_references.values())
 
     def of(self, row: Mapping[str, object], video: str | None) -> _Columns:
         start = first_column(row, self._starts)
         end = first_column(row, self._ends)
         # A `clip_path` is a window that has been cut out already.
         window_start = None if video == "clip_path" else first_column(row, self._window_starts)
-        conditions = {role: first_column(row, names) for role, names in self._conditions.items()}
         return _Columns(
             video=video,
             caption=first_column(row, self._captions),
             caption_file=first_column(row, self._caption_files),
-            conditions={role: name for role, name in conditions.items() if name and name != video},
+            conditions=self._condition_columns(row, video),
             start=start or window_start,
             end=end,
             duration=first_column(row, self._durations) if start and not end else None,
@@ -87,10 +95,22 @@ class _KnownNames:
             weight=first_column(row, self._weights),
         )
 
+    def _condition_columns(self, row: Mapping[str, object], video: str | None) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        free = row.keys() - {video}
+        for kind, names in self._conditions.items():
+            for name in names:
+                numbered = self._numbered_references.get(name, ()) if kind == REFERENCE else ()
+                if present := [each for each in (name, *numbered) if each in free]:
+                    found[kind] = present
+                    free -= set(present)
+                    break
+        return found
 
-def read(dataset: Dataset, index: str, roles: Sequence[Role]) -> Iterator[Listed | Problem]:
+
+def read(dataset: Dataset, index: str) -> Iterator[Listed | Problem]:
     data = dataset.data
-    known = _KnownNames(data, roles)
+    known = _KnownNames(data, dataset.roles)
     required = {f"{name}, which data.filters names": {name} for name in known.filters}
     required["of paths; set data.videoColumn, or data.layout if it is no index"] = set(known.videos)
     if data.caption_column or data.fallback_caption is None:
@@ -141,7 +161,10 @@ def _clip(dataset: Dataset, index: str, cells: Cells, used: _Columns) -> Listed 
         cells.place,
         video,
         used.caption and row[used.caption],
-        {role: row[name] for role, name in used.conditions.items()},
+        {
+            kind: [path for name in names for path in _paths(row[name])]
+            for kind, names in used.conditions.items()
+        },
         caption_file=used.caption_file and row[used.caption_file],
     )
     if isinstance(clip, Problem) or not (used.start or used.end or used.repeats or used.weight):
@@ -162,7 +185,7 @@ def listed(
     place: str,
     video: str,
     caption: object,
-    conditions: Mapping[Role, object],
+    conditions: Mapping[str, Sequence[object]],
     *,
     caption_file: object = None,
 ) -> Listed | Problem:
@@ -179,10 +202,21 @@ def listed(
             if caption_file
             else normalised_captions(caption, place, per_line=dataset.data.caption_per_line)
         )
-        files = tuple((role, find(path, role.noun)) for role, path in conditions.items() if path)
+        nouns = {role.kind: role.noun for role in reversed(dataset.roles)}
+        files = dataset.in_roles(
+            {kind: [find(path, nouns[kind]) for path in paths if path] for kind, paths in conditions.items()}
+        )
     except Rejected as rejection:
         return Problem(media.path, str(rejection))
     return Listed(media, text, None if text else place, files)
+
+
+def _paths(cell: object) -> list[object]:
+    """A cell may hold a list, in a CSV as JSON or Python writes it."""
+    if isinstance(cell, str) and cell.startswith(("['", '["', "[]")):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
+            cell = ast.literal_eval(cell)
+    return cell if isinstance(cell, list) else [cell]
 
 
 def _require(required: Mapping[str, set[str]], present: Collection[str], index: str) -> None:

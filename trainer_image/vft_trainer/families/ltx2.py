@@ -1,0 +1,198 @@
+"""LTX-2, which makes a video together with its sound."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from transformers.audio_utils import mel_filter_bank
+
+from vft.spec import Bucket
+from vft.spec.model import Rendering
+from vft.spec.resolved_data import Data
+from vft_trainer.families.base import Family, Parts
+from vft_trainer.families.denoiser import Denoiser, DenoiserInput
+from vft_trainer.families.encoders import AudioEncoder, TextEncoder, Vae
+from vft_trainer.families.limits import Defaults
+from vft_trainer.families.ltx import LtxExport, LtxLimits, LtxNoise, LtxVae, ltx_geometry
+from vft_trainer.families.naming import Naming
+from vft_trainer.families.part import Geometry, Shapes, Tensors
+from vft_trainer.families.tasks.base import AUDIO, TrainingTask
+from vft_trainer.families.tasks.with_audio import ImageToVideoWithAudio, TextToVideoWithAudio
+
+_FFT_SIZE = 1024
+_QUIETEST_MEL = 1e-5
+_MELS_IN_A_LATENT = 4
+"""In time and in frequency."""
+_SILENCE = 1e-4
+"""A track whose peak is below this, -80 dB, is what an editor writes for a clip without sound."""
+
+
+class Ltx2TextEncoder(TextEncoder):
+    """Caches what the frozen connectors give, which is a 25th of Gemma's hidden states and needs no mask."""
+
+    components = ("tokenizer", "text_encoder", "connectors")
+
+    def encode(self, pipeline: Any, captions: list[str], tokens: int) -> list[Tensors]:
+        states, mask, *_ = pipeline.encode_prompt(
+            captions, do_classifier_free_guidance=False, max_sequence_length=tokens
+        )
+        for_video, for_audio, _ = pipeline.connectors(
+            states, mask, padding_side=pipeline.tokenizer.padding_side
+        )
+        return [
+            {"embeddings": video, "audio_embeddings": audio}
+            for video, audio in zip(for_video, for_audio, strict=True)
+        ]
+
+    def shapes(self, tokens: int) -> Shapes:
+        config = self.config.denoiser
+        names = ("cross_attention_dim", "audio_cross_attention_dim")
+        video, audio = (
+            config["caption_channels" if config["use_prompt_embeddings"] else name] for name in names
+        )
+        return {"embeddings": (tokens, video), "audio_embeddings": (tokens, audio)}
+
+
+class Ltx2AudioEncoder(AudioEncoder):
+    components = ("audio_vae",)
+
+    def __init__(self, vae: Vae) -> None:
+        super().__init__(vae)
+        self._config = vae.config.others["audio_vae"]
+        self.rate = self._config["sample_rate"]
+        self._samples_a_token: int = self._config["mel_hop_length"] * _MELS_IN_A_LATENT
+
+    def samples(self, bucket: Bucket, fps: float) -> int:
+        return (
+            max(round(bucket.frames / fps * (self.rate / self._samples_a_token)), 1) * self._samples_a_token
+        )
+
+    def shapes(self, bucket: Bucket, fps: float) -> Shapes:
+        tokens = self.samples(bucket, fps) // self._samples_a_token
+        return {"clean": (tokens, self.vae.config.denoiser["audio_in_channels"]), "is_heard": (1,)}
+
+    def encode(self, pipeline: Any, inputs: Mapping[str, torch.Tensor], bucket: Bucket) -> Tensors:
+        (waveform,) = inputs[AUDIO]
+        vae = pipeline.audio_vae.float()
+        (mean,) = vae.encode(self.log_mel(waveform)[None]).latent_dist.mean
+        tokens = mean.transpose(0, 1).flatten(1)[: waveform.shape[1] // self._samples_a_token]
+        clean = (tokens - vae.latents_mean) / vae.latents_std
+        return {"clean": clean, "is_heard": waveform.abs().max()[None] >= _SILENCE}
+
+    def log_mel(self, waveform: torch.Tensor) -> torch.Tensor:
+        """As the makers compute it, which diffusers does not: of magnitudes, by channel, time and band."""
+        bands = mel_filter_bank(
+            _FFT_SIZE // 2 + 1, self._config["mel_bins"], 0, self.rate / 2, self.rate, "slaney", "slaney"
+        )
+        window = torch.hann_window(_FFT_SIZE, device=waveform.device)
+        spectrum = torch.stft(
+            waveform, _FFT_SIZE, self._config["mel_hop_length"], window=window, return_complex=True
+        )
+        return (
+            (spectrum.abs().transpose(1, 2) @ torch.from_numpy(bands).to(waveform)).clamp(_QUIETEST_MEL).log()
+        )
+
+
+class _AudioGate:
+    """Keeps the audio from the video of each example that has no sound.
+
+    The model's own switch skips layers for a whole batch, and under ZeRO all ranks must run the same.
+    """
+
+    is_heard: torch.Tensor
+    """Of the batch that is under way. It holds until the next, so for its backward pass too."""
+
+    def __call__(self, layer: Any, inputs: Any, output: torch.Tensor) -> torch.Tensor:
+        return output * self.is_heard[:, None]
+
+
+class Ltx2Denoiser(Denoiser):
+    class_name = "LTX2VideoTransformer3DModel"
+
+    def prepare(self, module: Any) -> None:
+        module.audio_gate = _AudioGate()
+        for block in self.blocks(module):
+            block.audio_to_video_attn.register_forward_hook(module.audio_gate)
+
+    def arguments(self, module: Any, batch: DenoiserInput, data: Data) -> dict[str, Any]:
+        from diffusers.pipelines.ltx2.utils import (
+            conditioning_frame_rate,
+        )  # Late, since it is slow to import.
+
+        module.audio_gate.is_heard = batch.audio["is_heard"]
+        frames, height, width = batch.latents.shape[2:]
+        level = batch.timestep if batch.timestep.dim() == 1 else batch.timestep[:, -1]
+        return {
+            "hidden_states": batch.latents.flatten(2).transpose(1, 2),
+            "audio_hidden_states": batch.audio["noisy"],
+            "encoder_hidden_states": batch.text["embeddings"],
+            "audio_encoder_hidden_states": batch.text["audio_embeddings"],
+            "timestep": batch.timestep,
+            "audio_timestep": level,
+            "sigma": level,
+            "num_frames": frames,
+            "height": height,
+            "width": width,
+            "fps": conditioning_frame_rate(data.fps, 1.0),
+            "audio_num_frames": batch.audio["noisy"].shape[1],
+            "use_cross_timestep": True,
+        }
+
+    def as_latents(self, prediction: torch.Tensor, shape: torch.Size) -> torch.Tensor:
+        return prediction.transpose(1, 2).reshape(shape)
+
+
+class Ltx2Limits(LtxLimits):
+    defaults = Defaults(Bucket(frames=121, height=512, width=768), fps=24, text_tokens=1024)
+
+    def refusal(self, data: Data) -> str | None:
+        connectors = self.config.others["connectors"]
+        for kind in ("video", "audio"):
+            if not (registers := connectors[f"{kind}_connector_num_learnable_registers"]):
+                return "its connectors have no registers, which every released LTX-2 has"
+            if data.text_tokens % registers:
+                return f"data.textTokens must be a multiple of {registers}, which its connectors pad with"
+        return super().refusal(data)
+
+
+class Ltx2Export(LtxExport):
+    comfyui = Naming(
+        {
+            **LtxExport.comfyui.renamed,
+            "audio_proj_in": "audio_patchify_proj",
+            "audio_time_embed": "audio_adaln_single",
+            "prompt_adaln": "prompt_adaln_single",
+            "audio_prompt_adaln": "audio_prompt_adaln_single",
+            "av_cross_attn_video_scale_shift": "av_ca_video_scale_shift_adaln_single",
+            "av_cross_attn_audio_scale_shift": "av_ca_audio_scale_shift_adaln_single",
+            "av_cross_attn_video_a2v_gate": "av_ca_a2v_gate_adaln_single",
+            "av_cross_attn_audio_v2a_gate": "av_ca_v2a_gate_adaln_single",
+            "video_a2v_cross_attn_scale_shift_table": "scale_shift_table_a2v_ca_video",
+            "audio_a2v_cross_attn_scale_shift_table": "scale_shift_table_a2v_ca_audio",
+        }
+    )
+
+    def guide(self, pipeline: Any, rendering: Rendering) -> dict[str, Any]:
+        """It has three kinds of guidance for each of video and audio, and a scale of 1 turns off all."""
+        off = {"guidance_scale": 1, "stg_scale": 0, "modality_scale": 1, "guidance_rescale": 0}
+        off |= {f"audio_{name}": value for name, value in off.items()}
+        return super().guide(pipeline, rendering) | (off if rendering.guidance_scale == 1 else {})
+
+
+class Ltx2(Family):
+    name = "ltx-2"
+    pipelines = ("LTX2Pipeline", "LTX2ImageToVideoPipeline")
+    parts = Parts(Ltx2TextEncoder, LtxVae, Ltx2Denoiser, Ltx2Limits, LtxNoise, Ltx2Export)
+    configured_components = ("audio_vae", "connectors")
+    sampling_components = ("scheduler", "vocoder")
+
+    def _geometry(self) -> Geometry:
+        return ltx_geometry(self.config.vae)
+
+    def _tasks(self) -> list[TrainingTask]:
+        audio = Ltx2AudioEncoder(self.vae)
+        tasks = [
+            TextToVideoWithAudio("LTX2Pipeline", audio),
+            ImageToVideoWithAudio("LTX2ImageToVideoPipeline", self.vae, audio),
+        ]
+        return sorted(tasks, key=lambda task: task.pipeline != self.config.pipeline["_class_name"])

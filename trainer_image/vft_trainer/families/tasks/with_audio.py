@@ -1,0 +1,48 @@
+"""Video with its sound, which is noised and predicted beside it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import torch
+
+from vft_trainer.families.denoiser import DenoiserInput
+from vft_trainer.families.encoders import AudioEncoder, Vae
+from vft_trainer.families.objectives import Noised
+from vft_trainer.families.tasks.base import AUDIO, TARGET, Conditions, Inputs, Role, TrainingTask
+from vft_trainer.families.tasks.image_to_video import InPlaceImageToVideo
+from vft_trainer.families.tasks.text_to_video import TextToVideo
+
+
+class _WithAudio(TrainingTask):
+    """The entry of the role AUDIO has the `clean` latent, and whether the clip `is_heard` at all."""
+
+    def _add_audio(self, encoder: AudioEncoder) -> None:
+        self.roles += (Role(AUDIO, "sound track", encoder, is_video=True),)
+
+    def noised(self, conditions: Conditions, add_noise: Callable[[torch.Tensor], Noised]) -> Conditions:
+        entry = conditions[AUDIO]
+        audio = add_noise(entry["clean"].float())
+        return {
+            **conditions,
+            AUDIO: {"noisy": audio.latent, TARGET: audio.target, "is_heard": entry["is_heard"]},
+        }
+
+    def further_loss(self, predictions: Sequence[torch.Tensor], conditions: Conditions) -> torch.Tensor:
+        """It counts as much as the video's, as with the makers."""
+        audio = conditions[AUDIO]
+        return (predictions[0].float() - audio[TARGET]).square().mean(dim=(1, 2)) * audio["is_heard"][:, 0]
+
+    def denoiser_input(self, inputs: Inputs) -> DenoiserInput:
+        return replace(super().denoiser_input(inputs), audio=inputs.conditions[AUDIO])
+
+
+class TextToVideoWithAudio(_WithAudio, TextToVideo):
+    def __init__(self, pipeline: str, encoder: AudioEncoder) -> None:
+        super().__init__(pipeline)
+        self._add_audio(encoder)
+
+
+class ImageToVideoWithAudio(_WithAudio, InPlaceImageToVideo):
+    def __init__(self, pipeline: str, vae: Vae, encoder: AudioEncoder) -> None:
+        super().__init__(pipeline, vae)
+        self._add_audio(encoder)

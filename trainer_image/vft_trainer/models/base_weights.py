@@ -1,0 +1,40 @@
+"""The weights that a run starts from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from vft_trainer.models.text_encoder import parameter_name
+from vft_trainer.models.weights import Weights, WeightSource
+
+
+@dataclass(frozen=True)
+class BaseWeights:
+    denoisers: Sequence[Weights]
+    text_encoder: Weights | None
+    """Only if it is trained."""
+
+    def of_modules(self) -> list[WeightSource]:
+        """For each denoiser's module, under the names that it has."""
+        return [
+            _WithTextEncoder(each, self.text_encoder) if self.text_encoder else each
+            for each in self.denoisers
+        ]
+
+
+class _WithTextEncoder:
+    """The weights of a module that has the text encoder attached."""
+
+    def __init__(self, denoiser: WeightSource, text_encoder: Weights) -> None:
+        self._denoiser = denoiser
+        self._text_encoder = text_encoder
+        self._stored = {parameter_name(name): name for name in text_encoder.shapes}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._stored or name in self._denoiser
+
+    def read(self, name: str, shape: torch.Size | None = None) -> torch.Tensor:
+        if name in self._stored:
+            return self._text_encoder.read(self._stored[name], shape)
+        return self._denoiser.read(name, shape)

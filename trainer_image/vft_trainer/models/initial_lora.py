@@ -1,0 +1,73 @@
+"""The LoRA that a run starts from."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import torch
+
+from vft.errors import UserError
+from vft.formatting import some_of
+from vft.spec import model
+from vft.spec.resolved import Lora
+from vft.store import OpenStore
+from vft_trainer.families import Family
+from vft_trainer.families.part import Tensors
+from vft_trainer.models import text_encoder
+from vft_trainer.models.denoiser import build_stock, first_down, selects
+from vft_trainer.models.lora_reader import linear_shapes, read_lora
+
+
+class InitialLora:
+    """That of one denoiser, with any of the text encoder."""
+
+    def __init__(self, train: model.Train, family: Family, open_store: OpenStore) -> None:
+        assert train.lora.initial
+        self._family = family
+        has_text = train.text_encoder is not None
+        self._adapters = read_lora(
+            train.lora.initial, family, open_store, with_text_encoder=has_text, setting="train.lora.initial"
+        )
+
+    @property
+    def rank(self) -> int:
+        return max(len(each.down) for each in self._adapters.values())
+
+    def targets(self, usual: Collection[str]) -> list[str]:
+        """Patterns for the denoiser's layers that it adapts and the `usual` ones do not select."""
+        layers = (name for name in self._adapters if not name.startswith(text_encoder.PREFIX))
+        others = [name for name in layers if not any(selects(target, name) for target in usual)]
+        patterns = {name: re.sub(r"blocks\.\d+", "blocks.*", name) for name in others}
+        linear = linear_shapes(build_stock(self._family.denoiser))
+        is_whole = {
+            pattern: all(name in self._adapters for name in linear if selects(pattern, name))
+            for pattern in set(patterns.values())
+        }
+        return sorted({pattern if is_whole[pattern] else name for name, pattern in patterns.items()})
+
+    def weights(self, lora: Lora, shapes: Mapping[str, torch.Size], seed: int) -> Tensors:
+        """By parameter name. Layers and ranks that it lacks start as they would without it."""
+        if self.rank != lora.rank:
+            raise UserError(
+                f"train.lora.initial has rank {self.rank}, and train.lora.rank is {lora.rank};"
+                " leave that unset"
+            )
+        if others := [layer for layer in self._adapters if f"{layer}.lora_A.default.weight" not in shapes]:
+            raise UserError(
+                f"train.lora.initial adapts {some_of(others)}, which train.lora.targets does not select;"
+                " leave that unset"
+            )
+        weights = {}
+        for layer, each in self._adapters.items():
+            down, up = (f"{layer}.lora_{half}.default.weight" for half in "AB")
+            weights[down] = torch.cat([each.down, first_down(down, shapes[down], seed)[len(each.down) :]])
+            weights[up] = torch.nn.functional.pad(
+                each.up * lora.rank / lora.alpha, (0, lora.rank - len(each.down))
+            )
+        return weights
+
+
+def lora_defaults(loras: Collection[InitialLora], usual: Collection[str]) -> dict[str, Any]:
+    """The rank and the targets with which they load whole."""
+    further = {target for each in loras for target in each.targets(usual)}
+    return {"rank": max(each.rank for each in loras), "targets": [*usual, *sorted(further)]}

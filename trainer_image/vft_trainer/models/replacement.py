@@ -1,0 +1,91 @@
+"""`model.denoiser`: pins other weights in place of those of the model's own denoiser."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from vft import paths
+from vft.errors import UserError
+from vft.runfiles import ModelFile, PinnedModel
+from vft.store import OpenStore, split
+from vft_trainer.families import Family, family_of
+from vft_trainer.models import single_file
+from vft_trainer.models.identity import fingerprint
+from vft_trainer.models.pin import component_files, weight_files
+from vft_trainer.models.sources import StoredSource, read_header
+
+
+def with_denoiser(
+    model: PinnedModel,
+    location: str | None,
+    open_store: OpenStore,
+    *,
+    hashed: bool = True,
+    known: Iterable[ModelFile] = (),
+) -> PinnedModel:
+    """The model with the files at `location`, which it checks. `known` ones are not hashed again."""
+    if location is None:
+        return model
+    family = family_of(model)
+    stamped = [file.but(path=split(file.location)[1]) for file in known if file.location]
+    if location.lower().endswith(".safetensors"):
+        files = [_single_file(family, location, open_store, hashed, stamped)]
+    else:
+        files = list(_exported_files(family, location, open_store, hashed, stamped))
+    replaced = {file.path.partition("/")[0] for file in files}
+    kept = [
+        file
+        for file in model.files
+        if file.path.partition("/")[0] not in replaced
+        or (file.path.endswith("/config.json") and not file.location)
+    ]
+    return model.but(files=kept + files, fingerprint=fingerprint(kept + files))
+
+
+def _single_file(
+    family: Family, location: str, open_store: OpenStore, hashed: bool, known: list[ModelFile]
+) -> ModelFile:
+    if family.config.trained_folders[1:]:
+        raise UserError(
+            "model.denoiser is one file, and model.expert: both needs a full export with both experts"
+        )
+    folder, name = split(location)
+    store = open_store(folder)
+    file = StoredSource(store, hashed=hashed, known=known, only=name).describe(name)
+    with store.open(store.stat(name)) as content:
+        single_file.find_places(read_header(content)[0], family, f"model.denoiser {location}")
+    return file.but(path=f"{family.config.denoiser_folder}/{single_file.FILE_NAME}", location=store.url(name))
+
+
+def _exported_files(
+    family: Family, location: str, open_store: OpenStore, hashed: bool, known: list[ModelFile]
+) -> Iterator[ModelFile]:
+    """Those of every model that the export has: a run may have trained both experts, or the text encoder."""
+    present = [entry.key for entry in open_store(location).list()]
+    folders = {key.partition("/")[0] for key in present}
+    is_bare = (
+        f"{paths.WEIGHTS_STEM}.safetensors" in present or paths.weights_index(paths.WEIGHTS_STEM) in present
+    )
+    trained = family.config.trained_folders
+    if not (folders.issuperset(trained) or (is_bare and not trained[1:])):
+        raise UserError(
+            f"model.denoiser {location} is no .safetensors file,"
+            f" and no full export with {' and '.join(trained)}/; a LoRA goes in train.lora.initial"
+        )
+    inside = [name for name in (*family.pipeline.denoisers, paths.TEXT_ENCODER) if name in folders]
+    places = (
+        {trained[0]: location} if is_bare else {name: f"{location.rstrip('/')}/{name}" for name in inside}
+    )
+    for component, folder in places.items():
+        store = open_store(folder)
+        source = StoredSource(store, hashed=hashed, known=known)
+        names = [name for name in component_files(source.paths(), component, folder) if name != "config.json"]
+        files = [source.describe(name) for name in names]
+        if component != paths.TEXT_ENCODER:
+            header: dict[str, Any] = {}
+            for name in weight_files(source, "", folder):
+                with store.open(store.stat(name)) as content:
+                    header |= read_header(content)[0]
+            single_file.find_places(header, family, f"model.denoiser {folder}")
+        yield from (
+            file.but(path=f"{component}/{file.path}", location=store.url(file.path)) for file in files
+        )
