@@ -26,8 +26,9 @@ def build_text_encoder(family: Family) -> Any:
     config = kind.config_class.from_dict(dict(family.config.others[paths.TEXT_ENCODER]))
     config.update({name: 0.0 for name in ("dropout_rate", "attention_dropout") if hasattr(config, name)})
     encoder = kind(config)
-    if hasattr(encoder, "shared"):  # T5 has its embedding under two names, and calls only the other.
+    if hasattr(encoder, "shared"):  # T5 has its embedding under two names, and only one may be a child's.
         del encoder.shared
+        vars(encoder)["shared"] = encoder.encoder.embed_tokens
     return encoder
 
 

@@ -1,0 +1,76 @@
+"""Where a family follows its makers' trainer, and not diffusers alone."""
+
+import math
+
+import pytest
+import torch
+
+from tests.harness.footage import add_sound, frames_of, tone, write_clip
+from tests.harness.reference import parts_of, stock_pipeline, untrained
+from tests.harness.released import released_family
+from vft_trainer.cache.entries import read_entry
+from vft_trainer.families.qwen_vl import restore_positions
+
+pytestmark = pytest.mark.slow
+
+
+def test_cogvideox_trains_on_noised_first_frames_and_is_measured_on_clean_ones(job_for):
+    job = job_for("CogVideoX 1.5 I2V").but(train={"steps": 12, "globalBatchSize": 2}).prepare()
+    run, (example, _) = parts_of(job), job.examples()
+
+    def pictures(batches):
+        return {each.inputs.conditions["firstFrame"]["picture"].numpy().tobytes() for each in batches}
+
+    trained = pictures(batch for step in run.batches.after(0) for batch in step)
+    (clean,) = pictures(batch for batch, _ in run.batches.held_out([example]))
+    assert (
+        clean == read_entry(job.cache, example.conditions["firstFrame"].key)[0]["picture"].numpy().tobytes()
+    )
+    assert clean not in trained
+    assert 4 < len(trained) <= 8
+
+
+@torch.no_grad()
+def test_qwen_vl_has_the_positions_of_transformers_4(job_for):
+    """There, padding stood at position 1, and the words after it went on counting."""
+    run = parts_of(job_for("LongCat-Image").prepare())
+    pipeline, seen = stock_pipeline(run), []
+    assert run.family.export.adjustments() == [restore_positions]
+    rotary = pipeline.text_encoder.model.language_model.rotary_emb
+    rotary.register_forward_pre_hook(lambda _, args: seen.append(args[1]))
+    pipeline.text_encoder(input_ids=torch.full((1, 6), 5), attention_mask=torch.tensor([[1, 1, 1, 0, 0, 1]]))
+    assert seen[0][:, 0].tolist() == [[0, 1, 2, 1, 1, 3]] * 3
+
+
+def test_a_longcat_run_of_version_1_keeps_its_embeddings():
+    old, new = (released_family("meituan-longcat/LongCat-Image-Dev", version=each) for each in (1, 2))
+    assert (old.text_encoder.variant, old.export.adjustments()) == (None, [])
+    assert new.text_encoder.variant
+
+
+def test_a_tone_lands_in_its_mel_band():
+    encoder = released_family("Lightricks/LTX-2").task.roles[-1].encoder
+    quiet, loud = (
+        encoder.log_mel(gain * torch.from_numpy(tone(1000, seconds=1, rate=16000)).expand(2, -1))
+        for gain in (1, 2)
+    )
+    # On Slaney's scale 1 kHz is 15 mels and 8 kHz is 45.2, and band n has its middle at n + 1 of 65 parts.
+    assert (quiet.shape, quiet[0, 50].argmax()) == ((2, 101, 64), round(15 / 45.2 * 65) - 1)
+    assert (loud - quiet)[0, 50, 21] == pytest.approx(math.log(2), abs=1e-4)
+
+
+@pytest.mark.parametrize("has_track", [False, True])
+def test_a_clip_without_sound_trains_the_video_alone(job_for, clips, has_track):
+    job, silent = job_for("LTX-2").but(train={"mode": "full", "lora": None}), min(clips.glob("*.mp4"))
+    write_clip(silent, frames_of(silent))
+    if has_track:
+        add_sound(silent, 0 * tone(1, seconds=1))
+    run = parts_of(job.prepare())
+    loss, reached = untrained(run), {}
+    for batch in next(run.batches.after(0)):
+        loss.module.zero_grad()
+        loss(loss.module, batch).sum().backward()
+        is_heard = batch.inputs.conditions["audio"]["is_heard"].item()
+        layers = (loss.module.proj_in, loss.module.audio_proj_in, loss.module.audio_proj_out)
+        reached[is_heard] = [bool(each.weight.grad.any()) for each in layers]
+    assert reached == {True: [True, True, True], False: [True, False, False]}
