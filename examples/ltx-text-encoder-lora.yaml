@@ -8,7 +8,7 @@ spec:
     source: Lightricks/LTX-Video-0.9.5
   data:
     source: s3://footage/harbour/
-    trigger: hrbr
+    triggerWord: hrbr
   train:
     textEncoder:
       learningRate: 2.0e-5

@@ -18,6 +18,9 @@ def quick_only(cases, quick):
 
 
 def matrix(*axes):
-    """Every combination. `make test` runs just enough of them to have each value of each axis."""
-    diagonal = [tuple(axis[n % len(axis)] for axis in axes) for n in range(max(map(len, axes)))]
-    return quick_only(itertools.product(*axes), diagonal)
+    """Every combination. `make test` runs three, which are spread over each axis."""
+    spread = [
+        tuple(axis[at] for axis, at in zip(axes, places, strict=True))
+        for places in zip(*((0, len(axis) // 2, len(axis) - 2) for axis in axes), strict=True)
+    ]
+    return quick_only(itertools.product(*axes), spread)

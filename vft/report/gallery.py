@@ -40,10 +40,10 @@ class Gallery:
         steps = [step for place, step in enumerate(every) if place in places]
         known, self._sources = self._sources, {}
         columns = [self._column(step, known) for step in steps]
-        rows = [(prompt, [column.get(prompt, Cell()) for column in columns]) for prompt in prompts]
+        rows = [(prompt, [column.get(repr(prompt), Cell()) for column in columns]) for prompt in prompts]
         return Table(steps, len(every) - len(steps), rows)
 
-    def _column(self, step: int, known: dict[StoredFile, str]) -> dict[Prompt, Cell]:
+    def _column(self, step: int, known: dict[StoredFile, str]) -> dict[str, Cell]:
         folder = paths.samples(step)
 
         def cell(sample: RenderedSample) -> Cell:
@@ -54,7 +54,7 @@ class Gallery:
 
         with contextlib.suppress(Damaged, Missing):  # They may be being rendered anew.
             manifest = runfiles.load(self._output, f"{folder}/{paths.MANIFEST}", SamplesManifest)
-            return {sample.prompt: cell(sample) for sample in manifest.samples}
+            return {repr(sample.prompt): cell(sample) for sample in manifest.samples}
         return {}
 
 

@@ -30,7 +30,11 @@ def test_a_resumed_run_is_bit_identical(job, toy_model, zero, precision):
     assert committed_steps(resumed.output) == [3, 6]
 
 
-@pytest.mark.parametrize(("first", "then"), [((2, 2), (1, 3)), ((1, 0), (2, 3)), ((2, 3), (2, 1))], ids=str)
+@pytest.mark.parametrize(
+    ("first", "then"),
+    quick_only([((2, 2), (1, 3)), ((1, 0), (2, 3)), ((2, 3), (2, 1))], [((2, 2), (1, 3))]),
+    ids=str,
+)
 def test_a_run_resumes_from_s3_on_another_layout(s3_job, first, then):
     def on(job, nodes, stage):
         return job.but(compute={"nodes": nodes}, train=RECIPE | {"zero": {"stage": stage}})
@@ -45,7 +49,7 @@ def test_a_run_resumes_from_s3_on_another_layout(s3_job, first, then):
         )
 
 
-@pytest.mark.parametrize("stage", quick_only([0, 2, 3], [0, 2]))
+@pytest.mark.parametrize("stage", quick_only([0, 2, 3], [2]))
 def test_a_resume_after_skipped_updates_is_bit_identical(job, stage):
     # So strong an adapter has gradients that overflow fp16 until the loss scale has come down.
     train = {"precision": "fp16", "lora": {"alpha": 24000}, "learningRate": 1e-7, "zero": {"stage": stage}}
@@ -65,7 +69,9 @@ def test_the_ranks_share_the_state_between_them(job):
     assert sizes == pytest.approx([sum(sizes) / 2] * 2, rel=0.05)
 
 
-@pytest.mark.parametrize(("keep", "left"), [(1, [11]), (2, [10, 11]), (3, [8, 10, 11])])
+@pytest.mark.parametrize(
+    ("keep", "left"), quick_only([(1, [11]), (2, [10, 11]), (3, [8, 10, 11])], [(3, [8, 10, 11])])
+)
 def test_only_the_last_checkpoints_stay(s3_job, keep, left):
     foreign = ["checkpoints/best/manifest.json", "checkpoints/step-00000002/notes.txt"]
     abandoned = f"checkpoints/step-00000008/{'0' * 32}/part-00000.safetensors"
@@ -115,7 +121,7 @@ def test_a_run_never_starts_over_in_silence(job):
     assert "no checkpoint of this run is intact" in job.prepare().refusal(Stage.TRAIN)
 
 
-@pytest.mark.parametrize("content", [None, b"", "flipped"])
+@pytest.mark.parametrize("content", quick_only([None, b"", "flipped"], ["flipped"]))
 def test_a_bad_cache_entry_is_encoded_again_and_never_trained_on(job, content):
     job = job.but(train={"globalBatchSize": 2}, compute={"nodes": 2})
     straight, twin = job.elsewhere("straight").run(), stopped_after(job.elsewhere("twin"), 2)

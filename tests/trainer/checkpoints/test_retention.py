@@ -55,7 +55,7 @@ def test_milestones_are_saved_and_kept_and_exports_have_their_own_count(job):
 @pytest.mark.slow
 def test_the_best_checkpoint_by_held_out_loss_stays_with_its_export(job, clips):
     write_clip(clips / "third.mp4", plain((0, 255, 0)))
-    job = job.but(validation={"holdoutClips": 1}, train={"learningRate": 0.3}, checkpoints={"everySteps": 1})
+    job = job.but(validation={"holdoutClips": 1}, train={"learningRate": 1}, checkpoints={"everySteps": 1})
     losses = held_out_losses(job.but(checkpoints={"keepLast": 6}).run())
     best = min(losses, key=losses.get)
     assert best != 6, "the case must overshoot"

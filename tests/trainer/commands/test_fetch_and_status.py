@@ -17,7 +17,7 @@ def test_fetch_takes_the_final_the_best_or_any_step(job, tmp_path):
         return json.loads(done.stdout)["step"] if done.returncode == 0 else done.stderr
 
     job = job.but(
-        train={"learningRate": 0.3, "steps": 4}, checkpoints={"everySteps": 1}, exports={"keepLast": 9}
+        train={"learningRate": 1, "steps": 4}, checkpoints={"everySteps": 1}, exports={"keepLast": 9}
     ).run()
     best = min(history.load_metrics(job.output)[1:], key=lambda step: step.held_out.loss).step
     assert [fetched(), fetched("--step", "best"), fetched("--step", 2)] == [4, best, 2]

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from tests.harness.footage import plain, write_clip
+from tests.harness.tiers import quick_only
 from tests.harness.toys import ONE_OF_EACH
 from vft import paths
 from vft.stages import Stage, Verdict
@@ -29,12 +30,14 @@ def vae_calls(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [*ONE_OF_EACH, "Wan 2.1 I2V"])
+@pytest.mark.parametrize(
+    "name", quick_only([*ONE_OF_EACH, "Wan 2.1 I2V"], ["CogVideoX 1.5", "HunyuanVideo 1.5", "Wan 2.1 I2V"])
+)
 def test_batched_and_channels_last_entries_equal_the_plain_ones(job_for, tmp_path, monkeypatch, name):
     with monkeypatch.context() as patch:
         calls = vae_calls(patch)
         fast = job_for(name).prepare()
-    assert (2, True) in calls
+    assert (1 if "Hunyuan" in name else 2, True) in calls
     monkeypatch.setattr(encoders, "_MOST_CAPTIONS", 1)
     monkeypatch.setattr(encoders, "_MOST_CLIPS", 1)
     monkeypatch.setattr(encoders.FastVae, "choose", lambda *_: None)

@@ -16,16 +16,7 @@ pytestmark = pytest.mark.slow
 # With so large an epsilon Adam's steps follow the gradient's size, so a wrong scale cannot hide.
 REVEALING = {"steps": 2, "globalBatchSize": 2, "optimizer": {"epsilon": 1e-2}, "lora": {"targets": ["*"]}}
 TRANSFORMERS = [name for name in TOYS if name not in {"ModelScope", "Wan TI2V", "LTX-2", "LTX-2 I2V"}]
-QUICK = [
-    "CogVideoX 1.5 I2V",
-    "LTX I2V",
-    "Wan 2.1 I2V",
-    "Wan TI2V I2V",
-    "Wan VACE",
-    "HunyuanVideo 1.5 I2V",
-    "Qwen-Image-Edit Plus",
-    "LongCat-Image-Edit",
-]
+QUICK = ["CogVideoX 1.5 I2V", "HunyuanVideo 1.5 I2V", "Qwen-Image-Edit Plus"]
 
 
 def shared_by(job, degree, *, ranks=None):

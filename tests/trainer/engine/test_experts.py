@@ -26,7 +26,7 @@ def both(job_for):
     return job_for("Wan A14B I2V low").but(model={"expert": "both"}, train=train)
 
 
-@pytest.mark.parametrize("zero", quick_only(ZERO_LAYOUTS, [{"stage": 3, "offload": "all"}]), ids=str)
+@pytest.mark.parametrize("zero", quick_only(ZERO_LAYOUTS, [{"stage": 2}]), ids=str)
 def test_each_expert_ends_as_in_a_run_of_its_own(both, zero):
     both = both.but(train={"zero": zero}, compute={"nodes": 2}).run()
     for expert in FILES:
@@ -61,6 +61,7 @@ def test_the_card_a_merge_and_a_next_run_take_both_loras(both, tmp_path):
         torch.testing.assert_close(lora(following, expert), lora(both, expert))
 
 
+@pytest.mark.release
 def test_a_sample_has_both_full_experts(job_for):
     validation = {"rendering": {"steps": 4}, "prompts": [{"text": "a disc"}]}
     train = {"steps": 1, "mode": "full", "lora": None}

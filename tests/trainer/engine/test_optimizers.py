@@ -38,7 +38,7 @@ def weights_of(reference):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("zero", quick_only(LAYOUTS, [LAYOUTS[0], LAYOUTS[2], LAYOUTS[5]]), ids=str)
+@pytest.mark.parametrize("zero", quick_only(LAYOUTS, [LAYOUTS[2]]), ids=str)
 def test_prodigy_on_two_ranks_is_its_makers_on_one(job, zero):
     job = job.but(train=PRODIGY | {"zero": zero}, compute={"nodes": 2}).run()
     stock = functools.partial(prodigyopt.Prodigy, use_bias_correction=True, safeguard_warmup=True)
@@ -64,7 +64,7 @@ def test_prodigy_changes_its_step_size_once_though_zero_3_steps_two_masters(job_
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("zero", quick_only(LAYOUTS, [LAYOUTS[0], LAYOUTS[3], LAYOUTS[4]]), ids=str)
+@pytest.mark.parametrize("zero", quick_only(LAYOUTS, [LAYOUTS[3]]), ids=str)
 def test_8_bit_moments_on_two_ranks_give_nearly_adamws_weights(job, zero):
     job = job.but(train=EIGHT_BITS | {"zero": zero}, compute={"nodes": 2}).run()
     assert 1e-4 < distance(job.weights(), weights_of(plain_pytorch(job))) < 0.05

@@ -40,7 +40,7 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize(("compiled", "train"), quick_only(CASES, CASES[1:2]), ids=str)
+@pytest.mark.parametrize(("compiled", "train"), quick_only(CASES, CASES[:1]), ids=str)
 def test_no_blocks_weights_wait_for_the_backward_pass(compiled, train):
     fit = small_wan_on_eight_ranks(compile=compiled, lora={"rank": 4}, **{"recompute": "none"} | train)
     steps = take_steps(fit.family, fit.spec, [fit.bucket] * 3)

@@ -223,9 +223,8 @@ def test_a_listed_picture_takes_the_place_of_the_first_frame(job_for, clips, nam
             ),
         ],
         [
-            *((name, "lora") for name in [*ONE_OF_EACH, "LTX I2V", "LongCat-Image-Edit"]),
+            *((name, "lora") for name in ["LTX-2", "LongCat-Image-Edit", "ModelScope"]),
             ("Wan VACE", "full"),
-            ("Wan A14B I2V low", "full"),
         ],
     ),
 )
@@ -256,7 +255,7 @@ def test_the_model_card_loads_what_plain_pytorch_trains(job_for, name, mode):
     "name",
     quick_only(
         ["CogVideoX 2B", "CogVideoX 1.5", "LTX", "LTX-2", "Wan 2.1", "HunyuanVideo 1.5", "ModelScope"],
-        ["CogVideoX 1.5", "LTX-2", "ModelScope"],
+        ["CogVideoX 1.5"],
     ),
 )
 def test_stills_train_among_videos(job_for, clips, name):

@@ -32,7 +32,7 @@ def problems(job):
     return {each["path"]: each["reason"] for each in job.json(paths.DATASET_REPORT)["problems"]}
 
 
-@pytest.mark.parametrize(("name", "more"), [("CogVideoX 1.5 I2V", 2), ("LTX I2V", 0)])
+@pytest.mark.parametrize(("name", "more"), [("Wan 2.1 I2V", 2), ("LTX I2V", 0)])
 def test_a_listed_first_frame_is_encoded_once_and_its_clips_not_again(job_for, clips, name, more):
     job = job_for(name)
     assert encoded(job) == (2, more)

@@ -43,7 +43,7 @@ def results_and_places(request):
     return found
 
 
-@pytest.mark.parametrize("name", quick_only(ONE_OF_EACH, ["LongCat-Image"]))
+@pytest.mark.parametrize("name", quick_only(ONE_OF_EACH, ["LTX"]))
 def test_streamed_models_give_what_resident_ones_do(job_for, name):
     request = job_for(name).but(train={"steps": 1}).run().request(Stage.SAMPLE)
     texts, samples, places = zip(

@@ -25,10 +25,8 @@ CASES = [
     if name == "LTX" or zero["stage"] == 2
 ]
 QUICK = [
-    ("CogVideoX 1.5", "lora", {"stage": 2}),
     ("LTX", "lora", {"stage": 3, "offload": "all"}),
     ("Wan 2.1", "full", {"stage": 2}),
-    ("ModelScope", "full", {"stage": 2}),
 ]
 
 
@@ -37,7 +35,7 @@ def text_lora(job):
     return safetensors.torch.load(job.output.read(name))
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", quick_only(NAMES, ["Wan 2.1"]))
 def test_it_starts_from_the_cached_embeddings_and_encodes_no_latent_again(job_for, name):
     frozen = job_for(name).but(train={"microBatchSize": 2}).prepare()
     entries = set(frozen.cache.list("v1/latents"))

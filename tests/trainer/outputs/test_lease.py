@@ -7,6 +7,7 @@ import torch
 
 from tests.harness.chaos import intact_checkpoint
 from tests.harness.processes import eventually
+from tests.harness.tiers import quick_only
 from vft import paths
 from vft.stages import Stage
 
@@ -14,12 +15,15 @@ from vft.stages import Stage
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "held_back",
-    [
-        "checkpoints/step-00000004/manifest.json",
-        "/part-00000",
-        "final/pytorch_lora_weights.safetensors",
-        "result.json",
-    ],
+    quick_only(
+        [
+            "checkpoints/step-00000004/manifest.json",
+            "/part-00000",
+            "final/pytorch_lora_weights.safetensors",
+            "result.json",
+        ],
+        ["checkpoints/step-00000004/manifest.json"],
+    ),
 )
 def test_a_superseded_attempt_does_no_harm_whenever_it_wakes(s3_job, proxy, held_back):
     """The first attempt is cut off in the middle of a write, which lands after its successor has finished."""

@@ -6,6 +6,7 @@ import pytest
 
 from tests.harness.released import RELEASED, planned, released_family, resolved
 from tests.harness.specs import spec_with
+from tests.harness.tiers import quick_only
 from tests.harness.tools import ROOT
 from vft.errors import UserError
 from vft.spec import Bucket, Spec
@@ -121,7 +122,11 @@ def test_every_family_has_an_example():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path",
+    quick_only(EXAMPLES, [ROOT / "examples/wan-2.1-14b-720p-lora-32-gpus.yaml"]),
+    ids=lambda path: path.stem,
+)
 def test_an_example_fits_its_card_with_15_percent_to_spare(path):
     fit = planned(load_manifest(path).spec)
     spec, train = fit.spec, fit.spec.train

@@ -39,7 +39,13 @@ def sampled(job):
 
 @pytest.mark.parametrize(
     ("name", "mode"),
-    [*((name, "lora") for name in [*ONE_OF_EACH, "Wan A14B I2V low", "Wan 2.1 I2V"]), ("LTX I2V", "full")],
+    quick_only(
+        [
+            *((name, "lora") for name in [*ONE_OF_EACH, "Wan A14B I2V low", "Wan 2.1 I2V"]),
+            ("LTX I2V", "full"),
+        ],
+        [("LTX-2", "lora"), ("HunyuanVideo 1.5", "lora"), ("LTX I2V", "full")],
+    ),
 )
 def test_a_sample_is_what_the_model_cards_lines_give(job_for, tmp_path, name, mode):
     prompt, picture = {"text": "a red disc", "seed": 7}, plain((200, 30, 30), frames=1, width=64)[0]
@@ -130,7 +136,7 @@ def test_a_sample_that_fails_is_a_warning(job_for, tmp_path, caplog):
     job.output.write(f"{paths.export(1)}/{paths.LORA_WEIGHTS}", b"spoiled")
     job.stage(Stage.SAMPLE)
     job.stage(Stage.FINISH)
-    assert "a sample of step 0 failed: the image" in caplog.text
+    assert "a sample of step 0 failed: the first frame" in caplog.text
     assert (sample(job, 0).exists(), sample(job, 0, "001.mp4").exists()) == (False, True)
     assert b"does not match the checksum" in job.output.read(paths.REPORT)
     assert job.json(paths.RESULT)["step"] == 1
@@ -174,7 +180,7 @@ def test_a_picture_is_tiled_as_in_training_and_frames_only_for_lack_of_memory(
         monkeypatch.setattr(kind, name, noting(name, getattr(kind, name)))
     sampler = Sampler(run.family, run.pod.model.folder, Recipe.of(run.pod.run), None, CPU)
     for _ in range(3):
-        sampler.render(Prompt(text="a"), {"image": Image.new("RGB", (64, 32))}, Rendering(steps=1))
+        sampler.render(Prompt(text="a"), {"image": Image.new("RGB", (64, 32))}, Rendering(steps=2))
     assert [tiled for name, tiled in seen if name == "encode"] == [is_tiled] * 3
     assert [tiled for name, tiled in seen if name == "decode"] == [False, False, True, True]
 
@@ -184,7 +190,7 @@ def test_a_picture_is_tiled_as_in_training_and_frames_only_for_lack_of_memory(
     [
         ("LTX I2V", None, "needs an image"),
         ("LTX I2V", "/no/such.png", "/no/such.png does not exist"),
-        ("LTX I2V", __file__, "is damaged or not a picture"),
+        ("LTX I2V", __file__, "test_samples.py is damaged or not a"),
         ("LTX", __file__, "cannot have an image"),
     ],
     ids=["none", "missing", "no picture", "needless"],

@@ -28,6 +28,9 @@ UNCOMPILED = [
 CASES = [(name, gpus, train | {"compile": "never"}) for name, gpus, train in UNCOMPILED]
 COMPILED = [(name, 1, {"zero": {"stage": 0}, "compile": "always"}) for name in ONE_OF_EACH]
 MORE = [
+    ("LTX-2", 2, {"zero": {"stage": 3}, "compile": "never"}),
+    ("HunyuanVideo 1.5", 2, {"zero": {"stage": 2}, "microBatchSize": 2, "compile": "never"}),
+    ("Wan A14B high", 1, {"zero": {"stage": 2}, "textEncoder": {}, "compile": "never"}),
     ("Wan 2.1", 2, FULL | {"zero": {"stage": 3}}),
     ("CogVideoX 2B", 2, {"zero": {"stage": 0}}),
     ("Wan 2.1", 2, {"zero": {"stage": 3}, "basePrecision": "fp8", "fp8Matmul": True, "compile": "always"}),
@@ -40,7 +43,7 @@ MORE = [
 ]
 
 
-@pytest.mark.parametrize(("name", "gpus", "train"), quick_only(CASES + COMPILED + MORE, CASES), ids=str)
+@pytest.mark.parametrize(("name", "gpus", "train"), quick_only(CASES + COMPILED + MORE, CASES[1:3]), ids=str)
 def test_a_gpu_encodes_trains_resumes_and_samples_as_the_cpu_does(job_for, tmp_path, name, gpus, train):
     if gpus > GPUS:
         pytest.skip(f"needs {gpus} GPUs")
@@ -55,7 +58,7 @@ def test_a_gpu_encodes_trains_resumes_and_samples_as_the_cpu_does(job_for, tmp_p
         storage={"cache": str(tmp_path / "gpu-cache")},
         train={"precision": train.get("precision", "bf16")},
     )
-    validation = {"prompts": [prompt], "rendering": {"steps": 1}}
+    validation = {"prompts": [prompt], "rendering": {"steps": 2}}
     for part in (on_gpu.but(train={"steps": 1}), on_gpu.but(validation=validation)):
         done = vft("run", part.file(), env=ENV)
         assert (done.returncode, " Warning: " in done.stderr.replace("Warning: the bucket", "")) == (

@@ -56,7 +56,7 @@ def test_two_ranks_of_one_node_share_its_disk_and_train_alike(s3_job):
     assert len(together.json(manifest_key(6))["files"]) == 2
 
 
-@pytest.mark.parametrize("zero", quick_only(ZERO_LAYOUTS, ZERO_LAYOUTS[::2]), ids=str)
+@pytest.mark.parametrize("zero", quick_only(ZERO_LAYOUTS, ZERO_LAYOUTS[2:3]), ids=str)
 def test_16_bits_have_nearly_the_loss_and_gradient_of_fp32(job, zero):
     job = job.but(train={"steps": 2, "zero": zero}, compute={"nodes": 2})
     runs = [job.elsewhere(name).but(train={"precision": name}).run() for name in ("fp32", "bf16", "fp16")]
@@ -121,7 +121,9 @@ def test_a_longer_run_keeps_its_first_horizon(job):
     )
 
 
-@pytest.mark.parametrize(("stage", "offload"), [(2, "none"), (3, "none"), (3, "all")])
+@pytest.mark.parametrize(
+    ("stage", "offload"), quick_only([(2, "none"), (3, "none"), (3, "all")], [(3, "all")])
+)
 def test_frozen_modules_that_want_fp32_keep_it(job_for, tmp_path, stage, offload):
     """Rounding such a module's weights beforehand changes nothing if they are rounded anyway."""
     train = {"precision": "bf16", "steps": 1, "zero": {"stage": stage, "offload": offload}}
@@ -133,7 +135,10 @@ def test_frozen_modules_that_want_fp32_keep_it(job_for, tmp_path, stage, offload
     assert job.run().json(paths.RESULT)["loss"] != rounded.run().json(paths.RESULT)["loss"]
 
 
-@pytest.mark.parametrize(("precision", "first", "then"), [("bf16", (2, 3), (2, 3)), ("fp32", (2, 3), (1, 2))])
+@pytest.mark.parametrize(
+    ("precision", "first", "then"),
+    quick_only([("bf16", (2, 3), (2, 3)), ("fp32", (2, 3), (1, 2))], [("fp32", (2, 3), (1, 2))]),
+)
 def test_full_weights_resume(job_for, precision, first, then):
     def on(nodes, stage):
         train = FULL | {

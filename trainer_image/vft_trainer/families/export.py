@@ -18,6 +18,8 @@ class ExportFormat:
     """None if ComfyUI does not run the model, and so gets no file."""
     other_namings: ClassVar[tuple[Naming, ...]] = ()
     """Those that are only read, such as the makers' where ComfyUI's differs."""
+    pipeline_loads_loras: ClassVar[bool] = True
+    """False if diffusers gave the pipeline no methods for that. The denoiser has its own."""
     unused_components: ClassVar[tuple[str, ...]] = ()
     """Those that the pipeline is loaded without."""
 
@@ -41,7 +43,8 @@ class ExportFormat:
 
     def lora_lines(self, rank: int) -> list[str]:
         """Python that loads the LoRA in the folder `export` into `pipeline`."""
-        return [f'pipeline.load_lora_weights(export, weight_name="{paths.LORA_WEIGHTS}")']
+        method = "load_lora_weights" if self.pipeline_loads_loras else "transformer.load_lora_adapter"
+        return [f'pipeline.{method}(export, weight_name="{paths.LORA_WEIGHTS}")']
 
     def adjustments(self) -> list[Callable[[Any], None]]:
         """What a loaded pipeline needs to run as it was trained. The model card has their source."""

@@ -268,6 +268,7 @@ def _respelled(names: Mapping[str, str], spellings: Mapping[str, str]) -> dict[s
 
 
 class HunyuanExport(ExportFormat):
+    pipeline_loads_loras = False
     comfyui = Naming(_COMFYUI)
     other_namings = (
         Naming(_respelled(_COMFYUI, _MAKERS_SPELLINGS | _MAKERS_PROJECTIONS)),

@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 import torch
 from PIL import Image
 
-from vft import paths
 from vft.spec import Bucket
 from vft.spec.resolved_data import Data
 from vft_trainer.families.base import Family, Parts, StandIn
@@ -134,6 +133,7 @@ class LongCatLimits(Limits):
 
 
 class LongCatExport(ExportFormat):
+    pipeline_loads_loras = False
     unused_components: ClassVar[tuple[str, ...]] = ("text_processor",)
     """It only rewrites prompts."""
     comfyui = Naming(
@@ -154,10 +154,6 @@ class LongCatExport(ExportFormat):
 
     def adjustments(self) -> list[Callable[[Any], None]]:
         return [restore_positions] if self.config.version > 1 else []
-
-    def lora_lines(self, rank: int) -> list[str]:
-        """Loads it into the denoiser, since the pipeline has no methods for LoRAs."""
-        return [f'pipeline.transformer.load_lora_adapter(export, weight_name="{paths.LORA_WEIGHTS}")']
 
     def call_settings(self, bucket: Bucket, fps: float, tokens: int) -> dict[str, Any]:
         return self.task.size_keywords(bucket) | {"enable_prompt_rewrite": False}
