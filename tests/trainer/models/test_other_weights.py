@@ -213,6 +213,8 @@ def test_pefts_own_folder_sets_the_rank_the_targets_and_the_strength(job, tmp_pa
     ours.fuse_lora()
     ours.unload_lora()
     torch.testing.assert_close(ours.state_dict(), theirs.merge_and_unload().state_dict())
+    (tmp_path / "adapter/adapter_config.json").write_text("")
+    assert "not a JSON object" in job.elsewhere("emptied").refusal()
 
 
 @pytest.mark.parametrize("name", quick_only(WITH_COMFYUI, ["LongCat-Image"]))

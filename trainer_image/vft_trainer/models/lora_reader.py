@@ -87,7 +87,7 @@ class _Reader:
         """One file. `prefix` says which model its names are inside."""
         shown = self._shown
         config = posixpath.join(posixpath.dirname(key), paths.PEFT_CONFIG)
-        peft_config = store.read(config) if store.present([config]) else None
+        peft_config = store.read(config) if store.present([config]) else b"{}"
         content = store.read(key)
         try:
             tensors = {name: each.float() for name, each in safetensors.torch.load(content).items()}
@@ -146,10 +146,10 @@ def linear_shapes(module: Any) -> dict[str, torch.Size]:
     }
 
 
-def _settings(content: bytes, peft_config: bytes | None) -> dict[str, Any]:
+def _settings(content: bytes, peft_config: bytes) -> dict[str, Any]:
     """peft's, from where diffusers keeps them in the header, or from its own file."""
     metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")]).get("__metadata__") or {}
-    settings = dict(json.loads(metadata.get("lora_adapter_metadata") or peft_config or "{}"))
+    settings = dict(json.loads(metadata.get("lora_adapter_metadata") or peft_config))
     return {name.rpartition(".")[2]: value for name, value in settings.items()}
 
 
