@@ -18,7 +18,7 @@ from tests.harness.reference import (
     untrained,
 )
 from tests.harness.tiers import quick_only
-from tests.harness.toys import ONE_OF_EACH, TOYS
+from tests.harness.toys import ONE_OF_EACH, TOKENS, TOYS
 from vft import history, paths
 from vft_trainer.cache.entries import read_entry
 from vft_trainer.encoding.example_reader import ExampleReader
@@ -311,11 +311,9 @@ def test_the_export_recalls_each_clip_in_the_stock_pipeline(job_for, clips, name
             )
             others = torch.dist(*(each["audio"]["clean"] for _, each in entries.values())) ** 2
             assert torch.dist(heard[0], wanted) ** 2 < 0.1 * others
+        is_unpacked = toy.layout is TOKENS and drawn.dim() == 5
         error = (
-            torch.dist(
-                drawn if drawn.shape == clip.shape else toy.layout.unpack(pipeline, drawn, clip.shape), clip
-            )
-            ** 2
+            torch.dist(drawn if is_unpacked else toy.layout.unpack(pipeline, drawn, clip.shape), clip) ** 2
         )
         assert error < 0.1 * apart
         assert error < 0.05 * clip.square().sum()
