@@ -38,6 +38,8 @@ def _attention(
         activity.spend(operations=4 * query.numel() * key.shape[-2], moved=100 * query.nbytes, on=kernel)
     if attn_mask is not None and attn_mask.dtype == torch.bool:
         attn_mask = torch.where(attn_mask, 0, -torch.inf).to(query.dtype)
+    if attn_mask is not None and attn_mask.dim() == 3:  # torch broadcasts it before it calls a kernel.
+        attn_mask = attn_mask[None]
     if kernel == "math":
         arguments = query, key, value, attn_mask, dropout_p, is_causal
         return aten._scaled_dot_product_attention_math(*arguments, scale=scale, enable_gqa=enable_gqa)[0]

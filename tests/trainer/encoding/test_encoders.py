@@ -37,7 +37,7 @@ def test_batched_and_channels_last_entries_equal_the_plain_ones(job_for, tmp_pat
     with monkeypatch.context() as patch:
         calls = vae_calls(patch)
         fast = job_for(name).prepare()
-    assert (1 if "Hunyuan" in name else 2, True) in calls
+    assert (2, True) in calls
     monkeypatch.setattr(encoders, "_MOST_CAPTIONS", 1)
     monkeypatch.setattr(encoders, "_MOST_CLIPS", 1)
     monkeypatch.setattr(encoders.FastVae, "choose", lambda *_: None)

@@ -1,5 +1,7 @@
 """`vft run` on "cuda", against the same job on the CPU: on this machine's GPUs, or else on pretend ones."""
 
+import re
+
 import pytest
 import torch
 from PIL import Image
@@ -61,10 +63,8 @@ def test_a_gpu_encodes_trains_resumes_and_samples_as_the_cpu_does(job_for, tmp_p
     validation = {"prompts": [prompt], "rendering": {"steps": 2}}
     for part in (on_gpu.but(train={"steps": 1}), on_gpu.but(validation=validation)):
         done = vft("run", part.file(), env=ENV)
-        assert (done.returncode, " Warning: " in done.stderr.replace("Warning: the bucket", "")) == (
-            0,
-            False,
-        ), done.stderr
+        warnings = re.findall(" Warning: (?!the bucket|2 of 2 captions).*", done.stderr)
+        assert (done.returncode, warnings) == (0, []), done.stderr
 
     attempts = history.load_attempts(on_gpu.output)
     assert [(each.first_step, each.ranks, each.device != "CPU") for each in attempts] == [

@@ -61,9 +61,10 @@ class HunyuanVae(Vae):
     def normalisation(self, vae: Any) -> tuple[Any, Any]:
         return 0, vae.config.scaling_factor
 
-    def encode(self, vae: Any, pixels: torch.Tensor) -> list[Tensors]:
+    def posterior(self, vae: Any, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """One clip at a time: the mask of the stock VAE's attention has the wrong shape for a batch."""
-        return [entry for clip in pixels.split(1) for entry in Vae.encode(self, vae, clip)]
+        means, stds = zip(*(Vae.posterior(self, vae, clip) for clip in pixels.split(1)), strict=True)
+        return torch.cat(means), torch.cat(stds)
 
     def largest_activation(self, bucket: Bucket) -> int:
         return int(bucket.frames * bucket.height * bucket.width * self.config.vae["block_out_channels"][0])
