@@ -272,6 +272,7 @@ USUAL_LESSON = 400, 8, 5e-3, 32, {}
 LESSONS = {
     "LongCat-Image": (600, 4, 6e-3, 64, {"distribution": "uniform", "shift": 5}),
     "LongCat-Image-Edit": (600, 4, 6e-3, 32, {"distribution": "uniform", "shift": 5}),
+    "Wan TI2V": (400, 8, 5e-3, 64, {}),
     "ModelScope": (400, 16, 3e-3, 16, {"shift": 4}),
 }
 BOTH_EXPERTS = {"Wan A14B high", "Wan A14B I2V low", "Wan A14B FLF2V high"}
@@ -291,7 +292,7 @@ def test_the_export_recalls_each_clip_in_the_stock_pipeline(job_for, clips, name
     for caption in clips.glob("*.txt"):
         if is_conditioned:  # Only the condition tells them apart.
             caption.write_text("a shape")
-        elif name in LESSONS:  # These attend to the padding too, in which a short caption would be lost.
+        elif name in {"LongCat-Image", "ModelScope"}:  # These attend to the padding too, in which a short caption would be lost.
             caption.write_text(caption.read_text().split()[1] * 170)
     (pipeline, _), run = as_the_card_says(job.run()), parts_of(job)
     entries = {example.path: cached(job, run.family, example) for example in job.examples()}
