@@ -55,15 +55,17 @@ def test_milestones_are_saved_and_kept_and_exports_have_their_own_count(job):
 @pytest.mark.slow
 def test_the_best_checkpoint_by_held_out_loss_stays_with_its_export(job, clips):
     write_clip(clips / "third.mp4", plain((0, 255, 0)))
-    job = job.but(validation={"holdoutClips": 1}, train={"learningRate": 1}, checkpoints={"everySteps": 1})
+    job = job.but(
+        validation={"holdoutClips": 1}, train={"learningRate": 0.1, "steps": 4}, checkpoints={"everySteps": 1}
+    )
     losses = held_out_losses(job.but(checkpoints={"keepLast": 6}).run())
     best = min(losses, key=losses.get)
-    assert best != 6, "the case must overshoot"
+    assert best != 4, f"the case must overshoot: {losses}"
     pruned = (
         job.elsewhere("pruned").but(checkpoints={"keepLast": 1, "keepBest": 1}, exports={"keepLast": 1}).run()
     )
-    assert held_out_losses(pruned) == {step: losses[step] for step in (best, 6)}
-    assert exports(pruned) == [str(best), "6", "final"]
+    assert held_out_losses(pruned) == {step: losses[step] for step in (best, 4)}
+    assert exports(pruned) == [str(best), "4", "final"]
 
 
 @pytest.mark.slow

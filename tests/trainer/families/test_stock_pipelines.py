@@ -292,7 +292,10 @@ def test_the_export_recalls_each_clip_in_the_stock_pipeline(job_for, clips, name
     for caption in clips.glob("*.txt"):
         if is_conditioned:  # Only the condition tells them apart.
             caption.write_text("a shape")
-        elif name in {"LongCat-Image", "ModelScope"}:  # These attend to the padding too, in which a short caption would be lost.
+        elif name in {
+            "LongCat-Image",
+            "ModelScope",
+        }:  # These attend to the padding too, in which a short caption would be lost.
             caption.write_text(caption.read_text().split()[1] * 170)
     (pipeline, _), run = as_the_card_says(job.run()), parts_of(job)
     entries = {example.path: cached(job, run.family, example) for example in job.examples()}

@@ -38,7 +38,7 @@ def results_and_places(request):
             (text,) = encoders.texts([(Caption("a red disc", "key"), None)], None)
             sampler = Sampler(family, pod.model.folder, Recipe.of(pod.run), export, device)
             places = {getattr(sampler.pipeline, name).device.type for name in components}
-            frames = sampler.render(Prompt(text="a red disc"), {}, Rendering(steps=1)).frames
+            frames = sampler.render(Prompt(text="a red disc"), {}, Rendering(steps=2)).frames
             found.append((text.tensors, frames, places))
     return found
 

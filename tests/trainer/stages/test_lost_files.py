@@ -89,7 +89,7 @@ def test_a_cache_entry_of_a_newer_format_is_neither_called_damaged_nor_deleted(j
     assert job.cache.read(key) == newer
 
 
-@pytest.mark.parametrize("kilobytes", quick_only([8, 24, 44, 400], [24]))
+@pytest.mark.parametrize("kilobytes", quick_only([8, 24, 44, 400], []))
 def test_a_full_scratch_disk_ends_in_one_sentence(s3_job, tmp_path, kilobytes):
     private = ["unshare", "--map-root-user", "--mount"]
     if subprocess.call([*private, "true"]):
