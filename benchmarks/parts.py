@@ -18,6 +18,7 @@ ON_A_CPU = {
     "options": ("options", "small-wan"),
     "checkpoint": ("checkpoint",),
     "memory": ("memory",),
+    "restart": ("restart",),
     "operator": ("many_runs",),
 }
 ON_A_GPU = {

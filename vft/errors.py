@@ -27,6 +27,15 @@ class Stale(ExplainedError):
     """What the scan saw no longer holds, so the run must pass through it again."""
 
 
+class BadNodeError(ExplainedError):
+    """The node of a gang's pod is unfit to train."""
+
+    def __init__(self, message: str, *, pod: int, is_certain: bool) -> None:
+        super().__init__(message)
+        self.pod = pod
+        self.is_certain = is_certain
+
+
 class Interrupted(ExplainedError):
     """The work was asked to stop, and did."""
 

@@ -1,7 +1,7 @@
 """Numbers and names, as people read them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 _PASSWORD = re.compile(r"(?<=://)(?:[^\s/@:]{0,512}:[^\s@]{0,4096}|[^\s/@]{1,4096})@(?:[^\s/@]{0,512}@)*")
 """An AWS secret key may have slashes in it."""
@@ -55,3 +55,10 @@ def safe_to_show(text: str) -> str:
 def first_line(error: BaseException) -> str:
     """As much of a library's error as fits into a sentence of ours."""
     return redacted(str(error)).strip().partition("\n")[0][:200] or type(error).__name__
+
+
+def goodput(shares: Mapping[str, float]) -> str:
+    """Words the shares of GPU time by use: training's, and then the others from the largest."""
+    others = sorted(shares.keys() - {"training"}, key=lambda use: (-shares[use], use))
+    rest = ", ".join(f"{use.replace('_', ' ')} {shares[use]:.0%}" for use in others if shares[use] >= 0.01)
+    return f"{shares['training']:.0%}" + (f" ({rest})" if rest else "")

@@ -115,14 +115,24 @@ def mean_loss(steps: list[StepMetrics]) -> float | None:
 
 
 def rank_seconds(attempts: list[Attempt]) -> dict[str, float]:
-    """The time of all ranks, by the fields of Seconds and as `redone` for steps that were done again."""
-    total = dict.fromkeys([*Seconds.model_fields, "redone"], 0.0)
+    """The time of all ranks, by the fields of Seconds and as `redone` for steps that were done again.
+
+    What an attempt cannot account for is `stalled`: the step in which it hung.
+    """
+    total = dict.fromkeys([*Seconds.model_fields, "redone", "stalled"], 0.0)
     for attempt, lost in zip(attempts, _lost_shares(attempts), strict=True):
+        held = (attempt.updated_at - attempt.started_at).total_seconds()
+        total["stalled"] += attempt.ranks * max(held - sum(dict(attempt.seconds).values()), 0)
         for use, seconds in attempt.seconds:
             redone = lost if use in {"training", "waiting_for_data"} else 0
             total[use] += attempt.ranks * seconds * (1 - redone)
             total["redone"] += attempt.ranks * seconds * redone
     return total
+
+
+def time_shares(attempts: list[Attempt]) -> dict[str, float]:
+    seconds = rank_seconds(attempts)
+    return {use: round(each / (sum(seconds.values()) or 1), 4) for use, each in seconds.items()}
 
 
 def _lost_shares(attempts: list[Attempt]) -> Iterator[float]:

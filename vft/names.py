@@ -11,6 +11,7 @@ RUN_LABEL = f"{GROUP}/run"
 STAGE_LABEL = f"{GROUP}/stage"
 RETRY_ANNOTATION = f"{GROUP}/retry"
 REQUEST_ANNOTATION = f"{GROUP}/task"
+EXCLUDED_ANNOTATION = f"{GROUP}/excluded-nodes"
 JOB_NAME_LABEL = "batch.kubernetes.io/job-name"
 JOB_INDEX_KEY = "batch.kubernetes.io/job-completion-index"
 """The Job controller sets it on each pod, as a label and as an annotation."""
@@ -24,6 +25,10 @@ NAME_RULE = "must be at most 48 lower-case letters, digits and hyphens, and star
 
 def preview_name(run: str, number: int) -> str:
     return job_name(run, "preview", number)
+
+
+def spare_name(run: str, attempt: int) -> str:
+    return job_name(run, "spare", attempt)
 
 
 def job_name(run: str, stage: str, attempt: int) -> str:

@@ -35,6 +35,15 @@ class Address(Record):
     port: int
 
 
+class Floors(Record):
+    """What a gang must measure before it trains."""
+
+    teraflops: float | None = None
+    """Of each GPU's matrix products in bf16."""
+    gigabytes_per_second: float | None = None
+    """Of an all-reduce across the nodes."""
+
+
 class StageRequest(Versioned):
     """One attempt at one stage. All its pods get the same request, and differ by their index."""
 
@@ -48,6 +57,12 @@ class StageRequest(Versioned):
     progress_port: int | None = None
     signing_key: str | None = None
     """For code that the run's pods leave in the store for each other. It must never be written there."""
+    peers: tuple[str, ...] = ()
+    """The host of each pod of a gang that may restart in place. They answer at `progress_port`."""
+    failures: int = 0
+    """Attempts in a row that have failed since `saved_step`."""
+    saved_step: int = 0
+    floors: Floors = Floors()
 
     @field_serializer("spec")
     def _leave_defaults_to_the_scan(self, spec: Spec) -> dict[str, Any]:
@@ -78,6 +93,8 @@ class Plan(Record):
     """That the store lacks what the run relies on."""
     input_warning: str | None = None
     """That the spec or the dataset may not say what was meant."""
+    smaller_gangs: tuple[int, ...] = ()
+    """The numbers of nodes, down to `compute.minNodes`, on which the run can train too."""
 
     @property
     def lasting_warning(self) -> str | None:
@@ -106,6 +123,25 @@ class Network(Record):
         return f"{self.gigabytes_per_second:.3g} GB/s over {self.transport or 'an unknown transport'}"
 
 
+class RestartInPlace(Record):
+    """The last time that a gang's ranks were started anew in their pods."""
+
+    count: int
+    """How often that has happened in these pods."""
+    cause: str
+    saved: int
+    """The newest checkpoint's step at that time."""
+    is_under_way: bool = True
+    """Whether the ranks have yet to take a step."""
+
+
+class Straggler(Record):
+    rank: int
+    pod: int
+    slowdown: float
+    """Its time for the same work, over that of its peers."""
+
+
 class Progress(Record):
     """How far one pod is: in clips, cache entries, steps or samples, by its stage."""
 
@@ -120,6 +156,10 @@ class Progress(Record):
     to_sample: int | None = None
     """The newest step that has an export and is due for samples."""
     warning: str | None = None
+    restart: RestartInPlace | None = None
+    straggler: Straggler | None = None
+    gpu_time: dict[str, float] | None = None
+    """Each use's share of the whole run's. Only the first pod says."""
 
     @property
     def held_out_loss(self) -> float | None:
@@ -132,7 +172,7 @@ class Verdict(StrEnum):
     REFUSED = "Refused"
     STALE = "Stale"
     HARDWARE_FAULT = "Faulted"
-    """A CUDA, ECC or NCCL error, for which the node may be to blame."""
+    """A node is to blame. Release 0.1.0 says so of any CUDA or NCCL error, and names no culprit."""
     HUNG = "Hung"
     CRASHED = "Crashed"
     INTERRUPTED = "Interrupted"
@@ -146,6 +186,14 @@ class Verdict(StrEnum):
         return {Verdict.COMPLETE: 0, Verdict.REFUSED: 2, Verdict.INTERRUPTED: 3}.get(self, 1)
 
 
+class Culprit(Record):
+    """The pod whose node caused a failure."""
+
+    pod: int
+    is_certain: bool
+    """Whether its GPU's own errors say so. Otherwise a bug or a setting could look the same."""
+
+
 class Outcome(Record):
     """How a pod ended. It travels as the termination message, so it must stay under 4,096 bytes."""
 
@@ -154,6 +202,7 @@ class Outcome(Record):
     at: AwareDatetime = Field(default_factory=lambda: datetime.now(UTC))
     progress: Progress | None = None
     plan: Plan | None = None
+    culprit: Culprit | None = None
 
 
 def first_cause(outcomes: Iterable[Outcome]) -> Outcome:

@@ -77,6 +77,12 @@ class Status(Record):
     """Until the current stage ends, at its recent pace."""
     network: str | None = None
     """The all-reduce bandwidth and the transport that the gang measured when it started."""
+    goodput: str | None = None
+    """The share of the gang's GPU time that trained, and where the rest went."""
+    straggler: str | None = None
+    """A rank that is steadily slower than its peers, and its node."""
+    nodes: int | None = None
+    """The gang's size, while that is less than compute.nodes."""
     warning: str | None = None
     """Something that does not stop the run, but should be looked at."""
     started_at: AwareDatetime | None = None
@@ -96,8 +102,16 @@ class Status(Record):
     """Times in a row that the run went back to its scan without saving a new checkpoint."""
     last_failure: str | None = None
     """Why the current stage was last restarted."""
+    restarts_in_place: int = 0
+    """Times that the last gang's ranks were started anew in their pods."""
     suspect_nodes: tuple[str, ...] = ()
-    """Nodes that had a CUDA, ECC or NCCL fault. Later attempts prefer others."""
+    """Nodes that were blamed for a failure of this run. Later attempts prefer others."""
+    excluded_nodes: tuple[str, ...] = ()
+    """Nodes that no run may use at present."""
+    gang_sizes: tuple[int, ...] = ()
+    """The numbers of nodes below compute.nodes on which the run can train."""
+    grow_after: AwareDatetime | None = None
+    """When a gang that is too small next asks for more nodes."""
     not_before: AwareDatetime | None = None
     """The end of the back-off before the next attempt."""
     trainer_image: str | None = None

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from vft import history, paths, runfiles
 from vft.errors import UserError
-from vft.formatting import duration, printable
+from vft.formatting import duration, goodput, printable
 from vft.history import Attempt, StepMetrics
 from vft.runfiles import Result
 from vft.status import Phase, Status
@@ -33,6 +33,7 @@ def status_from(output: Store, steps: list[StepMetrics], attempts: list[Attempt]
         held_out_loss=held_out.loss if held_out else None,
         held_out=str(held_out) if held_out else None,
         started_at=attempts[0].started_at,
+        goodput=goodput(history.time_shares(attempts)),
     )
     if runfiles.find_intact(output, paths.RESULT, Result):
         return succeeded(status, output)
@@ -68,6 +69,8 @@ def lines(status: Status) -> Iterator[str]:
         "Saved step": status.saved_step,
         "Samples": status.previews.note,
         "Network": status.network,
+        "Goodput": status.goodput,
+        "Straggler": status.straggler,
         "Warning": status.warning,
     }
     return (f"{name:<12}{printable(str(value))}" for name, value in facts.items() if value is not None)

@@ -30,7 +30,10 @@ pools:
       scratch: 8Gi
     # A Kueue LocalQueue in the run's namespace.
     queue: null
+    # A Volcano Queue, in place of Kueue.
+    volcanoQueue: null
     # Without a queue, a gang that has only some of its nodes after this long lets go and tries again.
+    # A run with compute.minNodes tries fewer nodes after this long, also in a queue.
     placementTimeoutSeconds: 300
     # A volume that keeps models between pods, such as {persistentVolumeClaim: {claimName: models}}.
     modelCache: null
@@ -40,6 +43,15 @@ pools:
       rdma: false
       resources: {}
       podTemplate: {}
+    health:
+      # Floors that a gang must measure before it trains. `helm test` shows what a good node reaches.
+      minTeraflops: null
+      minGigabytesPerSecond: null
+      # Whether a node whose GPU is steadily slower than its peers is excluded, and the gang moved.
+      replaceStragglers: false
+      # How long all runs stay off a bad node, and how many of the pool's may be left out at once.
+      exclusionHours: 24
+      maxExcludedNodes: 4
     # Merged last into encode and train pods. Our container is named "trainer".
     podTemplate:
       spec:
@@ -53,6 +65,17 @@ scan:
   # Must hold the largest single file of a Hub model.
   scratch: 12Gi
   podTemplate: {}
+
+# A PrometheusRule with alerts, for the Prometheus Operator. `labels` are those that its ruleSelector wants.
+alerts:
+  enabled: false
+  labels: {}
+
+# Lets only run pods, the operator and `from` reach run pods, in each of `namespaces` or else the release's.
+networkPolicy:
+  enabled: false
+  # NetworkPolicy peers that may read the pods' metrics, such as [{namespaceSelector: {matchLabels: ...}}].
+  from: []
 
 operator:
   resources:

@@ -20,6 +20,8 @@ class Kind(Enum):
     POD = "/api/v1", "pods"
     SERVICE = "/api/v1", "services"
     EVENT = "/api/v1", "events"
+    CONFIG_MAP = "/api/v1", "configmaps"
+    POD_GROUP = "/apis/scheduling.volcano.sh/v1beta1", "podgroups"
     WORKLOAD = "/apis/kueue.x-k8s.io/v1beta2", "workloads"
     OLDER_WORKLOAD = "/apis/kueue.x-k8s.io/v1beta1", "workloads"
 
@@ -60,6 +62,9 @@ class Api:
         query = {"dryRun": "All"} if dry_run else {}
         return self._call("POST", path, query=query, body=body, tolerate=HTTPStatus.CONFLICT)
 
+    def patch(self, kind: Kind, namespace: str, name: str, changes: Body) -> None:
+        self._call("PATCH", kind.path(namespace, name), body=changes)
+
     def delete(self, kind: Kind, namespace: str, name: str, *, uid: str | None = None) -> None:
         options = {"propagationPolicy": "Background", "preconditions": {"uid": uid}}
         self._call("DELETE", kind.path(namespace, name), body=options, tolerate=HTTPStatus.NOT_FOUND)
@@ -82,12 +87,13 @@ class Api:
         body: Body | None = None,
         tolerate: HTTPStatus | None = None,
     ) -> Body | None:
+        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
         request = self._client.param_serialize(
             method,
             path,
             # Strict, or a misspelt field in a pool's template would be dropped in silence.
             query_params=list(((query or {}) | ({"fieldValidation": "Strict"} if body else {})).items()),
-            header_params={"Accept": "application/json", "Content-Type": "application/json"},
+            header_params={"Accept": "application/json", "Content-Type": content_type},
             body=body,
             auth_settings=["BearerToken"],
         )

@@ -26,7 +26,7 @@ def has_ended(job: ObservedJob) -> bool:
 
 def jobs_to_delete(jobs: list[ObservedJob], now: datetime) -> tuple[str, ...]:
     """All but each stage's newest Job, which stays for its logs if it has ended or is about to."""
-    harmless = (job for job in jobs if has_ended(job) or _is_ending(job, now))
+    harmless = (job for job in jobs if not job.is_spare and (has_ended(job) or _is_ending(job, now)))
     kept = {job.stage: job.name for job in sorted(harmless, key=lambda job: job.created)}
     return tuple(job.name for job in jobs if job.name not in kept.values())
 

@@ -31,14 +31,26 @@ class Fabric(_Settings):
     pod_template: dict[str, Any] = {}
 
 
+class Health(_Settings):
+    """What a node must measure, and what becomes of one that is blamed."""
+
+    min_teraflops: float | None = None
+    min_gigabytes_per_second: float | None = None
+    replace_stragglers: bool = False
+    exclusion_hours: float = 24
+    max_excluded_nodes: int = 4
+
+
 class Pool(_Settings):
     gpu_resource: str = "nvidia.com/gpu"
     gpus_per_node: int
     per_gpu: Share = Share()
     queue: str | None = None
+    volcano_queue: str | None = None
     placement_timeout_seconds: int = 300
     model_cache: dict[str, Any] | None = None
     fabric: Fabric = Fabric()
+    health: Health = Health()
     pod_template: dict[str, Any] = {}
 
 
@@ -46,6 +58,11 @@ class Scan(Share):
     """The resources of the stages that need no GPU."""
 
     pod_template: dict[str, Any] = {}
+
+
+class ObjectName(_Settings):
+    namespace: str
+    name: str
 
 
 class Config(_Settings):
@@ -56,6 +73,8 @@ class Config(_Settings):
     pools: dict[str, Pool]
     scan: Scan = Scan()
     preview_priority_class: str | None = None
+    excluded_nodes: ObjectName | None = None
+    """The ConfigMap that lists them. Without one, none is excluded."""
 
     @classmethod
     def load(cls, path: Path) -> "Config":
@@ -70,6 +89,8 @@ class Config(_Settings):
         if name not in self.pools:
             raise UserError(f"compute.pool is {name}, and this cluster's pools are {', '.join(self.pools)}")
         pool = self.pools[name]
+        if pool.volcano_queue and (spec.compute.queue or pool.queue):
+            raise UserError(f"the pool {name} is scheduled by Volcano, and cannot have a Kueue queue too")
         wanted = spec.compute.gpus_per_node
         if wanted and wanted > pool.gpus_per_node:
             raise UserError(f"compute.gpusPerNode is {wanted}, and a node of {name} has {pool.gpus_per_node}")

@@ -8,7 +8,7 @@ import hashlib
 import json
 import math
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from vft import names, paths
@@ -18,8 +18,10 @@ from vft.spec import Spec
 from vft.stage_table import stage_after
 from vft.stages import Outcome, Plan, Stage, Verdict
 from vft.status import ENDED, Phase, Previews, Status
+from vft_operator import bad_nodes, gang_size
 from vft_operator.cleanup import has_ended, jobs_to_delete, may_still_write
 from vft_operator.config import Config, Pool
+from vft_operator.exclusions import Exclusions, in_force
 from vft_operator.job_outcome import is_blocked_by_sidecars, job_outcome, partly_scheduled, startup_timeout
 from vft_operator.observed import Observed, ObservedJob
 from vft_operator.previews import current_preview, follow_previews
@@ -37,7 +39,10 @@ class Decision:
     create: bool = False
     """Whether to create the Job that the status names."""
     create_preview: bool = False
+    create_spare: bool = False
     delete: tuple[str, ...] = ()
+    exclude: Exclusions = field(default_factory=dict)
+    """Nodes that all runs are to stay off from now on."""
     expired: bool = False
     """Whether to delete the resource itself."""
     again_in: timedelta | None = None
@@ -49,7 +54,9 @@ def decide(observed: Observed, config: Config, now: datetime) -> Decision:
     if (problem := observed.spec_problem or observed.output_problem) and status.phase not in ENDED:
         status = fail(status, problem)
     status, pool, misplacement = _place(spec, status, config)
-    status = _follow_job(observed, status, pool, now)
+    exclude = _new_exclusions(observed, status, pool, now)
+    excluded = sorted({*in_force(observed.exclusions, now), *exclude}) if status.stage else ()
+    status = _follow_job(observed, status.but(excluded_nodes=tuple(excluded)), pool, now)
     if status.stage and (deadline := _later(status.started_at, spec.deadline_seconds)) and now >= deadline:
         status = fail(status, "spec.deadlineSeconds has passed; retry to continue from the last checkpoint")
     if status.phase in ENDED and not status.finished_at:
@@ -58,7 +65,8 @@ def decide(observed: Observed, config: Config, now: datetime) -> Decision:
     job = _current_job(observed, status)
     status = follow_previews(observed, status, job, now)
     preview = current_preview(observed, status)
-    others = [other for other in observed.jobs if other is not job and other is not preview]
+    spare = gang_size.current_spare(observed, status, job, now)
+    others = [other for other in observed.jobs if all(other is not each for each in (job, preview, spare))]
     old_pods = [*observed.orphaned_pods, *(pod for other in others for pod in other.pods)]
     terminating = sum(may_still_write(pod, now) for pod in old_pods)
     status = describe(status, job, terminating=terminating)
@@ -71,7 +79,9 @@ def decide(observed: Observed, config: Config, now: datetime) -> Decision:
         status=with_conditions(status, now).but(observed_spec=_digest(observed, status.phase)),
         create=bool(pool and status.stage and not job and not terminating and not backing_off),
         create_preview=bool(pool and status.previews.active and not preview),
+        create_spare=bool(pool and gang_size.wants_spare(status, job, now) and not spare),
         delete=jobs_to_delete(others, now),
+        exclude=exclude,
         expired=expiry is not None and now >= expiry,
         again_in=POLL if terminating or not all(map(has_ended, others)) else again_in,
     )
@@ -104,6 +114,13 @@ def _place(spec: Spec, status: Status, config: Config) -> tuple[Status, Pool | N
     return status.but(pool=config.pool_name(spec)), pool, None
 
 
+def _new_exclusions(observed: Observed, status: Status, pool: Pool | None, now: datetime) -> Exclusions:
+    job = _current_job(observed, status)
+    if not (job and pool and status.pool):
+        return {}
+    return bad_nodes.new_exclusions(observed, job, status.pool, pool.health, now)
+
+
 def _follow_job(observed: Observed, status: Status, pool: Pool | None, now: datetime) -> Status:
     job = _current_job(observed, status)
     if job is None:
@@ -115,6 +132,17 @@ def _follow_job(observed: Observed, status: Status, pool: Pool | None, now: date
         return _after(outcome, job, status, observed, now)
     if is_blocked_by_sidecars(job, now):  # The scan shares out what is left among new pods.
         return _begin(status, Stage.SCAN)
+    if reason := bad_nodes.reason_to_move(job, status.excluded_nodes, pool.health):
+        return _begin(status, job.stage).but(last_failure=reason)
+    # The scan chooses the parallel layout for another size.
+    if nodes := gang_size.smaller_size(job, status, pool, now):
+        return _begin(status, Stage.SCAN).but(nodes=nodes)
+    if spare := gang_size.current_spare(observed, status, job, now):
+        if spare.is_training:
+            nodes = gang_size.larger_size(observed.spec, status)
+            return _begin(status, Stage.SCAN).but(nodes=nodes if nodes < compute.nodes else None)
+        if gang_size.has_given_up(spare, pool, now):
+            return status.but(grow_after=now + gang_size.PAUSE_BETWEEN_SPARES)
     if problem := partly_scheduled(job, pool.placement_timeout_seconds, now):
         # Rivals pause for different times, so that one of them gets all the nodes.
         pause = pool.placement_timeout_seconds * random.Random(job.pods[0].name).uniform(0.1, 0.5)
@@ -142,7 +170,9 @@ def _follow_spec(observed: Observed, now: datetime) -> Status:
         return status
     status = status.but(phase=Phase.PENDING, failures=0, rescans=0, last_failure=None, not_before=None)
     status = status.but(export=None, time_left=None, warning=None, pool=None)
-    status = status.but(previews=Previews(jobs=status.previews.jobs))
+    status = status.but(
+        previews=Previews(jobs=status.previews.jobs), nodes=None, gang_sizes=(), grow_after=None
+    )
     if status.finished_at or not status.started_at:
         status = status.but(started_at=now, finished_at=None)
     if observed.spec.suspend:
@@ -162,14 +192,13 @@ def _digest(observed: Observed, phase: Phase) -> str:
 
 def _begin(status: Status, stage: Stage) -> Status:
     kept = status.progress if stage is status.stage else None
-    return status.but(stage=stage, attempt=status.attempt + 1, progress=kept, time_left=None)
+    return status.but(stage=stage, attempt=status.attempt + 1, progress=kept, time_left=None, straggler=None)
 
 
 def _after(outcome: Outcome, job: ObservedJob, status: Status, observed: Observed, now: datetime) -> Status:
     if outcome.verdict is Verdict.COMPLETE:
         return _advance(outcome, job, status, observed)
-    node = next((pod.node for pod in job.pods if pod.outcome is outcome), None)
-    if outcome.verdict is Verdict.HARDWARE_FAULT and node:
+    if node := bad_nodes.suspect(job, outcome):
         suspects = (*(other for other in status.suspect_nodes if other != node), node)
         status = status.but(suspect_nodes=suspects[-_SUSPECTS_REMEMBERED:])
         outcome = outcome.but(message=f"node {node} is suspect: {outcome.message}")
@@ -197,6 +226,7 @@ def _advance(outcome: Outcome, job: ObservedJob, status: Status, observed: Obser
     status = status.but(plan=plan, failures=0, not_before=None, last_failure=None)
     if outcome.plan:
         status = status.but(warning=plan.warning or plan.lasting_warning)
+        status = status if status.nodes else status.but(gang_sizes=plan.smaller_gangs)
     if job.stage is Stage.SCAN and not status.trainer_image and not observed.spec.compute.image:
         status = status.but(trainer_image=job.pods[0].image)
     if following := stage_after(job.stage, plan):

@@ -12,19 +12,21 @@ from vft import names
 from vft.errors import describe
 from vft.spec import Spec
 from vft.spec.resolved import MINIMAL_SPEC
-from vft.stages import Outcome, Progress, Stage, Verdict
+from vft.stages import Culprit, Outcome, Progress, Stage, Verdict
 from vft.status import Status
+from vft_operator import exclusions
 from vft_operator.api import Api, Body, Kind, condition
 from vft_operator.blockers import why_blocked
+from vft_operator.config import Config
 from vft_operator.observed import Observed, ObservedJob, ObservedPod
 from vft_operator.output_claims import OutputClaims
-from vft_operator.render import PROGRESS_PORT, QUEUE_LABEL
+from vft_operator.render import PROGRESS_PORT, QUEUE_LABEL, VOLCANO
 
 _ORDINARY_WAITS = {None, "ContainerCreating", "PodInitializing"}
 _http = urllib3.PoolManager(timeout=2, retries=False)
 
 
-def observe(api: Api, run: Body, claims: OutputClaims) -> Observed:
+def observe(api: Api, run: Body, claims: OutputClaims, config: Config) -> Observed:
     metadata, namespace = run["metadata"], run["metadata"]["namespace"]
     labels = f"{names.RUN_LABEL}={metadata['name']}"
     # Jobs first: the pods are then at least as new as what their Job says of them.
@@ -38,6 +40,10 @@ def observe(api: Api, run: Body, claims: OutputClaims) -> Observed:
     spec, spec_problem = _spec(run["spec"])
     return Observed(
         name=metadata["name"],
+        namespace=namespace,
+        exclusions=exclusions.read(api, config.excluded_nodes)
+        if config.excluded_nodes and not spec.suspend
+        else None,
         generation=metadata["generation"],
         retry=metadata.get("annotations", {}).get(names.RETRY_ANNOTATION),
         spec=spec,
@@ -76,12 +82,16 @@ def _job(api: Api, body: Body, pods: list[ObservedPod], created: dict[str, str])
     failure = condition(body, "FailureTarget") or condition(body, "Failed")
     complete = condition(body, "Complete") is not None
     lacks_pods = not (complete or failure) and (suspended or len(own) < size)
+    labels = body["metadata"]["labels"]
+    excluded = body["metadata"].get("annotations", {}).get(names.EXCLUDED_ANNOTATION)
     return ObservedJob(
         name=body["metadata"]["name"],
-        stage=Stage(body["metadata"]["labels"][names.STAGE_LABEL]),
+        stage=Stage(labels[names.STAGE_LABEL]),
         created=datetime.fromisoformat(body["metadata"]["creationTimestamp"]),
         size=size,
-        queued=QUEUE_LABEL in body["metadata"]["labels"],
+        queued=QUEUE_LABEL in labels or body["spec"]["template"]["spec"].get("schedulerName") == VOLCANO,
+        is_spare=body["metadata"]["name"].removeprefix(labels[names.RUN_LABEL]).startswith("-spare-"),
+        excluded_nodes=None if excluded is None else tuple(excluded.split()),
         suspended=suspended,
         complete=complete,
         failure=failure.get("message", "the Job failed") if failure else None,
@@ -93,6 +103,7 @@ def _job(api: Api, body: Body, pods: list[ObservedPod], created: dict[str, str])
 
 def _pod(body: Body) -> ObservedPod:
     status = body["status"]
+    index = int(body["metadata"].get("annotations", {}).get(names.JOB_INDEX_KEY, 0))
     placed = condition(body, "PodScheduled")
     states = {
         container["name"]: container["state"]
@@ -107,10 +118,14 @@ def _pod(body: Body) -> ObservedPod:
     outcome = _outcome(ours["terminated"]) if "terminated" in ours else None
     if outcome is None and status["phase"] == "Failed" and "reason" in status:  # The kubelet turned it away.
         outcome = Outcome(verdict=Verdict.CRASHED, message=_reason(status))
+        if status["reason"] == "UnexpectedAdmissionError":  # Its device plugin has no healthy GPUs to give.
+            outcome = outcome.but(
+                verdict=Verdict.HARDWARE_FAULT, culprit=Culprit(pod=index, is_certain=False)
+            )
     return ObservedPod(
         name=body["metadata"]["name"],
         job_uid=_owner(body),
-        index=int(body["metadata"].get("annotations", {}).get(names.JOB_INDEX_KEY, 0)),
+        index=index,
         image=_image(body),
         node=body["spec"].get("nodeName"),
         placed_at=datetime.fromisoformat(placed["lastTransitionTime"]) if placed else None,

@@ -6,6 +6,7 @@ from datetime import datetime
 from vft.spec import Spec
 from vft.stages import Outcome, Progress, Stage
 from vft.status import Status
+from vft_operator.exclusions import Exclusions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +41,11 @@ class ObservedJob:
     created: datetime
     size: int = 1
     queued: bool = False
-    """Whether Kueue manages it."""
+    """Whether Kueue or Volcano admits it as a whole."""
+    is_spare: bool = False
+    """Whether its pods only hold nodes for a gang to grow on."""
+    excluded_nodes: tuple[str, ...] | None = None
+    """Those that it was told to stay off, if it takes GPUs."""
     suspended: bool = False
     complete: bool = False
     failure: str | None = None
@@ -51,10 +56,22 @@ class ObservedJob:
     """Why Kueue has not admitted it, or why its pods are refused."""
     pods: tuple[ObservedPod, ...] = ()
 
+    @property
+    def is_training(self) -> bool:
+        """Whether it is a gang whose pods all run."""
+        running = sum(pod.running and not pod.deletion_deadline for pod in self.pods)
+        return self.stage is Stage.TRAIN and not self.suspended and running == self.size
+
+    def node_of(self, index: int) -> str | None:
+        """An index of an encode Job may have had several pods."""
+        pods = sorted((pod for pod in self.pods if pod.index == index), key=lambda pod: bool(pod.disruption))
+        return pods[0].node if pods else None
+
 
 @dataclass(frozen=True, kw_only=True)
 class Observed:
     name: str
+    namespace: str = ""
     generation: int
     retry: str | None = None
     spec: Spec
@@ -63,6 +80,8 @@ class Observed:
     output_problem: str | None = None
     """That another run has its output."""
     status: Status
+    exclusions: Exclusions | None = None
+    """None where the operator keeps none."""
     jobs: tuple[ObservedJob, ...] = ()
     orphaned_pods: tuple[ObservedPod, ...] = ()
     """Pods whose Job is gone, or belonged to an earlier resource of this name."""

@@ -7,7 +7,7 @@ it leaves undone falls to the next one, or to the sample stage after training.
 from datetime import datetime
 
 from vft import names
-from vft.stages import Stage, Verdict
+from vft.stages import Verdict
 from vft.status import Previews, Status
 from vft_operator.job_outcome import job_outcome, startup_timeout
 from vft_operator.observed import Observed, ObservedJob
@@ -22,7 +22,7 @@ def current_preview(observed: Observed, status: Status) -> ObservedJob | None:
 
 def follow_previews(observed: Observed, status: Status, gang: ObservedJob | None, now: datetime) -> Status:
     previews = status.previews
-    if not (observed.spec.validation.prompts and gang and _is_training(gang)):
+    if not (observed.spec.validation.prompts and gang and gang.is_training):
         return status.but(previews=Previews(jobs=previews.jobs))
     offers = [pod.progress.to_sample for pod in gang.pods if pod.progress]
     previews = previews.but(
@@ -33,11 +33,6 @@ def follow_previews(observed: Observed, status: Status, gang: ObservedJob | None
     if not previews.active and previews.due != previews.taken:
         previews = previews.but(active=True, jobs=previews.jobs + 1, taken=previews.due)
     return status.but(previews=previews)
-
-
-def _is_training(gang: ObservedJob) -> bool:
-    running = sum(pod.running and not pod.deletion_deadline for pod in gang.pods)
-    return gang.stage is Stage.TRAIN and not gang.suspended and running == gang.size
 
 
 def _follow(previews: Previews, job: ObservedJob, timeout: int, now: datetime) -> Previews:

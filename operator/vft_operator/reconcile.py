@@ -1,12 +1,13 @@
 """One pass over one run: observe, decide, and apply. The only writer of its status."""
 
 import logging
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
 from vft import names
 from vft.stages import Stage
 from vft.status import Phase, Status
-from vft_operator import metrics
+from vft_operator import exclusions, metrics
 from vft_operator.api import Api, ApiError, Body, Kind
 from vft_operator.config import Config
 from vft_operator.decide import decide
@@ -14,7 +15,14 @@ from vft_operator.observe import observe
 from vft_operator.observed import Observed
 from vft_operator.output_claims import OutputClaims
 from vft_operator.previews import WAITING
-from vft_operator.render import reference_to, render_job, render_preview, render_service
+from vft_operator.render import (
+    reference_to,
+    render_job,
+    render_pod_group,
+    render_preview,
+    render_service,
+    render_spare,
+)
 from vft_operator.status_fields import with_conditions
 
 log = logging.getLogger(__name__)
@@ -27,14 +35,18 @@ def reconcile(api: Api, config: Config, claims: OutputClaims, namespace: str, na
         metrics.forget(namespace, name)
         return None
     now = datetime.now(UTC).replace(microsecond=0)
-    observed = observe(api, run, claims)
+    observed = observe(api, run, claims, config)
     decision = decide(observed, config, now)
     status = decision.status
+    if decision.exclude and config.excluded_nodes:  # Before the status, which forgets the evidence.
+        exclusions.add(api, config.excluded_nodes, decision.exclude, observed.exclusions or {}, now)
 
     job = render_job(run, observed.spec, status, config) if decision.create else None
     gang = _gang_without_a_service(api, run, status, job)
     refusal = job and _refusal(api, Kind.JOB, job)
-    if refusal := refusal or (gang and _refusal(api, Kind.SERVICE, render_service(gang, owner=run))):
+    for kind, body in _companions(gang, status, config, owner=run) if gang else ():
+        refusal = refusal or _refusal(api, kind, body, may_exist=kind is Kind.POD_GROUP)
+    if refusal:
         job = gang = None
         status = with_conditions(status.but(phase=Phase.PENDING, message=refusal), now)
     if decision.create_preview:
@@ -42,10 +54,13 @@ def reconcile(api: Api, config: Config, claims: OutputClaims, namespace: str, na
         if refusal := _refusal(api, Kind.JOB, job):
             job = None
             status = status.but(previews=status.previews.but(note=f"{WAITING}: {refusal}"))
+    spare = render_spare(run, observed.spec, status, config) if decision.create_spare else None
     if not _write_status(api, run, observed, status, now):
         return timedelta(0)
 
     metrics.remember(namespace, name, status.phase)
+    if status.stage:
+        metrics.EXCLUDED_NODES.set(len(status.excluded_nodes))
     if decision.expired:
         api.delete(Kind.RUN, namespace, name, uid=run["metadata"]["uid"])
         return None
@@ -54,8 +69,18 @@ def reconcile(api: Api, config: Config, claims: OutputClaims, namespace: str, na
     if job:
         api.create(Kind.JOB, job)
     if gang and (stored := api.get(Kind.JOB, namespace, gang["metadata"]["name"])):
-        api.create(Kind.SERVICE, render_service(stored, owner=stored))  # It goes when its Job does.
+        for kind, body in _companions(stored, status, config, owner=stored):  # They go when their Job does.
+            api.create(kind, body)
+    if spare and not _refusal(api, Kind.JOB, spare):
+        api.create(Kind.JOB, spare)
     return decision.again_in
+
+
+def _companions(gang: Body, status: Status, config: Config, *, owner: Body) -> Iterator[tuple[Kind, Body]]:
+    """What a gang's Job needs beside it. The Service comes last, so that it stands for all."""
+    if (pool := config.pools.get(status.pool or "")) and pool.volcano_queue:
+        yield Kind.POD_GROUP, render_pod_group(gang, pool.volcano_queue, owner=owner)
+    yield Kind.SERVICE, render_service(gang, owner=owner)
 
 
 def _gang_without_a_service(api: Api, run: Body, status: Status, new_job: Body | None) -> Body | None:
@@ -68,10 +93,10 @@ def _gang_without_a_service(api: Api, run: Body, status: Status, new_job: Body |
     return None if api.get(Kind.SERVICE, *place) else new_job or api.get(Kind.JOB, *place)
 
 
-def _refusal(api: Api, kind: Kind, body: Body) -> str | None:
+def _refusal(api: Api, kind: Kind, body: Body, *, may_exist: bool = False) -> str | None:
     """Why a dry run fails: a quota, a policy, a webhook that is down or a mistake in a pool's template."""
     try:
-        problem = None if api.create(kind, body, dry_run=True) else "another has its name"
+        problem = None if api.create(kind, body, dry_run=True) or may_exist else "another has its name"
     except ApiError as error:
         problem = str(error)
     return problem and f"{body['kind']} {body['metadata']['name']} cannot be created: {problem}"

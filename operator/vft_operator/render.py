@@ -4,18 +4,26 @@ from pathlib import Path
 
 from vft import names, stages
 from vft.spec import Spec
+from vft.spec.resolved import with_nodes
 from vft.stage_table import STAGES
-from vft.stages import Address, Plan, Stage, StageRequest
+from vft.stages import Address, Floors, Plan, Stage, StageRequest
 from vft.status import Status
 from vft_operator.api import Body
 from vft_operator.config import Config, Pool
+from vft_operator.gang_size import larger_size
+from vft_operator.inherited import inherited
 from vft_operator.merge import merge
 from vft_operator.resources import resources
 
 PROGRESS_PORT = 8080
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 PRIORITY_LABEL = "kueue.x-k8s.io/priority-class"
+VOLCANO = "volcano"
 
+_DO_NOT_DISRUPT = {
+    "karpenter.sh/do-not-disrupt": "true",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+}
 _RENDEZVOUS_PORT = 29500
 _USER = 65532
 _SCRATCH = Path("/scratch")
@@ -27,7 +35,25 @@ _SECONDS_ON_A_SILENT_NODE = 60
 def render_job(run: Body, spec: Spec, status: Status, config: Config) -> Body:
     assert status.stage
     name = names.job_name(run["metadata"]["name"], status.stage, status.attempt)
-    return _job(name, status.stage, run, spec, status, config)
+    job = _job(
+        name, status.stage, run, with_nodes(spec, status.nodes) if status.nodes else spec, status, config
+    )
+    if status.stage is Stage.TRAIN:
+        metadata = job["spec"]["template"]["metadata"]
+        group = {"scheduling.k8s.io/group-name": name} if config.place(spec)[1].volcano_queue else {}
+        metadata["annotations"] = _DO_NOT_DISRUPT | metadata["annotations"] | group
+    return job
+
+
+def render_spare(run: Body, spec: Spec, status: Status, config: Config) -> Body:
+    """Pods like the gang's, as many as it needs to grow, which only hold their nodes."""
+    job = _job(
+        names.spare_name(run["metadata"]["name"], status.attempt), Stage.TRAIN, run, spec, status, config
+    )
+    pods = larger_size(spec, status) - (status.nodes or 0)
+    idle = {"containers": [{"name": names.CONTAINER, "command": ["sleep", "infinity"]}]}
+    changes = {"template": {"spec": idle | {"terminationGracePeriodSeconds": 1}}}
+    return dict(merge(job, {"spec": changes | {"completions": pods, "parallelism": pods}}))
 
 
 def render_preview(run: Body, spec: Spec, status: Status, config: Config) -> Body:
@@ -44,15 +70,24 @@ def _job(name: str, stage: Stage, run: Body, spec: Spec, status: Status, config:
     plan = status.plan or Plan()
     definition = STAGES[stage]
     labels = {names.RUN_LABEL: run["metadata"]["name"], names.STAGE_LABEL: stage.value}
+    pods = definition.pods(spec, plan)
     request = StageRequest(
         stage=stage,
         spec=spec,
-        pods=definition.pods(spec, plan),
+        pods=pods,
         scratch=_SCRATCH,
         model_cache=_MODELS if pool.model_cache and definition.gpus else None,
         rendezvous=Address(host=f"{name}-0.{name}", port=_RENDEZVOUS_PORT) if stage is Stage.TRAIN else None,
         progress_port=PROGRESS_PORT,
         signing_key=run["metadata"]["uid"],
+        peers=tuple(f"{name}-{index}.{name}" for index in range(pods) if stage is Stage.TRAIN),
+        failures=status.failures,
+        saved_step=status.saved_step or 0,
+        floors=Floors(
+            teraflops=pool.health.min_teraflops, gigabytes_per_second=pool.health.min_gigabytes_per_second
+        )
+        if spec.compute.gpus_per_node or not pool.gpus_per_node
+        else Floors(),
     )
     container = _container(request) | {
         "image": spec.compute.image or status.trainer_image or config.trainer_image,
@@ -63,10 +98,15 @@ def _job(name: str, stage: Stage, run: Body, spec: Spec, status: Status, config:
         "metadata": {"labels": labels, "annotations": {names.REQUEST_ANNOTATION: request.model_dump_json()}},
         "spec": _pod(request, pool, config) | {"containers": [container], "subdomain": name},
     }
+    template = merge({"metadata": inherited(run)}, template)
+    if pool.volcano_queue and definition.gpus:
+        template["metadata"]["annotations"]["scheduling.volcano.sh/queue-name"] = pool.volcano_queue
+        template["spec"]["schedulerName"] = VOLCANO
     template = merge(template, pool.pod_template if definition.gpus else config.scan.pod_template)
     if stage is Stage.TRAIN and spec.compute.gpus_per_node:
         template = merge(template, pool.fabric.pod_template)
-    _avoid_bad_nodes(template["spec"], status.suspect_nodes)
+    _avoid_bad_nodes(template["spec"], status.suspect_nodes, status.excluded_nodes if definition.gpus else ())
+    notes = {names.EXCLUDED_ANNOTATION: " ".join(status.excluded_nodes)} if definition.gpus else {}
     queue_labels = {
         QUEUE_LABEL: spec.compute.queue or pool.queue,
         PRIORITY_LABEL: spec.compute.queue_priority,
@@ -77,7 +117,9 @@ def _job(name: str, stage: Stage, run: Body, spec: Spec, status: Status, config:
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
-        "metadata": _metadata(name, labels | queue, owner=run),
+        "metadata": merge(
+            inherited(run), _metadata(name, labels | queue, owner=run) | {"annotations": notes}
+        ),
         "spec": {
             "completionMode": "Indexed",
             "completions": request.pods,
@@ -107,13 +149,25 @@ def render_service(job: Body, owner: Body) -> Body:
     }
 
 
+def render_pod_group(job: Body, queue: str, owner: Body) -> Body:
+    """Has Volcano place all of a gang's pods or none."""
+    template = job["spec"]["template"]
+    spec = {"minMember": job["spec"]["completions"], "queue": queue}
+    return {
+        "apiVersion": "scheduling.volcano.sh/v1beta1",
+        "kind": "PodGroup",
+        "metadata": _metadata(job["metadata"]["name"], template["metadata"]["labels"], owner=owner),
+        "spec": merge(spec, {"priorityClassName": template["spec"].get("priorityClassName")}),
+    }
+
+
 def reference_to(body: Body) -> Body:
     return {key: body[key] for key in ("apiVersion", "kind")} | {
         key: body["metadata"][key] for key in ("name", "uid")
     }
 
 
-def _avoid_bad_nodes(pod: Body, suspects: tuple[str, ...]) -> None:
+def _avoid_bad_nodes(pod: Body, suspects: tuple[str, ...], excluded: tuple[str, ...]) -> None:
     """Adds tolerations and affinity. It follows the pool's template, whose own lists would replace these."""
     tolerations = pod.get("tolerations", [])
     for taint in ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"):
@@ -125,11 +179,25 @@ def _avoid_bad_nodes(pod: Body, suspects: tuple[str, ...]) -> None:
             }
             tolerations = [*tolerations, {"key": taint, **brief}]
     pod["tolerations"] = tolerations
+    if not (suspects or excluded):
+        return
+    affinity = pod.setdefault("affinity", {}).setdefault("nodeAffinity", {})
     if suspects:
-        others = [{"key": "metadata.name", "operator": "NotIn", "values": [node]} for node in suspects]
-        affinity = pod.setdefault("affinity", {}).setdefault("nodeAffinity", {})
         key = "preferredDuringSchedulingIgnoredDuringExecution"
-        affinity[key] = [*affinity.get(key, []), {"weight": 100, "preference": {"matchFields": others}}]
+        affinity[key] = [
+            *affinity.get(key, []),
+            {"weight": 100, "preference": {"matchFields": _none_of(suspects)}},
+        ]
+    if excluded:  # Kueue's topology-aware scheduling heeds only what is required. Any one term admits a node.
+        required = affinity.setdefault("requiredDuringSchedulingIgnoredDuringExecution", {})
+        required["nodeSelectorTerms"] = [
+            term | {"matchFields": [*term.get("matchFields", []), *_none_of(excluded)]}
+            for term in required.get("nodeSelectorTerms", [{}])
+        ]
+
+
+def _none_of(nodes: tuple[str, ...]) -> list[Body]:
+    return [{"key": "metadata.name", "operator": "NotIn", "values": [node]} for node in nodes]
 
 
 def _metadata(name: str, labels: Body, *, owner: Body) -> Body:

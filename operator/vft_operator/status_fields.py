@@ -2,10 +2,11 @@
 
 from datetime import datetime
 
-from vft.formatting import counted, duration
+from vft.formatting import counted, duration, goodput
 from vft.stage_table import STAGES
-from vft.stages import Plan, Stage
+from vft.stages import Plan, Progress, Stage
 from vft.status import Condition, Phase, Status
+from vft_operator import bad_nodes
 from vft_operator.observed import ObservedJob
 from vft_operator.previews import WAITING
 
@@ -14,6 +15,10 @@ def with_progress(status: Status, job: ObservedJob, *, expects_rdma: bool) -> St
     reports = [pod.progress for pod in job.pods if pod.progress]
     if not reports:
         return status
+    if job.stage is Stage.TRAIN:
+        status = _with_health(status, job, reports)
+    if any(each.restart and each.restart.is_under_way for each in reports):
+        return status.but(time_left=None)
     if job.stage is not Stage.ENCODE:  # A gang's pods all say the same, at slightly different times.
         reports = [max(reports, key=lambda report: (report.done, report.saved))]
     done = sum(report.done for report in reports)
@@ -31,7 +36,7 @@ def with_progress(status: Status, job: ObservedJob, *, expects_rdma: bool) -> St
     if first.held_out:
         status = status.but(held_out=str(first.held_out), held_out_loss=float(f"{first.held_out.loss:.4g}"))
     if job.stage is Stage.TRAIN or first.loss is not None:
-        if first.saved > (status.saved_step or 0):
+        if first.saved > max(status.saved_step or 0, first.restart.saved if first.restart else 0):
             status = status.but(failures=0, rescans=0)
         status = status.but(saved_step=first.saved or None)  # It falls if a checkpoint proves damaged.
     if first.loss is None:
@@ -39,6 +44,24 @@ def with_progress(status: Status, job: ObservedJob, *, expects_rdma: bool) -> St
     if status.warning == plan.warning:  # It fits after all.
         status = status.but(warning=plan.lasting_warning)
     return status.but(step=done, loss=float(f"{first.loss:.4g}"))
+
+
+def _with_health(status: Status, job: ObservedJob, reports: list[Progress]) -> Status:
+    slow = bad_nodes.straggler(job)
+    shares = next((each.gpu_time for each in reports if each.gpu_time), None)
+    status = status.but(
+        straggler=slow.reason if slow else None, goodput=goodput(shares) if shares else status.goodput
+    )
+    restart = max(
+        (each.restart for each in reports if each.restart), key=lambda each: each.count, default=None
+    )
+    if not restart:
+        return status.but(restarts_in_place=0)
+    # A gang restarts in place only for the first failure since its last checkpoint.
+    has_saved = any(each.saved > restart.saved for each in reports)
+    return status.but(
+        restarts_in_place=restart.count, last_failure=restart.cause, failures=int(not has_saved)
+    )
 
 
 def describe(status: Status, job: ObservedJob | None, *, terminating: int) -> Status:
@@ -68,6 +91,11 @@ def describe(status: Status, job: ObservedJob | None, *, terminating: int) -> St
     elif blocked and not (started and status.stage is Stage.ENCODE):
         phase = waiting
         message = f"Pod {blocked.name} cannot start: {blocked.blocked}"
+        if status.excluded_nodes and definition.gpus and not blocked.placed_at:
+            message += f"; excluded as bad: {', '.join(status.excluded_nodes)}"
+    elif any(pod.progress and pod.progress.restart and pod.progress.restart.is_under_way for pod in pods):
+        phase = Phase.RESTARTING
+        message = f"Restarting in place because {status.last_failure}"
     elif status.last_failure and not under_way:
         phase = Phase.RESTARTING
         message = f"Restarting because {status.last_failure}"
@@ -80,6 +108,10 @@ def describe(status: Status, job: ObservedJob | None, *, terminating: int) -> St
         message = "Loading the model" if started else "Starting pods"
     elif status.stage is Stage.TRAIN and status.saved_step:
         message = f"Training; step {status.saved_step} is saved"
+    if phase is Phase.TRAINING and status.nodes:
+        message += f"; on only {counted(status.nodes, 'node')} until more are free"
+    if phase is Phase.TRAINING and status.straggler:
+        message += f"; {status.straggler}"
     if phase is Phase.TRAINING and (status.previews.note or "").startswith(WAITING):
         message += f"; {WAITING}"
     if phase in {Phase.TRAINING, Phase.SAMPLING} and status.warning:

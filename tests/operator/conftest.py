@@ -5,13 +5,17 @@ import pytest
 
 from tests.harness.pools import config_with
 from tests.harness.processes import running
+from vft_operator.config import ObjectName
 
 
 @pytest.fixture
 def operator(kube, tmp_path):
     def start(*options, **pool):
         config = tmp_path / "config.json"
-        config.write_text(config_with(**pool).but(namespaces=[kube.namespace]).model_dump_json())
+        excluded = ObjectName(namespace=kube.namespace, name="excluded")
+        config.write_text(
+            config_with(**pool).but(namespaces=[kube.namespace], excluded_nodes=excluded).model_dump_json()
+        )
         env = {name: value for name, value in os.environ.items() if not name.startswith("KUBERNETES_")}
         command = [sys.executable, "-m", "vft_operator", config, *options]
         return running(command, tmp_path / "log", env=env | {"KUBECONFIG": str(kube.config)})

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import tomllib
 
@@ -52,7 +53,10 @@ def test_every_setting_of_a_pool_reaches_the_operator():
         "gpusPerNode": 4,
         "perGpu": {"cpu": "1500m", "memory": "1Gi", "scratch": "2Gi"},
         "queue": "team",
+        "volcanoQueue": "other",
         "placementTimeoutSeconds": 60,
+        "health": {"minTeraflops": 500, "minGigabytesPerSecond": 100, "replaceStragglers": True}
+        | {"exclusionHours": 0.5, "maxExcludedNodes": 1},
         "modelCache": {"persistentVolumeClaim": {"claimName": "models"}},
         "fabric": {
             "rdma": True,
@@ -80,7 +84,9 @@ def test_wrong_values_are_refused(values, words):
 
 def test_chosen_namespaces_need_no_cluster_role():
     roles = [body for body in rendered(namespaces=["a", "b"]) if body["kind"].endswith("Role")]
-    assert [(role["kind"], role["metadata"]["namespace"]) for role in roles] == [("Role", "a"), ("Role", "b")]
+    assert [(role["kind"], role["metadata"]["namespace"]) for role in roles] == [
+        ("Role", name) for name in ("default", "a", "b")
+    ]
     assert not any("secrets" in rule["resources"] for role in roles for rule in role["rules"])
 
 
@@ -93,6 +99,25 @@ def test_the_example_pools_give_jobs_that_the_cluster_takes(kube, example):
     admitted = json.loads(kube("create", "--dry-run=server", "-o", "json", "-f", "-", given=job))
     limits = admitted["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"]
     assert limits.keys() == {"nvidia.com/gpu", *pools.pools["h100"].fabric.resources}
+
+
+def test_the_network_policy_and_the_alerts_are_optional(kube):
+    def of_kind(kind, **values):
+        return [body for body in rendered(**values) if body["kind"] == kind]
+
+    assert of_kind("NetworkPolicy") == of_kind("PrometheusRule") == []
+    scraper = {"podSelector": {"matchLabels": {"app": "prometheus"}}}
+    (policy,) = of_kind(
+        "NetworkPolicy", namespaces=[kube.namespace], networkPolicy={"enabled": True, "from": [scraper]}
+    )
+    kube("create", "--dry-run=server", "-f", "-", given=policy)
+    assert policy["spec"]["ingress"][1]["from"][1] == scraper
+
+    (alerts,) = of_kind("PrometheusRule", alerts={"enabled": True, "labels": {"release": "monitoring"}})
+    assert alerts["metadata"]["labels"]["release"] == "monitoring"
+    documented = (ROOT / "docs/install.md").read_text()
+    for rule in alerts["spec"]["groups"][0]["rules"]:
+        assert f"`{re.search(r'vft_[a-z_]+', rule['expr'])[0]}`" in documented
 
 
 def test_helm_test_runs_the_doctor_on_a_whole_node_of_each_pool(kube):

@@ -198,3 +198,20 @@ def test_a_preview_has_none_of_its_runs_priority():
         None,
         "low",
     )
+
+
+def test_the_resources_labels_and_annotations_reach_jobs_and_pods_unless_they_are_orders():
+    kept = {"team": "video", "app.kubernetes.io/part-of": "films", "example.com/cost-centre": "7"}
+    orders = {
+        QUEUE_LABEL: "x",
+        "videofinetune.dev/run": "x",
+        "argocd.argoproj.io/tracking-id": "x",
+        "job-name": "x",
+    }
+    run = manifest()
+    run["metadata"] |= {"namespace": "a", "uid": "1", "labels": kept | orders, "annotations": kept | orders}
+    body = render_job(run, Spec.model_validate(run["spec"]), Status(stage=Stage.TRAIN), config_with())
+    for metadata in (body["metadata"], body["spec"]["template"]["metadata"]):
+        for found in (metadata["labels"], metadata["annotations"]):
+            assert (found.items() >= kept.items(), "x" in found.values()) == (True, False)
+    assert body["spec"]["template"]["metadata"]["annotations"]["karpenter.sh/do-not-disrupt"] == "true"

@@ -25,6 +25,7 @@ _USES = {
     "validating": "Validating",
     "start_up": "Start-up",
     "redone": "Redone steps",
+    "stalled": "Stalled",
 }
 
 _TEMPLATES = jinja2.Environment(

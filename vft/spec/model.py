@@ -219,6 +219,8 @@ class Compute(Section):
     """One of the pools in the operator's Helm values; their `defaultPool` if unset."""
     nodes: Annotated[StrictInt, Field(ge=1, le=999)] = 1
     """Pods in the training gang."""
+    min_nodes: Annotated[StrictInt, Field(ge=1, le=999)] | None = None
+    """On a cluster, a run that cannot get its `nodes` trains on as few as this, and grows back later."""
     gpus_per_node: Annotated[StrictInt, Field(ge=0, le=64)] | None = None
     """GPUs in each pod; all that a node has if unset. 0 means one CPU rank a node."""
     context_parallel: Annotated[StrictInt, Field(ge=1, le=1024)] | None = None
@@ -382,6 +384,11 @@ class Spec(Section):
     """Save a checkpoint and free the GPUs, until this is false again."""
 
     rules = (
+        Rule(
+            "compute.minNodes must be at most compute.nodes",
+            "self.?compute.?minNodes.orValue(1) <= self.?compute.?nodes.orValue(1)",
+            lambda spec: (spec.compute.min_nodes or 1) <= spec.compute.nodes,
+        ),
         Rule(
             "train.globalBatchSize must be a multiple of train.microBatchSize",
             "self.train.?globalBatchSize.orValue(0) % self.train.?microBatchSize.orValue(1) == 0",

@@ -772,6 +772,11 @@ spec:
                     type: integer
                     minimum: 1
                     maximum: 999
+                  minNodes:
+                    description: On a cluster, a run that cannot get its `nodes` trains on as few as this, and grows back later.
+                    type: integer
+                    minimum: 1
+                    maximum: 999
                   gpusPerNode:
                     description: GPUs in each pod; all that a node has if unset. 0 means one CPU rank a node.
                     type: integer
@@ -1069,6 +1074,8 @@ spec:
                 description: Save a checkpoint and free the GPUs, until this is false again.
                 type: boolean
             x-kubernetes-validations:
+            - rule: self.?compute.?minNodes.orValue(1) <= self.?compute.?nodes.orValue(1)
+              message: compute.minNodes must be at most compute.nodes
             - rule: self.train.?globalBatchSize.orValue(0) % self.train.?microBatchSize.orValue(1) == 0
               message: train.globalBatchSize must be a multiple of train.microBatchSize
             - rule: '!self.?compute.?contextParallel.hasValue() || !self.?compute.?gpusPerNode.hasValue() || (self.compute.?nodes.orValue(1) * [self.compute.gpusPerNode, 1].max()) % self.compute.contextParallel == 0'
@@ -1285,6 +1292,15 @@ spec:
               network:
                 description: The all-reduce bandwidth and the transport that the gang measured when it started.
                 type: string
+              goodput:
+                description: The share of the gang's GPU time that trained, and where the rest went.
+                type: string
+              straggler:
+                description: A rank that is steadily slower than its peers, and its node.
+                type: string
+              nodes:
+                description: The gang's size, while that is less than compute.nodes.
+                type: integer
               warning:
                 description: Something that does not stop the run, but should be looked at.
                 type: string
@@ -1321,11 +1337,28 @@ spec:
               lastFailure:
                 description: Why the current stage was last restarted.
                 type: string
+              restartsInPlace:
+                description: Times that the last gang's ranks were started anew in their pods.
+                type: integer
               suspectNodes:
-                description: Nodes that had a CUDA, ECC or NCCL fault. Later attempts prefer others.
+                description: Nodes that were blamed for a failure of this run. Later attempts prefer others.
                 type: array
                 items:
                   type: string
+              excludedNodes:
+                description: Nodes that no run may use at present.
+                type: array
+                items:
+                  type: string
+              gangSizes:
+                description: The numbers of nodes below compute.nodes on which the run can train.
+                type: array
+                items:
+                  type: integer
+              growAfter:
+                description: When a gang that is too small next asks for more nodes.
+                type: string
+                format: date-time
               notBefore:
                 description: The end of the back-off before the next attempt.
                 type: string
@@ -1380,6 +1413,11 @@ spec:
                   inputWarning:
                     description: That the spec or the dataset may not say what was meant.
                     type: string
+                  smallerGangs:
+                    description: The numbers of nodes, down to `compute.minNodes`, on which the run can train too.
+                    type: array
+                    items:
+                      type: integer
               previews:
                 description: The Jobs that render validation samples beside the training gang.
                 type: object

@@ -30,12 +30,17 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{ printf "%s-%s-preview" .Release.Namespace .Release.Name }}
 {{- end }}
 
+{{- define "vft.excludedNodes" -}}
+{{ printf "%s-excluded-nodes" .Release.Name }}
+{{- end }}
+
 {{/* The operator's config file. */}}
 {{- define "vft.config" -}}
 {{- if not (hasKey .Values.pools .Values.defaultPool) }}
 {{- fail (printf "defaultPool is %s, which is not one of the pools." .Values.defaultPool) }}
 {{- end }}
 {{- $images := dict "trainerImage" (include "vft.image" (list . "trainer")) "imagePullSecrets" .Values.image.pullSecrets -}}
+{{- $_ := set $images "excludedNodes" (dict "namespace" .Release.Namespace "name" (include "vft.excludedNodes" .)) }}
 {{- if include "vft.clusterObjects" . }}
 {{- $_ := set $images "previewPriorityClass" (include "vft.previewPriorityClass" .) }}
 {{- end -}}

@@ -24,6 +24,7 @@ rules:
   - {apiGroups: [""], resources: [services], verbs: [get, create]}
   - {apiGroups: [""], resources: [events], verbs: [list, create]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list]}
+  - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding

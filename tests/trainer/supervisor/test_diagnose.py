@@ -9,6 +9,7 @@ from tests.harness.commands import in_new_process
 from vft.stages import Stage, Verdict
 from vft_trainer.supervisor.diagnose import diagnose
 from vft_trainer.supervisor.mailbox import Mailbox
+from vft_trainer.supervisor.peers import Peers
 from vft_trainer.supervisor.watchdog import Watchdog
 
 FULL = torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
@@ -37,9 +38,11 @@ FULL = torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
         ),
         (
             RuntimeError("NCCL error in: ProcessGroupNCCL.cpp, unhandled system error"),
-            Verdict.HARDWARE_FAULT,
+            Verdict.CRASHED,
             "NCCL",
         ),
+        (RuntimeError("CUDA error: device-side assert triggered"), Verdict.CRASHED, "assert"),
+        (KeyError("uncorrectable ECC error.mp4"), Verdict.CRASHED, "KeyError"),
         (
             RuntimeError("NCCL error: remote process exited or there was a network error"),
             Verdict.PEER_LOST,
@@ -80,7 +83,7 @@ def watch_a_rank_that_nccl_aborts(request, warning):
     mailbox.nccl_log(0).write_text(
         f"host:1:1 [0] NCCL INFO Init\n\nhost:1:9 [0] alloc.h:178 NCCL WARN {warning}\n"
     )
-    return Watchdog(request, 0, rank, mailbox).wait_for_outcome(threading.Event())
+    return Watchdog(request, 0, rank, mailbox, Peers(request, 0)).wait_for_outcome(threading.Event())
 
 
 @pytest.mark.slow
@@ -88,7 +91,8 @@ def watch_a_rank_that_nccl_aborts(request, warning):
     ("warning", "verdict"),
     [
         ("Cuda failure 'out of memory'", Verdict.REFUSED),
-        ("NET/IB: Got completion with error 12", Verdict.HARDWARE_FAULT),
+        ("NET/IB: Got completion with error 12", Verdict.CRASHED),
+        ("Cuda failure 214 'uncorrectable ECC error encountered'", Verdict.HARDWARE_FAULT),
     ],
 )
 def test_nccls_warning_is_printed_and_explains_an_abort(job, capfd, warning, verdict):

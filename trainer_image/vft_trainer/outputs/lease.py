@@ -1,5 +1,7 @@
 """Says which attempt may write. One on a node that was cut off can outlive the start of its successor."""
 
+from pathlib import Path
+
 from vft import paths, runfiles
 from vft.errors import ExplainedError
 from vft.records import Versioned
@@ -15,8 +17,16 @@ class Lease:
         self.output = output
         self.writer_id = writer_id
 
-    def take(self) -> None:
+    def take(self, note: Path | None = None) -> None:
+        """`note` is a file that outlasts a restart in place, after which only the pod's own lease is taken.
+
+        Otherwise a gang that was cut off and replaced could take the lease back.
+        """
+        if note and note.exists():
+            Lease(self.output, note.read_text()).check()
         self.output.write(paths.LEASE, runfiles.to_json(_Holder(writer_id=self.writer_id)))
+        if note:
+            note.write_text(self.writer_id)
 
     def check(self) -> None:
         if runfiles.load(self.output, paths.LEASE, _Holder).writer_id != self.writer_id:

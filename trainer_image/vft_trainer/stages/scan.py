@@ -25,6 +25,7 @@ from vft_trainer.outputs.exports import intact_export
 from vft_trainer.planning import needs
 from vft_trainer.planning.remedies import memory_warning
 from vft_trainer.planning.resolve import optimizer_warning
+from vft_trainer.planning.smaller_gangs import smaller_gangs
 from vft_trainer.sampling.backlog import backlog
 from vft_trainer.scanning.accounting import publish_report
 from vft_trainer.scanning.dataset_scan import scan_dataset
@@ -91,6 +92,7 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
         sample=to_sample,
         warning=warning,
         input_warning=_input_warning(current, report, change),
+        smaller_gangs=tuple(smaller_gangs(pod.request.spec, current, checked.fit)),
     )
 
 

@@ -4,10 +4,11 @@ import contextlib
 import logging
 import uuid
 from collections.abc import Iterator
+from functools import partial
 
 import torch
 
-from vft import paths, runfiles
+from vft import history, paths, runfiles
 from vft.formatting import counted
 from vft.stages import Progress
 from vft.store import open_store
@@ -23,6 +24,7 @@ from vft_trainer.engine.deepspeed_engine import join_gang
 from vft_trainer.engine.experts import Experts
 from vft_trainer.engine.fast_paths.selector import FastPathSelector
 from vft_trainer.engine.gang import Gang
+from vft_trainer.engine.health import Health
 from vft_trainer.export.exporter import FullExporter, LoraExporter
 from vft_trainer.families import Family, family_of
 from vft_trainer.models.base_weights import BaseWeights
@@ -40,6 +42,7 @@ from vft_trainer.tracking.publisher import Publisher
 from vft_trainer.tracking.recorder import Recorder
 from vft_trainer.training.batches import Batches
 from vft_trainer.training.captions import ReadCaption, tokenizing
+from vft_trainer.training.deadlines import Deadlines
 from vft_trainer.training.loop import Loop
 from vft_trainer.training.schedule import Schedule
 from vft_trainer.training.validation import Validator
@@ -57,6 +60,8 @@ def run(pod: Pod) -> None:
     bases = base_weights(pod, family)
 
     gang, lease = _join(pod, device)
+    health = Health(gang, pod.request.pods)
+    health.check(pod.request.floors, pod.progress.network)
     compiler_cache = compiler_cache_of(pod)
     compiler_cache.load()
     engine = _engine(pod, family, bases, gang, lease)
@@ -73,7 +78,13 @@ def run(pod: Pod) -> None:
             each.start_from(initial.weights(spec.train.lora, each.shapes, spec.train.seed))
 
     recorder = Recorder(
-        gang, resumed, earlier, total=total, operations=pod.run.operations, started_at=pod.started_at
+        gang,
+        resumed,
+        earlier,
+        total=total,
+        operations=pod.run.operations,
+        started_at=pod.started_at,
+        attempts=history.load_attempts(pod.output) if gang.is_main else (),
     )
     exporter_kind = LoraExporter if spec.train.mode == "lora" else FullExporter
     exporter = exporter_kind(pod.run, family, bases, engine, gang, lease, pod.scratch)
@@ -85,20 +96,32 @@ def run(pod: Pod) -> None:
     measured = [example for example in examples if example.measured]
     set_names = [each.name for each in spec.data.all_sets]
     validator = Validator(spec.validation, engine, gang, batches, measured, set_names)
-    with _publishing(pod, recorder, lease) if gang.is_main else contextlib.nullcontext():
-        Loop(
-            gang, engine, batches, schedule, validator, checkpoints, recorder, compiler_cache, pod.progress
-        ).run()
-        with recorder.pause("saving"):
-            exporter.publish_final(total, recorder.held_out.loss if recorder.held_out else None)
+    deadlines = Deadlines(partial(pod.mailbox.post_pace, pod.worker))
+    with deadlines.posting():
+        with _publishing(pod, recorder, lease) if gang.is_main else contextlib.nullcontext():
+            Loop(
+                gang,
+                engine,
+                batches,
+                schedule,
+                validator,
+                checkpoints,
+                recorder,
+                compiler_cache,
+                pod.progress,
+                deadlines,
+                health,
+            ).run()
+            with recorder.pause("saving"):
+                exporter.publish_final(total, recorder.held_out.loss if recorder.held_out else None)
 
-    if gang.is_main:
-        log.info("Exported %s", pod.output.url(paths.FINAL_EXPORT))
-        if not spec.validation.prompts:
-            lease.check()
-            lease.commit(paths.RESULT, final_result(pod.output))
-    with pod.progress.keep_alive():  # Rank 0 may be waiting for a dashboard, and has its own supervisor.
-        gang.barrier()
+        if gang.is_main:
+            log.info("Exported %s", pod.output.url(paths.FINAL_EXPORT))
+            if not spec.validation.prompts:
+                lease.check()
+                lease.commit(paths.RESULT, final_result(pod.output))
+        with pod.progress.keep_alive():  # Rank 0 may be waiting for a dashboard, and has its own supervisor.
+            gang.barrier()
 
 
 def base_weights(pod: Pod, family: Family) -> BaseWeights:
@@ -132,7 +155,7 @@ def _join(pod: Pod, device: torch.device) -> tuple[Gang, Lease]:
         shared = f", {gang.context.size} to an example" if gang.context.size > 1 else ""
         network_note = f"; all-reduce at {measured}" if measured else ""
         log.info("Training on %s%s%s", counted(gang.size, "rank"), shared, network_note)
-        lease.take()
+        lease.take(pod.shared_scratch / "writer-id")
     return gang, lease
 
 

@@ -4,24 +4,19 @@ import logging
 import os
 import signal
 import sys
-import textwrap
 import threading
 from pathlib import Path
 
 from vft import scratch, stages
-from vft.formatting import safe_to_show
 from vft.logs import log_to_stderr
-from vft.stages import Outcome, StageRequest, Verdict
-from vft_trainer.supervisor import endpoint
+from vft.stages import StageRequest, Verdict
 from vft_trainer.supervisor.diagnose import diagnose
-from vft_trainer.supervisor.launch import launch, worker_count
-from vft_trainer.supervisor.mailbox import Mailbox
 from vft_trainer.supervisor.parent_death import end_with_parent
-from vft_trainer.supervisor.watchdog import Watchdog
+from vft_trainer.supervisor.supervisor import Supervisor, shortened
 
 log = logging.getLogger(__name__)
 
-_MESSAGE_CHARACTERS = 800
+_MESSAGE_CHARACTERS = 600
 """At four bytes each, the outcome still fits a termination message."""
 
 
@@ -33,28 +28,17 @@ def main(request_file: Path, outcome_file: Path) -> int:
     index = int(os.environ[stages.INDEX_VARIABLE])
     log_to_stderr(f"{request.stage}[{index}] ")
     try:
-        outcome = _supervise(request, request_file, index, stop)
+        outcome = Supervisor(request, request_file, index).run(stop)
     except OSError as error:
         if not scratch.is_full(error):
             raise
         outcome = diagnose(error, request, rank=None)
 
-    message = safe_to_show(textwrap.shorten(outcome.message, _MESSAGE_CHARACTERS))[:_MESSAGE_CHARACTERS]
+    message = shortened(outcome.message, _MESSAGE_CHARACTERS)
     scratch.write_in_place(outcome_file, outcome.but(message=message).model_dump_json(exclude_none=True))
     if outcome.verdict is not Verdict.COMPLETE:
         log.error("%s: %s", outcome.verdict, message)
     return outcome.verdict.exit_code
-
-
-def _supervise(request: StageRequest, request_file: Path, index: int, stop: threading.Event) -> Outcome:
-    mailbox = Mailbox.of(request, index)
-    mailbox.reserve_outcomes(worker_count(request))
-    if request.progress_port:
-        endpoint.serve(
-            mailbox, request.stage, host=os.environ[stages.ADDRESS_VARIABLE], port=request.progress_port
-        )
-    outcome = Watchdog(request, index, launch(request, request_file, index), mailbox).wait_for_outcome(stop)
-    return outcome.but(progress=mailbox.progress())
 
 
 if __name__ == "__main__":

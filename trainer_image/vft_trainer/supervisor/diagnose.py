@@ -3,9 +3,9 @@
 import re
 
 from vft import scratch
-from vft.errors import ExplainedError, Interrupted, Stale, UserError
+from vft.errors import BadNodeError, ExplainedError, Interrupted, Stale, UserError
 from vft.formatting import redacted
-from vft.stages import Outcome, Stage, StageRequest, Verdict
+from vft.stages import Culprit, Outcome, Stage, StageRequest, Verdict
 
 _OURS = {
     UserError: Verdict.REFUSED,
@@ -20,10 +20,17 @@ _OUT_OF_MEMORY = re.compile(
     r"|Triton Error \[CUDA\]: out of memory"
 )
 _PEER_GONE = re.compile("(closed|reset) by peer|Broken pipe|remote process exited|ncclRemoteError")
-_HARDWARE = re.compile(r"CUDA (driver )?error|\bECC\b|NCCL|NVLink|CUBLAS_STATUS|CUDNN_STATUS")
+_GPU_FAULT = re.compile(
+    "uncorrectable (ECC|NVLink) error|over nvlink or a hardware error|hardware stack error"
+    "|fallen off the bus|GPU is lost"
+)
+"""A GPU's own errors. Any other of CUDA's may be a bug, and any of NCCL's another node's fault."""
 
 
 def diagnose(error: Exception, request: StageRequest, *, rank: str | None) -> Outcome:
+    if isinstance(error, BadNodeError):
+        culprit = Culprit(pod=error.pod, is_certain=error.is_certain)
+        return Outcome(verdict=Verdict.HARDWARE_FAULT, message=str(error), culprit=culprit)
     for kind, verdict in _OURS.items():
         if isinstance(error, kind):
             return Outcome(verdict=verdict, message=str(error))
@@ -35,8 +42,14 @@ def diagnose(error: Exception, request: StageRequest, *, rank: str | None) -> Ou
         return out_of_gpu_memory(who, request)
     if request.stage is Stage.TRAIN and _PEER_GONE.search(text):
         return Outcome(verdict=Verdict.PEER_LOST, message=f"{who} lost contact with another rank")
-    verdict = Verdict.HARDWARE_FAULT if _HARDWARE.search(text) else Verdict.CRASHED
+    verdict = (
+        Verdict.HARDWARE_FAULT if isinstance(error, RuntimeError) and is_gpu_fault(text) else Verdict.CRASHED
+    )
     return Outcome(verdict=verdict, message=f"{who}: {type(error).__name__}: {text}")
+
+
+def is_gpu_fault(text: str) -> bool:
+    return bool(_GPU_FAULT.search(text))
 
 
 def is_out_of_gpu_memory(text: str) -> bool:

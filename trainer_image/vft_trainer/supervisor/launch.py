@@ -14,7 +14,10 @@ def worker_count(request: StageRequest) -> int:
     return max(gpus_per_pod(request.stage, request.spec), 1)
 
 
-def launch(request: StageRequest, request_file: Path, index: int) -> subprocess.Popen[bytes]:
+def launch(
+    request: StageRequest, request_file: Path, index: int, restarts: int = 0
+) -> subprocess.Popen[bytes]:
+    """Each restart meets at the next port, so that nothing of the ranks before it can join."""
     arguments = ["-m", "vft_trainer.stages.worker", str(request_file)]
     if request.stage is Stage.TRAIN:
         assert request.rendezvous
@@ -26,7 +29,7 @@ def launch(request: StageRequest, request_file: Path, index: int) -> subprocess.
             f"--node-rank={index}",
             f"--nproc-per-node={worker_count(request)}",
             f"--master-addr={request.rendezvous.host}",
-            f"--master-port={request.rendezvous.port}",
+            f"--master-port={request.rendezvous.port + restarts}",
             "--max-restarts=0",
             *arguments,
         ]

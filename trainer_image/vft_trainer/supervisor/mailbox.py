@@ -7,6 +7,23 @@ from vft import scratch
 from vft.records import Record
 from vft.stages import Outcome, Progress, StageRequest
 
+LEAST_HANG_SECONDS = 30
+"""No silence that is shorter is taken for a hang."""
+
+
+class Pace(Record):
+    """What a rank posts each second."""
+
+    collectives: int
+    """How many it has entered."""
+    deadline: float | None = None
+    """The time by which the gang's step is long past due. None while the rank has a reason to be slow."""
+    posted_at: float
+
+    def is_overdue(self, now: float) -> bool:
+        """A rank that has stopped posting is frozen, whatever its reason was."""
+        return now > (self.deadline or self.posted_at + LEAST_HANG_SECONDS)
+
 
 class Mailbox:
     def __init__(self, folder: Path) -> None:
@@ -16,6 +33,10 @@ class Mailbox:
     @classmethod
     def of(cls, request: StageRequest, index: int) -> "Mailbox":
         return cls(request.scratch / f"pod-{index}" / "mailbox")
+
+    def clear(self) -> None:
+        for file in self._folder.iterdir():
+            file.unlink()
 
     def reserve_outcomes(self, workers: int) -> None:
         """Sets room aside, so that a worker can still tell that the disk is full."""
@@ -46,8 +67,22 @@ class Mailbox:
         self._post("progress", progress)
 
     def progress(self) -> Progress | None:
-        file = self._folder / "progress"
-        return Progress.model_validate_json(file.read_bytes()) if file.exists() else None
+        try:
+            return Progress.model_validate_json((self._folder / "progress").read_bytes())
+        except FileNotFoundError:
+            return None
+
+    def post_pace(self, worker: int, pace: Pace) -> None:
+        self._post(f"pace-{worker}", pace)
+
+    def paces(self) -> dict[int, Pace]:
+        return {
+            _worker(file): Pace.model_validate_json(file.read_bytes()) for file in self._folder.glob("pace-*")
+        }
+
+    def collectives(self, workers: int) -> tuple[int, ...]:
+        paces = self.paces()
+        return tuple(paces[each].collectives if each in paces else 0 for each in range(workers))
 
     def post_outcome(self, worker: int, outcome: Outcome) -> None:
         self._post(f"outcome-{worker}", outcome)

@@ -5,7 +5,7 @@ import math
 import time
 from pathlib import Path
 
-from vft_trainer.supervisor.diagnose import is_out_of_gpu_memory
+from vft_trainer.supervisor.diagnose import is_gpu_fault, is_out_of_gpu_memory
 
 log = logging.getLogger(__name__)
 
@@ -19,6 +19,7 @@ class NcclLog:
         self._file = file
         self._offset = self._printed = 0
         self._out_of_memory_at = -math.inf
+        self.gpu_fault: str | None = None
 
     def print_new_warnings(self) -> None:
         if not self._file.exists():
@@ -34,6 +35,8 @@ class NcclLog:
                     log.warning("%s", line)
                 if is_out_of_gpu_memory(line):
                     self._out_of_memory_at = time.monotonic()
+                if is_gpu_fault(line):
+                    self.gpu_fault = line.partition("NCCL WARN ")[2]
 
     @property
     def has_just_run_out_of_memory(self) -> bool:

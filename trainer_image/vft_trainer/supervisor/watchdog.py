@@ -12,25 +12,32 @@ import psutil
 
 from vft import stages
 from vft.formatting import duration
-from vft.stage_table import gpus_per_pod
 from vft.stages import Outcome, StageRequest, Verdict
 from vft_trainer.supervisor.diagnose import out_of_gpu_memory
 from vft_trainer.supervisor.launch import worker_count
-from vft_trainer.supervisor.mailbox import Mailbox
+from vft_trainer.supervisor.mailbox import LEAST_HANG_SECONDS, Mailbox
 from vft_trainer.supervisor.nccl_log import NcclLog
+from vft_trainer.supervisor.peers import Peers
 
 log = logging.getLogger(__name__)
 
 _SECONDS_TO_LINGER = 2
 """How long a pod that has lost a peer waits, so that the pod which caused it is the first to fail."""
+_SECONDS_TO_DIE = 20
 _COLLECTIVE_VERDICTS = {Verdict.COMPLETE, Verdict.INTERRUPTED, Verdict.STALE}
 """Endings that all ranks reach together."""
 
 
 class Watchdog:
     def __init__(
-        self, request: StageRequest, index: int, child: subprocess.Popen[bytes], mailbox: Mailbox
+        self,
+        request: StageRequest,
+        index: int,
+        child: subprocess.Popen[bytes],
+        mailbox: Mailbox,
+        peers: Peers,
     ) -> None:
+        self._peers = peers
         self._compute = request.spec.compute
         self._child = child
         self._mailbox = mailbox
@@ -38,36 +45,47 @@ class Watchdog:
         self._workers = worker_count(request)
         self._nccl_logs = [NcclLog(mailbox.nccl_log(worker)) for worker in range(self._workers)]
         self._first_rank = index * self._workers
-        self._has_gpus = gpus_per_pod(request.stage, request.spec) > 0
         self._stop_time: float | None = None
         mailbox.beat()
 
     def wait_for_outcome(self, stop: threading.Event) -> Outcome:
         try:
-            while (outcome := self._reported_outcome() or self._stopped(stop) or self._hung()) is None:
+            while (
+                outcome := self._reported_outcome()
+                or self._stopped(stop)
+                or self._peer_failed()
+                or self._hung()
+            ) is None:
                 self._print_nccl_warnings()
                 time.sleep(0.05)
             self._print_nccl_warnings()
-            outcome = self._unless_nccl_ran_out_of_memory(outcome)
-            if outcome.verdict is Verdict.PEER_LOST:
+            outcome = self._as_nccl_explains(outcome)
+            if outcome.verdict is Verdict.PEER_LOST and not self._request.peers:
                 stop.wait(_SECONDS_TO_LINGER)
             return outcome
         finally:
-            for process in psutil.Process().children(recursive=True):
+            processes = psutil.Process().children(recursive=True)
+            for process in processes:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     process.kill()
             self._child.wait()
+            if self._request.peers:  # The next ranks need the GPUs, and as PID 1 this must reap these.
+                psutil.wait_procs(processes, timeout=_SECONDS_TO_DIE)
 
     def _print_nccl_warnings(self) -> None:
         for nccl_log in self._nccl_logs:
             nccl_log.print_new_warnings()
 
-    def _unless_nccl_ran_out_of_memory(self, outcome: Outcome) -> Outcome:
-        """Corrects an outcome: NCCL's own lack of memory looks like a fault of the node or of a peer."""
-        if outcome.verdict in {Verdict.HARDWARE_FAULT, Verdict.CRASHED, Verdict.PEER_LOST}:
+    def _as_nccl_explains(self, outcome: Outcome) -> Outcome:
+        """Corrects an outcome: NCCL's own thread aborts a rank, or leaves its peers, for any cause."""
+        if outcome.verdict in {Verdict.CRASHED, Verdict.PEER_LOST}:
             for rank, nccl_log in enumerate(self._nccl_logs, self._first_rank):
                 if nccl_log.has_just_run_out_of_memory:
                     return out_of_gpu_memory(f"rank {rank}", self._request)
+                if nccl_log.gpu_fault:
+                    return outcome.but(
+                        verdict=Verdict.HARDWARE_FAULT, message=f"rank {rank}: {nccl_log.gpu_fault}"
+                    )
         return outcome
 
     def _reported_outcome(self) -> Outcome | None:
@@ -93,9 +111,7 @@ class Watchdog:
         rank = f"rank {self._first_rank + worker}"
         if stacks := self._mailbox.fatal_log(worker).read_text(errors="replace"):
             log.error(stacks)
-            # NCCL's own thread answers a CUDA error by aborting the process.
-            verdict = Verdict.HARDWARE_FAULT if self._has_gpus else Verdict.CRASHED
-            return Outcome(verdict=verdict, message=f"{rank}: {stacks.splitlines()[0]}")
+            return Outcome(verdict=Verdict.CRASHED, message=f"{rank}: {stacks.splitlines()[0]}")
         return Outcome(verdict=Verdict.CRASHED, message=f"{rank} was killed, perhaps for lack of memory")
 
     def _stopped(self, stop: threading.Event) -> Outcome | None:
@@ -114,13 +130,27 @@ class Watchdog:
             return Outcome(verdict=Verdict.INTERRUPTED, message="stopped on request, without saving")
         return None
 
+    def _peer_failed(self) -> Outcome | None:
+        """NCCL may wait for a dead rank until its time-out."""
+        if not (failure := self._peers.failure()):
+            return None
+        if failure.verdict is Verdict.HUNG:
+            self._signal_workers(signal.SIGUSR1, pause=0.2)
+        return Outcome(verdict=Verdict.PEER_LOST, message="the ranks of another pod have failed")
+
     def _hung(self) -> Outcome | None:
         under_way = self._mailbox.progress() is not None
         timeout = self._compute.stall_timeout_seconds if under_way else self._compute.startup_timeout_seconds
-        if self._seconds_since_heartbeat() <= timeout:
+        silence = self._seconds_since_heartbeat()
+        paces = self._mailbox.paces().values()
+        is_overdue = under_way and bool(paces) and all(each.is_overdue(time.time()) for each in paces)
+        if self._peers.are_all_overdue(is_overdue=is_overdue and silence > LEAST_HANG_SECONDS):
+            problem = f"a step has made no progress for {duration(silence)}"
+        elif silence > timeout:
+            problem = f"no heartbeat for {duration(timeout)}" + ("" if under_way else " while starting")
+        else:
             return None
-        when = "" if under_way else " while starting"
-        message = f"no heartbeat for {duration(timeout)}{when}; the log has each rank's stack"
+        message = f"{problem}; the log has each rank's stack"
         outcome = Outcome(verdict=Verdict.HUNG, message=message)
         log.error(message)
         self._signal_workers(signal.SIGUSR1, pause=0.2)

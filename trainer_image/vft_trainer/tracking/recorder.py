@@ -6,12 +6,12 @@ import math
 import resource
 import statistics
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
 import torch
 
-from vft.history import BANDS, MEAN_LOSS_STEPS, Attempt, Seconds, StepMetrics, last_evaluation
+from vft.history import BANDS, MEAN_LOSS_STEPS, Attempt, Seconds, StepMetrics, last_evaluation, time_shares
 from vft.runfiles import CheckpointManifest
 from vft.stages import Evaluation
 from vft_trainer.engine.batch import MicroBatch
@@ -33,11 +33,13 @@ class Recorder:
         total: int,
         operations: Mapping[str, int],
         started_at: datetime,
+        attempts: Sequence[Attempt] = (),
     ) -> None:
-        """`operations` are those of one example, by bucket."""
+        """`operations` are those of one example, by bucket. `attempts` are the run's earlier ones."""
         self._gang = gang
         self._operations = operations
         self._started_at = started_at
+        self._attempts = attempts
         self.total = total
         self.step = self._first_step = resumed.step if resumed else 0
         self.steps = earlier
@@ -136,6 +138,9 @@ class Recorder:
             total_steps=self.total,
             seconds=Seconds(**self._seconds),
         )
+
+    def time_shares(self) -> dict[str, float] | None:
+        return time_shares([*self._attempts, self.attempt()]) if self._gang.is_main else None
 
     def _peak_memory(self) -> int:
         if self._gang.device.type == "cpu":

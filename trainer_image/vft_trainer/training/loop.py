@@ -11,9 +11,11 @@ from vft_trainer.checkpoints.writer import CheckpointWriter
 from vft_trainer.engine.experts import Experts
 from vft_trainer.engine.fast_paths.compiler_cache import CompilerCache
 from vft_trainer.engine.gang import Gang, stop_on_sigterm
+from vft_trainer.engine.health import Health
 from vft_trainer.runtime.progress import ProgressReporter
 from vft_trainer.tracking.recorder import Recorder
 from vft_trainer.training.batches import Batches
+from vft_trainer.training.deadlines import Deadlines
 from vft_trainer.training.schedule import Schedule
 from vft_trainer.training.validation import Validator
 
@@ -34,6 +36,8 @@ class Loop:
     recorder: Recorder
     compiler_cache: CompilerCache
     progress: ProgressReporter
+    deadlines: Deadlines
+    health: Health
     _skips: int = 0
     _stop: threading.Event = field(default_factory=stop_on_sigterm)
 
@@ -46,8 +50,9 @@ class Loop:
                 # A diverging run must not push out its good checkpoints.
                 if not self._skips or self.checkpoints.is_milestone(recorder.step):
                     self._validate_and_save(save)
-                update = self.engine.train(batch, self.schedule.rate(recorder.step + 1))
-                self._stop_if_diverged(recorder.record(batch, update))
+                with self.deadlines.step(batch):
+                    update = self.engine.train(batch, self.schedule.rate(recorder.step + 1))
+                    self._stop_if_diverged(recorder.record(batch, update))
                 self.compiler_cache.save_if_grown()
                 self._report()
             self._validate_and_save(True)
@@ -66,7 +71,11 @@ class Loop:
 
         Raises on all if a signal or a bad cache entry has reached one.
         """
-        stale, stopping, due = self.gang.any(isinstance(data, Stale), self._stop.is_set(), due)
+        flags = isinstance(data, Stale), self._stop.is_set(), due, self.health.is_probe_due()
+        with self.deadlines.waiting_for_peers():
+            stale, stopping, due, is_probe_due = self.gang.any(*flags)
+            if is_probe_due:
+                self.health.probe()
         self.progress.beat()
         if stale:
             raise Stale(self.gang.first(str(data) if isinstance(data, Stale) else None) or "")
@@ -110,5 +119,7 @@ class Loop:
             loss=self.recorder.loss,
             held_out=self.recorder.held_out,
             to_sample=self.checkpoints.to_sample,
+            straggler=self.health.straggler,
+            gpu_time=self.recorder.time_shares(),
         )
         self.progress.report(progress, "steps")

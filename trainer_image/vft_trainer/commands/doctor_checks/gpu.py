@@ -8,6 +8,7 @@ from vft.formatting import size
 from vft_trainer.commands.doctor_checks.check import Check, failed, passed
 from vft_trainer.runtime.devices import claim_gpu, device_name, fastest_seconds
 from vft_trainer.runtime.hardware import RUNTIME_BYTES, peak_operations
+from vft_trainer.runtime.matrix_products import multiplies_exactly, products
 
 REMEDY = "look for Xid errors in the node's kernel log, and take the node out of its pool"
 
@@ -28,7 +29,7 @@ def checks(index: int) -> Iterator[Check]:
         )
     elif torch.cuda.get_device_capability(device) < (8, 0):
         yield failed(name, f"{card} has no bf16; its jobs need fp16 or fp32 for each of their precisions")
-    elif not _multiplies_exactly(device):
+    elif not multiplies_exactly(device):
         yield failed(name, f"{card} gives wrong matrix products; {REMEDY}")
     else:
         rate = _operations_a_second(device)
@@ -42,23 +43,9 @@ def checks(index: int) -> Iterator[Check]:
             yield passed(name, speeds)
 
 
-def _multiplies_exactly(device: torch.device) -> bool:
-    """Whether products of small whole numbers, which no precision rounds, come out exact."""
-    left, right = torch.randint(-1, 2, (2, 256, 256), generator=torch.Generator().manual_seed(0)).float()
-    return all(
-        torch.equal((left.to(device, dtype) @ right.to(device, dtype)).float().cpu(), left @ right)
-        for dtype in (torch.float32, torch.bfloat16, torch.float16)
-    )
-
-
 def _operations_a_second(device: torch.device) -> float:
-    matrix = torch.randn(_SIDE, _SIDE, device=device, dtype=torch.bfloat16)
-
-    def multiply() -> None:
-        for _ in range(_PRODUCTS):
-            torch.mm(matrix, matrix)
-
-    return _PRODUCTS * 2 * _SIDE**3 / fastest_seconds(multiply, device)
+    multiply, operations = products(device, _SIDE, _PRODUCTS)
+    return operations / fastest_seconds(multiply, device)
 
 
 def _bytes_a_second(device: torch.device) -> float:

@@ -1,0 +1,131 @@
+"""Restarts in place, as the status shows them, and staying off bad nodes."""
+
+import json
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+
+from tests.harness.kubelet import report_end, report_start
+from tests.harness.observations import NOW, STEP_40, decided, during, ended, running, seconds_on
+from tests.harness.processes import eventually
+from tests.harness.simulated_runs import end_pods, last_words, pods_of, status_with
+from tests.harness.specs import manifest, spec_with
+from vft.stages import Culprit, Plan, Progress, RestartInPlace, Stage, Straggler, Verdict
+from vft.status import Phase
+from vft_operator.exclusions import Exclusion
+from vft_operator.observed import ObservedPod
+
+RESTART = RestartInPlace(count=1, cause="rank 1 was killed", saved=20)
+
+
+def gang(*pods, exclusions=None, **details):
+    placed = (replace(pod, index=n, node=f"gpu-{n}", placed_at=NOW) for n, pod in enumerate(pods))
+    observed = during(Stage.TRAIN, *placed, size=len(pods), **details)
+    return replace(observed, namespace="team", exclusions=exclusions or {})
+
+
+def blaming(pod, *, is_certain=True):
+    reporter = ended(Verdict.HARDWARE_FAULT, "ECC")
+    return replace(reporter, outcome=reporter.outcome.but(culprit=Culprit(pod=pod, is_certain=is_certain)))
+
+
+def test_a_restart_in_place_shows_and_counts_until_the_next_checkpoint():
+    status, seen = {"saved_step": 20, "progress": "40/100"}, []
+    again = STEP_40.but(restart=RESTART.but(is_under_way=False))
+    for progress in [Progress(done=0, total=0, saved=20, restart=RESTART), again, again.but(saved=40)]:
+        found = decided(gang(running(progress=progress), status=status)).status
+        seen.append((found.phase, found.failures, found.restarts_in_place, found.attempt, found.progress))
+        assert found.last_failure == "rank 1 was killed"
+        status = dict(found)
+    assert seen == [
+        (Phase.RESTARTING, 1, 1, 5, "40/100"),
+        (Phase.TRAINING, 1, 1, 5, "40/100"),
+        (Phase.TRAINING, 0, 1, 5, "40/100"),
+    ]
+
+
+def test_a_failure_after_a_restart_in_place_is_the_second():
+    pod = ended(Verdict.CRASHED, progress=STEP_40.but(restart=RESTART.but(is_under_way=False)))
+    assert decided(gang(pod)).status.failures == 2
+
+
+def test_the_status_has_the_goodput():
+    shares = {"training": 0.9, "saving": 0.001, "start_up": 0.03, "redone": 0.069}
+    observed = gang(running(progress=STEP_40.but(gpu_time=shares)), running(progress=STEP_40.but(done=41)))
+    assert decided(observed).status.goodput == "90% (redone 7%, start up 3%)"
+
+
+def test_the_culprits_node_is_excluded_and_not_the_reporters():
+    decision = decided(gang(blaming(1), running()))
+    until = NOW + timedelta(hours=24)
+    assert decision.exclude == {"gpu-1": Exclusion(reason="ECC", pool="h100", run="team/run", until=until)}
+    assert decision.status.excluded_nodes == decision.status.suspect_nodes == ("gpu-1",)
+
+
+OWN = {"other": Exclusion(reason="", pool="h100", run="team/run", is_certain=False, until=seconds_on(1))}
+
+
+@pytest.mark.parametrize(
+    ("pod", "details", "is_excluded"),
+    [
+        (blaming(0, is_certain=False), {}, True),
+        (blaming(0, is_certain=False), {"exclusions": OWN}, False),
+        (blaming(0), {"exclusions": OWN}, True),
+        (blaming(0), {"exclusions": OWN, "spec": {"compute": {"image": "mine"}}}, False),
+        (blaming(0), {"exclusions": {f"n{n}": Exclusion(reason="", pool="h100") for n in range(4)}}, False),
+        (blaming(0), {"exclusions": {f"n{n}": Exclusion(reason="", pool="a100") for n in range(4)}}, True),
+        (
+            blaming(0),
+            {"exclusions": {f"n{n}": Exclusion(reason="", pool="h100", until=NOW) for n in range(4)}},
+            True,
+        ),
+        (ended(Verdict.HARDWARE_FAULT, "release 0.1.0's NCCL error"), {}, False),
+        (ended(Verdict.CRASHED, "a bug"), {}, False),
+    ],
+)
+def test_no_run_can_empty_the_pool(pod, details, is_excluded):
+    assert bool(decided(gang(pod, **details)).exclude) is is_excluded
+
+
+@pytest.mark.parametrize(
+    ("replaces", "exclusions", "attempt"), [(False, {}, 5), (True, {}, 6), (True, OWN, 5)]
+)
+def test_a_straggler_is_named_and_replaced_if_the_pool_says_so(replaces, exclusions, attempt):
+    pod = running(progress=STEP_40.but(straggler=Straggler(rank=9, pod=1, slowdown=1.52)))
+    status = decided(gang(pod, pod, exclusions=exclusions), health={"replaceStragglers": replaces}).status
+    assert (status.attempt, status.failures) == (attempt, 0)
+    assert "rank 9 on gpu-1 is 1.5 times as slow" in status.message
+
+
+def test_a_waiting_job_is_replaced_when_an_exclusion_ends_and_a_running_one_is_left():
+    pod = ObservedPod(name="p", blocked="Unschedulable")
+    waiting = replace(during(Stage.TRAIN, pod, excluded_nodes=("other",)), exclusions=OWN)
+    assert decided(waiting).status.message.endswith("Unschedulable; excluded as bad: other")
+    assert decided(waiting, seconds_on(1)).status.attempt == 6
+    assert decided(gang(running(), exclusions=OWN, excluded_nodes=())).status.attempt == 5
+
+
+@pytest.mark.slow
+def test_all_runs_stay_off_a_bad_node_until_it_is_cleared(kube, operator):
+    def avoided(job):
+        spec = eventually(lambda: kube.attempt("get", "job", job, "-o", "json").stdout)
+        affinity = json.loads(spec)["spec"]["template"]["spec"]["affinity"]["nodeAffinity"]
+        terms = affinity["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]
+        return [[field["values"][0] for field in term.get("matchFields", [])] for term in terms]
+
+    term = {"matchExpressions": [{"key": "zone", "operator": "Exists"}]}
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term, term]}}
+    with operator(podTemplate={"spec": {"affinity": {"nodeAffinity": required}}}):
+        kube("create", "configmap", "excluded", "--from-literal=worn=its fan rattles")
+        kube.apply(manifest(spec_with()))
+        end_pods(kube, "scan-1", plan=Plan())
+        (pod,) = pods_of(kube, "train-2")
+        report_start(kube, pod)
+        fault = last_words(Verdict.HARDWARE_FAULT, message="ECC", culprit=Culprit(pod=0, is_certain=True))
+        report_end(kube, pod, *fault)
+        status_with(kube, attempt="3")
+        assert json.loads(kube.get("configmap", "excluded")["data"][f"of-{pod}"])["reason"] == "ECC"
+        assert avoided("harbour-train-3") == [[f"of-{pod}", "worn"]] * 2
+        kube("delete", "configmap", "excluded")
+        assert avoided("harbour-train-4") == [[], []]

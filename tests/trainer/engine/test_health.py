@@ -1,0 +1,55 @@
+"""The checks before training, and the search for stragglers."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from vft.errors import BadNodeError, UserError
+from vft.stages import Floors, Stage, Verdict
+from vft_trainer.engine.health import Health, pod_with_slow_links
+
+
+def gang_with(answers):
+    """Four GPUs, whose ranks gather these lists in turn."""
+    answers = iter(answers)
+    return SimpleNamespace(size=4, device=torch.device("cpu"), gather=lambda _: next(answers))
+
+
+def test_wrong_arithmetic_is_certain_and_a_low_speed_is_not():
+    right, slow = [True] * 4, [700, 700, 700, 300]
+    with pytest.raises(BadNodeError, match="rank 2 gives wrong matrix products") as wrong:
+        Health(gang_with([[True, True, False, True]]), 2).check(Floors(), None)
+    with pytest.raises(BadNodeError, match="rank 3 multiplies at 300 TFLOP/s") as low:
+        Health(gang_with([right, slow, slow]), 2).check(Floors(teraflops=500), None)
+    assert [(each.value.pod, each.value.is_certain) for each in (wrong, low)] == [(1, True), (1, False)]
+    with pytest.raises(UserError, match="no node of the gang reaches it"):
+        Health(gang_with([right, slow, slow]), 2).check(Floors(teraflops=900), None)
+
+
+def test_only_a_rank_that_stays_slow_is_a_straggler():
+    slow, even = [9, 9, 3, 9], [9] * 4
+    health, named = Health(gang_with([slow, slow, slow, even, *[slow] * 4, even]), 2), []
+    for _ in range(9):
+        health.probe()
+        named.append(health.straggler and health.straggler.to_dict())
+    assert named == [None] * 7 + [{"rank": 2, "pod": 1, "slowdown": 3}, None]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "pod"),
+    [([9, 9, 1], 1), ([9, 1, 1, 9], 0), ([9, 1, 1, 1], None), ([9, 9, 9], None), ([9, 9, 9, 1], None)],
+)
+def test_the_pod_between_two_slow_links(seconds, pod):
+    assert pod_with_slow_links(seconds) == pod
+
+
+@pytest.mark.slow
+def test_a_gang_is_held_to_the_floors_before_it_trains(job):
+    job = job.but(compute={"nodes": 3}, train={"steps": 1, "globalBatchSize": 3}).prepare()
+    assert job.stage(Stage.TRAIN, floors=Floors(teraflops=1e3)).verdict is Verdict.REFUSED
+    assert "floor is 1e+06 GB/s" in job.stage(Stage.TRAIN, floors=Floors(gigabytes_per_second=1e6)).message
+    assert (
+        job.stage(Stage.TRAIN, floors=Floors(teraflops=1e-6, gigabytes_per_second=1e-6)).verdict
+        is Verdict.COMPLETE
+    )
