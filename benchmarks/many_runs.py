@@ -1,4 +1,4 @@
-"""The operator with 5,000 resources on a real control plane. A tenth wait for a node, and the rest are suspended."""
+"""The operator with 5,000 resources on a real control plane. 500 wait for a node; the rest are suspended."""
 
 import os
 import statistics

@@ -1,6 +1,6 @@
 """The time from a rank's death to the gang's next step, in place and in new pods.
 
-The second has only the back-off and the processes' start. A cluster adds the queue, the pods and the download.
+The second has only the back-off and the start-up. A cluster adds the queue, the pods and the download.
 """
 
 import time

@@ -68,7 +68,8 @@ def test_a_crash_restarts_in_place_and_a_bad_node_is_left_with_the_same_weights(
 def test_a_slowed_rank_is_named(kube, spec):
     kube.apply(manifest(overlay(spec, {"train": {"steps": 1_000_000}})))
     training(kube)
-    slow = "(until [ -e enough ]; do kill -STOP $RANK; sleep 0.04; kill -CONT $RANK; sleep 0.005; done) >/dev/null 2>&1 &"
+    pause = "kill -STOP $RANK; sleep 0.04; kill -CONT $RANK; sleep 0.005"
+    slow = f"(until [ -e enough ]; do {pause}; done) >/dev/null 2>&1 &"
     beside_rank(kube, 1, slow)
     named = status_when(kube, lambda status: "straggler" in status)["straggler"]
     beside_rank(kube, 1, "touch enough")
