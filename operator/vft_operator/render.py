@@ -83,11 +83,7 @@ def _job(name: str, stage: Stage, run: Body, spec: Spec, status: Status, config:
         peers=tuple(f"{name}-{index}.{name}" for index in range(pods) if stage is Stage.TRAIN),
         failures=status.failures,
         saved_step=status.saved_step or 0,
-        floors=Floors(
-            teraflops=pool.health.min_teraflops, gigabytes_per_second=pool.health.min_gigabytes_per_second
-        )
-        if spec.compute.gpus_per_node or not pool.gpus_per_node
-        else Floors(),
+        floors=_floors(spec, pool),
     )
     container = _container(request) | {
         "image": spec.compute.image or status.trainer_image or config.trainer_image,
@@ -165,6 +161,15 @@ def reference_to(body: Body) -> Body:
     return {key: body[key] for key in ("apiVersion", "kind")} | {
         key: body["metadata"][key] for key in ("name", "uid")
     }
+
+
+def _floors(spec: Spec, pool: Pool) -> Floors:
+    """The pool's, where they apply: a CPU is no GPU, and part of a node has only part of its network."""
+    gpus, health = spec.compute.gpus_per_node, pool.health
+    return Floors(
+        teraflops=health.min_teraflops if gpus or not pool.gpus_per_node else None,
+        gigabytes_per_second=health.min_gigabytes_per_second if gpus == pool.gpus_per_node else None,
+    )
 
 
 def _avoid_bad_nodes(pod: Body, suspects: tuple[str, ...], excluded: tuple[str, ...]) -> None:

@@ -16,7 +16,7 @@ from vft_trainer.supervisor.mailbox import Mailbox
 
 
 class Supervisors:
-    def __init__(self, job, *, is_warm=True, **details):
+    def __init__(self, job, *, is_warm=True, env=None, **details):
         hosts = tuple(f"127.0.0.{index + 1}" for index in range(job.spec.compute.nodes))
         meeting = Address(host=hosts[0], port=free_port())
         usual = {"pods": len(hosts), "peers": hosts, "progress_port": free_port(), "rendezvous": meeting}
@@ -25,7 +25,7 @@ class Supervisors:
         env = (
             os.environ
             | {"GLOO_SOCKET_IFNAME": "lo", stages.CPUS_VARIABLE: "1"}
-            | (warm_start() if is_warm else {})
+            | (warm_start(env) if is_warm else {})
         )
         self.processes = [
             subprocess.Popen(

@@ -215,3 +215,14 @@ def test_the_resources_labels_and_annotations_reach_jobs_and_pods_unless_they_ar
         for found in (metadata["labels"], metadata["annotations"]):
             assert (found.items() >= kept.items(), "x" in found.values()) == (True, False)
     assert body["spec"]["template"]["metadata"]["annotations"]["karpenter.sh/do-not-disrupt"] == "true"
+
+
+@pytest.mark.parametrize(("gpus", "floors"), [(8, [500, 100]), (4, [500, None]), (0, [None, None])])
+def test_the_pools_floors_reach_the_gangs_that_they_are_for(gpus, floors):
+    body = job(
+        Stage.TRAIN,
+        pool={"health": {"minTeraflops": 500, "minGigabytesPerSecond": 100}},
+        compute={"gpusPerNode": gpus},
+    )
+    request = json.loads(body["spec"]["template"]["metadata"]["annotations"]["videofinetune.dev/task"])
+    assert list(request["floors"].values()) == floors

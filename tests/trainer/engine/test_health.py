@@ -5,6 +5,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from tests.harness.pretend_cuda.settings import Machine
+from tests.harness.supervisors import Supervisors
 from vft.errors import BadNodeError, UserError
 from vft.stages import Floors, Stage, Verdict
 from vft_trainer.engine.health import Health, pod_with_slow_links
@@ -52,4 +54,24 @@ def test_a_gang_is_held_to_the_floors_before_it_trains(job):
     assert (
         job.stage(Stage.TRAIN, floors=Floors(teraflops=1e-6, gigabytes_per_second=1e-6)).verdict
         is Verdict.COMPLETE
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.release
+@pytest.mark.parametrize(
+    ("machine", "words", "is_certain"),
+    [
+        (Machine(miscalculates=["gpu 1"]), "rank 1 gives wrong", True),
+        (Machine(slowness={"gpu 1": 4}), "rank 1 multiplies at", False),
+    ],
+)
+def test_a_bad_gpu_names_its_pod_and_is_not_restarted_in_place(job, machine, words, is_certain):
+    job = job.prepare().but(compute={"gpusPerNode": 2})
+    with Supervisors(job, env=machine.environment(), floors=Floors(teraflops=400)) as gang:
+        (outcome,) = gang.outcomes()
+    assert (words in outcome.message, outcome.culprit.is_certain, outcome.progress) == (
+        True,
+        is_certain,
+        None,
     )

@@ -15,7 +15,7 @@ from vft_trainer.engine.gang import Gang
 from vft_trainer.runtime.devices import seconds_for
 from vft_trainer.runtime.matrix_products import multiplies_exactly, products
 
-_PROBES = {"cuda": (4096, 200), "cpu": (256, 200)}
+_PROBES = {"cuda": (4608, 150), "cpu": (256, 200)}
 """The side and the number of the products that are timed."""
 _LEAST_SLOWDOWN = {"cuda": 1.25, "cpu": 2}
 _SECONDS_BETWEEN_PROBES = 15

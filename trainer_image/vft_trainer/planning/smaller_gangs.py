@@ -10,9 +10,17 @@ from vft.spec.resolved import resolve, with_nodes
 from vft_trainer.planning.context_parallel import fit_with_degree
 from vft_trainer.planning.memory_fit import MemoryFit
 
+_MOST_SIZES = 64
+"""They travel in the scan's outcome, which must stay small."""
 
-def smaller_gangs(written: Spec, run: Run, fit: MemoryFit) -> Iterator[int]:
+
+def smaller_gangs(written: Spec, run: Run, fit: MemoryFit) -> tuple[int, ...]:
     """Those among which its batch divides, and on which it fits by estimate."""
+    sizes = tuple(_usable(written, run, fit))
+    return sizes[:: len(sizes) // _MOST_SIZES + 1]
+
+
+def _usable(written: Spec, run: Run, fit: MemoryFit) -> Iterator[int]:
     compute, zero = written.compute, written.train.zero
     for nodes in range(compute.min_nodes or compute.nodes, compute.nodes):
         with contextlib.suppress(UserError):

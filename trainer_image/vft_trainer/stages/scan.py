@@ -92,7 +92,7 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
         sample=to_sample,
         warning=warning,
         input_warning=_input_warning(current, report, change),
-        smaller_gangs=tuple(smaller_gangs(pod.request.spec, current, checked.fit)),
+        smaller_gangs=smaller_gangs(pod.request.spec, current, checked.fit),
     )
 
 

@@ -46,6 +46,7 @@ class Watchdog:
         self._nccl_logs = [NcclLog(mailbox.nccl_log(worker)) for worker in range(self._workers)]
         self._first_rank = index * self._workers
         self._stop_time: float | None = None
+        self._overdue_since: float | None = None
         mailbox.beat()
 
     def wait_for_outcome(self, stop: threading.Event) -> Outcome:
@@ -142,9 +143,7 @@ class Watchdog:
         under_way = self._mailbox.progress() is not None
         timeout = self._compute.stall_timeout_seconds if under_way else self._compute.startup_timeout_seconds
         silence = self._seconds_since_heartbeat()
-        paces = self._mailbox.paces().values()
-        is_overdue = under_way and bool(paces) and all(each.is_overdue(time.time()) for each in paces)
-        if self._peers.are_all_overdue(is_overdue=is_overdue and silence > LEAST_HANG_SECONDS):
+        if self._peers.are_all_overdue(is_overdue=under_way and self._is_overdue(silence)):
             problem = f"a step has made no progress for {duration(silence)}"
         elif silence > timeout:
             problem = f"no heartbeat for {duration(timeout)}" + ("" if under_way else " while starting")
@@ -157,6 +156,19 @@ class Watchdog:
         # Its peers notice within moments, and need them to log their own stacks before this pod leaves.
         time.sleep(_SECONDS_TO_LINGER)
         return outcome
+
+    def _is_overdue(self, silence: float) -> bool:
+        """It must have seemed so for a moment, in which ranks that were only asleep with us post again."""
+        paces = self._mailbox.paces().values()
+        if (
+            silence <= LEAST_HANG_SECONDS
+            or not paces
+            or not all(each.is_overdue(time.time()) for each in paces)
+        ):
+            self._overdue_since = None
+            return False
+        self._overdue_since = self._overdue_since or time.monotonic()
+        return time.monotonic() - self._overdue_since > _SECONDS_TO_LINGER
 
     def _seconds_since_heartbeat(self) -> float:
         return time.time() - self._mailbox.last_beat()
