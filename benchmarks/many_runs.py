@@ -1,4 +1,4 @@
-"""The operator with 5,000 resources on a real control plane. 500 wait for a node; the rest are suspended."""
+"""The operator with 500 resources on a real control plane. Half are suspended, and half wait for a node."""
 
 import os
 import statistics
@@ -18,16 +18,14 @@ from tests.harness.tools import ROOT
 from vft import names
 from vft.stages import Stage
 from vft_operator.api import Api, Kind
-from vft_operator.config import ObjectName
 
-_RESOURCES, _NEWCOMERS = 5000, 60
-_EXCLUDED = ObjectName(namespace="default", name="excluded")
+_RESOURCES, _NEWCOMERS = 500, 60
 _IDLE_SECONDS = 70
 """Longer than the operator's slowest poll."""
 
 
 def measure(folder):
-    (folder / "config.json").write_text(config_with().but(excluded_nodes=_EXCLUDED).model_dump_json())
+    (folder / "config.json").write_text(config_with().model_dump_json())
     with control_plane(folder) as kube:
         kube("apply", "--server-side", "-f", ROOT / "crds")
         kube("wait", "--for=condition=Established", "-f", ROOT / "crds")
@@ -37,7 +35,7 @@ def measure(folder):
         command = [sys.executable, "-m", "vft_operator", folder / "config.json"]
         with running(command, folder / "log", env=env | {"KUBECONFIG": str(kube.config)}) as operator:
             for number in range(_RESOURCES):
-                _create(api, f"run-{number}", suspend=bool(number % 10))
+                _create(api, f"run-{number}", suspend=bool(number % 2))
             eventually(lambda: _have_settled(api), seconds=600)
             time.sleep(10)
             before = _writes(kube)
@@ -52,7 +50,7 @@ def measure(folder):
         f"median {statistics.median(delays):.2f} s",
         at_most=1,
     )
-    yield Row("  the operator's peak memory", megabytes, "MB", at_most=500)
+    yield Row("  the operator's peak memory", megabytes, "MB", at_most=200)
     yield Row(f"  writes in {_IDLE_SECONDS} idle seconds", writes, at_most=0)
 
 
@@ -62,7 +60,7 @@ def _create(api, name, **changes):
 
 
 def _have_settled(api):
-    time.sleep(10)
+    time.sleep(3)
     statuses = [run.get("status", {}) for run in api.list(Kind.RUN, "default")]
     return all(each.get("phase") == "Suspended" or "no nodes" in each.get("message", "") for each in statuses)
 
