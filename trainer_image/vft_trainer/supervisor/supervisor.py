@@ -48,11 +48,11 @@ class Supervisor:
                 return outcome
             counts = self._mailbox.collectives(worker_count(request))
             endings = self._peers.exchange(Ending(outcome=outcome, collectives=counts), stop)
+            self._mailbox.clear()  # First, or the old ranks' progress would pass for that of the new ones.
             decision = self._policy.after(endings) if endings else outcome
             if isinstance(decision, Outcome):
                 return decision.but(progress=outcome.progress)
             log.warning("Restarting in place, because %s", decision.cause)
-            self._mailbox.clear()
             for folder in request.scratch.glob(f"pod-{self._index}/worker-*"):
                 shutil.rmtree(folder)
 
