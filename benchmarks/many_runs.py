@@ -1,4 +1,7 @@
-"""The operator with 500 resources on a real control plane. Half are suspended, and half wait for a node."""
+"""The operator with 5,000 resources on a real control plane. 500 have a pod on a node, and are polled.
+
+A second operator takes over before the timing, so that the peak includes listing them all at once.
+"""
 
 import os
 import statistics
@@ -19,7 +22,7 @@ from vft import names
 from vft.stages import Stage
 from vft_operator.api import Api, Kind
 
-_RESOURCES, _NEWCOMERS = 500, 60
+_RESOURCES, _ACTIVE, _NEWCOMERS = 5000, 500, 60
 _IDLE_SECONDS = 70
 """Longer than the operator's slowest poll."""
 
@@ -33,24 +36,28 @@ def measure(folder):
         api = Api(kubernetes.client.Configuration.get_default_copy())
         env = {name: value for name, value in os.environ.items() if not name.startswith("KUBERNETES_")}
         command = [sys.executable, "-m", "vft_operator", folder / "config.json"]
-        with running(command, folder / "log", env=env | {"KUBECONFIG": str(kube.config)}) as operator:
+        env["KUBECONFIG"] = str(kube.config)
+        with running(command, folder / "log", env=env) as operator:
             for number in range(_RESOURCES):
-                _create(api, f"run-{number}", suspend=bool(number % 2))
-            eventually(lambda: _have_settled(api), seconds=600)
-            time.sleep(10)
+                _create(api, f"run-{number}", suspend=number >= _ACTIVE)
+            eventually(lambda: _have_settled(api, "no nodes"), seconds=900)
+            _place_pods(kube, api)
+            eventually(lambda: _have_settled(api, "Checking"), seconds=300)
+            first_peak = peak_bytes(operator.pid)
+        with running(command, folder / "log", env=env) as operator:
             before = _writes(kube)
             time.sleep(_IDLE_SECONDS)
             writes = _writes(kube) - before
             delays = [_seconds_to_its_job(api, f"new-{number}") for number in range(_NEWCOMERS)]
-            megabytes = peak_bytes(operator.pid) / 1e6
+            megabytes = max(first_peak, peak_bytes(operator.pid)) / 1e6
     yield Row(
-        f"A new run's first Job among {_RESOURCES} (p95)",
+        f"A new run's first Job among {_RESOURCES:,} (p95)",
         statistics.quantiles(delays, n=20)[-1],
         "s",
         f"median {statistics.median(delays):.2f} s",
         at_most=1,
     )
-    yield Row("  the operator's peak memory", megabytes, "MB", at_most=200)
+    yield Row("  the operator's peak memory", megabytes, "MB", at_most=500)
     yield Row(f"  writes in {_IDLE_SECONDS} idle seconds", writes, at_most=0)
 
 
@@ -59,10 +66,20 @@ def _create(api, name, **changes):
     api.create(Kind.RUN, manifest(spec) | {"metadata": {"name": name, "namespace": "default"}})
 
 
-def _have_settled(api):
-    time.sleep(3)
+def _place_pods(kube, api):
+    """On a node that no kubelet serves."""
+    node = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node"}}
+    binding = {"apiVersion": "v1", "kind": "Binding", "target": {"name": "node"}}
+    bindings = [
+        binding | {"metadata": {"name": pod["metadata"]["name"]}} for pod in api.list(Kind.POD, "default")
+    ]
+    kube("create", "-f", "-", given={"apiVersion": "v1", "kind": "List", "items": [node, *bindings]})
+
+
+def _have_settled(api, message):
+    time.sleep(10)
     statuses = [run.get("status", {}) for run in api.list(Kind.RUN, "default")]
-    return all(each.get("phase") == "Suspended" or "no nodes" in each.get("message", "") for each in statuses)
+    return all(each.get("phase") == "Suspended" or message in each.get("message", "") for each in statuses)
 
 
 def _writes(kube):

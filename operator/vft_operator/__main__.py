@@ -86,13 +86,14 @@ def _register(api: Api, config: Config) -> None:
             claims.forget(key)
             scheduler.wake(key)
         elif seen.get(key) != trigger:
+            is_from_first_list = type is None and key not in seen
             seen[key] = trigger
             claims.remember(dict(body))
-            scheduler.wake(key)
+            (scheduler.poll if is_from_first_list else scheduler.wake)(key)
 
-    async def child_changed(meta: kopf.Meta, **_: Any) -> None:
+    async def child_changed(type: str | None, meta: kopf.Meta, **_: Any) -> None:
         if run := meta.labels.get(names.RUN_LABEL):
-            scheduler.wake((meta["namespace"], run))
+            (scheduler.wake if type else scheduler.poll)((meta["namespace"], run))
 
     for resource in _CHILDREN:
         kopf.on.event(*resource)(child_changed)
@@ -121,7 +122,7 @@ def main() -> None:
         kubernetes.config.load_incluster_config(connection)
     except kubernetes.config.ConfigException:
         kubernetes.config.load_kube_config(client_configuration=connection)
-    connection.connection_pool_maxsize = _THREADS
+    connection.connection_pool_maxsize = 2 * _THREADS
     api = Api(connection)
     _wait_for_the_crd(api)
     _register(api, config)

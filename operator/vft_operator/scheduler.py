@@ -20,20 +20,28 @@ _STUCK_SECONDS = 600
 
 
 class Scheduler:
+    """Changes and polls each have `threads` of their own, so that no change waits for hundreds of polls."""
+
     def __init__(self, work: Callable[[str, str], timedelta | None], *, threads: int) -> None:
         self._work = work
-        self._threads = ThreadPoolExecutor(threads)
+        self._slots_for_changes = asyncio.Semaphore(threads)
+        self._slots_for_polls = asyncio.Semaphore(threads)
+        self._threads = ThreadPoolExecutor(2 * threads)
         self._wakeups: dict[Key, asyncio.Event] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._started: dict[Key, float] = {}
 
     def wake(self, key: Key) -> None:
+        self.poll(key)
+        self._wakeups[key].set()
+
+    def poll(self, key: Key) -> None:
+        """Gives a run a pass in its turn, unless it has one coming."""
         if key not in self._wakeups:
             self._wakeups[key] = asyncio.Event()
             task = asyncio.create_task(self._serve(key))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
-        self._wakeups[key].set()
 
     def stuck(self) -> list[Key]:
         return [
@@ -43,14 +51,28 @@ class Scheduler:
     async def _serve(self, key: Key) -> None:
         wakeup = self._wakeups[key]
         while True:
+            slots = await self._take_slot(wakeup)
             wakeup.clear()
             delay = await asyncio.get_running_loop().run_in_executor(self._threads, self._pass, key)
+            slots.release()
             if delay is not None:
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(wakeup.wait(), delay.total_seconds())
             elif not wakeup.is_set():
                 del self._wakeups[key]
                 return
+
+    async def _take_slot(self, wakeup: asyncio.Event) -> asyncio.Semaphore:
+        """Gives the semaphore to release. A poll leaves its queue if the run changes meanwhile."""
+        if not wakeup.is_set():
+            turn = asyncio.create_task(self._slots_for_polls.acquire())
+            change = asyncio.create_task(wakeup.wait())
+            await asyncio.wait([turn, change], return_when=asyncio.FIRST_COMPLETED)
+            change.cancel()
+            if not turn.cancel():
+                return self._slots_for_polls
+        await self._slots_for_changes.acquire()
+        return self._slots_for_changes
 
     def _pass(self, key: Key) -> timedelta | None:
         self._started[key] = time.monotonic()

@@ -27,3 +27,26 @@ def test_wakes_during_a_pass_make_one_more_and_a_stuck_pass_is_reported(monkeypa
 
     asyncio.run(scenario())
     assert passes == [key, key]
+
+
+def test_a_change_does_not_wait_for_the_polls_before_it():
+    passes, release = [], threading.Event()
+
+    def work(namespace, name):
+        passes.append(name)
+        assert name != "0" or release.wait(10)
+
+    async def scenario():
+        runs = Scheduler(work, threads=1)
+        for name in "0123":
+            runs.poll(("default", name))
+        await asyncio.sleep(0.1)
+        runs.wake(("default", "3"))
+        while "3" not in passes:
+            await asyncio.sleep(0.01)
+        release.set()
+        while len(asyncio.all_tasks()) > 1:
+            await asyncio.sleep(0.01)
+
+    asyncio.run(scenario())
+    assert passes == ["0", "3", "1", "2"]

@@ -57,11 +57,11 @@ def run(pod: Pod) -> None:
     examples = pod.examples(paths.EXAMPLE_LIST)
     order = order_of(examples, spec.train, pod.run.rules)
     total = order.total_steps
-    bases = base_weights(pod, family)
 
     gang, lease = _join(pod, device)
     health = Health(gang, pod.request.pods)
     health.check(pod.request.floors, pod.progress.network)
+    bases = base_weights(pod, family)
     compiler_cache = compiler_cache_of(pod)
     compiler_cache.load()
     engine = _engine(pod, family, bases, gang, lease)
