@@ -13,18 +13,15 @@ from unittest import mock
 import numpy as np
 
 from benchmarks.bucket import LATENCY, serve_bucket
-from benchmarks.peak import peak_bytes
 from benchmarks.rows import Row
 from tests.harness.footage import write_clip
 from tests.harness.jobs import Job
-from vft.stages import Stage, StageRequest, Verdict
+from vft.stages import Stage
 from vft_trainer.commands.toy.model import toy_pipeline
 from vft_trainer.decoding.media_info import MediaInfo
 from vft_trainer.decoding.reader import MediaReader
 from vft_trainer.families.cogvideox import CogVideoXTextEncoder
 from vft_trainer.scanning import captions
-from vft_trainer.stages.pod import Pod
-from vft_trainer.stages.worker import run_stage
 
 FIRST_CLIPS, CLIPS, ROWS = 2000, 250_000, 1_000_000
 
@@ -38,7 +35,7 @@ def caption(name):
 def measured_scan(job, bucket):
     """In a new process, as in a pod: seconds, requests, and peak memory in MB."""
     bucket.latency, bucket.requests, start = LATENCY, 0, time.monotonic()
-    command = [sys.executable, "-m", "benchmarks.scan", job.request(Stage.SCAN).model_dump_json()]
+    command = [sys.executable, "-m", "benchmarks.one_scan", job.request(Stage.SCAN).model_dump_json()]
     megabytes = int(subprocess.check_output(command))
     bucket.latency = 0
     return {
@@ -46,12 +43,6 @@ def measured_scan(job, bucket):
         "requests": bucket.requests,
         "megabytes": megabytes,
     }
-
-
-def scan_here(request):
-    outcome = run_stage(Pod(StageRequest.model_validate_json(request), 0))
-    assert outcome.verdict is Verdict.COMPLETE, outcome.message
-    print(peak_bytes() // 10**6)
 
 
 def add_clips(bucket, count, clip):
@@ -117,7 +108,3 @@ def measure(folder):
     yield Row(f"{again}, over a tenth's", large["seconds"] / small["seconds"], "x", str(small), at_most=11)
     sparse = figures(sparse_index)
     yield Row(f"Scan of {ROWS:,} rows with 100 files", sparse["seconds"], "s", str(sparse), at_most=60)
-
-
-if __name__ == "__main__":
-    scan_here(sys.argv[1])

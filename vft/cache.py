@@ -18,6 +18,8 @@ from vft.store import Entry, Store
 LATENTS, TEXTS, MODELS, SCANS, LISTS = KINDS = tuple(
     f"v1/{kind}" for kind in ("latents", "texts", "models", "scans", "lists")
 )
+CLAIMS = f"{LISTS}/claims"
+"""A file for each entry that some run is encoding."""
 RECEIPTS = "receipts"
 """In a dataset's folder under SCANS: files that vouch for the presence of entries."""
 

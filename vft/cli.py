@@ -13,22 +13,27 @@ from typing import Annotated
 
 import typer
 
-from vft import paths, scratch, summary
+from vft import paths, run_list, scratch, summary
 from vft.cache import measure_usage
 from vft.cluster import Resource
+from vft.delete import Deletion
 from vft.errors import ExplainedError, UserError
 from vft.fetch import choose_export, download
-from vft.formatting import printable
+from vft.formatting import counted, printable
 from vft.job_template import Suggestion, write_job
 from vft.local import require_trainer, run_locally
 from vft.locate import is_resource, open_cache, open_output, relative_to_job
 from vft.logs import log_to_stderr
+from vft.report.comparison import MOST_RUNS, Comparison
 from vft.report.page import Reporter
+from vft.spec import Storage
 from vft.spec.manifest import load_manifest
 from vft.spec.model import Expert
 from vft.status import ENDED, Phase
+from vft.store import open_store
 
 _WATCH_SECONDS = 2
+_AT_REST = {*ENDED, Phase.SUSPENDED}
 _HELP = """Fine-tune video diffusion models, on a cluster or on this machine.
 
 \b
@@ -40,6 +45,12 @@ From clips to weights:
   vft report harbour               curves and samples, in one page
   vft fetch harbour lora/
   vft sample lora/ "A ferry leaves the quay"
+
+\b
+From one run to many:
+  vft manifest job.yaml --set train.learningRate=2e-4 --set ... | kubectl apply -f -
+  vft list s3://runs/
+  vft compare harbour harbour-2
 
 S3 credentials are this machine's own: the AWS_* variables or ~/.aws.
 """
@@ -62,6 +73,12 @@ JobFile = Annotated[Path, typer.Argument(help="The file that `kubectl apply` wou
 Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="Default: kubectl's.")]
 Endpoint = Annotated[str | None, typer.Option(help="The store's URL as seen from here.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="PATH=VALUE", help="Change a field, as in train.learningRate=2e-4. Repeatable."
+    ),
+]
 
 
 @app.command()
@@ -86,6 +103,7 @@ def init(
 @app.command()
 def check(
     job: JobFile,
+    overrides: Overrides = None,
     sheet: Annotated[Path, typer.Option(help="Where to draw the contact sheet.")] = Path("contact-sheet.png"),
     endpoint: Endpoint = None,
     as_json: AsJson = False,
@@ -95,20 +113,28 @@ def check(
     It needs only a CPU, and no weights. What it finds is remembered in the cache, so the run's own scan is
     quick. Exits 0 only if the run would pass its scan.
     """
-    _exec_in_trainer("check", job=job, sheet=sheet, endpoint=endpoint, as_json=as_json)
+    _exec_in_trainer(
+        "check", job=job, overrides=overrides or [], sheet=sheet, endpoint=endpoint, as_json=as_json
+    )
 
 
 @app.command()
-def run(job: JobFile) -> None:
+def run(job: JobFile, overrides: Overrides = None) -> None:
     """Run a job on this machine, with no cluster.
 
     Relative paths start at the job file. Ctrl-C saves a checkpoint and stops; the same command continues.
     Exits 0 only when the run is complete.
     """
-    spec = load_manifest(job).spec
+    spec = load_manifest(job, overrides or ()).spec
     run_locally(spec, folder=job.parent)
     output = relative_to_job(spec.storage, job).output.rstrip("/")
     typer.echo(f"The weights are in {output}/{paths.FINAL_EXPORT}\nThe report is {output}/{paths.REPORT}")
+
+
+@app.command()
+def manifest(job: JobFile, overrides: Overrides = None) -> None:
+    """Print a job's VideoFinetune with its --set changes, for `kubectl apply -f -`."""
+    typer.echo(load_manifest(job, overrides or ()).as_yaml(), nl=False)
 
 
 @app.command()
@@ -169,11 +195,63 @@ def report(
     if link:
         typer.echo(output.link(output.stat(paths.REPORT).key, 3600 * hours))
         return
-    try:
-        file.write_bytes(Reporter(output).page())
-    except OSError as error:
-        raise UserError(f"cannot write {file}: {error.strerror}") from error
-    typer.echo(file.absolute().as_uri())
+    _write_page(file, Reporter(output).page())
+
+
+@app.command("list")
+def list_runs(
+    prefix: Annotated[str, typer.Argument(help="An s3:// prefix or a folder.")] = ".",
+    endpoint: Endpoint = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the runs under a prefix, and the settings in which they differ."""
+    storage = Storage(output="-").but(endpoint=endpoint)
+    runs = run_list.list_runs(prefix, partial(open_store, storage=storage, patient=False))
+    listed = {"runs": [each.model_dump(mode="json") for each in runs]}
+    typer.echo(json.dumps(listed, indent=2) if as_json else "\n".join(run_list.lines(runs)))
+
+
+@app.command()
+def compare(
+    names: Annotated[list[str], typer.Argument(help="Runs, each by its name, job file or output.")],
+    file: Annotated[Path, typer.Option("--file", "-f", help="Where to put the page.")] = Path("compare.html"),
+    namespace: Namespace = None,
+    endpoint: Endpoint = None,
+) -> None:
+    """Make one page of several runs' held-out curves, differing settings and samples."""
+    if not 2 <= len(names) <= MOST_RUNS:
+        raise UserError(f"name from 2 to {MOST_RUNS} runs, not {len(names)}; `vft list` takes any number")
+    comparison = Comparison([open_output(name, namespace=namespace, endpoint=endpoint) for name in names])
+    for warning in comparison.warnings():
+        typer.echo(printable(f"Warning: {warning}"), err=True)
+    _write_page(file, comparison.page())
+
+
+@app.command()
+def delete(
+    name: Run,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    namespace: Namespace = None,
+    endpoint: Endpoint = None,
+) -> None:
+    """Show a run's own files, and delete them: its weights too.
+
+    It refuses a live run. The cache, any files of your own and the VideoFinetune itself stay.
+    """
+    output = open_output(name, namespace=namespace, endpoint=endpoint)
+
+    def unless_live() -> Deletion:
+        if is_resource(name) and (phase := Resource(name, namespace).status().phase) not in _AT_REST:
+            raise UserError(f"{name} is live ({phase}), so nothing was deleted; suspend it first")
+        return Deletion.of(output)
+
+    deletion = unless_live()
+    typer.echo("\n".join(deletion.lines()))
+    if not yes:
+        typer.confirm("Delete them for good?", abort=True)
+        deletion = unless_live()  # The answer may have taken long.
+    deletion.carry_out()
+    typer.echo(f"Deleted {counted(len(deletion.own), 'file')}.")
 
 
 @app.command()
@@ -213,6 +291,10 @@ def sample(
         list[str] | None, typer.Option(help="A reference picture. Repeat it for more.")
     ] = None,
     seed: Annotated[int, typer.Option(help="Decides the noise.")] = 0,
+    frames: Annotated[int | None, typer.Option(help="Default: as trained.")] = None,
+    height: Annotated[int | None, typer.Option(help="Default: as trained.")] = None,
+    width: Annotated[int | None, typer.Option(help="Default: as trained.")] = None,
+    strength: Annotated[float | None, typer.Option(help="Of a LoRA. Default: 1, as trained.")] = None,
     steps: Annotated[int | None, typer.Option(help="Denoising steps. Default: the pipeline's.")] = None,
     guidance_scale: Annotated[float | None, typer.Option(help="1 is none. Default: the pipeline's.")] = None,
     negative_prompt: Annotated[str | None, typer.Option(help="What guidance steers away from.")] = None,
@@ -227,6 +309,7 @@ def sample(
         "sample",
         export=export,
         prompt={"text": prompt, "image": image, "lastImage": last_image, "seed": seed}
+        | {"frames": frames, "height": height, "width": width, "strength": strength}
         | {"controlVideo": control_video, "controlMask": control_mask, "references": reference or None},
         rendering={"steps": steps, "guidanceScale": guidance_scale, "negativePrompt": negative_prompt},
         file=file,
@@ -298,6 +381,14 @@ def doctor(
 def version() -> None:
     """Print the installed version."""
     typer.echo(importlib.metadata.version("videofinetune"))
+
+
+def _write_page(file: Path, page: bytes) -> None:
+    try:
+        file.write_bytes(page)
+    except OSError as error:
+        raise UserError(f"cannot write {file}: {error.strerror}") from error
+    typer.echo(file.absolute().as_uri())
 
 
 def _exec_in_trainer(name: str, **arguments: object) -> None:

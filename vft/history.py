@@ -19,6 +19,15 @@ log = logging.getLogger(__name__)
 BANDS = ("0.0-0.2", "0.2-0.4", "0.4-0.6", "0.6-0.8", "0.8-1.0")
 """Ranges of the noise level, from clean to pure noise."""
 MEAN_LOSS_STEPS = 50
+STOPPED_EARLY = "it stopped early, since the held-out loss had stopped falling"
+
+
+class Measure(Record):
+    """What a held-out loss was measured on. Two losses compare if these are equal."""
+
+    examples: str
+    """A digest of their cache keys, and so of their frames, conditions and captions."""
+    noise: str
 
 
 class StepMetrics(Versioned):
@@ -30,6 +39,8 @@ class StepMetrics(Versioned):
     loss_by_band: dict[str, float] | None = None
     held_out: Evaluation | None = None
     held_out_by_set: dict[str, Evaluation] | None = None
+    held_out_by_level: dict[str, float] | None = None
+    held_out_measure: Measure | None = None
     gradient_norm: float | None = None
     learning_rate: float | None = None
     samples_per_second: float | None = None
@@ -39,14 +50,15 @@ class StepMetrics(Versioned):
 
     def scalars(self) -> dict[str, float]:
         """The figures as a flat mapping, for dashboards."""
-        others = {"format_version", "step", "time", "loss_by_band", "held_out", "held_out_by_set"}
-        plain = self.model_dump(exclude=others)
+        figures = self.model_dump(exclude={"format_version", "step"})
+        plain = {name: value for name, value in figures.items() if isinstance(value, int | float)}
+        plain |= {f"fixedNoiseLossByLevel/{at}": loss for at, loss in (self.held_out_by_level or {}).items()}
         plain |= {f"lossByBand/{band}": loss for band, loss in (self.loss_by_band or {}).items()}
         if self.held_out:
             plain[f"fixedNoiseLoss/{self.held_out.clips}"] = self.held_out.loss
         for name, each in (self.held_out_by_set or {}).items():
             plain[f"fixedNoiseLossBySet/{name}/{each.clips}"] = each.loss
-        return {name: value for name, value in plain.items() if value is not None}
+        return plain
 
 
 class Seconds(Record):
@@ -71,6 +83,8 @@ class Attempt(Versioned):
     """Why it stopped early, if it had the time to say."""
     failed: bool = False
     """Whether that was an error, and not a request."""
+    stopped_early: bool = False
+    """Whether it ended the run, because the held-out loss had stopped falling."""
 
 
 def to_lines(steps: Iterable[StepMetrics]) -> bytes:

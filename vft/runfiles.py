@@ -6,6 +6,7 @@ import logging
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -126,9 +127,25 @@ class Rules(Record):
 
     order: Literal["byBucket", "fair"] = "byBucket"
     """`byBucket` fills up each bucket's last batch in every epoch."""
+    held_out_noise: Literal["asInTraining", "fixed"] = "asInTraining"
+    """`asInTraining` follows `train.timesteps` and `train.offsetNoise`."""
 
 
-CURRENT_RULES = Rules(order="fair")
+CURRENT_RULES = Rules(order="fair", held_out_noise="fixed")
+
+
+class Ancestor(Record):
+    """A run that another was forked or copied from."""
+
+    id: str
+    output: str
+    step: int
+    relation: Literal["fork", "copy"]
+
+
+class SpecInUse(Record):
+    from_step: int
+    spec: ResolvedSpec
 
 
 class Run(Versioned):
@@ -150,6 +167,34 @@ class Run(Versioned):
     rules: Rules = Rules()
     cache_scheme: CacheScheme | None = None
     """Every scan writes it, but that of release 0.1.0 did not."""
+    location: str | None = None
+    """Its output's URL or absolute path, by which a copy knows that it is one."""
+    draws_an_epoch: int | None = None
+    """Known once it is sealed."""
+    lineage: list[Ancestor] = []
+    """From the oldest."""
+    history: list[SpecInUse] = []
+    """The specs with which its steps were taken, a fork's parent's included."""
+
+    @property
+    def steps_an_epoch(self) -> Fraction:
+        return Fraction(self.draws_an_epoch or 1, self.spec.train.global_batch_size)
+
+    @property
+    def fork_step(self) -> int:
+        """The last step that it took over from a parent, or 0."""
+        return next((each.step for each in reversed(self.lineage) if each.relation == "fork"), 0)
+
+    def history_up_to(self, step: int) -> list[SpecInUse]:
+        """Release 0.1.0 kept no history, so its runs' last spec stands for all their steps."""
+        known = self.history or [SpecInUse(from_step=1, spec=self.spec)]
+        return [each for each in known if each.from_step <= step]
+
+    def with_spec_used_after(self, step: int) -> "Run":
+        history = self.history_up_to(step)
+        if not history or history[-1].spec.to_dict() != self.spec.to_dict():
+            history.append(SpecInUse(from_step=step + 1, spec=self.spec))
+        return self.but(history=history)
 
     def scheme(self) -> CacheScheme:
         if self.cache_scheme is None:
@@ -266,6 +311,8 @@ class OptimizerState(Record):
     optimizer_scalars: dict[str, float] = {}
     """Such as Prodigy's step size."""
     loss_scaler: dict[str, float] | None = None
+    ema_updates: int | None = None
+    """How many steps the moving average has in it, if there is one."""
 
 
 class CheckpointManifest(OptimizerState, Manifest):
@@ -411,6 +458,12 @@ def find(store: Store, key: str, kind: type[V]) -> V | None:
         return load(store, key, kind)
     except Missing:
         return None
+
+
+def load_run(output: Store) -> Run:
+    if run := find(output, paths.RUN, Run):
+        return run
+    raise UserError(f"{output.url()} holds no run: it has no {paths.RUN}")
 
 
 def find_intact(store: Store, key: str, kind: type[V]) -> V | None:

@@ -34,6 +34,7 @@ def status_from(output: Store, steps: list[StepMetrics], attempts: list[Attempt]
         held_out=str(held_out) if held_out else None,
         started_at=attempts[0].started_at,
         goodput=goodput(history.time_shares(attempts)),
+        warning=history.STOPPED_EARLY if last.stopped_early else None,
     )
     if runfiles.find_intact(output, paths.RESULT, Result):
         return succeeded(status, output)

@@ -232,8 +232,6 @@ def _advance(outcome: Outcome, job: ObservedJob, status: Status, observed: Obser
     if following := stage_after(job.stage, plan):
         return _begin(status, following)
     export = paths.final_export_of(observed.spec.storage.output)
-    message = f"The weights are in {export}" + (
-        f"; {status.warning}" if plan.sample and status.warning else ""
-    )
+    message = "; ".join(filter(None, [f"The weights are in {export}", status.warning]))
     done = status.but(phase=Phase.SUCCEEDED, message=message, export=export)
     return done.but(stage=None, rescans=0, time_left=None)

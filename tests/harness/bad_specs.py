@@ -64,6 +64,12 @@ BAD = {
         bad(data={"source": None, "sets": [{"source": "/a", "windows": "random", "windowSeconds": 2}]}),
         "windowSeconds needs windows: all",
     ),
+    "restarts of a constant rate": (bad(train={"schedule": {"restarts": 1}}), "restarts needs a shape"),
+    "no timesteps": (bad(train={"timesteps": {"min": 0.5, "max": 0.5}}), "min must be below max"),
+    "a minimum of 1": (bad(train={"timesteps": {"min": 1}}), "min must be below max"),
+    "two periods": (bad(checkpoints={"everySteps": 1, "everyEpochs": 1}), "at most one of everySteps"),
+    "patience without a period": (bad(validation={"earlyStopping": {"patience": 1}}), "earlyStopping needs"),
+    "a fork of nothing": (bad(train={"from": {"step": 4}}), "spec.train.from.run"),
     "no buckets": (bad(data={"buckets": []}), "spec.data.buckets"),
     "password in endpoint": (bad(storage={"endpoint": "https://me:pw@host"}), "spec.storage.endpoint"),
 }
@@ -78,6 +84,9 @@ GOOD = {
     "a degree for the pool's GPUs": bad(train={"globalBatchSize": 1}, compute={"contextParallel": 8}),
     "offload finds its stage": bad(train={"zero": {"offload": "all"}}),
     "fewer bytes": bad(train={"basePrecision": "fp8", "fp8Matmul": True, "optimizer": {"name": "adamw8bit"}}),
+    "a fork": bad(
+        train={"from": {"run": "s3://runs/a", "step": 4}, "ema": {}, "timesteps": {"min": 0, "max": 1}}
+    ),
     "empty section": bad(checkpoints=None),
     "whole numbers": bad(data={"fps": 8}, train={"lora": {"alpha": 16}, "captionDropout": 0}),
 }

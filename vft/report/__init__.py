@@ -1,1 +1,1 @@
-"""report.html: a run at a glance, in one file with no scripts and no links to other files."""
+"""A run's report and a comparison of runs, each one file with no scripts and no links to other files."""

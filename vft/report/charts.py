@@ -52,6 +52,30 @@ def set_charts(steps: list[StepMetrics], total: int) -> Iterator[Chart]:
         yield _chart(name, note, {name: points}, total, size=(340, 190), from_zero=False)
 
 
+def level_charts(runs: Mapping[str, list[StepMetrics]], total: int) -> Iterator[Chart]:
+    """The held-out loss at each noise level, with a line for each run."""
+    levels = {level for steps in runs.values() for step in steps for level in step.held_out_by_level or ()}
+    for level in sorted(levels, key=float):
+        lines: dict[str, Points] = {
+            name: [(step.step, loss) for step in steps if (loss := (step.held_out_by_level or {}).get(level))]
+            for name, steps in runs.items()
+        }
+        if any(lines.values()):
+            yield _chart(f"At noise level {level}", "", lines, total, size=(340, 150), from_zero=False)
+
+
+def comparison_chart(runs: Mapping[str, list[StepMetrics]]) -> Chart | None:
+    lines: dict[str, Points] = {
+        name: [(step.step, step.held_out.loss) for step in steps if step.held_out]
+        for name, steps in runs.items()
+    }
+    return (
+        _chart("Held-out loss", "", lines, 1, size=(1080, 280), from_zero=False)
+        if any(lines.values())
+        else None
+    )
+
+
 def training_charts(steps: list[StepMetrics], total: int) -> Iterator[Chart]:
     def series(value: Callable[[StepMetrics], float | None], scale: float = 1) -> Points:
         return _averaged([(step.step, found * scale) for step in steps if (found := value(step)) is not None])

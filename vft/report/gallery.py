@@ -36,12 +36,15 @@ class Gallery:
 
     def table(self, prompts: list[Prompt]) -> Table:
         every = runfiles.committed(self._output, paths.SAMPLES)
-        places = {round(column * (len(every) - 1) / (_MOST_COLUMNS - 1)) for column in range(_MOST_COLUMNS)}
-        steps = [step for place, step in enumerate(every) if place in places]
+        steps = spread(every, _MOST_COLUMNS)
         known, self._sources = self._sources, {}
         columns = [self._column(step, known) for step in steps]
         rows = [(prompt, [column.get(repr(prompt), Cell()) for column in columns]) for prompt in prompts]
         return Table(steps, len(every) - len(steps), rows)
+
+    def cells(self, step: int) -> dict[str, Cell]:
+        """By the `repr` of their prompts."""
+        return self._column(step, self._sources)
 
     def _column(self, step: int, known: dict[StoredFile, str]) -> dict[str, Cell]:
         folder = paths.samples(step)
@@ -56,6 +59,12 @@ class Gallery:
             manifest = runfiles.load(self._output, f"{folder}/{paths.MANIFEST}", SamplesManifest)
             return {repr(sample.prompt): cell(sample) for sample in manifest.samples}
         return {}
+
+
+def spread(steps: list[int], most: int) -> list[int]:
+    """The first, the last, and some at even distances between."""
+    places = {round(column * (len(steps) - 1) / (most - 1)) for column in range(most)}
+    return [step for place, step in enumerate(steps) if place in places]
 
 
 def _data_url(path: str, content: bytes) -> str:

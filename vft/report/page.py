@@ -5,15 +5,13 @@ import json
 import statistics
 from datetime import UTC, datetime
 
-import jinja2
-
 from vft import history, paths, runfiles, summary
-from vft.errors import UserError
-from vft.formatting import duration, redacted
+from vft.formatting import redacted
 from vft.history import StepMetrics
 from vft.report import charts
+from vft.report.environment import TEMPLATES
 from vft.report.gallery import Gallery
-from vft.runfiles import DatasetReport, Run
+from vft.runfiles import DatasetReport
 from vft.store import Store
 
 _PROBLEMS_SHOWN = 200
@@ -28,15 +26,6 @@ _USES = {
     "stalled": "Stalled",
 }
 
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("vft"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_TEMPLATES.filters |= {"duration": duration, "moment": summary.moment, "number": "{:,}".format}
-
 
 class Reporter:
     def __init__(self, output: Store) -> None:
@@ -49,8 +38,7 @@ class Reporter:
     def page(self, steps: list[StepMetrics] | None = None, *, finished: bool = False) -> bytes:
         """Renders the page. `finished` is for the caller that is about to write result.json."""
         output = self._output
-        if (run := runfiles.find(output, paths.RUN, Run)) is None:
-            raise UserError(f"{output.url()} holds no run: it has no {paths.RUN}")
+        run = runfiles.load_run(output)
         steps = history.load_metrics(output) if steps is None else steps
         attempts = history.load_attempts(output)
         total = attempts[-1].total_steps if attempts else 0
@@ -58,7 +46,7 @@ class Reporter:
         status = summary.status_from(output, steps, attempts)
         rates = [step.samples_per_second for step in steps[-_RECENT_STEPS:] if step.samples_per_second]
         saved, exported = (runfiles.committed(output, each) for each in (paths.CHECKPOINTS, paths.EXPORTS))
-        page = _TEMPLATES.get_template("report.html.jinja").render(
+        page = TEMPLATES.get_template("report.html.jinja").render(
             name=output.url().rpartition("/")[2],
             now=datetime.now(UTC),
             run=run,
@@ -68,6 +56,7 @@ class Reporter:
             rate=statistics.harmonic_mean(rates) if rates else None,
             evaluations={step.step: step.held_out for step in steps if step.held_out},
             evaluation_chart=charts.evaluation_chart(steps, total),
+            level_charts=list(charts.level_charts({"": steps}, total)),
             set_charts=list(charts.set_charts(steps, total)),
             charts=list(charts.training_charts(steps, total)),
             gallery=self._gallery.table(run.spec.validation.prompts or []),

@@ -1,6 +1,8 @@
 """Reads a job file, refusing what `kubectl apply` would refuse."""
 
+import functools
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,12 +12,16 @@ from vft import names
 from vft.errors import UserError, describe
 from vft.records import Record
 from vft.spec.model import Spec
+from vft.spec.overrides import with_override
 from vft.spec.section import Section
-from vft.spec.yaml_file import documents_of_kind
+from vft.spec.yaml_file import documents_of_kind, to_yaml
 
 
 class Metadata(Record):
     name: str
+    namespace: Any = None
+    labels: Any = None
+    annotations: Any = None
 
     @field_validator("name")
     @classmethod
@@ -33,13 +39,18 @@ class Manifest(Section):
     status: Any = None
     """Present in the output of `kubectl get -o yaml`, and ignored."""
 
+    def as_yaml(self) -> str:
+        """For `kubectl apply`."""
+        head = {"apiVersion": self.api_version, "kind": self.kind, "metadata": self.metadata.to_dict()}
+        return to_yaml(head | {"spec": self.spec.as_written()})
 
-def load_manifest(path: Path) -> Manifest:
+
+def load_manifest(path: Path, overrides: Sequence[str] = ()) -> Manifest:
     """The file's one VideoFinetune. Other documents, such as its Secret, are passed over."""
     ours = documents_of_kind(path, names.KIND)
     if len(ours) != 1:
         raise UserError(f"{path} must hold one document with kind: {names.KIND}, and holds {len(ours)}")
     try:
-        return Manifest.model_validate(ours[0])
+        return Manifest.model_validate(functools.reduce(with_override, overrides, ours[0]))
     except ValidationError as error:
-        raise UserError(f"{path}: {describe(error)}") from error
+        raise UserError(f"{path}{', after --set' if overrides else ''}: {describe(error)}") from error

@@ -1,10 +1,12 @@
 """Every field that a user can set, `data` apart. The docstrings become `kubectl explain` and docs/spec.md."""
 
+import math
+from fractions import Fraction
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, StrictBool, StrictInt
 
-from vft.spec.data import Data
+from vft.spec.data import Bucket, Data
 from vft.spec.section import IDENTITY, Rule, Section
 from vft.spec.values import (
     Beta,
@@ -82,6 +84,16 @@ class Schedule(Section):
     """The step at which it has fallen all the way; the run's length when the decay began, if unset."""
     final_fraction: Share = 0.1
     """The share of `learningRate` that it falls to, and then stays at."""
+    restarts: Natural | None = None
+    """How often the rate returns to `learningRate` and falls again, in equal cycles up to `decaySteps`."""
+
+    rules = (
+        Rule(
+            "restarts needs a shape that falls: cosine or linear",
+            "self.?restarts.orValue(0) == 0 || self.?shape.orValue('constant') != 'constant'",
+            lambda schedule: not schedule.restarts or schedule.shape != "constant",
+        ),
+    )
 
 
 class Timesteps(Section):
@@ -89,6 +101,35 @@ class Timesteps(Section):
     """Of the noise level, before it is shifted; the family's if unset."""
     shift: Annotated[float, Field(ge=0.01, le=100)] | None = None
     """Above 1 it favours noisier levels; the family's for each bucket if unset."""
+    min: Share | None = None
+    """The lowest noise level that is trained, after the shift: 0 is clean and 1 is pure noise."""
+    max: Share | None = None
+    """The highest."""
+
+    rules = (
+        Rule(
+            "min must be below max",
+            "self.?min.orValue(0.0) < self.?max.orValue(1.0)",
+            lambda timesteps: timesteps.levels[0] < timesteps.levels[1],
+        ),
+    )
+
+    @property
+    def levels(self) -> tuple[float, float]:
+        return self.min or 0, 1 if self.max is None else self.max
+
+
+class Ema(Section):
+    decay: Annotated[float, Field(gt=0, lt=1)] = 0.999
+    """With `train.ema`, a moving average of the weights is measured, exported and sampled in their place.
+    It spans about 1 / (1 - decay) steps."""
+
+
+class Parent(Section):
+    run: Location
+    """The output of a run whose checkpoint this one continues: its weights, optimizer state and step."""
+    step: Count | None = None
+    """That checkpoint's; the newest if unset."""
 
 
 class Optimizer(Section):
@@ -136,6 +177,8 @@ class Zero(Section):
 
 
 class Train(Section):
+    parent: Annotated[Parent | None, Field(alias="from"), IDENTITY] = None
+    """Makes this run a fork of another, which is only read."""
     mode: Annotated[Literal["lora", "full"], IDENTITY] = "lora"
     """What is trained: an adapter, or the denoiser's own weights."""
     modules: Annotated[Patterns | None, IDENTITY] = None
@@ -145,7 +188,7 @@ class Train(Section):
     text_encoder: TextEncoder | None = None
     """Trains the text encoder too."""
     steps: Count | None = None
-    """Optimizer steps in the run. Raise it to continue a finished run."""
+    """Optimizer steps in the run. Raise it to continue a finished run. A fork's include its parent's."""
     epochs: Count | None = None
     """Passes over the examples, each drawn `data.repeats` times, in place of `steps`."""
     global_batch_size: Annotated[Count | None, IDENTITY] = None
@@ -161,6 +204,8 @@ class Train(Section):
     """The learning rate's decay."""
     optimizer: Optimizer = Optimizer()
     """The optimizer and its settings."""
+    ema: Ema | None = None
+    """An exponential moving average of the weights."""
     precision: Precision = "bf16"
     """The denoiser's precision. The optimizer, the noising and the loss are always fp32."""
     base_precision: BasePrecision | None = None
@@ -268,9 +313,34 @@ class Storage(Section):
     """A Secret with `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`; the pod's own identity if unset."""
 
 
-class Checkpoints(Section):
+class Periodic(Section):
+    """Something that is due at step 0, and then every so many steps or epochs if either is set."""
+
+    every_steps: Count | None = None
+    every_epochs: Count | None = None
+
+    rules: ClassVar[tuple[Rule, ...]] = (
+        Rule(
+            "set at most one of everySteps and everyEpochs",
+            "!has(self.everySteps) || !has(self.everyEpochs)",
+            lambda section: not (section.every_steps and section.every_epochs),
+        ),
+    )
+
+    def last_due(self, step: int, steps_an_epoch: Fraction) -> int:
+        """The last such step up to this one. An epoch ends with the step that has its last draw."""
+        period = self.every_steps or (self.every_epochs or 0) * steps_an_epoch
+        return math.ceil(step // period * period) if period else 0
+
+    def is_due(self, step: int, steps_an_epoch: Fraction = Fraction(1)) -> bool:
+        return self.last_due(step, steps_an_epoch) == step
+
+
+class Checkpoints(Periodic):
     every_steps: Count | None = None
     """Save at each multiple of this many steps."""
+    every_epochs: Count | None = None
+    """Or of this many epochs."""
     every_minutes: Positive = 30
     """Save when this long has passed since the last save."""
     keep_last: Count = 3
@@ -301,6 +371,17 @@ class Prompt(Section):
     """Reference pictures, for `imageEdit` or `controlToVideo`."""
     seed: Seed = 0
     """Decides the noise, which is the same at every step."""
+    frames: Count | None = None
+    """The sample's length; the first bucket's if unset, as the next two are."""
+    height: Count | None = None
+    """In pixels."""
+    width: Count | None = None
+    """In pixels."""
+    strength: Annotated[float, Field(ge=-10, le=10)] | None = None
+    """Multiplies the LoRA: 1, as if unset, is the strength that it was trained at."""
+
+    def bucket(self, usual: Bucket) -> Bucket:
+        return usual.but(**self.model_dump(include={"frames", "height", "width"}, exclude_none=True))
 
 
 class Rendering(Section):
@@ -312,20 +393,38 @@ class Rendering(Section):
     """What guidance steers away from."""
 
 
-class Validation(Section):
+class EarlyStopping(Section):
+    patience: Count = 3
+    """With `validation.earlyStopping`, the run ends when so many validations in a row have not lowered the
+    held-out loss. Each is saved, and the best is kept."""
+    min_delta: Annotated[float, Field(ge=0)] = 0
+    """By how much the loss must fall for that to count."""
+
+
+class Validation(Periodic):
     every_steps: Count | None = None
     """Measure the held-out loss and render the prompts at each multiple of this many steps. Both are also
     done at step 0 and at the end, and the loss is measured at each scheduled checkpoint."""
+    every_epochs: Count | None = None
+    """Or of this many epochs."""
     holdout_clips: Annotated[Natural, IDENTITY] = 0
     """Clips that are never trained on, for the held-out loss: at least so many, in whole videos where
     possible. With none, four training clips of each set stand in."""
     prompts: Annotated[list[Prompt], Field(min_length=1, max_length=16)] | None = None
-    """Rendered from the exports by the stock pipeline, at the size of the first bucket."""
+    """Rendered from the exports by the stock pipeline."""
     rendering: Rendering = Rendering()
     """The pipeline's settings."""
+    early_stopping: EarlyStopping | None = None
+    """Ends the run when the held-out loss has stopped falling."""
 
-    def is_due(self, step: int) -> bool:
-        return step % self.every_steps == 0 if self.every_steps else step == 0
+    rules = (
+        *Periodic.rules,
+        Rule(
+            "earlyStopping needs everySteps or everyEpochs",
+            "!has(self.earlyStopping) || has(self.everySteps) || has(self.everyEpochs)",
+            lambda section: not section.early_stopping or bool(section.every_steps or section.every_epochs),
+        ),
+    )
 
 
 class Wandb(Section):

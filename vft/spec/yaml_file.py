@@ -1,12 +1,15 @@
 """Reads YAML as kubectl would, within limits, and without ever quoting a Secret that shares the file."""
 
+import io
 import re
+from datetime import date
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, events, nodes
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from vft.errors import UserError
 
@@ -15,6 +18,7 @@ MAX_DEPTH = 64
 MAX_VALUES = 50_000
 
 _TRUTHS = dict.fromkeys(("y", "yes", "on"), True) | dict.fromkeys(("n", "no", "off"), False)
+_WORD_OR_STRUCTURE = re.compile(r"""[-+]?\.?\w[\w.+-]*|["'[{].*""", re.DOTALL)
 _QUOTED_CONTENT = re.compile(r" with value .*| '(?!<)[^']{3,}'", re.DOTALL)
 
 
@@ -43,8 +47,7 @@ def documents_of_kind(path: Path, kind: str) -> list[dict[Any, Any]]:
             raise UserError(f"{path} is larger than 1 MiB, so it is not a job file")
         content = path.read_bytes()
         _check_limits(content, path)
-        yaml = YAML(typ="safe", pure=True)
-        yaml.Constructor = _Constructor
+        yaml = _reader()
         wanted = [node for node in yaml.compose_all(content) if _may_be(node, kind)]
         documents = [yaml.constructor.construct_document(node) for node in wanted]
     except OSError as error:
@@ -57,6 +60,44 @@ def documents_of_kind(path: Path, kind: str) -> list[dict[Any, Any]]:
     return [each for each in documents if isinstance(each, dict) and each.get("kind") == kind]
 
 
+def value_of(text: str) -> Any:
+    """One value from a command line. Text is taken as it is, so that a # or a colon in it stays."""
+    if not _WORD_OR_STRUCTURE.fullmatch(text):
+        return text
+    try:
+        _check_limits(text.encode(), "the value")
+        value = _reader().load(text)
+    except (YAMLError, ValueError) as error:
+        raise UserError(f"{text!r} is not a YAML value; put text that starts so in double quotes") from error
+    return text if isinstance(value, date) else value
+
+
+def to_yaml(document: Any) -> str:
+    """All text is quoted, since kubectl would take `no` for false, and `1:30` for 90."""
+
+    def quoted(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {
+                quoted(key) if key.lower() in _TRUTHS else str(key): quoted(each)
+                for key, each in value.items()
+            }
+        if isinstance(value, list):
+            return list(map(quoted, value))
+        return DoubleQuotedScalarString(value) if isinstance(value, str) else value
+
+    yaml = YAML()
+    yaml.explicit_start = True
+    yaml.width = MAX_BYTES
+    yaml.dump(quoted(document), text := io.StringIO())
+    return text.getvalue()
+
+
+def _reader() -> YAML:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _Constructor
+    return yaml
+
+
 def _may_be(node: nodes.Node, kind: str) -> bool:
     if not isinstance(node, nodes.MappingNode):
         return False
@@ -64,7 +105,7 @@ def _may_be(node: nodes.Node, kind: str) -> bool:
     return not named or kind in named
 
 
-def _check_limits(content: bytes, path: Path) -> None:
+def _check_limits(content: bytes, path: Path | str) -> None:
     """Refuses a file that is too deep or too large.
 
     An alias counts as all that it stands for: thirty merge keys in a chain can stand for billions.

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import tempfile
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -37,6 +38,10 @@ class Store(ABC):
     @abstractmethod
     def list(self, folder: str = "") -> Iterator[Entry]:
         """Every file below `folder`, in no particular order."""
+
+    @abstractmethod
+    def folders(self, folder: str = "") -> Iterator[str]:
+        """The keys of the folders directly in `folder`."""
 
     @abstractmethod
     def stat(self, key: str) -> Entry: ...
@@ -96,6 +101,12 @@ class Store(ABC):
             target.symlink_to(local)
         else:
             self.download(key, target)
+
+    def copy_from(self, source: "Store", key: str) -> None:
+        """Copies another store's file to the same key here."""
+        with tempfile.TemporaryDirectory() as folder:
+            source.link_or_download(key, Path(folder, "file"))
+            self.upload(key, Path(folder, "file"))
 
     def check_writable(self) -> bool:
         """Raises if the store is not writable, and tells whether it honours conditional writes."""

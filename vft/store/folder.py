@@ -53,6 +53,10 @@ class FolderStore(Store):
     def list(self, folder: str = "") -> Iterator[Entry]:
         return self._walk(f"{folder}/" if folder else "", ancestors=frozenset())
 
+    def folders(self, folder: str = "") -> Iterator[str]:
+        _, children = self._children(f"{folder}/" if folder else "")
+        return (child.removesuffix("/") for child in children if isinstance(child, str))
+
     @_with_retries
     def stat(self, key: str) -> Entry:
         with self._explained("read", key):

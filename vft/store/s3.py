@@ -101,6 +101,14 @@ class S3Store(Store):
             page, start = self._page(folder, start)
             yield from self._entries(page)
 
+    def folders(self, folder: str = "") -> Iterator[str]:
+        def prefixes() -> Any:
+            pages = self._s3.get_paginator("list_objects_v2").paginate(**self._below(folder), Delimiter="/")
+            return pages.build_full_result().get("CommonPrefixes", [])
+
+        found = self._request("list", folder, prefixes)
+        return (each["Prefix"].removeprefix(self._prefix).removesuffix("/") for each in found)
+
     def stat(self, key: str) -> Entry:
         head = self._head(key)
         size = head["ContentLength"]
@@ -167,6 +175,13 @@ class S3Store(Store):
                 if mark["upload"] in self._head(key)["Metadata"].values():
                     return
         raise Unavailable(f"cannot write to {self.url(key)}: the store has twice lost the upload")
+
+    def copy_from(self, source: Store, key: str) -> None:
+        """Within S3 the store copies by itself, so a checkpoint needs no disk here."""
+        if not isinstance(source, S3Store) or source._storage != self._storage:
+            return super().copy_from(source, key)
+        origin: Any = source._at(key)
+        return self._request("write to", "", lambda: self._s3.copy(origin, **self._at(key)))
 
     def delete(self, key: str) -> None:
         """Deletes one file. Deleting in bulk needs a checksum that many stores refuse."""

@@ -515,6 +515,25 @@ spec:
                 description: The recipe.
                 type: object
                 properties:
+                  from:
+                    description: Makes this run a fork of another, which is only read.
+                    type: object
+                    required:
+                    - run
+                    properties:
+                      run:
+                        description: 'The output of a run whose checkpoint this one continues: its weights, optimizer state and step.'
+                        type: string
+                        minLength: 1
+                        maxLength: 1024
+                        x-kubernetes-validations:
+                        - rule: self.matches('^(s3://[^/]|/)')
+                          message: must be an s3:// URL, or an absolute path on a volume that the pods mount
+                      step:
+                        description: That checkpoint's; the newest if unset.
+                        type: integer
+                        minimum: 1
+                        maximum: 99999999
                   mode:
                     description: "What is trained: an adapter, or the denoiser's own weights."
                     type: string
@@ -577,7 +596,7 @@ spec:
                         minimum: 0
                         exclusiveMinimum: true
                   steps:
-                    description: Optimizer steps in the run. Raise it to continue a finished run.
+                    description: Optimizer steps in the run. Raise it to continue a finished run. A fork's include its parent's.
                     type: integer
                     minimum: 1
                     maximum: 99999999
@@ -627,6 +646,14 @@ spec:
                         type: number
                         minimum: 0
                         maximum: 1
+                      restarts:
+                        description: How often the rate returns to `learningRate` and falls again, in equal cycles up to `decaySteps`.
+                        type: integer
+                        minimum: 0
+                        maximum: 99999999
+                    x-kubernetes-validations:
+                    - rule: self.?restarts.orValue(0) == 0 || self.?shape.orValue('constant') != 'constant'
+                      message: 'restarts needs a shape that falls: cosine or linear'
                   optimizer:
                     description: The optimizer and its settings.
                     type: object
@@ -664,6 +691,17 @@ spec:
                         type: number
                         minimum: 0
                         exclusiveMinimum: true
+                  ema:
+                    description: An exponential moving average of the weights.
+                    type: object
+                    properties:
+                      decay:
+                        description: "With `train.ema`, a moving average of the weights is measured, exported and sampled in their place.\nIt spans about 1 / (1 - decay) steps."
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                        maximum: 1
+                        exclusiveMaximum: true
                   precision:
                     description: The denoiser's precision. The optimizer, the noising and the loss are always fp32.
                     type: string
@@ -732,6 +770,19 @@ spec:
                         type: number
                         minimum: 0.01
                         maximum: 100
+                      min:
+                        description: 'The lowest noise level that is trained, after the shift: 0 is clean and 1 is pure noise.'
+                        type: number
+                        minimum: 0
+                        maximum: 1
+                      max:
+                        description: The highest.
+                        type: number
+                        minimum: 0
+                        maximum: 1
+                    x-kubernetes-validations:
+                    - rule: self.?min.orValue(0.0) < self.?max.orValue(1.0)
+                      message: min must be below max
                   offsetNoise:
                     description: The size of an offset that is added to the noise, one for each channel of a sample.
                     type: number
@@ -899,6 +950,11 @@ spec:
                     type: integer
                     minimum: 1
                     maximum: 99999999
+                  everyEpochs:
+                    description: Or of this many epochs.
+                    type: integer
+                    minimum: 1
+                    maximum: 99999999
                   everyMinutes:
                     description: Save when this long has passed since the last save.
                     type: number
@@ -919,6 +975,9 @@ spec:
                     type: integer
                     minimum: 0
                     maximum: 99999999
+                x-kubernetes-validations:
+                - rule: '!has(self.everySteps) || !has(self.everyEpochs)'
+                  message: set at most one of everySteps and everyEpochs
               exports:
                 description: The weights along the way.
                 type: object
@@ -937,13 +996,18 @@ spec:
                     type: integer
                     minimum: 1
                     maximum: 99999999
+                  everyEpochs:
+                    description: Or of this many epochs.
+                    type: integer
+                    minimum: 1
+                    maximum: 99999999
                   holdoutClips:
                     description: "Clips that are never trained on, for the held-out loss: at least so many, in whole videos where\npossible. With none, four training clips of each set stand in."
                     type: integer
                     minimum: 0
                     maximum: 99999999
                   prompts:
-                    description: Rendered from the exports by the stock pipeline, at the size of the first bucket.
+                    description: Rendered from the exports by the stock pipeline.
                     type: array
                     minItems: 1
                     maxItems: 16
@@ -1006,6 +1070,26 @@ spec:
                           type: integer
                           minimum: 0
                           maximum: 4294967295
+                        frames:
+                          description: The sample's length; the first bucket's if unset, as the next two are.
+                          type: integer
+                          minimum: 1
+                          maximum: 99999999
+                        height:
+                          description: In pixels.
+                          type: integer
+                          minimum: 1
+                          maximum: 99999999
+                        width:
+                          description: In pixels.
+                          type: integer
+                          minimum: 1
+                          maximum: 99999999
+                        strength:
+                          description: 'Multiplies the LoRA: 1, as if unset, is the strength that it was trained at.'
+                          type: number
+                          minimum: -10
+                          maximum: 10
                   rendering:
                     description: The pipeline's settings.
                     type: object
@@ -1024,6 +1108,24 @@ spec:
                         description: What guidance steers away from.
                         type: string
                         maxLength: 4096
+                  earlyStopping:
+                    description: Ends the run when the held-out loss has stopped falling.
+                    type: object
+                    properties:
+                      patience:
+                        description: "With `validation.earlyStopping`, the run ends when so many validations in a row have not lowered the\nheld-out loss. Each is saved, and the best is kept."
+                        type: integer
+                        minimum: 1
+                        maximum: 99999999
+                      minDelta:
+                        description: By how much the loss must fall for that to count.
+                        type: number
+                        minimum: 0
+                x-kubernetes-validations:
+                - rule: '!has(self.everySteps) || !has(self.everyEpochs)'
+                  message: set at most one of everySteps and everyEpochs
+                - rule: '!has(self.earlyStopping) || has(self.everySteps) || has(self.everyEpochs)'
+                  message: earlyStopping needs everySteps or everyEpochs
               tracking:
                 description: Where metrics and samples go, besides the output.
                 type: object
@@ -1180,6 +1282,9 @@ spec:
               message: is part of the run's identity and cannot change; create a new VideoFinetune
             - rule: 'self.?data.?textPrecision.hasValue() ? (oldSelf.?data.?textPrecision.hasValue() ? self.data.textPrecision == oldSelf.data.textPrecision : self.data.textPrecision == "bf16") : !oldSelf.?data.?textPrecision.hasValue() || oldSelf.data.textPrecision == "bf16"'
               fieldPath: .data.textPrecision
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?train.?from.hasValue() ? (oldSelf.?train.?from.hasValue() ? self.train.from == oldSelf.train.from : false) : !oldSelf.?train.?from.hasValue() || false'
+              fieldPath: .train.from
               message: is part of the run's identity and cannot change; create a new VideoFinetune
             - rule: 'self.?train.?mode.hasValue() ? (oldSelf.?train.?mode.hasValue() ? self.train.mode == oldSelf.train.mode : self.train.mode == "lora") : !oldSelf.?train.?mode.hasValue() || oldSelf.train.mode == "lora"'
               fieldPath: .train.mode

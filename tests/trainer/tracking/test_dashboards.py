@@ -2,22 +2,23 @@
 
 import json
 import struct
+import subprocess
+import sys
+from datetime import UTC, datetime
 
 import pytest
-from tensorboardX.proto.event_pb2 import Event
+import urllib3
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from wandb.proto.wandb_internal_pb2 import Record
 
-from vft import history, paths
+from tests.harness.processes import eventually, running
+from vft import history, paths, runfiles
+from vft.history import StepMetrics
+from vft.machine import free_port
 from vft.stages import Stage, Verdict
+from vft_trainer.tracking.dashboards import Dashboards
 
 pytestmark = pytest.mark.slow
-
-
-def events(content):
-    while content:
-        (length,) = struct.unpack_from("<Q", content)
-        yield Event.FromString(content[12 : 12 + length])
-        content = content[16 + length :]
 
 
 def records(content):
@@ -41,13 +42,14 @@ def test_both_get_one_run_with_every_step_once_and_the_samples(job):
     job.but(train={"steps": 3}).run()
     losses = [step.loss for step in history.load_metrics(job.run().output)]
 
-    (file,) = job.output.list(paths.TENSORBOARD)
-    values = [
-        (event.step, value) for event in events(job.output.read(file.key)) for value in event.summary.value
+    board = EventAccumulator(job.output.url(paths.TENSORBOARD)).Reload()
+    assert [each.value for each in board.Scalars("loss")] == pytest.approx(losses[1:])
+    assert [each.step for each in board.Scalars("fixedNoiseLoss/training")] == [0, 3, 6]
+    assert [each.step for each in board.Images("samples/000") if each.encoded_image_string[:3] == b"GIF"] == [
+        0,
+        3,
+        6,
     ]
-    assert [value.simple_value for _, value in values if value.tag == "loss"] == pytest.approx(losses[1:])
-    assert [step for step, value in values if value.tag == "fixedNoiseLoss/training"] == [0, 3, 6]
-    assert [step for step, value in values if value.image.encoded_image_string[:3] == b"GIF"] == [0, 3, 6]
 
     (file,) = (entry for entry in job.output.list(paths.WANDB) if entry.key.endswith(".wandb"))
     found = list(records(job.output.read(file.key)))
@@ -62,7 +64,47 @@ def test_both_get_one_run_with_every_step_once_and_the_samples(job):
     ] == list(enumerate(losses))
     samples = [row for row in rows if "sampleStep" in row]
     assert [row["sampleStep"] for row in samples] == [0, 3, 6]
-    assert all(job.output.stat(f"{paths.WANDB}/files/{row['samples/000.path']}").size for row in samples)
+    assert all(
+        job.output.stat(f"{file.key.rpartition('/')[0]}/files/{row['samples/000.path']}").size
+        for row in samples
+    )
+    sync = [sys.executable, "-m", "wandb", "sync", "--dry-run"]
+    assert file.key in subprocess.check_output(
+        sync, cwd=job.output.url(), stderr=subprocess.STDOUT, text=True
+    )
+
+
+@pytest.mark.parametrize("loader", ["--load_fast=false", "--load_fast=true"])
+def test_a_running_tensorboard_follows_each_update_and_a_restart(job, tmp_path, loader):
+    job = job.but(tracking={"tensorboard": True}).run(until=Stage.ENCODE)
+    port = free_port()
+    command = [
+        sys.executable,
+        "-m",
+        "tensorboard.main",
+        f"--logdir={job.output.url(paths.TENSORBOARD)}",
+        loader,
+    ]
+
+    def publish_and_see(dashboards, losses):
+        now = datetime.now(UTC)
+        dashboards.update(
+            [StepMetrics(step=step, time=now, loss=loss) for step, loss in enumerate(losses, 1)]
+        )
+        url = f"http://127.0.0.1:{port}/data/plugin/scalars/scalars?run=.&tag=loss"
+
+        def shown():
+            answer = urllib3.request("GET", url, retries=urllib3.Retry(20, backoff_factor=0.1, backoff_max=2))
+            return answer.status == 200 and [loss for *_, loss in answer.json()]
+
+        eventually(lambda: shown() == losses, seconds=60, explain=lambda: str(shown()))
+
+    first, second = (Dashboards(runfiles.load_run(job.output), job.output, tmp_path) for _ in range(2))
+    with running([*command, "--host=127.0.0.1", f"--port={port}", "--reload_interval=1"], tmp_path / "log"):
+        publish_and_see(first, [9])
+        publish_and_see(first, [9, 8, 7])
+        publish_and_see(second, [9, 6])
+        publish_and_see(second, [9, 6, 5, 4])
 
 
 def test_a_dashboard_that_cannot_be_reached_does_not_stop_the_run(job, caplog):

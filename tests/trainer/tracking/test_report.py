@@ -91,3 +91,30 @@ def test_a_long_run_shows_its_first_and_last_samples_and_some_between(job):
     page = Reporter(job.but(validation=validation, train={"steps": 9}).run().output).page().decode()
     assert (page.count("<video"), "Base model" in page, "<th>Step 9<" in page) == (8, True, True)
     assert "with 2 more steps" in page
+
+
+def test_runs_are_compared_on_one_page(job, tmp_path, chromium):
+    validation = {"everySteps": 2, "prompts": [{"text": HOSTILE}], "rendering": {"steps": 1}}
+    job = job.but(validation=validation, train={"steps": 2})
+    runs = [
+        job,
+        job.elsewhere("<i>").but(train={"steps": 3, "timesteps": {"max": 0.5}}),
+        job.elsewhere("words").but(data={"triggerWord": HOSTILE}),
+    ]
+    answer = vft("compare", *(each.run().output.url() for each in runs), cwd=tmp_path)
+    chromium.set_window_size(1200, 1400)
+    chromium.get(answer.stdout.strip())
+    warning = "The held-out losses of output and output-words cannot be ranked: they are on other clips"
+    assert warning in answer.stderr
+    assert [warning in each.text for each in chromium.find_elements("css selector", ".bad")] == [True]
+    assert len(chromium.find_elements("css selector", "#evaluation polyline")) == 3
+    assert len(chromium.find_elements("css selector", "#levels svg")) == 5
+    assert set(text_of(chromium, "#settings tbody").splitlines()[1:]) == {
+        "train.steps 2 3 2",
+        "train.timesteps.max unset 0.5 unset",
+        f"data.triggerWord unset unset {HOSTILE}",
+    }
+    assert text_of(chromium, "#samples thead") == "Base model Step 2 Last: steps 2, 3, 2"
+    assert all_videos_play(chromium) == 9
+    assert not chromium.find_elements("css selector", "script, img, i")
+    assert not chromium.get_log("browser")

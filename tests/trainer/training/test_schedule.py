@@ -12,6 +12,11 @@ from vft_trainer.training.schedule import Schedule
         ({}, [0.5, 1, 1, 1, 1, 1]),
         ({"shape": "linear", "finalFraction": 0}, [0.5, 1, 0.75, 0.5, 0.25, 0]),
         ({"shape": "cosine", "finalFraction": 0.2, "decaySteps": 5}, [0.5, 1, 0.8, 0.4, 0.2, 0.2]),
+        ({"shape": "cosine", "finalFraction": 0, "restarts": 1}, [0.5, 1, 0.5, 0, 0.5, 0]),
+        (
+            {"shape": "linear", "finalFraction": 0, "restarts": 1, "decaySteps": 5},
+            [0.5, 1, 1 / 3, 2 / 3, 0, 0],
+        ),
     ],
 )
 def test_the_learning_rate(schedule, rates):

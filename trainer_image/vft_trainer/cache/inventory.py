@@ -3,7 +3,7 @@
 import contextlib
 import random
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from vft import runfiles
@@ -84,28 +84,29 @@ class Inventory:
         self._spot_check([key for example in examples for key in example.latent_keys], list(wanted))
         self._look_up(wanted)
         settled: list[Example | Problem] = list(examples)
-        unsettled = dict(enumerate(examples))
+        places: Sequence[int] = range(len(examples))
+        unsettled = examples
         while unsettled:
-            self._look_up(
-                [key for each in unsettled.values() for key in each.latent_keys], with_failures=True
-            )
+            self._look_up((key for each in unsettled for key in each.latent_keys), with_failures=True)
             changed = {
                 place: self.after(failure, example)
-                for place, example in unsettled.items()
+                for place, example in zip(places, unsettled, strict=True)
                 if (failure := next(filter(None, map(self._failure, example.latent_keys)), None))
             }
             for place, outcome in changed.items():
                 settled[place] = outcome
-            unsettled = {place: outcome for place, outcome in changed.items() if isinstance(outcome, Example)}
+            moved = {place: outcome for place, outcome in changed.items() if isinstance(outcome, Example)}
+            places, unsettled = list(moved), list(moved.values())
         usable = [each for each in settled if isinstance(each, Example)]
         if texts is None and len(usable) < len(examples):
             wanted = self._keys.by_text_key(usable)
+        lacking = (each for each in usable if not all(key in self._known for key in each.latent_keys))
         return CacheStatus(
             examples=usable,
             problems=[each for each in settled if isinstance(each, Problem)],
             failed=[before for before, after in zip(examples, settled, strict=True) if before is not after],
             missing_latents={
-                key: each for key, each in by_latent_key(usable).items() if key not in self._known
+                key: each for key, each in by_latent_key(lacking).items() if key not in self._known
             },
             missing_texts={key: each for key, each in wanted.items() if key not in self._known},
         )
@@ -147,7 +148,7 @@ class Inventory:
             self._cache.delete(self._keys.receipt)
             self._known = _Receipt()
 
-    def _look_up(self, keys: Collection[str], *, with_failures: bool = False) -> None:
+    def _look_up(self, keys: Iterable[str], *, with_failures: bool = False) -> None:
         unknown = {key for key in keys if not self._is_known(key)}
         failure_keys = {self._keys.failure(key) for key in unknown} if with_failures else set()
         present = self._cache.present(unknown | failure_keys)

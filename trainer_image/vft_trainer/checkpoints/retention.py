@@ -2,26 +2,17 @@
 
 import contextlib
 import logging
-import re
 from collections.abc import Callable, Mapping
 
 from vft import paths, runfiles
 from vft.errors import ExplainedError
-from vft.runfiles import CheckpointManifest, Damaged
-from vft.spec import Checkpoints, Spec
+from vft.own_files import BY_STEP
+from vft.runfiles import CheckpointManifest, Damaged, Run
+from vft.spec import Checkpoints
 from vft.store import Store
-from vft_trainer.outputs.exports import EXPORT_FILES
 from vft_trainer.sampling.backlog import backlog
 
 log = logging.getLogger(__name__)
-
-# Whatever else lies there, such as a copy that a user has made, is not ours to delete.
-_OURS = {
-    paths.CHECKPOINTS: re.compile(
-        r"[a-z]+/step-(\d{8})/(manifest\.json|[0-9a-f]{32}/(part-\d+\.safetensors|metrics\.jsonl))"
-    ),
-    paths.EXPORTS: re.compile(rf"[a-z]+/step-(\d{{8}})/({EXPORT_FILES.pattern})"),
-}
 
 
 def manifest_key(step: int) -> str:
@@ -43,11 +34,15 @@ def steps_to_keep(losses: Mapping[int, float | None], policy: Checkpoints) -> se
     return set(sorted(losses)[-policy.keep_last :]) | milestones | best_steps(losses, policy)
 
 
-def prune(output: Store, spec: Spec, *, newest: int) -> None:
+def prune(output: Store, run: Run, *, newest: int) -> None:
     """Deletes the checkpoints and exports that the spec does not keep.
 
     It looks only below the caller's own newest commit, so a superseded writer cannot hurt its successor.
     """
+    spec = run.spec
+    policy = spec.checkpoints
+    if spec.validation.early_stopping:
+        policy = policy.but(keep_best=max(policy.keep_best, 1))
     try:
         files = _files(output, paths.CHECKPOINTS)
         manifests = {}
@@ -58,7 +53,7 @@ def prune(output: Store, spec: Spec, *, newest: int) -> None:
         losses = {step: manifest.held_out_loss for step, manifest in manifests.items()}
         wanted = {
             f"{paths.checkpoint(step)}/{path}"
-            for step in steps_to_keep(losses, spec.checkpoints)
+            for step in steps_to_keep(losses, policy)
             for path in [
                 paths.MANIFEST,
                 manifests[step].metrics.path,
@@ -67,15 +62,15 @@ def prune(output: Store, spec: Spec, *, newest: int) -> None:
         }
         exports = _files(output, paths.EXPORTS)
         exported = [step for step in _committed(exports) if step <= newest]
-        kept = set(exported[-spec.exports.keep_last :]) | best_steps(losses, spec.checkpoints)
-        kept |= set(backlog(output, spec.validation))
+        kept = set(exported[-spec.exports.keep_last :]) | best_steps(losses, policy)
+        kept |= set(backlog(output, run))
         wanted |= {key for key, step in exports.items() if step in kept}
 
         unwanted = {key for key, step in (files | exports).items() if step < newest} - wanted
         # Manifests first, so that an interrupted prune leaves nothing committed with files missing.
         for key in sorted(unwanted, key=lambda key: not key.endswith(paths.MANIFEST)):
             output.delete(key)
-        for folder in _OURS:
+        for folder in BY_STEP:
             output.discard_unfinished(folder, _ours_below(folder, newest))
     except ExplainedError as error:
         log.warning("Pruning failed, and will be tried again after the next checkpoint: %s", error)
@@ -83,7 +78,7 @@ def prune(output: Store, spec: Spec, *, newest: int) -> None:
 
 def _files(output: Store, folder: str) -> dict[str, int]:
     """Our own files in the folder, each with its step."""
-    matches = (_OURS[folder].fullmatch(entry.key) for entry in output.list(folder))
+    matches = (BY_STEP[folder].fullmatch(entry.key) for entry in output.list(folder))
     return {match[0]: int(match[1]) for match in matches if match}
 
 
@@ -92,4 +87,4 @@ def _committed(files: Mapping[str, int]) -> list[int]:
 
 
 def _ours_below(folder: str, newest: int) -> Callable[[str], bool]:
-    return lambda key: (match := _OURS[folder].fullmatch(key)) is not None and int(match[1]) < newest
+    return lambda key: (match := BY_STEP[folder].fullmatch(key)) is not None and int(match[1]) < newest

@@ -14,12 +14,11 @@ import torch
 from vft import history, paths
 from vft.errors import UserError
 from vft.history import StepMetrics
-from vft.runfiles import CheckpointManifest, StoredFile
-from vft.spec.resolved import ResolvedSpec
+from vft.runfiles import CheckpointManifest, Run, StoredFile
 from vft_trainer.checkpoints.retention import manifest_key, prune
 from vft_trainer.engine.experts import Experts
 from vft_trainer.engine.gang import Gang
-from vft_trainer.engine.sharded_state import WEIGHT, Snapshot
+from vft_trainer.engine.sharded_state import Snapshot
 from vft_trainer.export.exporter import Exporter
 from vft_trainer.outputs.lease import Lease
 from vft_trainer.runtime.devices import use_one_thread
@@ -34,7 +33,7 @@ _SECONDS_BETWEEN_LEASE_CHECKS = 30
 class CheckpointWriter:
     """Each rank keeps and writes only its share of the state, and rank 0 commits when all have."""
 
-    spec: ResolvedSpec
+    run: Run
     scratch: Path
     engine: Experts
     gang: Gang
@@ -46,8 +45,8 @@ class CheckpointWriter:
 
     def __post_init__(self) -> None:
         self._output = self.lease.output
-        self._policy = self.spec.checkpoints
-        self._sample_period = self.spec.validation.every_steps if self.spec.validation.prompts else None
+        self._policy = self.run.spec.checkpoints
+        self._validation = self.run.spec.validation
         self._thread = ThreadPoolExecutor(1, initializer=use_one_thread)
         self._pending: Future[None] | None = None
         self._last_step = self.committed = self.recorder.step
@@ -57,22 +56,31 @@ class CheckpointWriter:
     @property
     def to_sample(self) -> int:
         """The newest step that is due for samples and can be rendered."""
-        return self.committed - self.committed % self._sample_period if self._sample_period else 0
+        return (
+            self._validation.last_due(self.committed, self.run.steps_an_epoch)
+            if self._validation.prompts
+            else 0
+        )
 
     def has_scheduled(self, step: int) -> bool:
         return step == self._last_scheduled
 
     def is_milestone(self, step: int) -> bool:
-        """Whether this very step is to be kept or sampled, so that no later save can stand in for it."""
-        return any(period and step % period == 0 for period in (self._policy.keep_every, self._sample_period))
+        """Whether this very step may be kept or sampled, so that no later save can stand in for it."""
+        validation = self._validation
+        if (validation.prompts or validation.early_stopping) and validation.is_due(
+            step, self.run.steps_an_epoch
+        ):
+            return True
+        return bool(self._policy.keep_every and step % self._policy.keep_every == 0)
 
     def is_due(self) -> bool:
         """Whether a save is due. Clocks differ between ranks, so the gang must vote on the answer."""
         self._check_background_work()
         step = self.recorder.step
-        period = self._policy.every_steps
+        is_periodic = self._policy.is_due(step, self.run.steps_an_epoch)
         overdue = time.monotonic() - self._last_save >= 60 * self._policy.every_minutes
-        return step > 0 and (overdue or self.is_milestone(step) or bool(period and step % period == 0))
+        return step > 0 and (overdue or self.is_milestone(step) or is_periodic)
 
     def save(self, *, scheduled: bool, held_out_loss: float | None = None) -> None:
         """Starts a save, once the one before has ended. A scheduled save also exports."""
@@ -82,7 +90,7 @@ class CheckpointWriter:
         self.wait()
         # Resumed from a save on the way out, it need only add the export and the held-out loss.
         stored = self.resumed.files if self.resumed and self.resumed.step == step else []
-        snapshot = self.engine.snapshot([WEIGHT] if stored else self.engine.parts)
+        snapshot = self.engine.snapshot([self.engine.exported_part] if stored else self.engine.parts)
         (broken,) = self.gang.any(not snapshot.is_finite())
         if broken:
             raise UserError(f"the weights are not finite after step {step}; lower train.learningRate")
@@ -93,6 +101,7 @@ class CheckpointWriter:
             updates=first.updates,
             optimizer_scalars=first.optimizer_scalars,
             loss_scaler=first.loss_scaler,
+            ema_updates=first.ema_updates,
             second_expert=second[0] if second else None,
             recent_losses=list(self.recorder.recent_losses),
             held_out_loss=held_out_loss,
@@ -131,7 +140,7 @@ class CheckpointWriter:
         for part in self.engine.parts:
             whole = snapshot.collect(part, self.engine.owners)
             tensors |= {f"{name}:{part}": tensor for name, tensor in whole.items()}
-            if part != WEIGHT:  # The export needs the weights again.
+            if part != self.engine.exported_part:  # The export needs the weights again.
                 del snapshot.pieces[part]
         path = f"{self.lease.writer_id}/part-{self.gang.rank:05d}.safetensors"
         local = self.scratch / "checkpoint.safetensors"
@@ -152,6 +161,6 @@ class CheckpointWriter:
             self.lease.commit(manifest_key(step), manifest(metrics=StoredFile.of_content(content, path)))
             self.committed = step
             log.info("Saved step %d", step)
-            prune(self._output, self.spec, newest=step)
+            prune(self._output, self.run, newest=step)
         self.gang.gather(None, in_background=True)
         self.committed = step

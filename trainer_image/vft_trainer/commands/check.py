@@ -6,6 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from vft.errors import UserError
 from vft.formatting import printable
 from vft.runfiles import Run
 from vft.spec import Spec
@@ -14,13 +15,12 @@ from vft.spec.resolved import with_gpus
 from vft_trainer.commands.check_report import CheckReport, check_job
 from vft_trainer.commands.contact_sheet import draw_sheet
 from vft_trainer.data.example import Example
-from vft_trainer.data.holdout import hold_out
 from vft_trainer.planning.context_parallel import CannotShareError
 from vft_trainer.scanning.accounting import enforce_limits
 
 
-def run(job: Path, sheet: Path, endpoint: str | None, as_json: bool) -> None:
-    spec = load_manifest(job).spec
+def run(job: Path, overrides: list[str], sheet: Path, endpoint: str | None, as_json: bool) -> None:
+    spec = load_manifest(job, overrides).spec
     target = sheet.absolute()
     spec = spec.but(storage=spec.storage.but(endpoint=endpoint or spec.storage.endpoint))
     with tempfile.TemporaryDirectory(prefix="vft-") as scratch, contextlib.chdir(job.parent):
@@ -32,7 +32,8 @@ def run(job: Path, sheet: Path, endpoint: str | None, as_json: bool) -> None:
             print(f"\nThe contact sheet is {sheet}", file=sys.stderr if as_json else sys.stdout, flush=True)
     if not report.is_sealed:
         enforce_limits(report.dataset, current.spec.data, where="--json lists all")
-        hold_out(examples, current.spec.validation.holdout_clips, current.spec.data.fps)
+    if report.refusal:
+        raise UserError(report.refusal)
 
 
 def _check_on_usual_nodes(spec: Spec, scratch: Path) -> tuple[Run, list[Example], CheckReport]:

@@ -1,6 +1,5 @@
 """Does the scan's work without claiming the output, and puts the result into words."""
 
-import contextlib
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -8,13 +7,12 @@ from pathlib import Path
 from vft.errors import UserError
 from vft.formatting import counted, size, some_of
 from vft.records import Record
-from vft.runfiles import Counts, DatasetReport, Run
+from vft.runfiles import Ancestor, Counts, DatasetReport, Run
 from vft.spec import Spec
 from vft.store import open_store
 from vft_trainer.cache.inventory import Inventory
 from vft_trainer.cache.keys import CacheKeys
 from vft_trainer.data.example import Example, by_latent_key
-from vft_trainer.data.holdout import hold_out
 from vft_trainer.planning.estimates import Estimates, estimate
 from vft_trainer.planning.needs import cache_bytes
 from vft_trainer.planning.resolve import optimizer_warning
@@ -23,6 +21,7 @@ from vft_trainer.scanning.accounting import NO_FILE, account_for
 from vft_trainer.scanning.dataset_scan import scan_dataset
 from vft_trainer.stages.preflight import check_output, check_run
 from vft_trainer.stages.sealed import find_sealed
+from vft_trainer.stages.split import idle_fork_warning, split
 
 _PROBLEMS_SHOWN = 10
 
@@ -43,12 +42,17 @@ class CheckReport(Record):
     estimates: Estimates | None
     is_sealed: bool
     """Whether the output holds a sealed run, whose examples these then are."""
+    lineage: list[Ancestor] = []
+    refusal: str | None = None
+    """Why the examples cannot be split."""
 
     def lines(self) -> Iterator[str]:
         report = self.dataset
         cache = self.cache
         if self.is_sealed:
             yield "Sealed    the run has started, and these are the examples that it started with"
+        for each_parent in self.lineage[-1:]:
+            yield f"{each_parent.relation.title():10}of {each_parent.output}, after step {each_parent.step:,}"
         yield f"Layout    {report.layout}"
         yield from _count_lines(report)
         for each in (each for each in report.sets if each.name):
@@ -126,13 +130,16 @@ def check_job(spec: Spec, scratch: Path) -> tuple[Run, list[Example], CheckRepor
         bytes_to_add=cache_bytes(run, status.missing_latents, len(status.missing_texts)),
     )
     examples = status.examples
+    doubt = sealed.warning if sealed else None
+    refusal = None
     if not sealed:
-        with contextlib.suppress(UserError):  # The command raises it, after it has shown the report.
-            examples = hold_out(examples, run.spec.validation.holdout_clips, fps)
+        try:
+            examples = split(run, examples, stores(spec.storage.output), checked.fork)
+            doubt = idle_fork_warning(run, examples)
+        except UserError as error:
+            refusal = str(error)
     report = account_for(report, examples, status.problems, fps)
-    others = filter(
-        None, [sealed.change if sealed else None, store_warning, optimizer_warning(run.spec.train)]
-    )
+    others = filter(None, [doubt, store_warning, optimizer_warning(run.spec.train)])
     report = report.but(warnings=[*report.warnings, *others])
     estimates = None
     if report.draws_an_epoch and run.spec.compute.gpus_per_node:
@@ -142,6 +149,12 @@ def check_job(spec: Spec, scratch: Path) -> tuple[Run, list[Example], CheckRepor
         run,
         examples,
         CheckReport(
-            dataset=report, cache=use, trained_parameters=trained, estimates=estimates, is_sealed=bool(sealed)
+            dataset=report,
+            cache=use,
+            trained_parameters=trained,
+            estimates=estimates,
+            is_sealed=bool(sealed),
+            lineage=run.lineage,
+            refusal=refusal,
         ),
     )

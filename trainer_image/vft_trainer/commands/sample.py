@@ -15,7 +15,7 @@ from vft.store import open_store
 from vft_trainer.export.base_model import BaseModelFiles
 from vft_trainer.runtime.devices import claim_gpu
 from vft_trainer.sampling.files import extension_for, full_size
-from vft_trainer.sampling.prompts import prompt_conditions
+from vft_trainer.sampling.prompts import prompt_bucket, prompt_conditions
 from vft_trainer.sampling.sampler import Sampler
 
 
@@ -31,7 +31,7 @@ def run(
         raise UserError(f"{export} has no {paths.MANIFEST}; name a folder that `vft fetch` has filled")
     recipe = manifest.recipe
     storage = Storage(output="-", endpoint=endpoint)
-    extension = extension_for(recipe.bucket.frames)
+    extension = extension_for(prompt.bucket(recipe.bucket).frames)
     file = file or Path(f"sample{extension}")
     if file.suffix.lower() != extension or not file.parent.is_dir():
         raise UserError(f"--file must end in {extension}, and be in a folder that exists")
@@ -41,7 +41,8 @@ def run(
         )
         stores = partial(open_store, storage=storage, patient=False)
         family = found.family
-        conditions = prompt_conditions(prompt, family.task, recipe.bucket, recipe.fps, stores)
+        bucket = prompt_bucket(prompt, recipe.bucket, family.limits, has_lora=bool(recipe.lora_rank))
+        conditions = prompt_conditions(prompt, family.task, bucket, recipe.fps, stores)
         device = claim_gpu(0) if torch.cuda.is_available() else torch.device("cpu")
         sampler = Sampler(family, found.folder, recipe, export, device)
         sample = sampler.render(prompt, conditions, rendering)

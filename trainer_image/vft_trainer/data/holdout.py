@@ -13,7 +13,7 @@ from vft_trainer.data.example import Example
 from vft_trainer.runtime.hashing import seed_for
 
 _TRAINING_EXAMPLES_MEASURED = 4
-_ROUNDING = 1e-4
+ROUNDING = 1e-4
 """Seconds by which windows that lie back to back may seem to overlap."""
 
 
@@ -26,18 +26,27 @@ def hold_out(examples: Sequence[Example], count: int, fps: float) -> list[Exampl
         stretch, margin = _stretch([each for each in examples if each.group not in groups], lacking, fps)
         unseen += stretch
     held_out = {id(example) for example in (*unseen, *margin)}
-    training = _by_set(example for example in examples if id(example) not in held_out)
-    if emptied := _by_set(unseen).keys() - training.keys():
-        left = sum(example.set_index in emptied for example in examples)
-        where = "" if left == len(examples) else f" in data.sets[{min(emptied)}]"
-        raise UserError(f"validation.holdoutClips is {count}, which leaves none of {left} to train on{where}")
-    candidates = _by_set(unseen)
-    measured = {
-        id(example)
-        for index, trained in training.items()
-        for example in _some(candidates.get(index, []), count) or _some(trained, _TRAINING_EXAMPLES_MEASURED)
-    }
-    return _marked(examples, held_out, measured)
+    return with_every_set_measured(_marked(examples, held_out, ()), count, margin=set(map(_window, margin)))
+
+
+def with_every_set_measured(
+    examples: Sequence[Example], count: int, margin: Collection[tuple[str, float]] = ()
+) -> list[Example]:
+    """Chooses what to measure in each set that has nothing yet. The `margin` touches what is trained on."""
+    measured: set[int] = set()
+    for index, own in _by_set(examples).items():
+        trained = [each for each in own if not each.held_out]
+        if not trained:
+            where = "" if len(own) == len(examples) else f" in data.sets[{index}]"
+            raise UserError(
+                f"validation.holdoutClips is {count}, which leaves none of {len(own)} to train on{where}"
+            )
+        unseen = [each for each in own if each.held_out and _window(each) not in margin]
+        chosen = [each for each in unseen or trained if each.measured]
+        measured.update(
+            map(id, chosen or _some(unseen, count) or _some(trained, _TRAINING_EXAMPLES_MEASURED))
+        )
+    return _marked(examples, {id(each) for each in examples if each.held_out}, measured)
 
 
 def hold_out_by_clip(examples: Sequence[Example], count: int) -> list[Example]:
@@ -103,7 +112,7 @@ def _stretch(examples: Sequence[Example], count: int, fps: float) -> tuple[list[
     before = (example for example in windows if example.target.start < begins)
     return (
         [example for example in windows if example.target.start >= begins],
-        [each for each in before if each.target.start + each.bucket.frames / fps > begins + _ROUNDING],
+        [each for each in before if each.target.start + each.bucket.frames / fps > begins + ROUNDING],
     )
 
 
@@ -135,3 +144,7 @@ def _marked(
 
 def _rank(name: str) -> int:
     return seed_for("holdout", name)
+
+
+def _window(example: Example) -> tuple[str, float]:
+    return example.group, example.target.start

@@ -20,6 +20,7 @@ class Order(ABC):
     """The steps of a run."""
 
     total_steps: int
+    draws_an_epoch: int
 
     def after(self, done: int) -> Iterator[tuple[int, list[Example]]]:
         """The remaining steps with their examples. Steps count from 1."""
@@ -49,7 +50,7 @@ class FairOrder(Order):
         self._seed = train.seed
         self._size = train.global_batch_size
         self._clips = list(_clips(examples))
-        self._draws = draws_an_epoch(examples)
+        self.draws_an_epoch = self._draws = draws_an_epoch(examples)
         self._epoch = functools.lru_cache(1)(self._arranged)
         self.total_steps = train.steps or math.ceil((train.epochs or 0) * self._draws / self._size)
 
@@ -81,10 +82,11 @@ class BucketOrder(Order):
     def __init__(self, examples: Sequence[Example], train: Train) -> None:
         self._seed = train.seed
         self._size = train.global_batch_size
-        self._buckets = collections.defaultdict(list)
+        self._buckets: dict[tuple[int, ...], list[Example]] = collections.defaultdict(list)
         for example in examples:
-            self._buckets[example.bucket.shape].append(example)
+            self._buckets[example.bucket.shape] += [example] * example.repeats
         self._epoch_steps = sum(math.ceil(len(each) / self._size) for each in self._buckets.values())
+        self.draws_an_epoch = self._epoch_steps * self._size
         self._epoch = functools.lru_cache(1)(self._arranged)
         self.total_steps = train.steps or (train.epochs or 0) * self._epoch_steps
 

@@ -41,8 +41,10 @@ class DecoderPool:
         roles: Sequence[Role],
         missing: Mapping[str, Example],
         batch_size: Callable[[Bucket], int],
+        claim: Callable[[Sequence[str]], bool],
     ) -> None:
         """Starts decoding, so that the first clips are ready by the time that the VAE is."""
+        self._claim = claim
         self._reader = reader
         self._inventory = inventory
         self._roles = {role.name: role for role in roles}
@@ -58,10 +60,13 @@ class DecoderPool:
         largest = max((3 * clips * each.frames * each.height * each.width for each in distinct), default=1)
         wanted = stages.cpu_count() + 2 * max(map(batch_size, distinct), default=0)
         ahead = max(min(wanted, _MOST_BYTES_AHEAD // largest), 2)
-        self._decoded = prefetched(lambda item: self._decode(*item), work, ahead=ahead)
+        self._decoded = prefetched(lambda item: self._decode_if_ours(*item), work, ahead=ahead)
 
     def __iter__(self) -> Iterator[list[Decoded] | None]:
-        """Batches of one bucket, and None for each entry that was rejected. Conditions come alone."""
+        """Batches of one bucket, and None for each entry that was rejected or is another run's.
+
+        Conditions come alone.
+        """
         batch: list[Decoded] = []
         for entry in self._timed():
             if entry is None or entry.target is None:
@@ -83,6 +88,9 @@ class DecoderPool:
             self.seconds_waited += time.monotonic() - since
             yield from entries
             since = time.monotonic()
+
+    def _decode_if_ours(self, example: Example, keys: list[str]) -> list[Decoded | None]:
+        return self._decode(example, keys) if self._claim(keys) else [None] * len(keys)
 
     def _decode(self, example: Example, keys: list[str]) -> list[Decoded | None]:
         """Decodes these entries of an example, and its target at most once for all of them."""

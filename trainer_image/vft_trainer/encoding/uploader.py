@@ -3,7 +3,7 @@
 import collections
 import time
 import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Self
@@ -29,6 +29,7 @@ class Uploader:
     fast_paths: FastPathSelector
     progress: ProgressReporter
     total: int
+    on_uploaded: Callable[[str], None]
 
     def __post_init__(self) -> None:
         self._done = 0
@@ -52,7 +53,7 @@ class Uploader:
         self._report(len(self._pending))
 
     def add(self, entries: Iterable[Encoded | None]) -> None:
-        """Uploads each entry as it comes. None stands for one that was rejected."""
+        """Uploads each entry as it comes. None stands for one that needs no upload."""
         for entry in entries:
             self._pending.append(self._threads.submit(self._upload, entry))
             since = time.monotonic()
@@ -76,7 +77,9 @@ class Uploader:
             raise UserError(
                 f"the encoder's output for {entry.origin} is not finite; check its weights and its precision"
             )
-        return entry.kind if add_entry(self.cache, entry.key, entry.tensors) else None
+        is_new = add_entry(self.cache, entry.key, entry.tensors)
+        self.on_uploaded(entry.key)
+        return entry.kind if is_new else None
 
     def _write_stats(self) -> None:
         stats = EncodeStats(

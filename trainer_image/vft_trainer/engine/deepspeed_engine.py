@@ -27,8 +27,8 @@ from vft_trainer.engine.context_parallel import share_examples
 from vft_trainer.engine.deepspeed_config import can_train_in_fp32, deepspeed_config, overlaps
 from vft_trainer.engine.gang import Gang
 from vft_trainer.engine.loss import Loss
+from vft_trainer.engine.moving_average import MovingAverage
 from vft_trainer.engine.optimizers.adamw import AdamW
-from vft_trainer.engine.optimizers.adamw8bit import AdamW8bit
 from vft_trainer.engine.optimizers.base import Optimizer, settings_of
 from vft_trainer.engine.optimizers.prodigy import Prodigy
 from vft_trainer.engine.sharded_state import WEIGHT, Fragment, ShardedState
@@ -138,6 +138,8 @@ def cpu_adam(parameters: Iterable[Any], **settings: Any) -> Any:
 def _optimizer(parameters: list[dict[str, Any]], train: Train, gang: Gang, *, fused: bool) -> Optimizer:
     settings = settings_of(train)
     if train.optimizer.name == "adamw8bit":
+        from vft_trainer.engine.optimizers.adamw8bit import AdamW8bit  # Other runs hide its library.
+
         return AdamW8bit(parameters, settings)
     if train.optimizer.name == "prodigy":
         return Prodigy(
@@ -183,11 +185,13 @@ class Engine:
             parameter.data = data
         for master in self._masters():
             self._optimizer.start(master)
+        self._average = MovingAverage(self._masters(), train.ema.decay) if train.ema else None
         self.state = ShardedState(
             self.shapes,
             self._optimizer,
             self._masters(),
             self._fragments(),
+            self._average,
             gang,
             is_replicated=self._stage == 0,
         )
@@ -220,6 +224,8 @@ class Engine:
         if self._engine.was_step_applied():
             norm = float(self._engine.get_global_grad_norm()) if self._stage else self._norm
         rate = self._optimizer.end_step(learning_rate)
+        if self._average and math.isfinite(norm):
+            self._average.update()
         return Update(torch.cat(losses), norm if math.isfinite(norm) else None, rate)
 
     @torch.no_grad()
@@ -229,6 +235,16 @@ class Engine:
         loss = self._loss(self._engine, batch).mean()
         self._engine.train()
         return loss
+
+    def swap_with_average(self) -> None:
+        """Has the module compute with any moving average, or with its weights again. All ranks call this."""
+        if not self._average:
+            return
+        self._average.swap_with_masters()
+        if self._stage == 3:  # What is still gathered from the last pass would keep its old values.
+            self._engine.optimizer.empty_partition_cache()
+        for name in self._parameters:
+            self._set_computing_copy(name, self.state.whole_weight(name))
 
     @contextlib.contextmanager
     def trial(self) -> Iterator[Callable[..., Any]]:
@@ -255,6 +271,7 @@ class Engine:
             updates=int(self._stepper.state[self._masters()[0]]["step"]),  # It leaves out skipped steps.
             optimizer_scalars=self._optimizer.scalars(),
             loss_scaler={field: getattr(scaler, field) for field in _SCALER_FIELDS} if scaler else None,
+            ema_updates=self._average.updates if self._average else None,
         )
 
     def restore(self, read: Callable[[str, str], torch.Tensor], state: OptimizerState) -> None:
@@ -268,16 +285,20 @@ class Engine:
         for name in self._parameters:
             self._set_weight(name, read(name, WEIGHT))
         self.state.restore_optimizer(read)
+        self.state.restore_average(read, state.ema_updates)
 
     def start_from(self, weights: Tensors) -> None:
         """Sets some weights. All ranks must give the same."""
         for name in (name for name in self._parameters if name in weights):
             self._set_weight(name, weights[name].to(self._gang.device))
 
-    @torch.no_grad()
     def _set_weight(self, name: str, value: torch.Tensor) -> None:
         self.state.set_weight(name, value)
-        # The copy that computes is refreshed from its master only by a step.
+        self._set_computing_copy(name, value)
+
+    @torch.no_grad()
+    def _set_computing_copy(self, name: str, value: torch.Tensor) -> None:
+        """DeepSpeed refreshes it from its master only in a step."""
         with deepspeed.zero.GatheredParameters([self._parameters[name]], modifier_rank=0):
             self._parameters[name].copy_(value)
 

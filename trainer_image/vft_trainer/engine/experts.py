@@ -1,11 +1,13 @@
 """The engines of a run as one. With `model.expert: both` there are two, which share only their steps."""
 
+import contextlib
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 import torch
 
+from vft.errors import Interrupted, Stale
 from vft.runfiles import OptimizerState
 from vft_trainer.engine.batch import MicroBatch
 from vft_trainer.engine.deepspeed_engine import Engine, Update
@@ -24,6 +26,7 @@ class Experts:
         self._gang = gang
         self.shapes = _merged(engine.shapes for engine in engines)
         self.parts = engines[0].state.parts
+        self.exported_part = engines[0].state.exported_part
         self.owners = _merged(engine.state.owners for engine in engines)
         """The rank that saves each parameter."""
         self.in_fp32 = set(_merged(dict.fromkeys(engine.in_fp32) for engine in engines))
@@ -40,6 +43,21 @@ class Experts:
 
     def evaluate(self, batch: MicroBatch) -> torch.Tensor:
         return self.engines[batch.expert].evaluate(batch)
+
+    @contextlib.contextmanager
+    def exported_weights(self) -> Iterator[None]:
+        """Evaluates with any moving average. After a crash no peer may be left to undo it."""
+        self._swap_with_averages()
+        try:
+            yield
+        except (Interrupted, Stale):
+            self._swap_with_averages()
+            raise
+        self._swap_with_averages()
+
+    def _swap_with_averages(self) -> None:
+        for engine in self.engines:
+            engine.swap_with_average()
 
     def snapshot(self, parts: Sequence[str]) -> Snapshot:
         snapshots = [engine.state.snapshot(parts) for engine in self.engines]

@@ -8,8 +8,7 @@ from vft_trainer.runtime.hardware import RUNTIME_BYTES
 
 BUCKET_VALUES = 200_000_000
 """The most that DeepSpeed is told to reduce or gather at once."""
-STATE_BYTES = {"adamw": 12, "adamw8bit": 6, "prodigy": 20}
-"""For each trained parameter: its master in fp32, and what the optimizer keeps."""
+_STATE_BYTES = {"adamw": 12, "adamw8bit": 6, "prodigy": 20}
 _BACKWARD = 1.3
 """A block's peak in the backward pass, over what it saves in the forward pass."""
 
@@ -24,6 +23,12 @@ class Memory(Record):
     @property
     def total(self) -> int:
         return self.weights + self.optimizer + self.gradients + self.activations + self.runtime
+
+
+def state_bytes(train: Train, *, in_checkpoint: bool = False) -> int:
+    """For each trained parameter: its master, what the optimizer keeps, and any moving average."""
+    least = _STATE_BYTES["adamw"] if in_checkpoint else 0  # There 8-bit moments are in fp32.
+    return max(_STATE_BYTES[train.optimizer.name], least) + (4 if train.ema else 0)
 
 
 def transient_bytes(train: Train, ranks: int, trained: int, largest_block: int) -> int:
@@ -77,7 +82,7 @@ def gpu_memory(model: MemoryTrace, train: Train, ranks: int, recompute: Recomput
     in_update = _gradients_in_update(train, ranks, model.trained) - activations
     return Memory(
         weights=weights,
-        optimizer=STATE_BYTES[train.optimizer.name] * _share(train, ranks, model.trained),
+        optimizer=state_bytes(train) * _share(train, ranks, model.trained),
         gradients=max(_gradients_in_backward(train, ranks, model.trained), in_update),
         activations=activations,
     )

@@ -8,11 +8,13 @@ import torch
 import torch.distributed as dist
 
 from vft_trainer.engine.gang import Gang
+from vft_trainer.engine.moving_average import MovingAverage
 from vft_trainer.engine.optimizers.base import Optimizer
 from vft_trainer.families.part import Tensors
 
 WEIGHT = "weight"
 """The part of the state that is not the optimizer's. All parts are in fp32."""
+EMA = "ema"
 
 
 @dataclass(frozen=True)
@@ -78,11 +80,14 @@ class ShardedState:
         optimizer: Optimizer,
         masters: list[torch.Tensor],
         fragments: Mapping[str, Fragment],
+        average: MovingAverage | None,
         gang: Gang,
         *,
         is_replicated: bool,
     ) -> None:
-        self.parts = (WEIGHT, *optimizer.parts)
+        self.parts = (WEIGHT, *optimizer.parts, *([EMA] if average else []))
+        self.exported_part = EMA if average else WEIGHT
+        self._average = average
         self.owners = _balanced(shapes, gang.size)
         """The rank that saves each parameter."""
         self._shapes = shapes
@@ -108,7 +113,26 @@ class ShardedState:
 
     @torch.no_grad()
     def set_weight(self, name: str, whole: torch.Tensor) -> None:
-        self._set(self._masters, name, whole)
+        """Also starts any moving average from it."""
+        for part in {WEIGHT, self.exported_part}:
+            self._set(self._values(part), name, whole)
+
+    @torch.no_grad()
+    def whole_weight(self, name: str) -> torch.Tensor:
+        """From the masters, on the device. All ranks must call this."""
+        whole = torch.zeros(self._shapes[name], device=self._gang.device)
+        if fragment := self._to_copy.get(name):
+            fragment.of_parameter(whole).copy_(fragment.of_masters(self._masters))
+        dist.all_reduce(whole)
+        return whole
+
+    @torch.no_grad()
+    def restore_average(self, read: Callable[[str, str], torch.Tensor], updates: int | None) -> None:
+        """`train.ema` may have been added or removed since the checkpoint."""
+        if self._average and updates:
+            self._average.updates = updates
+            for name in self._shapes:
+                self._set(self._average.values, name, read(name, EMA))
 
     @torch.no_grad()
     def restore_optimizer(self, read: Callable[[str, str], torch.Tensor]) -> None:
@@ -124,6 +148,8 @@ class ShardedState:
             fragment.of_masters(values).copy_(fragment.of_parameter(whole))
 
     def _values(self, part: str) -> list[torch.Tensor]:
+        if self._average and part == EMA:
+            return self._average.values
         return [each if part == WEIGHT else self._optimizer.read(each, part) for each in self._masters]
 
 

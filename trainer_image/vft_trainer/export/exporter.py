@@ -11,10 +11,11 @@ import torch
 
 from vft import paths
 from vft.errors import ExplainedError
+from vft.own_files import EXPORT_FILES
 from vft.runfiles import ExportManifest, Recipe, Run, StoredFile
 from vft_trainer.engine.experts import PREFIXES, Experts, of_expert
 from vft_trainer.engine.gang import Gang
-from vft_trainer.engine.sharded_state import WEIGHT, Snapshot
+from vft_trainer.engine.sharded_state import Snapshot
 from vft_trainer.export.card import model_card
 from vft_trainer.export.lora_file import TEXT_CONFIG, lora_files, text_config
 from vft_trainer.export.shards import plan_shards, shard_index
@@ -23,7 +24,6 @@ from vft_trainer.families.part import Tensors
 from vft_trainer.models.base_weights import BaseWeights
 from vft_trainer.models.text_encoder import parameter_name
 from vft_trainer.models.weights import Weights
-from vft_trainer.outputs.exports import EXPORT_FILES
 from vft_trainer.outputs.lease import Lease
 from vft_trainer.runtime.devices import DTYPES
 
@@ -65,7 +65,9 @@ class Exporter(ABC):
 
     def publish_final(self, step: int, held_out_loss: float | None) -> None:
         """Exports the weights as they are now. All ranks must call this."""
-        self.publish(paths.FINAL_EXPORT, step, self.engine.snapshot([WEIGHT]), held_out_loss)
+        self.publish(
+            paths.FINAL_EXPORT, step, self.engine.snapshot([self.engine.exported_part]), held_out_loss
+        )
 
     @abstractmethod
     def _write(self, folder: str, weights: Tensors) -> list[StoredFile]:
@@ -94,7 +96,7 @@ class LoraExporter(Exporter):
     """Exports a LoRA. Loaders want fixed names, so rank 0 writes each file in one conditional request."""
 
     def _own_weights(self, snapshot: Snapshot) -> Tensors:
-        return snapshot.collect(WEIGHT, dict.fromkeys(snapshot.shapes, 0))
+        return snapshot.collect(self.engine.exported_part, dict.fromkeys(snapshot.shapes, 0))
 
     def _write(self, folder: str, weights: Tensors) -> list[StoredFile]:
         if not self.gang.is_main:
@@ -153,7 +155,7 @@ class FullExporter(Exporter):
         dtype = DTYPES[self.run.spec.train.precision]
         return {
             name: weight if name in self.engine.in_fp32 else weight.to(dtype)
-            for name, weight in snapshot.collect(WEIGHT, self._owners).items()
+            for name, weight in snapshot.collect(self.engine.exported_part, self._owners).items()
         }
 
     def _write(self, folder: str, weights: Tensors) -> list[StoredFile]:

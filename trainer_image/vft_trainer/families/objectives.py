@@ -76,10 +76,14 @@ class NoiseSchedule(Part):
         return 0, 1
 
 
+def trained_levels(timesteps: Timesteps, served: tuple[float, float]) -> tuple[float, float]:
+    return max(timesteps.levels[0], served[0]), min(timesteps.levels[1], served[1])
+
+
 def noise_level(quantile: float, timesteps: Timesteps, shift: float, within: tuple[float, float]) -> float:
     """The level at a quantile.
 
-    The distribution is cut to the levels `within`, not clamped, which would pile levels up at an end.
+    The distribution is cut to its own range and to the levels `within`. Clamping would pile them up.
     """
 
     def quantile_of(level: float) -> float:
@@ -87,7 +91,7 @@ def noise_level(quantile: float, timesteps: Timesteps, shift: float, within: tup
         return normal.cdf(math.log(unshifted / (1 - unshifted))) if normal else unshifted
 
     normal = NormalDist() if timesteps.distribution == "logitNormal" else None
-    low, high = map(quantile_of, within)
+    low, high = map(quantile_of, trained_levels(timesteps, within))
     drawn = _inside(low + quantile * (high - low))
     return _shifted(1 / (1 + math.exp(-normal.inv_cdf(drawn))) if normal else drawn, shift)
 

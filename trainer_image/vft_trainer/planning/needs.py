@@ -8,7 +8,7 @@ from vft.runfiles import Run
 from vft.spec import Precision
 from vft.stages import Needs
 from vft_trainer.data.example import Example, by_latent_key
-from vft_trainer.engine.memory_estimate import STATE_BYTES
+from vft_trainer.engine.memory_estimate import state_bytes
 from vft_trainer.families import family_of
 from vft_trainer.planning.memory_fit import MemoryFit
 
@@ -76,7 +76,7 @@ def training_host_bytes(fit: MemoryFit) -> int:
     compute = fit.spec.compute
     model = fit.model
     trained = model.trained // compute.nodes
-    state = STATE_BYTES[train.optimizer.name] * trained
+    state = state_bytes(train) * trained
     # One part of a checkpoint is there twice while it is put together.
     held = _saved_bytes(fit) + 4 * trained
     if not compute.gpus_per_node:
@@ -91,10 +91,10 @@ def training_host_bytes(fit: MemoryFit) -> int:
 
 
 def _saved_bytes(fit: MemoryFit) -> int:
-    """A pod's share of a checkpoint, which has 8-bit moments in fp32, and of an export."""
+    """A pod's share of a checkpoint and of an export."""
     train = fit.spec.train
     nodes = fit.spec.compute.nodes
-    checkpoint = max(STATE_BYTES[train.optimizer.name], STATE_BYTES["adamw"]) * fit.model.trained // nodes
+    checkpoint = state_bytes(train, in_checkpoint=True) * fit.model.trained // nodes
     return checkpoint + (fit.model.weights // nodes if train.mode == "full" else 16 * fit.model.trained)
 
 

@@ -7,23 +7,25 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from vft import paths
+from vft import paths, runfiles
 from vft.errors import UserError
-from vft.runfiles import CURRENT_RULES, PinnedModel, Run
+from vft.runfiles import CURRENT_RULES, Ancestor, PinnedModel, Run
 from vft.spec import Spec, resolved
 from vft.spec.model import Model, Train
 from vft.spec.resolved import ResolvedSpec, identity_changes, overlay, plain_defaults, resolve
-from vft.store import OpenStore, absolute, default_cache
+from vft.store import OpenStore, Store, absolute, default_cache
 from vft_trainer.cache.scheme import cache_scheme
 from vft_trainer.data.buckets import buckets_by_set
 from vft_trainer.families import Family, family_of
 from vft_trainer.families.encoders import TrainableTextEncoder
 from vft_trainer.families.limits import Defaults
+from vft_trainer.families.objectives import trained_levels
 from vft_trainer.models.initial_lora import InitialLora, lora_defaults
 from vft_trainer.models.pin import pin
 from vft_trainer.models.replacement import with_denoiser
 from vft_trainer.models.sources import HubSource, StoredSource, is_hub_id
 from vft_trainer.planning.context_parallel import fit_with_degree
+from vft_trainer.planning.fork import forbidden_changes, inherited_defaults, with_parents_buckets
 from vft_trainer.planning.memory_fit import MemoryFit
 from vft_trainer.runtime.hardware import GPUS
 
@@ -40,28 +42,34 @@ def resolve_run(
     written: Spec, previous: Run | None, open_store: OpenStore, scratch: Path, survey: Survey
 ) -> tuple[Run, MemoryFit]:
     """The run that the spec asks for. `previous` is the one that its output holds, if any."""
+    origin = None if previous else written.train.parent
+    parent = runfiles.load_run(open_store(origin.run)) if origin else None
     if previous:
         defaults = previous.defaults
-        _refuse_changes(written, identity_changes(previous.spec, resolve(written, defaults)))
-        _refuse_changes(written, _changed_optimizer(previous.spec.train, written.train))
-        _refuse_changes(written, _changed_text_encoder(previous.spec.train, written.train))
-        model = previous.model
-        if not model.commit:
-            source = StoredSource(open_store(written.model.source), known=model.files)
-            model = pin(source, written.model, model.family_version)
-        model = with_denoiser(model, written.model.denoiser, open_store, known=previous.model.files)
-        _refuse_changes(written, _changed_files(previous.model, model))
+        spec = resolve(written, defaults)
+        refusal = f"{absolute(spec.storage.output)} holds a different run", "choose another storage.output"
+        _refuse(identity_changes(previous.spec, spec), *refusal)
+        model = _continued_model(previous, spec, open_store, refusal)
+    elif parent:
+        defaults = inherited_defaults(parent)
+        spec = resolve(written, defaults)
+        refusal = "this run cannot continue the one in train.from", "start a run without train.from"
+        _refuse(forbidden_changes(parent, spec), *refusal)
+        model = _continued_model(parent, spec, open_store, refusal)
     else:
         model = with_denoiser(
             pin_model(written.model, open_store, scratch), written.model.denoiser, open_store
         )
         defaults = family_defaults(written, family_of(model).limits.defaults)
+        spec = resolve(written, defaults)
     family = family_of(model)
-    spec = resolve(written, defaults)
     _refuse_what_the_model_cannot_take(spec, family)
     if not previous:
-        defaults = overlay(defaults, {"data": survey(spec, family)})
-        if written.train.lora.initial:
+        surveyed = survey(spec, family)
+        defaults = overlay(
+            defaults, {"data": with_parents_buckets(surveyed, parent, spec) if parent else surveyed}
+        )
+        if written.train.lora.initial and not parent:
             defaults = _with_initial_lora(defaults, written.train, family, open_store)
         spec = resolve(written, defaults)
     fit = fit_with_degree(family, spec, written.train.zero)
@@ -70,7 +78,7 @@ def resolve_run(
             f"the LoRA would have {fit.model.trained:,} parameters,"
             f" and the limit is {_MOST_IN_A_LORA:,}; lower train.lora.rank"
         )
-    zero = fit.keep_or_choose_zero(written.train.zero) if previous else fit.choose_zero(written.train.zero)
+    zero = (fit.keep_or_choose_zero if previous or parent else fit.choose_zero)(written.train.zero)
     if not previous:  # The degree and the offload are not kept: each scan chooses them for its GPUs.
         defaults = overlay(defaults, {"train": {"zero": {"stage": zero.stage}}})
     fit = fit.with_train(spec.train.but(zero=zero))
@@ -78,9 +86,8 @@ def resolve_run(
     versions = {library: importlib.metadata.version(library) for library in _LIBRARIES}
     scheme = cache_scheme(model, family, spec.data)
     if previous:
-        run = previous.but(spec=spec, model=model, versions=versions, cache_scheme=scheme)
-        is_sealed = open_store(spec.storage.output).present([paths.EXAMPLE_LIST])
-        return run if is_sealed else run.but(rules=CURRENT_RULES), fit
+        run = _continued(previous, open_store(spec.storage.output))
+        return run.but(spec=spec, model=model, versions=versions, cache_scheme=scheme), fit
     buckets = dict.fromkeys(itertools.chain(*buckets_by_set(spec.data, scheme)))
     run = Run(
         id=uuid.uuid4().hex,
@@ -89,10 +96,41 @@ def resolve_run(
         model=model,
         versions=versions,
         operations={str(each): fit.trace(each, degree=1).training_operations for each in buckets},
-        rules=CURRENT_RULES,
+        rules=parent.rules if parent else CURRENT_RULES,
         cache_scheme=scheme,
+        location=absolute(spec.storage.output),
     )
     return run, fit
+
+
+def _continued(previous: Run, output: Store) -> Run:
+    """One that was copied here becomes a run of its own, or both would write to one dashboard."""
+    run = previous.but(location=output.url())
+    if output.present([paths.EXAMPLE_LIST]):
+        run = run.but(history=previous.history or previous.history_up_to(1))
+    elif not previous.spec.train.parent:
+        run = run.but(rules=CURRENT_RULES)
+    was = previous.location or absolute(previous.spec.storage.output)
+    if was == run.location:
+        return run
+    step = max(runfiles.committed(output, paths.CHECKPOINTS), default=0)
+    original = Ancestor(id=previous.id, output=was, step=step, relation="copy")
+    return run.but(id=uuid.uuid4().hex, lineage=[*previous.lineage, original])
+
+
+def _continued_model(
+    earlier: Run, spec: ResolvedSpec, open_store: OpenStore, refusal: tuple[str, str]
+) -> PinnedModel:
+    """The model of a run whose checkpoints are to be loaded. Raises if they would not suit this spec."""
+    before, after = earlier.spec.train, spec.train
+    _refuse([*_changed_optimizer(before, after), *_changed_text_encoder(before, after)], *refusal)
+    model = earlier.model
+    if not model.commit:
+        source = StoredSource(open_store(spec.model.source), known=model.files)
+        model = pin(source, spec.model, model.family_version)
+    model = with_denoiser(model, spec.model.denoiser, open_store, known=earlier.model.files)
+    _refuse(_changed_files(earlier.model, model), *refusal)
+    return model
 
 
 def _with_initial_lora(
@@ -120,6 +158,13 @@ def _refuse_what_the_model_cannot_take(spec: ResolvedSpec, family: Family) -> No
     if refusal := family.limits.refusal(spec.data):
         raise UserError(f"model.source {spec.model.source} cannot be trained: {refusal}")
     family.noise.objective()
+    for served in (expert.noise.levels for expert in family.experts):
+        low, high = trained_levels(spec.train.timesteps, served)
+        if low >= high:
+            raise UserError(
+                "train.timesteps.min and max leave nothing to the expert that serves the noise levels"
+                f" from {served[0]:g} to {served[1]:g}"
+            )
     if spec.train.text_encoder and (refusal := _text_encoder_refusal(spec.train, family)):
         raise UserError(f"train.textEncoder is set, and {refusal}")
     compute = spec.compute
@@ -201,9 +246,6 @@ def _changed_files(before: PinnedModel, after: PinnedModel) -> list[str]:
     return [f"the model's {path} has changed" for path in paths]
 
 
-def _refuse_changes(spec: Spec, changes: list[str]) -> None:
+def _refuse(changes: list[str], problem: str, remedy: str) -> None:
     if changes:
-        raise UserError(
-            f"{absolute(spec.storage.output)} holds a different run ({'; '.join(changes)});"
-            " undo the change, or choose another storage.output"
-        )
+        raise UserError(f"{problem} ({'; '.join(changes)}); undo the change, or {remedy}")

@@ -3,18 +3,23 @@
 import contextlib
 
 from vft import paths, runfiles
-from vft.runfiles import Damaged, ExportManifest, SamplesManifest
+from vft.runfiles import Damaged, ExportManifest, Run, SamplesManifest
 from vft.spec.model import Validation
 from vft.store import Missing, Store
 
 
-def backlog(output: Store, validation: Validation) -> list[int]:
+def backlog(output: Store, run: Run) -> list[int]:
     """Those steps, in order. Step 0 is the base model, and other prompts or settings do not count."""
+    validation = run.spec.validation
     if not validation.prompts:
         return []
     final = runfiles.find_intact(output, f"{paths.FINAL_EXPORT}/{paths.MANIFEST}", ExportManifest)
     steps = [0, *runfiles.committed(output, paths.EXPORTS)]
-    due = (step for step in steps if validation.is_due(step) or (final and step == final.step))
+    due = (
+        step
+        for step in steps
+        if validation.is_due(step, run.steps_an_epoch) or (final and step == final.step)
+    )
     return [step for step in due if not _is_rendered(output, step, validation)]
 
 

@@ -12,6 +12,7 @@ from vft.store import OpenStore, split
 from vft_trainer.decoding.media import Media
 from vft_trainer.decoding.media_info import WHITE, MediaInfo, Rejected, too_short
 from vft_trainer.decoding.reader import MediaReader
+from vft_trainer.families.limits import Limits
 from vft_trainer.families.tasks.base import (
     CONTROL_MASK,
     CONTROL_VIDEO,
@@ -28,6 +29,19 @@ _FIELDS = {
     CONTROL_MASK: "a controlMask",
     REFERENCE: "references",
 }
+
+
+def prompt_bucket(prompt: Prompt, usual: Bucket, limits: Limits, *, has_lora: bool) -> Bucket:
+    """The size of its sample. Raises if the model cannot render that, or has no LoRA for its strength."""
+    bucket = prompt.bucket(usual)
+    if (valid := limits.nearest_bucket(bucket)) != bucket:
+        raise UserError(
+            f"the prompt {prompt.text[:60]!r} asks for {bucket} (frames x height x width), which the model"
+            f" cannot render; the nearest that it can is {valid}"
+        )
+    if prompt.strength is not None and not has_lora:
+        raise UserError(f"the prompt {prompt.text[:60]!r} has a strength, which only a LoRA has")
+    return bucket
 
 
 def prompt_conditions(

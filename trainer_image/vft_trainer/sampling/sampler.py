@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from peft.tuners.lora import LoraLayer
 
 from vft.errors import UserError
 from vft.runfiles import Recipe
@@ -52,7 +53,7 @@ class Sampler:
     ) -> None:
         """With no `export` it renders with the base model."""
         self._format = family.export
-        self._call_settings = family.export.call_settings(recipe.bucket, recipe.fps, recipe.text_tokens)
+        self._recipe = recipe
         exported = family.trained_components(recipe) if not recipe.lora_rank else []
 
         @functools.cache
@@ -73,15 +74,22 @@ class Sampler:
         pipeline.set_progress_bar_config(disable=None, leave=False)
         _set_tiling(pipeline.vae, encoding=recipe.vae_tiled)
         place_models(pipeline, device)
+        models = (each for each in pipeline.components.values() if isinstance(each, torch.nn.Module))
+        layers = (each for model in models for each in model.modules() if isinstance(each, LoraLayer))
+        self._trained_scaling = {layer: dict(layer.scaling) for layer in layers}
 
     def render(self, prompt: Prompt, conditions: Mapping[str, Any], rendering: Rendering) -> Sample:
+        recipe = self._recipe
+        strength = 1 if prompt.strength is None else prompt.strength
+        for layer, scaling in self._trained_scaling.items():
+            layer.scaling = {adapter: strength * each for adapter, each in scaling.items()}
         options = {"num_inference_steps": rendering.steps} | self._format.guide(self.pipeline, rendering)
         (rendered,), *sounds = self.pipeline(
             prompt=prompt.text,
             generator=torch.Generator().manual_seed(prompt.seed),
             output_type="np",
             return_dict=False,
-            **self._call_settings,
+            **self._format.call_settings(prompt.bucket(recipe.bucket), recipe.fps, recipe.text_tokens),
             **conditions,
             **{name: value for name, value in options.items() if value is not None},
         )

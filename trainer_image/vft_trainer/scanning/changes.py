@@ -5,7 +5,7 @@ from pathlib import Path
 
 from vft.errors import Stale, Unavailable, UserError
 from vft.formatting import counted
-from vft.runfiles import CURRENT_RULES, Problem, Run
+from vft.runfiles import Problem, Run
 from vft.store import OpenStore
 from vft_trainer.cache.inventory import Inventory
 from vft_trainer.data.example import Example
@@ -18,6 +18,7 @@ class PresentData:
 
     def __init__(self, run: Run, open_store: OpenStore, scratch: Path, progress: ProgressReporter) -> None:
         self._run = run
+        self._is_of_first_release = run.rules.order == "byBucket" and not run.spec.train.parent
         self._contents: Mapping[str, int] = {}
         self._failure: str | None = None
         try:
@@ -34,7 +35,7 @@ class PresentData:
             return f"the data can no longer be read as it was when this run was sealed: {self._failure}"
         before, now = self._hashed(sealed), self._contents
         added = now.keys() - before.keys()
-        if self._run.rules != CURRENT_RULES:  # An older release rejected files that are usable now.
+        if self._is_of_first_release:  # An older release rejected files that are usable now.
             added -= {problem.path for problem in problems}
         changes = {
             "added": added,
@@ -50,18 +51,17 @@ class PresentData:
             return None
         return (
             f"the data has changed since this run was sealed ({'; '.join(found)});"
-            " it keeps the examples that it had, and a run with another storage.output would use the new"
+            " it keeps the examples that it had, and a fork of it (train.from) or a new run would use the new"
         )
 
     def _hashed(self, examples: Iterable[Example]) -> dict[str, int]:
         """By file, what is trained on. An older release cut and captioned it differently."""
         sets = self._run.spec.data.all_sets
-        is_current = self._run.rules == CURRENT_RULES
         contents: dict[str, int] = {}
         for example in examples:
             media = example.target.media
             path = sets[example.set_index].place(media.path)
-            if not is_current:
+            if self._is_of_first_release:
                 contents[path] = hash((media.identity, media.offset))
                 continue
             conditions = sorted(each.media.identity for each in example.conditions.values() if each.media)

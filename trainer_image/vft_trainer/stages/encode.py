@@ -4,12 +4,15 @@ Clips are fetched and decoded ahead of the encoder, and entries are uploaded beh
 """
 
 import logging
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 
 from vft import paths
+from vft_trainer.cache.claims import Claims
 from vft_trainer.cache.inventory import Inventory
 from vft_trainer.cache.keys import CacheKeys
+from vft_trainer.data.example import Example
 from vft_trainer.encoding.decoder_pool import DecoderPool
 from vft_trainer.encoding.encoders import Encoders
 from vft_trainer.encoding.example_reader import ExampleReader
@@ -24,29 +27,50 @@ log = logging.getLogger(__name__)
 
 def run(pod: Pod) -> None:
     fast_paths = FastPathSelector(device_of(pod), pod.run.fast_path_timings)
-    spec = pod.run.spec
-    family = family_of(pod.run.model)
-    inventory = Inventory(pod.run, pod.cache)
     examples = pod.examples(paths.CANDIDATES)
-    keys = CacheKeys(pod.run)
-    texts = keys.by_text_key(examples)
+    texts = CacheKeys(pod.run).by_text_key(examples)
     # The work is dealt out before the cache is consulted, so pods agree without talking to each other.
     mine = slice(pod.index, None, pod.request.pods)
     targets = set(list(dict.fromkeys(example.target.key for example in examples))[mine])
     examples = [example for example in examples if example.target.key in targets]
-    status = inventory.list_missing_entries(examples, {key: texts[key] for key in list(texts)[mine]})
+    claims = Claims(pod.cache, pod.run.id)
+    _encode(
+        pod, fast_paths, examples, {key: texts[key] for key in list(texts)[mine]}, claims.take, claims.release
+    )
+    claims.wait_for_others(pod.progress.beat)
+    if claims.left_to_others:
+        log.info(
+            "Other runs had claimed %d clips; encoding any that they have not", len(claims.left_to_others)
+        )
+        _encode(pod, fast_paths, examples, {}, lambda _: True, claims.release)
 
+
+def _encode(
+    pod: Pod,
+    fast_paths: FastPathSelector,
+    examples: Sequence[Example],
+    texts: Mapping[str, Example],
+    claim: Callable[[Sequence[str]], bool],
+    release: Callable[[str], None],
+) -> None:
+    """Encodes what the cache lacks of these."""
+    spec = pod.run.spec
+    family = family_of(pod.run.model)
+    keys = CacheKeys(pod.run)
+    inventory = Inventory(pod.run, pod.cache)
+    status = inventory.list_missing_entries(examples, texts)
     captions = [
         (caption, example)
         for key, example in status.missing_texts.items()
         for caption in set(keys.captions(example))
         if caption.key == key
     ]
-
     encoders = Encoders(family, spec, pod.model.folder, fast_paths, pod.progress.keep_alive)
     reader = ExampleReader(spec.data, pod.store)
-    decoders = DecoderPool(reader, inventory, family.roles, status.missing_latents, encoders.batch_size)
-    uploader = Uploader(pod.cache, pod.output, fast_paths, pod.progress, status.missing)
+    decoders = DecoderPool(
+        reader, inventory, family.roles, status.missing_latents, encoders.batch_size, claim
+    )
+    uploader = Uploader(pod.cache, pod.output, fast_paths, pod.progress, status.missing, release)
     with torch.inference_mode(), uploader:
         uploader.add(encoders.texts(captions, reader))
         uploader.add(encoders.latents(decoders, compiler_cache_of(pod)))

@@ -12,7 +12,7 @@ from vft_trainer.tracking.dashboards import Dashboards
 
 def run(pod: Pod) -> None:
     # Exports that were kept for samples can go now.
-    prune(pod.output, pod.run.spec, newest=max(committed_steps(pod.output), default=0))
+    prune(pod.output, pod.run, newest=max(committed_steps(pod.output), default=0))
     dashboards = Dashboards(pod.run, pod.output, pod.scratch)
     result = final_result(pod.output)
     with pod.progress.keep_alive():

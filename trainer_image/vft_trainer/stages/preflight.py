@@ -9,6 +9,7 @@ from vft.runfiles import Run
 from vft.spec import Spec
 from vft.store import OpenStore, Store
 from vft.store.base import no_conditional_writes_warning
+from vft_trainer.checkpoints.fork import Fork
 from vft_trainer.checkpoints.retention import committed_steps
 from vft_trainer.families import family_of
 from vft_trainer.models.denoiser import build_empty, trained_shapes
@@ -16,7 +17,7 @@ from vft_trainer.models.initial_lora import InitialLora
 from vft_trainer.planning.memory_fit import MemoryFit
 from vft_trainer.planning.resolve import resolve_run
 from vft_trainer.runtime.progress import ProgressReporter
-from vft_trainer.sampling.prompts import prompt_conditions
+from vft_trainer.sampling.prompts import prompt_bucket, prompt_conditions
 from vft_trainer.scanning.survey import defaults_from_footage
 
 
@@ -26,6 +27,7 @@ class CheckedRun:
     is_new: bool
     """Whether its output holds no run yet."""
     fit: MemoryFit
+    fork: Fork | None
 
 
 def check_output(output: Store) -> str | None:
@@ -42,10 +44,12 @@ def check_run(spec: Spec, open_store: OpenStore, scratch: Path, progress: Progre
     open_store(run.spec.storage.cache).check_writable()
     train = run.spec.train
     family = family_of(run.model)
-    if train.lora.initial and not committed_steps(output):
+    if train.lora.initial and not train.parent and not committed_steps(output):
         shapes = trained_shapes(build_empty(family, train))
         for expert in family.experts:
             InitialLora(train, expert, open_store).weights(train.lora, shapes, train.seed)
     for prompt in run.spec.validation.prompts or []:
-        prompt_conditions(prompt, family.task, run.spec.data.buckets[0], run.spec.data.fps, open_store)
-    return CheckedRun(run, previous is None, fit)
+        bucket = prompt_bucket(prompt, run.spec.data.buckets[0], family.limits, has_lora=train.mode == "lora")
+        prompt_conditions(prompt, family.task, bucket, run.spec.data.fps, open_store)
+    fork = Fork.pending(run, open_store)
+    return CheckedRun(fork.with_lineage(run) if fork else run, previous is None, fit, fork)

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 def run(pod: Pod) -> None:
     renderer = _Renderer(pod)
     reporter = Reporter(pod.output)
-    while steps := backlog(pod.output, pod.run.spec.validation):  # Training may add more meanwhile.
+    while steps := backlog(pod.output, pod.run):  # Training may add more meanwhile.
         with tempfile.TemporaryDirectory(dir=pod.scratch) as folder:
             renderer.step(steps[0], Path(folder), steps_left=len(steps))
         gc.collect()  # A pipeline has cycles, and the next one needs its memory.
@@ -86,7 +86,7 @@ class _Renderer:
         try:
             recipe = self._recipe
             conditions = prompt_conditions(
-                prompt, self._family.task, recipe.bucket, recipe.fps, self._pod.store
+                prompt, self._family.task, prompt.bucket(recipe.bucket), recipe.fps, self._pod.store
             )
             return self._store(
                 sampler.render(prompt, conditions, self._validation.rendering), step, number, prompt

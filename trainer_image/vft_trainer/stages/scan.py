@@ -17,8 +17,6 @@ from vft_trainer.cache.references import write_references
 from vft_trainer.checkpoints.retention import committed_steps
 from vft_trainer.checkpoints.start_over import refuse_to_start_over
 from vft_trainer.data.example import Example
-from vft_trainer.data.holdout import hold_out
-from vft_trainer.data.order import order_of
 from vft_trainer.models.mirror import mirror
 from vft_trainer.outputs.example_list import as_parquet
 from vft_trainer.outputs.exports import intact_export
@@ -33,6 +31,7 @@ from vft_trainer.stages.pod import Pod
 from vft_trainer.stages.preflight import CheckedRun, check_output, check_run
 from vft_trainer.stages.seal import seal
 from vft_trainer.stages.sealed import find_sealed
+from vft_trainer.stages.split import idle_fork_warning, split
 
 log = logging.getLogger(__name__)
 
@@ -50,25 +49,31 @@ def run(pod: Pod) -> Plan:
 
 
 def _plan(pod: Pod, checked: CheckedRun) -> Plan:
-    current = checked.run
-    spec = current.spec
-    cache = pod.store(spec.storage.cache)
     if warning := memory_warning(checked.fit):
         log.warning("Warning: %s", warning)
-    sealed = None if checked.is_new else find_sealed(current, pod.store, pod.scratch, pod.progress)
-    if change := sealed.change if sealed else None:
-        log.warning("Warning: %s", change)
+    sealed = None if checked.is_new else find_sealed(checked.run, pod.store, pod.scratch, pod.progress)
+    current = sealed.run if sealed else checked.run
+    spec = current.spec
+    cache = pod.store(spec.storage.cache)
+    examples, report, doubt = (
+        (sealed.examples, sealed.report, sealed.warning) if sealed else _scan(pod, checked)
+    )
+    if doubt:
+        log.warning("Warning: %s", doubt)
     to_sample = needs.to_sample(current) if spec.validation.prompts else None
-    done = _work_done(pod, current, sealed.examples).but(input_warning=change) if sealed else Plan()
+    done = _work_done(pod, current, sealed.last_step).but(input_warning=doubt) if sealed else Plan()
     if done.complete:
+        if current.id != pod.run.id:  # It is a copy. Otherwise a complete run is left as it is.
+            pod.output.write(paths.RUN, runfiles.to_json(current))
         return done
+    _claim_output(pod.output, current, is_new=checked.is_new)
     if done.trained:
-        _claim_output(pod.output, checked)
         _mirror(pod, current, cache)
         return done.but(sample=to_sample)
 
-    examples, report = (sealed.examples, sealed.report) if sealed else _scan(pod, current)
-    _claim_output(pod.output, checked)
+    if checked.fork:
+        with pod.progress.keep_alive():
+            checked.fork.make(current, pod.output)
     write_references(current, examples, cache)
     _mirror(pod, current, cache)
     keys = CacheKeys(current)
@@ -84,49 +89,47 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
         with as_parquet(examples) as file:
             pod.output.upload(paths.CANDIDATES, file)
     else:
-        seal(pod, inventory, status, None if sealed else report)
+        seal(pod, current, inventory, status, None if sealed else report)
     return Plan(
         encode_pods=min(math.ceil(status.missing / _ENTRIES_WORTH_A_POD), spec.compute.ranks),
         encode=needs.to_encode(current),
         train=needs.to_train(current, examples, checked.fit),
         sample=to_sample,
         warning=warning,
-        input_warning=_input_warning(current, report, change),
+        input_warning=_input_warning(current, report, doubt),
         smaller_gangs=smaller_gangs(pod.request.spec, current, checked.fit),
     )
 
 
-def _input_warning(run: Run, report: DatasetReport, change: str | None) -> str | None:
+def _input_warning(run: Run, report: DatasetReport, doubt: str | None) -> str | None:
     warnings = report.index_warnings
     if others := warnings[1:]:
         warnings = [warnings[0], f"{paths.DATASET_REPORT} has {counted(len(others), 'more such warning')}"]
     if of_the_optimizer := optimizer_warning(run.spec.train):
         log.warning("Warning: %s", of_the_optimizer)
-    return ". Also, ".join(filter(None, [change, of_the_optimizer, *warnings])) or None
+    return ". Also, ".join(filter(None, [doubt, of_the_optimizer, *warnings])) or None
 
 
-def _scan(pod: Pod, run: Run) -> tuple[list[Example], DatasetReport]:
+def _scan(pod: Pod, checked: CheckedRun) -> tuple[list[Example], DatasetReport, str | None]:
+    """The examples, their report, and any warning."""
+    run = checked.run
     examples, report = scan_dataset(run, pod.store, pod.scratch, pod.progress)
     log.info("Using %d of %d clips (%s)", report.used, report.listed, report.layout)
     for warning in report.warnings:
         log.warning("Warning: %s", warning)
     publish_report(report, run.spec.data, pod.output)
-    hold_out(examples, run.spec.validation.holdout_clips, run.spec.data.fps)  # It may refuse.
-    return Inventory(run, pod.store(run.spec.storage.cache)).with_combined_entries(examples), report
+    doubt = idle_fork_warning(run, split(run, examples, pod.output, checked.fork))
+    return Inventory(run, pod.store(run.spec.storage.cache)).with_combined_entries(examples), report, doubt
 
 
-def _work_done(pod: Pod, current: Run, examples: list[Example]) -> Plan:
+def _work_done(pod: Pod, current: Run, total: int) -> Plan:
     """What is left of a sealed run. It reopens a finished one that now has more steps, or other prompts."""
-    total = order_of(examples, current.spec.train, current.rules).total_steps
     result = runfiles.find_intact(pod.output, paths.RESULT, Result)
     saved = committed_steps(pod.output)
     final = intact_export(pod.output, paths.FINAL_EXPORT)
     validation = current.spec.validation
-    reached = max([result.step if result else 0, final.step if final else 0, *saved])
-    if reached > total:
-        raise UserError(f"the run has already reached step {reached}, and the spec now ends it at {total}")
     is_exported = final is not None and final.step == total
-    if is_exported and result and result.step == total and not backlog(pod.output, validation):
+    if is_exported and result and result.step == total and not backlog(pod.output, current):
         log.info("The run is already complete, at step %d", total)
         pod.progress.report(result.progress(), "steps")
         return Plan(complete=True)
@@ -137,9 +140,9 @@ def _work_done(pod: Pod, current: Run, examples: list[Example]) -> Plan:
     return Plan(trained=is_trained)
 
 
-def _claim_output(output: Store, checked: CheckedRun) -> None:
-    content = runfiles.to_json(checked.run)
-    if not checked.is_new:
+def _claim_output(output: Store, run: Run, *, is_new: bool) -> None:
+    content = runfiles.to_json(run)
+    if not is_new:
         output.write(paths.RUN, content)
     elif not output.create(paths.RUN, content) and output.read(paths.RUN) != content:
         raise UserError(f"another run has just claimed {output.url()}; choose another storage.output")

@@ -4,13 +4,14 @@ import logging
 
 from vft import paths, runfiles
 from vft.errors import Stale, UserError
-from vft.runfiles import DatasetReport, EncodeStats
+from vft.runfiles import DatasetReport, EncodeStats, Run
 from vft_trainer.cache.inventory import CacheStatus, Inventory
 from vft_trainer.cache.references import write_references
-from vft_trainer.data.holdout import hold_out
+from vft_trainer.data.order import order_of
 from vft_trainer.outputs.example_list import as_parquet
 from vft_trainer.scanning.accounting import account_for, publish_report
 from vft_trainer.stages.pod import Pod
+from vft_trainer.stages.split import split
 
 log = logging.getLogger(__name__)
 
@@ -29,10 +30,12 @@ def run(pod: Pod) -> None:
         current = current.with_fast_paths(stats.fast_paths, stats.fast_path_timings)
     pod.output.write(paths.RUN, runfiles.to_json(current))
     report = None if sealed else runfiles.load(pod.output, paths.DATASET_REPORT, DatasetReport)
-    seal(pod, inventory, status, report)
+    seal(pod, current, inventory, status, report)
 
 
-def seal(pod: Pod, inventory: Inventory, status: CacheStatus, report: DatasetReport | None) -> None:
+def seal(
+    pod: Pod, current: Run, inventory: Inventory, status: CacheStatus, report: DatasetReport | None
+) -> None:
     """Writes the list. Without the scan's report, it is sealed already and is only confirmed."""
     inventory.write_receipt()
     if report is None:
@@ -40,14 +43,16 @@ def seal(pod: Pod, inventory: Inventory, status: CacheStatus, report: DatasetRep
             raise UserError(f"{problem.path} is part of this run, but now {problem.reason}")
         return
     if status.failed:
-        write_references(pod.run, [*status.failed, *status.examples], pod.cache)
-    data = pod.run.spec.data
+        write_references(current, [*status.failed, *status.examples], pod.cache)
+    data = current.spec.data
     report = account_for(report, status.examples, status.problems, data.fps)
     publish_report(report, data, pod.output)
-    examples = hold_out(status.examples, pod.run.spec.validation.holdout_clips, data.fps)
+    examples = split(current, status.examples, pod.output)
     if any(example.held_out for example in examples):
         report = account_for(report, examples, [], data.fps)
         publish_report(report, data, pod.output)
+    draws = order_of(examples, current.spec.train, current.rules).draws_an_epoch
+    pod.output.write(paths.RUN, runfiles.to_json(current.but(draws_an_epoch=draws)))
     with as_parquet(examples) as file:
         pod.output.create(paths.EXAMPLE_LIST, file)
     log.info(

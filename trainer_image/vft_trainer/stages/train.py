@@ -64,7 +64,10 @@ def run(pod: Pod) -> None:
     bases = base_weights(pod, family)
     compiler_cache = compiler_cache_of(pod)
     compiler_cache.load()
-    engine = _engine(pod, family, bases, gang, lease)
+    selector = FastPathSelector(
+        gang.device, gang.gather(pod.run.fast_path_timings)[0], gang.gather, verbose=gang.is_main
+    )
+    engine = _engine(pod, family, bases, gang, selector)
 
     def report_saved(step: int) -> None:
         pod.progress.report(Progress(done=step, total=total, saved=step), "steps")
@@ -86,20 +89,23 @@ def run(pod: Pod) -> None:
         started_at=pod.started_at,
         attempts=history.load_attempts(pod.output) if gang.is_main else (),
     )
+    if gang.is_main:
+        _record_settings(pod, selector, recorder, lease)
     exporter_kind = LoraExporter if spec.train.mode == "lora" else FullExporter
     exporter = exporter_kind(pod.run, family, bases, engine, gang, lease, pod.scratch)
     schedule = Schedule.of(spec.train, total=total, earlier=resumed.horizon if resumed else None)
     checkpoints = CheckpointWriter(
-        spec, pod.scratch, engine, gang, lease, exporter, recorder, resumed, schedule.horizon
+        pod.run, pod.scratch, engine, gang, lease, exporter, recorder, resumed, schedule.horizon
     )
     batches = batches_of(pod, family, order, gang)
     measured = [example for example in examples if example.measured]
     set_names = [each.name for each in spec.data.all_sets]
-    validator = Validator(spec.validation, engine, gang, batches, measured, set_names)
+    validator = Validator(engine, gang, batches, measured, set_names)
     deadlines = Deadlines(partial(pod.mailbox.post_pace, pod.worker))
     with deadlines.posting():
         with _publishing(pod, recorder, lease) if gang.is_main else contextlib.nullcontext():
             Loop(
+                pod.run,
                 gang,
                 engine,
                 batches,
@@ -113,7 +119,7 @@ def run(pod: Pod) -> None:
                 health,
             ).run()
             with recorder.pause("saving"):
-                exporter.publish_final(total, recorder.held_out.loss if recorder.held_out else None)
+                exporter.publish_final(recorder.step, recorder.held_out.loss if recorder.held_out else None)
 
         if gang.is_main:
             log.info("Exported %s", pod.output.url(paths.FINAL_EXPORT))
@@ -140,7 +146,15 @@ def batches_of(pod: Pod, family: Family, order: Order, gang: Gang) -> Batches:
         )
         read_caption = tokenizing(part_of(family), tokenizer, spec.data.text_tokens)
     return Batches(
-        spec.train, order, cache, read_caption, CacheKeys(pod.run), family, gang, pod.run.operations
+        spec.train,
+        order,
+        cache,
+        read_caption,
+        CacheKeys(pod.run),
+        family,
+        gang,
+        pod.run.operations,
+        pod.run.rules,
     )
 
 
@@ -159,19 +173,22 @@ def _join(pod: Pod, device: torch.device) -> tuple[Gang, Lease]:
     return gang, lease
 
 
-def _engine(pod: Pod, family: Family, bases: BaseWeights, gang: Gang, lease: Lease) -> Experts:
-    """Builds the engine, and records its fast paths in run.json."""
-    timings = gang.gather(pod.run.fast_path_timings)[0]
-    selector = FastPathSelector(gang.device, timings, gang.gather, verbose=gang.is_main)
+def _engine(pod: Pod, family: Family, bases: BaseWeights, gang: Gang, selector: FastPathSelector) -> Experts:
     spec = pod.run.spec
     if gang.device.type == "cuda":
         smallest = min(gang.gather(card_of(gang.device)), key=lambda card: card.memory)
         spec = fit_to_card(family, spec, pod.request.spec.train.zero, smallest)
-    engine = build_engine(family, spec, bases.of_modules(), gang, selector)
-    if gang.is_main and (current := pod.run.with_fast_paths(selector.chosen, selector.timings)) != pod.run:
+    return build_engine(family, spec, bases.of_modules(), gang, selector)
+
+
+def _record_settings(pod: Pod, selector: FastPathSelector, recorder: Recorder, lease: Lease) -> None:
+    """Notes in run.json the fast paths, and the spec with which the next steps are taken."""
+    current = pod.run.with_fast_paths(selector.chosen, selector.timings)
+    if recorder.step < recorder.total:
+        current = current.with_spec_used_after(recorder.step)
+    if current != pod.run:
         lease.check()
         pod.output.write(paths.RUN, runfiles.to_json(current))
-    return engine
 
 
 @contextlib.contextmanager

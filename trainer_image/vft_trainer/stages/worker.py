@@ -1,17 +1,20 @@
 """One process of a stage. Whatever happens in it ends as an outcome in the supervisor's mailbox."""
 
 import faulthandler
+import gc
 import importlib
 import logging
 import os
 import signal
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 
 from vft import scratch, stages
 from vft.errors import ExplainedError
 from vft.logs import log_to_stderr
-from vft.stages import Outcome, StageRequest, Verdict
+from vft.stages import Outcome, Stage, StageRequest, Verdict
 from vft_trainer.stages.pod import Pod
 from vft_trainer.supervisor.diagnose import diagnose
 from vft_trainer.supervisor.mailbox import Mailbox
@@ -20,9 +23,13 @@ from vft_trainer.supervisor.parent_death import end_with_parent
 log = logging.getLogger(__name__)
 
 
-def run_stage(pod: Pod) -> Outcome:
+def _import_stage(request: StageRequest) -> ModuleType:
+    return importlib.import_module(f"vft_trainer.stages.{request.stage}")
+
+
+def run_stage(pod: Pod, import_stage: Callable[[StageRequest], ModuleType] = _import_stage) -> Outcome:
     try:
-        plan = importlib.import_module(f"vft_trainer.stages.{pod.request.stage}").run(pod)
+        plan = import_stage(pod.request).run(pod)
     except Exception as error:
         outcome = diagnose(error, pod.request, rank=os.environ.get("RANK"))
         is_explained = isinstance(error, ExplainedError) or scratch.is_full(error)
@@ -30,6 +37,19 @@ def run_stage(pod: Pod) -> Outcome:
             log.exception("The stage crashed")
         return outcome
     return Outcome(verdict=Verdict.COMPLETE, plan=plan)
+
+
+def import_sparingly(request: StageRequest) -> ModuleType:
+    """Imports no more than the stage needs, and quickly, since a restarting gang's GPUs wait for it."""
+    if request.stage is not Stage.TRAIN or request.spec.train.optimizer.name != "adamw8bit":
+        # peft and diffusers would import it unasked, and with it the compiler: a second, and 50 MB.
+        sys.modules.setdefault("bitsandbytes", None)  # type: ignore[arg-type]
+    gc.disable()  # Imports make a million objects that all stay.
+    try:
+        return _import_stage(request)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def main(request_file: Path) -> None:
@@ -47,7 +67,7 @@ def main(request_file: Path) -> None:
     except OSError as error:
         mailbox.post_outcome(worker, diagnose(error, request, rank=os.environ.get("RANK")))
     else:
-        mailbox.post_outcome(worker, run_stage(pod))
+        mailbox.post_outcome(worker, run_stage(pod, import_sparingly))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Settings that torch and the Hub's client read only from the environment, and only as they start."""
+"""Settings that torch, Arrow and the Hub's client read only from the environment, and only as they start."""
 
 import os
 
@@ -12,6 +12,7 @@ def with_library_defaults(cores: int) -> dict[str, str]:
         # Left alone, torchrun gives each rank one thread, and torch takes one for each core of the node.
         "OMP_NUM_THREADS": str(cores),
         "TORCHINDUCTOR_COMPILE_THREADS": str(min(cores, _MOST_COMPILER_WORKERS)),
+        "ARROW_DEFAULT_MEMORY_POOL": "system",  # Its own would keep what it has freed from Python's use.
         "HF_HUB_DISABLE_TELEMETRY": "1",
     }
     if "PYTORCH_ALLOC_CONF" not in os.environ:  # Its other name.

@@ -4,6 +4,7 @@ import io
 import json
 import logging
 import os
+import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -91,7 +92,7 @@ def _or_warn(name: str, action: Callable[[], None]) -> None:
 
 
 class _TensorBoard:
-    """An event file that has the whole run, and replaces those before it."""
+    """An event file that has the whole run. Earlier ones stay: TensorBoard freezes if its own goes away."""
 
     def __init__(self, output: Store, folder: Path) -> None:
         from tensorboardX.event_file_writer import EventsWriter
@@ -100,8 +101,8 @@ class _TensorBoard:
         self._event = event_pb2.Event
         self._summary = summary_pb2.Summary
         self._output = output
-        self._folder = folder
         self._writer = EventsWriter(str(folder / "events"))
+        self._file = next(folder.iterdir())
         self._key = f"{paths.TENSORBOARD}/events.out.tfevents.{time.time_ns()}"
         self.has_step = self.has_samples = -1
         # Makes a running TensorBoard forget what it has read from earlier files.
@@ -123,10 +124,14 @@ class _TensorBoard:
 
     def flush(self) -> None:
         self._writer.flush()
-        self._output.upload(self._key, next(self._folder.iterdir()))
-        for entry in tuple(self._output.list(paths.TENSORBOARD)):
-            if entry.key.startswith(self._key.rpartition(".")[0]) and entry.key < self._key:
-                self._output.delete(entry.key)
+        published = self._output.local_path(self._key)
+        if not (published and published.exists()):
+            self._output.upload(self._key, self._file)
+            return
+        # In a folder TensorBoard keeps the file open, and would never see one that replaced it.
+        with self._file.open("rb") as events, published.open("ab") as copy:
+            events.seek(copy.tell())
+            shutil.copyfileobj(events, copy)
 
     def close(self) -> None:
         self._writer.close()
@@ -147,6 +152,7 @@ class _Wandb:
         self._wandb = wandb
         self._output = output
         self._offline = settings.offline
+        self._offline_folder = f"{paths.WANDB}/offline-run-{run.id}"  # `wandb sync` passes over other names.
         self._run = wandb.init(
             id=run.id,
             name=output.url().rpartition("/")[2],
@@ -186,4 +192,4 @@ class _Wandb:
         if self._offline:
             for file in [*folder.glob("*.wandb"), *folder.glob("files/**/*")]:
                 if file.is_file():
-                    self._output.upload(f"{paths.WANDB}/{file.relative_to(folder)}", file)
+                    self._output.upload(f"{self._offline_folder}/{file.relative_to(folder)}", file)

@@ -7,11 +7,21 @@ import resource
 import statistics
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import torch
 
-from vft.history import BANDS, MEAN_LOSS_STEPS, Attempt, Seconds, StepMetrics, last_evaluation, time_shares
+from vft.history import (
+    BANDS,
+    MEAN_LOSS_STEPS,
+    Attempt,
+    Measure,
+    Seconds,
+    StepMetrics,
+    last_evaluation,
+    time_shares,
+)
 from vft.runfiles import CheckpointManifest
 from vft.stages import Evaluation
 from vft_trainer.engine.batch import MicroBatch
@@ -19,6 +29,15 @@ from vft_trainer.engine.deepspeed_engine import Update
 from vft_trainer.engine.gang import Gang
 from vft_trainer.runtime.devices import device_name
 from vft_trainer.runtime.hardware import peak_operations
+
+
+@dataclass(frozen=True)
+class HeldOutLoss:
+    whole: Evaluation
+    by_set: dict[str, Evaluation]
+    """Empty if there is one set."""
+    by_level: dict[str, float]
+    measure: Measure
 
 
 class Recorder:
@@ -41,6 +60,7 @@ class Recorder:
         self._started_at = started_at
         self._attempts = attempts
         self.total = total
+        self.stopped_early = False
         self.step = self._first_step = resumed.step if resumed else 0
         self.steps = earlier
         self.held_out = gang.gather(last_evaluation(earlier))[0]
@@ -121,11 +141,22 @@ class Recorder:
         self.step += 1
         return metrics
 
-    def record_evaluation(self, evaluation: Evaluation, by_set: dict[str, Evaluation]) -> None:
-        self.held_out = evaluation
+    def record_evaluation(self, loss: HeldOutLoss) -> None:
+        self.held_out = loss.whole
         if self._gang.is_main:
             last = self.steps[-1] if self.steps else StepMetrics(step=0, time=datetime.now(UTC))
-            self.steps[-1:] = [last.but(held_out=evaluation, held_out_by_set=by_set or None)]
+            self.steps[-1:] = [
+                last.but(
+                    held_out=loss.whole,
+                    held_out_by_set=loss.by_set or None,
+                    held_out_by_level=loss.by_level or None,
+                    held_out_measure=loss.measure,
+                )
+            ]
+
+    def stop_early(self) -> None:
+        self.total = self.step
+        self.stopped_early = True
 
     def attempt(self) -> Attempt:
         return Attempt(
@@ -137,6 +168,7 @@ class Recorder:
             last_step=self.step,
             total_steps=self.total,
             seconds=Seconds(**self._seconds),
+            stopped_early=self.stopped_early,
         )
 
     def time_shares(self) -> dict[str, float] | None:

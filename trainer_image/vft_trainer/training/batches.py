@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from vft.errors import Stale
 from vft.prefetch import prefetched
+from vft.runfiles import Rules
 from vft.spec.resolved import Train
 from vft_trainer.cache.keys import CacheKeys
 from vft_trainer.cache.reader import CacheReader
@@ -31,7 +32,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _STEPS_AHEAD = 2
-_HELD_OUT_QUANTILES = (0.125, 0.375, 0.625, 0.875)
+_HELD_OUT_QUANTILES = {"fixed": (0.1, 0.3, 0.5, 0.7, 0.9), "asInTraining": (0.125, 0.375, 0.625, 0.875)}
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,14 @@ class _Draw:
     conditions: Conditions
 
 
+@dataclass(frozen=True)
+class HeldOutBatch:
+    batch: MicroBatch
+    set_index: int
+    level: int
+    """Its place among `Batches.held_out_levels`."""
+
+
 @dataclass
 class Batches:
     train: Train
@@ -56,24 +65,33 @@ class Batches:
     gang: Gang
     operations: Mapping[str, int]
     """Those of one example, by bucket."""
+    rules: Rules
 
     def __post_init__(self) -> None:
         self._noises = [expert.noise for expert in self.family.experts]
         self._objective = self.family.noise.objective()
         self._joined = {role.name for role in self.family.roles if role.joined_to}
+        self._quantiles = _HELD_OUT_QUANTILES[self.rules.held_out_noise]
+        self.has_fixed_levels = self.rules.held_out_noise == "fixed"
+        self.held_out_levels = [
+            self._fixed_level(quantile, expert)
+            for expert in range(len(self._noises))
+            for quantile in self._quantiles
+        ]
+        """Under older rules there are as many, but each bucket has its own."""
 
     def after(self, done: int) -> Iterator[list[MicroBatch] | Stale]:
         """This rank's micro-batches for each step that is left."""
         return _read_ahead(self._step, self.order.after(done))
 
-    def held_out(self, examples: Sequence[Example]) -> Iterator[tuple[MicroBatch, int] | Stale]:
-        """The same draws at every step and for any number of ranks, each with its example's set.
+    def held_out(self, examples: Sequence[Example]) -> Iterator[HeldOutBatch | Stale]:
+        """The same draws at every step and for any number of ranks.
 
         A rank that has run out gets padding, because ZeRO-3 needs all ranks in each pass.
         """
-        cases = list(itertools.product(examples, _HELD_OUT_QUANTILES))
+        cases = list(itertools.product(examples, self._quantiles))
 
-        def load(item: tuple[int, int]) -> tuple[MicroBatch, int]:
+        def load(item: tuple[int, int]) -> HeldOutBatch:
             expert, index = item
             example, quantile = cases[index % len(cases)]
             generator = torch.Generator().manual_seed(seed_for("held out", example.path, quantile))
@@ -81,7 +99,9 @@ class Batches:
                 replace(example, weight=1.0), example.captions[0], quantile, generator, expert
             )
             batch = self._collate([draw], seed=0)
-            return replace(batch, is_padding=index >= len(cases), expert=expert), example.set_index
+            batch = replace(batch, is_padding=index >= len(cases), expert=expert)
+            level = expert * len(self._quantiles) + self._quantiles.index(quantile)
+            return HeldOutBatch(batch, example.set_index, level)
 
         size = self.gang.replicas
         own = range(self.gang.replica, math.ceil(len(cases) / size) * size, size)
@@ -119,7 +139,7 @@ class Batches:
             caption = self.keys.caption("", example.conditions)
         # Each slot has its own stretch of the timesteps, so that every step sees all of them.
         quantile = (slot + within) / self.train.global_batch_size
-        return self._noised(example, caption, quantile, generator, expert, is_augmented=True)
+        return self._noised(example, caption, quantile, generator, expert, is_training=True)
 
     def _noised(
         self,
@@ -129,7 +149,7 @@ class Batches:
         generator: torch.Generator,
         expert: int,
         *,
-        is_augmented: bool = False,
+        is_training: bool = False,
     ) -> _Draw:
         task = self.family.task
         schedule = self._noises[expert]
@@ -141,20 +161,25 @@ class Batches:
         latent = mean + std * torch.randn(mean.shape, generator=generator)
         clean = task.clean(self.family.geometry.padded(latent), conditions)
         noise = torch.randn(clean.shape, generator=generator)
-        noise += self.train.offset_noise * torch.randn(len(clean), 1, 1, 1, generator=generator)
-        timesteps = self.train.timesteps
-        level = noise_level(
-            quantile, timesteps, timesteps.shift or schedule.shift(example.bucket), schedule.levels
-        )
+        level = self._fixed_level(quantile, expert)
+        if is_training or not self.has_fixed_levels:
+            noise += self.train.offset_noise * torch.randn(len(clean), 1, 1, 1, generator=generator)
+            timesteps = self.train.timesteps
+            shift = timesteps.shift or schedule.shift(example.bucket)
+            level = noise_level(quantile, timesteps, shift, schedule.levels)
 
         def add_noise(other: torch.Tensor) -> Noised:
             return self._objective.noise(other, torch.randn(other.shape, generator=generator), level)
 
-        conditions = task.augmented(conditions, generator) if is_augmented else conditions
+        conditions = task.augmented(conditions, generator) if is_training else conditions
         conditions = task.noised(task.completed(conditions, clean), add_noise)
         return _Draw(
             example, level, self._objective.noise(clean, noise, level), self.read_caption(caption), conditions
         )
+
+    def _fixed_level(self, quantile: float, expert: int) -> float:
+        low, high = self._noises[expert].levels
+        return low + quantile * (high - low)
 
     def _collate(self, draws: list[_Draw], *, seed: int) -> MicroBatch:
         def pinned(batch: torch.Tensor) -> torch.Tensor:

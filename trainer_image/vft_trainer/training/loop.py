@@ -5,7 +5,8 @@ import threading
 from dataclasses import dataclass, field
 
 from vft.errors import Interrupted, Stale, UserError
-from vft.history import StepMetrics
+from vft.history import STOPPED_EARLY, StepMetrics
+from vft.runfiles import Run
 from vft.stages import Progress
 from vft_trainer.checkpoints.writer import CheckpointWriter
 from vft_trainer.engine.experts import Experts
@@ -16,6 +17,7 @@ from vft_trainer.runtime.progress import ProgressReporter
 from vft_trainer.tracking.recorder import Recorder
 from vft_trainer.training.batches import Batches
 from vft_trainer.training.deadlines import Deadlines
+from vft_trainer.training.early_stopping import stops_early
 from vft_trainer.training.schedule import Schedule
 from vft_trainer.training.validation import Validator
 
@@ -27,6 +29,7 @@ _MOST_SKIPS_IN_A_ROW = 20
 
 @dataclass
 class Loop:
+    settings: Run
     gang: Gang
     engine: Experts
     batches: Batches
@@ -50,6 +53,8 @@ class Loop:
                 # A diverging run must not push out its good checkpoints.
                 if not self._skips or self.checkpoints.is_milestone(recorder.step):
                     self._validate_and_save(save)
+                    if self._stops_early():
+                        break
                 with self.deadlines.step(batch):
                     update = self.engine.train(batch, self.schedule.rate(recorder.step + 1))
                     self._stop_if_diverged(recorder.record(batch, update))
@@ -85,14 +90,25 @@ class Loop:
 
     def _validate_and_save(self, save: bool) -> None:
         step = self.recorder.step
-        if not (save or self.validator.settings.is_due(step)) or self.checkpoints.has_scheduled(step):
+        if not (save or self._is_validation_due()) or self.checkpoints.has_scheduled(step):
             return
         with self.recorder.pause("validating"):
-            evaluation, by_set = self.validator.measure(step, before_each=self._vote)
-        self.recorder.record_evaluation(evaluation, by_set)
+            held_out = self.validator.measure(step, before_each=self._vote)
+        self.recorder.record_evaluation(held_out)
         if save:
             with self.recorder.pause("saving"):
-                self.checkpoints.save(scheduled=True, held_out_loss=evaluation.loss)
+                self.checkpoints.save(scheduled=True, held_out_loss=held_out.whole.loss)
+
+    def _is_validation_due(self) -> bool:
+        return self.settings.spec.validation.is_due(self.recorder.step, self.settings.steps_an_epoch)
+
+    def _stops_early(self) -> bool:
+        # Only rank 0 has the metrics.
+        if self._is_validation_due() and any(self.gang.any(stops_early(self.settings, self.recorder.steps))):
+            self.recorder.stop_early()
+            if self.gang.is_main:
+                log.info("Step %d is the run's last: %s", self.recorder.step, STOPPED_EARLY)
+        return self.recorder.stopped_early
 
     def _stop_if_diverged(self, metrics: StepMetrics) -> None:
         step = metrics.step
@@ -119,6 +135,7 @@ class Loop:
             loss=self.recorder.loss,
             held_out=self.recorder.held_out,
             to_sample=self.checkpoints.to_sample,
+            warning=STOPPED_EARLY if self.recorder.stopped_early else None,
             straggler=self.health.straggler,
             gpu_time=self.recorder.time_shares(),
         )

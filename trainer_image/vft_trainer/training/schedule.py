@@ -27,6 +27,10 @@ class Schedule:
         schedule = self.train.schedule
         if step <= warmup or self.horizon is None:
             return peak * min(step / (warmup or 1), 1)
-        along = min((step - warmup) / max(self.horizon - warmup, 1), 1)
+        length = max(self.horizon - warmup, 1)
+        along = min((step - warmup) / length, 1)
+        cycles = 1 + (schedule.restarts or 0)
+        # A cycle's last step is its lowest, so this rounds in whole numbers.
+        along = along * cycles - min(((step - warmup) * cycles - 1) // length, cycles - 1)
         left = (1 + math.cos(math.pi * along)) / 2 if schedule.shape == "cosine" else 1 - along
         return peak * (schedule.final_fraction + (1 - schedule.final_fraction) * left)

@@ -2,17 +2,19 @@
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
 
 from vft.errors import Stale, UserError
-from vft.spec.model import Validation
+from vft.history import Measure
 from vft.stages import Evaluation
 from vft_trainer.data.example import Example
 from vft_trainer.engine.experts import Experts
 from vft_trainer.engine.gang import Gang
+from vft_trainer.runtime.hashing import short_digest
+from vft_trainer.tracking.recorder import HeldOutLoss
 from vft_trainer.training.batches import Batches
 
 log = logging.getLogger(__name__)
@@ -20,7 +22,6 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Validator:
-    settings: Validation
     engine: Experts
     gang: Gang
     batches: Batches
@@ -28,41 +29,54 @@ class Validator:
     """Those that are measured. A set has held-out ones, or else a few from training."""
     set_names: Sequence[str]
 
-    def measure(
-        self, step: int, before_each: Callable[[object], object]
-    ) -> tuple[Evaluation, dict[str, Evaluation]]:
-        """The loss, and that of each set if there are several.
-
-        `before_each` sees each draw first, and must raise on all ranks if one is Stale.
-        """
-        sums = torch.zeros(len(self.set_names), dtype=torch.float64, device=self.gang.device)
-        counts = torch.zeros(len(self.set_names), dtype=torch.float64)
-        for draw in self.batches.held_out(self.examples):
-            before_each(draw)
-            assert not isinstance(draw, Stale)
-            batch, index = draw
-            loss = self.engine.evaluate(batch)
-            if not batch.is_padding:
-                sums[index] += loss
-                counts[index] += 1
-        sums, counts = self.gang.stack(torch.stack([sums.cpu(), counts])).sum(dim=0)
+    def measure(self, step: int, before_each: Callable[[object], object]) -> HeldOutLoss:
+        """`before_each` sees each draw first, and must raise on all ranks if one is Stale."""
+        with self.engine.exported_weights():
+            sums, counts = self._totals(before_each)
         if not math.isfinite(sums.sum()):
             raise UserError(
                 f"the held-out loss is not finite at step {step}, so these weights were not saved;"
                 " lower train.learningRate, or use train.precision: bf16 in place of fp16"
             )
         held_out = sorted({example.set_index for example in self.examples if example.held_out})
+        counted = held_out or list(range(len(self.set_names)))
 
         def evaluation(sets: list[int]) -> Evaluation:
             loss = (sums[sets].sum() / counts[sets].sum()).item()
             return Evaluation(loss=loss, clips="heldOut" if sets[0] in held_out else "training")
 
-        whole = evaluation(held_out or list(range(len(self.set_names))))
+        whole = evaluation(counted)
         by_set = {
             name: evaluation([index]) for index, name in enumerate(self.set_names) if self.set_names[1:]
         }
+        means = (sums[counted].sum(dim=0) / counts[counted].sum(dim=0)).tolist()
+        levels = sorted(zip(self.batches.held_out_levels, means, strict=True))
+        by_level = {f"{level:.3g}": mean for level, mean in levels if self.batches.has_fixed_levels}
         if self.gang.is_main:
             name = "Held-out loss" if held_out else "Loss on fixed training clips"
             parts = "".join(f"; {name} {each}" for name, each in by_set.items())
             log.info("%s at step %d: %.5f%s", name, step, whole.loss, parts)
-        return whole, by_set
+        return HeldOutLoss(whole, by_set, by_level, self._measure(counted, by_level))
+
+    def _totals(self, before_each: Callable[[object], object]) -> torch.Tensor:
+        """The sums of the losses and their counts, over all ranks, each by set and by noise level."""
+        shape = len(self.set_names), len(self.batches.held_out_levels)
+        sums = torch.zeros(shape, dtype=torch.float64, device=self.gang.device)
+        counts = torch.zeros(shape, dtype=torch.float64)
+        for draw in self.batches.held_out(self.examples):
+            before_each(draw)
+            assert not isinstance(draw, Stale)
+            loss = self.engine.evaluate(draw.batch)
+            if not draw.batch.is_padding:
+                sums[draw.set_index, draw.level] += loss
+                counts[draw.set_index, draw.level] += 1
+        return self.gang.stack(torch.stack([sums.cpu(), counts])).sum(dim=0)
+
+    def _measure(self, sets: Sequence[int], levels: Iterable[str]) -> Measure:
+        # An example's path seeds its noise.
+        keys = [
+            (each.path, each.text_key, each.latent_keys) for each in self.examples if each.set_index in sets
+        ]
+        train = self.batches.train
+        as_in_training = f"as in training: {train.timesteps.to_dict()}, offset {train.offset_noise:g}"
+        return Measure(examples=short_digest(sorted(keys)), noise=", ".join(levels) or as_in_training)

@@ -1,0 +1,57 @@
+import json
+
+import pytest
+
+from tests.harness.commands import vft
+from tests.harness.specs import manifest
+from vft.errors import UserError
+from vft.spec.manifest import load_manifest
+
+
+@pytest.fixture
+def job(tmp_path):
+    document = manifest()
+    document["metadata"] |= {"labels": {"on": "no"}, "resourceVersion": "7"}
+    (tmp_path / "job.yaml").write_text(json.dumps(document))
+    return tmp_path / "job.yaml"
+
+
+def test_numbers_lists_sections_and_nulls(job):
+    changes = ["train.learningRate=2e-4", "train.steps=null", "spec.train.epochs=3", "data.frames=[9, 17]"]
+    spec = load_manifest(
+        job, [*changes, "data.frames[2]=33", "train.ema={}", "tracking.tensorboard=true"]
+    ).spec
+    assert (spec.train.learning_rate, spec.train.steps, spec.train.epochs) == (2e-4, None, 3)
+    assert (spec.data.frames, spec.train.ema.decay, spec.tracking.tensorboard) == ([9, 17, 33], 0.999, True)
+
+
+TEXTS = ["no", "a: b #c", "x=y", "1:30", "2026-01-02", "*a", "- a", "---", "$(HOME) é\n2", " a ", "s3://a/b"]
+
+
+def test_text_stays_text_for_vft_and_for_kubectl(job, kube):
+    changes = [f"--set=validation.prompts[{place}].text={text}" for place, text in enumerate(TEXTS)]
+    printed = vft("manifest", job, *changes, "--set=metadata.name=b", "--set=train.learningRate=1e-5").stdout
+    job.write_text(printed)
+    assert [each.text for each in load_manifest(job).spec.validation.prompts] == TEXTS
+    kube("apply", "-f", "-", given=printed + printed.replace('name: "b"', 'name: "c"'))
+    for stored in (kube.get("vft", name) for name in "bc"):
+        assert [each["text"] for each in stored["spec"]["validation"]["prompts"]] == TEXTS
+        assert (stored["spec"]["train"]["learningRate"], stored["metadata"]["labels"]) == (1e-5, {"on": "no"})
+
+
+@pytest.mark.parametrize(
+    ("override", "words"),
+    [
+        ("train.learningRate", "must be a path and a value"),
+        ("train..steps=1", "must be a path and a value"),
+        ("train.learnRate=1", "after --set: spec.train.learnRate: unknown field"),
+        ("train.learningRate=", "spec.train.learningRate"),
+        ("train.steps.x=1", "x is under a plain value"),
+        ("validation.prompts[1].text=a", "item 1"),
+        ("data.fallbackCaption=[trigger] walks", "in double quotes"),
+        ("metadata.nmae=a", "metadata has name, namespace"),
+    ],
+)
+def test_a_mistake_is_named(job, override, words):
+    with pytest.raises(UserError, match=words):
+        load_manifest(job, [override])

@@ -1,0 +1,74 @@
+"""Copies a parent's checkpoint into its fork, which from then on needs nothing of the parent's."""
+
+import logging
+from dataclasses import dataclass
+
+from vft import paths, runfiles
+from vft.errors import Stale, UserError
+from vft.runfiles import Ancestor, CheckpointManifest, Run
+from vft.store import Missing, OpenStore, Store
+from vft_trainer.checkpoints.retention import committed_steps, manifest_key
+from vft_trainer.data.parent_split import ParentSplit
+from vft_trainer.outputs.example_list import load_examples
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Fork:
+    """A fork that has yet to be made."""
+
+    parent: Run
+    source: Store
+    checkpoint: CheckpointManifest
+    split: ParentSplit
+
+    @classmethod
+    def pending(cls, run: Run, open_store: OpenStore) -> "Fork | None":
+        origin = run.spec.train.parent
+        if not origin or open_store(run.spec.storage.output).present([paths.PARENT_SPLIT]):
+            return None
+        source = open_store(origin.run)
+        parent = runfiles.load_run(source)
+        checkpoint = _checkpoint(source, origin.step)
+        # Release 0.1.0 stored no scheme, and the model is the same.
+        examples = load_examples(source, paths.EXAMPLE_LIST, parent.but(cache_scheme=run.cache_scheme))
+        inherited = runfiles.find(source, paths.PARENT_SPLIT, ParentSplit)
+        return cls(parent, source, checkpoint, ParentSplit.of(examples, parent.spec.data.fps, inherited))
+
+    def with_lineage(self, run: Run) -> Run:
+        step = self.checkpoint.step
+        parent = Ancestor(id=self.parent.id, output=self.source.url(), step=step, relation="fork")
+        return run.but(lineage=[*self.parent.lineage, parent], history=self.parent.history_up_to(step))
+
+    def make(self, run: Run, output: Store) -> None:
+        """The split comes last, and says that the copy is whole."""
+        manifest = self.checkpoint.but(scheduled=False, held_out_loss=None)
+        folder = paths.checkpoint(manifest.step)
+        log.info("Copying %s", self.source.url(folder))
+        try:
+            for file in (*manifest.files, manifest.metrics):
+                output.copy_from(self.source, f"{folder}/{file.path}")
+        except Missing as error:
+            raise Stale(f"the parent's checkpoint was pruned while it was copied: {error}") from error
+        if run.spec.train.schedule != run.history[-1].spec.train.schedule:
+            manifest = manifest.but(horizon=None)
+        output.write(manifest_key(manifest.step), runfiles.to_json(manifest))
+        output.write(paths.PARENT_SPLIT, self.split.model_dump_json().encode())
+
+
+def _checkpoint(source: Store, wanted: int | None) -> CheckpointManifest:
+    steps = committed_steps(source)
+    if not steps:
+        raise UserError(f"train.from.run is {source.url()}, which has no checkpoint")
+    if wanted and wanted not in steps:
+        raise UserError(
+            f"train.from.step is {wanted}, and {source.url()} has checkpoints only of"
+            f" {', '.join(map(str, steps))}"
+        )
+    manifest = runfiles.load(source, manifest_key(wanted or steps[-1]), CheckpointManifest)
+    folder = paths.checkpoint(manifest.step)
+    for file in (*manifest.files, manifest.metrics):
+        if source.stat(f"{folder}/{file.path}").size != file.size:
+            raise file.mismatch(source, folder)
+    return manifest

@@ -1,0 +1,27 @@
+"""Whether the held-out loss has stopped falling. The run's metrics decide, so a resumed run ends alike."""
+
+import math
+from collections.abc import Sequence
+
+from vft.history import StepMetrics
+from vft.runfiles import Run
+
+
+def stops_early(run: Run, steps: Sequence[StepMetrics]) -> bool:
+    """Whether the run ends after the last of these steps.
+
+    Only validations count, and not the measurements at saves, which may come by the clock. A fork's
+    patience starts anew.
+    """
+    validation = run.spec.validation
+    settings = validation.early_stopping
+    if not (settings and steps and validation.is_due(steps[-1].step, run.steps_an_epoch)):
+        return False
+    best = math.inf
+    waited = 0
+    for each in steps:
+        if each.held_out and each.step >= run.fork_step and validation.is_due(each.step, run.steps_an_epoch):
+            has_fallen = each.held_out.loss < best - settings.min_delta
+            best = each.held_out.loss if has_fallen else best
+            waited = 0 if has_fallen else waited + 1
+    return waited >= settings.patience

@@ -1,0 +1,44 @@
+"""Which files under an output are the run's own. Anything else there is a user's, and is never deleted."""
+
+import re
+
+from vft import paths
+
+_LORAS = (paths.LORA_WEIGHTS, paths.COMFYUI_LORA)
+_SINGLE_FILES = (
+    *(paths.MANIFEST, paths.MODEL_CARD, *_LORAS),
+    *(paths.for_expert(file, folder) for file in _LORAS for folder in ("transformer", "transformer_2")),
+    *(f"{paths.TEXT_ENCODER_LORA}/{file}" for file in (paths.PEFT_WEIGHTS, paths.PEFT_CONFIG)),
+)
+_STEM = f"({paths.WEIGHTS_STEM}|{paths.TEXT_WEIGHTS_STEM})"
+EXPORT_FILES = re.compile(
+    "|".join(map(re.escape, _SINGLE_FILES))
+    + rf"|(transformer|transformer_2|unet|{paths.TEXT_ENCODER})/"
+    + rf"(config\.json|{_STEM}\.safetensors\.index\.json|{_STEM}-\w+-\d+-of-\d+\.safetensors)"
+)
+"""All that an export's folder may get from us."""
+
+_STEP = r"step-(\d{8})"
+_ID = "[0-9a-f]{32}"
+BY_STEP = {
+    paths.CHECKPOINTS: re.compile(
+        rf"{paths.CHECKPOINTS}/{_STEP}/(manifest\.json|{_ID}/(part-\d+\.safetensors|metrics\.jsonl))"
+    ),
+    paths.EXPORTS: re.compile(rf"{paths.EXPORTS}/{_STEP}/({EXPORT_FILES.pattern})"),
+}
+"""Those that are pruned. The first group is the step."""
+
+_FIXED = (paths.RUN, paths.RESULT, paths.METRICS, paths.REPORT, paths.LEASE)
+_OF_THE_DATASET = (paths.DATASET_REPORT, paths.CANDIDATES, paths.EXAMPLE_LIST, paths.PARENT_SPLIT)
+_OWN = [
+    *map(re.escape, (*_FIXED, *_OF_THE_DATASET)),
+    *(each.pattern for each in BY_STEP.values()),
+    rf"{paths.FINAL_EXPORT}/({EXPORT_FILES.pattern})",
+    rf"({paths.ATTEMPTS}|{paths.ENCODE_STATS})/{_ID}\.json",
+    rf"{paths.DAMAGE}/[0-9a-f]+\.json",
+    rf"{paths.COMPILER_CACHE}/v1/[^/]+\.bin",
+    rf"{paths.SAMPLES}/{_STEP}/(manifest\.json|(previews/)?\d{{3}}\.(mp4|png|jpg))",
+    rf"{paths.TENSORBOARD}/events\.out\.tfevents\.\d+",
+    rf"{paths.WANDB}/(offline-run-{_ID}/)?(run-{_ID}\.wandb|files/.+)",
+]
+OWN_FILES = re.compile("|".join(_OWN))

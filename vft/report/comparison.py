@@ -1,0 +1,102 @@
+"""`vft compare`: several runs on one page."""
+
+import functools
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from vft import paths, runfiles
+from vft.errors import UserError
+from vft.history import Measure, StepMetrics
+from vft.report import charts
+from vft.report.environment import TEMPLATES
+from vft.report.gallery import Cell, Gallery, spread
+from vft.run_list import StoredRun, differing_settings
+from vft.spec.model import Prompt
+from vft.store import Store
+
+MOST_RUNS = 10
+"""As many as there are colours to tell them apart."""
+_MOST_STEPS = 5
+
+
+@dataclass(frozen=True)
+class SampleTable:
+    prompt: Prompt
+    headings: list[str]
+    rows: dict[str, list[Cell]]
+    """By run."""
+
+
+class Comparison:
+    def __init__(self, outputs: Sequence[Store]) -> None:
+        names = _short_names([output.url() for output in outputs])
+        self._runs = dict(zip(names, map(StoredRun.load, outputs), strict=True))
+
+    def warnings(self) -> list[str]:
+        """For each run whose held-out loss cannot be ranked against the first one's, why not."""
+        measures = [(name, _measure(each)) for name, each in self._runs.items() if each.status.held_out]
+        return [
+            f"The held-out losses of {measures[0][0]} and {name} cannot be ranked: {reason}."
+            for name, measure in measures[1:]
+            if (reason := _difference(measures[0][1], measure))
+        ]
+
+    def page(self) -> bytes:
+        steps = {name: each.steps for name, each in self._runs.items()}
+        total = max(each.status.step or 0 for each in self._runs.values())
+        page = TEMPLATES.get_template("comparison.html.jinja").render(
+            names=list(self._runs),
+            runs=self._runs,
+            lowest={name: _lowest(its) for name, its in steps.items()},
+            warnings=self.warnings(),
+            chart=charts.comparison_chart(steps),
+            level_charts=list(charts.level_charts(steps, total)),
+            settings=differing_settings(list(self._runs.values())),
+            samples=list(_sample_tables(self._runs)),
+        )
+        return page.encode()
+
+
+def _short_names(urls: Sequence[str]) -> list[str]:
+    """As few of the last parts as tell them apart."""
+    if len(set(urls)) < len(urls):
+        raise UserError(f"{max(urls, key=urls.count)} is named twice")
+    tails = (["/".join(url.split("/")[-parts:]) for url in urls] for parts in itertools.count(1))
+    return next(names for names in tails if len(set(names)) == len(urls))
+
+
+def _measure(run: StoredRun) -> Measure | None:
+    return next(step.held_out_measure for step in reversed(run.steps) if step.held_out)
+
+
+def _difference(one: Measure | None, other: Measure | None) -> str | None:
+    if not (one and other):
+        return "release 0.1.0 measured at the noise of each run's own training, and did not record on what"
+    if one.noise != other.noise:
+        return f"they are at other noise levels ({one.noise}; {other.noise})"
+    return "they are on other clips, shapes or captions" if one.examples != other.examples else None
+
+
+def _lowest(steps: Sequence[StepMetrics]) -> StepMetrics | None:
+    losses = {place: step.held_out.loss for place, step in enumerate(steps) if step.held_out}
+    return steps[min(losses, key=losses.__getitem__)] if losses else None
+
+
+def _sample_tables(runs: Mapping[str, StoredRun]) -> Iterator[SampleTable]:
+    """For each prompt: the steps that its runs have all rendered, and each one's last if those differ."""
+    rendered = {name: runfiles.committed(each.output, paths.SAMPLES) for name, each in runs.items()}
+    prompts = {name: each.run.spec.validation.prompts or [] for name, each in runs.items() if rendered[name]}
+    cells = functools.cache(lambda name, step: Gallery(runs[name].output).cells(step))
+    for key, prompt in {repr(each): each for its in prompts.values() for each in its}.items():
+        own = {name: rendered[name] for name, its in prompts.items() if prompt in its}
+        shared = spread(sorted(set.intersection(*map(set, own.values()))), _MOST_STEPS)
+        headings = [f"Step {step:,}" if step else "Base model" for step in shared]
+        columns = dict.fromkeys(own, shared)
+        if len({steps[-1] for steps in own.values()}) > 1:
+            headings.append(f"Last: steps {', '.join(f'{steps[-1]:,}' for steps in own.values())}")
+            columns = {name: [*shared, steps[-1]] for name, steps in own.items()}
+        rows = {
+            name: [cells(name, step).get(key, Cell()) for step in steps] for name, steps in columns.items()
+        }
+        yield SampleTable(prompt, headings, rows)

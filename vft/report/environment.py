@@ -1,0 +1,15 @@
+"""Renders the pages. All that they are given is escaped."""
+
+import jinja2
+
+from vft import summary
+from vft.formatting import duration
+
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("vft"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+TEMPLATES.filters |= {"duration": duration, "moment": summary.moment, "number": "{:,}".format}
