@@ -36,6 +36,7 @@ def test_a_relative_path_is_refused(cluster):
 
 
 OTHER_VALUES = {
+    "train.from": {"run": "s3://runs/parent"},
     "model.source": "owner/other",
     "model.revision": "v2",
     "data.source": "s3://footage/other",

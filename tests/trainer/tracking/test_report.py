@@ -115,6 +115,7 @@ def test_runs_are_compared_on_one_page(job, tmp_path, chromium):
         f"data.triggerWord unset unset {HOSTILE}",
     }
     assert text_of(chromium, "#samples thead") == "Base model Step 2 Last: steps 2, 3, 2"
+    chromium.execute_script("document.querySelector('#samples').scrollIntoView()")  # They play when seen.
     assert all_videos_play(chromium) == 9
     assert not chromium.find_elements("css selector", "script, img, i")
     assert not chromium.get_log("browser")
