@@ -36,7 +36,11 @@ class Header:
     """What tells copies of a shard's member, whose identity is its shard's: its size and its start."""
 
     def applied_to(self, media: Media) -> Media:
-        return replace(media, identity=self.identity or media.stamp, revision=self.footage.revision)
+        # Copies: the listing's own strings would keep its memory from being reused, 80 MB for 250,000.
+        key, stamp = "".join(media.key), "".join(media.stamp)
+        return replace(
+            media, key=key, stamp=stamp, identity=self.identity or stamp, revision=self.footage.revision
+        )
 
 
 class SetFiles:

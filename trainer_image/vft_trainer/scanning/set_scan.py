@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from vft.runfiles import Problem, SetReport
 from vft_trainer.cache.keys import CacheKeys
@@ -43,15 +44,15 @@ class SetScan:
     def examples(self) -> Iterator[Example]:
         """Yields them all, and lets go of each listed clip to make room for them."""
         clips = self._clips
-        texts = self._files.captions([clip.caption for clip in clips if isinstance(clip.caption, Media)])
+        lacking = self._read_caption_files()
         headers = self._files.headers(
             [media for clip in clips for media in (clip.media, *(each for _, each in clip.conditions))]
         )
-        for each in (clips, texts, headers):
+        for each in (clips, headers):
             each.reverse()
         for number in range(len(clips)):
             clip = clips.pop()
-            text = texts.pop() if isinstance(clip.caption, Media) else clip.caption
+            text = lacking[number] if isinstance(clip.caption, Media) else clip.caption
             header = headers.pop()
             condition_headers = [headers.pop() for _ in clip.conditions]
             span = None
@@ -64,6 +65,21 @@ class SetScan:
                 yield from self._examples_of(clip, number, span, header, text, condition_headers)
             except Rejected as rejection:
                 self.problems.append(Problem(path_at(clip.media, span.start if span else 0), str(rejection)))
+
+    def _read_caption_files(self) -> dict[int, str | Rejected]:
+        """Puts each caption in its file's place. Gives the empty and rejected ones, whose files are named."""
+        clips = self._clips
+        texts = iter(
+            self._files.captions([each.caption for each in clips if isinstance(each.caption, Media)])
+        )
+        others: dict[int, str | Rejected] = {}
+        for number, clip in enumerate(clips):
+            if isinstance(clip.caption, Media):
+                if isinstance(text := next(texts), str) and text:
+                    clips[number] = replace(clip, caption=text)
+                else:
+                    others[number] = text
+        return others
 
     def report(self) -> SetReport:
         """What only the scan can count. `account_for` adds the rest."""
