@@ -16,6 +16,7 @@ ON_A_CPU = {
     "caching-small-ltx": ("caching", "small-ltx"),
     "context-parallel": ("context_parallel", "small-wan"),
     "options": ("options", "small-wan"),
+    "shots": ("shots",),
     "checkpoint": ("checkpoint",),
     "memory": ("memory",),
     "restart": ("restart",),

@@ -1,9 +1,11 @@
 import gc
 import os
 
+import numpy as np
 import pytest
 
 import tests.harness.environment  # noqa: F401
+from tests.harness.footage import shot, write_clip
 from tests.harness.kube import control_plane
 from tests.harness.proxy import proxy_to
 from tests.harness.s3 import minio
@@ -52,6 +54,22 @@ def toy_model(tmp_path_factory):
         return made[key]
 
     return folder
+
+
+@pytest.fixture(scope="session")
+def toy_captioner(tmp_path_factory):
+    from tests.harness.captioners import save_toy_captioner
+
+    return save_toy_captioner(tmp_path_factory.mktemp("captioner"))
+
+
+@pytest.fixture
+def films(tmp_path):
+    """Two of three shots each, without captions. A shot fills the toy's bucket twice."""
+    for number, name in enumerate("ab"):
+        frames = np.concatenate([shot(3 * number + each) for each in range(3)])
+        write_clip(tmp_path / f"films/{name}.mp4", frames).with_suffix(".txt").unlink()
+    return tmp_path / "films"
 
 
 @pytest.fixture

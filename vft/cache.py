@@ -15,8 +15,8 @@ from vft.formatting import printable, size
 from vft.records import Record, Versioned
 from vft.store import Entry, Store
 
-LATENTS, TEXTS, MODELS, SCANS, LISTS = KINDS = tuple(
-    f"v1/{kind}" for kind in ("latents", "texts", "models", "scans", "lists")
+LATENTS, TEXTS, ANALYSES, CAPTIONS, MODELS, SCANS, LISTS = KINDS = tuple(
+    f"v1/{kind}" for kind in ("latents", "texts", "analyses", "captions", "models", "scans", "lists")
 )
 CLAIMS = f"{LISTS}/claims"
 """A file for each entry that some run is encoding."""

@@ -110,12 +110,28 @@ def check(
 ) -> None:
     """Scan a job's clips, draw some as the model will see them, and estimate memory and hours.
 
-    It needs only a CPU, and no weights. What it finds is remembered in the cache, so the run's own scan is
-    quick. Exits 0 only if the run would pass its scan.
+    It needs only a CPU, and none of the model's weights. What it finds is remembered in the cache, so the
+    run's own scan is quick. Exits 0 only if the run would pass its scan.
     """
     _exec_in_trainer(
         "check", job=job, overrides=overrides or [], sheet=sheet, endpoint=endpoint, as_json=as_json
     )
+
+
+@app.command()
+def prepare(
+    job: JobFile,
+    file: Annotated[Path, typer.Argument(help="Where to put the table.")] = Path("prepared.csv"),
+    overrides: Overrides = None,
+    endpoint: Endpoint = None,
+) -> None:
+    """Write a job's windows, with their captions and measures, as a table to edit and use as data.source.
+
+    What the cache lacks of shots and captions is made on this machine first, on a GPU if it has one.
+    """
+    if file.suffix.lower() != ".csv" or file.exists():
+        raise UserError(f"{file} must end in .csv, and not exist yet")
+    _exec_in_trainer("prepare", job=job, overrides=overrides or [], file=file, endpoint=endpoint)
 
 
 @app.command()

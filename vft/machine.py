@@ -43,11 +43,12 @@ class Machine:
     ) -> list[Outcome]:
         """Gives each pod's outcome. Once `should_stop` says so, the stage is stopped in good order."""
         (self.scratch / "models").mkdir(exist_ok=True)
+        count = STAGES[stage].pods(spec, plan)
         with tempfile.TemporaryDirectory(dir=self.scratch) as here:
             request = StageRequest(
                 stage=stage,
                 spec=spec,
-                pods=STAGES[stage].pods(spec, plan),
+                pods=count if STAGES[stage].gpus else min(count, stages.cpu_count()),
                 scratch=Path(here),
                 model_cache=self.scratch / "models",
                 rendezvous=Address(host="127.0.0.1", port=free_port()) if stage is Stage.TRAIN else None,

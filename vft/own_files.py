@@ -31,7 +31,7 @@ BY_STEP = {
 _FIXED = (paths.RUN, paths.RESULT, paths.METRICS, paths.REPORT, paths.LEASE)
 _OF_THE_DATASET = (paths.DATASET_REPORT, paths.CANDIDATES, paths.EXAMPLE_LIST, paths.PARENT_SPLIT)
 _OWN = [
-    *map(re.escape, (*_FIXED, *_OF_THE_DATASET)),
+    *map(re.escape, (*_FIXED, *_OF_THE_DATASET, paths.TO_ANALYZE, paths.TO_CAPTION, paths.PREPARED)),
     *(each.pattern for each in BY_STEP.values()),
     rf"{paths.FINAL_EXPORT}/({EXPORT_FILES.pattern})",
     rf"({paths.ATTEMPTS}|{paths.ENCODE_STATS})/{_ID}\.json",

@@ -52,10 +52,10 @@ def after_failure(
         return Restart(stage, failures)
     if outcome.verdict is Verdict.REFUSED:
         return _give_up(stage, plan, outcome.message, failures)
-    # Each encode attempt counts its own entries, so any that it saved are new.
-    has_encoded = stage is Stage.ENCODE and any(each and each.saved for each in progress)
+    # Each attempt of such a stage counts its own entries, so any that it saved are new.
+    has_saved = STAGES[stage].has_independent_pods and any(each and each.saved for each in progress)
     is_stale = outcome.verdict is Verdict.STALE
-    failures = Failures(1 if has_encoded else failures.in_a_row + 1, failures.rescans + is_stale)
+    failures = Failures(1 if has_saved else failures.in_a_row + 1, failures.rescans + is_stale)
     if (count := max(failures.in_a_row, failures.rescans)) >= MAX_FAILURES:
         message = f"{outcome.message} ({count} attempts in a row failed without progress)"
         return _give_up(stage, plan, message, failures)

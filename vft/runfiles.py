@@ -42,10 +42,25 @@ class ModelFile(Record):
     stamp: str | None = None
     """Its store's stamp when the identity was found. While that stays, the file need not be hashed again."""
     location: str | None = None
-    """Where it is, if it comes from `model.denoiser` and not from the model's source."""
+    """Where it is, if that is neither the model's source nor the Hub."""
 
 
-class PinnedModel(Record):
+class PinnedFiles(Record):
+    commit: str | None = None
+    """Set for Hub models, whose files are then read from their mirror in the cache."""
+    fingerprint: str
+    files: list[ModelFile]
+
+    def files_of(self, components: Iterable[str]) -> list[ModelFile]:
+        folders = tuple(f"{component}/" for component in components)
+        return [file for file in self.files if file.path.startswith(folders)]
+
+
+CAPTIONER = "captioner"
+"""The one component of a captioner's files."""
+
+
+class PinnedModel(PinnedFiles):
     """Exactly which files the run trains from."""
 
     family: str
@@ -56,19 +71,11 @@ class PinnedModel(Record):
     """The folder of the one that is trained."""
     second_denoiser: str | None = None
     """With `model.expert: both`."""
-    commit: str | None = None
-    """Set for Hub models, whose files are then read from their mirror in the cache."""
-    fingerprint: str
-    files: list[ModelFile]
     configs: dict[str, dict[str, Any]]
 
     @property
     def denoisers(self) -> list[str]:
         return [self.denoiser, *filter(None, [self.second_denoiser])]
-
-    def files_of(self, components: Iterable[str]) -> list[ModelFile]:
-        folders = tuple(f"{component}/" for component in components)
-        return [file for file in self.files if file.path.startswith(folders)]
 
 
 FIRST_FRAME = "firstFrame"
@@ -157,6 +164,7 @@ class Run(Versioned):
     defaults: dict[str, Any]
     """As they were at the first scan. Later scans lay the user's spec over these."""
     model: PinnedModel
+    captioner: PinnedFiles | None = None
     versions: dict[str, str]
     operations: dict[str, int] = {}
     """By bucket: what training on one example takes, without recomputation."""
@@ -237,6 +245,8 @@ class Counts(Record):
     missing: int = 0
     rejected: int = 0
     filtered_out: int = 0
+    left_out: int = 0
+    """Windows, for what they show. They do not count as listed."""
     held_out: int = 0
     """Those of the used that are never trained on."""
     draws_an_epoch: int = 0
@@ -265,6 +275,7 @@ class DatasetReport(Counts, Versioned):
     index_warnings: list[str] = []
     """Those of the warnings that say that the dataset may have been misread."""
     problems: list[Problem] = []
+    left_out_windows: list[Problem] = []
 
 
 class StoredFile(Record):

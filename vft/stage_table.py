@@ -22,6 +22,10 @@ class StageDefinition:
     needs: Callable[[Plan], Needs | None] = lambda plan: None
     skip_warning: str | None = None
     """Set if the run goes on when the stage fails for good."""
+    has_independent_pods: bool = False
+    """Whether each has its own share of the work, and saves it as it goes."""
+    then: Stage | None = None
+    """The stage that follows, if it is an earlier one."""
 
 
 STAGES = {
@@ -30,6 +34,24 @@ STAGES = {
         "Checking the storage, the model and the clips",
         is_due=lambda plan, last: True,
     ),
+    Stage.ANALYZE: StageDefinition(
+        Phase.ANALYZING,
+        "Finding shots and measuring the footage",
+        is_due=lambda plan, last: plan.analyze_pods > 0,
+        pods=lambda spec, plan: plan.analyze_pods,
+        has_independent_pods=True,
+        then=Stage.SCAN,
+    ),
+    Stage.CAPTION: StageDefinition(
+        Phase.CAPTIONING,
+        "Writing the captions that are missing",
+        is_due=lambda plan, last: plan.caption_pods > 0,
+        pods=lambda spec, plan: plan.caption_pods,
+        gpus="one",
+        needs=lambda plan: plan.caption,
+        has_independent_pods=True,
+        then=Stage.SCAN,
+    ),
     Stage.ENCODE: StageDefinition(
         Phase.ENCODING,
         "Encoding what the cache lacks",
@@ -37,6 +59,7 @@ STAGES = {
         pods=lambda spec, plan: plan.encode_pods,
         gpus="one",
         needs=lambda plan: plan.encode,
+        has_independent_pods=True,
     ),
     Stage.SEAL: StageDefinition(
         Phase.ENCODING,
@@ -69,6 +92,8 @@ STAGES = {
 
 def stage_after(last: Stage, plan: Plan) -> Stage | None:
     """The next stage that is due, or None if the run is complete."""
+    if earlier := STAGES[last].then:
+        return earlier
     order = list(STAGES)
     later = [] if plan.complete else order[order.index(last) + 1 :]
     return next((stage for stage in later if STAGES[stage].is_due(plan, last)), None)

@@ -23,6 +23,8 @@ ADDRESS_VARIABLE = "VFT_POD_IP"
 
 class Stage(StrEnum):
     SCAN = "scan"
+    ANALYZE = "analyze"
+    CAPTION = "caption"
     ENCODE = "encode"
     SEAL = "seal"
     TRAIN = "train"
@@ -82,6 +84,10 @@ class Plan(Record):
     complete: bool = False
     trained: bool = False
     """Only samples are left to render."""
+    analyze_pods: int = 0
+    caption_pods: int = 0
+    """After either of these the run is scanned again, and only then is the rest planned."""
+    caption: Needs = Needs()
     encode_pods: int = 0
     encode: Needs = Needs()
     train: Needs = Needs()

@@ -12,6 +12,8 @@ from vft.stages import Plan, Stage
 class Phase(StrEnum):
     PENDING = "Pending"
     SCANNING = "Scanning"
+    ANALYZING = "Analyzing"
+    CAPTIONING = "Captioning"
     ENCODING = "Encoding"
     QUEUED = "Queued"
     TRAINING = "Training"

@@ -33,8 +33,8 @@ def job_outcome(job: ObservedJob, now: datetime) -> Outcome | None:
         return cause
     if evicted := next((pod for pod in job.pods if pod.eviction), None):
         return Outcome(verdict=Verdict.CRASHED, message=f"pod {evicted.name} was lost ({evicted.eviction})")
-    # Encode pods are independent, so their Job replaces a lost one by itself.
-    if job.stage is not Stage.ENCODE and (lost := _lost_pod(job, has_failed=has_failed)):
+    # A Job of independent pods replaces a lost one by itself.
+    if not job.has_independent_pods and (lost := _lost_pod(job, has_failed=has_failed)):
         return _interrupted(lost)
     if not has_failed:
         return None
@@ -54,7 +54,7 @@ def startup_timeout(job: ObservedJob, timeout: int, now: datetime) -> Outcome | 
         if waiting and pod.placed_at and now > pod.placed_at + limit:
             why = f" ({pod.blocked})" if pod.blocked else ""
             return Outcome(verdict=Verdict.CRASHED, message=f"pod {pod.name} did not start {within}{why}")
-    can_work = job.pods and job.stage is Stage.ENCODE
+    can_work = job.pods and job.has_independent_pods
     if job.blocked and not (job.suspended or can_work) and job.started and now > job.started + limit:
         # A quota that others use is a queue of sorts, and waiting in it costs no retry.
         verdict = Verdict.INTERRUPTED if "exceeded quota" in job.blocked else Verdict.CRASHED
@@ -77,9 +77,9 @@ def partly_scheduled(job: ObservedJob, timeout: int, now: datetime) -> str | Non
 
 
 def is_blocked_by_sidecars(job: ObservedJob, now: datetime) -> bool:
-    """Whether encode pods that are done keep the GPUs for which the rest are waiting."""
+    """Whether independent pods that are done keep the GPUs for which the rest are waiting."""
     lingering = [pod.outcome.at for pod in job.pods if pod.outcome and not pod.finished]
-    is_idle = job.stage is Stage.ENCODE and not any(pod.placed_at and not pod.outcome for pod in job.pods)
+    is_idle = job.has_independent_pods and not any(pod.placed_at and not pod.outcome for pod in job.pods)
     return is_idle and not job.suspended and bool(lingering) and now >= max(lingering) + POD_END_WAIT
 
 

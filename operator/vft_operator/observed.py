@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from vft.spec import Spec
+from vft.stage_table import STAGES
 from vft.stages import Outcome, Progress, Stage
 from vft.status import Status
 from vft_operator.exclusions import Exclusions
@@ -55,6 +56,10 @@ class ObservedJob:
     blocked: str | None = None
     """Why Kueue has not admitted it, or why its pods are refused."""
     pods: tuple[ObservedPod, ...] = ()
+
+    @property
+    def has_independent_pods(self) -> bool:
+        return STAGES[self.stage].has_independent_pods
 
     @property
     def is_training(self) -> bool:

@@ -109,7 +109,7 @@ def _job(name: str, stage: Stage, run: Body, spec: Spec, status: Status, config:
     }
     queue = {label: value for label, value in queue_labels.items() if value and definition.gpus}
     # Replacing one pod of a gang would leave the others waiting for a rank that cannot rejoin.
-    on_disruption = "Ignore" if stage is Stage.ENCODE else "FailJob"
+    on_disruption = "Ignore" if definition.has_independent_pods else "FailJob"
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",

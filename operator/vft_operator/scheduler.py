@@ -17,6 +17,8 @@ Key = tuple[str, str]
 
 _AFTER_AN_ERROR = timedelta(seconds=5)
 _STUCK_SECONDS = 600
+_LEAST_SECONDS_A_POLL = 0.2
+"""On each thread. With hundreds of runs, polls come later rather than take all of Python's one core."""
 
 
 class Scheduler:
@@ -53,8 +55,10 @@ class Scheduler:
         while True:
             slots = await self._take_slot(wakeup)
             wakeup.clear()
-            delay = await asyncio.get_running_loop().run_in_executor(self._threads, self._pass, key)
-            slots.release()
+            loop = asyncio.get_running_loop()
+            free_at = loop.time() + (_LEAST_SECONDS_A_POLL if slots is self._slots_for_polls else 0)
+            delay = await loop.run_in_executor(self._threads, self._pass, key)
+            loop.call_at(free_at, slots.release)
             if delay is not None:
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(wakeup.wait(), delay.total_seconds())

@@ -19,7 +19,7 @@ def with_progress(status: Status, job: ObservedJob, *, expects_rdma: bool) -> St
         status = _with_health(status, job, reports)
     if any(each.restart and each.restart.is_under_way for each in reports):
         return status.but(time_left=None)
-    if job.stage is not Stage.ENCODE:  # A gang's pods all say the same, at slightly different times.
+    if not job.has_independent_pods:  # A gang's pods all say the same, at slightly different times.
         reports = [max(reports, key=lambda report: (report.done, report.saved))]
     done = sum(report.done for report in reports)
     total = sum(report.total for report in reports)
@@ -77,6 +77,7 @@ def describe(status: Status, job: ObservedJob | None, *, terminating: int) -> St
     message = definition.activity
     pods = [pod for pod in job.pods if not pod.deletion_deadline] if job else []
     started = any(pod.running or pod.outcome for pod in pods)
+    can_work = started and definition.has_independent_pods
     under_way = status.time_left or any(pod.progress for pod in pods)  # A pod may miss one poll.
     blocked = next((pod for pod in pods if pod.blocked), None)
     waiting = Phase.QUEUED if definition.gpus else Phase.PENDING
@@ -85,10 +86,10 @@ def describe(status: Status, job: ObservedJob | None, *, terminating: int) -> St
         why = f": {job.blocked}" if job.blocked else ""
         phase = Phase.QUEUED
         message = f"Waiting for the queue to admit it{why}"
-    elif job and job.blocked and not (started and status.stage is Stage.ENCODE):
+    elif job and job.blocked and not can_work:
         phase = Phase.PENDING
         message = f"Job {job.name} cannot create its pods: {job.blocked}"
-    elif blocked and not (started and status.stage is Stage.ENCODE):
+    elif blocked and not can_work:
         phase = waiting
         message = f"Pod {blocked.name} cannot start: {blocked.blocked}"
         if status.excluded_nodes and definition.gpus and not blocked.placed_at:
@@ -104,7 +105,7 @@ def describe(status: Status, job: ObservedJob | None, *, terminating: int) -> St
         message = stopping
     elif job and not pods:
         message = f"Waiting for pods; if this lasts, see kubectl describe job {job.name}"
-    elif not under_way and status.stage in {Stage.ENCODE, Stage.TRAIN}:
+    elif not under_way and status.stage in {Stage.CAPTION, Stage.ENCODE, Stage.TRAIN}:
         message = "Loading the model" if started else "Starting pods"
     elif status.stage is Stage.TRAIN and status.saved_step:
         message = f"Training; step {status.saved_step} is saved"

@@ -5,12 +5,13 @@ import os
 
 import diffusers
 import pytest
+from ruamel.yaml import YAML
 
 from tests.harness.commands import vft
 from tests.harness.runs import output_of, phase_is, pods, status_when
 from tests.harness.s3 import CREDENTIALS
 from tests.harness.specs import manifest
-from tests.harness.tools import programs
+from tests.harness.tools import ROOT, programs
 from vft import paths, runfiles
 from vft.spec.resolved import overlay
 from vft_trainer.checkpoints.retention import committed_steps
@@ -112,3 +113,21 @@ def test_a_pod_that_was_promised_a_gpu_and_has_none_fails(kube, spec):
         assert "asked for 1 GPU and sees 0" in status_when(kube, phase_is("Failed"))["message"]
     finally:
         advertise(None)
+
+
+def test_from_uncut_films_without_captions_to_a_lora(kube, spec, s3, films, toy_captioner):
+    bucket = spec["storage"]["output"].removesuffix("/output")
+    example = YAML(typ="safe").load(ROOT / "examples/wan-2.1-raw-footage-lora.yaml")["spec"]["data"]
+    captioner = {"source": s3.put_folder(toy_captioner, f"{bucket}/captioner"), "frames": 2, "maxTokens": 16}
+    toy = {
+        "source": s3.put_folder(films, f"{bucket}/films"),
+        "resolutions": [40],
+        "frames": [9],
+        "captioner": captioner,
+    }
+    spec = overlay(spec, {"data": example | toy, "train": {"steps": 4}})
+    kube.apply(manifest(spec))
+    for phase in ("Analyzing", "Captioning", "Succeeded"):
+        status_when(kube, phase_is(phase))
+    result = json.loads(output_of(spec).read(paths.RESULT))
+    assert (result["step"], result["latentsEncoded"]) == (4, 12)

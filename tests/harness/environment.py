@@ -1,5 +1,6 @@
 """Importing this keeps every library away from the real Hub, a metadata service and a user's accounts."""
 
+import json
 import os
 import tempfile
 
@@ -8,6 +9,13 @@ from vft.machine import free_port
 
 CREDENTIALS = {"AWS_ACCESS_KEY_ID": "test-access-key", "AWS_SECRET_ACCESS_KEY": "test-secret-key"}
 
+_HUB = {
+    name: value
+    for name, value in os.environ.items()
+    if name.startswith(("HF_HUB_", "HF_HOME", "HF_ENDPOINT"))
+}
+REAL_HUB = json.loads(os.environ.setdefault("VFT_TEST_REAL_HUB", json.dumps(_HUB)))
+"""The settings that were there at first, for the one download of real weights. Children inherit them."""
 _HOME = tempfile.TemporaryDirectory()
 
 for name in [name for name in os.environ if name.startswith(("AWS_", "HF_", "WANDB_"))]:

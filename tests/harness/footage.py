@@ -6,6 +6,7 @@ from fractions import Fraction
 
 import av
 import numpy as np
+from PIL import Image
 
 _WITH_B_FRAMES = {"libx264", "mpeg1video", "mpeg2video", "mpeg4"}
 
@@ -141,3 +142,18 @@ def write_shard(path, members):
             member = tarfile.TarInfo(name)
             member.size = len(content)
             tar.addfile(member, io.BytesIO(content))
+
+
+def shot(seed, frames=20, *, height=64, width=96, speed=1):
+    """A camera pans over a landscape of its own."""
+    coarse = np.random.default_rng(seed).integers(40, 230, (5, 8 + speed * frames // 12, 3), np.uint8)
+    scene = np.asarray(
+        Image.fromarray(coarse).resize((width + speed * frames, height), Image.Resampling.BICUBIC)
+    )
+    return np.stack([scene[:, speed * at : speed * at + width] for at in range(frames)])
+
+
+def faded(frames, *, out_over=0, in_over=0):
+    places = np.arange(len(frames))
+    gain = np.minimum((places + 1) / (in_over + 1), (len(frames) - places) / (out_over + 1)).clip(max=1)
+    return (frames * gain[:, None, None, None]).astype(np.uint8)

@@ -36,6 +36,9 @@ def test_a_relative_path_is_refused(cluster):
 
 
 OTHER_VALUES = {
+    "data.captioner": {"prompt": "Describe it."},
+    "data.cropBlackBars": True,
+    "data.leaveOut": ["black"],
     "train.from": {"run": "s3://runs/parent"},
     "model.source": "owner/other",
     "model.revision": "v2",

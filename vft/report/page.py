@@ -71,4 +71,7 @@ class Reporter:
     @functools.cached_property
     def _dataset(self) -> DatasetReport | None:
         report = runfiles.find_intact(self._output, paths.DATASET_REPORT, DatasetReport)
-        return report and report.but(problems=report.problems[:_PROBLEMS_SHOWN])
+        return report and report.but(
+            problems=report.problems[:_PROBLEMS_SHOWN],
+            left_out_windows=report.left_out_windows[:_PROBLEMS_SHOWN],
+        )

@@ -32,11 +32,15 @@ class Bucket(Section):
 
 class Filter(Section):
     column: Text
-    """A column of numbers in the table."""
+    """A column of numbers in the table; or where it has none such, a window's `motion`, `sharpness` or
+    `brightness`."""
     min: float | None = None
     """The lowest value that passes."""
     max: float | None = None
     """The highest value that passes."""
+
+    def admits(self, value: float) -> bool:
+        return (self.min is None or self.min <= value) and (self.max is None or value <= self.max)
 
 
 class SetSettings(Section):
@@ -55,17 +59,25 @@ class SetSettings(Section):
     ignore_columns: Annotated[Patterns | None, IDENTITY] = None
     """Columns that are not what their names suggest, such as a `weight` in kilograms."""
     filters: Annotated[Annotated[list[Filter], Field(min_length=1, max_length=16)] | None, IDENTITY] = None
-    """Only the table's rows that pass all of these are listed."""
+    """Only the table's rows, or the windows, that pass all of these are used."""
     segments: Annotated[StrictBool, IDENTITY] = True
     """Whether a table's columns of starts and ends cut its videos."""
-    windows: Annotated[Literal["first", "all", "random"] | None, IDENTITY] = None
-    """Which stretches of a longer video are used: its start, all of it, or another one in each epoch. If
-    unset, `all` with `windowSeconds` or for a source that is one video, and else `first`."""
+    windows: Annotated[Literal["first", "all", "shots", "random"] | None, IDENTITY] = None
+    """Which stretches of a longer video are used: its start, all of it, all that lies within one shot, or
+    another one in each epoch. If unset, `all` with `windowSeconds` or for a source that is one video, and
+    else `first`."""
     window_seconds: Annotated[Annotated[float, Field(ge=0.1, le=86400)] | None, IDENTITY] = None
     """How far apart `all` windows start; back to back if unset."""
     max_windows: Annotated[Annotated[StrictInt, Field(ge=1, le=100_000)] | None, IDENTITY] = None
-    """The most windows of one video or segment, spread over it. If unset, `all` has no limit and `random`
-    draws from 8."""
+    """The most windows of one video or segment, spread over it. If unset, only `random` has a limit, of
+    8."""
+    crop_black_bars: Annotated[StrictBool, IDENTITY] = False
+    """Whether bars above and below the picture, or at its sides, are cut off."""
+    leave_out: Annotated[
+        Annotated[list[Literal["black", "frozen", "duplicate"]], Field(min_length=1, max_length=3)] | None,
+        IDENTITY,
+    ] = None
+    """Windows that are not used: those that are black, that do not move, or that look like an earlier one."""
     masks: Annotated[StrictBool, IDENTITY] = True
     """Whether a table's column of masks, and mask files beside the clips, weight the loss."""
     control_folder: Annotated[Text | None, IDENTITY] = None
@@ -74,7 +86,7 @@ class SetSettings(Section):
     trigger_word: Annotated[Text | None, IDENTITY] = None
     """Replaces `[trigger]` in a caption, or else goes in front of one that lacks it."""
     fallback_caption: Annotated[Annotated[str, Field(max_length=4096)] | None, IDENTITY] = None
-    """For clips whose caption is absent or empty. They are rejected if this is unset."""
+    """For clips whose caption is absent or empty. They are rejected if this and `captioner` are unset."""
     caption_per_line: Annotated[StrictBool, IDENTITY] = False
     """Whether each line of a caption is a caption of its own. A step draws one of a clip's captions."""
     buckets: Annotated[Annotated[list[Bucket], Field(min_length=1, max_length=64)] | None, IDENTITY] = None
@@ -114,11 +126,27 @@ class DataSet(SetSettings):
     """What reports and charts call it; the end of its source if unset."""
 
 
+class Captioner(Section):
+    source: Location = "Qwen/Qwen2.5-VL-7B-Instruct"
+    """With `data.captioner`, this model describes each window that has no caption: a Hub id, an `s3://`
+    prefix or a folder, in transformers' layout."""
+    revision: Text | None = None
+    """A branch, tag or commit of a Hub model; `main` if unset."""
+    prompt: Annotated[str, Field(min_length=1, max_length=4096)] | None = None
+    """What it is asked; for one paragraph on the subject, its motion, the setting and the camera if unset."""
+    frames: Annotated[StrictInt, Field(ge=1, le=32)] = 8
+    """How many of a window's frames it is shown."""
+    max_tokens: Annotated[StrictInt, Field(ge=8, le=2048)] = 200
+    """The longest answer. One that is cut there loses its unfinished sentence."""
+
+
 class Data(SetSettings):
     source: Annotated[Location | None, IDENTITY] = None
     """An `s3://` prefix or a folder; or one file in it: an index, a tar shard or a long video."""
     sets: Annotated[Annotated[list[DataSet], Field(min_length=1, max_length=32)] | None, IDENTITY] = None
     """Several sources, in place of `source`. The fields outside are each set's defaults."""
+    captioner: Annotated[Captioner | None, IDENTITY] = None
+    """Writes the captions that are missing."""
     text_tokens: Annotated[Annotated[StrictInt, Field(ge=8, le=4096)] | None, IDENTITY] = None
     """The length at which captions are cut; that of the model's stock pipeline if unset."""
     fps: Annotated[Annotated[float, Field(gt=0, le=240)] | None, IDENTITY] = None

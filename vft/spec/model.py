@@ -60,7 +60,7 @@ class Model(Section):
     """In place of the source's denoiser: one safetensors file in diffusers', the makers' or ComfyUI's
     naming, or an earlier run's full export."""
     secret_name: ObjectName | None = None
-    """A Secret whose `HF_TOKEN` opens a gated or private Hub model."""
+    """A Secret whose `HF_TOKEN` opens a gated or private Hub model or captioner."""
 
 
 class Lora(Section):
@@ -271,6 +271,8 @@ class Compute(Section):
     context_parallel: Annotated[StrictInt, Field(ge=1, le=1024)] | None = None
     """Ranks that share each example, by splitting its tokens. If unset, the fewest with which no GPU idles
     and the largest bucket fits by estimate, within a node where possible."""
+    analysis_pods: Annotated[StrictInt, Field(ge=1, le=999)] = 16
+    """The most CPU pods that look for shots and measure the footage at once."""
     gpu_type: GpuType = "H100"
     """The GPUs that estimates of memory and time assume. It selects no nodes; the pool does."""
     image: Annotated[str, Field(max_length=512, pattern=r"^\S+$")] | None = None

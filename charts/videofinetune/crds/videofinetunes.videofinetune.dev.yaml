@@ -97,7 +97,7 @@ spec:
                     - rule: self.matches('^(s3://[^/]|/)')
                       message: must be an s3:// URL, or an absolute path on a volume that the pods mount
                   secretName:
-                    description: A Secret whose `HF_TOKEN` opens a gated or private Hub model.
+                    description: A Secret whose `HF_TOKEN` opens a gated or private Hub model or captioner.
                     type: string
                     pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                     maxLength: 253
@@ -147,7 +147,7 @@ spec:
                       minLength: 1
                       maxLength: 256
                   filters:
-                    description: Only the table's rows that pass all of these are listed.
+                    description: Only the table's rows, or the windows, that pass all of these are used.
                     type: array
                     minItems: 1
                     maxItems: 16
@@ -157,7 +157,7 @@ spec:
                       - column
                       properties:
                         column:
-                          description: A column of numbers in the table.
+                          description: "A column of numbers in the table; or where it has none such, a window's `motion`, `sharpness` or\n`brightness`."
                           type: string
                           minLength: 1
                           maxLength: 256
@@ -171,11 +171,12 @@ spec:
                     description: Whether a table's columns of starts and ends cut its videos.
                     type: boolean
                   windows:
-                    description: "Which stretches of a longer video are used: its start, all of it, or another one in each epoch. If\nunset, `all` with `windowSeconds` or for a source that is one video, and else `first`."
+                    description: "Which stretches of a longer video are used: its start, all of it, all that lies within one shot, or\nanother one in each epoch. If unset, `all` with `windowSeconds` or for a source that is one video, and\nelse `first`."
                     type: string
                     enum:
                     - first
                     - all
+                    - shots
                     - random
                   windowSeconds:
                     description: How far apart `all` windows start; back to back if unset.
@@ -183,10 +184,24 @@ spec:
                     minimum: 0.1
                     maximum: 86400
                   maxWindows:
-                    description: "The most windows of one video or segment, spread over it. If unset, `all` has no limit and `random`\ndraws from 8."
+                    description: "The most windows of one video or segment, spread over it. If unset, only `random` has a limit, of\n8."
                     type: integer
                     minimum: 1
                     maximum: 100000
+                  cropBlackBars:
+                    description: Whether bars above and below the picture, or at its sides, are cut off.
+                    type: boolean
+                  leaveOut:
+                    description: 'Windows that are not used: those that are black, that do not move, or that look like an earlier one.'
+                    type: array
+                    minItems: 1
+                    maxItems: 3
+                    items:
+                      type: string
+                      enum:
+                      - black
+                      - frozen
+                      - duplicate
                   masks:
                     description: Whether a table's column of masks, and mask files beside the clips, weight the loss.
                     type: boolean
@@ -201,7 +216,7 @@ spec:
                     minLength: 1
                     maxLength: 256
                   fallbackCaption:
-                    description: For clips whose caption is absent or empty. They are rejected if this is unset.
+                    description: For clips whose caption is absent or empty. They are rejected if this and `captioner` are unset.
                     type: string
                     maxLength: 4096
                   captionPerLine:
@@ -323,7 +338,7 @@ spec:
                             minLength: 1
                             maxLength: 256
                         filters:
-                          description: Only the table's rows that pass all of these are listed.
+                          description: Only the table's rows, or the windows, that pass all of these are used.
                           type: array
                           minItems: 1
                           maxItems: 16
@@ -333,7 +348,7 @@ spec:
                             - column
                             properties:
                               column:
-                                description: A column of numbers in the table.
+                                description: "A column of numbers in the table; or where it has none such, a window's `motion`, `sharpness` or\n`brightness`."
                                 type: string
                                 minLength: 1
                                 maxLength: 256
@@ -347,11 +362,12 @@ spec:
                           description: Whether a table's columns of starts and ends cut its videos.
                           type: boolean
                         windows:
-                          description: "Which stretches of a longer video are used: its start, all of it, or another one in each epoch. If\nunset, `all` with `windowSeconds` or for a source that is one video, and else `first`."
+                          description: "Which stretches of a longer video are used: its start, all of it, all that lies within one shot, or\nanother one in each epoch. If unset, `all` with `windowSeconds` or for a source that is one video, and\nelse `first`."
                           type: string
                           enum:
                           - first
                           - all
+                          - shots
                           - random
                         windowSeconds:
                           description: How far apart `all` windows start; back to back if unset.
@@ -359,10 +375,24 @@ spec:
                           minimum: 0.1
                           maximum: 86400
                         maxWindows:
-                          description: "The most windows of one video or segment, spread over it. If unset, `all` has no limit and `random`\ndraws from 8."
+                          description: "The most windows of one video or segment, spread over it. If unset, only `random` has a limit, of\n8."
                           type: integer
                           minimum: 1
                           maximum: 100000
+                        cropBlackBars:
+                          description: Whether bars above and below the picture, or at its sides, are cut off.
+                          type: boolean
+                        leaveOut:
+                          description: 'Windows that are not used: those that are black, that do not move, or that look like an earlier one.'
+                          type: array
+                          minItems: 1
+                          maxItems: 3
+                          items:
+                            type: string
+                            enum:
+                            - black
+                            - frozen
+                            - duplicate
                         masks:
                           description: Whether a table's column of masks, and mask files beside the clips, weight the loss.
                           type: boolean
@@ -377,7 +407,7 @@ spec:
                           minLength: 1
                           maxLength: 256
                         fallbackCaption:
-                          description: For clips whose caption is absent or empty. They are rejected if this is unset.
+                          description: For clips whose caption is absent or empty. They are rejected if this and `captioner` are unset.
                           type: string
                           maxLength: 4096
                         captionPerLine:
@@ -457,6 +487,35 @@ spec:
                         message: set either buckets, or resolutions and frames
                       - rule: "!has(self.windowSeconds) || self.?windows.orValue('all') == 'all'"
                         message: 'windowSeconds needs windows: all'
+                  captioner:
+                    description: Writes the captions that are missing.
+                    type: object
+                    properties:
+                      source:
+                        description: "With `data.captioner`, this model describes each window that has no caption: a Hub id, an `s3://`\nprefix or a folder, in transformers' layout."
+                        type: string
+                        minLength: 1
+                        maxLength: 1024
+                      revision:
+                        description: A branch, tag or commit of a Hub model; `main` if unset.
+                        type: string
+                        minLength: 1
+                        maxLength: 256
+                      prompt:
+                        description: What it is asked; for one paragraph on the subject, its motion, the setting and the camera if unset.
+                        type: string
+                        minLength: 1
+                        maxLength: 4096
+                      frames:
+                        description: How many of a window's frames it is shown.
+                        type: integer
+                        minimum: 1
+                        maximum: 32
+                      maxTokens:
+                        description: The longest answer. One that is cut there loses its unfinished sentence.
+                        type: integer
+                        minimum: 8
+                        maximum: 2048
                   textTokens:
                     description: The length at which captions are cut; that of the model's stock pipeline if unset.
                     type: integer
@@ -838,6 +897,11 @@ spec:
                     type: integer
                     minimum: 1
                     maximum: 1024
+                  analysisPods:
+                    description: The most CPU pods that look for shots and measure the footage at once.
+                    type: integer
+                    minimum: 1
+                    maximum: 999
                   gpuType:
                     description: The GPUs that estimates of memory and time assume. It selects no nodes; the pool does.
                     type: string
@@ -1232,6 +1296,12 @@ spec:
             - rule: 'self.?data.?maxWindows.hasValue() ? (oldSelf.?data.?maxWindows.hasValue() ? self.data.maxWindows == oldSelf.data.maxWindows : false) : !oldSelf.?data.?maxWindows.hasValue() || false'
               fieldPath: .data.maxWindows
               message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?data.?cropBlackBars.hasValue() ? (oldSelf.?data.?cropBlackBars.hasValue() ? self.data.cropBlackBars == oldSelf.data.cropBlackBars : self.data.cropBlackBars == false) : !oldSelf.?data.?cropBlackBars.hasValue() || oldSelf.data.cropBlackBars == false'
+              fieldPath: .data.cropBlackBars
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?data.?leaveOut.hasValue() ? (oldSelf.?data.?leaveOut.hasValue() ? self.data.leaveOut == oldSelf.data.leaveOut : false) : !oldSelf.?data.?leaveOut.hasValue() || false'
+              fieldPath: .data.leaveOut
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
             - rule: 'self.?data.?masks.hasValue() ? (oldSelf.?data.?masks.hasValue() ? self.data.masks == oldSelf.data.masks : self.data.masks == true) : !oldSelf.?data.?masks.hasValue() || oldSelf.data.masks == true'
               fieldPath: .data.masks
               message: is part of the run's identity and cannot change; create a new VideoFinetune
@@ -1267,6 +1337,9 @@ spec:
               message: is part of the run's identity and cannot change; create a new VideoFinetune
             - rule: 'self.?data.?sets.hasValue() ? (oldSelf.?data.?sets.hasValue() ? self.data.sets == oldSelf.data.sets : false) : !oldSelf.?data.?sets.hasValue() || false'
               fieldPath: .data.sets
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?data.?captioner.hasValue() ? (oldSelf.?data.?captioner.hasValue() ? self.data.captioner == oldSelf.data.captioner : false) : !oldSelf.?data.?captioner.hasValue() || false'
+              fieldPath: .data.captioner
               message: is part of the run's identity and cannot change; create a new VideoFinetune
             - rule: 'self.?data.?textTokens.hasValue() ? (oldSelf.?data.?textTokens.hasValue() ? self.data.textTokens == oldSelf.data.textTokens : false) : !oldSelf.?data.?textTokens.hasValue() || false'
               fieldPath: .data.textTokens
@@ -1325,6 +1398,8 @@ spec:
                 enum:
                 - Pending
                 - Scanning
+                - Analyzing
+                - Captioning
                 - Encoding
                 - Queued
                 - Training
@@ -1425,6 +1500,8 @@ spec:
                 type: string
                 enum:
                 - scan
+                - analyze
+                - caption
                 - encode
                 - seal
                 - train
@@ -1483,6 +1560,19 @@ spec:
                   trained:
                     description: Only samples are left to render.
                     type: boolean
+                  analyzePods:
+                    type: integer
+                  captionPods:
+                    description: After either of these the run is scanned again, and only then is the rest planned.
+                    type: integer
+                  caption:
+                    description: The least that one pod must have for this model.
+                    type: object
+                    properties:
+                      memoryBytes:
+                        type: integer
+                      scratchBytes:
+                        type: integer
                   encodePods:
                     type: integer
                   encode:

@@ -10,6 +10,8 @@ from vft.spec.resolved_data import DataSet
 from vft.store import absolute
 from vft_trainer.data.example import NO_CONDITIONS, Caption, Condition, Example, Target
 from vft_trainer.data.source import media_root
+from vft_trainer.decoding import analysis
+from vft_trainer.decoding.crop import Crop
 from vft_trainer.decoding.media import Media
 from vft_trainer.runtime.hashing import short_digest
 
@@ -24,8 +26,9 @@ class CacheKeys:
         self.receipt = f"{self.scans[0]}/{cache.RECEIPTS}/{short_digest(scheme.latents, scheme.texts)}.json"
         self.references = f"{cache.LISTS}/{short_digest(absolute(run.spec.storage.output))}.json"
 
-    def target(self, media: Media, start: float, bucket: Bucket) -> Target:
-        return Target(media, start, bucket, self._latent(self._scheme.latents, [media], start, bucket))
+    def target(self, media: Media, start: float, bucket: Bucket, crop: Crop | None = None) -> Target:
+        key = self._latent(self._scheme.latents, [media], start, bucket, *_cropped(crop))
+        return Target(media, start, bucket, key, crop)
 
     def conditions(self, target: Target, listed: Mapping[str, Condition]) -> Mapping[str, Condition]:
         """The conditions that have an entry, with their keys: those that are listed, or from the target."""
@@ -45,6 +48,7 @@ class CacheKeys:
             sources = [each.media or target.media for each in joined.values()]
             details: list[object] = [condition.size] if condition.size else []
             details += [{name: bool(each.media) for name, each in joined.items()}] if len(joined) > 1 else []
+            details += _cropped(target.crop) if is_timed else []
             start = target.start if is_timed else None
             key = self._latent(schemes[first].encoder, sources, start, target.bucket, *details)
             conditions[role] = replace(condition, key=key)
@@ -52,14 +56,16 @@ class CacheKeys:
 
     def in_bucket(self, example: Example, bucket: Bucket) -> Example:
         """The example moved to another bucket."""
-        target = self.target(example.target.media, example.target.start, bucket)
+        target = self.target(example.target.media, example.target.start, bucket, example.target.crop)
         moved = replace(example, target=target, conditions=self.conditions(target, example.conditions))
         return (example.conditions_in(example.target.key) and self.combined(moved)) or moved
 
     def combined(self, example: Example) -> Example | None:
         """The example under the one key that release 0.1.0 had for its target and its first frame."""
         target = example.target
-        if not (self._scheme.combined and (first_frame := example.conditions.get(FIRST_FRAME))):
+        if target.crop or not (
+            self._scheme.combined and (first_frame := example.conditions.get(FIRST_FRAME))
+        ):
             return None
         sources = [media for media in (target.media, first_frame.media) if media]
         key = self._latent(self._scheme.combined, sources, target.start, target.bucket)
@@ -78,7 +84,7 @@ class CacheKeys:
     def captions(self, example: Example) -> Iterator[Caption]:
         """Those that training reads from the cache. A dropped one is the empty prompt, and not zeros."""
         if not self._train.text_encoder:
-            yield from example.captions
+            yield from (each for each in example.captions if each.key)  # One to be generated has none yet.
             if self._train.caption_dropout:
                 yield self.caption("", example.conditions) if self._scheme.roles_in_texts else self._empty
 
@@ -101,6 +107,26 @@ class CacheKeys:
 def scans_folder(data: DataSet) -> str:
     """Where scans remember what they found out about a set's files."""
     return f"{cache.SCANS}/{short_digest(absolute(media_root(data)))}"
+
+
+def analysis_key(media: Media, fps: float) -> str:
+    """A frame folder has the rate that it is read at."""
+    name = short_digest(analysis.VERSION, _content(media), fps if media.is_folder else None)
+    return f"{cache.ANALYSES}/{name}.npz"
+
+
+def generated_caption_key(run: Run, target: Target) -> str:
+    """It covers all that the captioner is shown and asked."""
+    settings = run.spec.data.captioner
+    assert settings
+    assert run.captioner
+    captioner = short_digest(run.captioner.fingerprint, settings.prompt, settings.frames, settings.max_tokens)
+    window = (float(target.start), float(run.spec.data.fps), target.bucket.shape, *_cropped(target.crop))
+    return f"{cache.CAPTIONS}/{captioner}/{short_digest(_content(target.media), window)}.json"
+
+
+def _cropped(crop: Crop | None) -> list[object]:
+    return [str(crop)] if crop else []
 
 
 def _content(media: Media) -> tuple[object, ...]:

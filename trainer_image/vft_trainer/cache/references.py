@@ -1,14 +1,15 @@
 """A run's list of the entries that it needs, which keeps `vft cache --collect` away from them."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
 from vft.cache import CacheReferences
 from vft.errors import ExplainedError
 from vft.runfiles import Run
 from vft.store import Store, absolute
-from vft_trainer.cache.keys import CacheKeys
+from vft_trainer.cache.analyses import may_need_analysis
+from vft_trainer.cache.keys import CacheKeys, analysis_key, generated_caption_key
 from vft_trainer.data.example import Example
 from vft_trainer.models.identity import mirror_key
 from vft_trainer.runtime.periodic import repeating
@@ -18,7 +19,7 @@ log = logging.getLogger(__name__)
 SECONDS_BETWEEN_RENEWALS = 6 * 3600
 
 
-def write_references(run: Run, examples: Iterable[Example], cache: Store) -> None:
+def write_references(run: Run, examples: Sequence[Example], cache: Store) -> None:
     keys = CacheKeys(run)
     output = absolute(run.spec.storage.output)
     references = CacheReferences(output=output, scans=keys.scans[0], other_scans=keys.scans[1:])
@@ -27,7 +28,12 @@ def write_references(run: Run, examples: Iterable[Example], cache: Store) -> Non
         for example in examples
         for key in (*example.latent_keys, *(each.key for each in keys.captions(example)))
     )
-    mirrored = (file for file in run.model.files if run.model.commit and not file.location)
+    if any(map(may_need_analysis, run.spec.data.all_sets)):
+        references.add(analysis_key(example.target.media, run.spec.data.fps) for example in examples)
+    if run.captioner:
+        references.add(generated_caption_key(run, example.target) for example in examples)
+    models = (each for each in (run.model, run.captioner) if each and each.commit)
+    mirrored = (file for model in models for file in model.files if not file.location)
     references.add([keys.caption("").key, *map(mirror_key, mirrored)])
     cache.write(keys.references, references.model_dump_json().encode())
 

@@ -4,19 +4,21 @@ import contextlib
 import math
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from vft.errors import UserError
 from vft.formatting import printable
-from vft.runfiles import Run
 from vft.spec import Spec
 from vft.spec.manifest import load_manifest
 from vft.spec.resolved import with_gpus
-from vft_trainer.commands.check_report import CheckReport, check_job
+from vft_trainer.commands.check_report import check_job
 from vft_trainer.commands.contact_sheet import draw_sheet
-from vft_trainer.data.example import Example
 from vft_trainer.planning.context_parallel import CannotShareError
 from vft_trainer.scanning.accounting import enforce_limits
+
+T = TypeVar("T")
 
 
 def run(job: Path, overrides: list[str], sheet: Path, endpoint: str | None, as_json: bool) -> None:
@@ -24,24 +26,24 @@ def run(job: Path, overrides: list[str], sheet: Path, endpoint: str | None, as_j
     target = sheet.absolute()
     spec = spec.but(storage=spec.storage.but(endpoint=endpoint or spec.storage.endpoint))
     with tempfile.TemporaryDirectory(prefix="vft-") as scratch, contextlib.chdir(job.parent):
-        current, examples, report = _check_on_usual_nodes(spec, Path(scratch))
+        current, examples, report = on_usual_nodes(spec, lambda each: check_job(each, Path(scratch)))
         words = "\n".join(map(printable, report.lines()))
         print(report.model_dump_json(indent=2) if as_json else words, flush=True)
         if examples:
             draw_sheet(current, examples, target)
             print(f"\nThe contact sheet is {sheet}", file=sys.stderr if as_json else sys.stdout, flush=True)
-    if not report.is_sealed:
+    if not (report.is_sealed or report.files_to_analyze):
         enforce_limits(report.dataset, current.spec.data, where="--json lists all")
     if report.refusal:
         raise UserError(report.refusal)
 
 
-def _check_on_usual_nodes(spec: Spec, scratch: Path) -> tuple[Run, list[Example], CheckReport]:
+def on_usual_nodes(spec: Spec, work: Callable[[Spec], T]) -> T:
     """Only the cluster knows a node's GPUs. Most have 8, and a job that cannot use so many is for fewer."""
     if spec.compute.gpus_per_node is not None:
-        return check_job(spec, scratch)
+        return work(spec)
     try:
-        return check_job(with_gpus(spec, 8), scratch)
+        return work(with_gpus(spec, 8))
     except CannotShareError:
         share = (spec.train.global_batch_size or 0) // (spec.train.micro_batch_size * spec.compute.nodes)
-        return check_job(with_gpus(spec, math.gcd(share, 8)), scratch)
+        return work(with_gpus(spec, math.gcd(share, 8)))

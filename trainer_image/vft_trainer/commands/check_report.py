@@ -9,16 +9,21 @@ from vft.formatting import counted, size, some_of
 from vft.records import Record
 from vft.runfiles import Ancestor, Counts, DatasetReport, Run
 from vft.spec import Spec
-from vft.store import open_store
+from vft.store import OpenStore, open_store
 from vft_trainer.cache.inventory import Inventory
 from vft_trainer.cache.keys import CacheKeys
+from vft_trainer.commands import review
+from vft_trainer.commands.contact_sheet import sampled
+from vft_trainer.commands.review import ShownWindow
 from vft_trainer.data.example import Example, by_latent_key
 from vft_trainer.planning.estimates import Estimates, estimate
 from vft_trainer.planning.needs import cache_bytes
 from vft_trainer.planning.resolve import optimizer_warning
+from vft_trainer.preparing.analyzing import analyze_files
 from vft_trainer.runtime.progress import ProgressDisplay, ProgressReporter
 from vft_trainer.scanning.accounting import NO_FILE, account_for
 from vft_trainer.scanning.dataset_scan import scan_dataset
+from vft_trainer.scanning.preparation import TO_BE_GENERATED, Preparation
 from vft_trainer.stages.preflight import check_output, check_run
 from vft_trainer.stages.sealed import find_sealed
 from vft_trainer.stages.split import idle_fork_warning, split
@@ -45,6 +50,10 @@ class CheckReport(Record):
     lineage: list[Ancestor] = []
     refusal: str | None = None
     """Why the examples cannot be split."""
+    files_to_analyze: int = 0
+    """Those that the check had no time for. None of its figures includes them."""
+    windows_to_caption: int = 0
+    windows: list[ShownWindow] = []
 
     def lines(self) -> Iterator[str]:
         report = self.dataset
@@ -70,10 +79,20 @@ class CheckReport(Record):
         for noun, names in {"column": report.unused_columns, "table or list": report.unused_indexes}.items():
             if names:
                 yield f"Not used  {noun}: {some_of(names, _PROBLEMS_SHOWN)}"
+        if self.files_to_analyze:
+            yield f"To do     analyze {counted(self.files_to_analyze, 'file')}, which no figure here includes"
+        if self.windows_to_caption:
+            yield f"To do     caption {counted(self.windows_to_caption, 'window')}"
+        for window in self.windows:
+            yield from window.lines()
         for warning in report.warnings:
             yield f"Warning   {warning}"
-        for label, missing in (("Missing ", True), ("Rejected", False)):
-            problems = [problem for problem in report.problems if (problem.reason == NO_FILE) == missing]
+        unused = {
+            "Missing ": [problem for problem in report.problems if problem.reason == NO_FILE],
+            "Rejected": [problem for problem in report.problems if problem.reason != NO_FILE],
+            "Left out": report.left_out_windows,
+        }
+        for label, problems in unused.items():
             for problem in problems[:_PROBLEMS_SHOWN]:
                 yield f"{label}  {problem.path} {problem.reason}"
             if more := problems[_PROBLEMS_SHOWN:]:
@@ -87,8 +106,9 @@ def _count_lines(counts: Counts, whole: Counts | None = None) -> Iterator[str]:
     """`whole` is given for one set of it."""
     width = 8 if whole else 10
     clips = f"{counts.used:,} used, {counts.missing:,} missing, {counts.rejected:,} rejected"
+    left_out = f"; {counts.left_out:,} more left out" if counts.left_out else ""
     filtered = f", after filtering out {counts.filtered_out:,}" if counts.filtered_out else ""
-    yield f"{'Clips':{width}}{clips}, of {counts.listed:,} listed{filtered}"
+    yield f"{'Clips':{width}}{clips}, of {counts.listed:,} listed{filtered}{left_out}"
     share = f" ({counts.draws_an_epoch / whole.draws_an_epoch:.0%})" if whole and whole.draws_an_epoch else ""
     masked = f"; {counts.masked:,} with a loss mask" if counts.masked else ""
     yield (
@@ -105,6 +125,26 @@ def _count_lines(counts: Counts, whole: Counts | None = None) -> Iterator[str]:
         yield f"{'Bucket':{width}}{bucket}: {count:,}"
 
 
+def _scan_with_a_sample_prepared(
+    run: Run, stores: OpenStore, scratch: Path, progress: ProgressReporter
+) -> tuple[list[Example], DatasetReport, Preparation]:
+    """Analyzes some of the files that need it, and captions the windows that will be shown."""
+
+    def scanned() -> tuple[list[Example], DatasetReport, Preparation]:
+        lacking = Preparation(run, stores(run.spec.storage.cache))
+        return *scan_dataset(run, stores, scratch, progress, lacking), lacking
+
+    examples, report, lacking = scanned()
+    if lacking.files_to_analyze:
+        analyze_files(run, review.some_files(list(lacking.files_to_analyze.values())), stores, progress)
+        examples, report, lacking = scanned()
+    uncaptioned = [each for each in review.some_windows(examples) if each.text_key == TO_BE_GENERATED]
+    if not (uncaptioned and review.is_quick_to_caption(run)):
+        return examples, report, lacking
+    review.caption_here(run, uncaptioned, stores, scratch, progress)
+    return scanned()
+
+
 def check_job(spec: Spec, scratch: Path) -> tuple[Run, list[Example], CheckReport]:
     stores = partial(open_store, storage=spec.storage)
     progress = ProgressReporter(display=ProgressDisplay())
@@ -113,10 +153,11 @@ def check_job(spec: Spec, scratch: Path) -> tuple[Run, list[Example], CheckRepor
     run = checked.run
     fps = run.spec.data.fps
     inventory = Inventory(run, stores(run.spec.storage.cache))
+    lacking = None
     if sealed := None if checked.is_new else find_sealed(run, stores, scratch, progress):
         examples, report = sealed.examples, sealed.report
     else:
-        examples, report = scan_dataset(run, stores, scratch, progress)
+        examples, report, lacking = _scan_with_a_sample_prepared(run, stores, scratch, progress)
         examples = inventory.with_combined_entries(examples)
     status = inventory.list_missing_entries(examples)
     texts = CacheKeys(run).by_text_key(status.examples)
@@ -137,9 +178,14 @@ def check_job(spec: Spec, scratch: Path) -> tuple[Run, list[Example], CheckRepor
             examples = split(run, examples, stores(spec.storage.output), checked.fork)
             doubt = idle_fork_warning(run, examples)
         except UserError as error:
-            refusal = str(error)
+            refusal = None if lacking and lacking.files_to_analyze else str(error)
     report = account_for(report, examples, status.problems, fps)
-    others = filter(None, [doubt, store_warning, optimizer_warning(run.spec.train)])
+    sets = range(len(run.spec.data.all_sets))
+    shown = [each for at in sets for each in sampled([e for e in examples if e.set_index == at], len(sets))]
+    others = filter(
+        None,
+        [doubt, store_warning, optimizer_warning(run.spec.train), review.cut_warning(run, shown, stores)],
+    )
     report = report.but(warnings=[*report.warnings, *others])
     estimates = None
     if report.draws_an_epoch and run.spec.compute.gpus_per_node:
@@ -156,5 +202,8 @@ def check_job(spec: Spec, scratch: Path) -> tuple[Run, list[Example], CheckRepor
             is_sealed=bool(sealed),
             lineage=run.lineage,
             refusal=refusal,
+            files_to_analyze=len(lacking.files_to_analyze) if lacking else 0,
+            windows_to_caption=len(lacking.examples_to_caption) if lacking else 0,
+            windows=review.shown_windows(run, examples, stores),
         ),
     )

@@ -46,7 +46,7 @@ def draw_sheet(run: Run, examples: list[Example], target: Path) -> None:
         own = [example for example in examples if example.set_index == index]
         if each.name:
             rows.append(_title(f"{each.name}: {counted(len(own), 'clip')} from {redacted(each.source)}"))
-        rows += prefetched(draw, _chosen(own, max(CLIPS // len(data.all_sets), _LEAST_OF_A_SET)), ahead=2)
+        rows += prefetched(draw, sampled(own, len(data.all_sets)), ahead=2)
     sheet = Image.new("RGB", (WIDTH, sum(row.height for row in rows) + MARGIN), "white")
     top = 0
     for row in rows:
@@ -58,8 +58,9 @@ def draw_sheet(run: Run, examples: list[Example], target: Path) -> None:
         raise UserError(f"cannot write the contact sheet {target}: {error}") from error
 
 
-def _chosen(examples: list[Example], count: int) -> list[Example]:
-    """Some examples from each bucket in turn, and the same ones every time."""
+def sampled(examples: list[Example], sets: int) -> list[Example]:
+    """Some of one set's examples, from each bucket in turn, and the same ones every time."""
+    count = max(CLIPS // sets, _LEAST_OF_A_SET)
     buckets = collections.defaultdict(list)
     for example in examples:
         buckets[example.bucket].append(example)
@@ -140,6 +141,8 @@ def _listed(roles: Sequence[Role], example: Example) -> Iterator[tuple[Role, Med
 
 def _details(roles: Sequence[Role], example: Example) -> Iterator[str]:
     yield str(example.bucket)
+    if example.target.crop:
+        yield f"crop {example.target.crop}"
     if example.held_out:
         yield "held out"
     if example.repeats > 1:

@@ -22,6 +22,9 @@ class Buckets:
         """All that a clip can go to, which for pictures may be more than the spec names."""
         return iter(dict.fromkeys(self._for_videos + self._for_pictures))
 
+    def __contains__(self, bucket: Bucket) -> bool:
+        return bucket in self._for_videos or bucket in self._for_pictures
+
     def choose(self, info: MediaInfo, start: float = 0) -> Bucket:
         """The best bucket that a clip can fill: the least cropping, then most frames, then least scaling."""
         buckets = self._for_pictures if info.still else self._for_videos

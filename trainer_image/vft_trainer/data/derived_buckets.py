@@ -4,7 +4,7 @@ import collections
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from vft.spec import Bucket
 from vft_trainer.data.buckets import Buckets
@@ -27,6 +27,8 @@ class Footage:
     frames: Sequence[int]
     clips: Mapping[MediaInfo, int]
     """Each kind with its count. `seconds` is the length that a window may take."""
+    listed: Mapping[Bucket, int] = field(default_factory=dict)
+    """The shapes that rows name for themselves, with their counts."""
 
 
 def derive_buckets(
@@ -72,7 +74,9 @@ def _used_buckets(
     stills = [still for size in sizes if nearest(still := size.but(frames=1)) == still]
     # With `frames: [1]`, videos too get the buckets of pictures.
     buckets = Buckets([*offered, *stills], fps, stills)
-    used = collections.Counter[Bucket]()
+    used = collections.Counter(
+        {each: count for each, count in footage.listed.items() if nearest(each) == each}
+    )
     for info, count in footage.clips.items():
         with contextlib.suppress(Rejected):
             used[buckets.choose(info)] += count

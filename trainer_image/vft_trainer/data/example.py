@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 
 from vft.spec import Bucket
+from vft_trainer.decoding.crop import Crop
 from vft_trainer.decoding.media import Media
 
 Size = tuple[int, int]
@@ -23,6 +24,7 @@ class Target:
     bucket: Bucket
     key: str
     """Its latent's, in the cache."""
+    crop: Crop | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +68,8 @@ class Example:
     other_captions: tuple[Caption, ...] = ()
     random_window_of: int | None = None
     """Numbers its clip, if that has several windows of which each draw takes one."""
+    duplicates: str | None = None
+    """Names the windows that look like this one, if any are known. None is trained on if one is held out."""
     held_out: bool = False
     """Whether it is never trained on."""
     measured: bool = False

@@ -32,7 +32,14 @@ def hold_out(examples: Sequence[Example], count: int, fps: float) -> list[Exampl
 def with_every_set_measured(
     examples: Sequence[Example], count: int, margin: Collection[tuple[str, float]] = ()
 ) -> list[Example]:
-    """Chooses what to measure in each set that has nothing yet. The `margin` touches what is trained on."""
+    """Chooses what to measure in each set that has nothing yet. The `margin` touches what is trained on.
+
+    It first adds to that the near-duplicates of what is held out.
+    """
+    seen = {each.duplicates for each in examples if each.held_out} - {None}
+    if copies := {id(each) for each in examples if each.duplicates in seen and not each.held_out}:
+        margin = {*margin, *(_window(each) for each in examples if id(each) in copies)}
+        examples = [replace(each, held_out=True) if id(each) in copies else each for each in examples]
     measured: set[int] = set()
     for index, own in _by_set(examples).items():
         trained = [each for each in own if not each.held_out]

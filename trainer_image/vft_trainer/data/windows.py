@@ -1,12 +1,14 @@
 """Which stretches of a video become examples. In each function, `info.seconds` is where they must end."""
 
 import math
+from typing import TypeVar
 
 from vft.spec import Bucket
 from vft_trainer.data.buckets import Buckets
 from vft_trainer.decoding.media_info import MediaInfo, Rejected, frames_within
 from vft_trainer.runtime.hashing import seed_for
 
+T = TypeVar("T")
 Window = tuple[float, Bucket]
 """Its start in seconds, and its shape."""
 
@@ -27,6 +29,10 @@ def all_windows(
             windows.append((round(at, 6), buckets.choose(info, at)))
         except Rejected:
             break
+    return spread(windows, most)
+
+
+def spread(windows: list[T], most: int | None) -> list[T]:
     count = min(most or len(windows), len(windows))
     return [windows[(2 * index + 1) * len(windows) // (2 * count)] for index in range(count)]
 

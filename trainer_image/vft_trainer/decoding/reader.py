@@ -14,7 +14,9 @@ from vft.prefetch import prefetched
 from vft.spec import Bucket
 from vft.store import Missing, Store
 from vft_trainer.decoding import audio, pictures, video
+from vft_trainer.decoding.analysis import Analysis
 from vft_trainer.decoding.audio import Waveform
+from vft_trainer.decoding.crop import Crop
 from vft_trainer.decoding.isolation import LostDecoderError, isolated
 from vft_trainer.decoding.media import Media, frames_in_order
 from vft_trainer.decoding.media_info import (
@@ -74,6 +76,36 @@ class MediaReader:
             decode = pictures.decode_any if is_picture else video.decode
             work = partial(decode, bucket=bucket, fps=self._fps, start=start, background=background)
             return self._isolated(work, ranges, media)
+
+    def decode_cropped(
+        self, media: Media, bucket: Bucket, start: float, crop: Crop | None, *, background: int = WHITE
+    ) -> Pixels | MediaInfo:
+        whole = self.decode(media, crop.whole_frame(bucket) if crop else bucket, start, background=background)
+        if not crop:
+            return whole
+        return crop.applied_to(whole) if isinstance(whole, MediaInfo) else crop.cut(whole, bucket)
+
+    def analyze(self, media: Media, info: MediaInfo) -> Analysis:
+        """Reads it once, as a stream. The time limit is for each minute of it."""
+        from vft_trainer.decoding import analyzer, probes  # They import OpenCV.
+
+        if info.still or media.is_folder:
+            return analyzer.of_frames(
+                self._each_frame(media, probes.probe_size(info.width, info.height)), self._fps
+            )
+        with self._still_there(media):
+            minutes = max((info.seconds or video.MAX_HOURS * 3600) / 60, 1)
+            return self._isolated(analyzer.of_video, self._unchanged(media, 0), media, minutes)
+
+    def _each_frame(self, media: Media, size: Bucket) -> Iterator[Pixels]:
+        with self._still_there(media):
+            if media.is_folder:
+                work = partial(pictures.decode_with_size, bucket=size, background=WHITE)
+                yield from (
+                    pixels[0] for pixels, _ in self._map_frames(work, self._frames(media), LARGEST_READ)
+                )
+            elif not isinstance(pixels := self.decode(media, size), MediaInfo):
+                yield pixels[0]
 
     def decode_audio(self, media: Media, start: float, samples: int, rate: int) -> Waveform:
         """So many samples at that rate. Pictures and frame folders are silent."""
@@ -152,9 +184,11 @@ class MediaReader:
 
         return prefetched(read, frames, ahead=_FRAMES_AT_ONCE)
 
-    def _isolated(self, work: Callable[[BinaryIO], T], ranges: RangeCache, media: Media) -> T:
+    def _isolated(
+        self, work: Callable[[BinaryIO], T], ranges: RangeCache, media: Media, times: float = 1
+    ) -> T:
         try:
-            return isolated(work, ranges.fetch, media.size, seconds=self._seconds)
+            return isolated(work, ranges.fetch, media.size, seconds=times * self._seconds)
         except LostDecoderError as error:
             raise LostDecoderError(f"the decoder of {media.path} {error}") from error
         except UnknownFormat as error:

@@ -23,7 +23,7 @@ _MOST_ELONGATED = 20
 
 def probe(file: BinaryIO) -> MediaInfo:
     """Reads the header. It also decodes one frame, because only frames tell their rotation."""
-    with _opened(file) as (demuxer, timeline, display):
+    with opened(file) as (demuxer, timeline, display):
         refuse_hdr(timeline.first.color_trc)
         info = MediaInfo(*display.size, still=True, revision=revision(demuxer, timeline, display))
         if not timeline.is_still:
@@ -42,7 +42,7 @@ def decode(
 
     A video of one frame is a picture, and never too short: it gives that frame.
     """
-    with _opened(file) as (demuxer, timeline, display):
+    with opened(file) as (demuxer, timeline, display):
         # The deinterlacer looks at the frame before, so a window must have that one too.
         lead = 2 / timeline.rate if display.is_interlaced else 0
         shown = display.filtered(timeline.with_end_times(max(start - lead, 0)))
@@ -58,7 +58,7 @@ def decode(
 
 
 @contextlib.contextmanager
-def _opened(file: BinaryIO) -> Iterator[tuple[Demuxer, Timeline, Display]]:
+def opened(file: BinaryIO) -> Iterator[tuple[Demuxer, Timeline, Display]]:
     try:
         with contextlib.closing(Demuxer(file)) as demuxer:
             timeline = Timeline(demuxer)

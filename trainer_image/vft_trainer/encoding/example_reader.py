@@ -23,7 +23,9 @@ class ExampleReader:
     def target(self, example: Example) -> Pixels | MediaInfo:
         """Its frames; or the true length, if it is too short."""
         target = example.target
-        return self._readers[example.set_index].decode(target.media, target.bucket, target.start)
+        return self._readers[example.set_index].decode_cropped(
+            target.media, target.bucket, target.start, target.crop
+        )
 
     def audio(self, example: Example, encoder: AudioEncoder) -> Waveform:
         """The sound that goes with its frames. A single frame has none."""
@@ -45,8 +47,12 @@ class ExampleReader:
             bucket = bucket.but(height=condition.size[0], width=condition.size[1])
         start = example.target.start if role.is_video else 0
         try:
-            pixels = self._readers[example.set_index].decode(
-                media, bucket, start, background=0 if role.is_mask else 255
+            pixels = self._readers[example.set_index].decode_cropped(
+                media,
+                bucket,
+                start,
+                example.target.crop if role.is_video else None,
+                background=0 if role.is_mask else 255,
             )
             if isinstance(pixels, MediaInfo) or (len(pixels) < bucket.frames and not role.is_mask):
                 raise Rejected("has too few frames")

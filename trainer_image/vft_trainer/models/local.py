@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from vft.errors import Stale
-from vft.runfiles import ModelFile, PinnedModel, Run
+from vft.runfiles import ModelFile, PinnedFiles, Run
 from vft.store import Missing, OpenStore, Store, split
 from vft_trainer.models.identity import fingerprint, mirror_key
 from vft_trainer.models.sources import HubSource
@@ -21,11 +21,11 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class LocalModel:
-    model: PinnedModel
+    model: PinnedFiles
     store: Store
     """The cache for a Hub model, and else the model's own source."""
     open_store: OpenStore
-    """For the files of `model.denoiser`."""
+    """For files that have a location of their own."""
     pod_folder: Path
     shared_folder: Path | None
     """A volume on which other pods may have left a component, or will find it."""

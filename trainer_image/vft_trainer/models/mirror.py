@@ -6,7 +6,7 @@ from pathlib import Path
 
 from vft.cache import MODELS
 from vft.errors import Unavailable
-from vft.runfiles import ModelFile, Run
+from vft.runfiles import ModelFile, PinnedFiles, Run
 from vft.store import Store
 from vft.store.base import sha256_of
 from vft_trainer.models.identity import mirror_key
@@ -21,15 +21,18 @@ def place_from_mirror(cache: Store, file: ModelFile, target: Path) -> None:
 
 
 def mirror(run: Run, cache: Store, scratch: Path) -> None:
-    if run.model.commit is None:
-        return
-    source = HubSource(run.spec.model.source, run.model.commit, scratch)
+    if run.model.commit:
+        mirror_files(HubSource(run.spec.model.source, run.model.commit, scratch), run.model, cache)
+
+
+def mirror_files(source: HubSource, model: PinnedFiles, cache: Store, *, prefix: str = "") -> None:
+    """`prefix` is what the files' paths have in front of those on the Hub."""
     present = {entry.key: entry.size for entry in cache.list(MODELS)}
-    for file in (file for file in run.model.files if not file.location):
+    for file in (file for file in model.files if not file.location):
         if present.get(mirror_key(file)) == file.size:
             continue
         log.info("Mirroring %s (%.2f GB)", file.path, file.size / 1e9)
-        with source.downloaded(file.path) as local:
+        with source.downloaded(file.path.removeprefix(prefix)) as local:
             # The Hub names large files by their SHA-256, and small ones by a git hash.
             if re.fullmatch("hub:[0-9a-f]{64}", file.identity) and f"hub:{sha256_of(local)}" != file.identity:
                 raise Unavailable(f"{file.path} arrived from the Hub with the wrong checksum")

@@ -15,6 +15,7 @@ from huggingface_hub import errors as hub_errors
 from vft.errors import Unavailable, UserError
 from vft.retry import retried
 from vft.runfiles import ModelFile
+from vft.spec.data import Captioner
 from vft.spec.model import Model
 from vft.store import Store
 
@@ -99,18 +100,23 @@ def _promised_size(file: BinaryIO) -> int | None:
 class HubSource:
     """One commit of a repository. The client finds its token in HF_TOKEN."""
 
-    def __init__(self, repository: str, commit: str, scratch: Path, *, patient: bool = True) -> None:
+    def __init__(
+        self, repository: str, commit: str, scratch: Path, *, patient: bool = True, field: str = "model"
+    ) -> None:
+        """`field` is the section of the spec that names it."""
+        self._field = field
         self._repository = repository
         self.commit = commit
         self._scratch = scratch
         self._patient = patient
 
     @classmethod
-    def at_revision(cls, model: Model, scratch: Path, *, patient: bool = True) -> "HubSource":
+    def at_revision(cls, model: Model | Captioner, scratch: Path, *, patient: bool = True) -> "HubSource":
+        field = "model" if isinstance(model, Model) else "data.captioner"
         info = partial(hub.model_info, model.source, revision=model.revision, timeout=30)
-        commit = _request(model.source, info, patient=patient).sha
+        commit = _request(model.source, info, field, patient=patient).sha
         assert commit
-        return cls(model.source, commit, scratch, patient=patient)
+        return cls(model.source, commit, scratch, patient=patient, field=field)
 
     def paths(self) -> list[str]:
         info = self._request(lambda: hub.model_info(self._repository, revision=self.commit, timeout=30))
@@ -143,32 +149,34 @@ class HubSource:
         return Path(self._request(download))
 
     def _request(self, request: Callable[[], T]) -> T:
-        return _request(self._repository, request, patient=self._patient)
+        return _request(self._repository, request, self._field, patient=self._patient)
 
 
-def _request(repository: str, request: Callable[[], T], *, patient: bool) -> T:
+def _request(repository: str, request: Callable[[], T], field: str, *, patient: bool) -> T:
     """Waits for a Hub that is busy, whose limits count over five minutes, but not for one that is absent."""
     try:
-        return retried(_explained(repository)(request), service="the Hub", patient=patient, longest_pause=30)
+        return retried(
+            _explained(repository, field)(request), service="the Hub", patient=patient, longest_pause=30
+        )
     except (httpx2.TransportError, hub_errors.LocalEntryNotFoundError, ConnectionError) as error:
         raise Unavailable(f"cannot reach the Hub for {repository} ({type(error).__name__})") from error
 
 
 @contextlib.contextmanager
-def _explained(repository: str) -> Iterator[None]:
+def _explained(repository: str, field: str) -> Iterator[None]:
     token = "give a token that may read it as HF_TOKEN (on a cluster, in model.secretName)"
     try:
         yield
     except hub_errors.HFValidationError as error:
-        raise UserError(f"model.source {repository} is neither a folder nor a valid Hub id") from error
+        raise UserError(f"{field}.source {repository} is neither a folder nor a valid Hub id") from error
     except hub_errors.GatedRepoError as error:
         raise UserError(f"the model {repository} is gated: accept its terms, and {token}") from error
     except hub_errors.RevisionNotFoundError as error:
-        raise UserError(f"model.revision is no branch, tag or commit of {repository}") from error
+        raise UserError(f"{field}.revision is no branch, tag or commit of {repository}") from error
     except hub_errors.HfHubHTTPError as error:
         status = error.response.status_code
         if status in {401, 403, 404}:
-            problem = f"model.source {repository} is no folder, and the Hub shows no such model ({status})"
+            problem = f"{field}.source {repository} is no folder, and the Hub shows no such model ({status})"
             raise UserError(f"{problem}; if it is private, {token}") from error
         raise Unavailable(f"the Hub answered {status} for {repository}") from error
     except (

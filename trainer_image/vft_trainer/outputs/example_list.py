@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from vft.store import Store
 from vft_trainer.data import parquet
 from vft_trainer.data.example import NO_CONDITIONS, Caption, Condition, Example, Target, path_at
 from vft_trainer.data.holdout import hold_out_by_clip
+from vft_trainer.decoding.crop import Crop
 from vft_trainer.decoding.media import Media
 
 _Row = dict[str, Any]
@@ -40,6 +42,7 @@ _SCHEMA = pa.schema(
     }
     | {"group": _TEXT, "weight": pa.float64(), "set": _COUNT, "repeats": _COUNT, "random_window_of": _COUNT}
     | {"other_captions": pa.list_(pa.struct({"text": _TEXT, "key": _TEXT}))}
+    | {"crop": pa.list_(_COUNT), "duplicates": _TEXT}
     | {"held_out": pa.bool_(), "measured": pa.bool_()}
 )
 _VERSION = 2
@@ -92,6 +95,8 @@ def _row(example: Example) -> _Row:
         "repeats": example.repeats,
         "random_window_of": example.random_window_of,
         "other_captions": [{"text": each.text, "key": each.key} for each in example.other_captions],
+        "crop": target.crop and astuple(target.crop),
+        "duplicates": example.duplicates,
         "held_out": example.held_out,
         "measured": example.measured,
     }
@@ -111,7 +116,8 @@ def _example(row: _Row) -> Example:
         )
         for each in row["conditions"]
     }
-    target = Target(Media(**row["media"]), row["start"], bucket, row["latent_key"])
+    crop = Crop(*row["crop"]) if row.get("crop") else None
+    target = Target(Media(**row["media"]), row["start"], bucket, row["latent_key"], crop)
     return Example(
         target,
         row["caption"],
@@ -123,6 +129,7 @@ def _example(row: _Row) -> Example:
         repeats=row["repeats"],
         other_captions=tuple(Caption(**each) for each in row["other_captions"]),
         random_window_of=row["random_window_of"],
+        duplicates=row.get("duplicates"),
         held_out=row["held_out"],
         measured=row["measured"],
     )

@@ -20,6 +20,13 @@ _PINNED = 2
 """torch rounds each piece of pinned memory up to a power of two."""
 
 
+def to_caption(run: Run) -> Needs:
+    """On a CPU its weights are widened to fp32."""
+    size = sum(file.size for file in run.captioner.files) if run.captioner else 0
+    loaded = size * _widening("bf16" if run.spec.compute.gpus_per_node else "fp32")
+    return Needs(memory_bytes=_process(run) + loaded, scratch_bytes=size + _SPARE_SCRATCH_BYTES)
+
+
 def to_encode(run: Run) -> Needs:
     """An encode pod's needs. It loads the two encoders one after the other."""
     family = family_of(run.model)

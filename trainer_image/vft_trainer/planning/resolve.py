@@ -9,7 +9,7 @@ from typing import Any
 
 from vft import paths, runfiles
 from vft.errors import UserError
-from vft.runfiles import CURRENT_RULES, Ancestor, PinnedModel, Run
+from vft.runfiles import CURRENT_RULES, Ancestor, PinnedFiles, PinnedModel, Run
 from vft.spec import Spec, resolved
 from vft.spec.model import Model, Train
 from vft.spec.resolved import ResolvedSpec, identity_changes, overlay, plain_defaults, resolve
@@ -20,6 +20,7 @@ from vft_trainer.families import Family, family_of
 from vft_trainer.families.encoders import TrainableTextEncoder
 from vft_trainer.families.limits import Defaults
 from vft_trainer.families.objectives import trained_levels
+from vft_trainer.models.captioner import pin_captioner
 from vft_trainer.models.initial_lora import InitialLora, lora_defaults
 from vft_trainer.models.pin import pin
 from vft_trainer.models.replacement import with_denoiser
@@ -85,15 +86,19 @@ def resolve_run(
     spec = fit.spec
     versions = {library: importlib.metadata.version(library) for library in _LIBRARIES}
     scheme = cache_scheme(model, family, spec.data)
+    captioner = _captioner(spec, previous or parent, open_store, scratch)
     if previous:
         run = _continued(previous, open_store(spec.storage.output))
-        return run.but(spec=spec, model=model, versions=versions, cache_scheme=scheme), fit
+        return run.but(
+            spec=spec, model=model, captioner=captioner, versions=versions, cache_scheme=scheme
+        ), fit
     buckets = dict.fromkeys(itertools.chain(*buckets_by_set(spec.data, scheme)))
     run = Run(
         id=uuid.uuid4().hex,
         spec=spec,
         defaults=defaults,
         model=model,
+        captioner=captioner,
         versions=versions,
         operations={str(each): fit.trace(each, degree=1).training_operations for each in buckets},
         rules=parent.rules if parent else CURRENT_RULES,
@@ -101,6 +106,18 @@ def resolve_run(
         location=absolute(spec.storage.output),
     )
     return run, fit
+
+
+def _captioner(
+    spec: ResolvedSpec, earlier: Run | None, open_store: OpenStore, scratch: Path
+) -> PinnedFiles | None:
+    """A sealed run has its captions, and does without its captioner's files."""
+    if not (settings := spec.data.captioner):
+        return None
+    pinned = earlier.captioner if earlier and earlier.spec.data.captioner == settings else None
+    if pinned and open_store(spec.storage.output).present([paths.EXAMPLE_LIST]):
+        return pinned
+    return pin_captioner(settings, pinned, open_store, scratch)
 
 
 def _continued(previous: Run, output: Store) -> Run:

@@ -78,7 +78,7 @@ def enforce_limits(report: DatasetReport, data: Data, *, where: str) -> None:
         ("missing", report.missing, data.max_missing_percent),
         ("rejected", report.rejected, data.max_rejected_percent),
     ]:
-        if count and (count * 100 > limit * report.listed or not report.used):
+        if count and (count * 100 > limit * (report.listed + report.left_out) or not report.used):
             first = next(p for p in report.problems if (p.reason == NO_FILE) == (state == "missing"))
             excess = (
                 f"more than data.max{state.title()}Percent ({limit:g})" if report.used else "leaving none"
@@ -89,7 +89,7 @@ def enforce_limits(report: DatasetReport, data: Data, *, where: str) -> None:
                 f" {first.path} {first.reason}{hint if state == 'missing' else ''} ({where})"
             )
     for each in (each for each in report.sets if not each.used):
-        first = next(problem for problem in report.problems if problem.path.startswith(f"{each.name}: "))
-        raise UserError(
-            f"none of the clips of the set {each.name} is usable: {first.path} {first.reason} ({where})"
-        )
+        prefix = f"{each.name}: " if each.name else ""
+        first = next(p for p in (*report.problems, *report.left_out_windows) if p.path.startswith(prefix))
+        of_set = each.name and f" of the set {each.name}"
+        raise UserError(f"none of the clips{of_set} is usable: {first.path} {first.reason} ({where})")

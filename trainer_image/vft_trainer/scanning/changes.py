@@ -11,6 +11,7 @@ from vft_trainer.cache.inventory import Inventory
 from vft_trainer.data.example import Example
 from vft_trainer.runtime.progress import ProgressReporter
 from vft_trainer.scanning.dataset_scan import find_examples
+from vft_trainer.scanning.preparation import Preparation
 
 
 class PresentData:
@@ -20,9 +21,17 @@ class PresentData:
         self._run = run
         self._is_of_first_release = run.rules.order == "byBucket" and not run.spec.train.parent
         self._contents: Mapping[str, int] = {}
+        self._unprepared: set[str] = set()
+        """Files that are new, or whose analyses or captions have been collected. They cannot be compared."""
         self._failure: str | None = None
         try:
-            examples, _ = find_examples(run, open_store, scratch, progress)
+            preparation = Preparation(run, open_store(run.spec.storage.cache))
+            examples, _ = find_examples(run, open_store, scratch, progress, preparation)
+            sets = run.spec.data.all_sets
+            uncaptioned = (
+                sets[each.set_index].place(each.target.media.path) for each in preparation.examples_to_caption
+            )
+            self._unprepared = preparation.unanalyzed_paths.union(uncaptioned)
             inventory = Inventory(run, open_store(run.spec.storage.cache))
             examples = inventory.list_missing_entries(inventory.with_combined_entries(examples), {}).examples
             self._contents = self._hashed(examples)
@@ -33,7 +42,8 @@ class PresentData:
         """How it differs from the sealed examples, beside which `problems` were found."""
         if self._failure:
             return f"the data can no longer be read as it was when this run was sealed: {self._failure}"
-        before, now = self._hashed(sealed), self._contents
+        before = self._hashed(sealed)
+        now = {**self._contents, **{path: before.get(path, 0) for path in self._unprepared}}
         added = now.keys() - before.keys()
         if self._is_of_first_release:  # An older release rejected files that are usable now.
             added -= {problem.path for problem in problems}

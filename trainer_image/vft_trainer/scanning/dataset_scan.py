@@ -20,6 +20,7 @@ from vft_trainer.models.local import folder_from_source
 from vft_trainer.models.pipelines import assemble
 from vft_trainer.runtime.progress import ProgressReporter
 from vft_trainer.scanning.accounting import account_for
+from vft_trainer.scanning.preparation import TO_BE_GENERATED, Preparation
 from vft_trainer.scanning.scan_cache import ScanCache
 from vft_trainer.scanning.set_files import SetFiles
 from vft_trainer.scanning.set_scan import SetScan
@@ -29,15 +30,21 @@ _LEAST_UNUSED_SECONDS = 30
 
 
 def scan_dataset(
-    run: Run, open_store: OpenStore, scratch: Path, progress: ProgressReporter
+    run: Run,
+    open_store: OpenStore,
+    scratch: Path,
+    progress: ProgressReporter,
+    preparation: Preparation | None = None,
 ) -> tuple[list[Example], DatasetReport]:
-    examples, report = find_examples(run, open_store, scratch, progress)
+    """`preparation` is told what must still be analyzed or captioned."""
+    preparation = preparation or Preparation(run, open_store(run.spec.storage.cache))
+    examples, report = find_examples(run, open_store, scratch, progress, preparation)
     report = report.but(truncated_captions=_count_truncated(run, examples, open_store, scratch, progress))
     return examples, report.but(warnings=[*report.warnings, *_warnings(run, examples, report)])
 
 
 def find_examples(
-    run: Run, open_store: OpenStore, scratch: Path, progress: ProgressReporter
+    run: Run, open_store: OpenStore, scratch: Path, progress: ProgressReporter, preparation: Preparation
 ) -> tuple[list[Example], DatasetReport]:
     """The part of a scan that needs no tokenizer."""
     data = run.spec.data
@@ -51,7 +58,12 @@ def find_examples(
         zip(data.all_sets, buckets_by_set(data, run.scheme()), strict=True)
     ):
         scan = SetScan(
-            SetFiles(run.spec, each, roles, open_store, scratch, progress), index, buckets, keys, groups
+            SetFiles(run.spec, each, roles, open_store, scratch, progress),
+            index,
+            buckets,
+            keys,
+            groups,
+            preparation,
         )
         examples += scan.examples()
         problems += (Problem(each.place(p.path), p.reason) if each.name else p for p in scan.problems)
@@ -59,6 +71,10 @@ def find_examples(
         unused_files = (files.but(example=each.place(files.example)) for files in notes.unused_files())
         report = report.but(
             sets=[*report.sets, scan.report()],
+            left_out_windows=[
+                *report.left_out_windows,
+                *(Problem(each.place(p.path), p.reason) for p in scan.left_out),
+            ],
             passed_over=[*report.passed_over, *unused_files],
             unused_columns=[*report.unused_columns, *map(each.place, notes.unused_columns)],
             unused_indexes=[*report.unused_indexes, *map(each.place, notes.unused_indexes)],
@@ -70,9 +86,11 @@ def find_examples(
     report = report.but(
         layout=counted(len(report.sets), "set") if data.sets else report.sets[0].layout,
         filtered_out=sum(each.filtered_out for each in report.sets),
+        left_out=len(report.left_out_windows),
         footage_seconds=sum(each.footage_seconds for each in report.sets),
         warnings=report.index_warnings,
     )
+    examples = preparation.completed(examples, problems)
     return examples, account_for(report, examples, problems, data.fps)
 
 
@@ -89,7 +107,7 @@ def _count_truncated(
 
     lengths = ScanCache(open_store(run.spec.storage.cache), CacheKeys(run).scans[0], progress).map(
         lambda caption: family.text_encoder.count_tokens(pipeline(), caption.text),
-        [caption for example in examples for caption in example.captions],
+        [caption for example in examples for caption in example.captions if caption.key != TO_BE_GENERATED],
         topic=f"lengths-{run.scheme().texts}",
         key=lambda caption: caption.key.rpartition("/")[2][:32],
         returns=int,
@@ -122,5 +140,6 @@ def _warnings(run: Run, examples: Sequence[Example], report: DatasetReport) -> I
         ):
             share = f"{duration(unused)} of {duration(each.footage_seconds)} of footage"
             yield settings.place(
-                f"{share} is not used; set data.windows to all or random for more than each video's start"
+                f"{share} is not used; set data.windows to all, shots or random"
+                " for more than each video's start"
             )

@@ -57,7 +57,9 @@ class SetFiles:
         self._fps = spec.data.fps
         self._scan_cache = ScanCache(open_store(spec.storage.cache), scans_folder(data), progress)
         ours = [absolute(spec.storage.output), absolute(spec.storage.cache)]
-        self.dataset = Dataset(data, roles, open_store, scratch, ours=ours)
+        self.dataset = Dataset(
+            data, roles, open_store, scratch, ours=ours, has_captioner=bool(spec.data.captioner)
+        )
         self._reader = MediaReader(self.dataset.store, self._fps, spec.data.decode_timeout_seconds)
 
     def list_clips(self) -> tuple[str, list[Listed], list[Problem]]:

@@ -2,21 +2,35 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+from vft.prefetch import prefetched
 from vft.runfiles import Problem, SetReport
+from vft_trainer.cache.analyses import FileToAnalyze, may_need_analysis
 from vft_trainer.cache.keys import CacheKeys
 from vft_trainer.data.buckets import Buckets
 from vft_trainer.data.example import Example, path_at
-from vft_trainer.data.windows import Window, all_windows, random_windows
+from vft_trainer.decoding.analysis import Analysis
 from vft_trainer.decoding.media import Media
 from vft_trainer.decoding.media_info import Rejected
 from vft_trainer.scanning import captions
 from vft_trainer.scanning.accounting import NO_FILE
 from vft_trainer.scanning.conditions import ListedConditions
 from vft_trainer.scanning.layouts.files import Listed
+from vft_trainer.scanning.preparation import TO_BE_GENERATED, Preparation
 from vft_trainer.scanning.segments import Span, span_of
 from vft_trainer.scanning.set_files import Header, SetFiles
+from vft_trainer.scanning.window_choice import WindowChoice
+
+_ANALYSES_AHEAD = 16
+
+
+@dataclass(frozen=True, slots=True)
+class _Found:
+    number: int
+    clip: Listed
+    header: Header | Rejected
+    condition_headers: list[Header | Rejected]
 
 
 class SetScan:
@@ -27,6 +41,7 @@ class SetScan:
         buckets: Buckets,
         keys: CacheKeys,
         groups: dict[str, str],
+        preparation: Preparation,
     ) -> None:
         """`groups` has a name for each content that any set has met, so that copies share one."""
         self._files = files
@@ -38,6 +53,14 @@ class SetScan:
         self._seconds: dict[str, float] = {}
         self.notes = files.dataset.notes
         self.layout, self._clips, self.problems = files.list_clips()
+        self._preparation = preparation
+        mode = self._data.windows or (
+            "all" if self._data.window_seconds or files.dataset.is_one_video else "first"
+        )
+        self._choice = WindowChoice(
+            self._data, buckets, mode, files.dataset.measured_filters, preparation.near_duplicates
+        )
+        self.left_out = self._choice.left_out
         self.fallback_captions = 0
         self.clips_with_repeated_frames = 0
 
@@ -50,11 +73,14 @@ class SetScan:
         )
         for each in (clips, headers):
             each.reverse()
-        for number in range(len(clips)):
+
+        def taken(number: int) -> _Found:
             clip = clips.pop()
-            text = lacking[number] if isinstance(clip.caption, Media) else clip.caption
-            header = headers.pop()
-            condition_headers = [headers.pop() for _ in clip.conditions]
+            return _Found(number, clip, headers.pop(), [headers.pop() for _ in clip.conditions])
+
+        for found, analysis in self._with_analyses(map(taken, range(len(clips)))):
+            clip, header = found.clip, found.header
+            text = lacking[found.number] if isinstance(clip.caption, Media) else clip.caption
             span = None
             try:
                 if isinstance(header, Rejected):
@@ -62,7 +88,9 @@ class SetScan:
                 span = span_of(clip.segment, header.footage)
                 if isinstance(text, Rejected):
                     raise Rejected(f"has a caption file that {text}" if str(text) == NO_FILE else str(text))
-                yield from self._examples_of(clip, number, span, header, text, condition_headers)
+                if isinstance(analysis, Rejected):
+                    raise Rejected(str(analysis))
+                yield from self._examples_of(found, span, header, text, analysis)
             except Rejected as rejection:
                 self.problems.append(Problem(path_at(clip.media, span.start if span else 0), str(rejection)))
 
@@ -88,70 +116,72 @@ class SetScan:
             source=self._data.source,
             layout=self.layout,
             filtered_out=self._files.dataset.filtered_out,
+            left_out=len(self.left_out),
             footage_seconds=round(sum(self._seconds.values()), 3),
         )
 
-    @property
-    def windows(self) -> str:
-        """The set's `windows`, with its default."""
-        return self._data.windows or (
-            "all" if self._data.window_seconds or self._files.dataset.is_one_video else "first"
-        )
+    def _with_analyses(self, clips: Iterator[_Found]) -> Iterator[tuple[_Found, Analysis | Rejected | None]]:
+        """Reads them ahead, and keeps none: a film's is large."""
+
+        def analysis(found: _Found) -> tuple[_Found, Analysis | Rejected | None]:
+            if isinstance(found.header, Rejected) or not self._choice.needs_analysis(found.clip):
+                return found, None
+            return found, self._preparation.analyses.find(found.header.applied_to(found.clip.media))
+
+        if may_need_analysis(self._data):
+            return prefetched(analysis, clips, ahead=_ANALYSES_AHEAD)
+        return ((each, None) for each in clips)
 
     def _examples_of(
-        self,
-        clip: Listed,
-        number: int,
-        span: Span,
-        header: Header,
-        text: str,
-        others: list[Header | Rejected],
+        self, found: _Found, span: Span, header: Header, text: str, analysis: Analysis | None
     ) -> Iterator[Example]:
         data = self._data
+        clip = found.clip
         media = header.applied_to(clip.media)
-        texts = captions.final_captions(text, clip.caption_place, data)
-        windows = self._windows(clip, span, header.fingerprint or media.identity)
-        listed = ListedConditions(clip, others, header.footage, self._files.dataset.roles)
-        listed.check_against(windows[-1], self._buckets.fps)
+        content = header.fingerprint or media.identity
+        is_generated = not text and self._files.dataset.has_captioner
+        texts = [""] if is_generated else captions.final_captions(text, clip.caption_place, data)
+        listed = ListedConditions(clip, found.condition_headers, header.footage, self._files.dataset.roles)
+        if not analysis and self._choice.needs_analysis(clip):
+            self._buckets.choose(span.info, span.start)  # What is too short need not be analyzed.
+            self._preparation.ask_for_analysis(
+                FileToAnalyze(set_index=self._index, media=media, info=header.footage)
+            )
+            return
+        windows = self._choice.of(clip, span, content, analysis)
+        for last in windows[-1:]:
+            listed.check_against((last.start, last.bucket), self._buckets.fps)
         if any(captions.TRIGGER_MARK in each for each in texts):
             doubt = f"has {captions.TRIGGER_MARK} in its caption, and data.triggerWord is not set"
             self.notes.warn(media.path, doubt)
         if span.remark:
             self.notes.warn(media.path, span.remark)
-        group = self._groups.setdefault(header.fingerprint or media.identity, data.place(media.path))
-        if header.footage.seconds and windows[0][1].frames > 1:
+        if clip.window and clip.window.bucket != windows[0].bucket:
+            self.notes.warn(
+                media.path, "has a window_shape that is none of the run's buckets, and gets another"
+            )
+        group = self._groups.setdefault(
+            content, (clip.window and clip.window.group) or data.place(media.path)
+        )
+        if header.footage.seconds and (not windows or windows[0].bucket.frames > 1):
             self._seconds[group] = header.footage.seconds
         is_slow = (header.footage.rate or math.inf) < 0.99 * self._buckets.fps
-        for start, bucket in windows:
-            self.fallback_captions += not text
-            self.clips_with_repeated_frames += is_slow and bucket.frames > 1
-            target = self._keys.target(media, start, bucket)
-            conditions = self._keys.conditions(target, listed.in_bucket(bucket))
+        for window in windows:
+            self.fallback_captions += not (text or is_generated)
+            self.clips_with_repeated_frames += is_slow and window.bucket.frames > 1
+            target = self._keys.target(media, window.start, window.bucket, window.crop)
+            conditions = self._keys.conditions(target, listed.in_bucket(window.bucket))
             first, *more = (self._keys.caption(each, conditions) for each in texts)
             yield Example(
                 target,
                 first.text,
-                first.key,
+                TO_BE_GENERATED if is_generated else first.key,
                 conditions,
                 group,
                 weight=data.loss_weight if clip.weight == 1 else data.loss_weight * clip.weight,
                 set_index=self._index,
                 repeats=data.repeats * clip.repeats,
                 other_captions=tuple(more),
-                random_window_of=number if self.windows == "random" and windows[1:] else None,
+                random_window_of=found.number if self._choice.mode == "random" and windows[1:] else None,
+                duplicates=(clip.window and clip.window.duplicates) or None,
             )
-
-    def _windows(self, clip: Listed, span: Span, content: str) -> list[Window]:
-        data = self._data
-        # A listed first or last frame belongs to one window alone.
-        is_one = (clip.segment and clip.segment.is_window) or not all(
-            role.is_video or role.is_reference for role, _ in clip.conditions
-        )
-        if is_one or self.windows == "first":
-            return [(span.start, self._buckets.choose(span.info, span.start))]
-        if self.windows == "all":
-            return all_windows(
-                self._buckets, span.info, span.start, apart=data.window_seconds, most=data.max_windows
-            )
-        # Not by train.seed, so that runs with other seeds share the cache.
-        return random_windows(self._buckets, span.info, span.start, seed=content, most=data.max_windows)

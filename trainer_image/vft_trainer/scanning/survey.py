@@ -37,7 +37,18 @@ def defaults_from_footage(
         )
         if each.derives_buckets:
             resolutions: Sequence[float] = each.resolutions or [math.sqrt(native.height * native.width)]
-            footage.append(Footage(resolutions, each.frames or [native.frames], survey(files, clips)))
+            frames = each.frames or [native.frames]
+            found = survey(files, [clip for clip in clips if not clip.window])
+            if each.windows == "shots":  # A shot may be of any length.
+                shorter = (
+                    replace(info, seconds=count / spec.data.fps)
+                    for info in found
+                    for count in frames
+                    if not info.still
+                )
+                found.update(set(shorter))
+            listed = collections.Counter(clip.window.bucket for clip in clips if clip.window)
+            footage.append(Footage(resolutions, frames, found, listed))
     defaults: dict[str, Any] = {"references": references}
     if footage:
         derived = iter(derive_buckets(footage, spec.data.fps, family.limits.nearest_bucket))

@@ -27,8 +27,10 @@ from vft_trainer.planning.smaller_gangs import smaller_gangs
 from vft_trainer.sampling.backlog import backlog
 from vft_trainer.scanning.accounting import publish_report
 from vft_trainer.scanning.dataset_scan import scan_dataset
+from vft_trainer.scanning.preparation import Preparation
 from vft_trainer.stages.pod import Pod
 from vft_trainer.stages.preflight import CheckedRun, check_output, check_run
+from vft_trainer.stages.preparation_plan import plan_preparation
 from vft_trainer.stages.seal import seal
 from vft_trainer.stages.sealed import find_sealed
 from vft_trainer.stages.split import idle_fork_warning, split
@@ -55,8 +57,9 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
     current = sealed.run if sealed else checked.run
     spec = current.spec
     cache = pod.store(spec.storage.cache)
+    lacking = Preparation(current, cache)
     examples, report, doubt = (
-        (sealed.examples, sealed.report, sealed.warning) if sealed else _scan(pod, checked)
+        (sealed.examples, sealed.report, sealed.warning) if sealed else _scan(pod, checked, lacking)
     )
     if doubt:
         log.warning("Warning: %s", doubt)
@@ -74,6 +77,9 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
     if checked.fork:
         with pod.progress.keep_alive():
             checked.fork.make(current, pod.output)
+    with pod.progress.keep_alive():
+        if first := plan_preparation(current, lacking, pod.output, cache, pod.scratch):
+            return first
     write_references(current, examples, cache)
     _mirror(pod, current, cache)
     keys = CacheKeys(current)
@@ -110,10 +116,14 @@ def _input_warning(run: Run, report: DatasetReport, doubt: str | None) -> str | 
     return ". Also, ".join(filter(None, [doubt, of_the_optimizer, *warnings])) or None
 
 
-def _scan(pod: Pod, checked: CheckedRun) -> tuple[list[Example], DatasetReport, str | None]:
+def _scan(
+    pod: Pod, checked: CheckedRun, lacking: Preparation
+) -> tuple[list[Example], DatasetReport, str | None]:
     """The examples, their report, and any warning."""
     run = checked.run
-    examples, report = scan_dataset(run, pod.store, pod.scratch, pod.progress)
+    examples, report = scan_dataset(run, pod.store, pod.scratch, pod.progress, lacking)
+    if lacking.files_to_analyze:  # The counts mean nothing yet.
+        return examples, report, None
     log.info("Using %d of %d clips (%s)", report.used, report.listed, report.layout)
     for warning in report.warnings:
         log.warning("Warning: %s", warning)

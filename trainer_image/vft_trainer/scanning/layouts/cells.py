@@ -31,9 +31,7 @@ class Cells:
             return False
         if (value := _number(text)) is None:
             raise UserError(f"{self.place} has {text[:40]!r} as its {column}; write a number such as 4.5")
-        low = -math.inf if limits.min is None else limits.min
-        high = math.inf if limits.max is None else limits.max
-        return low <= value <= high
+        return not math.isnan(value) and limits.admits(value)
 
     def repeats(self, column: str | None) -> int:
         wanted = f"a whole number from 0 to {MOST_REPEATS}"

@@ -26,8 +26,9 @@ def list_clips(dataset: Dataset, scan_cache: ScanCache) -> tuple[str, list[Liste
     """A phrase that describes the layout, and its clips."""
     data = dataset.data
     layout = _layout(dataset)
+    settings = data.to_dict().keys() - (["filters"] if dataset.measured_filters == data.filters else [])
     for setting, layouts in _SETTINGS.items():
-        if setting in data.to_dict() and layout not in layouts and dataset.index_files:
+        if setting in settings and layout not in layouts and dataset.index_files:
             raise UserError(f"data.{setting} does not apply to {data.source}, whose layout is {layout}")
     found: Iterable[Listed | Problem]
     if layout == "table":
@@ -42,7 +43,7 @@ def list_clips(dataset: Dataset, scan_cache: ScanCache) -> tuple[str, list[Liste
         each if isinstance(each, Problem) else dataset.with_companions(each, dataset.companions)
         for each in found
     ]:
-        if layout != "sidecars" and not (dataset.named or data.filters) and data.layout == "auto":
+        if layout != "sidecars" and not (dataset.named or "filters" in settings) and data.layout == "auto":
             sidecars.warn_of_unused(dataset, layout)
         return layout, clips
     if dataset.filtered_out:

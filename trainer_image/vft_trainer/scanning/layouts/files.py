@@ -15,13 +15,16 @@ from vft.runfiles import LOSS_MASK, Problem
 from vft.spec.resolved_data import DataSet
 from vft.store import Missing, Store
 from vft_trainer.data.source import split_source
+from vft_trainer.decoding.analysis import MEASURES
 from vft_trainer.decoding.media import PICTURES, VIDEOS, Media, extension
 from vft_trainer.decoding.media_info import Rejected
 from vft_trainer.families.tasks.base import REFERENCE, Role
 from vft_trainer.scanning.accounting import NO_FILE
+from vft_trainer.scanning.columns import normalised_name
 from vft_trainer.scanning.layouts.companions import MASK_SUFFIXES, Companions, find_companions
 from vft_trainer.scanning.layouts.notes import Notes, escape_surrogates
 from vft_trainer.scanning.layouts.paths import normalised_path
+from vft_trainer.scanning.layouts.prepared import ListedWindow
 from vft_trainer.scanning.segments import Segment
 
 _ENDINGS = (*sorted(VIDEOS), *sorted(PICTURES))
@@ -45,6 +48,7 @@ class Listed:
     segment: Segment | None = None
     repeats: int = 1
     weight: float = 1.0
+    window: ListedWindow | None = None
 
     @property
     def caption_place(self) -> str:
@@ -69,6 +73,7 @@ class Dataset:
         scratch: Path,
         *,
         ours: Sequence[str],
+        has_captioner: bool = False,
     ) -> None:
         """`ours` are the run's output and cache, which may lie among the clips."""
         self.data = data
@@ -81,6 +86,11 @@ class Dataset:
         self.index_store = open_store(folder)
         self.store = open_store(data.video_root) if data.video_root else self.index_store
         self.is_one_video = extension(self.named or "") in VIDEOS
+        self.has_captioner = has_captioner
+        self.measured_filters = [
+            each for each in data.filters or () if normalised_name(each.column) in MEASURES
+        ]
+        """Those that are for windows. A table takes away any whose column it has."""
         self.filtered_out = 0
         self.notes = Notes()
         self._used: set[str] = set()

@@ -2,23 +2,29 @@
 
 import ast
 import contextlib
+import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from vft.errors import UserError
 from vft.runfiles import Problem
+from vft.spec.data import Filter
 from vft.spec.resolved_data import DataSet
+from vft_trainer.decoding.analysis import MEASURES
 from vft_trainer.decoding.media import Media
 from vft_trainer.decoding.media_info import Rejected
 from vft_trainer.families.tasks.base import REFERENCE, Role
 from vft_trainer.scanning import columns
 from vft_trainer.scanning.captions import normalised_captions
 from vft_trainer.scanning.columns import first_column, normalised_name
+from vft_trainer.scanning.layouts import prepared
 from vft_trainer.scanning.layouts.cells import Cells
 from vft_trainer.scanning.layouts.delimited import SURPLUS
 from vft_trainer.scanning.layouts.files import Dataset, Listed
-from vft_trainer.scanning.layouts.notes import escape_surrogates
+from vft_trainer.scanning.layouts.lines import Row
+from vft_trainer.scanning.layouts.notes import Notes, escape_surrogates
 from vft_trainer.scanning.layouts.rows import has_header, rows_of
+from vft_trainer.scanning.segments import Position, Segment
 
 
 @dataclass(frozen=True)
@@ -75,7 +81,15 @@ class _KnownNames:
 
     def all(self) -> set[str]:
         segments = (*self._window_starts, *self._starts, *self._ends, *self._durations)
-        others = {*self.videos, *self.filters, *self.any_captions, *segments, *self._repeats, *self._weights}
+        others = {
+            *self.videos,
+            *self.filters,
+            *self.any_captions,
+            *segments,
+            *self._repeats,
+            *self._weights,
+            *prepared.COLUMNS,
+        }
         return others.union(*self._conditions.values(), *self._numbered_references.values())
 
     def of(self, row: Mapping[str, object], video: str | None) -> _Columns:
@@ -111,22 +125,26 @@ class _KnownNames:
 def read(dataset: Dataset, index: str) -> Iterator[Listed | Problem]:
     data = dataset.data
     known = _KnownNames(data, dataset.roles)
-    required = {f"{name}, which data.filters names": {name} for name in known.filters}
+    required: dict[str, set[str]] = {}
     required["of paths; set data.videoColumn, or data.layout if it is no index"] = set(known.videos)
-    if data.caption_column or data.fallback_caption is None:
+    if data.caption_column or (data.fallback_caption is None and not dataset.has_captioner):
         required["of captions; set data.captionColumn"] = known.any_captions
 
     shapes: dict[tuple[str | None, ...], _Columns] = {}  # Rows alike in their columns are looked at once.
     present: dict[str, None] = {}
     with dataset.local_copy(index) as path:
+        filters = _take_filters(dataset, rows_of(path, index, known.all(), Notes()), index)
+        names = (normalised_name(each.column) for each in filters)
+        required = {f"{name}, which data.filters names": {name} for name in names} | required
         for place, row in rows_of(path, index, known.all(), dataset.notes):
+            row = prepared.with_plain_text(row) if prepared.SHAPE in row else row
             column = next((name for name in known.videos if row.get(name) not in (None, "")), None)
             if (shape := (column, *row)) not in shapes:
                 if not shapes and has_header(index):
                     _require(required, row.keys(), index)
                 shapes[shape] = known.of(row, column)
                 present |= dict.fromkeys(row)
-            if clip := _clip(dataset, index, Cells(row, place), shapes[shape]):
+            if clip := _clip(dataset, index, Cells(row, place), shapes[shape], filters):
                 yield clip
             else:
                 dataset.filtered_out += 1
@@ -134,17 +152,31 @@ def read(dataset: Dataset, index: str) -> Iterator[Listed | Problem]:
         return
     _require(required, present, index)
     used = {SURPLUS, columns.WINDOW_START, *known.filters}.union(*(each.names() for each in shapes.values()))
+    used |= {*prepared.COLUMNS, *MEASURES} if prepared.SHAPE in present else set()
     unused = [escape_surrogates(name) for name in present if name not in used]
     dataset.notes.unused_columns |= dict.fromkeys(unused)
     if unused and not present.keys() & known.any_captions:
         dataset.notes.warn(
             index,
-            "has no column of captions, so all its clips get data.fallbackCaption; set data.captionColumn if"
-            f" one of these has them: {', '.join(unused)[:300]}",
+            "has no column of captions, so all its clips get"
+            f" {'generated ones' if dataset.has_captioner else 'data.fallbackCaption'};"
+            f" set data.captionColumn if one of these has them: {', '.join(unused)[:300]}",
         )
 
 
-def _clip(dataset: Dataset, index: str, cells: Cells, used: _Columns) -> Listed | Problem | None:
+def _take_filters(dataset: Dataset, rows: Iterator[Row], index: str) -> list[Filter]:
+    """The filters that are for this table's rows: all but those on a measure that it has no column for."""
+    lacking = dataset.measured_filters
+    for _, row in itertools.islice(rows, (1 if has_header(index) else None) if lacking else 0):
+        if not (lacking := [each for each in lacking if normalised_name(each.column) not in row]):
+            break
+    dataset.measured_filters = lacking
+    return [each for each in dataset.data.filters or () if each not in lacking]
+
+
+def _clip(
+    dataset: Dataset, index: str, cells: Cells, used: _Columns, filters: Sequence[Filter]
+) -> Listed | Problem | None:
     """None for a row that a filter, or its own repeats or weight of 0, leaves out."""
     row = cells.row
     video = row[used.video] if used.video else None
@@ -153,7 +185,10 @@ def _clip(dataset: Dataset, index: str, cells: Cells, used: _Columns) -> Listed 
     if SURPLUS in row:
         reason = f"has more cells than the header in {cells.place}; put quotation marks around its caption"
         return Problem(escape_surrogates(video), reason)
-    if not all(map(cells.passes, dataset.data.filters or ())):
+    # A prepared picture has no motion, and has passed.
+    if not all(
+        cells.passes(each) or (prepared.SHAPE in row and not row.get(each.column)) for each in filters
+    ):
         return None
     clip = listed(
         dataset,
@@ -167,12 +202,21 @@ def _clip(dataset: Dataset, index: str, cells: Cells, used: _Columns) -> Listed 
         },
         caption_file=used.caption_file and row[used.caption_file],
     )
-    if isinstance(clip, Problem) or not (used.start or used.end or used.repeats or used.weight):
+    if isinstance(clip, Problem) or not (
+        used.start or used.end or used.repeats or used.weight or prepared.SHAPE in row
+    ):
         return clip
     try:
-        segment = cells.segment(used.start, used.end, used.duration)
+        window = prepared.window_of(row, cells.place) if prepared.SHAPE in row else None
+        segment = (
+            Segment(Position(window.start)) if window else cells.segment(used.start, used.end, used.duration)
+        )
         clip = replace(
-            clip, segment=segment, repeats=cells.repeats(used.repeats), weight=cells.weight(used.weight)
+            clip,
+            window=window,
+            segment=segment,
+            repeats=cells.repeats(used.repeats),
+            weight=cells.weight(used.weight),
         )
     except Rejected as rejection:
         return Problem(clip.media.path, escape_surrogates(str(rejection)))

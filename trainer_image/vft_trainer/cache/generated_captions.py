@@ -1,0 +1,35 @@
+"""The captioner's answers in the cache, by the window that it was shown."""
+
+from dataclasses import dataclass
+
+from vft import runfiles
+from vft.records import Versioned
+from vft.runfiles import Run
+from vft.store import Store
+from vft_trainer.cache.keys import generated_caption_key
+from vft_trainer.data.example import Target
+
+
+class GeneratedCaption(Versioned):
+    text: str = ""
+    rejection: str | None = None
+    """Why the window could not be decoded."""
+    decode_timeout_seconds: int | None = None
+    """With that, so that another limit gives another try."""
+
+
+@dataclass(frozen=True)
+class GeneratedCaptions:
+    cache: Store
+    run: Run
+
+    def find(self, target: Target) -> GeneratedCaption | None:
+        found = runfiles.find_intact(self.cache, generated_caption_key(self.run, target), GeneratedCaption)
+        holds = found and found.decode_timeout_seconds in {None, self.run.spec.data.decode_timeout_seconds}
+        return found if holds else None
+
+    def add(self, target: Target, caption: GeneratedCaption) -> None:
+        """The first answer stays. Another GPU might round differently, and so choose other words."""
+        key = generated_caption_key(self.run, target)
+        if not self.cache.create(key, runfiles.to_json(caption)) and not self.find(target):
+            self.cache.write(key, runfiles.to_json(caption))

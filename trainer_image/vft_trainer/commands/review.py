@@ -1,0 +1,129 @@
+"""What `vft check` and `vft prepare` do here of a run's preparation, and what they show of it."""
+
+import functools
+import heapq
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import torch
+
+from vft.errors import Stale
+from vft.prefetch import prefetched
+from vft.records import Record
+from vft.runfiles import Run
+from vft.store import OpenStore
+from vft_trainer.cache.analyses import Analyses, FileToAnalyze, may_need_analysis
+from vft_trainer.data.example import Example
+from vft_trainer.decoding import analyzer
+from vft_trainer.decoding.analysis import Analysis
+from vft_trainer.decoding.media_info import MediaInfo, Rejected
+from vft_trainer.encoding.example_reader import ExampleReader
+from vft_trainer.models.captioner import mirror_captioner
+from vft_trainer.preparing.captioning import caption_examples
+from vft_trainer.runtime.devices import claim_gpu
+from vft_trainer.runtime.hashing import seed_for
+from vft_trainer.runtime.progress import ProgressReporter
+
+WINDOWS_SHOWN = 4
+
+_MOST_FILES = 200
+_MOST_SECONDS = 1800
+_LARGEST_ON_A_CPU = 2e9
+
+
+class ShownWindow(Record):
+    path: str
+    bucket: str
+    crop: str | None
+    caption: str | None
+    """None if the captioner has yet to write it."""
+    measures: dict[str, float]
+
+    def lines(self) -> Iterator[str]:
+        details = [self.bucket, *([f"crop {self.crop}"] if self.crop else [])]
+        details += (f"{name} {value:g}" for name, value in self.measures.items())
+        yield f"Window    {self.path} ({', '.join(details)})"
+        yield f"          {'(no caption yet)' if self.caption is None else self.caption}"
+
+
+def some_files(files: Sequence[FileToAnalyze]) -> list[FileToAnalyze]:
+    """As many as a check has time for, and at least one."""
+    drawn = heapq.nsmallest(_MOST_FILES, files, key=lambda each: seed_for(each.media.path))
+    totals = itertools.accumulate(each.info.seconds or 0 for each in drawn)
+    chosen = [each for each, total in zip(drawn, totals, strict=True) if total <= _MOST_SECONDS]
+    return chosen or heapq.nsmallest(1, files, key=lambda each: each.info.seconds or 0)
+
+
+def some_windows(examples: Sequence[Example]) -> list[Example]:
+    return heapq.nsmallest(WINDOWS_SHOWN, examples, key=lambda each: seed_for(each.path))
+
+
+def is_quick_to_caption(run: Run) -> bool:
+    size = sum(file.size for file in run.captioner.files) if run.captioner else 0
+    return torch.cuda.is_available() or size <= _LARGEST_ON_A_CPU
+
+
+def caption_here(
+    run: Run, examples: Sequence[Example], open_store: OpenStore, scratch: Path, progress: ProgressReporter
+) -> None:
+    mirror_captioner(run, open_store(run.spec.storage.cache), scratch)
+    device = claim_gpu(0) if torch.cuda.is_available() else torch.device("cpu")
+    caption_examples(run, examples, open_store, progress, device, scratch=scratch)
+
+
+def measurer(run: Run, open_store: OpenStore) -> Callable[[Example], dict[str, float]]:
+    """Gives an example's measures, if its file has been analyzed."""
+    data = run.spec.data
+    find = functools.lru_cache(1)(Analyses(open_store(run.spec.storage.cache), data).find)
+
+    def measures(example: Example) -> dict[str, float]:
+        target = example.target
+        analysis = find(target.media) if may_need_analysis(data.all_sets[example.set_index]) else None
+        end = target.start + target.bucket.frames / data.fps
+        return analysis.between(target.start, end).measures() if isinstance(analysis, Analysis) else {}
+
+    return measures
+
+
+def shown_windows(run: Run, examples: Sequence[Example], open_store: OpenStore) -> list[ShownWindow]:
+    """None for a job that has neither a captioner nor an analysis."""
+    data = run.spec.data
+    measures = measurer(run, open_store)
+    return [
+        ShownWindow(
+            path=data.all_sets[each.set_index].place(each.path),
+            bucket=str(each.bucket),
+            crop=str(each.target.crop) if each.target.crop else None,
+            caption=each.caption if each.text_key else None,
+            measures=measures(each),
+        )
+        for each in some_windows(examples)
+        if data.captioner or any(map(may_need_analysis, data.all_sets))
+    ]
+
+
+def cut_warning(run: Run, sampled: Sequence[Example], open_store: OpenStore) -> str | None:
+    data = run.spec.data
+    reader = ExampleReader(data, open_store)
+    videos = [
+        each
+        for each in sampled
+        if each.bucket.frames > 1 and data.all_sets[each.set_index].windows != "shots"
+    ]
+
+    def cut_in(example: Example) -> str | None:
+        try:
+            pixels = reader.target(example)
+        except (Rejected, Stale):  # The contact sheet says so.
+            return None
+        shots = [] if isinstance(pixels, MediaInfo) else analyzer.of_frames(pixels, data.fps).shots.tolist()
+        path = data.all_sets[example.set_index].place(example.target.media.path)
+        return f"{path} at {example.target.start + shots[1][0]:.1f} s" if shots[1:] else None
+
+    if not (cuts := list(filter(None, prefetched(cut_in, videos, ahead=2)))):
+        return None
+    return (
+        f"there is a cut in {len(cuts)} of the {len(videos)} clips that were sampled, such as {cuts[0]};"
+        " the model would learn to cut, so set data.windows: shots"
+    )

@@ -1,0 +1,84 @@
+"""A captioner's files and its processor. It is pinned and mirrored as the model is."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import transformers
+
+from vft.errors import UserError
+from vft.formatting import first_line
+from vft.runfiles import CAPTIONER, PinnedFiles, Run
+from vft.spec.data import Captioner
+from vft.store import OpenStore, Store
+from vft_trainer.models.identity import fingerprint
+from vft_trainer.models.mirror import mirror_files
+from vft_trainer.models.pin import component_files
+from vft_trainer.models.sources import HubSource, Source, StoredSource, is_hub_id
+
+
+def pin_captioner(
+    settings: Captioner, earlier: PinnedFiles | None, open_store: OpenStore, scratch: Path
+) -> PinnedFiles:
+    """Raises unless transformers can have it describe pictures. `earlier` is a pin of the same settings."""
+    if earlier and earlier.commit:
+        return earlier
+    source: Source
+    if is_hub_id(settings.source):
+        source = HubSource.at_revision(settings, scratch)
+    elif settings.revision:
+        raise UserError(f"data.captioner.revision applies to Hub models, and {settings.source} is not one")
+    else:
+        known = (each.but(path=Path(each.path).name) for each in (earlier.files if earlier else ()))
+        source = StoredSource(open_store(settings.source), known=known)
+    names = component_files(sorted(source.paths()), CAPTIONER, f"data.captioner.source {settings.source}")
+    files = [
+        source.describe(name).but(
+            path=f"{CAPTIONER}/{name}",
+            location=None if source.commit else open_store(settings.source).url(name),
+        )
+        for name in names
+    ]
+    pinned = PinnedFiles(commit=source.commit, fingerprint=fingerprint(files), files=files)
+    if not earlier or earlier.fingerprint != pinned.fingerprint:
+        _try_processor(source, names, settings, scratch)
+    return pinned
+
+
+def mirror_captioner(run: Run, cache: Store, scratch: Path) -> None:
+    if run.captioner and run.captioner.commit and run.spec.data.captioner:
+        source = HubSource(
+            run.spec.data.captioner.source, run.captioner.commit, scratch, field="data.captioner"
+        )
+        mirror_files(source, run.captioner, cache, prefix=f"{CAPTIONER}/")
+
+
+def load_processor(folder: Path) -> Any:
+    """The stock one without its part for videos, which needs torchvision. Code in the folder is never run."""
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    if type(config) not in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+        raise ValueError(f"a {config.model_type} does not describe pictures")
+    stock = transformers.PROCESSOR_MAPPING[type(config)]
+    parts = [name for name in stock.get_attributes() if name != "video_processor"]
+    kind: Any = type(stock.__name__, (stock,), {"get_attributes": classmethod(lambda _: parts)})
+    processor = kind.from_pretrained(folder, trust_remote_code=False)
+    processor.chat_template = processor.chat_template or processor.tokenizer.chat_template
+    if not processor.chat_template:
+        raise ValueError("it has no chat template")
+    if getattr(
+        processor.image_processor, "do_image_splitting", False
+    ):  # Each frame would become 17 pictures.
+        processor.image_processor.do_image_splitting = False
+    return processor
+
+
+def _try_processor(source: Source, names: list[str], settings: Captioner, scratch: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        for name in (name for name in names if not name.endswith(".safetensors")):
+            Path(folder, name).write_bytes(source.read(name))
+        try:
+            load_processor(Path(folder))
+        except (ValueError, OSError, ImportError, KeyError, TypeError) as error:
+            raise UserError(
+                f"data.captioner.source {settings.source} cannot be used: {first_line(error)}"
+            ) from error

@@ -1,0 +1,1 @@
+"""From raw footage to a training set: analyzing files, and captioning windows."""

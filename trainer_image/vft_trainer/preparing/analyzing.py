@@ -1,0 +1,48 @@
+"""Analyzes files, a few at a time, and puts each result into the cache as it comes."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+
+from vft import stages
+from vft.runfiles import Run
+from vft.stages import Progress
+from vft.store import OpenStore
+from vft_trainer.cache.analyses import Analyses, FileToAnalyze
+from vft_trainer.data.source import media_root
+from vft_trainer.decoding.media_info import Rejected
+from vft_trainer.decoding.reader import MediaReader
+from vft_trainer.runtime.progress import ProgressReporter
+
+
+def analyze_files(
+    run: Run, files: Sequence[FileToAnalyze], open_store: OpenStore, progress: ProgressReporter
+) -> None:
+    """Passes over those that the cache has by now."""
+    data = run.spec.data
+    analyses = Analyses(open_store(run.spec.storage.cache), data)
+    readers = [
+        MediaReader(open_store(media_root(each)), data.fps, data.decode_timeout_seconds)
+        for each in data.all_sets
+    ]
+
+    def analyze(file: FileToAnalyze) -> bool:
+        if analyses.find(file.media):
+            return False
+        try:
+            analyses.add(file.media, readers[file.set_index].analyze(file.media, file.info))
+        except Rejected as rejection:
+            analyses.add(file.media, rejection)
+        return True
+
+    saved = 0
+    pool = ThreadPoolExecutor(stages.cpu_count() + 1)
+    try:
+        with progress.keep_alive():  # A decoder has a time limit of its own.
+            progress.report(Progress(done=0, total=len(files)), "files analyzed")
+            for done, each in enumerate(
+                as_completed([pool.submit(analyze, file) for file in files]), start=1
+            ):
+                saved += each.result()
+                progress.report(Progress(done=done, total=len(files), saved=saved), "files analyzed")
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

@@ -1,0 +1,61 @@
+"""A video-language model that describes a window, from some of its frames as pictures."""
+
+import re
+from pathlib import Path
+
+import torch
+import transformers
+from PIL import Image
+
+from vft.spec import data
+from vft_trainer.models.captioner import load_processor
+
+# Cached captions do not depend on these, so a change needs a new field or a new key.
+_OF_A_VIDEO = (
+    "These are frames of one video, in order. Describe the video in one paragraph: the subject, what it does"
+    " and how it moves, the setting, the light, and how the camera moves. Say only what can be seen, and"
+    " do not mention frames or images."
+)
+_OF_A_PICTURE = (
+    "Describe this picture in one paragraph: the subject, its pose, the setting, the light and the style."
+    " Say only what can be seen."
+)
+
+
+class Captioner:
+    def __init__(self, folder: Path, settings: data.Captioner, device: torch.device) -> None:
+        self._settings = settings
+        self._processor = load_processor(folder)
+        dtype = torch.bfloat16 if device.type == "cuda" else torch.float32
+        model = transformers.AutoModelForImageTextToText.from_pretrained(
+            folder, dtype=dtype, trust_remote_code=False
+        )
+        self._model = model.to(device).eval()
+
+    @torch.inference_mode()
+    def describe(self, frames: list[Image.Image]) -> str:
+        """Greedy, and one window at a time, so that its words depend on nothing else."""
+        prompt = self._settings.prompt or (_OF_A_VIDEO if frames[1:] else _OF_A_PICTURE)
+        for (
+            token
+        ) in self._processor.tokenizer.all_special_tokens:  # Such as the one that stands for a picture.
+            prompt = prompt.replace(token, " ")
+        content = [*({"type": "image"} for _ in frames), {"type": "text", "text": prompt}]
+        text = self._processor.apply_chat_template(
+            [{"role": "user", "content": content}], add_generation_prompt=True
+        )
+        inputs = self._processor(text=[text], images=[frames], return_tensors="pt")
+        inputs = inputs.to(self._model.device, dtype=self._model.dtype)
+        most = self._settings.max_tokens
+        tokens = self._model.generate(**inputs, do_sample=False, num_beams=1, max_new_tokens=most)
+        answer = tokens[0, inputs["input_ids"].shape[1] :]
+        return tidied(self._processor.decode(answer, skip_special_tokens=True), is_cut=len(answer) >= most)
+
+
+def tidied(answer: str, *, is_cut: bool) -> str:
+    """One line, without sentences that come again, as in a small model's loops, or one that is unfinished."""
+    words = "".join(each if each.isprintable() and each != "\ufffd" else " " for each in answer).split()
+    sentences = re.split(r"(?<=[.!?]) |(?<=[。\uff01\uff1f])", " ".join(words))
+    if is_cut and sentences[1:] and not sentences[-1].endswith((".", "!", "?")):
+        sentences.pop()
+    return " ".join(dict.fromkeys(filter(None, sentences)))

@@ -1,0 +1,57 @@
+"""The columns with which a row of `vft prepare` names its very window, and how its cells are kept text."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from vft.spec import Bucket
+from vft_trainer.decoding.media_info import Rejected
+
+START, SHAPE, CROP, GROUP, DUPLICATES = COLUMNS = tuple(
+    f"window_{name}" for name in ("start", "shape", "crop", "group", "duplicates")
+)
+
+_MISTAKEN = re.compile(r"'*([=+\-@\s].*|[\d\W]*\d[\d\WeE]*|true|false)", re.IGNORECASE | re.DOTALL)
+"""What a spreadsheet would take for a formula, a number, a date or a truth."""
+
+
+@dataclass(frozen=True, slots=True)
+class ListedWindow:
+    start: float
+    bucket: Bucket
+    crop: str
+    group: str
+    duplicates: str
+
+
+def as_text(cell: str) -> str:
+    return f"'{cell}" if _MISTAKEN.fullmatch(cell) else cell
+
+
+def with_plain_text(row: Mapping[str, object]) -> dict[str, object]:
+    """Undoes `as_text`, unless the spreadsheet has."""
+    return {
+        name: cell[1:]
+        if isinstance(cell, str) and cell.startswith("'") and _MISTAKEN.fullmatch(cell[1:])
+        else cell
+        for name, cell in row.items()
+    }
+
+
+def window_of(row: Mapping[str, object], place: str) -> ListedWindow | None:
+    """None for a row that a user has added with only a file."""
+    start, shape, crop, group, duplicates = (str(row.get(name) or "").strip() for name in COLUMNS)
+    if not shape:
+        if start or crop:
+            raise Rejected(f"has a {START} or a {CROP} but no {SHAPE} in {place}")
+        return None
+    if not re.fullmatch(r"(\d+([.,]\d+)?)?", start):
+        raise Rejected(f"has {start[:40]!r} as its {START} in {place}; write seconds such as 62.5")
+    try:
+        frames, height, width = map(int, shape.split("x"))
+        bucket = Bucket(frames=frames, height=height, width=width)
+    except ValueError:
+        raise Rejected(
+            f"has {shape[:40]!r} as its {SHAPE} in {place}; write one such as 81x480x832"
+        ) from None
+    return ListedWindow(float(start.replace(",", ".") or 0), bucket, crop, group, duplicates)

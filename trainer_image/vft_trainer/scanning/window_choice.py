@@ -1,0 +1,123 @@
+"""Chooses a clip's windows: by its length alone, or also by what its analysis has found."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from vft.runfiles import Problem
+from vft.spec import Bucket
+from vft.spec.data import Filter
+from vft.spec.resolved_data import DataSet
+from vft_trainer.data.buckets import Buckets
+from vft_trainer.data.example import path_at
+from vft_trainer.data.windows import Window, all_windows, random_windows, spread
+from vft_trainer.decoding.analysis import Analysis, Stretch
+from vft_trainer.decoding.crop import Crop
+from vft_trainer.decoding.media_info import MediaInfo, Rejected
+from vft_trainer.scanning.columns import normalised_name
+from vft_trainer.scanning.layouts.files import Listed
+from vft_trainer.scanning.near_duplicates import NearDuplicates
+from vft_trainer.scanning.segments import Span
+
+
+@dataclass(frozen=True, slots=True)
+class Chosen:
+    start: float
+    bucket: Bucket
+    crop: Crop | None = None
+
+
+@dataclass
+class WindowChoice:
+    data: DataSet
+    buckets: Buckets
+    mode: str
+    """The set's `windows`, with its default."""
+    filters: Sequence[Filter]
+    """Those on measures."""
+    near_duplicates: NearDuplicates
+    left_out: list[Problem] = field(default_factory=list)
+
+    def needs_analysis(self, clip: Listed) -> bool:
+        """A row of `vft prepare` has been through it."""
+        data = self.data
+        return not clip.window and bool(
+            self.mode == "shots" or data.crop_black_bars or data.leave_out or self.filters
+        )
+
+    def of(self, clip: Listed, span: Span, content: str, analysis: Analysis | None) -> list[Chosen]:
+        """Raises if the clip can fill no bucket. Gives none if all are left out."""
+        if clip.window:
+            crop = Crop.parse(clip.window.crop, span.info) if clip.window.crop else None
+            return [Chosen(span.start, self._listed_bucket(clip.window.bucket, span, crop), crop)]
+        if not analysis:
+            windows = self._windows(clip, span.info, span.start, content, self.data.max_windows)
+            return [Chosen(*each) for each in windows]
+        self.buckets.choose(span.info, span.start)
+        found = list(self._within_pieces(clip, span, content, analysis))
+        if not found:
+            self.left_out.append(Problem(path_at(clip.media, span.start), "has no shot that fills a bucket"))
+        kept = [each for each in found if self._is_kept(clip, each, analysis)]
+        return kept if self.mode == "random" else spread(kept, self.data.max_windows)
+
+    def _listed_bucket(self, bucket: Bucket, span: Span, crop: Crop | None) -> Bucket:
+        is_offered = bucket in self.buckets and (bucket.frames == 1 or not span.info.still)
+        buckets = Buckets([bucket], self.buckets.fps, [bucket]) if is_offered else self.buckets
+        return buckets.choose(crop.applied_to(span.info) if crop else span.info, span.start)
+
+    def _windows(
+        self, clip: Listed, info: MediaInfo, start: float, content: str, most: int | None
+    ) -> list[Window]:
+        if _is_one_window(clip) or self.mode == "first":
+            return [(start, self.buckets.choose(info, start))]
+        if self.mode == "random":  # Not by train.seed, so that runs with other seeds share the cache.
+            return random_windows(self.buckets, info, start, seed=content, most=self.data.max_windows)
+        return all_windows(self.buckets, info, start, apart=self.data.window_seconds, most=most)
+
+    def _within_pieces(self, clip: Listed, span: Span, content: str, analysis: Analysis) -> Iterator[Chosen]:
+        """A piece is a shot, or in other modes the whole span. Each has its own bars."""
+        end = span.info.seconds or math.inf
+        pieces = [(span.start, end)]
+        if self.mode == "shots" and not span.info.still:
+            pieces = [(max(round(a, 6), span.start), min(b, end)) for a, b in analysis.shots.tolist()]
+            pieces = [(a, b) for a, b in pieces if a < b and (a == span.start or not _is_one_window(clip))]
+        for start, stop in pieces:
+            info = replace(span.info, seconds=stop if stop < math.inf else None)
+            crop = (
+                Crop.inside_bars(*analysis.between(start, stop).bars(), info)
+                if self.data.crop_black_bars
+                else None
+            )
+            with contextlib.suppress(Rejected):  # The shot is too short.
+                windows = self._windows(clip, crop.applied_to(info) if crop else info, start, content, None)
+                yield from (Chosen(*each, crop) for each in windows)
+
+    def _is_kept(self, clip: Listed, window: Chosen, analysis: Analysis) -> bool:
+        stretch = analysis.between(window.start, window.start + window.bucket.frames / self.buckets.fps)
+        path = path_at(clip.media, window.start)
+        if reason := next(self._faults(stretch), None):
+            self.left_out.append(Problem(path, reason))
+        else:
+            self.near_duplicates.add(self.data.place(path), stretch.signature())
+        return not reason
+
+    def _faults(self, stretch: Stretch) -> Iterator[str]:
+        leave_out = self.data.leave_out or ()
+        if "black" in leave_out and stretch.is_black:
+            yield "is black"
+        if "frozen" in leave_out and stretch.is_frozen:
+            yield "is frozen"
+        measures = stretch.measures()
+        for limits in self.filters:
+            name = normalised_name(limits.column)
+            if name in measures and not limits.admits(measures[name]):
+                yield f"has a {name} of {measures[name]:g}, which data.filters does not pass"
+        if "duplicate" in leave_out and (original := self.near_duplicates.original_of(stretch.signature())):
+            yield f"looks like {original}"
+
+
+def _is_one_window(clip: Listed) -> bool:
+    """A listed first or last frame belongs to one window alone."""
+    has_frame = not all(role.is_video or role.is_reference for role, _ in clip.conditions)
+    return has_frame or bool(clip.segment and clip.segment.is_window)

@@ -1,0 +1,24 @@
+"""Captions this pod's share of the windows that have none."""
+
+from vft import paths
+from vft_trainer.cache.keys import generated_caption_key
+from vft_trainer.outputs.work_lists import note_prepared
+from vft_trainer.preparing.captioning import caption_examples
+from vft_trainer.stages.gpu import device_of
+from vft_trainer.stages.pod import Pod
+
+
+def run(pod: Pod) -> None:
+    request = pod.request
+    mine = pod.examples(paths.TO_CAPTION)[pod.index :: request.pods]
+    caption_examples(
+        pod.run,
+        mine,
+        pod.store,
+        pod.progress,
+        device_of(pod),
+        scratch=pod.shared_scratch,
+        model_cache=request.model_cache,
+    )
+    if pod.index == 0:
+        note_prepared(pod.output, generated_caption_key(pod.run, mine[0].target))
