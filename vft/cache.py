@@ -18,8 +18,6 @@ from vft.store import Entry, Store
 LATENTS, TEXTS, ANALYSES, CAPTIONS, MODELS, SCANS, LISTS = KINDS = tuple(
     f"v1/{kind}" for kind in ("latents", "texts", "analyses", "captions", "models", "scans", "lists")
 )
-CLAIMS = f"{LISTS}/claims"
-"""A file for each entry that some run is encoding."""
 RECEIPTS = "receipts"
 """In a dataset's folder under SCANS: files that vouch for the presence of entries."""
 

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from vft import history, paths, runfiles, summary
+from vft import cache, history, paths, runfiles, summary
 from vft.errors import UserError
 from vft.formatting import redacted, safe_to_show
 from vft.history import StepMetrics
@@ -122,4 +122,4 @@ def _run_folders(root: Store) -> Iterator[str]:
     for _ in range(_MOST_LEVELS + 1):
         below = list(prefetched(look, level, ahead=_AT_ONCE))
         yield from (folder for folder, inner in zip(level, below, strict=True) if inner is None)
-        level = [folder for inner in below for folder in inner or ()]
+        level = [folder for inner in below for folder in inner or () if not folder.endswith(cache.KINDS)]

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.harness.footage import plain, write_clip
-from vft.cache import CLAIMS
+from vft.cache import LISTS
 from vft.stages import Stage, Verdict
 from vft_trainer.cache import claims
 from vft_trainer.cache.claims import Claims
@@ -40,7 +40,7 @@ def test_runs_that_start_together_on_a_cold_cache_encode_each_clip_once(s3_job, 
         }
     assert list(collections.Counter(each.path for each in decoded).values()) == [1] * 12
     assert {each.stage(Stage.SEAL).verdict for each in sweep} == {Verdict.COMPLETE}
-    assert not list(sweep[0].cache.list(CLAIMS))
+    assert not any(entry.key.endswith(".claim") for entry in sweep[0].cache.list(LISTS))
 
 
 @pytest.mark.parametrize(("owner", "patience"), [("another run", 0), ("itself", 3600)])

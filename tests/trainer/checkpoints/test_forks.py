@@ -1,8 +1,13 @@
+import json
 import shutil
+import tarfile
 
 import pytest
+import safetensors.torch
 import torch
 
+from tests.compatibility import release
+from tests.harness.commands import vft
 from tests.harness.footage import plain, write_clip
 from vft import history, paths
 from vft.delete import Deletion
@@ -143,3 +148,19 @@ def test_a_copied_output_becomes_a_run_of_its_own(job):
         {"id": original["id"], "output": job.output.url(), "step": 6, "relation": "copy"}
     ]
     assert copy.but(train={"steps": 7}).run().json(paths.RUN)["id"] == run["id"]
+
+
+def test_a_fork_of_a_released_run_keeps_its_rules_and_ends_with_its_weights(tmp_path):
+    with tarfile.open(release.FIXTURES) as tar:
+        tar.extractall(tmp_path, filter="data")
+    folder = tmp_path / "sealed/cogvideox"
+    fork = ["--set=train.from.run=output", "--set=storage.output=fork"]
+    for changes in (["--set=train.steps=1", "--set=train.schedule.decaySteps=4"], fork):
+        done = vft("run", folder / "job.yaml", *changes)
+        assert done.returncode == 0, done.stderr
+    expected = safetensors.torch.load_file(folder / "expected.safetensors")
+    torch.testing.assert_close(
+        safetensors.torch.load_file(folder / "fork" / release.LORA), expected, atol=1e-5, rtol=0
+    )
+    rules = json.loads((folder / "fork" / paths.RUN).read_text())["rules"]
+    assert rules == {"order": "byBucket", "heldOutNoise": "asInTraining"}

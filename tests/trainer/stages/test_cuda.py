@@ -19,9 +19,13 @@ GPUS = torch.cuda.device_count() or Machine().gpus
 ENV = {"DS_ACCELERATOR": "cuda"} if torch.cuda.is_available() else Machine().environment()
 FULL = {"mode": "full", "lora": None}
 UNCOMPILED = [
-    ("CogVideoX 1.5 I2V", 2, {"zero": {"stage": 2, "offload": "optimizer"}, "recompute": "exceptAttention"}),
+    (
+        "CogVideoX 1.5 I2V",
+        2,
+        {"zero": {"stage": 2, "offload": "optimizer"}, "recompute": "exceptAttention", "ema": {}},
+    ),
     ("LTX", 2, {"zero": {"stage": 1}, "precision": "fp16", "optimizer": {"name": "adamw8bit"}}),
-    ("Wan 2.1 I2V", 2, {"zero": {"stage": 3}, "recompute": "offload", "basePrecision": "int8"}),
+    ("Wan 2.1 I2V", 2, {"zero": {"stage": 3}, "recompute": "offload", "basePrecision": "int8", "ema": {}}),
     # With one micro-batch for two GPUs, they share its examples.
     ("Qwen-Image", 2, {"zero": {"stage": 0}, "microBatchSize": 2}),
     ("LongCat-Image", 1, {"zero": {"stage": 3, "offload": "all"}, "recompute": "all"}),
@@ -82,3 +86,16 @@ def test_a_gpu_encodes_trains_resumes_and_samples_as_the_cpu_does(job_for, tmp_p
         assert (sample.problem, sample.file.size > 0) == (None, True)
     chosen = on_gpu.json(paths.RUN)["fastPaths"]
     assert train.get("compile") != "always" or chosen["compilation"] == chosen["vaeCompilation"] == "blocks"
+
+
+@pytest.mark.release
+def test_a_gpu_captions(job, films, toy_captioner):
+    captioner = {"source": str(toy_captioner), "frames": 2, "maxTokens": 8}
+    job = job.but(
+        data={"source": str(films), "captioner": captioner},
+        train={"steps": 1, "compile": "never"},
+        compute={"gpusPerNode": 1},
+    )
+    done = vft("run", job.file(), env=ENV)
+    assert done.returncode == 0, done.stderr
+    assert [bool(each.caption) for each in job.examples()] == [True, True]

@@ -184,6 +184,15 @@ def test_the_table_is_edited_and_given_back_without_encoding_a_video_again(raw, 
     assert [at for at in range(len(theirs)) if ours[at] != theirs[at]] == [3]
 
 
+@pytest.mark.parametrize("cells", [",motion\n{},9\n{},0", "\n{}\n{}"], ids=["listed", "measured"])
+def test_prepared_rows_are_filtered_too(job, films, cells):
+    write_clip(films / "still.mp4", shot(0, speed=0))
+    rows = cells.format("a.mp4,one,9x32x32,2.5", "still.mp4,two,9x32x32,0")
+    (films / "metadata.csv").write_text(f"video,caption,window_shape,window_start{rows}")
+    job = job.but(data={"source": str(films), "filters": [{"column": "Motion", "min": 0.5}]}).prepare()
+    assert windows(job) == [("a.mp4", 2.5)]
+
+
 def test_a_tables_own_column_wins_over_the_measure(job, films):
     (films / "metadata.csv").write_text("video,caption,motion\na.mp4,one,99\nb.mp4,two,0\n")
     job = job.but(data={"source": str(films), "filters": [{"column": "motion", "min": 90}]}).prepare()

@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable, Sequence
 
-from vft.cache import CLAIMS
+from vft.cache import LISTS
 from vft.prefetch import prefetched
 from vft.store import Missing, Store
 from vft_trainer.runtime.hashing import short_digest
@@ -28,7 +28,7 @@ class Claims:
         claim = _claim(keys[-1])
         if self._cache.create(claim, self._owner) or self._is_free(claim):
             self._held.add(keys[-1])
-            if len(self._cache.present(keys)) < len(keys):
+            if not all(map(self._exists, keys)):
                 return True
             self.release(keys[-1])
         else:
@@ -51,6 +51,11 @@ class Claims:
             beat()
             time.sleep(1)
 
+    def _exists(self, key: str) -> bool:
+        with contextlib.suppress(Missing):
+            return bool(self._cache.stat(key))
+        return False
+
     def _is_free(self, claim: str) -> bool:
         with contextlib.suppress(Missing):
             is_abandoned = time.time() - self._cache.stat(claim).modified > _ABANDONED_SECONDS
@@ -59,4 +64,5 @@ class Claims:
 
 
 def _claim(key: str) -> str:
-    return f"{CLAIMS}/{short_digest(key)}"
+    """Beside the runs' lists. A folder of their own would be removed when empty, under another's write."""
+    return f"{LISTS}/{short_digest(key)}.claim"

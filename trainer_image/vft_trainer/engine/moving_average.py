@@ -18,7 +18,8 @@ class MovingAverage:
     def update(self) -> None:
         self.updates += 1
         share = (1 - self._decay) / (1 - self._decay**self.updates)
-        torch._foreach_lerp_(self.values, self._masters, share)
+        for average, master in zip(self.values, self._masters, strict=True):
+            average.lerp_(master, share)
 
     @torch.no_grad()
     def swap_with_masters(self) -> None:

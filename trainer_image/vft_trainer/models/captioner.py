@@ -58,6 +58,8 @@ def load_processor(folder: Path) -> Any:
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     if type(config) not in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
         raise ValueError(f"a {config.model_type} does not describe pictures")
+    if getattr(config, "quantization_config", None):
+        raise ValueError("it is quantized, which needs kernels that the trainer lacks")
     stock = transformers.PROCESSOR_MAPPING[type(config)]
     parts = [name for name in stock.get_attributes() if name != "video_processor"]
     kind: Any = type(stock.__name__, (stock,), {"get_attributes": classmethod(lambda _: parts)})

@@ -61,7 +61,7 @@ def read_caption(store: Store, file: Media, column: str | None, per_line: bool) 
 def final_captions(captions: str, where: str, data: DataSet) -> list[str]:
     """The texts that are encoded: the captions or the fallback, with any trigger word."""
     if not captions and data.fallback_caption is None:
-        raise Rejected(f"has no caption; write one in {where}, or set data.fallbackCaption")
+        raise Rejected(f"has no caption; write one in {where}, or set data.captioner or fallbackCaption")
     lines = (captions or _normalised(data.fallback_caption, "data.fallbackCaption")).split("\n")
     trigger = _normalised(data.trigger_word, "data.triggerWord")
     return [_with_trigger(caption, trigger) for caption in lines]

@@ -156,7 +156,7 @@ class SetScan:
             self.notes.warn(media.path, doubt)
         if span.remark:
             self.notes.warn(media.path, span.remark)
-        if clip.window and clip.window.bucket != windows[0].bucket:
+        if clip.window and any(each.bucket != clip.window.bucket for each in windows):
             self.notes.warn(
                 media.path, "has a window_shape that is none of the run's buckets, and gets another"
             )

@@ -40,17 +40,16 @@ class WindowChoice:
     left_out: list[Problem] = field(default_factory=list)
 
     def needs_analysis(self, clip: Listed) -> bool:
-        """A row of `vft prepare` has been through it."""
-        data = self.data
-        return not clip.window and bool(
-            self.mode == "shots" or data.crop_black_bars or data.leave_out or self.filters
-        )
+        """A row of `vft prepare` needs one only for a filter whose column its table lacks."""
+        is_cleaned = self.mode == "shots" or self.data.crop_black_bars or self.data.leave_out
+        return bool(self.filters or (is_cleaned and not clip.window))
 
     def of(self, clip: Listed, span: Span, content: str, analysis: Analysis | None) -> list[Chosen]:
         """Raises if the clip can fill no bucket. Gives none if all are left out."""
         if clip.window:
             crop = Crop.parse(clip.window.crop, span.info) if clip.window.crop else None
-            return [Chosen(span.start, self._listed_bucket(clip.window.bucket, span, crop), crop)]
+            listed = Chosen(span.start, self._listed_bucket(clip.window.bucket, span, crop), crop)
+            return [listed] if not analysis or self._is_kept(clip, listed, analysis) else []
         if not analysis:
             windows = self._windows(clip, span.info, span.start, content, self.data.max_windows)
             return [Chosen(*each) for each in windows]
@@ -96,14 +95,13 @@ class WindowChoice:
     def _is_kept(self, clip: Listed, window: Chosen, analysis: Analysis) -> bool:
         stretch = analysis.between(window.start, window.start + window.bucket.frames / self.buckets.fps)
         path = path_at(clip.media, window.start)
-        if reason := next(self._faults(stretch), None):
+        if reason := next(self._faults(stretch, () if clip.window else self.data.leave_out or ()), None):
             self.left_out.append(Problem(path, reason))
         else:
             self.near_duplicates.add(self.data.place(path), stretch.signature())
         return not reason
 
-    def _faults(self, stretch: Stretch) -> Iterator[str]:
-        leave_out = self.data.leave_out or ()
+    def _faults(self, stretch: Stretch, leave_out: Sequence[str]) -> Iterator[str]:
         if "black" in leave_out and stretch.is_black:
             yield "is black"
         if "frozen" in leave_out and stretch.is_frozen:

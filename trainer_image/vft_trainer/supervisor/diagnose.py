@@ -76,5 +76,7 @@ def _to_save_memory(request: StageRequest) -> str:
     }
     if request.stage is Stage.ENCODE and request.spec.data.vae_tiling != "always":
         return "start a new run with data.vaeTiling: always, or with a smaller bucket"
+    if request.stage is Stage.CAPTION:
+        return "start a new run with a smaller data.captioner.source, or fewer of its frames"
     applicable = [remedy for remedy, applies in remedies.items() if applies and request.stage is Stage.TRAIN]
     return ", or ".join([*applicable, "start a new run with a smaller bucket"])

@@ -185,10 +185,9 @@ def _clip(
     if SURPLUS in row:
         reason = f"has more cells than the header in {cells.place}; put quotation marks around its caption"
         return Problem(escape_surrogates(video), reason)
-    # A prepared picture has no motion, and has passed.
-    if not all(
-        cells.passes(each) or (prepared.SHAPE in row and not row.get(each.column)) for each in filters
-    ):
+    if prepared.SHAPE in row:  # A picture has no motion, and a row that a user has added has no measures.
+        filters = [each for each in filters if row.get(normalised_name(each.column)) not in {None, ""}]
+    if not all(map(cells.passes, filters)):
         return None
     clip = listed(
         dataset,
