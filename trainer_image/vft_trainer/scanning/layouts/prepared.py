@@ -45,7 +45,7 @@ def window_of(row: Mapping[str, object], place: str) -> ListedWindow | None:
         if start or crop:
             raise Rejected(f"has a {START} or a {CROP} but no {SHAPE} in {place}")
         return None
-    if not re.fullmatch(r"(\d+([.,]\d+)?)?", start):
+    if not re.fullmatch(r"(\d+([.,]\d+)?([eE][-+]?\d{1,2})?)?", start):
         raise Rejected(f"has {start[:40]!r} as its {START} in {place}; write seconds such as 62.5")
     try:
         frames, height, width = map(int, shape.split("x"))
