@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import random
+import socket
 import subprocess
 import sys
 
@@ -15,10 +17,20 @@ from vft.stages import Address, Outcome, Progress, Stage
 from vft_trainer.supervisor.mailbox import Mailbox
 
 
+def _first_of_free_ports(count=8):
+    """Each restart meets at the next port. Those that the kernel hands out may be any connection's."""
+    for first in random.SystemRandom().sample(range(20_000, 29_000, count), 100):
+        with contextlib.suppress(OSError):
+            for port in range(first, first + count):
+                socket.create_server(("127.0.0.1", port)).close()
+            return first
+    raise AssertionError("no ports are free")
+
+
 class Supervisors:
     def __init__(self, job, *, is_warm=True, env=None, **details):
         hosts = tuple(f"127.0.0.{index + 1}" for index in range(job.spec.compute.nodes))
-        meeting = Address(host=hosts[0], port=free_port())
+        meeting = Address(host=hosts[0], port=_first_of_free_ports())
         usual = {"pods": len(hosts), "peers": hosts, "progress_port": free_port(), "rendezvous": meeting}
         self.request = request = job.request(Stage.TRAIN, **usual | details)
         (file := request.scratch / "task.json").write_text(request.model_dump_json())

@@ -131,7 +131,8 @@ def test_a_clip_that_is_only_touched_after_the_scan_is_encoded(job, clips):
     assert job.stage(Stage.ENCODE).verdict is Verdict.COMPLETE
 
 
-def test_two_runs_fill_one_cache_at_once(s3_job, proxy):
+def test_a_run_overtakes_one_that_is_stuck_on_its_claims(s3_job, proxy, monkeypatch):
+    monkeypatch.setattr("vft_trainer.cache.claims._PATIENCE_SECONDS", 0)
     slow, quick = (s3_job.elsewhere(name).run(until=Stage.ENCODE) for name in "ab")
     one_at_a_time = threading.Lock()  # Uploads come together, and a process can load only one model at once.
 
@@ -254,7 +255,15 @@ def test_only_entries_that_no_recent_run_names_are_collected(job, clips):
     assert set(folder.rglob("*.*")) == before
     usage_report = json.loads(vft("cache", folder, "--collect", "--json").stdout)
     unused = {kind: usage["files"] for kind, usage in usage_report["unused"].items()}
-    assert unused == {"latents": 1, "texts": 0, "models": 0, "scans": 0, "lists": 1}
+    assert unused == {
+        "latents": 1,
+        "texts": 0,
+        "analyses": 0,
+        "captions": 0,
+        "models": 0,
+        "scans": 0,
+        "lists": 1,
+    }
     assert [run["output"] for run in usage_report["runs"]] == [recent.output.url()]
     assert sorted(file.suffix for file in before - set(folder.rglob("*.*"))) == [
         ".json",

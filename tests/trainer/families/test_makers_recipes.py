@@ -22,7 +22,7 @@ def test_cogvideox_trains_on_noised_first_frames_and_is_measured_on_clean_ones(j
         return {each.inputs.conditions["firstFrame"]["picture"].numpy().tobytes() for each in batches}
 
     trained = pictures(batch for step in run.batches.after(0) for batch in step)
-    (clean,) = pictures(batch for batch, _ in run.batches.held_out([example]))
+    (clean,) = pictures(each.batch for each in run.batches.held_out([example]))
     assert (
         clean == read_entry(job.cache, example.conditions["firstFrame"].key)[0]["picture"].numpy().tobytes()
     )

@@ -445,10 +445,7 @@ def test_rows_are_filtered_and_what_exists_is_used(dataset):
     assert [example.path for example in job.examples()] == ["red.mp4"]
     assert job.json(paths.DATASET_REPORT)["filteredOut"] == 3
     other = job.elsewhere("other")
-    assert (
-        "no column motion, which data.filters"
-        in other.but(data={"filters": [{"column": "motion"}]}).refusal()
-    )
+    assert "no column flow, which data.filters" in other.but(data={"filters": [{"column": "flow"}]}).refusal()
     assert "line 2 has 'x' as its caption" in other.but(data={"filters": [{"column": "caption"}]}).refusal()
 
 
