@@ -229,3 +229,12 @@ def test_a_real_captioner_describes_each_shot(job, tmp_path):
         ["red"],
         ["blue"],
     ]
+
+
+def test_another_action_before_a_fixed_camera_is_no_duplicate(job, tmp_path):
+    frames = shot(0, 27, speed=0)
+    for at, frame in enumerate(frames):
+        frame[20:40, 3 * at : 3 * at + 10] = 255
+    write_clip(tmp_path / "take/a.mp4", frames)
+    job = job.but(data={"source": str(tmp_path / "take"), "windows": "shots", "leaveOut": ["duplicate"]})
+    assert len(job.prepare().examples()) == 3

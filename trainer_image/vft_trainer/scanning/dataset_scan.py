@@ -122,10 +122,18 @@ def _count_truncated(
 def _warnings(run: Run, examples: Sequence[Example], report: DatasetReport) -> Iterator[str]:
     data = run.spec.data
     limits = family_of(run.model).limits
+    # Buckets for shots are derived before their lengths are known.
+    guessed = {
+        b for each in data.all_sets if each.derives_buckets and each.windows == "shots" for b in each.buckets
+    }
     for bucket in data.buckets:
         if trained_on := limits.warning(bucket):
             yield f"the bucket {bucket} is outside what the model was trained on: {trained_on}"
-        if report.used and not {str(bucket), str(bucket.but(frames=1))} & report.buckets.keys():
+        if (
+            report.used
+            and bucket not in guessed
+            and not {str(bucket), str(bucket.but(frames=1))} & report.buckets.keys()
+        ):
             yield f"no clip goes to the bucket {bucket}"
     if count := report.truncated_captions:
         captions = sum(1 + len(example.other_captions) for example in examples)

@@ -14,7 +14,7 @@ from vft_trainer.data.example import path_at
 from vft_trainer.data.windows import Window, all_windows, random_windows, spread
 from vft_trainer.decoding.analysis import Analysis, Stretch
 from vft_trainer.decoding.crop import Crop
-from vft_trainer.decoding.media_info import MediaInfo, Rejected
+from vft_trainer.decoding.media_info import SLACK, MediaInfo, Rejected
 from vft_trainer.scanning.columns import normalised_name
 from vft_trainer.scanning.layouts.files import Listed
 from vft_trainer.scanning.near_duplicates import NearDuplicates
@@ -95,10 +95,16 @@ class WindowChoice:
     def _is_kept(self, clip: Listed, window: Chosen, analysis: Analysis) -> bool:
         stretch = analysis.between(window.start, window.start + window.bucket.frames / self.buckets.fps)
         path = path_at(clip.media, window.start)
-        if reason := next(self._faults(stretch, () if clip.window else self.data.leave_out or ()), None):
+        leave_out = () if clip.window else self.data.leave_out or ()
+        shot = self.data.place(clip.media.path), int(analysis.shots[:, 0].searchsorted(window.start + SLACK))
+        reason = next(self._faults(stretch, leave_out), None)
+        if not reason and "duplicate" in leave_out:
+            original = self.near_duplicates.original_of(stretch.signature(), shot)
+            reason = original and f"looks like {original}"
+        if reason:
             self.left_out.append(Problem(path, reason))
         else:
-            self.near_duplicates.add(self.data.place(path), stretch.signature())
+            self.near_duplicates.add(self.data.place(path), stretch.signature(), shot)
         return not reason
 
     def _faults(self, stretch: Stretch, leave_out: Sequence[str]) -> Iterator[str]:
@@ -111,8 +117,6 @@ class WindowChoice:
             name = normalised_name(limits.column)
             if name in measures and not limits.admits(measures[name]):
                 yield f"has a {name} of {measures[name]:g}, which data.filters does not pass"
-        if "duplicate" in leave_out and (original := self.near_duplicates.original_of(stretch.signature())):
-            yield f"looks like {original}"
 
 
 def _is_one_window(clip: Listed) -> bool:
