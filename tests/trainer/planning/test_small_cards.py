@@ -115,7 +115,7 @@ def test_a_run_planned_for_an_h100_trains_on_the_card_that_it_finds(source, giga
 
 
 def peaks_of_encoding_and_sampling(family, spec):
-    def blank(_, folders, dtypes, device):
+    def blank(_, folders, dtypes, device, loaded=None):
         return blank_pipeline(family, dtypes).to(device)
 
     def peak_of(work):

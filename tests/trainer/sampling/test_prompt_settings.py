@@ -20,7 +20,7 @@ def test_each_prompt_has_its_own_strength(job_for, name):
     prompts = [{"text": "a", "strength": strength} for strength in (0, 2, None, 1)]
     job = (
         job_for(name)
-        .but(train={"steps": 2}, validation={"prompts": prompts, "rendering": {"steps": 1}})
+        .but(train={"steps": 2}, validation={"prompts": prompts, "rendering": {"steps": 2}})
         .run()
     )
     none, double, unset, one = (sample(job, 2, number) for number in range(4))
