@@ -115,9 +115,8 @@ class Ltx2Denoiser(Denoiser):
             block.audio_to_video_attn.register_forward_hook(module.audio_gate)
 
     def arguments(self, module: Any, batch: DenoiserInput, data: Data) -> dict[str, Any]:
-        from diffusers.pipelines.ltx2.utils import (
-            conditioning_frame_rate,
-        )  # Late, since it is slow to import.
+        # Late, since it is slow to import.
+        from diffusers.pipelines.ltx2.utils import conditioning_frame_rate
 
         module.audio_gate.is_heard = batch.audio["is_heard"]
         frames, height, width = batch.latents.shape[2:]

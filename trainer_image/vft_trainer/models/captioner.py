@@ -67,9 +67,8 @@ def load_processor(folder: Path) -> Any:
     processor.chat_template = processor.chat_template or processor.tokenizer.chat_template
     if not processor.chat_template:
         raise ValueError("it has no chat template")
-    if getattr(
-        processor.image_processor, "do_image_splitting", False
-    ):  # Each frame would become 17 pictures.
+    # Each frame would become 17 pictures.
+    if getattr(processor.image_processor, "do_image_splitting", False):
         processor.image_processor.do_image_splitting = False
     return processor
 

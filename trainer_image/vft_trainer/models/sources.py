@@ -179,9 +179,8 @@ def _explained(repository: str, field: str) -> Iterator[None]:
             problem = f"{field}.source {repository} is no folder, and the Hub shows no such model ({status})"
             raise UserError(f"{problem}; if it is private, {token}") from error
         raise Unavailable(f"the Hub answered {status} for {repository}") from error
-    except (
-        hub_errors.LocalEntryNotFoundError
-    ) as error:  # So a download reports any failure of its first request.
+    # So a download reports any failure of its first request.
+    except hub_errors.LocalEntryNotFoundError as error:
         if not isinstance(error.__cause__, hub_errors.HfHubHTTPError):
             raise
         status = error.__cause__.response.status_code

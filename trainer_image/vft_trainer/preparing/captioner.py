@@ -36,9 +36,7 @@ class Captioner:
     def describe(self, frames: list[Image.Image]) -> str:
         """Greedy, and one window at a time, so that its words depend on nothing else."""
         prompt = self._settings.prompt or (_OF_A_VIDEO if frames[1:] else _OF_A_PICTURE)
-        for (
-            token
-        ) in self._processor.tokenizer.all_special_tokens:  # Such as the one that stands for a picture.
+        for token in self._processor.tokenizer.all_special_tokens:  # One of them stands for a picture.
             prompt = prompt.replace(token, " ")
         content = [*({"type": "image"} for _ in frames), {"type": "text", "text": prompt}]
         text = self._processor.apply_chat_template(

@@ -24,9 +24,8 @@ def run(pod: Pod) -> None:
     if status.missing:
         raise Stale(f"the cache still lacks {status.missing} entries after encoding")
     current = pod.run
-    for stats in runfiles.load_all(
-        pod.output, paths.ENCODE_STATS, EncodeStats
-    ):  # The newest has the last word.
+    # The newest has the last word.
+    for stats in runfiles.load_all(pod.output, paths.ENCODE_STATS, EncodeStats):
         current = current.with_fast_paths(stats.fast_paths, stats.fast_path_timings)
     pod.output.write(paths.RUN, runfiles.to_json(current))
     report = None if sealed else runfiles.load(pod.output, paths.DATASET_REPORT, DatasetReport)

@@ -24,9 +24,8 @@ def checks(expected: int | None) -> Iterator[Check]:
     if not expected and (is_hidden or not (listed or smi_error or Path("/dev/nvidiactl").exists())):
         yield skipped(NAME, "this machine shows no NVIDIA GPU")
         return
-    with warnings.catch_warnings(
-        record=True, action="always"
-    ) as caught:  # torch gives its reason no other way.
+    # torch gives its reason no other way.
+    with warnings.catch_warnings(record=True, action="always") as caught:
         usable = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if smi_error:
         yield failed(NAME, f"nvidia-smi says: {smi_error} Install or reload the NVIDIA driver.")
