@@ -7,6 +7,7 @@ import os
 import statistics
 import sys
 import time
+from collections import Counter
 
 import kubernetes
 from prometheus_client.parser import text_string_to_metric_families
@@ -45,11 +46,16 @@ def measure(folder):
             eventually(lambda: _have_settled(api, "Checking"), seconds=300)
             first_peak = peak_bytes(operator.pid)
         with running(command, folder / "log", env=env) as operator:
-            before = _writes(kube)
+            before = _requests(kube)
             time.sleep(_IDLE_SECONDS)
-            writes = _writes(kube) - before
+            requests = _requests(kube) - before
             delays = [_seconds_to_its_job(api, f"new-{number}") for number in range(_NEWCOMERS)]
             megabytes = max(first_peak, peak_bytes(operator.pid)) / 1e6
+    writes = sum(
+        count
+        for (verb, resource), count in requests.items()
+        if resource in {names.PLURAL, "jobs", "services"} and verb not in {"GET", "LIST", "WATCH"}
+    )
     yield Row(
         f"A new run's first Job among {_RESOURCES:,} (p95)",
         statistics.quantiles(delays, n=20)[-1],
@@ -59,6 +65,7 @@ def measure(folder):
     )
     yield Row("  the operator's peak memory", megabytes, "MB", at_most=500)
     yield Row(f"  writes in {_IDLE_SECONDS} idle seconds", writes, at_most=0)
+    yield Row("  polls a second meanwhile", requests["LIST", "pods"] / _IDLE_SECONDS)
 
 
 def _create(api, name, **changes):
@@ -82,20 +89,18 @@ def _have_settled(api, message):
     return all(each.get("phase") == "Suspended" or message in each.get("message", "") for each in statuses)
 
 
-def _writes(kube):
-    """Requests, as the API server counts them, so that one which changes nothing shows too."""
+def _requests(kube):
+    """By verb and resource, as the API server counts them, so that a write that changes nothing shows too."""
     lines = [
         line
         for line in kube("get", "--raw=/metrics").splitlines()
         if line.startswith("apiserver_request_total")
     ]
-    return sum(
-        sample.value
-        for family in text_string_to_metric_families("\n".join(lines))
-        for sample in family.samples
-        if sample.labels["resource"] in {names.PLURAL, "jobs", "services"}
-        and sample.labels["verb"] not in {"GET", "LIST", "WATCH"}
-    )
+    counts = Counter()
+    for family in text_string_to_metric_families("\n".join(lines)):
+        for sample in family.samples:
+            counts[sample.labels["verb"], sample.labels["resource"]] += sample.value
+    return counts
 
 
 def _seconds_to_its_job(api, name):

@@ -17,8 +17,17 @@ Key = tuple[str, str]
 
 _AFTER_AN_ERROR = timedelta(seconds=5)
 _STUCK_SECONDS = 600
-_LEAST_SECONDS_A_POLL = 0.2
-"""On each thread. With hundreds of runs, polls come later rather than take all of Python's one core."""
+_PAUSE_OVER_POLL = 3
+_LONGEST_PAUSE_SECONDS = 2
+
+
+def _pause_after_poll(seconds: float) -> float:
+    """How long a thread starts no other poll, after one that took `seconds`.
+
+    Polls thus slow down when the API server or Python's one core is busy, and leave room for changes. The
+    limit is for those that only waited, as for a pod that does not answer.
+    """
+    return min(_PAUSE_OVER_POLL * seconds, _LONGEST_PAUSE_SECONDS)
 
 
 class Scheduler:
@@ -56,9 +65,10 @@ class Scheduler:
             slots = await self._take_slot(wakeup)
             wakeup.clear()
             loop = asyncio.get_running_loop()
-            free_at = loop.time() + (_LEAST_SECONDS_A_POLL if slots is self._slots_for_polls else 0)
+            start = loop.time()
             delay = await loop.run_in_executor(self._threads, self._pass, key)
-            loop.call_at(free_at, slots.release)
+            pause = _pause_after_poll(loop.time() - start) if slots is self._slots_for_polls else 0
+            loop.call_later(pause, slots.release)
             if delay is not None:
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(wakeup.wait(), delay.total_seconds())

@@ -1,5 +1,6 @@
 import asyncio
 import threading
+import time
 
 from vft_operator import scheduler
 from vft_operator.scheduler import Scheduler
@@ -50,3 +51,27 @@ def test_a_change_does_not_wait_for_the_polls_before_it():
 
     asyncio.run(scenario())
     assert passes == ["0", "3", "1", "2"]
+
+
+def test_a_slow_poll_delays_the_next_poll_and_no_change(monkeypatch):
+    monkeypatch.setattr(scheduler, "_PAUSE_OVER_POLL", 100_000)
+    monkeypatch.setattr(scheduler, "_LONGEST_PAUSE_SECONDS", 1000)
+    passes = []
+
+    def work(namespace, name):
+        time.sleep(0.01)
+        passes.append(name)
+
+    async def scenario():
+        runs = Scheduler(work, threads=1)
+        runs.poll(("default", "first"))
+        runs.poll(("default", "second"))
+        while not passes:
+            await asyncio.sleep(0.01)
+        for name in "abc":
+            runs.wake(("default", name))
+        while len(passes) < 4:
+            await asyncio.sleep(0.01)
+
+    asyncio.run(asyncio.wait_for(scenario(), 60))
+    assert passes == ["first", "a", "b", "c"]
