@@ -31,6 +31,7 @@ def footage(tmp_path, clips):
     return tmp_path
 
 
+@pytest.mark.release
 def test_the_example_is_explained_and_trained(job_for, footage):
     example = YAML(typ="safe").load(ROOT / "examples/wan-2.1-14b-character-lora.yaml")["spec"]
     sets = [

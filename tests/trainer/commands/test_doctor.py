@@ -26,6 +26,7 @@ def named(checks, result):
     return [name for name, (found, _) in checks.items() if found == result]
 
 
+@pytest.mark.release
 def test_without_a_gpu_it_checks_what_it_can_and_names_the_rest(s3_job):
     checks = checks_of(s3_job.file(), env={"CUDA_VISIBLE_DEVICES": ""})
     assert not named(checks, "failed"), checks

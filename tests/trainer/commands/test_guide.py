@@ -18,6 +18,7 @@ from vft.spec.resolved import overlay
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.release
 def test_from_a_first_run_to_a_fork_of_the_best(toy_model, tmp_path, kube):
     guide = re.sub(r"(?i)(steps(=|: )\d)00", r"\1", (ROOT / "docs/iterating.md").read_text())
     toy = {

@@ -42,6 +42,7 @@ def test_a_later_candidate_must_win_by_a_tenth(seconds, best):
 
 
 @pytest.mark.slow
+@pytest.mark.release
 def test_a_gpus_choice_is_timed_kept_and_timed_again_on_another_card(job):
     def train(steps, **machine):
         settings = {"steps": steps, "globalBatchSize": 1, "precision": "bf16", "compile": "never"}

@@ -64,6 +64,7 @@ def test_weights_are_streamed_only_where_they_must_be(source, gpu_type, train, o
     assert (fit.spec.train.zero.offload, memory_warning(fit)) == (offload, None)
 
 
+@pytest.mark.release
 def test_check_names_the_fastest_settings_and_marks_those_that_change_the_result():
     same, changed = fastest_settings(on_one(QWEN, "RTX-5090", recompute="offload"))
     assert same.line().startswith(

@@ -49,7 +49,7 @@ MORE = [
 ]
 
 
-@pytest.mark.parametrize(("name", "gpus", "train"), quick_only(CASES + COMPILED + MORE, CASES[1:3]), ids=str)
+@pytest.mark.parametrize(("name", "gpus", "train"), quick_only(CASES + COMPILED + MORE, CASES[1:2]), ids=str)
 def test_a_gpu_encodes_trains_resumes_and_samples_as_the_cpu_does(job_for, tmp_path, name, gpus, train):
     if gpus > GPUS:
         pytest.skip(f"needs {gpus} GPUs")

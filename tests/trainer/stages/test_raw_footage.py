@@ -40,6 +40,7 @@ def reasons(job, kind="leftOutWindows"):
     return {each["path"]: each["reason"] for each in job.json(paths.DATASET_REPORT)[kind]}
 
 
+@pytest.mark.release
 def test_the_example_goes_from_films_to_a_lora_and_a_second_run_does_nothing(raw, films, hub, toy_captioner):
     example = YAML(typ="safe").load(ROOT / "examples/wan-2.1-raw-footage-lora.yaml")["spec"]["data"]
     hub.push("team/captioner", toy_captioner)
