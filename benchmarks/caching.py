@@ -23,6 +23,8 @@ _ROUNDS, _CLIPS = {"cpu": 5, "cuda": 2}, 10
 def measure(folder, name):
     subject, rounds = FOR_CACHING[name], []
     with job_on_a_bucket(folder, subject, _CLIPS) as (job, bucket):
+        if subject.device == "cpu" and not _has_bf16_instructions():
+            job = job.but(data={"vaePrecision": "fp32", "textPrecision": "fp32"})
         for _ in range(_ROUNDS[subject.device]):
             job.run(until=Stage.ENCODE)
             bucket.latency = LATENCY
@@ -40,6 +42,11 @@ def measure(folder, name):
     yield Row("  the encoder waits", 100 * waited, "%", at_most=10)
     if subject.device == "cuda":
         yield Row("  peak memory", our_peak, "GB", f"baseline {their_peak:.1f}")
+
+
+def _has_bf16_instructions():
+    """Without them torch emulates bf16, and the part would take hours."""
+    return torch.ops.mkldnn._is_mkldnn_bf16_supported() and torch.cpu._is_avx512_bf16_supported()
 
 
 def _encode_stage(job):

@@ -5,6 +5,7 @@ import threading
 
 import pytest
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 from tests.harness.footage import plain, write_clip
 from tests.harness.tiers import quick_only
@@ -12,7 +13,9 @@ from tests.harness.toys import ONE_OF_EACH
 from vft import paths
 from vft.stages import Stage, Verdict
 from vft_trainer.cache.entries import read_entry
+from vft_trainer.commands.toy.model import toy_pipeline
 from vft_trainer.encoding import encoders
+from vft_trainer.engine.fast_paths import causal_vae
 from vft_trainer.families.encoders import Vae
 
 
@@ -43,7 +46,7 @@ def test_batched_and_channels_last_entries_equal_the_plain_ones(job_for, tmp_pat
     monkeypatch.setattr(encoders.FastVae, "choose", lambda *_: None)
     slow = fast.elsewhere("plain").but(storage={"cache": str(tmp_path / "plain")}).prepare()
     chosen = fast.json(paths.RUN)["fastPaths"]
-    expected = ["on", "on" if name.startswith(("Wan", "Qwen")) else None]
+    expected = ["on", "on" if name.startswith(("Wan", "Qwen", "CogVideoX")) else None]
     assert [chosen.get(path) for path in ("vaeChannelsLast", "vaeCausalConvolutions")] == expected, (
         "none fell back"
     )
@@ -51,6 +54,19 @@ def test_batched_and_channels_last_entries_equal_the_plain_ones(job_for, tmp_pat
         torch.testing.assert_close(
             *(read_entry(job.cache, key)[0] for job in (fast, slow)), atol=5e-4, rtol=0
         )
+
+
+@pytest.mark.parametrize("frames", [1, 2, 5, 9, 16, 25])
+@torch.inference_mode()
+def test_cogvideoxs_lean_layers_give_the_stock_latent_for_any_length(frames):
+    vae = toy_pipeline().vae.double()
+    pixels = torch.rand(2, 3, frames, 16, 32, dtype=torch.float64)
+    with FlopCounterMode(display=False) as stock:
+        expected = vae.encode(pixels).latent_dist.parameters
+    causal_vae.switch(vae, on=True)
+    with FlopCounterMode(display=False) as lean:
+        torch.testing.assert_close(vae.encode(pixels).latent_dist.parameters, expected)
+    assert lean.get_total_flops() < (0.4 if frames == 1 else 1) * stock.get_total_flops()
 
 
 @pytest.mark.slow

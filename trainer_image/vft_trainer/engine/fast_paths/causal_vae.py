@@ -1,32 +1,34 @@
-"""Leaner causal convolutions for the VAEs of Wan and Qwen-Image. Checked against diffusers 0.43.
+"""Leaner causal layers for the VAEs of Wan, Qwen-Image and CogVideoX. Checked against diffusers 0.43.
 
-The stock ones copy their input to pad it, and multiply the zeros that stand for the time before the clip:
-two thirds of the work on a first frame, and so on every still.
+A causal convolution pads the time before the clip: Wan's and Qwen-Image's with zeros, and CogVideoX's with
+copies of the first frame. The stock ones copy their input to do so, and multiply the padding too. That is two
+thirds of the work on a first frame, and so on every still.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 from torch.nn.functional import conv3d, pad
 
-_CONVOLUTIONS = {"WanCausalConv3d", "QwenImageCausalConv3d"}
+_MOST_VALUES = 1 << 30
+"""CogVideoX's own convolution divides a larger input, for cuDNN's sake."""
 
 
 def applies_to(vae: Any) -> bool:
-    return bool(_convolutions(vae))
+    return any(type(layer).__name__ in _FORWARDS for layer in vae.encoder.modules())
 
 
 def switch(vae: Any, *, on: bool) -> None:
-    for convolution in _convolutions(vae):
-        convolution.forward = partial(_forward if on else type(convolution).forward, convolution)
+    for layer in vae.encoder.modules():
+        if lean := _FORWARDS.get(type(layer).__name__):
+            layer.forward = partial(lean if on else type(layer).forward, layer)
+        if lean is _after_copies and on and _repeats_first_frame(layer):
+            _fold_weights(layer)
 
 
-def _convolutions(vae: Any) -> list[Any]:
-    return [module for module in vae.encoder.modules() if type(module).__name__ in _CONVOLUTIONS]
-
-
-def _forward(convolution: Any, x: torch.Tensor, cache_x: torch.Tensor | None = None) -> torch.Tensor:
+def _after_zeros(convolution: Any, x: torch.Tensor, cache_x: torch.Tensor | None = None) -> torch.Tensor:
     """`cache_x` has the frames before `x`, if there are any."""
     across, _, down, _, before, _ = convolution._padding
     weight = convolution.weight
@@ -38,3 +40,50 @@ def _forward(convolution: Any, x: torch.Tensor, cache_x: torch.Tensor | None = N
     elif before:
         x = pad(x, (0, 0, 0, 0, before, 0))
     return conv3d(x, weight, convolution.bias, convolution.stride, (0, down, across))
+
+
+def _repeats_first_frame(layer: Any) -> bool:
+    return bool(layer.pad_mode != "replicate" and layer.time_kernel_size == 3)
+
+
+def _fold_weights(layer: Any) -> None:
+    """Adds up the weights that meet the same frame, for the first frame's output and for the second's."""
+    weight = layer.conv.weight.detach()
+    for frames in (1, 2):
+        folded = weight[:, :, -frames:].clone()
+        folded[:, :, 0] = weight[:, :, : 4 - frames].sum(dim=2)
+        layer.register_buffer(f"weight_for_{frames}", folded, persistent=False)
+
+
+def _after_copies(layer: Any, inputs: torch.Tensor, conv_cache: torch.Tensor | None = None) -> Any:
+    """Gives the output, and the last two frames, which the next part of the clip gets as its `conv_cache`."""
+    if conv_cache is not None or not _repeats_first_frame(layer) or inputs.numel() > _MOST_VALUES:
+        return type(layer).forward(layer, inputs, conv_cache)
+    stock, frames = layer.conv, inputs.shape[2]
+    parts = [
+        (inputs[:, :, :1], layer.weight_for_1),
+        (inputs[:, :, :2], layer.weight_for_2),
+        (inputs, stock.weight),
+    ]
+    outputs = [
+        conv3d(part, weight, stock.bias, stock.stride, stock.padding) for part, weight in parts[:frames]
+    ]
+    return torch.cat(outputs, dim=2), inputs[:, :, -2:].expand(-1, -1, 2, -1, -1).clone()
+
+
+def _downsample(layer: Any, x: torch.Tensor) -> torch.Tensor:
+    """CogVideoX's, without the four transposing copies of the stock one. An odd first frame stays whole."""
+    if layer.compress_time:
+        first = x.shape[2] % 2
+        x = torch.cat([x[:, :, :first], torch.lerp(x[:, :, first::2], x[:, :, first + 1 :: 2], 0.5)], dim=2)
+    frames = pad(x.transpose(1, 2).flatten(0, 1), (0, 1, 0, 1))
+    output: torch.Tensor = layer.conv(frames)
+    return output.unflatten(0, (len(x), -1)).transpose(1, 2)
+
+
+_FORWARDS: dict[str, Callable[..., Any]] = {
+    "WanCausalConv3d": _after_zeros,
+    "QwenImageCausalConv3d": _after_zeros,
+    "CogVideoXCausalConv3d": _after_copies,
+    "CogVideoXDownsample3D": _downsample,
+}
