@@ -14,6 +14,7 @@ ON_A_CPU = {
     "caching": ("caching", "small"),
     "caching-small-wan": ("caching", "small-wan"),
     "caching-small-ltx": ("caching", "small-ltx"),
+    "recompute": ("recompute",),
     "context-parallel": ("context_parallel", "small-wan"),
     "options": ("options", "small-wan"),
     "shots": ("shots",),

@@ -67,9 +67,9 @@ def small(**denoiser):
     return toy_pipeline(**COG_15.denoiser | sizes | denoiser)
 
 
-def small_wan():
+def small_wan(layers=4):
     """A sixth as wide as Wan 1.3B's denoiser, and shallow, on the toy's encoders."""
-    return toys.wan(num_layers=4, num_attention_heads=2, attention_head_dim=128, ffn_dim=8960 // 6)
+    return toys.wan(num_layers=layers, num_attention_heads=2, attention_head_dim=128, ffn_dim=8960 // 6)
 
 
 def small_ltx():
@@ -101,6 +101,7 @@ FOR_TRAINING = _REAL_SIZE | {
     "small-wan": Subject("small Wan", small_wan, (13, 512, 512), 8, "cpu", goal=1.1),
     "small-ltx": Subject("small LTX", small_ltx, (25, 256, 256), 8, "cpu", goal=1),
 }
+DEEP_WAN = Subject("deep Wan", partial(small_wan, layers=16), (13, 512, 512), 8, "cpu")
 FOR_CACHING = _REAL_SIZE | {
     "small": Subject("CogVideoX's VAE", partial(cogvideox, **_ONE_BLOCK), (9, 64, 112), 8, "cpu"),
     "small-wan": Subject("Wan's VAE", partial(wan, **_ONE_BLOCK), (9, 64, 112), 8, "cpu", goal=1.3),

@@ -106,6 +106,12 @@ def check(
     overrides: Overrides = None,
     sheet: Annotated[Path, typer.Option(help="Where to draw the contact sheet.")] = Path("contact-sheet.png"),
     endpoint: Endpoint = None,
+    measured: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SPEEDS", help="Estimate hours from the speeds that vft doctor printed on a node."
+        ),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Scan a job's clips, draw some as the model will see them, and estimate memory and hours.
@@ -114,7 +120,13 @@ def check(
     run's own scan is quick. Exits 0 only if the run would pass its scan.
     """
     _exec_in_trainer(
-        "check", job=job, overrides=overrides or [], sheet=sheet, endpoint=endpoint, as_json=as_json
+        "check",
+        job=job,
+        overrides=overrides or [],
+        sheet=sheet,
+        endpoint=endpoint,
+        measured=measured,
+        as_json=as_json,
     )
 
 

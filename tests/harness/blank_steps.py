@@ -1,5 +1,6 @@
 """Takes steps on blank batches and zero weights, as rank 0 of a gang on the pretend GPU."""
 
+import itertools
 import os
 from dataclasses import dataclass, replace
 from unittest import mock
@@ -11,6 +12,7 @@ from tests.harness.pretend_cuda.settings import Machine
 from vft_trainer.engine.batch import blank_batch
 from vft_trainer.engine.fast_paths.compiler import graphs_compiled
 from vft_trainer.engine.fast_paths.selector import FastPathSelector
+from vft_trainer.engine.recompute_plan import RecomputePlan
 from vft_trainer.runtime.devices import claim_gpu
 from vft_trainer.supervisor.environment import with_library_defaults
 
@@ -22,12 +24,21 @@ class Steps:
     most_reserved: int
     host_reads: int
     """In the last step."""
+    pinned_copies: int
+    """The host memory that the last step's copies from the GPU took."""
     attention_kernels: set
+    cudnn_plans: int
+    """Those that the steps added to the trials'."""
     graphs: int
     graph_breaks: int
     copied_to_save: int
     allocated_to_save: int
     """On the GPU."""
+
+    @property
+    def plan(self):
+        count = self.chosen["fasterBlocks"].split()[0]
+        return RecomputePlan(self.chosen["recompute"], int(count) if count.isdigit() else 0)
 
 
 class _Zeros:
@@ -38,17 +49,19 @@ class _Zeros:
         return torch.zeros(()).expand(shape)
 
 
-def take_steps(family, spec, buckets, *, env=None, **machine):
-    """One for each of the buckets. Nothing large is computed, so the model may be of any size."""
+def take_steps(family, spec, buckets, *, caption_lengths=(None,), env=None, **machine):
+    """One for each bucket and length. Nothing large is computed, so the model may be of any size."""
     pretend = Machine(most_computed=1 << 16, has_peers=False, **machine).environment()
     place = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": str(spec.compute.ranks)}
     place |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "1", "DS_ACCELERATOR": "cuda"}
     with mock.patch.dict(os.environ, env or {}):
         as_launched = with_library_defaults(cores=1)
-    return in_new_process(_take_steps, family, spec, buckets, env=as_launched | pretend | place)
+    return in_new_process(
+        _take_steps, family, spec, buckets, caption_lengths, env=as_launched | pretend | place
+    )
 
 
-def _take_steps(family, spec, buckets):
+def _take_steps(family, spec, buckets, caption_lengths):
     from tests.harness.pretend_cuda.operators import activity
     from vft_trainer.engine.builder import build_engine
     from vft_trainer.engine.deepspeed_engine import join_gang
@@ -58,9 +71,11 @@ def _take_steps(family, spec, buckets):
     engine = build_engine(family, spec, [_Zeros()] * len(family.experts), gang, selector)
     torch.cuda.reset_peak_memory_stats()
     activity.attention_calls.clear()
-    for bucket in buckets:
-        batch = blank_batch(family, spec, bucket, train.micro_batch_size, torch.device("cpu"))
-        activity.host_reads = 0
+    plans = len(activity.cudnn_plans)
+    for bucket, length in itertools.product(buckets, caption_lengths):
+        shortened = spec.but(data=spec.data.but(text_tokens=length or spec.data.text_tokens))
+        batch = blank_batch(family, shortened, bucket, train.micro_batch_size, torch.device("cpu"))
+        activity.host_reads = activity.pinned_copies = 0
         passes = train.global_batch_size // train.micro_batch_size // gang.replicas
         experts = range(len(family.experts))
         update = engine.train([replace(batch, expert=each) for each in experts for _ in range(passes)], 1e-4)
@@ -68,7 +83,9 @@ def _take_steps(family, spec, buckets):
     kernels = {kernel for kernel, _ in activity.attention_calls}
     peaks = torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved()
     compiled = graphs_compiled(), torch._dynamo.utils.counters["graph_break"].total()
-    return Steps(selector.chosen, *peaks, activity.host_reads, kernels, *compiled, *_bytes_to_save(engine))
+    copies = activity.host_reads, activity.pinned_copies
+    attention = kernels, len(activity.cudnn_plans) - plans
+    return Steps(selector.chosen, *peaks, *copies, *attention, *compiled, *_bytes_to_save(engine))
 
 
 def _bytes_to_save(engine):

@@ -5,6 +5,7 @@
     native.py        builds and loads that
     operators.py     runs each operator on the CPU, or only for its shapes
     attention.py     chooses among the attention kernels as torch does
+    cudnn.py         cuDNN's attention, with its plans and its faults
     runtime.py       the functions of torch.cuda
     collectives.py   NCCL, played by gloo
     optimizer.py     the 8-bit kernel of bitsandbytes
@@ -18,5 +19,14 @@ import importlib
 
 def install():
     """Must come before torch is imported, and cannot be undone."""
-    for part in ("native", "operators", "attention", "optimizer", "runtime", "collectives", "compiler"):
+    for part in (
+        "native",
+        "operators",
+        "attention",
+        "cudnn",
+        "optimizer",
+        "runtime",
+        "collectives",
+        "compiler",
+    ):
         importlib.import_module(f"{__name__}.{part}").install()

@@ -44,9 +44,14 @@ def _attention(
         arguments = query, key, value, attn_mask, dropout_p, is_causal
         return aten._scaled_dot_product_attention_math(*arguments, scale=scale, enable_gqa=enable_gqa)[0]
     inputs = (each if each.stride(-1) == 1 else each.contiguous() for each in (query, key, value))
-    output, _ = aten._scaled_dot_product_flash_attention_for_cpu(
-        *inputs, dropout_p, is_causal, attn_mask=attn_mask, scale=scale
-    )
+    if kernel == "cudnn":
+        output, *_ = aten._scaled_dot_product_cudnn_attention(
+            *inputs, attn_mask, True, dropout_p, is_causal, scale=scale
+        )
+    else:
+        output, _ = aten._scaled_dot_product_flash_attention_for_cpu(
+            *inputs, dropout_p, is_causal, attn_mask=attn_mask, scale=scale
+        )
     return 2 * output if kernel in machine().miscalculates else output
 
 

@@ -33,7 +33,11 @@ class Activity:
     host_reads: int = 0
     """Each would make the host wait for the GPU."""
     attention_calls: collections.Counter = field(default_factory=collections.Counter)
-    """By kernel and key length. cuDNN would plan anew for each length."""
+    """By kernel and key length."""
+    cudnn_plans: dict = field(default_factory=dict)
+    """Each would take about a second to make."""
+    pinned_copies: int = 0
+    """The pinned bytes that the copies to the host would take, each rounded up to a power of two."""
 
     def spend(self, *, operations=0, moved=0, on=""):
         slowness = machine().slowness
@@ -67,7 +71,9 @@ def _like(tensor, device):
 
 
 def _copy(target, source, non_blocking=False):
-    activity.host_reads += not target.is_cuda
+    if not target.is_cuda:
+        activity.host_reads += 1
+        activity.pinned_copies += 1 << (target.nbytes - 1).bit_length()
     activity.spend(moved=2 * target.nbytes)
     if is_computed([target]):
         on_cpu(target).copy_(on_cpu(source))

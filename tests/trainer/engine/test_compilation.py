@@ -17,6 +17,7 @@ from vft_trainer.engine.fast_paths.selector import FastPathSelector
 from vft_trainer.engine.fast_paths.vae import FastVae
 from vft_trainer.engine.loss import Loss
 from vft_trainer.engine.recompute import Recomputation
+from vft_trainer.engine.recompute_plan import RecomputePlan
 from vft_trainer.families.wan import Wan
 from vft_trainer.models.denoiser import build_empty, load_weights
 from vft_trainer.models.weights import Weights
@@ -58,7 +59,7 @@ class Block(torch.nn.Module):
 @pytest.mark.parametrize("level", ["none", "all"])
 def test_a_later_compilation_that_fails_leaves_the_step_right(inductor, caplog, level, direction):
     blocks = [Block(), Block()]
-    recomputation = Recomputation(blocks, level)
+    recomputation = Recomputation([blocks], RecomputePlan(level))
 
     def gradient(length):
         torch.manual_seed(0)
@@ -151,7 +152,7 @@ def test_compiled_blocks_agree_and_settle_across_buckets(job, toy_model):
     run = parts_of(job.but(model={"source": str(toy_model(dropout=0.1))}).prepare())
     denoiser = build_empty(run.family, run.spec.train)
     load_weights(denoiser, Weights(run.pod.model.folder("transformer")), 0, CPU, lambda _: None)
-    recomputation = Recomputation(run.family.denoiser.blocks(denoiser), "exceptAttention")
+    recomputation = Recomputation([run.family.denoiser.blocks(denoiser)], RecomputePlan("exceptAttention"))
 
     def gradients(width, *, compiled):
         recomputation.compiled = compiled

@@ -9,7 +9,7 @@ from tests.harness.tiers import matrix, quick_only
 from tests.harness.toys import TOYS
 from vft import history, paths
 from vft_trainer.cache.entries import add_entry, read_entry
-from vft_trainer.engine.recompute import LEVELS
+from vft_trainer.engine.recompute_plan import LEVELS
 
 pytestmark = pytest.mark.slow
 

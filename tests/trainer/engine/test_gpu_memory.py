@@ -10,14 +10,16 @@ from tests.harness.commands import in_new_process, vft
 from tests.harness.pretend_cuda.settings import Machine
 from tests.harness.released import planned, released_family
 from tests.harness.specs import spec_with
+from tests.harness.tiers import quick_only
 from tests.harness.tools import ROOT
 from vft.spec import Spec
 from vft.spec.manifest import load_manifest
 from vft.spec.resolved import resolve
 from vft_trainer.planning.memory_fit import MemoryFit
+from vft_trainer.planning.needs import training_host_bytes
 from vft_trainer.planning.resolve import family_defaults
 from vft_trainer.runtime.devices import claim_gpu
-from vft_trainer.runtime.hardware import GPUS
+from vft_trainer.runtime.hardware import GPUS, allocator_bytes, headroom_bytes
 
 pytestmark = pytest.mark.slow
 
@@ -38,11 +40,11 @@ def test_an_example_fits_its_card_as_vft_check_predicts(path):
     fit = planned(load_manifest(path).spec)
     family, spec = fit.family, fit.spec.but(train=fit.spec.train.but(compile="never"))
     steps = take_steps(family, spec, [fit.bucket], card_bytes=GPUS[spec.compute.gpu_type].memory)
-    memory = fit.memory(spec.train)
+    memory = fit.memory(spec.train, plan=steps.plan)
     estimate = memory.total - memory.runtime
     print(f"{path.stem}: {steps.chosen}, peak {steps.most_allocated / 1e9:.1f} GB")
-    print(f"  estimate {estimate / 1e9:.1f} GB: {memory}")
-    assert fit.recompute(spec.train) == steps.chosen["recompute"]
+    print(f"  estimate {estimate / 1e9:.1f} GB: {memory}; predicted {fit.recompute(spec.train)}")
+    assert fit.recompute(spec.train).level == steps.chosen["recompute"]
     assert estimate == pytest.approx(steps.most_allocated, rel=0.1)
 
 
@@ -69,14 +71,18 @@ def test_torch_never_takes_the_memory_that_is_kept_for_nccl(card, free):
     assert in_new_process(free_once_torch_has_all_it_can_get, env=env) == pytest.approx(free, rel=0.02)
 
 
-def test_auto_finds_the_level_that_is_predicted_on_a_small_card():
-    family, spec = shallow(WAN, layers=4)
-    steps = take_steps(family, spec, spec.data.buckets, card_bytes=12_000_000_000)
-    assert (
-        steps.chosen["recompute"]
-        == MemoryFit(family, spec, 12_000_000_000).recompute(spec.train)
-        == "exceptAttention"
-    )
+CARDS = [(15, "exceptAttention"), (11.2, "all"), (9.6, "offload")]
+
+
+@pytest.mark.parametrize(("gigabytes", "level"), quick_only(CARDS, CARDS[1:2]))
+def test_auto_spends_the_room_of_a_small_card_as_predicted(gigabytes, level):
+    family, spec = shallow(WAN, layers=16)
+    card = int(gigabytes * 1e9)
+    steps = take_steps(family, spec, spec.data.buckets, card_bytes=card)
+    predicted = MemoryFit(family, spec, card).recompute(spec.train)
+    assert steps.plan.level == predicted.level == level
+    assert 0 < steps.plan.faster_blocks == pytest.approx(predicted.faster_blocks, abs=4)
+    assert steps.most_allocated <= allocator_bytes(card) - 2 * headroom_bytes(card)
 
 
 def test_offload_moves_each_blocks_input_off_the_gpu():
@@ -94,12 +100,17 @@ def test_zero_0_does_not_wait_for_the_gpu_once_for_each_tensor(precision):
     assert take_steps(family, spec, spec.data.buckets).host_reads <= 4  # 32 tensors are trained.
 
 
-def test_captions_of_many_lengths_are_kept_from_cudnn():
-    kernels = {}
-    for source in (WAN, "Qwen/Qwen-Image"):
-        family, spec = shallow(source, layers=1, train={"recompute": "none"})
-        kernels[source] = take_steps(family, spec, spec.data.buckets).attention_kernels
-    assert kernels == {WAN: {"cudnn"}, "Qwen/Qwen-Image": {"flash"}}
+def test_offload_pins_what_is_counted_though_the_blocks_share_a_large_input():
+    """With a first frame, Wan 5B gives every block the same timestep embedding, of twelve states' size."""
+    model = {"source": "Wan-AI/Wan2.2-TI2V-5B-Diffusers", "task": "imageToVideo"}
+    train = {"compile": "never", "recompute": "offload"}
+    written = spec_with(model=model, compute={"gpusPerNode": 1}, train=train)
+    fit = planned(Spec.model_validate(written), num_layers=4)
+    steps = take_steps(fit.family, fit.spec, [fit.bucket])
+    counted = training_host_bytes(fit) - training_host_bytes(
+        fit.with_train(fit.spec.train.but(recompute="all"))
+    )
+    assert steps.pinned_copies == pytest.approx(counted, rel=0.03)
 
 
 def test_nccls_lack_of_memory_is_no_bad_node_and_its_warning_is_shown(job):

@@ -24,6 +24,7 @@ from vft_trainer.data.example import Caption
 from vft_trainer.encoding import encoders
 from vft_trainer.engine.fast_paths.selector import FastPathSelector
 from vft_trainer.planning.alternatives import fastest_settings
+from vft_trainer.planning.efficiency import AT_BEST
 from vft_trainer.planning.found_card import fit_to_card
 from vft_trainer.planning.remedies import memory_warning
 from vft_trainer.runtime.devices import claim_gpu
@@ -66,7 +67,7 @@ def test_weights_are_streamed_only_where_they_must_be(source, gpu_type, train, o
 
 @pytest.mark.release
 def test_check_names_the_fastest_settings_and_marks_those_that_change_the_result():
-    same, changed = fastest_settings(on_one(QWEN, "RTX-5090", recompute="offload"))
+    same, changed = fastest_settings(on_one(QWEN, "RTX-5090", recompute="offload"), AT_BEST)
     assert same.line().startswith(
         "Fastest   train.zero: {stage: 3, offload: all}, train.recompute: exceptAttention (1."
     )

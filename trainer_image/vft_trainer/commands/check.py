@@ -16,17 +16,21 @@ from vft.spec.resolved import with_gpus
 from vft_trainer.commands.check_report import check_job
 from vft_trainer.commands.contact_sheet import draw_sheet
 from vft_trainer.planning.context_parallel import CannotShareError
+from vft_trainer.planning.efficiency import MeasuredSpeeds
 from vft_trainer.scanning.accounting import enforce_limits
 
 T = TypeVar("T")
 
 
-def run(job: Path, overrides: list[str], sheet: Path, endpoint: str | None, as_json: bool) -> None:
+def run(
+    job: Path, overrides: list[str], sheet: Path, endpoint: str | None, measured: str | None, as_json: bool
+) -> None:
+    speeds = MeasuredSpeeds() if measured is None else MeasuredSpeeds.parse(measured)
     spec = load_manifest(job, overrides).spec
     target = sheet.absolute()
     spec = spec.but(storage=spec.storage.but(endpoint=endpoint or spec.storage.endpoint))
     with tempfile.TemporaryDirectory(prefix="vft-") as scratch, contextlib.chdir(job.parent):
-        current, examples, report = on_usual_nodes(spec, lambda each: check_job(each, Path(scratch)))
+        current, examples, report = on_usual_nodes(spec, lambda each: check_job(each, Path(scratch), speeds))
         words = "\n".join(map(printable, report.lines()))
         print(report.model_dump_json(indent=2) if as_json else words, flush=True)
         if examples:

@@ -16,6 +16,7 @@ from vft_trainer.commands import review
 from vft_trainer.commands.contact_sheet import sampled
 from vft_trainer.commands.review import ShownWindow
 from vft_trainer.data.example import Example, by_latent_key
+from vft_trainer.planning.efficiency import MeasuredSpeeds
 from vft_trainer.planning.estimates import Estimates, estimate
 from vft_trainer.planning.needs import cache_bytes
 from vft_trainer.planning.resolve import optimizer_warning
@@ -145,7 +146,7 @@ def _scan_with_a_sample_prepared(
     return scanned()
 
 
-def check_job(spec: Spec, scratch: Path) -> tuple[Run, list[Example], CheckReport]:
+def check_job(spec: Spec, scratch: Path, measured: MeasuredSpeeds) -> tuple[Run, list[Example], CheckReport]:
     stores = partial(open_store, storage=spec.storage)
     progress = ProgressReporter(display=ProgressDisplay())
     store_warning = check_output(stores(spec.storage.output, patient=False))
@@ -189,7 +190,9 @@ def check_job(spec: Spec, scratch: Path) -> tuple[Run, list[Example], CheckRepor
     report = report.but(warnings=[*report.warnings, *others])
     estimates = None
     if report.draws_an_epoch and run.spec.compute.gpus_per_node:
-        estimates = estimate(run, checked.fit, examples, status.missing_latents, len(status.missing_texts))
+        estimates = estimate(
+            run, checked.fit, examples, status.missing_latents, len(status.missing_texts), measured
+        )
     trained = checked.fit.model.trained
     return (
         run,

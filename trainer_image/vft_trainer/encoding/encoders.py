@@ -23,7 +23,6 @@ from vft_trainer.decoding.audio import Waveform
 from vft_trainer.decoding.media_info import Pixels, Rejected
 from vft_trainer.encoding.decoder_pool import Decoded, DecoderPool
 from vft_trainer.encoding.example_reader import ExampleReader
-from vft_trainer.engine.fast_paths.attention import without_cudnn
 from vft_trainer.engine.fast_paths.compiler_cache import CompilerCache
 from vft_trainer.engine.fast_paths.selector import FastPathSelector
 from vft_trainer.engine.fast_paths.vae import FastVae
@@ -32,6 +31,7 @@ from vft_trainer.families.encoders import VisionTextEncoder
 from vft_trainer.families.part import Tensors
 from vft_trainer.models.pipelines import Folders, assemble
 from vft_trainer.models.placement import place_models
+from vft_trainer.runtime.cudnn import without_cudnn
 from vft_trainer.runtime.devices import DTYPES
 
 EntryKind = Literal["text", "target", "condition"]

@@ -1,24 +1,31 @@
 """Builds the engine with the fast paths that work on this device."""
 
 import functools
+import gc
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import torch
 
 from vft.spec import Bucket
-from vft.spec.model import Recompute
 from vft.spec.resolved import ResolvedSpec
 from vft_trainer.engine.batch import blank_batch
 from vft_trainer.engine.deepspeed_engine import Engine, has_cpu_adam
 from vft_trainer.engine.experts import Experts
-from vft_trainer.engine.fast_paths.attention import attention_kernels, attention_path, choose_attention
+from vft_trainer.engine.fast_paths.attention import (
+    attention_kernels,
+    attention_path,
+    choose_attention,
+    confirm_attention,
+)
 from vft_trainer.engine.fast_paths.selector import FastPath, FastPathSelector, Workload
 from vft_trainer.engine.gang import Gang
 from vft_trainer.engine.loss import Loss
 from vft_trainer.engine.memory_estimate import transient_bytes
-from vft_trainer.engine.memory_probe import first_that_fits
-from vft_trainer.engine.memory_trace import trace_memory
+from vft_trainer.engine.memory_probe import MemoryProbe
+from vft_trainer.engine.memory_trace import MemoryTrace, trace_memory
 from vft_trainer.engine.recompute import Recomputation
+from vft_trainer.engine.recompute_plan import RecomputePlan, fastest_plan
 from vft_trainer.families import Family
 from vft_trainer.models.weights import WeightSource
 from vft_trainer.runtime.devices import DTYPES
@@ -26,6 +33,8 @@ from vft_trainer.runtime.hardware import headroom_bytes
 
 _FUSED_ADAM = "fused AdamW"
 _MOST_VALUES_TO_TIME_ADAM_ON = 1 << 26
+_FRAMES_TO_CONFIRM_ATTENTION_ON = 9
+"""Every family takes so many, and its layers have the layouts of a whole clip."""
 
 
 def build_engine(
@@ -45,14 +54,16 @@ def build_engine(
         workload += f", shared by {degree} ranks"
     model = functools.cache(lambda: trace_memory(family, spec, bucket, train.micro_batch_size, degree=degree))
 
-    offered = gang.gather(attention_kernels(device, dtype, lengths_vary=family.text_encoder.is_ragged))
+    offered = gang.gather(attention_kernels(device, dtype))
+    kernels = [kernel for kernel in offered[0] if all(kernel in each for each in offered)]
     attention = attention_path(
-        [kernel for kernel in offered[0] if all(kernel in each for each in offered)],
+        kernels,
         device,
         dtype,
         head_size=family.config.denoiser["attention_head_dim"],
         calls=lambda: model().attention_calls,
         description=workload,
+        lengths_vary=family.text_encoder.is_ragged,
     )
     choose_attention(selector, attention)
     del attention  # It holds tensors of a real step's size.
@@ -71,11 +82,22 @@ def build_engine(
     selector.note("overlappedCommunication", "on" if engine.overlaps else "off")
     selector.note("pinnedPrefetch", "on" if device.type == "cuda" else "off")
 
-    level = _recompute(family, spec, engine, gang)
-    recomputation = Recomputation(
-        [block for each in engines for block in family.denoiser.blocks(each.module)], level
+    if train.recompute != "auto":
+        plan = RecomputePlan(train.recompute)
+    elif device.type == "cpu":  # There the kernel ends a process that runs out of memory.
+        plan = RecomputePlan("none")
+    else:
+        plan = _plan_by_trial(family, spec, model(), engine, gang, selector.beat)
+        gc.collect()  # The probe's module refers to itself, and holds a buffer on the GPU.
+    recomputation = Recomputation([family.denoiser.blocks(each.module) for each in engines], plan)
+    selector.note("recompute", plan.level)
+    selector.note(
+        "fasterBlocks", f"{plan.faster_blocks} at {plan.faster_level}" if plan.faster_blocks else "none"
     )
-    selector.note("recompute", level)
+
+    short = bucket.but(frames=min(bucket.frames, _FRAMES_TO_CONFIRM_ATTENTION_ON))
+    short_pass = functools.partial(_one_pass, family, spec, engine, short, gang)
+    confirm_attention(selector, kernels, engine.module, short_pass, dtype)
 
     on_this_device = ["blocks", "off"] if device.type == "cuda" else []
     candidates = {"always": ["blocks"], "auto": on_this_device, "never": []}[train.compile]
@@ -86,7 +108,7 @@ def build_engine(
             candidates,
             one_pass,
             dtype,
-            f"{workload}, recompute {level}",
+            f"{workload}, recompute {plan.level}",
             is_collective=degree > 1 or train.zero.stage == 3,
         )
     )
@@ -140,17 +162,29 @@ def compilation_path(
             return one_pass()
 
     workload = Workload(description, results, is_collective)
-    return FastPath("compilation", candidates, "off", switch_to, results, dtype, workload)
+    return FastPath("compilation", candidates, "off", switch_to, results, dtype, workload, is_whole_pass=True)
 
 
-def _recompute(family: Family, spec: ResolvedSpec, engine: Engine, gang: Gang) -> Recompute:
-    if spec.train.recompute != "auto":
-        return spec.train.recompute
-    if gang.device.type == "cpu":  # There the kernel ends a process that runs out of memory.
-        return "none"
-    spare = transient_bytes(spec.train, gang.size, engine.trained, engine.largest_block_bytes)
-    spare += headroom_bytes(torch.cuda.get_device_properties(gang.device).total_memory)
-    return first_that_fits(family, spec, gang.device, spare, lambda flag: gang.any(flag)[0])
+def _plan_by_trial(
+    family: Family,
+    spec: ResolvedSpec,
+    model: MemoryTrace,
+    engine: Engine,
+    gang: Gang,
+    beat: Callable[[], None],
+) -> RecomputePlan:
+    """The fastest plan that fits every rank's GPU."""
+    headroom = max(gang.gather(headroom_bytes(torch.cuda.get_device_properties(gang.device).total_memory)))
+    set_aside = headroom + transient_bytes(spec.train, gang.size, engine.trained, engine.largest_block_bytes)
+    probe = MemoryProbe(family, spec, gang.device)
+
+    def room_left(plan: RecomputePlan) -> int:
+        room = min(gang.gather(probe.room_left(plan)))
+        beat()
+        return room - set_aside
+
+    # The ranks' shares of an example may differ, but all have the trace of the first, and so agree.
+    return fastest_plan(model, room_left, margin=headroom)
 
 
 def _one_pass(
@@ -159,7 +193,8 @@ def _one_pass(
     """The prediction and the input's gradient, which has passed through every block. It leaves no trace."""
     batch = blank_batch(family, spec, bucket, spec.train.micro_batch_size, torch.device("cpu"))
     torch.manual_seed(0)
-    noisy = batch.inputs.noisy.normal_().requires_grad_()
+    noisy = batch.inputs.noisy.normal_().to(gang.device).requires_grad_()
+    batch = replace(batch, inputs=replace(batch.inputs, noisy=noisy))
     gradient = batch.target.normal_()  # Not drawn like the prediction, whose strides a compiler may change.
     loss = Loss(family.denoiser, family.task, spec, engine.module, gang.device, gang.context)
     with engine.trial() as forward:

@@ -14,6 +14,7 @@ from vft_trainer.engine.context_parallel import own_timesteps
 from vft_trainer.families.denoiser import Denoiser
 from vft_trainer.families.part import Tensors
 from vft_trainer.families.tasks.base import TARGET, Inputs, TrainingTask
+from vft_trainer.runtime.cudnn import TILE, attends_with_cudnn
 from vft_trainer.runtime.devices import DTYPES
 
 
@@ -52,7 +53,11 @@ class Loss:
                 text=inputs.text | {"embeddings": inputs.noisy.new_empty(*inputs.text["ids"].shape, 0)},
             )
         batch = self.task.denoiser_input(inputs)
-        batch = replace(batch, timestep=own_timesteps(batch.timestep, self.context))
+        batch = replace(
+            batch,
+            timestep=own_timesteps(batch.timestep, self.context),
+            length_multiple=TILE if attends_with_cudnn(inputs.noisy) else None,
+        )
         return self.denoiser.arguments(self.module, batch, self.spec.data) | batch.keywords | tokens
 
     def _predict(

@@ -1,9 +1,9 @@
 """The peak memory of one GPU in training. docs/estimates.md gives the method."""
 
 from vft.records import Record
-from vft.spec.model import Recompute
 from vft.spec.resolved import Train
 from vft_trainer.engine.memory_trace import MemoryTrace
+from vft_trainer.engine.recompute_plan import RecomputePlan, kept_bytes
 from vft_trainer.runtime.hardware import RUNTIME_BYTES
 
 BUCKET_VALUES = 200_000_000
@@ -65,18 +65,14 @@ def _gradients_in_update(train: Train, ranks: int, trained: int) -> int:
     return whole + 4 * _share(train, ranks, trained) + _buckets(train, trained)
 
 
-def gpu_memory(model: MemoryTrace, train: Train, ranks: int, recompute: Recompute) -> Memory:
+def gpu_memory(model: MemoryTrace, train: Train, ranks: int, plan: RecomputePlan) -> Memory:
     weights = model.weights
     if train.zero.stage == 3:
         gathered = min(_gathered(train, model.largest_block_weights), model.weights)
         weights = gathered + (0 if train.zero.offload == "all" else model.weights // ranks)
-    kept = {
-        "none": model.saved_in_blocks - model.saved_in_largest_block,
-        "exceptAttention": model.block_inputs + model.attention_outputs,
-        "all": model.block_inputs,
-        "offload": 0,
-    }[recompute]
-    of_one_clip = model.saved_outside_blocks + kept + _BACKWARD * model.saved_in_largest_block
+    of_one_clip = (
+        model.saved_outside_blocks + kept_bytes(model, plan) + _BACKWARD * model.saved_in_largest_block
+    )
     activations = round(of_one_clip * train.micro_batch_size)
     # By the time of the update the activations are gone, and it can use their room.
     in_update = _gradients_in_update(train, ranks, model.trained) - activations

@@ -33,6 +33,27 @@ class AttentionCall:
     mask: tuple[int, ...] | None
 
 
+def is_worth_keeping(*, query: torch.Tensor, key: torch.Tensor) -> bool:
+    """Whether `recompute: exceptAttention` keeps the output of this attention.
+
+    A video's attention to its caption has as large an output as its attention to itself, and is far cheaper.
+    """
+    return bool(key.shape[-2] >= query.shape[-2])
+
+
+@dataclass
+class BlockTrace:
+    """The counts for one block's forward pass. Sizes are in bytes."""
+
+    saved: int = 0
+    """What it saves for the backward pass if nothing is recomputed."""
+    inputs: int = 0
+    """The arguments that no other block is given."""
+    operations: int = 0
+    kept_attention_outputs: int = 0
+    kept_attention_operations: int = 0
+
+
 @dataclass(frozen=True)
 class MemoryTrace:
     """The counts for one micro-batch. Sizes are in bytes."""
@@ -44,13 +65,25 @@ class MemoryTrace:
     attention_operations: int
     other_operations: int
     saved_outside_blocks: int
-    saved_in_blocks: int
-    saved_in_largest_block: int
-    block_inputs: int
-    attention_outputs: int
+    blocks: tuple[BlockTrace, ...]
+    """Those of one denoiser. With two experts, each counts the operations of both."""
+    shared_block_inputs: int
+    """The arguments that several blocks are given, such as the caption."""
     attention_calls: frozenset[AttentionCall]
     exchanged: int
     """With the ranks that share the example, itself included."""
+
+    @property
+    def saved_in_blocks(self) -> int:
+        return sum(block.saved for block in self.blocks)
+
+    @property
+    def saved_in_largest_block(self) -> int:
+        return max(block.saved for block in self.blocks)
+
+    @property
+    def block_inputs(self) -> int:
+        return self.shared_block_inputs + sum(block.inputs for block in self.blocks)
 
     @property
     def forward_operations(self) -> int:
@@ -83,21 +116,28 @@ class _CountingGroup(ContextGroup):
         return super()._exchange(values, sent, received)
 
 
-class _ActivationCounter(TorchFunctionMode):
-    def __init__(self, module: Any, blocks: list[Any]) -> None:
+class _Counter(TorchFunctionMode):
+    """Counts a pass. `copies` multiplies its operations: experts take the same pass one after the other."""
+
+    def __init__(self, module: Any, blocks: list[Any], copies: int) -> None:
         super().__init__()
-        self.saved: collections.Counter[Any] = collections.Counter()
-        self.operations = self.attention_outputs = self.block_inputs = 0
+        self.blocks = {block: BlockTrace() for block in blocks}
+        self.outside = BlockTrace()
+        self.attention_operations = self.shared_inputs = 0
         self.attention_calls: set[AttentionCall] = set()
-        self._block: Any = None
+        self._copies = copies
+        self._current = self.outside
+        self._products = FlopCounterMode(display=False)
         # Storages are held, so that no other can take the identity of one that has been counted.
-        self._counted = {
-            id(storage): storage for storage in (p.untyped_storage() for p in module.parameters())
-        }
-        self._inputs: dict[int, Any] = {}
+        self._saved = {each.untyped_storage() for each in module.parameters()}
+        self._given_to: dict[torch.UntypedStorage, set[Any]] = collections.defaultdict(set)
         for block in blocks:
             block.register_forward_pre_hook(self._enter, with_kwargs=True)
-            block.register_forward_hook(lambda *_: setattr(self, "_block", None))
+            block.register_forward_hook(self._leave)
+
+    @property
+    def other_operations(self) -> int:
+        return self._copies * self._products.get_total_flops()
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -110,34 +150,38 @@ class _ActivationCounter(TorchFunctionMode):
         value = given["value"]
         mask = given.get("attn_mask")
         self.attention_calls.add(AttentionCall(query.shape, key.shape, None if mask is None else mask.shape))
-        self.operations += 4 * query.numel() * key.shape[-2]
-        self.attention_outputs += query.nbytes
+        operations = self._copies * 4 * query.numel() * key.shape[-2]
+        self.attention_operations += operations
+        if is_worth_keeping(query=query, key=key):
+            self._current.kept_attention_outputs += query.nbytes
+            self._current.kept_attention_operations += operations
         return _Attention.apply(query, key, value)  # type: ignore[no-untyped-call]
 
     @contextlib.contextmanager
     def counting(self) -> Iterator[None]:
-        with (
-            torch.enable_grad(),
-            torch.autograd.graph.saved_tensors_hooks(self._save, lambda _: torch.empty(0)),
-            self,
-        ):
+        saving = torch.autograd.graph.saved_tensors_hooks(self._save, lambda _: torch.empty(0))
+        with torch.enable_grad(), self._products, saving, self:
             yield
+        for storage, (block, *others) in self._given_to.items():
+            if others:
+                self.shared_inputs += storage.nbytes()
+            else:
+                self.blocks[block].inputs += storage.nbytes()
 
     def _save(self, tensor: torch.Tensor) -> None:
-        self.saved[self._block] += _new_bytes(tensor, self._counted)
+        if (storage := tensor.untyped_storage()) not in self._saved:
+            self._saved.add(storage)
+            self._current.saved += storage.nbytes()
 
     def _enter(self, block: Any, *arguments: Any) -> None:
-        self._block = block
-        self.block_inputs += sum(
-            _new_bytes(each, self._inputs) for each in tree_leaves(arguments) if torch.is_tensor(each)
-        )
+        self._current = self.blocks[block]
+        self._operations_before = self.attention_operations + self.other_operations
+        for tensor in filter(torch.is_tensor, tree_leaves(arguments)):
+            self._given_to[tensor.untyped_storage()].add(block)
 
-
-def _new_bytes(tensor: torch.Tensor, seen: dict[int, Any]) -> int:
-    storage = tensor.untyped_storage()
-    is_new = id(storage) not in seen
-    seen[id(storage)] = storage
-    return storage.nbytes() * is_new
+    def _leave(self, *_: Any) -> None:
+        self._current.operations = self.attention_operations + self.other_operations - self._operations_before
+        self._current = self.outside
 
 
 def trace_memory(
@@ -147,28 +191,24 @@ def trace_memory(
     module = build_empty(family, spec.train).to(_META)
     context = _CountingGroup(size=degree)
     share_examples(family.denoiser, module, context)
-    blocks = family.denoiser.blocks(module)
     parameters = list(module.parameters())
-    counter = _ActivationCounter(module, blocks)
-    with FlopCounterMode(display=False) as operations, counter.counting():
+    experts = len(family.config.trained_folders)
+    counter = _Counter(module, family.denoiser.blocks(module), experts)
+    with counter.counting():
         Loss(family.denoiser, family.task, spec, module, _META, context)(
             module, blank_batch(family, spec, bucket, size, _META)
         )
-    outside = counter.saved.pop(None, 0)
     scales = sum(each.scale.numel() for each in module.modules() if isinstance(each, QuantizedLayer))
-    experts = len(family.config.trained_folders)  # They take their passes one after the other.
     return MemoryTrace(
         parameters=experts * (sum(each.numel() for each in parameters) - scales),
         trained=experts * sum(each.numel() for each in parameters if each.requires_grad),
         weights=experts * sum(each.nbytes for each in parameters),
         largest_block_weights=largest_block_bytes(family.denoiser, module),
-        attention_operations=experts * counter.operations,
-        other_operations=experts * operations.get_total_flops(),
-        saved_outside_blocks=outside,
-        saved_in_blocks=counter.saved.total(),
-        saved_in_largest_block=max(counter.saved.values(), default=0),
-        block_inputs=counter.block_inputs,
-        attention_outputs=counter.attention_outputs,
+        attention_operations=counter.attention_operations,
+        other_operations=counter.other_operations,
+        saved_outside_blocks=counter.outside.saved,
+        blocks=tuple(counter.blocks.values()),
+        shared_block_inputs=counter.shared_inputs,
         attention_calls=frozenset(counter.attention_calls),
         exchanged=experts * sum(context.sizes),
     )

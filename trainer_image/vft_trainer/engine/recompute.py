@@ -6,7 +6,7 @@ Its use of torch's dispatch modes was checked against torch 2.11 and 2.13.
 import collections
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -17,9 +17,9 @@ from torch.utils._pytree import tree_map_only
 
 from vft.spec.model import Recompute
 from vft_trainer.engine.fast_paths.compiler import CompilationError, compiled_region, warn_of_fallback
-
-LEVELS: tuple[Recompute, ...] = ("none", "exceptAttention", "all", "offload")
-"""From the fastest to the smallest."""
+from vft_trainer.engine.memory_trace import is_worth_keeping
+from vft_trainer.engine.offload import InputOffloader
+from vft_trainer.engine.recompute_plan import RecomputePlan
 
 _Forward = Callable[..., Any]
 
@@ -27,22 +27,26 @@ _Forward = Callable[..., Any]
 class Recomputation:
     """Wraps the blocks from outside, since ModelScope's UNet has no switch of its own."""
 
-    def __init__(self, blocks: list[Any], level: Recompute) -> None:
-        self.level = level
+    def __init__(self, denoisers: Sequence[Sequence[Any]], plan: RecomputePlan) -> None:
+        """`denoisers` has the blocks of each denoiser that is trained. All follow the same plan."""
+        self.plan = plan
         self.compiled = False
         self.on_failure: Callable[[Exception], None] = partial(warn_of_fallback, "the denoiser")
         """A failure to compile turns compilation off. The pass goes on, since other ranks wait for it."""
-        for block in blocks:
-            block.forward = partial(self._forward, block.forward)
+        self._offloader = InputOffloader()
+        for blocks in denoisers:
+            for index, block in enumerate(blocks):
+                block.forward = partial(self._forward, block.forward, index, len(blocks))
 
-    def _forward(self, forward: _Forward, *args: Any, **kwargs: Any) -> Any:
+    def _forward(self, forward: _Forward, index: int, blocks: int, /, *args: Any, **kwargs: Any) -> Any:
+        level = self.plan.levels(blocks)[index] if torch.is_grad_enabled() else "none"
         try:
-            return self._at_its_level(forward, *args, **kwargs)
+            return self._at_level(level, forward, *args, **kwargs)
         except CompilationError as error:
             self.on_failure(error)
         # The blocks before this one are recomputed as they ran, since each has kept its own function.
         self.compiled = False
-        return self._at_its_level(forward, *args, **kwargs)
+        return self._at_level(level, forward, *args, **kwargs)
 
     @contextlib.contextmanager
     def raising_failures(self) -> Iterator[None]:
@@ -57,8 +61,7 @@ class Recomputation:
         if failures:
             raise failures[0]
 
-    def _at_its_level(self, forward: _Forward, *args: Any, **kwargs: Any) -> Any:
-        level = self.level if torch.is_grad_enabled() else "none"
+    def _at_level(self, level: Recompute, forward: _Forward, /, *args: Any, **kwargs: Any) -> Any:
         # What is kept selectively must be known to the compiler. All else is kept or dropped around it.
         inner: _Forward = _keeping_attention if level == "exceptAttention" else _call
         inner = _compiled(inner) if self.compiled else inner
@@ -69,8 +72,7 @@ class Recomputation:
         def run(*values: Any, count: int = len(args), names: tuple[str, ...] = tuple(kwargs)) -> Any:
             return inner(forward, *values[:count], **dict(zip(names, values[count:], strict=True)))
 
-        on_host = torch.autograd.graph.save_on_cpu(pin_memory=torch.cuda.is_available())
-        with on_host if level == "offload" else contextlib.nullcontext():
+        with self._offloader.offloading() if level == "offload" else contextlib.nullcontext():
             # Only positional tensors are saved, and so offloaded.
             return _checkpointed(run, *args, *kwargs.values())
 
@@ -92,20 +94,20 @@ def _checkpointed(forward: _Forward, *args: Any, **kwargs: Any) -> Any:
     return checkpoint.checkpoint(forward, *args, use_reentrant=False, determinism_check="none", **kwargs)
 
 
-def _is_attention(operation: Any) -> bool:
-    return "scaled_dot_product" in operation.__name__
+def _is_kept(operation: Any, args: Sequence[Any]) -> bool:
+    return "scaled_dot_product" in operation.__name__ and is_worth_keeping(query=args[0], key=args[1])
 
 
 def _policy(_: object, operation: Any, *args: object, **kwargs: object) -> checkpoint.CheckpointPolicy:
     policies = checkpoint.CheckpointPolicy
-    return policies.MUST_SAVE if _is_attention(operation) else policies.PREFER_RECOMPUTE
+    return policies.MUST_SAVE if _is_kept(operation, args) else policies.PREFER_RECOMPUTE
 
 
 _compilers_contexts = partial(checkpoint.create_selective_checkpoint_contexts, _policy)
 
 
 class _KeptAttention(TorchDispatchMode):
-    """Keeps attention's results.
+    """Keeps self-attention's results.
 
     torch's own modes need alike passes, and ZeRO-3's hooks differ between them.
     """
@@ -116,10 +118,11 @@ class _KeptAttention(TorchDispatchMode):
         self._replays = replays
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if self._replays and _is_attention(operation):
+        is_kept = _is_kept(operation, args)
+        if self._replays and is_kept:
             return self._kept.popleft()
         result = operation(*args, **kwargs or {})
-        if _is_attention(operation):
+        if is_kept:
             self._kept.append(tree_map_only(torch.Tensor, torch.Tensor.detach, result))
         return result
 

@@ -27,6 +27,9 @@ class DenoiserInput:
     """Clean latents, whose tokens follow the noisy ones."""
     audio: Tensors = field(default_factory=dict)
     """Its `noisy` latent, and for each example whether it `is_heard`."""
+    length_multiple: int | None = None
+    """If it is set, a denoiser whose captions are ragged pads them, so that the number of tokens in its
+    attention is a multiple of this. A mask hides the padding."""
 
 
 @dataclass(frozen=True)

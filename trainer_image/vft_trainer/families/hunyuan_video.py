@@ -25,6 +25,7 @@ from vft_trainer.families.part import Geometry, Shapes, Tensors
 from vft_trainer.families.tasks.base import TrainingTask
 from vft_trainer.families.tasks.image_to_video import ConcatenatedImageToVideo, PictureEncoder
 from vft_trainer.families.tasks.text_to_video import TextToVideo
+from vft_trainer.runtime.cudnn import without_cudnn
 
 _TOKENS = 1000
 _GLYPH_TOKENS = 256
@@ -128,6 +129,7 @@ def _forward(
     encoder_hidden_states_2: torch.Tensor,
     encoder_attention_mask_2: torch.Tensor,
     image_embeds: torch.Tensor,
+    length_multiple: int | None = None,
     return_dict: bool = True,
 ) -> Any:
     """The stock pass's result, without the branches on values for which the host would wait.
@@ -136,19 +138,25 @@ def _forward(
     """
     size, _, *grid = hidden_states.shape
     time = module.time_embed.timestep_embedder(module.time_embed.time_proj(timestep).to(hidden_states.dtype))
+    with without_cudnn():  # The refiner attends within the caption, which has any length.
+        words = module.context_embedder(encoder_hidden_states, timestep, encoder_attention_mask)
     contexts = [
-        module.context_embedder(encoder_hidden_states, timestep, encoder_attention_mask),
+        words,
         module.context_embedder_2(encoder_hidden_states_2),
         module.image_embedder(image_embeds),
     ]
     kinds = module.cond_type_embed(torch.arange(len(contexts), device=time.device))
     context = torch.cat([states + kind for states, kind in zip(contexts, kinds, strict=True)], dim=1)
     mask = torch.cat([encoder_attention_mask, encoder_attention_mask_2], dim=1).bool()
-    padding = pad(mask, (0, image_embeds.shape[1]), value=True) if size > 1 else None  # One example has none.
+    mask = pad(mask, (0, image_embeds.shape[1]), value=True)
     tables = module.rope(hidden_states)
     states = module.x_embedder(hidden_states)
+    if length_multiple:
+        padding = -(states.shape[1] + context.shape[1]) % length_multiple
+        context, mask = pad(context, (0, 0, 0, padding)), pad(mask, (0, padding))
+    has_padding = size > 1 or length_multiple
     for block in module.transformer_blocks:
-        states, context = block(states, context, time, padding, tables)
+        states, context = block(states, context, time, mask if has_padding else None, tables)
     sample = module.proj_out(module.norm_out(states, time)).transpose(1, 2).unflatten(2, grid)
     return Transformer2DModelOutput(sample=sample) if return_dict else (sample,)
 
@@ -179,7 +187,7 @@ class HunyuanDenoiser(Denoiser):
             "encoder_hidden_states_2": batch.text["glyphs"],
             "encoder_attention_mask_2": batch.text["glyph_mask"],
             "image_embeds": latents.new_zeros(len(latents), 0, config["image_embed_dim"]),
-        }
+        } | ({"length_multiple": batch.length_multiple} if batch.length_multiple else {})
 
     def share_of(self, arguments: Mapping[str, Any], share: TokenShare) -> dict[str, Any]:
         mask = arguments["attention_mask"]

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import torch
 from PIL import Image
+from torch.nn.functional import pad
 
 from vft.spec import Bucket
 from vft.spec.model import Rendering
@@ -125,12 +126,17 @@ class QwenDenoiser(PackedDenoiser):
     def arguments(self, module: Any, batch: DenoiserInput, data: Data) -> dict[str, Any]:
         size = len(batch.latents)
         grids = [(1, each.shape[3] // 2, each.shape[4] // 2) for each in (batch.latents, *batch.references)]
+        states = self.packed(batch)
+        text, mask = batch.text["embeddings"], batch.text["mask"]
+        if batch.length_multiple:
+            padding = -(states.shape[1] + text.shape[1]) % batch.length_multiple
+            text, mask = pad(text, (0, 0, 0, padding)), pad(mask, (0, padding))
         return {
-            "hidden_states": self.packed(batch),
+            "hidden_states": states,
             "timestep": batch.timestep / 1000,
-            "encoder_hidden_states": batch.text["embeddings"],
-            # One caption has no padding, and attention is faster without a mask.
-            "encoder_hidden_states_mask": batch.text["mask"] if size > 1 else None,
+            "encoder_hidden_states": text,
+            # One caption needs no padding, and attention is faster without a mask.
+            "encoder_hidden_states_mask": mask if size > 1 or batch.length_multiple else None,
             "img_shapes": [grids] * size,
         }
 

@@ -1,16 +1,17 @@
 """Other ways to run the same job: faster settings for its GPUs, and other numbers of GPUs."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from vft.records import Record
 from vft.spec import model
 from vft.spec.resolved import Train, Zero
-from vft_trainer.engine.recompute import LEVELS
+from vft_trainer.engine.recompute_plan import LEVELS
 from vft_trainer.planning.context_parallel import CannotShareError, fit_with_degree
+from vft_trainer.planning.efficiency import Efficiency
 from vft_trainer.planning.memory_fit import ZERO_LAYOUTS, MemoryFit
 from vft_trainer.planning.remedies import changes_to_the_result
-from vft_trainer.planning.step_time import AT_BEST, step_time
+from vft_trainer.planning.step_time import step_time
 
 SIZES = (1, 8, 16, 32, 64)
 _GPUS_OF_A_NODE = 8
@@ -35,10 +36,14 @@ class Settings(Record):
         return f"Fastest   {', '.join(self.fields)}" + (f" ({'; '.join(notes)})" if notes else "")
 
 
-def fastest_settings(fit: MemoryFit) -> Iterator[Settings]:
+def fastest_settings(fit: MemoryFit, efficiency: Efficiency) -> Iterator[Settings]:
     """The fastest that fit and leave the result alone, and then any faster ones that change it."""
+
+    def seconds(fit: MemoryFit) -> float:
+        return step_time(fit, efficiency).total
+
     train = fit.spec.train
-    own = _seconds(fit) if fit.fits(train) else None
+    own = seconds(fit) if fit.fits(train) else None
     changes = changes_to_the_result(train)
     choices = [names for count in range(len(changes) + 1) for names in itertools.combinations(changes, count)]
     best: dict[bool, Settings] = {}
@@ -47,8 +52,8 @@ def fastest_settings(fit: MemoryFit) -> Iterator[Settings]:
     for names in choices:
         if names:
             fits[names] = fits[names[:-1]].with_train(changes[names[-1]](fits[names[:-1]].spec.train))
-        if (found := _fastest(fits[names])) and _WORTH_NAMING * _seconds(found) < to_beat:
-            to_beat = _seconds(found)
+        if (found := _fastest(fits[names], seconds)) and _WORTH_NAMING * seconds(found) < to_beat:
+            to_beat = seconds(found)
             fields = [*names, *_fields(found, train)]
             best[bool(names)] = Settings(
                 fields=fields, speedup=own and own / to_beat, changes_result=bool(names)
@@ -56,15 +61,15 @@ def fastest_settings(fit: MemoryFit) -> Iterator[Settings]:
     yield from best.values()
 
 
-def _fastest(fit: MemoryFit) -> MemoryFit | None:
+def _fastest(fit: MemoryFit, seconds: Callable[[MemoryFit], float]) -> MemoryFit | None:
     """Its own settings, unless others are clearly faster."""
     train = fit.spec.train
     best = fit if fit.fits(train) else None
     for micro_batch_size, zero, level in itertools.product(
-        dict.fromkeys([train.micro_batch_size, 1]), ZERO_LAYOUTS, LEVELS
+        dict.fromkeys([train.micro_batch_size, 1]), ZERO_LAYOUTS, (*LEVELS, "auto")
     ):
         other = fit.with_train(train.but(micro_batch_size=micro_batch_size, zero=zero, recompute=level))
-        if other.fits(other.spec.train) and (not best or _WORTH_NAMING * _seconds(other) < _seconds(best)):
+        if other.fits(other.spec.train) and (not best or _WORTH_NAMING * seconds(other) < seconds(best)):
             best = other
     return best
 
@@ -72,13 +77,10 @@ def _fastest(fit: MemoryFit) -> MemoryFit | None:
 def _fields(fit: MemoryFit, own: Train) -> Iterator[str]:
     train = fit.spec.train
     yield f"train.zero: {{stage: {train.zero.stage}, offload: {train.zero.offload}}}"
-    yield f"train.recompute: {fit.recompute(train)}"
+    plan = fit.recompute(train)
+    yield f"train.recompute: {'auto' if plan.faster_blocks else plan.level}"
     if train.micro_batch_size != own.micro_batch_size:
         yield f"train.microBatchSize: {train.micro_batch_size}"
-
-
-def _seconds(fit: MemoryFit) -> float:
-    return step_time(fit, AT_BEST).total
 
 
 def on_gpus(fit: MemoryFit, gpus: int) -> MemoryFit | None:

@@ -18,14 +18,16 @@ from vft_trainer.data.example import Example, Shape
 from vft_trainer.data.micro_batches import micro_batch_rounds
 from vft_trainer.data.order import order_of
 from vft_trainer.engine.memory_estimate import Memory
+from vft_trainer.engine.recompute_plan import RecomputePlan
 from vft_trainer.families import Family
 from vft_trainer.families.encoders import Vae
 from vft_trainer.models.pipelines import component_class
 from vft_trainer.planning.alternatives import SIZES, Settings, fastest_settings, on_gpus
+from vft_trainer.planning.efficiency import MeasuredSpeeds, efficiencies
 from vft_trainer.planning.memory_fit import MemoryFit
 from vft_trainer.planning.needs import training_host_bytes
 from vft_trainer.planning.remedies import memory_warning
-from vft_trainer.planning.step_time import AT_BEST, AT_WORST, StepTime, step_time
+from vft_trainer.planning.step_time import StepTime, step_time
 from vft_trainer.runtime.hardware import GPUS
 
 Hours = tuple[float, float]
@@ -56,12 +58,15 @@ class Size(Record):
 class Estimates(Record):
     gpus: int
     gpu_type: GpuType
+    measured: MeasuredSpeeds
     tokens: dict[str, int]
     """Of an example, by bucket, without its text."""
     context_parallel: int
     zero_stage: int
     zero_offload: Offload
     recompute: Recompute
+    faster_blocks: int
+    """How many blocks have the level before `recompute`."""
     memory: Memory
     host_memory: int
     """Of a train pod."""
@@ -75,12 +80,14 @@ class Estimates(Record):
     sizes: list[Size]
 
     def lines(self) -> Iterator[str]:
-        yield f"Estimates for {self.gpus} x {self.gpu_type} (calculated, not measured):"
+        basis = f"calculated from {self.measured}" if str(self.measured) else "calculated, not measured"
+        yield f"Estimates for {self.gpus} x {self.gpu_type} ({basis}):"
         yield "Tokens    " + ", ".join(f"{count:,} at {bucket}" for bucket, count in self.tokens.items())
         if self.context_parallel > 1:
             yield f"Shared    {self.context_parallel} GPUs work on each example (compute.contextParallel)"
         offload = "" if self.zero_offload == "none" else f", zero.offload {self.zero_offload}"
-        settings = f"zero.stage {self.zero_stage}{offload} and recompute {self.recompute}"
+        plan = RecomputePlan(self.recompute, self.faster_blocks)
+        settings = f"zero.stage {self.zero_stage}{offload} and recompute {plan}"
         yield f"Memory    {size(self.memory.total)} a GPU, with {settings}"
         yield f"          ({', '.join(f'{name} {size(count)}' for name, count in self.memory)})"
         yield f"Host      up to {size(self.host_memory)} of memory a node"
@@ -104,11 +111,17 @@ def _span(values: Iterable[float]) -> str:
 
 
 def estimate(
-    run: Run, fit: MemoryFit, examples: Sequence[Example], missing: Mapping[str, Example], texts: int
+    run: Run,
+    fit: MemoryFit,
+    examples: Sequence[Example],
+    missing: Mapping[str, Example],
+    texts: int,
+    measured: MeasuredSpeeds,
 ) -> Estimates:
     """`missing` and `texts` are what must still be encoded."""
     train = run.spec.train
     compute = run.spec.compute
+    at_best, at_worst = efficiencies(run.spec, measured)
     order = order_of(examples, train, run.rules)
     steps = max(order.total_steps - run.fork_step, 0)
     some = itertools.islice(order.after(0), max(_DRAWS_PLAYED // train.global_batch_size, _STEPS_PLAYED))
@@ -118,7 +131,7 @@ def estimate(
 
     def training_hours(fit: MemoryFit) -> Hours:
         largest_steps = steps * _share_of_the_largest_step(played, fit, run.operations)
-        best, worst = (largest_steps * step_time(fit, each).total / 3600 for each in (AT_BEST, AT_WORST))
+        best, worst = (largest_steps * step_time(fit, each).total / 3600 for each in (at_best, at_worst))
         return best, worst
 
     def on(gpus: int) -> Size:
@@ -132,22 +145,25 @@ def estimate(
         settings += f", recompute {resized.recompute(chosen)}"
         return Size(gpus=gpus, training_hours=training_hours(resized), settings=settings)
 
+    plan = fit.recompute(train)
     return Estimates(
         gpus=compute.ranks,
         gpu_type=compute.gpu_type,
+        measured=measured,
         tokens={str(bucket): fit.family.geometry.tokens(bucket) for bucket in buckets},
         context_parallel=compute.degree,
         zero_stage=train.zero.stage,
         zero_offload=train.zero.offload,
-        recompute=fit.recompute(train),
+        recompute=plan.level,
+        faster_blocks=plan.faster_blocks,
         memory=fit.memory(train),
         host_memory=training_host_bytes(fit),
         warning=memory_warning(fit),
         steps=steps,
-        step_time=step_time(fit, AT_BEST),
+        step_time=step_time(fit, at_best),
         encoding_hours=_encoding_hours(run, fit.family, missing, texts),
         training_hours=training_hours(fit),
-        fastest=list(fastest_settings(fit)),
+        fastest=list(fastest_settings(fit, at_best)),
         sizes=[on(gpus) for gpus in SIZES],
     )
 
@@ -177,7 +193,7 @@ def _encoding_hours(run: Run, family: Family, missing: Mapping[str, Example], te
         * (_TILING_OVERHEAD if is_tiled(family.vae, data, bucket) else 1)
         for bucket, count in _clips_to_encode(family, missing, data.fps).items()
     )
-    peak = GPUS[compute.gpu_type].peak_in(data.vae_precision)
+    peak = GPUS[compute.gpu_type].peak_of_convolutions(data.vae_precision)
     at_the_peak = (clips + texts * a_text) / (peak * compute.ranks * 3600)
     best, worst = (at_the_peak / share for share in _ENCODING_SHARES_OF_THE_PEAK)
     return best, worst

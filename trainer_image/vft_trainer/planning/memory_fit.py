@@ -4,11 +4,10 @@ import functools
 from collections.abc import Callable
 
 from vft.spec import model
-from vft.spec.model import Recompute
 from vft.spec.resolved import ResolvedSpec, Train, Zero
 from vft_trainer.engine.memory_estimate import Memory, gpu_memory
 from vft_trainer.engine.memory_trace import MemoryTrace, trace_memory
-from vft_trainer.engine.recompute import LEVELS
+from vft_trainer.engine.recompute_plan import LEVELS, RecomputePlan, fastest_plan
 from vft_trainer.families import Family
 from vft_trainer.runtime.hardware import GPUS, allocator_bytes, headroom_bytes, runtime_bytes
 
@@ -41,16 +40,21 @@ class MemoryFit:
         self.model = self.trace(self.bucket, degree=spec.compute.degree)
         """What one rank does with the largest bucket."""
 
-    def recompute(self, train: Train, ranks: int | None = None) -> Recompute:
-        """The level of recomputation: for `auto`, the one that the trial on the GPU should find."""
+    def recompute(self, train: Train, ranks: int | None = None) -> RecomputePlan:
+        """What is recomputed: for `auto`, the plan that the trial on the GPU should find."""
         if train.recompute != "auto":
-            return train.recompute
-        room = allocator_bytes(self.card_bytes) - headroom_bytes(self.card_bytes)
-        needs = {level: self.memory(train.but(recompute=level), ranks) for level in LEVELS}
-        return next((level for level, each in needs.items() if each.total - each.runtime <= room), LEVELS[-1])
+            return RecomputePlan(train.recompute)
+        headroom = headroom_bytes(self.card_bytes)
 
-    def memory(self, train: Train, ranks: int | None = None) -> Memory:
-        found = gpu_memory(self.model, train, ranks or self.spec.compute.ranks, self.recompute(train, ranks))
+        def room_left(plan: RecomputePlan) -> int:
+            needed = self.memory(train, ranks, plan)
+            return allocator_bytes(self.card_bytes) - headroom - (needed.total - needed.runtime)
+
+        return fastest_plan(self.model, room_left, margin=headroom, examples=train.micro_batch_size)
+
+    def memory(self, train: Train, ranks: int | None = None, plan: RecomputePlan | None = None) -> Memory:
+        plan = plan or self.recompute(train, ranks)
+        found = gpu_memory(self.model, train, ranks or self.spec.compute.ranks, plan)
         return found.but(runtime=runtime_bytes(self.card_bytes))
 
     def least_memory(self, train: Train, ranks: int | None = None) -> Memory:

@@ -17,7 +17,7 @@ _PROCESS_BYTES = {"cpu": 1 * _GIB, "gpu": 6 * _GIB}
 """Python, torch and the data in flight; with a GPU, also CUDA's and NCCL's libraries and buffers."""
 _SPARE_SCRATCH_BYTES = 2 * _GIB
 _PINNED = 2
-"""torch rounds each piece of pinned memory up to a power of two."""
+"""torch rounds the pinned memory of DeepSpeed's offloaded weights up to powers of two."""
 
 
 def to_caption(run: Run) -> Needs:
@@ -92,8 +92,8 @@ def training_host_bytes(fit: MemoryFit) -> int:
         held += state + 4 * trained
     if train.zero.offload == "all":
         held += _PINNED * model.weights // compute.nodes
-    if fit.recompute(train) == "offload":
-        held += _PINNED * model.block_inputs * train.micro_batch_size * compute.gpus_per_node
+    if fit.recompute(train).level == "offload":  # The trial offloads every block's input.
+        held += model.block_inputs * train.micro_batch_size * compute.gpus_per_node
     return compute.gpus_per_node * _PROCESS_BYTES["gpu"] + held
 
 

@@ -1,26 +1,14 @@
 """How long a step takes, by calculation. docs/estimates.md gives the method."""
 
-from dataclasses import dataclass
+import statistics
 
 from vft.records import Record
 from vft.spec.resolved import Train
+from vft_trainer.engine.recompute_plan import recomputed_operations
+from vft_trainer.planning.efficiency import Efficiency
 from vft_trainer.planning.memory_fit import MemoryFit
 from vft_trainer.runtime.devices import DTYPES
 from vft_trainer.runtime.hardware import GPUS
-
-
-@dataclass(frozen=True)
-class Efficiency:
-    """What is reached of the data sheets' figures."""
-
-    arithmetic: float
-    links: float
-    host_updates_a_second: float
-    """The parameters that one rank's CPU cores step."""
-
-
-AT_BEST = Efficiency(0.55, 0.8, 1e9)
-AT_WORST = Efficiency(0.25, 0.4, 0.25e9)
 
 
 class StepTime(Record):
@@ -41,28 +29,30 @@ def step_time(fit: MemoryFit, efficiency: Efficiency) -> StepTime:
     compute = fit.spec.compute
     model = fit.model
     gpu = GPUS[compute.gpu_type]
-    level = fit.recompute(train)
+    plan = fit.recompute(train)
     examples = train.global_batch_size * compute.degree // compute.ranks
     passes = examples // train.micro_batch_size
 
-    again = {"none": 0, "exceptAttention": model.other_operations}.get(level, model.forward_operations)
+    again = recomputed_operations(model, plan)
+    recomputed_share = statistics.fmean(level != "none" for _, level in plan.of_blocks(model))
     peak = gpu.peak_in(train.precision)
 
+    node_link, network = efficiency.node_link * gpu.node_link, efficiency.network * gpu.network
     # A ring uses all of a node's network cards at once, and an all-to-all each GPU's own.
-    ring = gpu.node_link if compute.nodes == 1 else min(gpu.node_link, gpu.network * compute.gpus_per_node)
+    ring = node_link if compute.nodes == 1 else min(node_link, network * compute.gpus_per_node)
     is_within_a_node = compute.gpus_per_node % compute.degree == 0
-    exchanged = examples * model.exchanged * (2 if level == "none" else 3) * (1 - 1 / compute.degree)
+    exchanged = examples * model.exchanged * (2 + recomputed_share) * (1 - 1 / compute.degree)
     collectives = _zero_traffic(train, model.weights, model.trained, passes) * (1 - 1 / compute.ranks) / ring
-    collectives += exchanged / (gpu.node_link if is_within_a_node else gpu.network)
+    collectives += exchanged / (node_link if is_within_a_node else network)
 
     stepped_on_host = 0 if train.zero.offload == "none" else model.trained / compute.ranks
     moved = stepped_on_host * (4 * passes + DTYPES[train.precision].itemsize)
     moved += 2 * passes * model.weights / compute.ranks if train.zero.offload == "all" else 0
-    moved += 2 * examples * model.block_inputs if level == "offload" else 0
+    moved += 2 * examples * sum(block.inputs for block, level in plan.of_blocks(model) if level == "offload")
     return StepTime(
         arithmetic=examples * (model.training_operations + again) / (efficiency.arithmetic * peak),
-        collectives=collectives / efficiency.links,
-        offload=moved / (efficiency.links * gpu.host_link)
+        collectives=collectives,
+        offload=moved / (efficiency.host_link * gpu.host_link)
         + stepped_on_host / efficiency.host_updates_a_second,
     )
 

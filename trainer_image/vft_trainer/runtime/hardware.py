@@ -17,6 +17,8 @@ class Gpu:
     """As CUDA reports it. A card that is sold as 80 GB has 79 GiB."""
     operations_a_second: float
     """The peak for dense 16-bit matrices that are summed in fp32, from the maker's data sheet."""
+    fp32_operations_a_second: float
+    """The peak without tensor cores. torch multiplies fp32 matrices exactly, and not in TF32."""
     node_link: float
     """Bytes a second, one way, to the other GPUs of its node: over NVLink, or else through the host."""
     host_link: float
@@ -26,6 +28,10 @@ class Gpu:
     multiplies_fp8: bool
 
     def peak_in(self, precision: Precision) -> float:
+        return self.fp32_operations_a_second if precision == "fp32" else self.operations_a_second
+
+    def peak_of_convolutions(self, precision: Precision) -> float:
+        """torch does let cuDNN convolve fp32 in TF32, which has half the 16-bit peak."""
         return self.operations_a_second / (2 if precision == "fp32" else 1)
 
 
@@ -35,17 +41,17 @@ _ETHERNET = 12.5e9 / 8
 """100 Gb/s for a node of eight."""
 
 GPUS: dict[GpuType, Gpu] = {
-    "H100": Gpu(85_000_000_000, 989e12, 450e9, _PCIE_5, 50e9, True),
-    "H200": Gpu(150_000_000_000, 989e12, 450e9, _PCIE_5, 50e9, True),
-    "A100-80GB": Gpu(85_000_000_000, 312e12, 300e9, _PCIE_4, 25e9, False),
-    "A100-40GB": Gpu(42_300_000_000, 312e12, 300e9, _PCIE_4, 25e9, False),
-    "L40S": Gpu(47_700_000_000, 362e12, _PCIE_4 / 2, _PCIE_4, _ETHERNET, True),
-    "RTX-A6000": Gpu(50_900_000_000, 155e12, _PCIE_4 / 2, _PCIE_4, _ETHERNET, False),
-    "RTX-5090": Gpu(33_600_000_000, 209e12, _PCIE_5 / 2, _PCIE_5, _ETHERNET, True),
-    "RTX-4090": Gpu(25_200_000_000, 165e12, _PCIE_4 / 2, _PCIE_4, _ETHERNET, True),
-    "RTX-3090": Gpu(25_200_000_000, 71e12, _PCIE_4 / 2, _PCIE_4, _ETHERNET, False),
-    "RTX-4080": Gpu(16_700_000_000, 97e12, _PCIE_4 / 2, _PCIE_4, _ETHERNET, True),
-    "RTX-3060": Gpu(12_500_000_000, 25e12, _PCIE_4 / 2, _PCIE_4, _ETHERNET, False),
+    "H100": Gpu(85_000_000_000, 989e12, 67e12, 450e9, _PCIE_5, 50e9, True),
+    "H200": Gpu(150_000_000_000, 989e12, 67e12, 450e9, _PCIE_5, 50e9, True),
+    "A100-80GB": Gpu(85_000_000_000, 312e12, 19.5e12, 300e9, _PCIE_4, 25e9, False),
+    "A100-40GB": Gpu(42_300_000_000, 312e12, 19.5e12, 300e9, _PCIE_4, 25e9, False),
+    "L40S": Gpu(47_700_000_000, 362e12, 91.6e12, _PCIE_4 / 2, _PCIE_4, _ETHERNET, True),
+    "RTX-A6000": Gpu(50_900_000_000, 155e12, 38.7e12, _PCIE_4 / 2, _PCIE_4, _ETHERNET, False),
+    "RTX-5090": Gpu(33_600_000_000, 209e12, 105e12, _PCIE_5 / 2, _PCIE_5, _ETHERNET, True),
+    "RTX-4090": Gpu(25_200_000_000, 165e12, 82.6e12, _PCIE_4 / 2, _PCIE_4, _ETHERNET, True),
+    "RTX-3090": Gpu(25_200_000_000, 71e12, 35.6e12, _PCIE_4 / 2, _PCIE_4, _ETHERNET, False),
+    "RTX-4080": Gpu(16_700_000_000, 97e12, 48.7e12, _PCIE_4 / 2, _PCIE_4, _ETHERNET, True),
+    "RTX-3060": Gpu(12_500_000_000, 25e12, 12.7e12, _PCIE_4 / 2, _PCIE_4, _ETHERNET, False),
 }
 
 _PEAKS_BY_NAME = {"H100 PCIe": 756e12, "H100 NVL": 835e12, "H200 NVL": 835e12} | {
@@ -73,7 +79,7 @@ def allocator_bytes(total: int) -> int:
 
 
 def headroom_bytes(total: int) -> int:
-    """What `recompute: auto` leaves free, for pages that are partly used and kernels' workspaces."""
+    """What `recompute: auto` leaves free, for partly used pages, other buckets' tables and the compiler."""
     return round(_HEADROOM_SHARE * total)
 
 

@@ -65,7 +65,11 @@ def run(pod: Pod) -> None:
     compiler_cache = compiler_cache_of(pod)
     compiler_cache.load()
     selector = FastPathSelector(
-        gang.device, gang.gather(pod.run.fast_path_timings)[0], gang.gather, verbose=gang.is_main
+        gang.device,
+        gang.gather(pod.run.fast_path_timings)[0],
+        gang.gather,
+        verbose=gang.is_main,
+        beat=pod.progress.beat,
     )
     engine = _engine(pod, family, bases, gang, selector)
 

@@ -18,7 +18,8 @@ from vft_trainer.engine.fast_paths.selector import Comparison, FastPath, Workloa
 from vft_trainer.engine.fast_paths.vae import FastVae
 from vft_trainer.engine.memory_trace import AttentionCall
 from vft_trainer.engine.optimizers.adamw8bit import AdamW8bit
-from vft_trainer.engine.recompute import LEVELS, Recomputation
+from vft_trainer.engine.recompute import Recomputation
+from vft_trainer.engine.recompute_plan import LEVELS, RecomputePlan
 from vft_trainer.families.cogvideox import CogVideoX
 from vft_trainer.families.wan import Wan
 from vft_trainer.models.quantized import Quantization
@@ -165,7 +166,7 @@ def _blocks(device: torch.device) -> Iterator[Check]:
     video, text, time = (
         torch.randn(each, device=device, dtype=sizes.dtype, requires_grad=True) for each in shapes
     )
-    recomputation = Recomputation(blocks, "none")
+    recomputation = Recomputation([blocks], RecomputePlan("none"))
 
     def one_pass() -> list[torch.Tensor]:
         states = video, text
@@ -174,7 +175,7 @@ def _blocks(device: torch.device) -> Iterator[Check]:
         return [states[0].detach(), *torch.autograd.grad(states[0], video, video.detach())]
 
     def switch_to(level: str) -> None:
-        recomputation.level = cast(Recompute, level)
+        recomputation.plan = RecomputePlan(cast(Recompute, level))
 
     path = FastPath("recompute", LEVELS, "none", switch_to, one_pass, sizes.dtype, Workload("", one_pass))
     yield from _compare(path, device)

@@ -15,7 +15,9 @@ from vft_trainer.runtime.devices import device_name, fastest_seconds
 log = logging.getLogger(__name__)
 
 _TOLERANCES = {torch.float32: 2e-3, torch.float16: 2e-2, torch.bfloat16: 1e-1}
-"""Of a result's length. They allow for rounding through a whole model, in TF32 too, but not for a fault."""
+"""Of a result's length. They allow for rounding, in TF32 too, but not for a fault."""
+_WIDER_FOR_A_WHOLE_PASS = 4
+"""In bf16, two right kernels gave gradients that were 16% apart after the 12 blocks of a trained ViT."""
 _WINNING_SPEEDUP = 1.1
 """Less could be noise, and would have alike runs on alike cards round differently."""
 
@@ -44,13 +46,18 @@ class FastPath:
     """Some, from the way that is switched on."""
     dtype: torch.dtype
     workload: Workload | None = None
+    is_whole_pass: bool = False
+    """Whether its results are gradients that have gone through a whole denoiser."""
 
 
 class Comparison:
     """Holds a fast path's candidates against its plain way, in this process."""
 
-    def __init__(self, path: FastPath) -> None:
+    def __init__(self, path: FastPath, beat: Callable[[], None] = lambda: None) -> None:
+        """`beat` is called after each piece of work, which on a slow card can take minutes."""
         self._path = path
+        self._beat = beat
+        self._tolerance = _TOLERANCES[path.dtype] * (_WIDER_FOR_A_WHOLE_PASS if path.is_whole_pass else 1)
 
     def problem(self, candidate: str) -> str | None:
         """Why it cannot be used, if it cannot."""
@@ -58,14 +65,13 @@ class Comparison:
             return None
         expected = self._expected
         try:
-            self._path.switch_to(candidate)
-            results = self._path.results()
+            results = self._results(candidate)
         except Exception as error:
             return _failed(error)
         for ours, theirs in zip(results, expected, strict=True):
             distance = torch.dist(ours.float(), theirs.float())
             length = theirs.float().norm()
-            if not distance <= _TOLERANCES[self._path.dtype] * length:
+            if not distance <= self._tolerance * length:
                 return f"its result is {distance / length:.1%} away from the plain one"
         return None
 
@@ -73,16 +79,27 @@ class Comparison:
         """What the workload takes, or why the candidate cannot do it."""
         workload = self._path.workload
         assert workload
+
+        def run() -> None:
+            workload.run()
+            self._beat()
+
         try:
             self._path.switch_to(candidate)
-            return fastest_seconds(workload.run, device, in_step=workload.is_collective)
+            return fastest_seconds(run, device, in_step=workload.is_collective)
         except Exception as error:
             return _failed(error)
 
     @functools.cached_property
     def _expected(self) -> Sequence[torch.Tensor]:
-        self._path.switch_to(self._path.plain)
-        return self._path.results()
+        return self._results(self._path.plain)
+
+    def _results(self, candidate: str) -> Sequence[torch.Tensor]:
+        self._path.switch_to(candidate)
+        try:
+            return self._path.results()
+        finally:
+            self._beat()
 
 
 @dataclass
@@ -93,6 +110,8 @@ class FastPathSelector:
     earlier: Mapping[str, Timing] = field(default_factory=dict)
     gather: Callable[[Any], list[Any]] = lambda value: [value]
     verbose: bool = True
+    beat: Callable[[], None] = lambda: None
+    """The heartbeat. Trials send it as they get on, so that a hang in one is still found."""
     chosen: dict[str, str] = field(default_factory=dict, init=False)
     timings: dict[str, Timing] = field(default_factory=dict, init=False)
     rejected: set[tuple[str, str]] = field(default_factory=set, init=False)
@@ -100,7 +119,7 @@ class FastPathSelector:
 
     def choose(self, path: FastPath) -> str:
         """The best candidate that works on all ranks, or else the plain way. It is left switched on."""
-        comparison = Comparison(path)
+        comparison = Comparison(path, self.beat)
         order = path.candidates
         is_checked = False
         if self.device.type == "cuda" and path.workload and len(order) > 1:
@@ -112,11 +131,15 @@ class FastPathSelector:
 
     def note(self, path: str, choice: str) -> str:
         """Records a choice that needed no trial."""
+        is_news = self.chosen.get(path) != choice
         self.chosen[path] = choice
-        if self.verbose:
+        if self.verbose and is_news:
             timing = self.timings.get(path)
             log.info("Using %s: %s%s", path, choice, f" ({timing})" if timing else "")
         return choice
+
+    def rejected_of(self, path: str) -> set[str]:
+        return {candidate for name, candidate in self.rejected if name == path}
 
     def _by_the_clock(
         self, path: FastPath, workload: Workload, comparison: Comparison
