@@ -1,32 +1,44 @@
-"""Release 0.1.0: its sources from the repository's history, and the fixtures that they wrote."""
+"""The earlier releases: their sources from the repository's history, and the fixtures that they wrote."""
 
 import io
 import os
 import subprocess
 import tarfile
+from dataclasses import dataclass
 from pathlib import Path
 
 from tests.harness.tools import ROOT
 
-COMMIT = "fd07bce"
-FIXTURES = Path(__file__).with_name("release-0.1.0.tar.xz")
 IMAGE = "registry.example.com/team/videofinetune-trainer:0.1.0"
 BUCKET = "release-fixtures"
 LORA = "exports/final/pytorch_lora_weights.safetensors"
 
 
-def is_in_history():
-    return subprocess.call(["git", "-C", ROOT, "cat-file", "-e", COMMIT], stderr=subprocess.DEVNULL) == 0
+@dataclass(frozen=True)
+class Release:
+    """A release is known by its commit, because the first two both call themselves 0.1.0."""
+
+    commit: str
+
+    @property
+    def fixtures(self):
+        return Path(__file__).with_name(f"{self.commit}.tar.xz")
+
+    def is_in_history(self):
+        command = ["git", "-C", ROOT, "cat-file", "-e", self.commit]
+        return subprocess.call(command, stderr=subprocess.DEVNULL) == 0
+
+    def check_out(self, folder):
+        """Gives the environment in which Python imports the release's packages, and not today's."""
+        archive = subprocess.check_output(["git", "-C", ROOT, "archive", self.commit])
+        with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+            tar.extractall(folder, filter="data")
+        paths = [folder, folder / "operator", folder / "trainer_image"]
+        return {"PYTHONPATH": os.pathsep.join(map(str, paths)), "PYTHONSAFEPATH": "1"}
 
 
-def check_out(folder):
-    """Gives the environment in which Python imports the release's packages, and not today's."""
-    with tarfile.open(
-        fileobj=io.BytesIO(subprocess.check_output(["git", "-C", ROOT, "archive", COMMIT]))
-    ) as tar:
-        tar.extractall(folder, filter="data")
-    paths = [folder, folder / "operator", folder / "trainer_image"]
-    return {"PYTHONPATH": os.pathsep.join(map(str, paths)), "PYTHONSAFEPATH": "1"}
+FIRST = Release("fd07bce")
+SECOND = Release("0d2c6c4")
 
 
 def fill_bucket(s3, folder):

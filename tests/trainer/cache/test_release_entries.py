@@ -21,7 +21,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def sealed(tmp_path, monkeypatch, ranks):
     """An image-to-video run that the release has encoded and sealed."""
-    with tarfile.open(release.FIXTURES) as tar:
+    with tarfile.open(release.FIRST.fixtures) as tar:
         tar.extractall(tmp_path, filter="data")
     folder = tmp_path / "sealed/wan-image-to-video"
     monkeypatch.chdir(folder)
@@ -51,7 +51,7 @@ def test_a_lost_entry_of_a_sealed_run_is_encoded_again_with_its_first_frame(seal
     assert sorted(sealed.folder.glob("vft-cache/v1/latents/*/*/*")) == files
 
 
-@pytest.mark.skipif(not release.is_in_history(), reason="a shallow clone lacks the release")
+@pytest.mark.skipif(not release.FIRST.is_in_history(), reason="a shallow clone lacks the release")
 @pytest.mark.parametrize(
     "name", quick_only(["LTX I2V", "Wan 2.1 I2V", "CogVideoX 5B I2V"], ["CogVideoX 5B I2V"])
 )
@@ -66,7 +66,7 @@ def test_a_listed_picture_gives_the_releases_weights_from_either_kind_of_entry(
     job = job_for(name).but(train={"steps": 1, "microBatchSize": 4, "optimizer": {"epsilon": 1e-2}})
     job = job.but(train={"timesteps": {"shift": 3}})
     is_noised = "CogVideoX" in name  # A new run of it also has first frames with noise.
-    done = vft("run", job.file(), env=release.check_out(tmp_path / "release"))
+    done = vft("run", job.file(), env=release.FIRST.check_out(tmp_path / "release"))
     assert done.returncode == 0, done.stderr
 
     same_cache = job.elsewhere("same").run()

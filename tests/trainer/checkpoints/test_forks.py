@@ -151,7 +151,7 @@ def test_a_copied_output_becomes_a_run_of_its_own(job):
 
 
 def test_a_fork_of_a_released_run_keeps_its_rules_and_ends_with_its_weights(tmp_path):
-    with tarfile.open(release.FIXTURES) as tar:
+    with tarfile.open(release.FIRST.fixtures) as tar:
         tar.extractall(tmp_path, filter="data")
     folder = tmp_path / "sealed/cogvideox"
     fork = ["--set=train.from.run=output", "--set=storage.output=fork"]
