@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from vft import cuda_driver
 from vft.errors import ExplainedError, UserError
 from vft.formatting import counted, duration
 from vft.machine import Machine
@@ -80,7 +81,7 @@ def visible_gpus() -> list[str]:
     if "CUDA_VISIBLE_DEVICES" in os.environ:
         return [gpu for gpu in os.environ["CUDA_VISIBLE_DEVICES"].split(",") if gpu not in {"", "-1"}]
     if not shutil.which("nvidia-smi"):
-        return []
+        return [str(index) for index in range(cuda_driver.gpu_count())]
     query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
     answer = subprocess.run(query, capture_output=True, text=True, check=False)
     return answer.stdout.split() if answer.returncode == 0 else []

@@ -53,6 +53,20 @@ spec:
 {{- end }}
 
 {{/*
+Takes a pool's fabric, and gives what of it decides whether a train pod can use RDMA: its devices and its
+privileges. The rest is left out, because a sidecar would keep the test from ending.
+*/}}
+{{- define "vft.doctorFabric" -}}
+{{- $spec := (.podTemplate | default dict).spec | default dict -}}
+{{- $trainer := dict "name" "trainer" -}}
+{{- range $spec.containers -}}
+  {{- if eq .name "trainer" }}{{ $trainer = pick . "name" "securityContext" }}{{ end -}}
+{{- end -}}
+{{- with .resources }}{{ $_ := set $trainer "resources" (dict "limits" .) }}{{ end -}}
+{{ dict "spec" (set (pick $spec "securityContext") "containers" (list $trainer)) | toJson }}
+{{- end }}
+
+{{/*
 Lays `theirs` over `ours` by the operator's rules (vft_operator/merge.py), and gives {"value": ...} as JSON.
 Helm's own merge would replace our container with the few fields that a pool gives it.
 */}}

@@ -1,14 +1,20 @@
 """`vft doctor`, on this machine's CPU and on pretend GPUs that are sound or not."""
 
 import json
+import os
+import resource
+import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 
 from tests.harness.commands import vft, warm_start
 from tests.harness.pretend_cuda.settings import Machine
 from tests.harness.proxy import DENY, ignoring_conditions
+from vft.local import visible_gpus
 from vft_trainer.commands import doctor
-from vft_trainer.commands.doctor_checks import store
+from vft_trainer.commands.doctor_checks import locked_memory, store
 from vft_trainer.commands.doctor_checks.probe import probe
 
 pytestmark = pytest.mark.slow
@@ -33,6 +39,7 @@ def test_without_a_gpu_it_checks_what_it_can_and_names_the_rest(s3_job):
     assert {"driver", "gpu", "compilation: blocks"} <= {*named(checks, "skipped")}
     ran = {"store: output", "collective", "attention: flash", "recompute: all", "training", "resume"}
     assert ran <= {*named(checks, "passed")}
+    assert "locked memory" in checks
     assert "the very weights" in checks["resume"][1]
     assert not list(s3_job.output.list())
 
@@ -72,6 +79,82 @@ def test_a_fault_of_the_gpus_fails_its_own_check(on, machine, expected, name, wo
     on(machine)
     (failure,) = (check for check in doctor.check_gpus(expected) if check.result == "failed")
     assert (failure.name, words in failure.detail) == (name, True), failure
+
+
+# As the real library does, it counts nothing before it is started, and does not start without a device.
+LIBCUDA = """
+static int started;
+int cuInit(unsigned flags) { started = GPUS > 0; return started ? 0 : 100; }
+int cuDeviceGetCount(int *count) { if (!started) return 3; *count = GPUS; return 0; }
+"""
+
+
+@pytest.fixture
+def without_nvidia_smi(on, monkeypatch, tmp_path):
+    """Switches to a pretend machine that has only the driver's library."""
+
+    def switch(machine):
+        build = ["gcc", "-shared", "-fPIC", f"-DGPUS={machine.gpus}", "-xc", "-", "-o", "libcuda.so.1"]
+        subprocess.run(build, input=LIBCUDA, text=True, cwd=tmp_path, check=True)
+        on(machine)
+        folders = [folder for folder in os.get_exec_path() if not Path(folder, "nvidia-smi").exists()]
+        monkeypatch.setenv("PATH", os.pathsep.join(folders))
+        monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+
+    return switch
+
+
+def test_a_healthy_node_passes_without_nvidia_smi(without_nvidia_smi):
+    without_nvidia_smi(Machine(gpus=2))
+    found = [(check.name, check.result) for check in doctor.check_gpus(2)]
+    assert found == [("driver", "passed"), ("gpu 0", "passed"), ("gpu 1", "passed")]
+
+
+@pytest.mark.parametrize(("gpus", "names"), [(0, []), (3, ["0", "1", "2"])])
+def test_vft_run_finds_the_gpus_without_nvidia_smi(without_nvidia_smi, gpus, names):
+    without_nvidia_smi(Machine(gpus=gpus))
+    assert visible_gpus() == names
+
+
+@pytest.fixture
+def as_in_a_pod():
+    """Gives a folder for devices. Meanwhile this process is not root, whom the limit may not bind."""
+    user, limits = os.geteuid(), resource.getrlimit(resource.RLIMIT_MEMLOCK)
+    os.seteuid(user or 65532)
+    try:
+        with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+            yield Path(folder)
+    finally:
+        os.seteuid(user)
+        resource.setrlimit(resource.RLIMIT_MEMLOCK, limits)
+
+
+@pytest.mark.parametrize(
+    ("devices", "limit", "result", "words"),
+    [
+        ([], 0, "skipped", "only RDMA needs it"),
+        (["rdma_cm", "uverbs0"], 0, "failed", "LimitMEMLOCK=infinity"),
+        (["uverbs0"], 16 << 10, "failed", "may lock only 0.015625 MiB"),
+        (["rdma_cm", "uverbs0", "uverbs1"], 64 << 10, "passed", "2 RDMA devices"),
+    ],
+)
+def test_a_low_limit_on_locked_memory_fails_only_beside_rdma_devices(
+    as_in_a_pod, devices, limit, result, words
+):
+    for device in devices:
+        (as_in_a_pod / device).touch()
+    resource.setrlimit(resource.RLIMIT_MEMLOCK, (limit, resource.getrlimit(resource.RLIMIT_MEMLOCK)[1]))
+    check = locked_memory.check(as_in_a_pod, enough_bytes=32 << 10)
+    assert (check.result, words in check.detail) == (result, True), check
+
+
+def test_the_usual_limit_on_locked_memory_is_too_low_for_rdma(as_in_a_pod):
+    (as_in_a_pod / "uverbs0").touch()
+    _, hard = resource.getrlimit(resource.RLIMIT_MEMLOCK)
+    usual = 8 << 20
+    resource.setrlimit(resource.RLIMIT_MEMLOCK, (usual if hard < 0 else min(usual, hard), hard))
+    assert locked_memory.check(as_in_a_pod).result == "failed"
 
 
 def test_a_collective_that_crashes_fails_with_nccls_words(on, tmp_path):

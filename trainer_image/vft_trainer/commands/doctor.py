@@ -10,7 +10,7 @@ from pathlib import Path
 
 from vft.local import visible_gpus
 from vft.spec.manifest import load_manifest
-from vft_trainer.commands.doctor_checks import collective, driver, gpu, store, training
+from vft_trainer.commands.doctor_checks import collective, driver, gpu, locked_memory, store, training
 from vft_trainer.commands.doctor_checks.check import Check, skipped
 from vft_trainer.commands.doctor_checks.probe import probe
 
@@ -48,6 +48,7 @@ def _machine(expected: int | None, scratch: Path) -> Iterator[Check]:
     healthy = yield from check_gpus(expected)
     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(healthy)
     yield from check_collective(len(healthy), scratch)
+    yield locked_memory.check()
     arguments = {"on_gpu": bool(healthy)}
     remedy = "set train.compile: never if it was compiling"
     yield from probe(

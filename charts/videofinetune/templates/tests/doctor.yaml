@@ -3,6 +3,9 @@
 {{- $gpus := int $pool.gpusPerNode }}
 {{- $ours := include "vft.doctorPod" (dict "root" $ "gpus" $gpus "resource" ($pool.gpuResource | default "nvidia.com/gpu") "cpu" (dig "perGpu" "cpu" 1 $pool)) | fromYaml }}
 {{- $merged := include "vft.merge" (dict "ours" $ours "theirs" ($pool.podTemplate | default dict)) | fromJson }}
+{{- if and $gpus $pool.fabric }}
+{{- $merged = include "vft.merge" (dict "ours" $merged.value "theirs" (include "vft.doctorFabric" $pool.fabric | fromJson)) | fromJson }}
+{{- end }}
 {{- $hook := dict "helm.sh/hook" "test" "helm.sh/hook-delete-policy" "before-hook-creation" }}
 ---
 apiVersion: v1

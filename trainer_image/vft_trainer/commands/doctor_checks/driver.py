@@ -36,10 +36,6 @@ def checks(expected: int | None) -> Iterator[Check]:
         yield failed(NAME, f"torch cannot start CUDA {torch.version.cuda} ({reason}); upgrade the driver")
     elif usable < (wanted := max(expected or listed, 1)):
         yield failed(NAME, f"there should be {counted(wanted, 'GPU')}, and torch sees {usable}; {_IN_A_POD}")
-    elif listed < usable:
-        yield failed(
-            NAME, "`vft run` finds GPUs by nvidia-smi; put it on the PATH, or set CUDA_VISIBLE_DEVICES"
-        )
     else:
         software = f"driver {version}, torch {torch.__version__}, CUDA {torch.version.cuda}"
         yield passed(NAME, f"{counted(usable, 'GPU')}; {software}")
