@@ -56,9 +56,12 @@ generate: $(VENV)/installed ## The CRD, the chart's copy of it and docs/spec.md,
 image = $(or $(REGISTRY),$(error Set REGISTRY, as in REGISTRY=registry.example.com/team))/videofinetune-$(1):$(TAG)
 build = $(DOCKER) build --platform linux/amd64 $(if $(BASE_IMAGE),--build-arg BASE_IMAGE=$(BASE_IMAGE))
 
-images: ## Build and tag both images for REGISTRY
+FLASH_ATTENTION_INDEX ?= https://download.pytorch.org/whl/cu130
+flash_attention = $(if $(filter-out 0 no false,$(FLASH_ATTENTION_3)),--build-arg FLASH_ATTENTION_INDEX=$(FLASH_ATTENTION_INDEX))
+
+images: ## Build and tag both images for REGISTRY. FLASH_ATTENTION_3=1 adds that to the trainer's.
 	$(build) -f operator/Dockerfile -t $(call image,operator) .
-	$(build) -f trainer_image/Dockerfile -t $(call image,trainer) .
+	$(build) $(flash_attention) -f trainer_image/Dockerfile -t $(call image,trainer) .
 
 push: images
 	$(DOCKER) push $(call image,operator)
