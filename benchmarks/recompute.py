@@ -24,7 +24,7 @@ from vft_trainer.runtime import torchrun
 from vft_trainer.runtime.hardware import headroom_bytes
 from vft_trainer.stages.train import base_weights
 
-_ROUNDS = 5
+_ROUNDS = 4
 _TRAIN = {"precision": "fp32", "lora": {"rank": 16}, "zero": {"stage": 0}}
 
 

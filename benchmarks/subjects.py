@@ -67,9 +67,14 @@ def small(**denoiser):
     return toy_pipeline(**COG_15.denoiser | sizes | denoiser)
 
 
-def small_wan(layers=4):
+def small_wan():
     """A sixth as wide as Wan 1.3B's denoiser, and shallow, on the toy's encoders."""
-    return toys.wan(num_layers=layers, num_attention_heads=2, attention_head_dim=128, ffn_dim=8960 // 6)
+    return toys.wan(num_layers=4, num_attention_heads=2, attention_head_dim=128, ffn_dim=8960 // 6)
+
+
+def deep_wan():
+    """Half as wide again, so that it can be deep enough for a choice block by block."""
+    return toys.wan(num_layers=16, num_attention_heads=2, attention_head_dim=64, ffn_dim=8960 // 12)
 
 
 def small_ltx():
@@ -101,7 +106,7 @@ FOR_TRAINING = _REAL_SIZE | {
     "small-wan": Subject("small Wan", small_wan, (13, 512, 512), 8, "cpu", goal=1.1),
     "small-ltx": Subject("small LTX", small_ltx, (25, 256, 256), 8, "cpu", goal=1),
 }
-DEEP_WAN = Subject("deep Wan", partial(small_wan, layers=16), (13, 512, 512), 8, "cpu")
+DEEP_WAN = Subject("deep Wan", deep_wan, (21, 512, 512), 8, "cpu")
 FOR_CACHING = _REAL_SIZE | {
     "small": Subject("CogVideoX's VAE", partial(cogvideox, **_ONE_BLOCK), (9, 64, 112), 8, "cpu"),
     "small-wan": Subject("Wan's VAE", partial(wan, **_ONE_BLOCK), (9, 64, 112), 8, "cpu", goal=1.3),

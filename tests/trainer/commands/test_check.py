@@ -10,6 +10,8 @@ from tests.harness.commands import vft
 from tests.harness.footage import plain, write_clip
 from vft import cache
 from vft_trainer.commands import contact_sheet
+from vft_trainer.commands.doctor import slowest_speeds
+from vft_trainer.commands.doctor_checks.check import passed
 
 pytestmark = pytest.mark.slow
 
@@ -68,6 +70,18 @@ def test_it_estimates_for_the_gpus_of_the_job(job, clips):
         "  64  cannot share a global batch of 4",
     ]:
         assert words in answer.stdout, answer.stderr + answer.stdout
+
+
+def test_a_nodes_measured_speeds_set_the_hours(job):
+    file = job.but(compute={"gpusPerNode": 1}).file()
+    doctors = slowest_speeds([passed("", "", teraflops=rate) for rate in (300, 0.41 * 989 / 2)])
+    assumed, measured = (
+        json.loads(vft("check", file, "--json", *options, cwd=job.folder).stdout)["estimates"][
+            "trainingHours"
+        ]
+        for options in ([], ["--measured", doctors])
+    )
+    assert measured == pytest.approx([2 * assumed[0], 2.5 * assumed[0]], rel=1e-3)
 
 
 def test_it_assumes_smaller_nodes_for_a_model_whose_ranks_cannot_share(job_for):

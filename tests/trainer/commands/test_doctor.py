@@ -16,12 +16,12 @@ from vft.local import visible_gpus
 from vft_trainer.commands import doctor
 from vft_trainer.commands.doctor_checks import locked_memory, store
 from vft_trainer.commands.doctor_checks.probe import probe
+from vft_trainer.planning.efficiency import MeasuredSpeeds
 
 pytestmark = pytest.mark.slow
 
 
-def checks_of(*arguments, env):
-    done = vft("doctor", *arguments, "--json", env=env)
+def checks_of(done):
     checks = json.loads(done.stdout)["checks"]
     assert all(check.keys() == {"name", "result", "detail"} for check in checks)
     assert done.returncode == any(check["result"] == "failed" for check in checks), done.stderr
@@ -34,7 +34,7 @@ def named(checks, result):
 
 @pytest.mark.release
 def test_without_a_gpu_it_checks_what_it_can_and_names_the_rest(s3_job):
-    checks = checks_of(s3_job.file(), env={"CUDA_VISIBLE_DEVICES": ""})
+    checks = checks_of(vft("doctor", s3_job.file(), "--json", env={"CUDA_VISIBLE_DEVICES": ""}))
     assert not named(checks, "failed"), checks
     assert {"driver", "gpu", "compilation: blocks"} <= {*named(checks, "skipped")}
     ran = {"store: output", "collective", "attention: flash", "recompute: all", "training", "resume"}
@@ -47,11 +47,14 @@ def test_without_a_gpu_it_checks_what_it_can_and_names_the_rest(s3_job):
 @pytest.mark.release
 def test_it_names_a_bad_gpu_and_a_bad_kernel_and_checks_the_rest_without_them():
     machine = Machine(gpus=3, most_computed=1 << 18, miscalculates=["gpu 0", "cudnn"])
-    checks = checks_of(env=machine.environment())
+    checks = checks_of(done := vft("doctor", "--json", env=machine.environment()))
     assert named(checks, "failed") == ["gpu 0", "attention: cuDNN"], checks
     assert {"compilation: blocks", "wan vaeCompilation: blocks", "resume"} <= {*named(checks, "passed")}
     assert "between 2 GPUs" in checks["collective"][1]
     assert "on 2 GPUs" in checks["training"][1]
+    measured = MeasuredSpeeds.parse(json.loads(done.stdout)["measured"])
+    assert 100 < measured.teraflops < 600, "below the rate of the pretend clock's matrix products"
+    assert None not in (measured.node_link, measured.host_link)
 
 
 @pytest.fixture

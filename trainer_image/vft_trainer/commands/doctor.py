@@ -2,10 +2,11 @@
 
 import contextlib
 import json
+import math
 import os
 import sys
 import tempfile
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 
 from vft.local import visible_gpus
@@ -27,10 +28,22 @@ def run(job: Path | None, gpus: int | None, endpoint: str | None, as_json: bool)
                 print(check, file=sys.stderr if as_json else sys.stdout, flush=True)
     results = [check.result for check in checks]
     counts = ", ".join(f"{results.count(result)} {result}" for result in ("passed", "failed", "skipped"))
-    print(
-        json.dumps({"checks": [check.to_dict() for check in checks]}, indent=2) if as_json else f"\n{counts}"
-    )
+    measured = slowest_speeds(checks)
+    if as_json:
+        found = [check.model_dump(exclude={"speeds"}) for check in checks]
+        print(json.dumps({"checks": found, "measured": measured or None}, indent=2))
+    else:
+        print(f"\n{counts}")
+        if measured:
+            print(f"To estimate from this node's speeds: vft check job.yaml --measured {measured}")
     sys.exit("failed" in results)
+
+
+def slowest_speeds(checks: Sequence[Check]) -> str:
+    """The value for `vft check --measured`. A gang is as fast as its slowest GPU."""
+    names = sorted({name for check in checks for name in check.speeds})
+    slowest = {name: min(check.speeds.get(name, math.inf) for check in checks) for name in names}
+    return ",".join(f"{name}={value:.4g}" for name, value in slowest.items())
 
 
 def _store(job: Path | None, endpoint: str | None) -> list[Check]:

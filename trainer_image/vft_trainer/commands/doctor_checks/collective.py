@@ -28,5 +28,6 @@ def checks(ranks: int, on_gpus: bool, rendezvous_file: str) -> Iterator[Check]:
         yield failed(NAME, f"rank {rank} got a wrong sum from an all-reduce; {REMEDY}")
     elif rank == 0:
         members = counted(ranks, "GPU" if on_gpus else "CPU rank")
-        yield passed(NAME, f"all-reduce between {members} at {rate:.3g} GB/s over {backend}")
+        speeds = {"nodeLink": rate} if on_gpus else {}
+        yield passed(NAME, f"all-reduce between {members} at {rate:.3g} GB/s over {backend}", **speeds)
     dist.destroy_process_group()

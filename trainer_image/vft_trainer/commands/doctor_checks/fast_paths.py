@@ -64,7 +64,12 @@ def checks(on_gpu: bool) -> Iterator[Check]:
 
 
 def _compare(
-    path: FastPath, device: torch.device, *, subject: str = "", times_plain: bool = True
+    path: FastPath,
+    device: torch.device,
+    *,
+    subject: str = "",
+    times_plain: bool = True,
+    has_no_fallback: bool = False,
 ) -> Iterator[Check]:
     """Checks each candidate, and leaves the first that works switched on, as a run would."""
     assert path.workload
@@ -77,7 +82,10 @@ def _compare(
     for candidate in (each for each in path.candidates if each != path.plain):
         name = f"{subject}{path.name}: {candidate}"
         if isinstance(found := comparison.problem(candidate) or comparison.seconds(candidate, device), str):
-            yield failed(name, f"{found}; runs will do without it, but check the driver and the image")
+            outcome = (
+                "runs that ask for it may fail or go wrong" if has_no_fallback else "runs will do without it"
+            )
+            yield failed(name, f"{found}; {outcome}, so check the driver and the image")
         else:
             working.append(candidate)
             yield passed(name, f"agrees; {1000 * found:,.1f} ms{beside}")
@@ -117,7 +125,7 @@ def _compare_optimizers(
     path = FastPath(
         "optimizer", list(optimizers), "AdamW", used.append, results, tolerance, Workload("", results)
     )
-    yield from _compare(path, device)
+    yield from _compare(path, device, has_no_fallback=True)
 
 
 def _quantized_base(device: torch.device) -> Iterator[Check]:
@@ -139,6 +147,7 @@ def _quantized_base(device: torch.device) -> Iterator[Check]:
     yield from _compare(
         FastPath("basePrecision", list(layers), "unset", used.append, results, torch.bfloat16, workload),
         device,
+        has_no_fallback=True,
     )
 
 
@@ -178,11 +187,19 @@ def _blocks(device: torch.device) -> Iterator[Check]:
         recomputation.plan = RecomputePlan(cast(Recompute, level))
 
     path = FastPath("recompute", LEVELS, "none", switch_to, one_pass, sizes.dtype, Workload("", one_pass))
-    yield from _compare(path, device)
-    if device.type == "cuda":
-        yield from _compare(compilation_path(recomputation, ["blocks"], one_pass, sizes.dtype, ""), device)
-    else:
+    yield from _compare(path, device, has_no_fallback=True)
+    if device.type != "cuda":
         yield skipped("compilation: blocks", _NOT_ON_A_CPU)
+        return
+    yield from _compare(compilation_path(recomputation, ["blocks"], one_pass, sizes.dtype, ""), device)
+
+    # As for a LoRA, the backward pass has twice attention's forward operations, and the linear layers' once.
+    tokens = sizes.tokens + _TEXT_TOKENS
+    operations = len(blocks) * (3 * 4 * tokens**2 * width + 2 * 24 * tokens * width**2)
+    rate = operations / fastest_seconds(one_pass, device) / 1e12
+    yield passed(
+        "blocks", f"both passes at {rate:,.0f} TFLOP/s, with the fast paths that work", teraflops=rate
+    )
 
 
 def _vae(family: Any, kind: Any, dtype: torch.dtype, device: torch.device) -> Iterator[Check]:

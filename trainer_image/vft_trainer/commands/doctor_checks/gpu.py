@@ -35,12 +35,14 @@ def checks(index: int) -> Iterator[Check]:
         rate = _operations_a_second(device)
         peak = peak_operations(device_name(device))
         share = f" ({rate / peak:.0%} of its peak)" if peak else ""
-        bandwidth = _bytes_a_second(device)
-        speeds = f"{card}: {rate / 1e12:,.0f} TFLOP/s in bf16{share}, memory {bandwidth / 1e9:,.0f} GB/s"
+        memory = 2 * _gigabytes_copied_a_second(device, from_host=False)  # Each is read and written.
+        host = _gigabytes_copied_a_second(device, from_host=True)
+        speeds = f"{card}: {rate / 1e12:,.0f} TFLOP/s in bf16{share}, memory {memory:,.0f} GB/s"
+        speeds += f", from the host {host:,.0f} GB/s"
         if peak and rate < _LEAST_SHARE_OF_THE_PEAK * peak:
             yield failed(name, f"{speeds}; see `nvidia-smi -q -d PERFORMANCE` for what throttles it")
         else:
-            yield passed(name, speeds)
+            yield passed(name, speeds, hostLink=host)
 
 
 def _operations_a_second(device: torch.device) -> float:
@@ -48,6 +50,9 @@ def _operations_a_second(device: torch.device) -> float:
     return operations / fastest_seconds(multiply, device)
 
 
-def _bytes_a_second(device: torch.device) -> float:
-    source, target = torch.empty(2, _BYTES_COPIED, dtype=torch.uint8, device=device)
-    return 2 * _BYTES_COPIED / fastest_seconds(lambda: target.copy_(source), device)
+def _gigabytes_copied_a_second(device: torch.device, *, from_host: bool) -> float:
+    target = torch.empty(_BYTES_COPIED, dtype=torch.uint8, device=device)
+    source = (
+        torch.empty_like(target, device="cpu", pin_memory=True) if from_host else torch.empty_like(target)
+    )
+    return _BYTES_COPIED / fastest_seconds(lambda: target.copy_(source, non_blocking=True), device) / 1e9

@@ -77,8 +77,7 @@ def _downsample(layer: Any, x: torch.Tensor) -> torch.Tensor:
         first = x.shape[2] % 2
         x = torch.cat([x[:, :, :first], torch.lerp(x[:, :, first::2], x[:, :, first + 1 :: 2], 0.5)], dim=2)
     frames = pad(x.transpose(1, 2).flatten(0, 1), (0, 1, 0, 1))
-    output: torch.Tensor = layer.conv(frames)
-    return output.unflatten(0, (len(x), -1)).transpose(1, 2)
+    return torch.unflatten(layer.conv(frames), 0, (len(x), -1)).transpose(1, 2)
 
 
 _FORWARDS: dict[str, Callable[..., Any]] = {

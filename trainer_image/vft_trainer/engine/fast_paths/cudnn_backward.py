@@ -65,8 +65,9 @@ def _backward(
     if mask is None or length % TILE != TILE // 2:
         return run(key, value, mask, keys)
     # The tile is filled up with keys that the mask hides, which change no other gradient.
-    filled = (pad(each, (0, 0, 0, TILE // 2)) for each in (key, value))
-    of_query, *others = run(*filled, pad(mask, (0, TILE // 2), value=-torch.inf), length + TILE // 2)
+    filled_key, filled_value = (pad(each, (0, 0, 0, TILE // 2)) for each in (key, value))
+    filled_mask = pad(mask, (0, TILE // 2), value=-torch.inf)
+    of_query, *others = run(filled_key, filled_value, filled_mask, length + TILE // 2)
     pairs = zip((key, value), others, strict=True)
     return of_query, *(torch.empty_like(like).copy_(each[:, :, :length]) for like, each in pairs)
 
