@@ -67,7 +67,7 @@ class Machine:
         share = gpus_per_pod(request.stage, request.spec)
         env = os.environ | {
             stages.INDEX_VARIABLE: str(index),
-            stages.CPUS_VARIABLE: str(max(len(os.sched_getaffinity(0)) // request.pods, 1)),
+            stages.CPUS_VARIABLE: str(max(stages.cpu_count() // request.pods, 1)),
             "CUDA_VISIBLE_DEVICES": ",".join(self.gpus[index * share : (index + 1) * share]),
             "GLOO_SOCKET_IFNAME": "lo",
             "NCCL_SOCKET_IFNAME": "lo",

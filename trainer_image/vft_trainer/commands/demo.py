@@ -10,9 +10,11 @@ import numpy as np
 import torch
 
 from vft.local import visible_gpus
+from vft.stages import Progress
 from vft_trainer.commands.toy import model as toy
 from vft_trainer.commands.toy.clips import moving_shapes, write_dataset
 from vft_trainer.decoding.media_info import Pixels
+from vft_trainer.runtime.progress import ProgressDisplay, ProgressReporter
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +71,14 @@ def _prepare(folder: Path, clips: dict[str, Pixels]) -> None:
     write_dataset(folder / "clips/again", {text: np.roll(clip, 1, axis=1) for text, clip in clips.items()})
     pipeline = toy.toy_pipeline()
     pixels = torch.from_numpy(np.stack(list(clips.values()))).permute(0, 4, 1, 2, 3) / 127.5 - 1
-    toy.fit_vae(pipeline.vae, pixels, steps=_VAE_STEPS)
+    # The toy's operators are tiny. On a busy machine, threads would spin at the end of each for one another.
+    torch.set_num_threads(1)
+    progress = ProgressReporter(display=ProgressDisplay())
+
+    def report(done: int) -> None:
+        progress.report(Progress(done=done, total=_VAE_STEPS), "steps of the VAE")
+
+    toy.fit_vae(pipeline.vae, pixels, steps=_VAE_STEPS, on_step=report)
     pipeline.save_pretrained(folder / "model")
     has_gpu = bool(visible_gpus()) and torch.cuda.is_available()
     (folder / "job.yaml").write_text(_JOB.replace("COMPUTE", _ON_A_GPU if has_gpu else _ON_THE_CPU))

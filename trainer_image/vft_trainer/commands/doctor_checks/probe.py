@@ -5,7 +5,6 @@ python -m vft_trainer.commands.doctor_checks.probe MODULE ARGUMENTS_JSON CHECKS_
 
 import importlib
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -13,8 +12,10 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from vft import stages
 from vft.formatting import duration
 from vft_trainer.commands.doctor_checks.check import Check, failed
+from vft_trainer.supervisor.environment import with_library_defaults
 from vft_trainer.supervisor.parent_death import end_with_parent
 
 
@@ -36,9 +37,10 @@ def probe(
         log = Path(folder, "log")
         found.touch()
         command = [sys.executable, "-P", "-m", __name__, module, json.dumps(arguments), str(found)]
+        shared = with_library_defaults(cores=max(stages.cpu_count() // len(environments), 1))
         with log.open("ab") as sink:
             processes = [
-                subprocess.Popen(command, env={**os.environ, **each}, stdout=sink, stderr=sink)
+                subprocess.Popen(command, env={**shared, **each}, stdout=sink, stderr=sink)
                 for each in environments
             ]
         problem = _wait_for(processes, seconds, log)

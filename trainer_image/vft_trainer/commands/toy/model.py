@@ -1,6 +1,7 @@
 """A CogVideoX pipeline of the real classes, small enough to train in seconds, with random weights."""
 
 import string
+from collections.abc import Callable
 from typing import Any
 
 import diffusers
@@ -62,11 +63,16 @@ def toy_pipeline(**transformer_settings: Any) -> Any:
     )
 
 
-def fit_vae(vae: Any, clips: torch.Tensor, *, steps: int) -> None:
-    """Teaches the VAE these clips (in [-1, 1], channels before frames), as a released one knows any."""
+def fit_vae(
+    vae: Any, clips: torch.Tensor, *, steps: int, on_step: Callable[[int], None] = lambda done: None
+) -> None:
+    """Teaches the VAE these clips (in [-1, 1], channels before frames), as a released one knows any.
+
+    `on_step` is told the number of steps that are done.
+    """
     optimizer = torch.optim.Adam(vae.parameters(), betas=(0.9, 0.95))
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 6e-3, total_steps=steps, pct_start=0.1)
-    for _ in range(steps):
+    for step in range(steps):
         latents = vae.encode(clips).latent_dist.mean
         # With noise on its latents, the decoder learns to forgive the denoiser's small errors.
         decoded = vae.decode(latents + 0.1 * latents.std().detach() * torch.randn_like(latents)).sample
@@ -74,5 +80,6 @@ def fit_vae(vae: Any, clips: torch.Tensor, *, steps: int) -> None:
         torch.nn.functional.mse_loss(decoded, clips).backward()
         optimizer.step()
         schedule.step()
+        on_step(step + 1)
     with torch.no_grad():
         vae.register_to_config(scaling_factor=1 / vae.encode(clips).latent_dist.mean.std().item())
