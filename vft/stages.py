@@ -65,6 +65,8 @@ class StageRequest(Versioned):
     """Attempts in a row that have failed since `saved_step`."""
     saved_step: int = 0
     floors: Floors = Floors()
+    has_other_nodes: bool = True
+    """Whether the launcher can place the next attempt on another machine."""
 
     @field_serializer("spec")
     def _leave_defaults_to_the_scan(self, spec: Spec) -> dict[str, Any]:
@@ -198,6 +200,8 @@ class Culprit(Record):
     pod: int
     is_certain: bool
     """Whether its GPU's own errors say so. Otherwise a bug or a setting could look the same."""
+    may_follow_the_run: bool = False
+    """Whether the run may fail like this on any node, so that the failure is no reason to exclude one."""
 
 
 class Outcome(Record):
@@ -213,7 +217,13 @@ class Outcome(Record):
 
 def first_cause(outcomes: Iterable[Outcome]) -> Outcome:
     """The outcome that explains the others: ranks crash in turn once one of them has gone."""
-    return min(outcomes, key=lambda outcome: (list(Verdict).index(outcome.verdict), outcome.at))
+
+    def precedence(outcome: Outcome) -> tuple[int, bool, datetime]:
+        # A GPU that reads a broken one's memory may report its own, vaguer error first.
+        is_vague = outcome.culprit is not None and outcome.culprit.may_follow_the_run
+        return list(Verdict).index(outcome.verdict), is_vague, outcome.at
+
+    return min(outcomes, key=precedence)
 
 
 def cpu_count() -> int:

@@ -108,6 +108,8 @@ class Status(Record):
     """Times that the last gang's ranks were started anew in their pods."""
     suspect_nodes: tuple[str, ...] = ()
     """Nodes that were blamed for a failure of this run. Later attempts prefer others."""
+    avoided_nodes: tuple[str, ...] = ()
+    """Suspect nodes that this run's GPU pods must stay off, unless they find no others in time."""
     excluded_nodes: tuple[str, ...] = ()
     """Nodes that no run may use at present."""
     gang_sizes: tuple[int, ...] = ()

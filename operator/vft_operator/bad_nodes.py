@@ -3,11 +3,16 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from vft.cuda_errors import may_be_a_bug_or_a_bad_gpu
+from vft.stage_table import STAGES
 from vft.stages import Outcome, Stage, Verdict
+from vft.status import Status
 from vft_operator.config import Health
 from vft_operator.exclusions import Exclusion, Exclusions, in_force
 from vft_operator.job_outcome import job_outcome
 from vft_operator.observed import Observed, ObservedJob
+
+_SUSPECTS_REMEMBERED = 16
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,28 @@ def suspect(job: ObservedJob, outcome: Outcome) -> str | None:
     return next((pod.node for pod in job.pods if pod.outcome is outcome and is_faulted), None)
 
 
+def with_suspect(status: Status, node: str, outcome: Outcome) -> Status:
+    """Has the run leave the node.
+
+    A preference would not do that in a busy pool, where the node that the run has left is the only free one.
+    """
+
+    def with_node(nodes: tuple[str, ...]) -> tuple[str, ...]:
+        return (*(other for other in nodes if other != node), node)[-_SUSPECTS_REMEMBERED:]
+
+    status = status.but(suspect_nodes=with_node(status.suspect_nodes))
+    if outcome.culprit and node not in status.excluded_nodes:
+        return status.but(avoided_nodes=with_node(status.avoided_nodes))
+    return status
+
+
+def needs_avoided_nodes(job: ObservedJob, status: Status, timeout: int, now: datetime) -> bool:
+    """Whether a Job has waited too long for other nodes. The pool may have none, and the run must end."""
+    is_avoiding = bool(status.avoided_nodes and STAGES[job.stage].gpus)
+    limit = (job.started or job.created) + timedelta(seconds=timeout)
+    return is_avoiding and _is_waiting(job) and now > limit
+
+
 def straggler(job: ObservedJob) -> Blame | None:
     for slow in filter(None, (pod.progress.straggler for pod in job.pods if pod.progress)):
         if node := job.node_of(slow.pod):
@@ -38,7 +65,7 @@ def new_exclusions(
 ) -> Exclusions:
     """None or one. A run gets one node excluded at a time, unless the GPU's own errors are the evidence.
 
-    So a bug that follows a run from node to node costs the pool one node at most.
+    So a slow or hanging run costs the pool one node at most. An error that may follow the run costs none.
     """
     blame = _blame(job, health, now)
     known = in_force(observed.exclusions, now)
@@ -61,15 +88,22 @@ def reason_to_move(job: ObservedJob, excluded: tuple[str, ...], health: Health) 
     slow = straggler(job)
     if slow and health.replace_stragglers and slow.node in excluded:
         return slow.reason
-    placed = sum(bool(pod.placed_at) for pod in job.pods)
-    is_waiting = placed < (job.size if job.stage is Stage.TRAIN else 1)
-    if is_waiting and job.excluded_nodes not in {None, excluded}:
+    if _is_waiting(job) and job.excluded_nodes not in {None, excluded}:
         return "other nodes are excluded now"
     return None
+
+
+def _is_waiting(job: ObservedJob) -> bool:
+    placed = sum(bool(pod.placed_at) for pod in job.pods)
+    return placed < (job.size if job.stage is Stage.TRAIN else 1)
 
 
 def _blame(job: ObservedJob, health: Health, now: datetime) -> Blame | None:
     if not (outcome := job_outcome(job, now)):
         return straggler(job) if health.replace_stragglers else None
-    node = outcome.culprit and job.node_of(outcome.culprit.pod)
-    return Blame(node, outcome.message, outcome.culprit.is_certain) if node and outcome.culprit else None
+    culprit = outcome.culprit
+    # A run keeps its trainer image, which may take such an error for certain proof.
+    if not culprit or culprit.may_follow_the_run or may_be_a_bug_or_a_bad_gpu(outcome.message):
+        return None
+    node = job.node_of(culprit.pod)
+    return Blame(node, outcome.message, culprit.is_certain) if node else None

@@ -30,8 +30,6 @@ from vft_operator.status_fields import describe, with_conditions, with_progress
 POLL = timedelta(seconds=5)
 IDLE_POLL = timedelta(seconds=60)
 
-_SUSPECTS_REMEMBERED = 16
-
 
 @dataclass(frozen=True)
 class Decision:
@@ -143,6 +141,8 @@ def _follow_job(observed: Observed, status: Status, pool: Pool | None, now: date
             return _begin(status, Stage.SCAN).but(nodes=nodes if nodes < compute.nodes else None)
         if gang_size.has_given_up(spare, pool, now):
             return status.but(grow_after=now + gang_size.PAUSE_BETWEEN_SPARES)
+    if bad_nodes.needs_avoided_nodes(job, status, pool.placement_timeout_seconds, now):
+        return _begin(status, job.stage).but(avoided_nodes=())
     if problem := partly_scheduled(job, pool.placement_timeout_seconds, now):
         # Rivals pause for different times, so that one of them gets all the nodes.
         pause = pool.placement_timeout_seconds * random.Random(job.pods[0].name).uniform(0.1, 0.5)
@@ -169,7 +169,7 @@ def _follow_spec(observed: Observed, now: datetime) -> Status:
     if not (edited or retried):
         return status
     status = status.but(phase=Phase.PENDING, failures=0, rescans=0, last_failure=None, not_before=None)
-    status = status.but(export=None, time_left=None, warning=None, pool=None)
+    status = status.but(export=None, time_left=None, warning=None, pool=None, avoided_nodes=())
     status = status.but(
         previews=Previews(jobs=status.previews.jobs), nodes=None, gang_sizes=(), grow_after=None
     )
@@ -199,8 +199,7 @@ def _after(outcome: Outcome, job: ObservedJob, status: Status, observed: Observe
     if outcome.verdict is Verdict.COMPLETE:
         return _advance(outcome, job, status, observed)
     if node := bad_nodes.suspect(job, outcome):
-        suspects = (*(other for other in status.suspect_nodes if other != node), node)
-        status = status.but(suspect_nodes=suspects[-_SUSPECTS_REMEMBERED:])
+        status = bad_nodes.with_suspect(status, node, outcome)
         outcome = outcome.but(message=f"node {node} is suspect: {outcome.message}")
     if outcome.verdict is not Verdict.REFUSED:
         status = status.but(last_failure=outcome.message)

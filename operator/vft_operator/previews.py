@@ -9,6 +9,7 @@ from datetime import datetime
 from vft import names
 from vft.stages import Verdict
 from vft.status import Previews, Status
+from vft_operator import bad_nodes
 from vft_operator.job_outcome import job_outcome, startup_timeout
 from vft_operator.observed import Observed, ObservedJob
 
@@ -30,6 +31,8 @@ def follow_previews(observed: Observed, status: Status, gang: ObservedJob | None
     )
     if job := current_preview(observed, status):
         previews = _follow(previews, job, observed.spec.compute.startup_timeout_seconds, now)
+        if (outcome := job_outcome(job, now)) and (node := bad_nodes.suspect(job, outcome)):
+            status = bad_nodes.with_suspect(status, node, outcome)
     if not previews.active and previews.due != previews.taken:
         previews = previews.but(active=True, jobs=previews.jobs + 1, taken=previews.due)
     return status.but(previews=previews)

@@ -101,7 +101,8 @@ def _job(name: str, stage: Stage, run: Body, spec: Spec, status: Status, config:
     template = merge(template, pool.pod_template if definition.gpus else config.scan.pod_template)
     if stage is Stage.TRAIN and spec.compute.gpus_per_node:
         template = merge(template, pool.fabric.pod_template)
-    _avoid_bad_nodes(template["spec"], status.suspect_nodes, status.excluded_nodes if definition.gpus else ())
+    barred = (*status.excluded_nodes, *status.avoided_nodes) if definition.gpus else ()
+    _avoid_bad_nodes(template["spec"], status.suspect_nodes, barred)
     notes = {names.EXCLUDED_ANNOTATION: " ".join(status.excluded_nodes)} if definition.gpus else {}
     queue_labels = {
         QUEUE_LABEL: spec.compute.queue or pool.queue,
@@ -172,7 +173,7 @@ def _floors(spec: Spec, pool: Pool) -> Floors:
     )
 
 
-def _avoid_bad_nodes(pod: Body, suspects: tuple[str, ...], excluded: tuple[str, ...]) -> None:
+def _avoid_bad_nodes(pod: Body, suspects: tuple[str, ...], barred: tuple[str, ...]) -> None:
     """Adds tolerations and affinity. It follows the pool's template, whose own lists would replace these."""
     tolerations = pod.get("tolerations", [])
     for taint in ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"):
@@ -184,7 +185,7 @@ def _avoid_bad_nodes(pod: Body, suspects: tuple[str, ...], excluded: tuple[str, 
             }
             tolerations = [*tolerations, {"key": taint, **brief}]
     pod["tolerations"] = tolerations
-    if not (suspects or excluded):
+    if not (suspects or barred):
         return
     affinity = pod.setdefault("affinity", {}).setdefault("nodeAffinity", {})
     if suspects:
@@ -193,10 +194,10 @@ def _avoid_bad_nodes(pod: Body, suspects: tuple[str, ...], excluded: tuple[str, 
             *affinity.get(key, []),
             {"weight": 100, "preference": {"matchFields": _none_of(suspects)}},
         ]
-    if excluded:  # Kueue's topology-aware scheduling heeds only what is required. Any one term admits a node.
+    if barred:  # Kueue's topology-aware scheduling heeds only what is required. Any one term admits a node.
         required = affinity.setdefault("requiredDuringSchedulingIgnoredDuringExecution", {})
         required["nodeSelectorTerms"] = [
-            term | {"matchFields": [*term.get("matchFields", []), *_none_of(excluded)]}
+            term | {"matchFields": [*term.get("matchFields", []), *_none_of(barred)]}
             for term in required.get("nodeSelectorTerms", [{}])
         ]
 

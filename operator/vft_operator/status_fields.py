@@ -94,6 +94,9 @@ def describe(status: Status, job: ObservedJob | None, *, terminating: int) -> St
         message = f"Pod {blocked.name} cannot start: {blocked.blocked}"
         if status.excluded_nodes and definition.gpus and not blocked.placed_at:
             message += f"; excluded as bad: {', '.join(status.excluded_nodes)}"
+        if status.avoided_nodes and definition.gpus and not blocked.placed_at:
+            cause = f", since {status.last_failure}" if status.last_failure else ""
+            message += f"; it stays off {', '.join(status.avoided_nodes)} for now{cause}"
     elif any(pod.progress and pod.progress.restart and pod.progress.restart.is_under_way for pod in pods):
         phase = Phase.RESTARTING
         message = f"Restarting in place because {status.last_failure}"

@@ -8,13 +8,15 @@ import pytest
 
 from tests.harness.kubelet import report_end, report_start
 from tests.harness.observations import NOW, STEP_40, decided, during, ended, running, seconds_on
+from tests.harness.pools import config_with
 from tests.harness.processes import eventually
 from tests.harness.simulated_runs import end_pods, last_words, pods_of, status_with
 from tests.harness.specs import manifest, spec_with
-from vft.stages import Culprit, Plan, Progress, RestartInPlace, Stage, Straggler, Verdict
+from vft.stages import Culprit, Needs, Outcome, Plan, Progress, RestartInPlace, Stage, Straggler, Verdict
 from vft.status import Phase
 from vft_operator.exclusions import Exclusion
-from vft_operator.observed import ObservedPod
+from vft_operator.observed import ObservedJob, ObservedPod
+from vft_operator.render import render_job
 
 RESTART = RestartInPlace(count=1, cause="rank 1 was killed", saved=20)
 
@@ -86,6 +88,77 @@ OWN = {"other": Exclusion(reason="", pool="h100", run="team/run", is_certain=Fal
 )
 def test_no_run_can_empty_the_pool(pod, details, is_excluded):
     assert bool(decided(gang(pod, **details)).exclude) is is_excluded
+
+
+def barred_nodes(observed):
+    run = manifest(spec_with())
+    run["metadata"] |= {"namespace": "team", "uid": "1234"}
+    pod = render_job(run, observed.spec, observed.status, config_with())["spec"]["template"]["spec"]
+    required = (
+        pod.get("affinity", {}).get("nodeAffinity", {}).get("requiredDuringSchedulingIgnoredDuringExecution")
+    )
+    return (
+        [field["values"][0] for field in required["nodeSelectorTerms"][0]["matchFields"]] if required else []
+    )
+
+
+def play(stage, nodes, broken, failure):
+    """The nodes that a stage tries in turn, and the last status and exclusions.
+
+    The scheduler takes the first node that is allowed, as it must if the others are busy.
+    """
+    observed = replace(during(stage, status={"plan": Plan(encode_pods=1, sample=Needs())}), exclusions={})
+    now, tried = NOW, []
+    while observed.status.stage is stage:
+        assert observed.status.attempt < 20
+        pod = ObservedPod(name="p", blocked="Unschedulable")
+        if node := next((each for each in nodes if each not in barred_nodes(observed)), None):
+            tried.append(node)
+            outcome = failure if node in broken else Outcome(verdict=Verdict.COMPLETE)
+            pod = ObservedPod(name="p", node=node, placed_at=now, finished=True, outcome=outcome)
+        job = ObservedJob(
+            name=f"run-{stage}-{observed.status.attempt}", stage=stage, created=now, pods=(pod,)
+        )
+        now += timedelta(seconds=301)
+        decision = decided(replace(observed, jobs=(job,)), now)
+        assert decision.status.attempt > observed.status.attempt or not decision.status.stage
+        observed = replace(
+            observed, status=decision.status, exclusions=observed.exclusions | decision.exclude
+        )
+    return "".join(tried), observed.status, observed.exclusions
+
+
+def fault(message, **culprit):
+    return Outcome(verdict=Verdict.HARDWARE_FAULT, message=message, culprit=Culprit(pod=0, **culprit))
+
+
+IN_DOUBT = {
+    "no start": fault("CUDA cannot start: Error 802", is_certain=False, may_follow_the_run=True),
+    "714": fault("CUDA error: hardware stack error", is_certain=False, may_follow_the_run=True),
+    "714 from an older image": fault("CUDA error: hardware stack error", is_certain=True),
+}
+
+
+@pytest.mark.parametrize("failure", IN_DOUBT.values(), ids=IN_DOUBT)
+@pytest.mark.parametrize(("nodes", "expected"), [("abcd", "abc"), ("ab", "aba"), ("a", "aaa")])
+def test_an_error_that_follows_the_run_excludes_no_node_and_ends_it(failure, nodes, expected):
+    tried, status, exclusions = play(Stage.TRAIN, nodes, nodes, failure)
+    assert (tried, status.phase, exclusions) == (expected, Phase.FAILED, {})
+    assert failure.message in status.message
+
+
+@pytest.mark.parametrize("failure", IN_DOUBT.values(), ids=IN_DOUBT)
+@pytest.mark.parametrize("stage", [Stage.CAPTION, Stage.ENCODE, Stage.TRAIN, Stage.SAMPLE])
+def test_a_run_leaves_the_one_node_that_has_such_an_error(failure, stage):
+    tried, status, _ = play(stage, "ab", "a", failure)
+    assert (tried, status.failures, status.avoided_nodes) == ("ab", 0, ("a",))
+
+
+def test_a_job_that_waits_for_another_node_says_why():
+    status = {"avoided_nodes": ("a",), "last_failure": "CUDA cannot start"}
+    waiting = during(Stage.TRAIN, ObservedPod(name="p", blocked="Unschedulable"), status=status)
+    assert decided(waiting).status.message.endswith("it stays off a for now, since CUDA cannot start")
+    assert decided(gang(running(), status=status), seconds_on(301)).status.avoided_nodes == ("a",)
 
 
 @pytest.mark.parametrize(

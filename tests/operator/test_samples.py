@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from tests.harness.observations import NOW, STEP_40, decided, during, ended, running
-from vft.stages import Evaluation, Needs, Plan, Stage, Verdict
+from vft.stages import Culprit, Evaluation, Needs, Plan, Stage, Verdict
 from vft.status import Phase, Previews
 from vft_operator.observed import ObservedJob, ObservedPod
 
@@ -43,6 +43,13 @@ def test_a_failed_job_costs_the_run_nothing_and_the_next_export_gets_another():
         ended(Verdict.CRASHED), gang=running(progress=STEP_40.but(to_sample=40)), previews=status.previews
     )
     assert (later.create_preview, later.status.previews.jobs) == (True, 2)
+
+
+def test_the_next_job_stays_off_a_node_that_was_blamed():
+    pod = ended(Verdict.HARDWARE_FAULT, "CUDA cannot start", node="gpu-7")
+    culprit = Culprit(pod=0, is_certain=False, may_follow_the_run=True)
+    status = beside(replace(pod, outcome=pod.outcome.but(culprit=culprit))).status
+    assert (status.avoided_nodes, status.attempt) == (("gpu-7",), 5)
 
 
 def test_a_job_that_is_still_rendering_when_training_ends_is_no_restart():

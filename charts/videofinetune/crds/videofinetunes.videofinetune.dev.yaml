@@ -1527,6 +1527,11 @@ spec:
                 type: array
                 items:
                   type: string
+              avoidedNodes:
+                description: Suspect nodes that this run's GPU pods must stay off, unless they find no others in time.
+                type: array
+                items:
+                  type: string
               excludedNodes:
                 description: Nodes that no run may use at present.
                 type: array
