@@ -36,6 +36,10 @@ class BadNodeError(ExplainedError):
         self.is_certain = is_certain
 
 
+class CudaStartError(ExplainedError):
+    """CUDA does not start on this node. It may on another."""
+
+
 class Interrupted(ExplainedError):
     """The work was asked to stop, and did."""
 

@@ -52,6 +52,7 @@ class Machine:
                 scratch=Path(here),
                 model_cache=self.scratch / "models",
                 rendezvous=Address(host="127.0.0.1", port=free_port()) if stage is Stage.TRAIN else None,
+                has_other_nodes=False,
             )
             (request.scratch / "task.json").write_text(request.model_dump_json(), encoding="utf-8")
             pods = [self._start(request, index) for index in range(request.pods)]

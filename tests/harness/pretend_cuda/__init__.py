@@ -8,6 +8,7 @@
     cudnn.py         cuDNN's attention, with its plans and its faults
     runtime.py       the functions of torch.cuda
     collectives.py   NCCL, played by gloo
+    errors.py        CUDA's errors, in torch's words
     optimizer.py     the 8-bit kernel of bitsandbytes
     compiler.py      torch.compile, without Triton
 

@@ -9,6 +9,7 @@ import torch.distributed as dist
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from tests.harness.pretend_cuda.errors import abort_as_the_watchdog
 from tests.harness.pretend_cuda.operators import activity, is_computed, on_cpu
 from tests.harness.pretend_cuda.runtime import Event, card
 from tests.harness.pretend_cuda.settings import machine
@@ -81,6 +82,8 @@ def _as_nccl(collective):
             for tensor in tensors:
                 _check(collective.__name__, tensor)
             _connect()
+            if code := machine().sticky_errors.get(f"gpu {machine().visible()[tensors[0].device.index]}"):
+                abort_as_the_watchdog(code, dist.get_rank())
             activity.spend(moved=10 * tensors[0].nbytes)
             if not (machine().has_peers and is_computed(tensors)):
                 return Event()

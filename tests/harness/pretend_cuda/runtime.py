@@ -3,12 +3,14 @@
 import contextlib
 import functools
 import os
+import warnings
 from dataclasses import dataclass
 from types import SimpleNamespace
 
 import torch
 import torch._dynamo  # It wraps some of the real functions as it is imported.
 
+from tests.harness.pretend_cuda import errors
 from tests.harness.pretend_cuda.native import library, usage
 from tests.harness.pretend_cuda.operators import activity, is_computed
 from tests.harness.pretend_cuda.settings import machine
@@ -23,8 +25,9 @@ class _Card:
 
     def initialize(self):
         if not self.is_initialized:
-            if not machine().visible():
-                raise RuntimeError("No CUDA GPUs are available")
+            code = machine().start_error if machine().visible() else errors.NO_DEVICE
+            if reason := errors.WHILE_COUNTING_GPUS.get(code):
+                raise RuntimeError(reason)
             settings = os.environ.get("PYTORCH_CUDA_ALLOC_CONF") or os.environ.get("PYTORCH_ALLOC_CONF", "")
             self.is_initialized, usage.expandable = True, "expandable_segments:True" in settings
             self.allow(1)
@@ -86,8 +89,16 @@ def _index(device):
     return library.current_device() if index is None else index
 
 
+def _is_available():
+    if reason := errors.WHILE_COUNTING_GPUS.get(machine().start_error):
+        warnings.warn(f"CUDA initialization: {reason}", stacklevel=1)
+    return bool(machine().visible()) and not reason
+
+
 def _set_device(device):
     card.initialize()
+    if code := machine().start_error:
+        raise errors.accelerator_error(code)
     if _index(device) >= len(machine().visible()):
         raise torch.AcceleratorError("CUDA error: invalid device ordinal")
     library.set_device(_index(device))
@@ -115,9 +126,23 @@ def _reset_peaks(device=None):
     usage.most_allocated, usage.most_reserved = usage.allocated, usage.reserved
 
 
+_real_pin_memory = torch.Tensor.pin_memory
+
+
+def _pin_memory(tensor, *args):
+    if (most := machine().most_pinned_bytes) is not None and tensor.nbytes > most:
+        try:
+            raise errors.accelerator_error(errors.OUT_OF_MEMORY)
+        except torch.AcceleratorError as error:
+            error.__traceback__ = None  # The real method is native, and leaves no frame of its own.
+            raise
+    # A copy would touch the pages of offloaded weights, which may be more than this machine has.
+    return _real_pin_memory(tensor, *args) if is_computed([tensor]) else torch.empty_like(tensor)
+
+
 _STREAM = Stream()
 _FUNCTIONS = {
-    "is_available": lambda: bool(machine().visible()),
+    "is_available": _is_available,
     "device_count": lambda: len(machine().visible()),
     "_lazy_init": card.initialize,
     "is_initialized": lambda: card.is_initialized,
@@ -165,8 +190,4 @@ def install():
         _replace(torch.cuda.nvtx, name, _ignored)
     _replace(torch.cuda.nccl, "version", lambda: (2, 29, 7))
     torch.Tensor.record_stream = _ignored
-    # A copy would touch the pages of offloaded weights, which may be more than this machine has.
-    pin = torch.Tensor.pin_memory
-    torch.Tensor.pin_memory = lambda each, *args: (
-        pin(each, *args) if is_computed([each]) else torch.empty_like(each)
-    )
+    torch.Tensor.pin_memory = _pin_memory

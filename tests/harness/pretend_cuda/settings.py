@@ -24,6 +24,12 @@ class Machine:
     """Of "gpu N" and the attention kernels."""
     nccl_bytes: int = 1_500_000_000
     """What NCCL takes, past torch's allocator, when it first needs its buffers."""
+    start_error: int | None = None
+    """CUDA's code for why it cannot start. errors.py has the codes."""
+    sticky_errors: dict[str, int] = field(default_factory=dict)
+    """By "gpu N": the code of an error during its first collective, for which NCCL's watchdog aborts."""
+    most_pinned_bytes: int | None = None
+    """Pinning a larger tensor fails."""
 
     def environment(self):
         tools = Path(__file__).with_name("bin")

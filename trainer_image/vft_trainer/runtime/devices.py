@@ -6,9 +6,8 @@ from collections.abc import Callable
 
 import torch
 
-from vft.errors import UserError
-from vft.formatting import counted
 from vft.spec import Precision
+from vft_trainer.runtime.cuda_start import starting_cuda
 from vft_trainer.runtime.hardware import Card, allocator_bytes
 
 DTYPES: dict[Precision, torch.dtype] = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
@@ -27,16 +26,8 @@ def claim_device(wanted: int, index: int) -> torch.device:
     torch.get_num_threads()  # Fixes this thread's count, before a helper changes what new ones get.
     if not wanted:
         return torch.device("cpu")
-    seen = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    if seen < wanted:
-        cause = (
-            "check the node's driver and device plugin" if torch.version.cuda else "this torch has no CUDA"
-        )
-        raise UserError(
-            f"this stage asked for {counted(wanted, 'GPU')} and sees {seen} ({cause});"
-            " set compute.gpusPerNode: 0 to train on the CPU"
-        )
-    return claim_gpu(index)
+    with starting_cuda(wanted):
+        return claim_gpu(index)
 
 
 def claim_gpu(index: int) -> torch.device:

@@ -18,6 +18,7 @@ from vft.stages import Outcome, Stage, StageRequest, Verdict
 from vft_trainer.stages.pod import Pod
 from vft_trainer.supervisor.diagnose import diagnose
 from vft_trainer.supervisor.mailbox import Mailbox
+from vft_trainer.supervisor.native_log import divert_native_stderr
 from vft_trainer.supervisor.parent_death import end_with_parent
 
 log = logging.getLogger(__name__)
@@ -31,7 +32,7 @@ def run_stage(pod: Pod, import_stage: Callable[[StageRequest], ModuleType] = _im
     try:
         plan = import_stage(pod.request).run(pod)
     except Exception as error:
-        outcome = diagnose(error, pod.request, rank=os.environ.get("RANK"))
+        outcome = diagnose(error, pod.request, pod=pod.index, rank=os.environ.get("RANK"))
         is_explained = isinstance(error, ExplainedError) or scratch.is_full(error)
         if not is_explained and outcome.verdict is not Verdict.PEER_LOST:
             log.exception("The stage crashed")
@@ -54,18 +55,19 @@ def import_sparingly(request: StageRequest) -> ModuleType:
 
 def main(request_file: Path) -> None:
     end_with_parent()
-    faulthandler.register(signal.SIGUSR1)
     request = StageRequest.model_validate_json(request_file.read_bytes())
     index = int(os.environ[stages.INDEX_VARIABLE])
     worker = int(os.environ.get("LOCAL_RANK", 0))
-    log_to_stderr(f"{request.stage}[{os.environ.get('RANK', index)}] ")
     mailbox = Mailbox.of(request, index)
     try:
+        divert_native_stderr(mailbox.native_log(worker))  # First, since what follows holds on to stderr.
+        faulthandler.register(signal.SIGUSR1)
+        log_to_stderr(f"{request.stage}[{os.environ.get('RANK', index)}] ")
         pod = Pod(request, index, worker=worker)
         faulthandler.enable(mailbox.fatal_log(worker).open("w"))
         mailbox.register(worker)
     except OSError as error:
-        mailbox.post_outcome(worker, diagnose(error, request, rank=os.environ.get("RANK")))
+        mailbox.post_outcome(worker, diagnose(error, request, pod=index, rank=os.environ.get("RANK")))
     else:
         mailbox.post_outcome(worker, run_stage(pod, import_sparingly))
 

@@ -32,7 +32,7 @@ def main(request_file: Path, outcome_file: Path) -> int:
     except OSError as error:
         if not scratch.is_full(error):
             raise
-        outcome = diagnose(error, request, rank=None)
+        outcome = diagnose(error, request, pod=index, rank=None)
 
     message = shortened(outcome.message, _MESSAGE_CHARACTERS)
     scratch.write_in_place(outcome_file, outcome.but(message=message).model_dump_json(exclude_none=True))

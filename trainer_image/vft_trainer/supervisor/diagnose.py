@@ -3,9 +3,11 @@
 import re
 
 from vft import scratch
-from vft.errors import BadNodeError, ExplainedError, Interrupted, Stale, UserError
+from vft.cuda_errors import may_be_a_bug_or_a_bad_gpu, proves_a_bad_gpu
+from vft.errors import BadNodeError, CudaStartError, ExplainedError, Interrupted, Stale, UserError
 from vft.formatting import redacted
 from vft.stages import Culprit, Outcome, Stage, StageRequest, Verdict
+from vft_trainer.supervisor.out_of_memory import Memory, failed_to_pin, lacking_memory, out_of_memory
 
 _OURS = {
     UserError: Verdict.REFUSED,
@@ -13,23 +15,25 @@ _OURS = {
     Interrupted: Verdict.INTERRUPTED,
     ExplainedError: Verdict.CRASHED,
 }
-_OUT_OF_MEMORY = re.compile(
-    r"CUDA out of memory|CUDA (driver )?error: out of memory"  # torch
-    r"|_STATUS_ALLOC_FAILED|_DEVICE_ALLOCATION_FAILED"  # cuBLAS and cuDNN
-    r"|Cuda failure (2 )?'out of memory'|Failed to CUDA calloc( async)? \d"  # NCCL
-    r"|Triton Error \[CUDA\]: out of memory"
-)
 _PEER_GONE = re.compile("(closed|reset) by peer|Broken pipe|remote process exited|ncclRemoteError")
-_GPU_FAULT = re.compile(
-    "uncorrectable (ECC|NVLink) error|over nvlink or a hardware error|hardware stack error"
-    "|fallen off the bus|GPU is lost"
+_FROM_A_GPU_LIBRARY = re.compile(
+    r"(\w+Error: )?"  # The compiler wraps what it has caught.
+    r"(CUDA (driver error|error|out of memory|call failed)|NCCL (error|Error|communicator)"
+    r"|cuDNN (Frontend )?error|Triton Error"
+    r"|Error .* at line \d+ in file )"  # bitsandbytes writes this, and exits.
 )
-"""A GPU's own errors. Any other of CUDA's may be a bug, and any of NCCL's another node's fault."""
+"""How their errors begin. An error that begins otherwise may only be quoting a caption or a file's name."""
 
 
-def diagnose(error: Exception, request: StageRequest, *, rank: str | None) -> Outcome:
+def diagnose(error: Exception, request: StageRequest, *, pod: int, rank: str | None) -> Outcome:
+    """The outcome of a worker in the pod of that index, which has raised the error."""
     if isinstance(error, BadNodeError):
         culprit = Culprit(pod=error.pod, is_certain=error.is_certain)
+        return Outcome(verdict=Verdict.HARDWARE_FAULT, message=str(error), culprit=culprit)
+    if isinstance(error, CudaStartError):
+        if not request.has_other_nodes:
+            return Outcome(verdict=Verdict.REFUSED, message=str(error))
+        culprit = Culprit(pod=pod, is_certain=False, may_follow_the_run=True)
         return Outcome(verdict=Verdict.HARDWARE_FAULT, message=str(error), culprit=culprit)
     for kind, verdict in _OURS.items():
         if isinstance(error, kind):
@@ -38,45 +42,39 @@ def diagnose(error: Exception, request: StageRequest, *, rank: str | None) -> Ou
     text = redacted(str(error))
     if scratch.is_full(error):
         return Outcome(verdict=Verdict.CRASHED, message=scratch.full_message(request.scratch))
-    if is_out_of_gpu_memory(text):
-        return out_of_gpu_memory(who, request)
+    if memory := Memory.PINNED if failed_to_pin(error) else lacking_memory(text):
+        return out_of_memory(memory, who, request)
+    if lost := _peer_lost(text, who, request):
+        return lost
+    message = f"{who}: {type(error).__name__}: {text}"
+    fault = isinstance(error, RuntimeError) and _FROM_A_GPU_LIBRARY.match(text) and gpu_fault(message, pod)
+    return fault or Outcome(verdict=Verdict.CRASHED, message=message)
+
+
+def diagnose_native_error(text: str, request: StageRequest, *, pod: int, who: str) -> Outcome | None:
+    """The outcome of a worker whose native code has written this error, if a GPU's library has raised it."""
+    if not _FROM_A_GPU_LIBRARY.match(text):
+        return None
+    if memory := lacking_memory(text):
+        return out_of_memory(memory, who, request)
+    message = f"{who}: {text}"
+    known = _peer_lost(text, who, request) or gpu_fault(message, pod)
+    return known or Outcome(verdict=Verdict.CRASHED, message=message)
+
+
+def gpu_fault(message: str, pod: int) -> Outcome | None:
+    """Blames the pod's node, if the message has a GPU's own error.
+
+    Any other of CUDA's errors is more likely a bug, and any of NCCL's may be another node's fault.
+    """
+    is_certain = proves_a_bad_gpu(message)
+    if not is_certain and not may_be_a_bug_or_a_bad_gpu(message):
+        return None
+    culprit = Culprit(pod=pod, is_certain=is_certain, may_follow_the_run=not is_certain)
+    return Outcome(verdict=Verdict.HARDWARE_FAULT, message=message, culprit=culprit)
+
+
+def _peer_lost(text: str, who: str, request: StageRequest) -> Outcome | None:
     if request.stage is Stage.TRAIN and _PEER_GONE.search(text):
         return Outcome(verdict=Verdict.PEER_LOST, message=f"{who} lost contact with another rank")
-    verdict = (
-        Verdict.HARDWARE_FAULT if isinstance(error, RuntimeError) and is_gpu_fault(text) else Verdict.CRASHED
-    )
-    return Outcome(verdict=verdict, message=f"{who}: {type(error).__name__}: {text}")
-
-
-def is_gpu_fault(text: str) -> bool:
-    return bool(_GPU_FAULT.search(text))
-
-
-def is_out_of_gpu_memory(text: str) -> bool:
-    """Whether a message means that. Only torch's own allocator has an exception for it."""
-    return bool(_OUT_OF_MEMORY.search(text))
-
-
-def out_of_gpu_memory(who: str, request: StageRequest) -> Outcome:
-    return Outcome(
-        verdict=Verdict.REFUSED, message=f"{who} ran out of GPU memory; {_to_save_memory(request)}"
-    )
-
-
-def _to_save_memory(request: StageRequest) -> str:
-    train = request.spec.train
-    remedies = {
-        "set train.recompute: auto": train.recompute not in {"auto", "offload"},
-        "set train.recompute: offload": train.recompute == "auto",
-        "lower train.microBatchSize": train.micro_batch_size > 1,
-        "set train.precision: bf16": train.precision == "fp32",
-        "set train.basePrecision: int8": train.mode == "lora" and not train.base_precision,
-        "set train.zero.stage: 3": train.zero.stage != 3,
-        "set train.zero.offload: all": train.zero.stage == 3 and train.zero.offload != "all",
-    }
-    if request.stage is Stage.ENCODE and request.spec.data.vae_tiling != "always":
-        return "start a new run with data.vaeTiling: always, or with a smaller bucket"
-    if request.stage is Stage.CAPTION:
-        return "start a new run with a smaller data.captioner.source, or fewer of its frames"
-    applicable = [remedy for remedy, applies in remedies.items() if applies and request.stage is Stage.TRAIN]
-    return ", or ".join([*applicable, "start a new run with a smaller bucket"])
+    return None

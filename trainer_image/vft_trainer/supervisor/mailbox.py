@@ -54,6 +54,10 @@ class Mailbox:
         """Where a worker's stacks go if native code ends it."""
         return self._folder / f"fatal-{worker}"
 
+    def native_log(self, worker: int) -> Path:
+        """Where the stderr of a worker's native code goes."""
+        return self._folder / f"stderr-{worker}"
+
     def nccl_log(self, worker: int) -> Path:
         return self._folder / f"nccl-{worker}"
 

@@ -5,7 +5,8 @@ import math
 import time
 from pathlib import Path
 
-from vft_trainer.supervisor.diagnose import is_gpu_fault, is_out_of_gpu_memory
+from vft.cuda_errors import may_be_a_bug_or_a_bad_gpu, proves_a_bad_gpu
+from vft_trainer.supervisor.out_of_memory import Memory, lacking_memory
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +19,8 @@ class NcclLog:
     def __init__(self, file: Path) -> None:
         self._file = file
         self._offset = self._printed = 0
-        self._out_of_memory_at = -math.inf
+        self._lacked: Memory | None = None
+        self._lacked_at = -math.inf
         self.gpu_fault: str | None = None
 
     def print_new_warnings(self) -> None:
@@ -33,11 +35,14 @@ class NcclLog:
                 self._printed += 1
                 if self._printed <= _MOST_LINES:
                     log.warning("%s", line)
-                if is_out_of_gpu_memory(line):
-                    self._out_of_memory_at = time.monotonic()
-                if is_gpu_fault(line):
-                    self.gpu_fault = line.partition("NCCL WARN ")[2]
+                self._note(line.partition("NCCL WARN ")[2])
 
     @property
-    def has_just_run_out_of_memory(self) -> bool:
-        return time.monotonic() - self._out_of_memory_at < _RECENT_SECONDS
+    def memory_just_lacked(self) -> Memory | None:
+        return self._lacked if time.monotonic() - self._lacked_at < _RECENT_SECONDS else None
+
+    def _note(self, warning: str) -> None:
+        if memory := lacking_memory(warning):  # The last warning counts, since it names what was allocated.
+            self._lacked, self._lacked_at = memory, time.monotonic()
+        if proves_a_bad_gpu(warning) or (may_be_a_bug_or_a_bad_gpu(warning) and not self.gpu_fault):
+            self.gpu_fault = warning

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from vft import stages
 from vft.formatting import safe_to_show
-from vft.stages import Culprit, Outcome, Progress, StageRequest, Verdict
+from vft.stages import Outcome, Progress, StageRequest, Verdict
 from vft_trainer.supervisor import endpoint
 from vft_trainer.supervisor.launch import launch, worker_count
 from vft_trainer.supervisor.mailbox import Mailbox
@@ -62,8 +62,6 @@ class Supervisor:
         self._mailbox.reserve_outcomes(worker_count(request))
         child = launch(request, self._request_file, self._index, restarts)
         outcome = Watchdog(request, self._index, child, self._mailbox, self._peers).wait_for_outcome(stop)
-        if outcome.verdict is Verdict.HARDWARE_FAULT and not outcome.culprit:
-            outcome = outcome.but(culprit=Culprit(pod=self._index, is_certain=True))
         if outcome.verdict is Verdict.REFUSED and restarts and not self._mailbox.progress():
             # A GPU that is gone or full may be what the last failure left behind, so new pods must judge.
             outcome = outcome.but(verdict=Verdict.CRASHED)

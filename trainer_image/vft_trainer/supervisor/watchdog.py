@@ -13,10 +13,12 @@ import psutil
 from vft import stages
 from vft.formatting import duration
 from vft.stages import Outcome, StageRequest, Verdict
-from vft_trainer.supervisor.diagnose import out_of_gpu_memory
+from vft_trainer.supervisor.diagnose import diagnose_native_error, gpu_fault
 from vft_trainer.supervisor.launch import worker_count
 from vft_trainer.supervisor.mailbox import LEAST_HANG_SECONDS, Mailbox
+from vft_trainer.supervisor.native_log import NativeLog
 from vft_trainer.supervisor.nccl_log import NcclLog
+from vft_trainer.supervisor.out_of_memory import out_of_memory
 from vft_trainer.supervisor.peers import Peers
 
 log = logging.getLogger(__name__)
@@ -26,6 +28,8 @@ _SECONDS_TO_LINGER = 2
 _SECONDS_TO_DIE = 20
 _COLLECTIVE_VERDICTS = {Verdict.COMPLETE, Verdict.INTERRUPTED, Verdict.STALE}
 """Endings that all ranks reach together."""
+_UNEXPLAINED_VERDICTS = {Verdict.CRASHED, Verdict.HUNG, Verdict.PEER_LOST}
+"""Endings that may only be the consequence of an error in native code."""
 
 
 class Watchdog:
@@ -44,6 +48,8 @@ class Watchdog:
         self._request = request
         self._workers = worker_count(request)
         self._nccl_logs = [NcclLog(mailbox.nccl_log(worker)) for worker in range(self._workers)]
+        self._native_logs = [NativeLog(mailbox.native_log(worker)) for worker in range(self._workers)]
+        self._index = index
         self._first_rank = index * self._workers
         self._stop_time: float | None = None
         self._overdue_since: float | None = None
@@ -57,10 +63,10 @@ class Watchdog:
                 or self._peer_failed()
                 or self._hung()
             ) is None:
-                self._print_nccl_warnings()
+                self._read_logs()
                 time.sleep(0.05)
-            self._print_nccl_warnings()
-            outcome = self._as_nccl_explains(outcome)
+            self._read_logs()
+            outcome = self._as_the_logs_explain(outcome)
             if outcome.verdict is Verdict.PEER_LOST and not self._request.peers:
                 stop.wait(_SECONDS_TO_LINGER)
             return outcome
@@ -72,22 +78,38 @@ class Watchdog:
             self._child.wait()
             if self._request.peers:  # The next ranks need the GPUs, and as PID 1 this must reap these.
                 psutil.wait_procs(processes, timeout=_SECONDS_TO_DIE)
+            self._read_logs()
 
-    def _print_nccl_warnings(self) -> None:
-        for nccl_log in self._nccl_logs:
+    def _read_logs(self) -> None:
+        for native_log, nccl_log in zip(self._native_logs, self._nccl_logs, strict=True):
+            native_log.pass_on()
             nccl_log.print_new_warnings()
 
-    def _as_nccl_explains(self, outcome: Outcome) -> Outcome:
-        """Corrects an outcome: NCCL's own thread aborts a rank, or leaves its peers, for any cause."""
-        if outcome.verdict in {Verdict.CRASHED, Verdict.PEER_LOST}:
-            for rank, nccl_log in enumerate(self._nccl_logs, self._first_rank):
-                if nccl_log.has_just_run_out_of_memory:
-                    return out_of_gpu_memory(f"rank {rank}", self._request)
-                if nccl_log.gpu_fault:
-                    return outcome.but(
-                        verdict=Verdict.HARDWARE_FAULT, message=f"rank {rank}: {nccl_log.gpu_fault}"
-                    )
-        return outcome
+    def _as_the_logs_explain(self, outcome: Outcome) -> Outcome:
+        """Corrects an outcome: NCCL's own thread aborts a rank, or leaves its peers, for any cause.
+
+        Every worker's logs are read, since a rank that has lost the aborted one may be the first to report.
+        """
+        is_in_doubt = outcome.culprit and outcome.culprit.may_follow_the_run
+        if outcome.verdict not in _UNEXPLAINED_VERDICTS and not is_in_doubt:
+            return outcome
+        causes = [outcome]
+        for worker, nccl_log in enumerate(self._nccl_logs):
+            who = self._name(worker)
+            if memory := nccl_log.memory_just_lacked:
+                causes.append(out_of_memory(memory, who, self._request))
+            if nccl_log.gpu_fault and (fault := gpu_fault(f"{who}: {nccl_log.gpu_fault}", self._index)):
+                causes.append(fault)
+            if native := self._native_cause(worker):
+                causes.append(native)
+        return stages.first_cause(causes)
+
+    def _native_cause(self, worker: int) -> Outcome | None:
+        words = self._native_logs[worker].last_words()
+        return diagnose_native_error(words, self._request, pod=self._index, who=self._name(worker))
+
+    def _name(self, worker: int) -> str:
+        return f"rank {self._first_rank + worker}"
 
     def _reported_outcome(self) -> Outcome | None:
         """The pod's outcome, if it has one.
@@ -109,11 +131,15 @@ class Watchdog:
     def _died(self, worker: int) -> Outcome:
         if self._stop_time:  # One that has nothing to save yet does not catch the signal.
             return Outcome(verdict=Verdict.INTERRUPTED, message="stopped on request")
-        rank = f"rank {self._first_rank + worker}"
+        self._read_logs()
+        rank = self._name(worker)
+        message = f"{rank} was killed, perhaps for lack of memory"
         if stacks := self._mailbox.fatal_log(worker).read_text(errors="replace"):
             log.error(stacks)
-            return Outcome(verdict=Verdict.CRASHED, message=f"{rank}: {stacks.splitlines()[0]}")
-        return Outcome(verdict=Verdict.CRASHED, message=f"{rank} was killed, perhaps for lack of memory")
+            message = f"{rank}: {stacks.splitlines()[0]}"
+            if message.endswith("Aborted") and (words := self._native_logs[worker].last_words()):
+                message = f"{rank} was aborted, after it wrote: {words}"
+        return self._native_cause(worker) or Outcome(verdict=Verdict.CRASHED, message=message)
 
     def _stopped(self, stop: threading.Event) -> Outcome | None:
         if not stop.is_set():
