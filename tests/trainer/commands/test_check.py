@@ -73,7 +73,7 @@ def test_it_estimates_for_the_gpus_of_the_job(job, clips):
 
 
 def test_a_nodes_measured_speeds_set_the_hours(job):
-    file = job.but(compute={"gpusPerNode": 1}).file()
+    file = job.but(compute={"gpusPerNode": 1}, train={"precision": "bf16"}).file()
     doctors = slowest_speeds([passed("", "", teraflops=rate) for rate in (300, 0.41 * 989 / 2)])
     assumed, measured = (
         json.loads(vft("check", file, "--json", *options, cwd=job.folder).stdout)["estimates"][
