@@ -7,8 +7,9 @@ from tqdm import tqdm
 
 from vft import paths, runfiles
 from vft.errors import UserError
+from vft.manifests import ExportManifest, Mirror, StoredFile
 from vft.prefetch import prefetched
-from vft.runfiles import Damaged, ExportManifest, Mirror, Run, StoredFile
+from vft.runfiles import Damaged, Run
 from vft.store import Store, open_store
 from vft.store.base import sha256_of
 

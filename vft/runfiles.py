@@ -1,27 +1,22 @@
 """The JSON files that a run leaves under its output, and how they are read and written."""
 
-import hashlib
 import json
 import logging
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from fractions import Fraction
-from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, ValidationError
 
 from vft import paths
 from vft.errors import Stale, UserError, describe
-from vft.formatting import redacted
 from vft.records import Record, Versioned
-from vft.spec import Bucket, Precision
-from vft.spec.model import AddressingStyle, Model, Prompt, Rendering, TaskName
+from vft.spec import Bucket
+from vft.spec.model import TaskName
 from vft.spec.resolved import ResolvedSpec
 from vft.stages import Evaluation, Progress
-from vft.store import Missing, Store, absolute
-from vft.store.base import sha256_of
+from vft.store import Missing, Store
 
 log = logging.getLogger(__name__)
 
@@ -213,209 +208,6 @@ class Run(Versioned):
         return self.but(
             fast_paths=self.fast_paths | chosen, fast_path_timings=self.fast_path_timings | timings
         )
-
-
-@dataclass(frozen=True, slots=True)
-class Problem:
-    """Why a clip is not used. It is no Record, because a report may hold a million."""
-
-    path: str
-    reason: str
-
-    def __post_init__(self) -> None:
-        """Redacts both parts: an index may list signed URLs, and reports are passed around."""
-        object.__setattr__(self, "path", redacted(self.path))
-        object.__setattr__(self, "reason", redacted(self.reason))
-
-
-class UnusedFiles(Record):
-    """Files of one extension that are in the dataset's folder, but are no clip, caption or index of it."""
-
-    extension: str
-    count: int
-    example: str
-
-
-class Counts(Record):
-    """Of one set, or of all. Each window counts as a clip."""
-
-    layout: str
-    listed: int = 0
-    used: int = 0
-    missing: int = 0
-    rejected: int = 0
-    filtered_out: int = 0
-    left_out: int = 0
-    """Windows, for what they show. They do not count as listed."""
-    held_out: int = 0
-    """Those of the used that are never trained on."""
-    draws_an_epoch: int = 0
-    masked: int = 0
-    buckets: dict[str, int] = {}
-    footage_seconds: float = 0
-    """The whole length of the videos that are used."""
-    used_seconds: float = 0
-
-
-class SetReport(Counts):
-    name: str
-    source: str
-
-
-class DatasetReport(Counts, Versioned):
-    sets: list[SetReport] = []
-    """One without a name stands for `data.source`. Release 0.1.0 listed none."""
-    truncated_captions: int = 0
-    fallback_captions: int = 0
-    clips_with_repeated_frames: int = 0
-    passed_over: list[UnusedFiles] = []
-    unused_columns: list[str] = []
-    unused_indexes: list[str] = []
-    warnings: list[str] = []
-    index_warnings: list[str] = []
-    """Those of the warnings that say that the dataset may have been misread."""
-    problems: list[Problem] = []
-    left_out_windows: list[Problem] = []
-
-
-class StoredFile(Record):
-    path: RelativePath
-    size: int
-    sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
-
-    @classmethod
-    def of(cls, local: Path, path: str) -> "StoredFile":
-        return cls(path=path, size=local.stat().st_size, sha256=sha256_of(local))
-
-    @classmethod
-    def of_content(cls, content: bytes, path: str) -> "StoredFile":
-        return cls(path=path, size=len(content), sha256=hashlib.sha256(content).hexdigest())
-
-    def read(self, store: Store, folder: str) -> bytes:
-        content = store.read(f"{folder}/{self.path}")
-        if self.of_content(content, self.path) != self:
-            raise self.mismatch(store, folder)
-        return content
-
-    def fetch(self, store: Store, folder: str, target: Path) -> None:
-        store.download(f"{folder}/{self.path}", target)
-        if sha256_of(target) != self.sha256:
-            target.unlink()
-            raise self.mismatch(store, folder)
-
-    def mismatch(self, store: Store, folder: str) -> Damaged:
-        return Damaged(f"{store.url(f'{folder}/{self.path}')} does not match the checksum in its manifest")
-
-
-class Manifest(Versioned):
-    """The list of a checkpoint's or an export's files. It is written last, and commits them."""
-
-    step: int
-    files: list[StoredFile]
-
-
-class OptimizerState(Record):
-    """What an optimizer keeps besides its values for each weight."""
-
-    updates: int
-    """Its own count of its steps."""
-    optimizer_scalars: dict[str, float] = {}
-    """Such as Prodigy's step size."""
-    loss_scaler: dict[str, float] | None = None
-    ema_updates: int | None = None
-    """How many steps the moving average has in it, if there is one."""
-
-
-class CheckpointManifest(OptimizerState, Manifest):
-    second_expert: OptimizerState | None = None
-    recent_losses: list[float]
-    held_out_loss: float | None = None
-    horizon: int | None = None
-    """Where the learning rate's decay ends."""
-    scheduled: bool
-    """False for a save on the way out, which has neither a held-out loss nor an export."""
-    metrics: StoredFile
-    """Those of every step so far."""
-
-
-class Mirror(Record):
-    """Where a run keeps its copy of a Hub model."""
-
-    cache: str
-    region: str | None = None
-    addressing_style: AddressingStyle | None = None
-    model: PinnedModel
-
-    @classmethod
-    def of(cls, run: Run) -> "Mirror | None":
-        storage = run.spec.storage
-        details: dict[str, Any] = {"region": storage.region, "addressing_style": storage.addressing_style}
-        return cls(cache=absolute(storage.cache), model=run.model, **details) if run.model.commit else None
-
-
-class Recipe(Record):
-    """What it takes to use an export, wherever it has been copied to."""
-
-    model: Model
-    family_version: int = 1
-    commit: str | None = None
-    mirror: Mirror | None = None
-    lora_rank: int | None = None
-    """Unset for full weights."""
-    has_text_encoder: bool = False
-    precision: Precision
-    vae_precision: Precision
-    vae_tiled: bool = False
-    """Whether the VAE encoded this bucket in tiles."""
-    bucket: Bucket
-    fps: float
-    text_tokens: int
-
-    @classmethod
-    def of(cls, run: Run) -> "Recipe":
-        model = run.spec.model
-        data = run.spec.data
-        train = run.spec.train
-        source = model.source if run.model.commit else absolute(model.source)
-        denoiser = model.denoiser and absolute(model.denoiser)
-        return cls(
-            model=model.but(source=source, denoiser=denoiser, task=run.model.task, secret_name=None),
-            family_version=run.model.family_version,
-            has_text_encoder=train.text_encoder is not None,
-            commit=run.model.commit,
-            mirror=Mirror.of(run),
-            lora_rank=train.lora.rank if train.mode == "lora" else None,
-            precision=train.precision,
-            vae_precision=data.vae_precision,
-            vae_tiled=data.buckets[0] in run.scheme().tiled_buckets,
-            bucket=data.buckets[0],
-            fps=data.fps,
-            text_tokens=data.text_tokens,
-        )
-
-    def base(self, copy: str | None = None) -> Model:
-        """The very model that was trained, or a `copy` of it elsewhere."""
-        return self.model.but(source=copy or self.model.source, revision=None if copy else self.commit)
-
-
-class ExportManifest(Manifest):
-    recipe: Recipe
-    held_out_loss: float | None = None
-
-
-class RenderedSample(Record):
-    """One prompt's sample: either a file and its preview, or a problem."""
-
-    prompt: Prompt
-    file: StoredFile | None = None
-    preview: StoredFile | None = None
-    problem: str | None = None
-
-
-class SamplesManifest(Versioned):
-    step: int
-    rendering: Rendering
-    samples: list[RenderedSample]
 
 
 class EncodeStats(Versioned):

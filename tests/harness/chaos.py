@@ -5,7 +5,7 @@ import os
 import random
 
 from vft import paths, runfiles
-from vft.runfiles import CheckpointManifest
+from vft.manifests import CheckpointManifest
 from vft.store import Missing
 from vft_trainer.checkpoints.retention import committed_steps, manifest_key
 

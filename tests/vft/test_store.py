@@ -8,7 +8,8 @@ import pytest
 
 from vft import runfiles
 from vft.errors import Stale, UserError
-from vft.runfiles import Damaged, Manifest, Result
+from vft.manifests import Manifest
+from vft.runfiles import Damaged, Result
 from vft.spec import Storage
 from vft.store import Missing, default_cache, open_store
 

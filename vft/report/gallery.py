@@ -6,7 +6,8 @@ import mimetypes
 from dataclasses import dataclass
 
 from vft import paths, runfiles
-from vft.runfiles import Damaged, RenderedSample, SamplesManifest, StoredFile
+from vft.manifests import RenderedSample, SamplesManifest, StoredFile
+from vft.runfiles import Damaged
 from vft.spec.model import Prompt
 from vft.store import Missing, Store
 

@@ -6,12 +6,12 @@ import statistics
 from datetime import UTC, datetime
 
 from vft import history, paths, runfiles, summary
+from vft.dataset_report import DatasetReport
 from vft.formatting import redacted
 from vft.history import StepMetrics
 from vft.report import charts
 from vft.report.environment import TEMPLATES
 from vft.report.gallery import Gallery
-from vft.runfiles import DatasetReport
 from vft.store import Store
 
 _PROBLEMS_SHOWN = 200

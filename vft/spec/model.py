@@ -217,8 +217,8 @@ class Train(Section):
     """DeepSpeed's ZeRO settings."""
     recompute: Literal["auto", Recompute] = "auto"
     """Which activations the backward pass computes again to save memory. `offload` also moves the blocks'
-    inputs to the host. `auto` takes the first of these with which a trial step fits the GPU, and gives as many
-    blocks as there is room for the level before it."""
+    inputs to the host. `auto` takes the first of these with which a trial step fits the GPU, and gives as
+    many blocks as there is room for the level before it."""
     compile: Literal["auto", "always", "never"] = "auto"
     """Whether the denoiser's blocks and the VAE go through `torch.compile`. `auto`: on a GPU, unless that
     proves slower, and the VAE only where a pod has enough clips to repay it."""

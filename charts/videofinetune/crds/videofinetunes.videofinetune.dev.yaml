@@ -799,7 +799,7 @@ spec:
                     - rule: self.?offload.orValue('none') == 'none' || self.?stage.orValue(2) > 0
                       message: offload needs a stage above 0
                   recompute:
-                    description: "Which activations the backward pass computes again to save memory. `offload` also moves the blocks'\ninputs to the host. `auto` takes the first of these with which a trial step fits the GPU, and gives as many\nblocks as there is room for the level before it."
+                    description: "Which activations the backward pass computes again to save memory. `offload` also moves the blocks'\ninputs to the host. `auto` takes the first of these with which a trial step fits the GPU, and gives as\nmany blocks as there is room for the level before it."
                     type: string
                     enum:
                     - auto

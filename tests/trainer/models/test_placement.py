@@ -11,7 +11,7 @@ from tests.harness.pretend_cuda.settings import Machine
 from tests.harness.tiers import quick_only
 from tests.harness.toys import ONE_OF_EACH
 from vft import paths
-from vft.runfiles import Recipe
+from vft.manifests import Recipe
 from vft.spec.model import Prompt, Rendering
 from vft.stages import Stage
 from vft_trainer.data.example import Caption

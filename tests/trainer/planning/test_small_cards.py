@@ -17,7 +17,7 @@ from tests.harness.released import planned
 from tests.harness.specs import spec_with
 from tests.harness.tiers import quick_only
 from vft.errors import UserError
-from vft.runfiles import Recipe
+from vft.manifests import Recipe
 from vft.spec import Spec
 from vft.spec.model import Zero
 from vft_trainer.data.example import Caption

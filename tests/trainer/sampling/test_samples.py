@@ -16,7 +16,7 @@ from tests.harness.reference import CPU, as_the_card_says, parts_of, prompt_for
 from tests.harness.tiers import quick_only
 from tests.harness.toys import ONE_OF_EACH, TOYS
 from vft import paths, runfiles
-from vft.runfiles import Recipe
+from vft.manifests import Recipe
 from vft.spec.model import Prompt, Rendering
 from vft.stages import Stage, Verdict
 from vft_trainer.sampling import files

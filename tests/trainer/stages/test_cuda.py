@@ -11,7 +11,7 @@ from tests.harness.pretend_cuda.settings import Machine
 from tests.harness.tiers import quick_only
 from tests.harness.toys import ONE_OF_EACH
 from vft import history, paths, runfiles
-from vft.runfiles import SamplesManifest
+from vft.manifests import SamplesManifest
 
 pytestmark = [pytest.mark.cuda, pytest.mark.slow]
 

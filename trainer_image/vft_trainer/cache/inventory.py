@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 from vft import runfiles
 from vft.cache import KeySet
+from vft.dataset_report import Problem
 from vft.prefetch import prefetched
 from vft.records import Versioned
-from vft.runfiles import Damaged, Problem, Run
+from vft.runfiles import Damaged, Run
 from vft.store import Missing, Store
 from vft_trainer.cache.keys import CacheKeys
 from vft_trainer.data.buckets import buckets_by_set

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from vft import paths, runfiles
 from vft.errors import Stale, UserError
-from vft.runfiles import Ancestor, CheckpointManifest, Run
+from vft.manifests import CheckpointManifest
+from vft.runfiles import Ancestor, Run
 from vft.store import Missing, OpenStore, Store
 from vft_trainer.checkpoints.retention import committed_steps, manifest_key
 from vft_trainer.data.parent_split import ParentSplit

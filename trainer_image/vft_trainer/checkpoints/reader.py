@@ -11,7 +11,8 @@ from safetensors import safe_open
 from vft import history, paths, runfiles
 from vft.errors import UserError
 from vft.history import StepMetrics
-from vft.runfiles import CheckpointManifest, Damaged, Run
+from vft.manifests import CheckpointManifest
+from vft.runfiles import Damaged, Run
 from vft.store import Missing, Store
 from vft_trainer.checkpoints.retention import committed_steps, manifest_key
 from vft_trainer.checkpoints.start_over import how_to_start_again, refuse_to_start_over

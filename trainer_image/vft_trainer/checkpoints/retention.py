@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping
 
 from vft import paths, runfiles
 from vft.errors import ExplainedError
+from vft.manifests import CheckpointManifest
 from vft.own_files import BY_STEP
-from vft.runfiles import CheckpointManifest, Damaged, Run
+from vft.runfiles import Damaged, Run
 from vft.spec import Checkpoints
 from vft.store import Store
 from vft_trainer.sampling.backlog import backlog

@@ -2,7 +2,8 @@
 
 from vft import history, paths, runfiles
 from vft.errors import UserError
-from vft.runfiles import ExportManifest, Result, Run
+from vft.manifests import ExportManifest
+from vft.runfiles import Result, Run
 from vft.store import Store
 from vft_trainer.outputs.exports import intact_export
 

@@ -14,7 +14,8 @@ import torch
 from vft import history, paths
 from vft.errors import UserError
 from vft.history import StepMetrics
-from vft.runfiles import CheckpointManifest, Run, StoredFile
+from vft.manifests import CheckpointManifest, StoredFile
+from vft.runfiles import Run
 from vft_trainer.checkpoints.retention import manifest_key, prune
 from vft_trainer.engine.experts import Experts
 from vft_trainer.engine.gang import Gang

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from vft import paths, runfiles
 from vft.errors import UserError
-from vft.runfiles import ExportManifest
+from vft.manifests import ExportManifest
 from vft.spec import Storage
 from vft.spec.model import Expert, Model
 from vft.store import open_store

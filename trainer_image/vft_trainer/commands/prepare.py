@@ -5,9 +5,10 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+from vft.dataset_report import DatasetReport
 from vft.errors import UserError
 from vft.formatting import counted, printable
-from vft.runfiles import DatasetReport, Run
+from vft.runfiles import Run
 from vft.spec import Spec
 from vft.spec.manifest import load_manifest
 from vft.store import OpenStore, absolute, open_store

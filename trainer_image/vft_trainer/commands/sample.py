@@ -8,7 +8,7 @@ import torch
 
 from vft import paths, runfiles
 from vft.errors import UserError
-from vft.runfiles import ExportManifest
+from vft.manifests import ExportManifest
 from vft.spec import Storage
 from vft.spec.model import Prompt, Rendering
 from vft.store import open_store

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from vft import stages
+from vft.dataset_report import Problem
 from vft.prefetch import prefetched
-from vft.runfiles import Problem
 from vft.spec import Bucket
 from vft_trainer.cache.inventory import EncodeFailure, Inventory
 from vft_trainer.data.example import Example

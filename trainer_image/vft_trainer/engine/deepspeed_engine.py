@@ -19,7 +19,7 @@ from deepspeed.ops.adam import DeepSpeedCPUAdam
 from deepspeed.ops.op_builder import CPUAdamBuilder
 from deepspeed.utils import set_z3_leaf_module
 
-from vft.runfiles import OptimizerState
+from vft.manifests import OptimizerState
 from vft.spec.resolved import Compute, ResolvedSpec, Train
 from vft_trainer.engine.batch import MicroBatch
 from vft_trainer.engine.context_group import ContextGroup

@@ -8,7 +8,7 @@ from typing import TypeVar
 import torch
 
 from vft.errors import Interrupted, Stale
-from vft.runfiles import OptimizerState
+from vft.manifests import OptimizerState
 from vft_trainer.engine.batch import MicroBatch
 from vft_trainer.engine.deepspeed_engine import Engine, Update
 from vft_trainer.engine.gang import Gang

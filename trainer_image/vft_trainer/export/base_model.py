@@ -6,7 +6,8 @@ from functools import partial
 from pathlib import Path
 
 from vft.errors import ExplainedError
-from vft.runfiles import Mirror, ModelFile, PinnedModel
+from vft.manifests import Mirror
+from vft.runfiles import ModelFile, PinnedModel
 from vft.spec import Storage
 from vft.spec.model import Model
 from vft.store import open_store, split

@@ -11,8 +11,9 @@ import torch
 
 from vft import paths
 from vft.errors import ExplainedError
+from vft.manifests import ExportManifest, Recipe, StoredFile
 from vft.own_files import EXPORT_FILES
-from vft.runfiles import ExportManifest, Recipe, Run, StoredFile
+from vft.runfiles import Run
 from vft_trainer.engine.experts import PREFIXES, Experts, of_expert
 from vft_trainer.engine.gang import Gang
 from vft_trainer.engine.sharded_state import Snapshot

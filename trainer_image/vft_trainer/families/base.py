@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from vft import paths
 from vft.errors import UserError
-from vft.runfiles import Recipe
+from vft.manifests import Recipe
 from vft.spec.model import Expert, TaskName
 from vft_trainer.families.denoiser import Denoiser
 from vft_trainer.families.encoders import TextEncoder, Vae

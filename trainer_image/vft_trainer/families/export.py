@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from vft import paths
-from vft.runfiles import Recipe
+from vft.manifests import Recipe
 from vft.spec import Bucket, Precision
 from vft.spec.model import Rendering
 from vft_trainer.families.naming import DIFFUSERS, Naming

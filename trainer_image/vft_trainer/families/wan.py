@@ -10,7 +10,8 @@ from torch.nn.functional import pad
 
 from vft import paths
 from vft.errors import UserError
-from vft.runfiles import FIRST_FRAME, Recipe
+from vft.manifests import Recipe
+from vft.runfiles import FIRST_FRAME
 from vft.spec import Bucket, Precision
 from vft.spec.model import Expert
 from vft.spec.resolved_data import Data

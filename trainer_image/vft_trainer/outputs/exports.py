@@ -3,7 +3,7 @@
 import logging
 
 from vft import paths, runfiles
-from vft.runfiles import ExportManifest
+from vft.manifests import ExportManifest
 from vft.store import Store
 
 log = logging.getLogger(__name__)

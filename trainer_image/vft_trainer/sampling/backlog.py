@@ -3,7 +3,8 @@
 import contextlib
 
 from vft import paths, runfiles
-from vft.runfiles import Damaged, ExportManifest, Run, SamplesManifest
+from vft.manifests import ExportManifest, SamplesManifest
+from vft.runfiles import Damaged, Run
 from vft.spec.model import Validation
 from vft.store import Missing, Store
 

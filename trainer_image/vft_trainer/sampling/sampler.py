@@ -11,7 +11,7 @@ import torch
 from peft.tuners.lora import LoraLayer
 
 from vft.errors import UserError
-from vft.runfiles import Recipe
+from vft.manifests import Recipe
 from vft.spec.model import Prompt, Rendering
 from vft_trainer.families import Family
 from vft_trainer.models import single_file

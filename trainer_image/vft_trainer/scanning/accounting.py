@@ -7,8 +7,9 @@ from operator import attrgetter
 from typing import TypeVar
 
 from vft import paths, runfiles
+from vft.dataset_report import Counts, DatasetReport, Problem
 from vft.errors import UserError
-from vft.runfiles import LOSS_MASK, Counts, DatasetReport, Problem
+from vft.runfiles import LOSS_MASK
 from vft.spec.data import Data
 from vft.store import Store
 from vft_trainer.data.example import Example

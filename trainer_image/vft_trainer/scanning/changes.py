@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from vft.dataset_report import Problem
 from vft.errors import Stale, Unavailable, UserError
 from vft.formatting import counted
-from vft.runfiles import Problem, Run
+from vft.runfiles import Run
 from vft.store import OpenStore
 from vft_trainer.cache.inventory import Inventory
 from vft_trainer.data.example import Example

@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
+from vft.dataset_report import DatasetReport, Problem
 from vft.errors import UserError
 from vft.formatting import counted, duration
-from vft.runfiles import DatasetReport, Problem, Run
+from vft.runfiles import Run
 from vft.store import OpenStore
 from vft_trainer.cache.keys import CacheKeys
 from vft_trainer.data.buckets import buckets_by_set

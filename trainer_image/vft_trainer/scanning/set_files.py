@@ -7,7 +7,7 @@ from functools import partial
 from operator import attrgetter
 from pathlib import Path
 
-from vft.runfiles import Problem
+from vft.dataset_report import Problem
 from vft.spec.resolved import ResolvedSpec
 from vft.spec.resolved_data import DataSet
 from vft.store import OpenStore, absolute

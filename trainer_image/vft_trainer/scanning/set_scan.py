@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from vft.dataset_report import Problem, SetReport
 from vft.prefetch import prefetched
-from vft.runfiles import Problem, SetReport
 from vft_trainer.cache.analyses import FileToAnalyze, may_need_analysis
 from vft_trainer.cache.keys import CacheKeys
 from vft_trainer.data.buckets import Buckets

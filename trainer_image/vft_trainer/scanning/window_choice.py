@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from vft.runfiles import Problem
+from vft.dataset_report import Problem
 from vft.spec import Bucket
 from vft.spec.data import Filter
 from vft.spec.resolved_data import DataSet

@@ -2,8 +2,9 @@
 
 from vft import history, paths, runfiles
 from vft.history import StepMetrics
+from vft.manifests import CheckpointManifest, ExportManifest
 from vft.report.page import Reporter
-from vft.runfiles import CheckpointManifest, Damaged, EncodeStats, ExportManifest, Result
+from vft.runfiles import Damaged, EncodeStats, Result
 from vft.store import Missing, Store
 from vft_trainer.checkpoints.retention import committed_steps, prune
 from vft_trainer.stages.pod import Pod

@@ -10,8 +10,9 @@ import torch
 from vft import paths, runfiles
 from vft.errors import Stale, Unavailable
 from vft.formatting import first_line
+from vft.manifests import ExportManifest, Recipe, RenderedSample, SamplesManifest, StoredFile
 from vft.report.page import Reporter
-from vft.runfiles import Damaged, ExportManifest, Recipe, RenderedSample, SamplesManifest, StoredFile
+from vft.runfiles import Damaged
 from vft.spec.model import Prompt
 from vft.stages import Progress
 from vft.store import Missing

@@ -5,9 +5,10 @@ import logging
 import math
 
 from vft import paths, runfiles
+from vft.dataset_report import DatasetReport
 from vft.errors import UserError
 from vft.formatting import counted
-from vft.runfiles import DatasetReport, Result, Run
+from vft.runfiles import Result, Run
 from vft.stages import Plan
 from vft.store import Store
 from vft_trainer.cache.damage import verify_if_damage_recurs

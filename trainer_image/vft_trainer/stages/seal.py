@@ -3,8 +3,9 @@
 import logging
 
 from vft import paths, runfiles
+from vft.dataset_report import DatasetReport
 from vft.errors import Stale, UserError
-from vft.runfiles import DatasetReport, EncodeStats, Run
+from vft.runfiles import EncodeStats, Run
 from vft_trainer.cache.inventory import CacheStatus, Inventory
 from vft_trainer.cache.references import write_references
 from vft_trainer.data.order import order_of

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vft import history, paths, runfiles
+from vft.dataset_report import DatasetReport
 from vft.errors import UserError
 from vft.formatting import some_of
-from vft.runfiles import DatasetReport, ExportManifest, Result, Run
+from vft.manifests import ExportManifest
+from vft.runfiles import Result, Run
 from vft.spec.differences import changes
 from vft.store import OpenStore, Store
 from vft_trainer.checkpoints.retention import committed_steps

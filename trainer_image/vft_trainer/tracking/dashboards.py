@@ -18,7 +18,8 @@ from PIL import Image
 from vft import paths, runfiles
 from vft.formatting import redacted
 from vft.history import StepMetrics
-from vft.runfiles import Run, SamplesManifest
+from vft.manifests import SamplesManifest
+from vft.runfiles import Run
 from vft.store import Store
 
 log = logging.getLogger(__name__)

@@ -22,7 +22,7 @@ from vft.history import (
     last_evaluation,
     time_shares,
 )
-from vft.runfiles import CheckpointManifest
+from vft.manifests import CheckpointManifest
 from vft.stages import Evaluation
 from vft_trainer.engine.batch import MicroBatch
 from vft_trainer.engine.deepspeed_engine import Update

@@ -10,8 +10,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from vft.dataset_report import Problem
 from vft.errors import UserError
-from vft.runfiles import LOSS_MASK, Problem
+from vft.runfiles import LOSS_MASK
 from vft.spec.resolved_data import DataSet
 from vft.store import Missing, Store
 from vft_trainer.data.source import split_source

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
+from vft.dataset_report import Problem
 from vft.errors import UserError
 from vft.ranges import ranged_file
-from vft.runfiles import Problem
 from vft.store import Store
 from vft_trainer.decoding.media import PICTURES, VIDEOS, Media, extension
 from vft_trainer.decoding.media_info import Rejected

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from vft.runfiles import Problem
+from vft.dataset_report import Problem
 from vft_trainer.decoding.media import PICTURES, VIDEOS, extension
 from vft_trainer.scanning.layouts.files import Dataset, Listed, caption_endings
 from vft_trainer.scanning.layouts.notes import escape_surrogates

@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from vft.dataset_report import Problem
 from vft.errors import UserError
-from vft.runfiles import Problem
 from vft.spec.data import Filter
 from vft.spec.resolved_data import DataSet
 from vft_trainer.decoding.analysis import MEASURES

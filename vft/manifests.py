@@ -1,0 +1,154 @@
+"""The manifests of a run's checkpoints, exports and samples: the files that each has, and how to use them."""
+
+import hashlib
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from vft.records import Record, Versioned
+from vft.runfiles import Damaged, PinnedModel, RelativePath, Run
+from vft.spec import Bucket, Precision
+from vft.spec.model import AddressingStyle, Model, Prompt, Rendering
+from vft.store import Store, absolute
+from vft.store.base import sha256_of
+
+
+class StoredFile(Record):
+    path: RelativePath
+    size: int
+    sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+
+    @classmethod
+    def of(cls, local: Path, path: str) -> "StoredFile":
+        return cls(path=path, size=local.stat().st_size, sha256=sha256_of(local))
+
+    @classmethod
+    def of_content(cls, content: bytes, path: str) -> "StoredFile":
+        return cls(path=path, size=len(content), sha256=hashlib.sha256(content).hexdigest())
+
+    def read(self, store: Store, folder: str) -> bytes:
+        content = store.read(f"{folder}/{self.path}")
+        if self.of_content(content, self.path) != self:
+            raise self.mismatch(store, folder)
+        return content
+
+    def fetch(self, store: Store, folder: str, target: Path) -> None:
+        store.download(f"{folder}/{self.path}", target)
+        if sha256_of(target) != self.sha256:
+            target.unlink()
+            raise self.mismatch(store, folder)
+
+    def mismatch(self, store: Store, folder: str) -> Damaged:
+        return Damaged(f"{store.url(f'{folder}/{self.path}')} does not match the checksum in its manifest")
+
+
+class Manifest(Versioned):
+    """The list of a checkpoint's or an export's files. It is written last, and commits them."""
+
+    step: int
+    files: list[StoredFile]
+
+
+class OptimizerState(Record):
+    """What an optimizer keeps besides its values for each weight."""
+
+    updates: int
+    """Its own count of its steps."""
+    optimizer_scalars: dict[str, float] = {}
+    """Such as Prodigy's step size."""
+    loss_scaler: dict[str, float] | None = None
+    ema_updates: int | None = None
+    """How many steps the moving average has in it, if there is one."""
+
+
+class CheckpointManifest(OptimizerState, Manifest):
+    second_expert: OptimizerState | None = None
+    recent_losses: list[float]
+    held_out_loss: float | None = None
+    horizon: int | None = None
+    """Where the learning rate's decay ends."""
+    scheduled: bool
+    """False for a save on the way out, which has neither a held-out loss nor an export."""
+    metrics: StoredFile
+    """Those of every step so far."""
+
+
+class Mirror(Record):
+    """Where a run keeps its copy of a Hub model."""
+
+    cache: str
+    region: str | None = None
+    addressing_style: AddressingStyle | None = None
+    model: PinnedModel
+
+    @classmethod
+    def of(cls, run: Run) -> "Mirror | None":
+        storage = run.spec.storage
+        details: dict[str, Any] = {"region": storage.region, "addressing_style": storage.addressing_style}
+        return cls(cache=absolute(storage.cache), model=run.model, **details) if run.model.commit else None
+
+
+class Recipe(Record):
+    """What it takes to use an export, wherever it has been copied to."""
+
+    model: Model
+    family_version: int = 1
+    commit: str | None = None
+    mirror: Mirror | None = None
+    lora_rank: int | None = None
+    """Unset for full weights."""
+    has_text_encoder: bool = False
+    precision: Precision
+    vae_precision: Precision
+    vae_tiled: bool = False
+    """Whether the VAE encoded this bucket in tiles."""
+    bucket: Bucket
+    fps: float
+    text_tokens: int
+
+    @classmethod
+    def of(cls, run: Run) -> "Recipe":
+        model = run.spec.model
+        data = run.spec.data
+        train = run.spec.train
+        source = model.source if run.model.commit else absolute(model.source)
+        denoiser = model.denoiser and absolute(model.denoiser)
+        return cls(
+            model=model.but(source=source, denoiser=denoiser, task=run.model.task, secret_name=None),
+            family_version=run.model.family_version,
+            has_text_encoder=train.text_encoder is not None,
+            commit=run.model.commit,
+            mirror=Mirror.of(run),
+            lora_rank=train.lora.rank if train.mode == "lora" else None,
+            precision=train.precision,
+            vae_precision=data.vae_precision,
+            vae_tiled=data.buckets[0] in run.scheme().tiled_buckets,
+            bucket=data.buckets[0],
+            fps=data.fps,
+            text_tokens=data.text_tokens,
+        )
+
+    def base(self, copy: str | None = None) -> Model:
+        """The very model that was trained, or a `copy` of it elsewhere."""
+        return self.model.but(source=copy or self.model.source, revision=None if copy else self.commit)
+
+
+class ExportManifest(Manifest):
+    recipe: Recipe
+    held_out_loss: float | None = None
+
+
+class RenderedSample(Record):
+    """One prompt's sample: either a file and its preview, or a problem."""
+
+    prompt: Prompt
+    file: StoredFile | None = None
+    preview: StoredFile | None = None
+    problem: str | None = None
+
+
+class SamplesManifest(Versioned):
+    step: int
+    rendering: Rendering
+    samples: list[RenderedSample]
