@@ -1,11 +1,11 @@
 """Failures that are explained in one sentence, without a traceback."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from pydantic import ValidationError
 
-from vft.formatting import safe_to_show
+from vft.formatting import safe_to_show, some_of
 
 
 class ExplainedError(Exception):
@@ -25,6 +25,10 @@ class Unavailable(ExplainedError):
 
 class Stale(ExplainedError):
     """What the scan saw no longer holds, so the run must pass through it again."""
+
+
+class SupersededError(ExplainedError):
+    """Another attempt has taken the output's lease."""
 
 
 class BadNodeError(ExplainedError):
@@ -50,9 +54,26 @@ def describe(error: ValidationError, *, root: str = "") -> str:
     for problem in error.errors():
         is_key = problem["type"] == "invalid_key"
         parts = [*problem["loc"][:-1], str(problem["loc"][-1])] if is_key else problem["loc"]
-        path = root + "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in parts)
-        problems.append(f"{path.lstrip('.') or 'the file'}: {_reason(problem)}")
+        problems.append(f"{_path(parts, root) or 'the file'}: {_reason(problem)}")
     return "; ".join(problems)
+
+
+def unknown_settings(error: ValidationError) -> str | None:
+    """Names the fields and choices that this release lacks, if nothing else is wrong with a stored record."""
+    problems = error.errors()
+    if any(problem["type"] not in {"extra_forbidden", "literal_error"} for problem in problems):
+        return None
+    names = (
+        _path(problem["loc"]) + (f": {problem['input']}" if problem["type"] == "literal_error" else "")
+        for problem in problems
+    )
+    return some_of(list(names))
+
+
+def _path(parts: Iterable[int | str], root: str = "") -> str:
+    return (root + "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in parts)).lstrip(
+        "."
+    )
 
 
 def _reason(problem: Mapping[str, Any]) -> str:

@@ -12,12 +12,14 @@ from vft import cuda_driver
 from vft.errors import ExplainedError, UserError
 from vft.formatting import counted, duration
 from vft.machine import Machine
+from vft.output_lock import locked
 from vft.restart_policy import Fail, Failures, Restart, Skip, after_failure
 from vft.spec import Spec
 from vft.spec.resolved import with_gpus
 from vft.stage_table import stage_after
 from vft.stages import Plan, Stage, Verdict, first_cause
 from vft.stop_request import StopRequest
+from vft.store import open_store
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +38,13 @@ def run_locally(spec: Spec, *, folder: Path) -> None:
     require_trainer()
     gpus = [] if spec.compute.gpus_per_node == 0 else visible_gpus()
     spec = _with_local_gpus(spec, len(gpus))
-    with tempfile.TemporaryDirectory(prefix="vft-") as scratch, StopRequest(spec.deadline_seconds) as stop:
+    storage = spec.storage
+    location = storage.output if "://" in storage.output else str(folder / Path(storage.output).expanduser())
+    with (
+        tempfile.TemporaryDirectory(prefix="vft-") as scratch,
+        StopRequest(spec.deadline_seconds) as stop,
+        locked(open_store(location, storage, patient=False), stop, endpoint=storage.endpoint),
+    ):
         run_stages(Machine(gpus, folder, Path(scratch)), spec, stop)
 
 
@@ -62,6 +70,8 @@ def run_stages(machine: Machine, spec: Spec, stop: StopRequest) -> None:
             continue
         if outcome.verdict is Verdict.INTERRUPTED or stop.is_set():
             raise stop.error(outcome.message)
+        if any(each.is_superseded for each in outcomes):  # A restart would take the lease back.
+            raise UserError(next(each.message for each in outcomes if each.is_superseded))
         match after_failure(stage, plan, outcome, failures, progress):
             case Restart(stage, failures, pause):
                 seconds = pause.total_seconds() if pause else 0
@@ -74,6 +84,8 @@ def run_stages(machine: Machine, spec: Spec, stop: StopRequest) -> None:
                 failures = Failures()
             case Fail(message):
                 raise ExplainedError(message)
+    if plan.unused_changes:
+        raise UserError(plan.unused_changes)
 
 
 def visible_gpus() -> list[str]:

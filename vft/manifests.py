@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from vft import migration
 from vft.records import Record, Versioned
 from vft.runfiles import Damaged, PinnedModel, RelativePath, Run
 from vft.spec import Bucket, Precision
@@ -67,7 +68,9 @@ class CheckpointManifest(OptimizerState, Manifest):
     recent_losses: list[float]
     held_out_loss: float | None = None
     horizon: int | None = None
-    """Where the learning rate's decay ends."""
+    """The step at which the learning rate's present decay ends."""
+    decay_start: int = 0
+    """The last step that has the full rate, if that decay is not the run's first."""
     scheduled: bool
     """False for a save on the way out, which has neither a held-out loss nor an export."""
     metrics: StoredFile
@@ -93,7 +96,8 @@ class Recipe(Record):
     """What it takes to use an export, wherever it has been copied to."""
 
     model: Model
-    family_version: int = 1
+    has_plain_captions: bool = False
+    """Whether prompts must be encoded without the `variant` that the family's text encoder has."""
     commit: str | None = None
     mirror: Mirror | None = None
     lora_rank: int | None = None
@@ -116,7 +120,7 @@ class Recipe(Record):
         denoiser = model.denoiser and absolute(model.denoiser)
         return cls(
             model=model.but(source=source, denoiser=denoiser, task=run.model.task, secret_name=None),
-            family_version=run.model.family_version,
+            has_plain_captions=run.model.has_plain_captions,
             has_text_encoder=train.text_encoder is not None,
             commit=run.model.commit,
             mirror=Mirror.of(run),
@@ -135,8 +139,13 @@ class Recipe(Record):
 
 
 class ExportManifest(Manifest):
+    format_version: int = 2
     recipe: Recipe
     held_out_loss: float | None = None
+
+    @staticmethod
+    def migrated(stored: dict[str, Any]) -> dict[str, Any]:
+        return migration.export_manifest(stored)
 
 
 class RenderedSample(Record):

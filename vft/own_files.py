@@ -28,7 +28,7 @@ BY_STEP = {
 }
 """Those that are pruned. The first group is the step."""
 
-_FIXED = (paths.RUN, paths.RESULT, paths.METRICS, paths.REPORT, paths.LEASE)
+_FIXED = (paths.RUN, paths.RESULT, paths.METRICS, paths.REPORT, paths.LEASE, paths.LOCK)
 _OF_THE_DATASET = (paths.DATASET_REPORT, paths.CANDIDATES, paths.EXAMPLE_LIST, paths.PARENT_SPLIT)
 _OWN = [
     *map(re.escape, (*_FIXED, *_OF_THE_DATASET, paths.TO_ANALYZE, paths.TO_CAPTION, paths.PREPARED)),

@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 from pydantic.alias_generators import to_camel
 
 
@@ -31,3 +31,19 @@ class Versioned(Record):
     """A file's whole content. A class raises the default when older releases would misread it."""
 
     format_version: int = 1
+
+    @staticmethod
+    def migrated(stored: dict[str, Any]) -> dict[str, Any]:
+        """The content of a file of an earlier version, in today's format."""
+        return stored
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, data: Any) -> Any:
+        current = cls.model_fields["format_version"].default
+        if not isinstance(data, dict) or data.get("formatVersion") not in range(1, current):
+            return data
+        try:
+            return cls.migrated(data) | {"formatVersion": current}
+        except (LookupError, TypeError, AttributeError) as error:
+            raise ValueError(f"it is not in format version {data['formatVersion']} ({error!r})") from error

@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, ValidationError
 
-from vft import paths
-from vft.errors import Stale, UserError, describe
+from vft import migration, paths
+from vft.errors import Stale, UserError, describe, unknown_settings
 from vft.records import Record, Versioned
 from vft.spec import Bucket
 from vft.spec.model import TaskName
@@ -60,8 +60,8 @@ class PinnedModel(PinnedFiles):
 
     family: str
     task: TaskName
-    family_version: int = 1
-    """Of the family's recipe: its shift, its conditions and its pipeline. Release 0.1.0 had version 1."""
+    has_plain_captions: bool = False
+    """Whether the run's captions are encoded without the `variant` that the family's text encoder has."""
     denoiser: str
     """The folder of the one that is trained."""
     second_denoiser: str | None = None
@@ -74,7 +74,7 @@ class PinnedModel(PinnedFiles):
 
 
 FIRST_FRAME = "firstFrame"
-"""The one role of release 0.1.0, whose stored formats have places of their own for it."""
+"""The one role that a combined cache entry holds beside its target."""
 LOSS_MASK = "lossMask"
 """The one role that every task has."""
 
@@ -103,7 +103,7 @@ class CacheScheme(Record):
     roles_in_texts: list[str] = []
     """Those that the text encoder is shown together with the caption."""
     combined: str | None = None
-    """The folder in which release 0.1.0 kept each latent of this task together with its first frame."""
+    """The folder of this task's combined entries, which are read but never written."""
     still_buckets: list[Bucket]
     """Those that a still picture can go to."""
     tiled_buckets: list[Bucket]
@@ -121,21 +121,6 @@ class Timing(Record):
         return ", ".join(f"{name} {1000 * each:,.1f} ms" for name, each in self.seconds.items() if each)
 
 
-class Rules(Record):
-    """What releases do differently. A run keeps the rules with which it was sealed.
-
-    The defaults are those of release 0.1.0, which stored none.
-    """
-
-    order: Literal["byBucket", "fair"] = "byBucket"
-    """`byBucket` fills up each bucket's last batch in every epoch."""
-    held_out_noise: Literal["asInTraining", "fixed"] = "asInTraining"
-    """`asInTraining` follows `train.timesteps` and `train.offsetNoise`."""
-
-
-CURRENT_RULES = Rules(order="fair", held_out_noise="fixed")
-
-
 class Ancestor(Record):
     """A run that another was forked or copied from."""
 
@@ -148,11 +133,12 @@ class Ancestor(Record):
 class SpecInUse(Record):
     from_step: int
     spec: ResolvedSpec
+    corrections: list[str] = []
+    """What an upgrade made the run do differently from this step on."""
 
 
 class Run(Versioned):
-    format_version: int = 2
-    """A reader of version 1 would train by its own rules."""
+    format_version: int = 3
     id: str
     """Tells it from other runs that had this output."""
     spec: ResolvedSpec
@@ -167,17 +153,24 @@ class Run(Versioned):
     """What the last encoders and the last gang chose."""
     fast_path_timings: dict[str, Timing] = {}
     """The reasons for those choices. They hold until the device or the workload changes."""
-    rules: Rules = Rules()
     cache_scheme: CacheScheme | None = None
-    """Every scan writes it, but that of release 0.1.0 did not."""
+    """A migrated run may lack it until its next scan."""
     location: str | None = None
     """Its output's URL or absolute path, by which a copy knows that it is one."""
     draws_an_epoch: int | None = None
-    """Known once it is sealed."""
+    """The length of an epoch, which is fixed when the run is sealed."""
     lineage: list[Ancestor] = []
     """From the oldest."""
     history: list[SpecInUse] = []
     """The specs with which its steps were taken, a fork's parent's included."""
+    corrections: list[str] = []
+    """What an upgrade makes the run do differently. They move to `history` when it next trains."""
+    read_differently: list[Literal["windows", "captions"]] = []
+    """What today's scan may find otherwise than the one that sealed the run, though no file has changed."""
+
+    @staticmethod
+    def migrated(stored: dict[str, Any]) -> dict[str, Any]:
+        return migration.run(stored)
 
     @property
     def steps_an_epoch(self) -> Fraction:
@@ -189,15 +182,16 @@ class Run(Versioned):
         return next((each.step for each in reversed(self.lineage) if each.relation == "fork"), 0)
 
     def history_up_to(self, step: int) -> list[SpecInUse]:
-        """Release 0.1.0 kept no history, so its runs' last spec stands for all their steps."""
-        known = self.history or [SpecInUse(from_step=1, spec=self.spec)]
-        return [each for each in known if each.from_step <= step]
+        return [entry for entry in self.history if entry.from_step <= step]
 
     def with_spec_used_after(self, step: int) -> "Run":
         history = self.history_up_to(step)
-        if not history or history[-1].spec.to_dict() != self.spec.to_dict():
-            history.append(SpecInUse(from_step=step + 1, spec=self.spec))
-        return self.but(history=history)
+        # Steps that were lost are taken again, and their corrections hold from where that begins.
+        redone = (note for entry in self.history[len(history) :] for note in entry.corrections)
+        corrections = [*redone, *self.corrections]
+        if corrections or not history or history[-1].spec.to_dict() != self.spec.to_dict():
+            history.append(SpecInUse(from_step=step + 1, spec=self.spec, corrections=corrections))
+        return self.but(history=history, corrections=[])
 
     def scheme(self) -> CacheScheme:
         if self.cache_scheme is None:
@@ -252,6 +246,10 @@ def load(store: Store, key: str, kind: type[V]) -> V:
             check_version(data.get("formatVersion"), supported, store.url(key))
         return kind.model_validate(data)
     except ValueError as error:
+        if isinstance(error, ValidationError) and (newer := unknown_settings(error)):
+            raise UserError(
+                f"{store.url(key)} is from a newer release, since this one does not know {newer}; upgrade it"
+            ) from error
         reason = describe(error) if isinstance(error, ValidationError) else error
         raise Damaged(f"{store.url(key)} is damaged or not ours: {reason}") from error
 

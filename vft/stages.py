@@ -101,6 +101,8 @@ class Plan(Record):
     """That the store lacks what the run relies on."""
     input_warning: str | None = None
     """That the spec or the dataset may not say what was meant."""
+    unused_changes: str | None = None
+    """That the spec or the dataset changed after the last step, so that the weights do not reflect it."""
     smaller_gangs: tuple[int, ...] = ()
     """The numbers of nodes, down to `compute.minNodes`, on which the run can train too."""
 
@@ -180,7 +182,7 @@ class Verdict(StrEnum):
     REFUSED = "Refused"
     STALE = "Stale"
     HARDWARE_FAULT = "Faulted"
-    """A node is to blame. Release 0.1.0 says so of any CUDA or NCCL error, and names no culprit."""
+    """A node is to blame. An older image says so of any CUDA or NCCL error, and names no culprit."""
     HUNG = "Hung"
     CRASHED = "Crashed"
     INTERRUPTED = "Interrupted"
@@ -213,6 +215,17 @@ class Outcome(Record):
     progress: Progress | None = None
     plan: Plan | None = None
     culprit: Culprit | None = None
+    is_superseded: bool = False
+    """Whether another attempt has taken the output's lease."""
+
+
+def image_is_too_old(unknown: str) -> Outcome:
+    """The outcome of a pod whose image does not know these settings of the spec."""
+    return Outcome(
+        verdict=Verdict.REFUSED,
+        message=f"the run's trainer image is from an earlier release, which does not know {unknown};"
+        " undo that change, or set compute.image to a newer trainer image",
+    )
 
 
 def first_cause(outcomes: Iterable[Outcome]) -> Outcome:

@@ -25,6 +25,7 @@ class Phase(StrEnum):
 
 
 ENDED = frozenset({Phase.SUCCEEDED, Phase.FAILED})
+CHANGES_UNUSED = "ChangesUnused"
 
 
 class Condition(Record):
@@ -55,7 +56,8 @@ class Status(Record):
     message: str = ""
     """What it is doing, or why not, in one sentence."""
     conditions: tuple[Condition, ...] = ()
-    """Succeeded, Failed and Suspended."""
+    """Succeeded, Failed and Suspended; and ChangesUnused, if the spec or the data has changed since the
+    last step of a run that has succeeded."""
     observed_generation: int = 0
     """The generation of the spec that this status describes."""
     observed_spec: str | None = None

@@ -8,8 +8,9 @@ from datetime import datetime, timedelta
 import urllib3
 from pydantic import ValidationError
 
-from vft import names
+from vft import migration, names, stages
 from vft.errors import describe
+from vft.formatting import some_of
 from vft.spec import Spec
 from vft.spec.resolved import MINIMAL_SPEC
 from vft.stages import Culprit, Outcome, Progress, Stage, Verdict
@@ -175,6 +176,8 @@ def _outcome(terminated: Body) -> Outcome:
     try:
         return Outcome.model_validate_json(message)
     except ValidationError:  # The supervisor never got to write; Kubernetes gives the log's end instead.
+        if unknown := migration.settings_refused_in(message):
+            return stages.image_is_too_old(some_of(unknown))
         how = f"{terminated.get('reason', 'Error')}, exit code {code}"
         last_line = "" if code == 128 + signal.SIGKILL else message.strip().rpartition("\n")[2][:300]
         return Outcome(

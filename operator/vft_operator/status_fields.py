@@ -5,7 +5,7 @@ from datetime import datetime
 from vft.formatting import counted, duration, goodput
 from vft.stage_table import STAGES
 from vft.stages import Plan, Progress, Stage
-from vft.status import Condition, Phase, Status
+from vft.status import CHANGES_UNUSED, Condition, Phase, Status
 from vft_operator import bad_nodes
 from vft_operator.observed import ObservedJob
 from vft_operator.previews import WAITING
@@ -125,17 +125,22 @@ def describe(status: Status, job: ObservedJob | None, *, terminating: int) -> St
 
 def with_conditions(status: Status, now: datetime) -> Status:
     before = {condition.type: condition for condition in status.conditions}
+    unused = status.plan.unused_changes if status.plan and status.phase is Phase.SUCCEEDED else None
+    messages: dict[str, str | None] = {
+        phase: status.message if status.phase is phase else None
+        for phase in (Phase.SUCCEEDED, Phase.FAILED, Phase.SUSPENDED)
+    }
     conditions = []
-    for phase in (Phase.SUCCEEDED, Phase.FAILED, Phase.SUSPENDED):
-        holds = status.phase is phase
-        old = before.get(phase)
+    for kind, message in (messages | {CHANGES_UNUSED: unused}).items():
+        holds = message is not None
+        old = before.get(kind)
         unchanged = old and (old.status == "True") == holds
         conditions.append(
             Condition(
-                type=phase,
+                type=kind,
                 status="True" if holds else "False",
                 reason=status.phase,
-                message=status.message if holds else "",
+                message=message or "",
                 last_transition_time=old.last_transition_time if old and unchanged else now,
                 observed_generation=status.observed_generation,
             )

@@ -29,7 +29,7 @@ CPU = torch.device("cpu")
 def parts_of(job):
     pod = Pod(job.request(Stage.TRAIN), 0)
     family, spec = family_of(pod.run.model), pod.run.spec
-    order = order_of(job.examples(), spec.train, pod.run.rules)
+    order = order_of(job.examples(), pod.run)
     batches = batches_of(pod, family, order, Gang(0, 1, CPU, None, None))
     return SimpleNamespace(pod=pod, family=family, spec=spec, batches=batches)
 

@@ -9,7 +9,6 @@ import diffusers
 
 from vft.spec.resolved import resolve, with_gpus
 from vft_trainer.families import family_for_pipeline
-from vft_trainer.families.part import FAMILY_VERSION
 from vft_trainer.models.pin import completed
 from vft_trainer.planning.context_parallel import fit_with_degree
 from vft_trainer.planning.resolve import family_defaults
@@ -215,11 +214,11 @@ T5_XXL = {"vocab_size": 32128, "d_model": 4096, "d_kv": 64, "d_ff": 10240, "num_
 T5_XXL |= {"feed_forward_proj": "gated-gelu"}
 
 
-def released_family(source, task=None, expert=None, version=FAMILY_VERSION, **changes):
+def released_family(source, task=None, expert=None, **changes):
     """A trainable text encoder is taken for T5-XXL."""
     model = RELEASED[source].but(denoiser=changes, index={"text_encoder": ["transformers", "T5EncoderModel"]})
     configs = model.configs() | {"text_encoder": T5_XXL}
-    return model.family(configs, task, model.family.trained_folders(model.index, expert), version)
+    return model.family(configs, task, model.family.trained_folders(model.index, expert))
 
 
 def resolved(spec, **changes):

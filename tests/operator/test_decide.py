@@ -354,3 +354,14 @@ def test_warnings_about_the_store_and_the_data_outlast_the_one_about_memory():
 )
 def test_only_a_digest_that_a_registry_knows_is_pinned(image, image_id, is_pinned):
     assert with_digest(image, image_id) == image + "@sha256:ab" * is_pinned
+
+
+@pytest.mark.parametrize("unused", [None, "train.learningRate was 1 and is now 2"])
+def test_a_finished_run_stays_succeeded_and_a_condition_names_what_went_unused(unused):
+    scanned = ended(Verdict.COMPLETE, plan=Plan(complete=True, unused_changes=unused))
+    status = decided(during(Stage.SCAN, scanned)).status
+    holding = {
+        condition.type: condition.message for condition in status.conditions if condition.status == "True"
+    }
+    assert (status.phase, "Succeeded" in holding) == (Phase.SUCCEEDED, True)
+    assert holding.get("ChangesUnused") == unused

@@ -120,3 +120,12 @@ def test_ctrl_c_starts_no_further_attempt(last):
     with StopRequest(None) as stop, pytest.raises(Interrupted, match="run the same command to continue"):
         run_stages(machine, SPEC, stop)
     assert machine.seen == [Stage.SCAN]
+
+
+def test_a_run_whose_lease_was_taken_does_not_take_it_back():
+    assert run_locally([CACHED, CRASH.but(is_superseded=True)]) == ("scan train", "why")
+
+
+def test_changes_that_no_step_used_fail_the_command_once_the_samples_are_rendered():
+    late = outcome(plan=Plan(trained=True, sample=Needs(), unused_changes="the rate"))
+    assert run_locally([late, DONE, DONE]) == ("scan sample finish", "the rate")

@@ -81,9 +81,10 @@ class Schedule(Section):
     shape: Literal["constant", "linear", "cosine"] = "constant"
     """How the learning rate falls after warm-up."""
     decay_steps: Count | None = None
-    """The step at which it has fallen all the way; the run's length when the decay began, if unset."""
+    """The step at which the rate has fallen all the way. If unset, that is the run's last, and steps that
+    are added later get a decay of their own."""
     final_fraction: Share = 0.1
-    """The share of `learningRate` that it falls to, and then stays at."""
+    """The share of `learningRate` to which the rate falls."""
     restarts: Natural | None = None
     """How often the rate returns to `learningRate` and falls again, in equal cycles up to `decaySteps`."""
 

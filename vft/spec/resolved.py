@@ -45,7 +45,7 @@ class Compute(model.Compute):
 
     @property
     def degree(self) -> int:
-        """The ranks that share an example. Runs of release 0.1.0 have none stored."""
+        """The ranks that share an example."""
         return self.context_parallel or 1
 
 

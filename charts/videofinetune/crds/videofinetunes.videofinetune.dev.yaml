@@ -696,12 +696,12 @@ spec:
                         - linear
                         - cosine
                       decaySteps:
-                        description: The step at which it has fallen all the way; the run's length when the decay began, if unset.
+                        description: "The step at which the rate has fallen all the way. If unset, that is the run's last, and steps that\nare added later get a decay of their own."
                         type: integer
                         minimum: 1
                         maximum: 99999999
                       finalFraction:
-                        description: The share of `learningRate` that it falls to, and then stays at.
+                        description: The share of `learningRate` to which the rate falls.
                         type: number
                         minimum: 0
                         maximum: 1
@@ -1412,7 +1412,7 @@ spec:
                 description: What it is doing, or why not, in one sentence.
                 type: string
               conditions:
-                description: Succeeded, Failed and Suspended.
+                description: "Succeeded, Failed and Suspended; and ChangesUnused, if the spec or the data has changed since the\nlast step of a run that has succeeded."
                 type: array
                 items:
                   type: object
@@ -1612,6 +1612,9 @@ spec:
                     type: string
                   inputWarning:
                     description: That the spec or the dataset may not say what was meant.
+                    type: string
+                  unusedChanges:
+                    description: That the spec or the dataset changed after the last step, so that the weights do not reflect it.
                     type: string
                   smallerGangs:
                     description: The numbers of nodes, down to `compute.minNodes`, on which the run can train too.

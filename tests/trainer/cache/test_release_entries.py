@@ -1,14 +1,15 @@
-"""Release 0.1.0 kept a first frame in its latent's entry. Those entries serve old runs and new ones."""
+"""The first release kept a first frame in its latent's entry. Such combined entries serve any run."""
 
 import json
+import shutil
 import tarfile
 
 import pytest
-import safetensors.torch
 import torch
 from PIL import Image
 
 from tests.compatibility import release
+from tests.compatibility.checks import succeed
 from tests.harness.commands import vft
 from tests.harness.jobs import Job
 from tests.harness.tiers import quick_only
@@ -28,12 +29,6 @@ def sealed(tmp_path, monkeypatch, ranks):
     return Job(folder, json.loads((folder / "job.yaml").read_text())["spec"], ranks)
 
 
-def assert_it_ends_with_the_releases_weights(job):
-    assert (done := vft("run", job.file())).returncode == 0, done.stderr
-    expected = safetensors.torch.load_file(job.folder / "expected.safetensors")
-    torch.testing.assert_close(job.weights(), expected, atol=1e-5, rtol=0)
-
-
 def test_a_new_run_encodes_nothing(sealed):
     job = sealed.elsewhere("new")
     assert job.stage(Stage.SCAN).plan.encode_pods == 0
@@ -43,21 +38,25 @@ def test_a_new_run_encodes_nothing(sealed):
     torch.testing.assert_close(job.weights(), anew.weights(), atol=1e-5, rtol=0)
 
 
-def test_a_lost_entry_of_a_sealed_run_is_encoded_again_with_its_first_frame(sealed):
-    files = sorted(sealed.folder.glob("vft-cache/v1/latents/*/*/*"))
-    for file in files:
-        file.unlink()
-    assert_it_ends_with_the_releases_weights(sealed)
-    assert sorted(sealed.folder.glob("vft-cache/v1/latents/*/*/*")) == files
+@pytest.mark.release
+def test_a_lost_entry_of_a_sealed_run_is_encoded_again_as_a_target_and_a_condition(sealed):
+    intact = sealed.elsewhere("intact")
+    shutil.copytree(sealed.output.url(), intact.output.url())
+    succeed("run", intact.file())
+    lost = min(sealed.folder.glob("vft-cache/v1/latents/*/*/*"))
+    lost.unlink()
+    succeed("run", sealed.file())
+    result = sealed.json(paths.RESULT)
+    assert (result["conditionsEncoded"], lost.exists()) == (1, False)
+    assert sorted(len(example.latent_keys) for example in sealed.examples())[-2:] == [1, 2]
+    torch.testing.assert_close(sealed.weights(), intact.weights(), atol=1e-5, rtol=0)
 
 
 @pytest.mark.skipif(not release.FIRST.is_in_history(), reason="a shallow clone lacks the release")
 @pytest.mark.parametrize(
     "name", quick_only(["LTX I2V", "Wan 2.1 I2V", "CogVideoX 5B I2V"], ["CogVideoX 5B I2V"])
 )
-def test_a_listed_picture_gives_the_releases_weights_from_either_kind_of_entry(
-    job_for, clips, tmp_path, name
-):
+def test_a_listed_picture_gives_the_same_weights_from_either_kind_of_entry(job_for, clips, tmp_path, name):
     Image.new("RGB", (64, 32), "red").save(clips / "first.png")
     first, second = sorted(path.name for path in clips.glob("*.mp4"))
     (clips / "metadata.csv").write_text(
@@ -77,5 +76,4 @@ def test_a_listed_picture_gives_the_releases_weights_from_either_kind_of_entry(
     ]
     result = same_cache.json(paths.RESULT)
     assert (result["latentsEncoded"], result["conditionsEncoded"]) == (0, 2 * is_noised)
-    for each in (own_cache,) if is_noised else (own_cache, job):
-        torch.testing.assert_close(same_cache.weights(), each.weights(), atol=1e-6, rtol=0)
+    torch.testing.assert_close(same_cache.weights(), own_cache.weights(), atol=1e-6, rtol=0)

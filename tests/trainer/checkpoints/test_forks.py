@@ -1,18 +1,16 @@
-import json
 import shutil
-import tarfile
 
 import pytest
-import safetensors.torch
 import torch
+from PIL import Image
 
-from tests.compatibility import release
-from tests.harness.commands import vft
 from tests.harness.footage import plain, write_clip
 from vft import history, paths
 from vft.delete import Deletion
 from vft.stages import Stage
 from vft_trainer.checkpoints.retention import committed_steps
+from vft_trainer.commands.check_report import check_job
+from vft_trainer.planning.efficiency import MeasuredSpeeds
 
 pytestmark = pytest.mark.slow
 
@@ -109,6 +107,8 @@ def test_what_cannot_be_forked_is_refused_before_the_output_is_claimed(job, toy_
     for changes, words in [
         ({"train": {"from": {"step": 5}}}, "has checkpoints only of 6"),
         ({"train": {"steps": 2}}, "count from the parent's start"),
+        ({"train": {"learningRate": 0.5}}, "no step would use its changes (train.learningRate was 0.01"),
+        ({"data": {"triggerWord": "zqx"}}, "no step would use its changes (its examples are not"),
         ({"train": {"lora": {"rank": 5}}}, "train.lora.rank was 3 and is now 5"),
         ({"train": {"optimizer": {"name": "prodigy"}}}, "was adamw and is now prodigy"),
         ({"validation": {"holdoutClips": 1}}, "holdoutClips was 0 and is now 1"),
@@ -123,21 +123,6 @@ def test_what_cannot_be_forked_is_refused_before_the_output_is_claimed(job, toy_
     assert committed_steps(idle.output) == [6]
 
 
-@pytest.mark.parametrize("validation", [{}, {"prompts": [{"text": "a"}], "rendering": {"steps": 1}}])
-def test_a_change_that_no_step_used_is_named_and_not_recorded(job, validation):
-    job.but(train={"steps": 3, "learningRate": 1e-3}).run()
-    late = job.run().but(train={"learningRate": 0.5}, validation=validation)
-    warning = late.stage(Stage.SCAN).plan.input_warning
-    assert "train.learningRate was 0.01 and is now 0.5, but no step used that" in warning
-    run = late.run().json(paths.RUN)
-    assert run["spec"]["train"]["learningRate"] == 0.01
-    assert [(each["fromStep"], each["spec"]["train"]["learningRate"]) for each in run["history"]] == [
-        (1, 1e-3),
-        (4, 1e-2),
-    ]
-    assert job.stage(Stage.SCAN).plan.input_warning is None
-
-
 def test_a_copied_output_becomes_a_run_of_its_own(job):
     original = job.run().json(paths.RUN)
     copy = job.elsewhere("copy")
@@ -150,17 +135,44 @@ def test_a_copied_output_becomes_a_run_of_its_own(job):
     assert copy.but(train={"steps": 7}).run().json(paths.RUN)["id"] == run["id"]
 
 
-def test_a_fork_of_a_released_run_keeps_its_rules_and_ends_with_its_weights(tmp_path):
-    with tarfile.open(release.FIRST.fixtures) as tar:
-        tar.extractall(tmp_path, filter="data")
-    folder = tmp_path / "sealed/cogvideox"
-    fork = ["--set=train.from.run=output", "--set=storage.output=fork"]
-    for changes in (["--set=train.steps=1", "--set=train.schedule.decaySteps=4"], fork):
-        done = vft("run", folder / "job.yaml", *changes)
-        assert done.returncode == 0, done.stderr
-    expected = safetensors.torch.load_file(folder / "expected.safetensors")
-    torch.testing.assert_close(
-        safetensors.torch.load_file(folder / "fork" / release.LORA), expected, atol=1e-5, rtol=0
+def test_it_decays_from_its_own_rate_as_the_check_shows(job, tmp_path):
+    schedule = {"shape": "linear", "finalFraction": 0}
+    parent = job.but(train={"steps": 3, "schedule": schedule}, checkpoints={"everySteps": 2}).run()
+    fork = fork_of(parent, step=2).but(train={"steps": 5, "learningRate": 0.004})
+    _, _, report = check_job(fork.spec, tmp_path, MeasuredSpeeds())
+    assert "Rate      steps 3 to 5: from 0.004 to 0, linear" in report.lines()
+    rates = [step.learning_rate for step in history.load_metrics(fork.run().output)[3:]]
+    assert rates == pytest.approx([0.004, 0.002, 0])
+
+
+@pytest.mark.parametrize("stage", [Stage.SCAN, Stage.TRAIN])
+def test_one_that_lost_its_checkpoint_before_its_first_step_does_not_start_from_0(job, stage):
+    fork = fork_of(job.but(train={"steps": 1}).run()).but(train={"steps": 2}).prepare()
+    shutil.rmtree(fork.output.local_path(paths.CHECKPOINTS))
+    assert "has no checkpoint to continue from" in fork.refusal(stage)
+
+
+def test_videos_that_are_added_to_stills_are_trained_as_videos(job_for, clips, tmp_path):
+    (stills := tmp_path / "stills").mkdir()
+    Image.new("RGB", (64, 32), "red").save(stills / "red.png")
+    (stills / "red.txt").write_text("red")
+    data = {"source": str(stills), "buckets": None, "resolutions": [45], "frames": [5]}
+    parent = job_for("Wan 2.1").but(data=data, train={"steps": 1}).run()
+    add_clips(stills, [1])
+    fork = fork_of(parent).but(train={"steps": 2}).prepare()
+    assert {example.path: example.bucket.frames for example in fork.examples()} == {
+        "red.png": 1,
+        "more-1.mp4": 5,
+    }
+    assert parent.examples()[0].target.key in {example.target.key for example in fork.examples()}
+
+
+def test_it_keeps_the_held_out_clip_when_the_data_moves_from_a_folder_to_s3(job, clips, s3):
+    add_clips(clips, range(3))
+    parent = job.but(validation={"holdoutClips": 1}, train={"steps": 1}).run()
+    moved = s3.put_folder(clips, f"{s3.new_bucket()}/footage/2026").removesuffix("/2026")
+    fork = fork_of(parent).but(data={"source": moved}, train={"steps": 2}, storage={"endpoint": s3.endpoint})
+    ours, parents = (
+        {each.path for each in run.examples() if each.held_out} for run in (fork.prepare(), parent)
     )
-    rules = json.loads((folder / "fork" / paths.RUN).read_text())["rules"]
-    assert rules == {"order": "byBucket", "heldOutNoise": "asInTraining"}
+    assert ours == {f"2026/{path}" for path in parents}

@@ -13,7 +13,7 @@ from tests.harness.examples import example
 from tests.harness.footage import plain, write_clip, write_shard
 from vft import paths
 from vft.errors import UserError
-from vft_trainer.data.holdout import hold_out, hold_out_by_clip
+from vft_trainer.data.holdout import hold_out
 
 FPS = 9
 """So a window lasts a second."""
@@ -46,12 +46,6 @@ def test_the_fewest_whole_groups_are_held_out(sizes, data):
 def test_no_larger_film_is_taken_than_is_needed():
     examples = hold_out([*film("long", 50), *film("short", 5), *film("clip", 1)], 3, FPS)
     assert {each.group for each in held(examples)} == {"short"}
-
-
-def test_ordinary_clips_are_held_out_as_in_the_first_release():
-    clips = [example(f"{n}.mp4") for n in range(50)]
-    for count in (0, 7):
-        assert hold_out(clips, count, FPS) == hold_out_by_clip(clips, count)
 
 
 @pytest.mark.parametrize(("apart", "unused"), [(1, 0), (0.25, 3)])

@@ -5,21 +5,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.harness.examples import example
-from vft.runfiles import CURRENT_RULES, Rules
 from vft.spec.resolved import Train
-from vft_trainer.data.order import order_of
+from vft_trainer.data.order import Order
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=60)
-SIZES = st.lists(st.integers(1, 12), min_size=1, max_size=3)
 
 
 def in_buckets(sizes):
     return [example(f"{b}/{n}", height=16 * (b + 1)) for b, size in enumerate(sizes) for n in range(size)]
 
 
-def order(examples, batch, rules=CURRENT_RULES, **train):
+def order(examples, batch, **train):
     fixed = {"lora": {"alpha": 1, "targets": ["x"]}, "learningRate": 1, "zero": {"stage": 0}}
-    return order_of(examples, Train.model_validate(fixed | {"globalBatchSize": batch} | train), rules)
+    return Order(examples, Train.model_validate(fixed | {"globalBatchSize": batch} | train))
 
 
 def steps(*arguments, **train):
@@ -82,14 +80,3 @@ def test_epochs_and_seeds_shuffle_differently():
 def test_epochs_and_seeds_put_other_examples_together():
     run = [step for seed in (0, 1) for step in steps(in_buckets([12]), 4, epochs=2, seed=seed)]
     assert len({frozenset(each.path for each in step) for step in run}) == len(run) == 12
-
-
-@SEEDED
-@given(SIZES, st.integers(1, 5), st.integers(0, 20))
-def test_a_run_of_the_first_release_keeps_one_bucket_a_step(sizes, batch, done):
-    old = order(in_buckets(sizes), batch, Rules(), epochs=2)
-    run = list(old.after(0))
-    for epoch in (run[: len(run) // 2], run[len(run) // 2 :]):
-        assert len(draws(step for _, step in epoch)) == sum(sizes)
-    assert all(len(step) == batch and len({each.bucket for each in step}) == 1 for _, step in run)
-    assert list(old.after(done)) == run[done:]

@@ -90,20 +90,19 @@ def test_a_picture_models_shift_grows_with_the_tokens_up_to_a_cap():
 
 
 @pytest.mark.parametrize(
-    ("source", "clip", "shift", "in_version_1"),
+    ("source", "clip", "shift"),
     [
-        (LTX, "25x512x512", math.exp(0.95), math.exp(0.95)),
-        (LTX, "161x512x704", math.exp(3.23), math.exp(2.05)),
-        (f"{LTX}-0.9.5", "121x512x512", math.exp(2.05), 1),
-        (f"{LTX}-0.9.5", "801x512x512", math.exp(3.517), 1),
-        (WAN, "81x480x832", 3, 3),
-        (TI2V, "121x704x1280", 5, 3),
-        ("Wan-AI/Wan2.1-I2V-14B-720P-Diffusers", "81x720x1280", 5, 3),
+        (LTX, "25x512x512", math.exp(0.95)),
+        (LTX, "161x512x704", math.exp(3.23)),
+        (f"{LTX}-0.9.5", "121x512x512", math.exp(2.05)),
+        (f"{LTX}-0.9.5", "801x512x512", math.exp(3.517)),
+        (WAN, "81x480x832", 3),
+        (TI2V, "121x704x1280", 5),
+        ("Wan-AI/Wan2.1-I2V-14B-720P-Diffusers", "81x720x1280", 5),
     ],
 )
-def test_the_shift_is_the_makers_but_a_run_keeps_the_one_it_began_with(source, clip, shift, in_version_1):
+def test_the_shift_is_the_makers(source, clip, shift):
     assert released_family(source).noise.shift(bucket(clip)) == pytest.approx(shift, rel=1e-3)
-    assert released_family(source, version=1).noise.shift(bucket(clip)) == pytest.approx(in_version_1)
 
 
 def test_only_a_bucket_that_would_not_fit_is_tiled():

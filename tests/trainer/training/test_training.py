@@ -11,7 +11,7 @@ from tests.harness.reference import as_the_card_says, plain_pytorch
 from tests.harness.specs import ZERO_LAYOUTS
 from tests.harness.tiers import matrix, quick_only
 from tests.harness.toys import ONE_OF_EACH
-from vft import paths
+from vft import history, paths
 from vft.stages import Verdict
 from vft_trainer.checkpoints.retention import committed_steps, manifest_key
 from vft_trainer.outputs.example_list import as_parquet
@@ -112,13 +112,14 @@ def test_a_setting_for_memory_leaves_the_weights_alone(job_for, name, change):
     torch.testing.assert_close(changed.run().weights(), job.run().weights(), atol=1e-6, rtol=0)
 
 
-def test_a_longer_run_keeps_its_first_horizon(job):
-    job = job.but(train={"schedule": {"shape": "linear"}, "steps": 4}).run().but(train={"steps": 6}).run()
-    stated = job.elsewhere("stated").but(train={"schedule": {"decaySteps": 4}})
-    torch.testing.assert_close(job.weights(), stated.run().weights(), atol=0, rtol=0)
-    assert (
-        job.but(train={"steps": 7, "schedule": {"decaySteps": 9}}).run().json(manifest_key(7))["horizon"] == 9
-    )
+def test_a_run_that_is_made_longer_after_its_decay_to_zero_learns_again(job):
+    job = job.but(train={"schedule": {"shape": "linear", "finalFraction": 0}, "steps": 2}).run()
+    stated = job.but(train={"steps": 5, "schedule": {"decaySteps": 2}})
+    assert "steps 3 to 5 would have a learning rate of 0" in stated.refusal()
+    job = job.but(train={"steps": 5}).run()
+    rates = [step.learning_rate for step in history.load_metrics(job.output)[1:]]
+    assert rates == pytest.approx([0.005, 0, 0.01, 0.005, 0])
+    assert (job.json(manifest_key(5))["decayStart"], job.json(manifest_key(5))["horizon"]) == (3, 5)
 
 
 @pytest.mark.parametrize(

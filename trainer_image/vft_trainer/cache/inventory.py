@@ -2,11 +2,10 @@
 
 import contextlib
 import random
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from vft import runfiles
+from vft import migration, runfiles
 from vft.cache import KeySet
 from vft.dataset_report import Problem
 from vft.prefetch import prefetched
@@ -19,8 +18,6 @@ from vft_trainer.data.example import Example, by_latent_key
 from vft_trainer.decoding.media_info import MediaInfo, Rejected
 
 _SPOT_CHECKS = 32
-_WRONGLY_BLAMED = re.compile(r"crashed its decoder \((Killed|Terminated|Interrupt|Hangup|exit)|\(MemoryError")
-"""Release 0.1.0 held it against a clip when its decoder was killed or had no memory."""
 
 
 class EncodeFailure(Versioned):
@@ -43,8 +40,8 @@ class CacheStatus:
     examples: list[Example]
     """Those that are not known to be unusable, each in the bucket that its true length allows."""
     problems: list[Problem]
-    failed: list[Example]
-    """Those that were rejected or moved to another bucket, as they were before."""
+    replaced: list[Example]
+    """The examples that were rejected, or moved to another bucket or other entries, as they were before."""
     missing_latents: dict[str, Example]
     """The keys of targets and conditions, each with an example to encode it from."""
     missing_texts: dict[str, Example]
@@ -66,17 +63,6 @@ class Inventory:
         with contextlib.suppress(Missing, Damaged):
             self._known = runfiles.load(cache, self._keys.receipt, _Receipt)
 
-    def with_combined_entries(self, examples: Sequence[Example]) -> list[Example]:
-        """Points examples at the entries that release 0.1.0 made for them, where the cache has those."""
-        combined = {
-            place: older
-            for place, example in enumerate(examples)
-            if (older := self._keys.combined(example)) and not all(map(self._is_known, example.latent_keys))
-        }
-        self._look_up([each.target.key for each in combined.values()], with_failures=True)
-        found = {place: each for place, each in combined.items() if self._is_known(each.target.key)}
-        return [found.get(place, example) for place, example in enumerate(examples)]
-
     def list_missing_entries(
         self, examples: Sequence[Example], texts: Mapping[str, Example] | None = None
     ) -> CacheStatus:
@@ -89,6 +75,9 @@ class Inventory:
         unsettled = examples
         while unsettled:
             self._look_up((key for each in unsettled for key in each.latent_keys), with_failures=True)
+            unsettled = self._in_known_entries(unsettled)
+            for place, example in zip(places, unsettled, strict=True):
+                settled[place] = example
             changed = {
                 place: self.after(failure, example)
                 for place, example in zip(places, unsettled, strict=True)
@@ -105,7 +94,7 @@ class Inventory:
         return CacheStatus(
             examples=usable,
             problems=[each for each in settled if isinstance(each, Problem)],
-            failed=[before for before, after in zip(examples, settled, strict=True) if before is not after],
+            replaced=[before for before, after in zip(examples, settled, strict=True) if before is not after],
             missing_latents={
                 key: each for key, each in by_latent_key(lacking).items() if key not in self._known
             },
@@ -132,12 +121,35 @@ class Inventory:
         if self._has_changed:
             self._cache.write(self._keys.receipt, self._known.model_dump_json().encode())
 
+    def _in_known_entries(self, examples: Sequence[Example]) -> Sequence[Example]:
+        """Where an example's entries are missing, points it at a combined entry, or away from one.
+
+        A combined entry is used where the cache has it, and is never written.
+        """
+        combined = {
+            place: other
+            for place, example in enumerate(examples)
+            if not all(map(self._is_known, example.latent_keys)) and (other := self._keys.combined(example))
+        }
+        if not combined:
+            return examples
+        self._look_up((other.target.key for other in combined.values()), with_failures=True)
+        found = list(examples)
+        for place, other in combined.items():
+            example = examples[place]
+            if self._is_known(other.target.key):
+                found[place] = example if other == example else other
+            elif other == example:
+                found[place] = self._keys.in_bucket(example, example.bucket)
+        self._look_up((key for place in combined for key in found[place].latent_keys), with_failures=True)
+        return found
+
     def _is_known(self, key: str) -> bool:
         return key in self._known or self._failure(key) is not None
 
     def _failure(self, key: str) -> EncodeFailure | None:
         failure = None if key in self._known else self._known.setbacks.get(self._keys.failure(key))
-        return None if failure and _WRONGLY_BLAMED.search(failure.reason or "") else failure
+        return None if failure and migration.is_wrongly_blamed(failure.reason or "") else failure
 
     def _spot_check(self, *groups: list[str]) -> None:
         """Drops a receipt that is wrong. A cache emptied by hand should not be found out on 64 GPUs."""

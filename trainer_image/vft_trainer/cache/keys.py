@@ -55,13 +55,15 @@ class CacheKeys:
         return conditions or NO_CONDITIONS
 
     def in_bucket(self, example: Example, bucket: Bucket) -> Example:
-        """The example moved to another bucket."""
+        """The example in this bucket, with an entry for its target and one for each of its conditions."""
         target = self.target(example.target.media, example.target.start, bucket, example.target.crop)
-        moved = replace(example, target=target, conditions=self.conditions(target, example.conditions))
-        return (example.conditions_in(example.target.key) and self.combined(moved)) or moved
+        conditions = self.conditions(target, example.conditions)
+        return replace(
+            example, target=target, conditions={role: conditions[role] for role in example.conditions}
+        )
 
     def combined(self, example: Example) -> Example | None:
-        """The example under the one key that release 0.1.0 had for its target and its first frame."""
+        """The example with the key of a combined entry, which holds its target and its first frame."""
         target = example.target
         if target.crop or not (
             self._scheme.combined and (first_frame := example.conditions.get(FIRST_FRAME))

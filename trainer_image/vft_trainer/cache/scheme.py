@@ -41,7 +41,7 @@ def cache_scheme(model: PinnedModel, family: Family, data: Data) -> CacheScheme:
         )
         for role in family.roles
     }
-    # In release 0.1.0 the content was a flag: whether each latent's entry also held a first frame.
+    # The content of a target's entry is named by a flag: whether it also holds a first frame.
     combined = None
     if task.name == "imageToVideo":
         first_frame = task.roles[0]

@@ -15,7 +15,7 @@ def refuse_to_start_over(output: Store, run: Run) -> None:
     resumes = (attempt.first_step for attempt in history.load_attempts(output))
     # The newest export proves nothing, since it is written just before its checkpoint.
     exports = runfiles.committed(output, paths.EXPORTS)[:-1]
-    if step := max([*ends, *resumes, *exports], default=0):
+    if step := max([*ends, *resumes, *exports, run.fork_step]):
         raise UserError(
             f"the run has trained for {step} steps or more, but {output.url(paths.CHECKPOINTS)} has no"
             f" checkpoint to continue from; restore one, or {how_to_start_again(output, run)}"

@@ -42,7 +42,8 @@ class CheckpointWriter:
     exporter: Exporter
     recorder: Recorder
     resumed: CheckpointManifest | None
-    horizon: int | None
+    decay_at: Callable[[int], tuple[int, int | None]]
+    """Gives the start and the end of the learning rate's decay at a step."""
 
     def __post_init__(self) -> None:
         self._output = self.lease.output
@@ -96,6 +97,7 @@ class CheckpointWriter:
         if broken:
             raise UserError(f"the weights are not finite after step {step}; lower train.learningRate")
         first, *second = (each.optimizer_state() for each in self.engine.engines)
+        decay_start, horizon = self.decay_at(step)
         manifest = partial(
             CheckpointManifest,
             step=step,
@@ -106,7 +108,8 @@ class CheckpointWriter:
             second_expert=second[0] if second else None,
             recent_losses=list(self.recorder.recent_losses),
             held_out_loss=held_out_loss,
-            horizon=self.horizon,
+            horizon=horizon,
+            decay_start=decay_start,
             scheduled=scheduled,
         )
         steps = list(self.recorder.steps)

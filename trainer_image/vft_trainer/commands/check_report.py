@@ -15,8 +15,10 @@ from vft_trainer.cache.inventory import Inventory
 from vft_trainer.cache.keys import CacheKeys
 from vft_trainer.commands import review
 from vft_trainer.commands.contact_sheet import sampled
+from vft_trainer.commands.learning_rates import RateStretch, newest_checkpoint, rate_stretches
 from vft_trainer.commands.review import ShownWindow
 from vft_trainer.data.example import Example, by_latent_key
+from vft_trainer.data.order import order_of
 from vft_trainer.planning.efficiency import MeasuredSpeeds
 from vft_trainer.planning.estimates import Estimates, estimate
 from vft_trainer.planning.needs import cache_bytes
@@ -28,7 +30,8 @@ from vft_trainer.scanning.dataset_scan import scan_dataset
 from vft_trainer.scanning.preparation import TO_BE_GENERATED, Preparation
 from vft_trainer.stages.preflight import check_output, check_run
 from vft_trainer.stages.sealed import find_sealed
-from vft_trainer.stages.split import idle_fork_warning, split
+from vft_trainer.stages.split import fork_warning, split
+from vft_trainer.training.schedule import Schedule
 
 _PROBLEMS_SHOWN = 10
 
@@ -50,6 +53,8 @@ class CheckReport(Record):
     is_sealed: bool
     """Whether the output holds a sealed run, whose examples these then are."""
     lineage: list[Ancestor] = []
+    learning_rates: list[RateStretch] = []
+    """Those of the steps that are left."""
     refusal: str | None = None
     """Why the examples cannot be split."""
     files_to_analyze: int = 0
@@ -76,6 +81,7 @@ class CheckReport(Record):
         )
         yield f"Storage   about {size(cache.bytes)} in the cache, of which {size(cache.bytes_to_add)} is new"
         yield f"Trained   {self.trained_parameters:,} parameters"
+        yield from (f"Rate      {stretch}" for stretch in self.learning_rates)
         for files in report.passed_over:
             yield f"Not used  {counted(files.count, 'file')} like {files.example}"
         for noun, names in {"column": report.unused_columns, "table or list": report.unused_indexes}.items():
@@ -160,7 +166,6 @@ def check_job(spec: Spec, scratch: Path, measured: MeasuredSpeeds) -> tuple[Run,
         examples, report = sealed.examples, sealed.report
     else:
         examples, report, lacking = _scan_with_a_sample_prepared(run, stores, scratch, progress)
-        examples = inventory.with_combined_entries(examples)
     status = inventory.list_missing_entries(examples)
     texts = CacheKeys(run).by_text_key(status.examples)
     latents = by_latent_key(status.examples)
@@ -174,11 +179,12 @@ def check_job(spec: Spec, scratch: Path, measured: MeasuredSpeeds) -> tuple[Run,
     )
     examples = status.examples
     doubt = sealed.warning if sealed else None
+    unused = sealed.unused_changes if sealed else None
     refusal = None
     if not sealed:
         try:
             examples = split(run, examples, stores(spec.storage.output), checked.fork)
-            doubt = idle_fork_warning(run, examples)
+            doubt = fork_warning(run, examples)
         except UserError as error:
             refusal = None if lacking and lacking.files_to_analyze else str(error)
     report = account_for(report, examples, status.problems, fps)
@@ -186,7 +192,13 @@ def check_job(spec: Spec, scratch: Path, measured: MeasuredSpeeds) -> tuple[Run,
     shown = [each for at in sets for each in sampled([e for e in examples if e.set_index == at], len(sets))]
     others = filter(
         None,
-        [doubt, store_warning, optimizer_warning(run.spec.train), review.cut_warning(run, shown, stores)],
+        [
+            doubt,
+            unused,
+            store_warning,
+            optimizer_warning(run.spec.train),
+            review.cut_warning(run, shown, stores),
+        ],
     )
     report = report.but(warnings=[*report.warnings, *others])
     estimates = None
@@ -194,6 +206,12 @@ def check_job(spec: Spec, scratch: Path, measured: MeasuredSpeeds) -> tuple[Run,
         estimates = estimate(
             run, checked.fit, examples, status.missing_latents, len(status.missing_texts), measured
         )
+    rates = []
+    if report.draws_an_epoch:
+        resumed = checked.fork.checkpoint if checked.fork else newest_checkpoint(stores(spec.storage.output))
+        total = sealed.last_step if sealed else order_of(examples, run).total_steps
+        schedule = Schedule.of(run.spec.train, total=total, resumed=resumed)
+        rates = rate_stretches(schedule, done=min(resumed.step, total) if resumed else 0, total=total)
     trained = checked.fit.model.trained
     return (
         run,
@@ -205,6 +223,7 @@ def check_job(spec: Spec, scratch: Path, measured: MeasuredSpeeds) -> tuple[Run,
             estimates=estimates,
             is_sealed=bool(sealed),
             lineage=run.lineage,
+            learning_rates=rates,
             refusal=refusal,
             files_to_analyze=len(lacking.files_to_analyze) if lacking else 0,
             windows_to_caption=len(lacking.examples_to_caption) if lacking else 0,

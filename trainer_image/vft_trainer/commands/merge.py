@@ -12,7 +12,6 @@ from vft.spec.model import Expert, Model
 from vft.store import open_store
 from vft_trainer.export.base_model import BaseModelFiles
 from vft_trainer.export.merge import merge
-from vft_trainer.families.part import FAMILY_VERSION
 from vft_trainer.models import text_encoder
 from vft_trainer.models.lora_reader import Adapter, read_lora
 from vft_trainer.models.single_file import denoiser_weights
@@ -37,9 +36,7 @@ def run(
         is_as_trained = not base and expert in {None, model.expert}
         mirror = manifest.recipe.mirror if manifest and is_as_trained else None
         storage = Storage(output="-", endpoint=endpoint)
-        found = BaseModelFiles(
-            model.but(expert=expert or model.expert), FAMILY_VERSION, storage, Path(scratch), mirror
-        )
+        found = BaseModelFiles(model.but(expert=expert or model.expert), storage, Path(scratch), mirror)
         for component, weights, adapters in _models(lora, found):
             if (target := folder / component).exists():
                 raise UserError(f"{target} exists; name a new folder")

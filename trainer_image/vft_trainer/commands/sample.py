@@ -37,7 +37,11 @@ def run(
         raise UserError(f"--file must end in {extension}, and be in a folder that exists")
     with tempfile.TemporaryDirectory(prefix="vft-") as scratch:
         found = BaseModelFiles(
-            recipe.base(base), recipe.family_version, storage, Path(scratch), None if base else recipe.mirror
+            recipe.base(base),
+            storage,
+            Path(scratch),
+            None if base else recipe.mirror,
+            has_plain_captions=recipe.has_plain_captions,
         )
         stores = partial(open_store, storage=storage, patient=False)
         family = found.family

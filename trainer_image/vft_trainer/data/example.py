@@ -34,7 +34,7 @@ class Condition:
     media: Media | None
     """None if it is taken from the target's frames."""
     key: str
-    """Its entry's, in the cache. That is the target's own where release 0.1.0 encoded the two together."""
+    """Its entry's, in the cache. That is the target's own if the entry is a combined one."""
     size: Size | None = None
     """That of a reference picture, which has a shape of its own."""
 
@@ -96,6 +96,13 @@ class Example:
     def latent_keys(self) -> list[str]:
         """The distinct cache keys of its target and its conditions."""
         return list(dict.fromkeys([self.target.key, *(each.key for each in self.conditions.values())]))
+
+    def content_hash(self) -> int:
+        """Covers what the user's files say of it, and nothing that a correction to decoding changes."""
+        window = (self.target.media.identity, self.target.media.offset, self.target.start)
+        conditions = frozenset(each.media.identity for each in self.conditions.values() if each.media)
+        captions = tuple(caption.text for caption in self.captions)
+        return hash((window, conditions, captions, self.weight, self.repeats))
 
     def conditions_in(self, key: str) -> dict[str, Condition]:
         """Those of its conditions that this cache entry holds."""

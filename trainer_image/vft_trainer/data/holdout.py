@@ -56,16 +56,6 @@ def with_every_set_measured(
     return _marked(examples, {id(each) for each in examples if each.held_out}, measured)
 
 
-def hold_out_by_clip(examples: Sequence[Example], count: int) -> list[Example]:
-    """The choice of release 0.1.0, which did not store it. A window there was a group of its own."""
-    paths = set(heapq.nsmallest(count, {example.path for example in examples}, key=_rank))
-    held_out = [example for example in examples if example.path in paths]
-    measured = list({example.path: example for example in held_out}.values()) or heapq.nsmallest(
-        _TRAINING_EXAMPLES_MEASURED, examples, key=lambda example: _rank(example.path)
-    )
-    return _marked(examples, set(map(id, held_out)), set(map(id, measured)))
-
-
 def _whole_groups(examples: Sequence[Example], count: int) -> tuple[set[str], int]:
     """The groups to hold out, and how many clips they fall short by. Every set keeps one to train on."""
     left = [_group_sizes(its) for its in _by_set(examples).values()]

@@ -4,11 +4,10 @@ import collections
 import functools
 import itertools
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from vft.runfiles import Rules
+from vft.runfiles import Run
 from vft.spec.resolved import Train
 from vft_trainer.data.example import Example
 from vft_trainer.runtime.hashing import seed_for
@@ -16,43 +15,37 @@ from vft_trainer.runtime.hashing import seed_for
 T = TypeVar("T")
 
 
-class Order(ABC):
-    """The steps of a run."""
-
-    total_steps: int
-    draws_an_epoch: int
-
-    def after(self, done: int) -> Iterator[tuple[int, list[Example]]]:
-        """The remaining steps with their examples. Steps count from 1."""
-        return ((index + 1, self._batch(index)) for index in range(done, self.total_steps))
-
-    @abstractmethod
-    def _batch(self, index: int) -> list[Example]: ...
-
-
-def order_of(examples: Iterable[Example], train: Train, rules: Rules) -> Order:
-    training = [example for example in examples if not example.held_out]
-    return FairOrder(training, train) if rules.order == "fair" else BucketOrder(training, train)
+def order_of(examples: Iterable[Example], run: Run) -> "Order":
+    return Order(examples, run.spec.train, run.draws_an_epoch)
 
 
 def draws_an_epoch(examples: Iterable[Example]) -> int:
     return sum(windows[0].repeats for windows in _clips(each for each in examples if not each.held_out))
 
 
-class FairOrder(Order):
-    """Epochs follow each other without a gap, and each draws every example as often as it is repeated.
+class Order:
+    """The steps of a run.
 
-    Most steps have one bucket, since a rank with a picture would wait for one with a video. What is left of
-    a bucket shares a step with the next in size.
+    Epochs follow each other without a gap, and each draws every example as often as it is repeated. Most
+    steps have one bucket, since a rank with a picture would wait for one with a video. What is left of a
+    bucket shares a step with the next in size.
     """
 
-    def __init__(self, examples: Sequence[Example], train: Train) -> None:
+    def __init__(self, examples: Iterable[Example], train: Train, epoch_length: int | None = None) -> None:
+        """`epoch_length` is the number of draws that `train.epochs` counts in, once a seal has fixed it."""
+        training = [example for example in examples if not example.held_out]
         self._seed = train.seed
         self._size = train.global_batch_size
-        self._clips = list(_clips(examples))
-        self.draws_an_epoch = self._draws = draws_an_epoch(examples)
+        self._clips = list(_clips(training))
+        self._draws = draws_an_epoch(training)
         self._epoch = functools.lru_cache(1)(self._arranged)
-        self.total_steps = train.steps or math.ceil((train.epochs or 0) * self._draws / self._size)
+        self.total_steps = train.steps or math.ceil(
+            (train.epochs or 0) * (epoch_length or self._draws) / self._size
+        )
+
+    def after(self, done: int) -> Iterator[tuple[int, list[Example]]]:
+        """The remaining steps with their examples. Steps count from 1."""
+        return ((index + 1, self._batch(index)) for index in range(done, self.total_steps))
 
     def _batch(self, index: int) -> list[Example]:
         places = (divmod(index * self._size + slot, self._draws) for slot in range(self._size))
@@ -74,33 +67,6 @@ class FairOrder(Order):
             repeats = windows[0].repeats
             turns = _shuffled(windows, self._seed, windows[0].path) if windows[1:] else windows
             yield from (turns[draw % len(turns)] for draw in range(epoch * repeats, (epoch + 1) * repeats))
-
-
-class BucketOrder(Order):
-    """That of release 0.1.0. Each step has one bucket, whose last batch is filled up from its start."""
-
-    def __init__(self, examples: Sequence[Example], train: Train) -> None:
-        self._seed = train.seed
-        self._size = train.global_batch_size
-        self._buckets: dict[tuple[int, ...], list[Example]] = collections.defaultdict(list)
-        for example in examples:
-            self._buckets[example.bucket.shape] += [example] * example.repeats
-        self._epoch_steps = sum(math.ceil(len(each) / self._size) for each in self._buckets.values())
-        self.draws_an_epoch = self._epoch_steps * self._size
-        self._epoch = functools.lru_cache(1)(self._arranged)
-        self.total_steps = train.steps or (train.epochs or 0) * self._epoch_steps
-
-    def _batch(self, index: int) -> list[Example]:
-        epoch, position = divmod(index, self._epoch_steps)
-        return self._epoch(epoch)[position]
-
-    def _arranged(self, epoch: int) -> list[list[Example]]:
-        batches = []
-        for shape, examples in self._buckets.items():
-            shuffled = _shuffled(examples, self._seed, epoch, shape)
-            for start in range(0, len(shuffled), self._size):
-                batches.append([shuffled[(start + slot) % len(shuffled)] for slot in range(self._size)])
-        return _shuffled(batches, self._seed, epoch)
 
 
 def _clips(examples: Iterable[Example]) -> Iterator[Sequence[Example]]:

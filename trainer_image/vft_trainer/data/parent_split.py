@@ -1,7 +1,10 @@
 """A fork's held-out split, which is its parent's. Files are known by content, so they may have moved."""
 
+import bisect
 import collections
-from collections.abc import Sequence
+import itertools
+import posixpath
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from vft.cache import KeySet
@@ -9,7 +12,11 @@ from vft.errors import UserError
 from vft.records import Record, Versioned
 from vft_trainer.data.example import Example
 from vft_trainer.data.holdout import ROUNDING, hold_out, with_every_set_measured
+from vft_trainer.decoding.media import Media
 from vft_trainer.runtime.hashing import short_digest
+
+Span = tuple[float, float]
+"""The seconds at which a window starts and ends."""
 
 
 class Window(Record):
@@ -18,61 +25,186 @@ class Window(Record):
     held_out: bool
     measured: bool
 
+    @property
+    def span(self) -> Span:
+        return self.start, self.end
+
 
 class ParentSplit(Versioned):
     trained: KeySet
-    """The files that the parent or its own parents have trained on, in whole or in part."""
+    """The files that the parent or its own parents have trained on, in whole or in part, and their sizes."""
     windows: dict[str, list[Window]]
-    """All those of each file of which any is held out or measured."""
+    """The windows of each file of which any is held out or measured. An older ancestor's come first."""
+    aliases: dict[str, str] = {}
+    """Those files, by the names and sizes that only they have."""
 
     @classmethod
     def of(cls, examples: Sequence[Example], fps: float, inherited: "ParentSplit | None") -> "ParentSplit":
-        trained = inherited.trained if inherited else KeySet()
-        trained.add(_file(each) for each in examples if not each.held_out)
-        marked = {_file(each) for each in examples if each.held_out or each.measured}
-        windows = collections.defaultdict(list)
-        for each in (each for each in examples if _file(each) in marked):
-            start, end = _span(each, fps)
-            windows[_file(each)].append(
-                Window(start=start, end=end, held_out=each.held_out, measured=each.measured)
-            )
-        return cls(trained=trained, windows=(inherited.windows if inherited else {}) | windows)
+        """The split of a parent with these examples. It has `inherited` one if it is a fork itself."""
+        inherited = inherited or cls(trained=KeySet(), windows={})
+        marked = {_file(example.target.media) for example in examples if example.held_out or example.measured}
+        windows: dict[str, dict[tuple[Span, bool], Window]] = {}
+        for example in examples:
+            media = example.target.media
+            if (file := _file(media)) in marked or inherited._file(media) in inherited.windows:
+                if file not in windows:
+                    earlier = inherited.windows.get(inherited._file(media), ())
+                    windows[file] = {
+                        (window.span, False): window for window in earlier if not window.held_out
+                    }
+                start, end = span = _span(example, fps)
+                # A window may be in several sets, and be measured in only one.
+                windows[file][span, example.measured] = Window(
+                    start=start, end=end, held_out=example.held_out, measured=example.measured
+                )
+        files = {example.target.media for example in examples}
+        owners = collections.defaultdict(set)
+        for media in files:
+            for alias in _aliases(media):
+                owners[alias].add(_file(media))
+        aliases = {alias: file for alias, (file, *others) in owners.items() if file in windows and not others}
+        trained = inherited.trained.model_copy(deep=True)
+        seen = {example.target.media for example in examples if not example.held_out}
+        trained.add(
+            key for media in seen for key in (_file(media), _size(media, is_hashed=_is_hashed(media)))
+        )
+        stored = {file: list(its.values()) for file, its in windows.items()}
+        return cls(trained=trained, windows=inherited.windows | stored, aliases=inherited.aliases | aliases)
 
     def hold_out(self, examples: Sequence[Example], count: int, fps: float) -> list[Example]:
-        """Marks what the parent did. If none of that is left, it chooses among what the parent never saw."""
-        unseen = {
-            each.group for each in examples if _file(each) in self.windows and _file(each) not in self.trained
-        }
-        marked = [self._marked(each, fps, is_unseen=each.group in unseen) for each in examples]
-        if count and not any(each.held_out for each in marked):
-            seen = {each.group for each in examples if _file(each) in self.trained}
-            fresh = [each for each in examples if each.group not in seen]
-            if not fresh:
+        """Marks what the parent did. If none of that can be measured, it chooses among what none has seen.
+
+        No frame that is measured as held out has been trained on by an ancestor, or will be by the fork.
+        """
+        files = [self._file(example.target.media) for example in examples]
+        marked = self._marked(examples, files, fps)
+        margin = self._margin(marked, files, fps)
+        if count and not any(example.held_out for place, example in enumerate(marked) if place not in margin):
+            seen = {example.group for example in examples if self._may_have_trained_on(example.target.media)}
+            if fresh := [example for example in examples if example.group not in seen]:
+                chosen = iter(hold_out(fresh, count, fps))
+                marked = [example if example.group in seen else next(chosen) for example in marked]
+                margin = self._margin(marked, files, fps)
+            elif not margin:
                 raise UserError(
                     "none of the parent's held-out clips is in this run's data, and the parent has trained on"
                     " all that are; put them back"
                 )
-            chosen = iter(hold_out(fresh, count, fps))
-            marked = [each if each.group in seen else next(chosen) for each in examples]
-        return with_every_set_measured(marked, count)
+        for place in margin:
+            marked[place] = replace(marked[place], measured=False)
+        unmeasurable = {(marked[place].group, marked[place].target.start) for place in margin}
+        return with_every_set_measured(marked, count, unmeasurable)
 
-    def _marked(self, example: Example, fps: float, *, is_unseen: bool) -> Example:
-        windows = self.windows.get(_file(example), [])
-        start, end = _span(example, fps)
-        if same := [each for each in windows if each.start == start]:
-            return replace(example, held_out=same[0].held_out, measured=any(each.measured for each in same))
-        touched = (each for each in windows if start < each.end - ROUNDING and each.start < end - ROUNDING)
-        return (
-            replace(example, held_out=True)
-            if is_unseen or any(each.held_out for each in touched)
-            else example
+    def _marked(self, examples: Sequence[Example], files: Sequence[str], fps: float) -> list[Example]:
+        """A window keeps the parent's marks, and a new one is held out if it touches what was."""
+        unseen = {
+            example.group
+            for example, file in zip(examples, files, strict=True)
+            if file in self.windows and file not in self.trained
+        }
+        all_windows = [(file, window) for file, windows in self.windows.items() for window in windows]
+        was_held_out = {(file, window.span): window.held_out for file, window in all_windows}
+        measured_starts = {
+            (file, window.start, window.held_out) for file, window in all_windows if window.measured
+        }
+        held_out = _Stretches((file, window.span) for file, window in all_windows if window.held_out)
+
+        def marked(example: Example, file: str) -> Example:
+            span = _span(example, fps)
+            is_held_out = was_held_out.get((file, span))
+            if is_held_out is None:
+                is_held_out = example.group in unseen or held_out.touch(file, span)
+            is_measured = (file, span[0], is_held_out) in measured_starts
+            return (
+                replace(example, held_out=is_held_out, measured=is_measured)
+                if is_held_out or is_measured
+                else example
+            )
+
+        return list(map(marked, examples, files))
+
+    def _margin(self, examples: Sequence[Example], files: Sequence[str], fps: float) -> set[int]:
+        """The places of the held-out examples that share frames with what was or will be trained on."""
+        partly_held_out = {file for example, file in zip(examples, files, strict=True) if example.held_out}
+        trained = _Stretches(
+            itertools.chain(
+                (
+                    (file, window.span)
+                    for file in partly_held_out
+                    for window in self.windows.get(file, ())
+                    if not window.held_out
+                ),
+                (
+                    (file, _span(example, fps))
+                    for example, file in zip(examples, files, strict=True)
+                    if file in partly_held_out and not example.held_out
+                ),
+            )
         )
+        return {
+            place
+            for place, (example, file) in enumerate(zip(examples, files, strict=True))
+            if example.held_out
+            and (
+                trained.touch(file, _span(example, fps))
+                or (file in self.trained and file not in self.windows)
+            )
+        }
+
+    def _file(self, media: Media) -> str:
+        """The name under which the split knows a file, though that may be in another store by now.
+
+        A folder knows a file by its hash and S3 by its ETag, which also changes with how it was uploaded.
+        """
+        file = _file(media)
+        if file in self.windows or file in self.trained:
+            return file
+        return next((self.aliases[alias] for alias in _aliases(media) if alias in self.aliases), file)
+
+    def _may_have_trained_on(self, media: Media) -> bool:
+        """Only two hashes can prove that files of one size differ."""
+        if (file := self._file(media)) in self.trained or file in self.windows:
+            return file in self.trained
+        kinds = [False] if _is_hashed(media) else [False, True]
+        return any(_size(media, is_hashed=is_hashed) in self.trained for is_hashed in kinds)
 
 
-def _file(example: Example) -> str:
-    media = example.target.media
+class _Stretches:
+    """Spans of several files, in which any that touches a given one is found by bisection."""
+
+    def __init__(self, spans: Iterable[tuple[str, Span]]) -> None:
+        by_file = collections.defaultdict(list)
+        for file, span in sorted(spans):
+            by_file[file].append(span)
+        self._starts = {file: [start for start, _ in its] for file, its in by_file.items()}
+        self._latest_ends: Mapping[str, list[float]] = {
+            file: list(itertools.accumulate((end for _, end in its), max)) for file, its in by_file.items()
+        }
+
+    def touch(self, file: str, span: Span) -> bool:
+        start, end = span
+        earlier = bisect.bisect_left(self._starts.get(file, ()), end - ROUNDING)
+        return earlier > 0 and start < self._latest_ends[file][earlier - 1] - ROUNDING
+
+
+def _file(media: Media) -> str:
     return short_digest(media.identity, media.offset)
 
 
-def _span(example: Example, fps: float) -> tuple[float, float]:
+def _aliases(media: Media) -> list[str]:
+    """From the most particular to the least."""
+    return [
+        f"{media.size} {name}" for name in (f"/{media.path}", posixpath.basename(media.path.rstrip("/")), "")
+    ]
+
+
+def _is_hashed(media: Media) -> bool:
+    return media.identity.startswith("sha256:")
+
+
+def _size(media: Media, *, is_hashed: bool) -> str:
+    return f"{media.size} bytes, hashed" if is_hashed else f"{media.size} bytes"
+
+
+def _span(example: Example, fps: float) -> Span:
     return example.target.start, example.target.start + example.bucket.frames / fps

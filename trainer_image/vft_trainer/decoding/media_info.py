@@ -44,7 +44,7 @@ class MediaInfo:
     rate: float | None = None
     still: bool = False
     revision: int = 1
-    """2 if release 0.1.0 read the file as other pixels, so that what it cached must not be used."""
+    """2 if a correction to the decoder has changed the file's pixels, which outdates its cache entries."""
 
 
 def frames_within(seconds: float, fps: float) -> int:

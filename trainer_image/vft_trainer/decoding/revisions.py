@@ -1,4 +1,4 @@
-"""Which videos release 0.1.0 read as other pixels. Only these get new cache keys."""
+"""Which videos a correction to the decoder has given other pixels. Only these get new cache keys."""
 
 import itertools
 import re

@@ -25,7 +25,7 @@ _MOST_BYTES_AHEAD = 3 << 30
 
 @dataclass(frozen=True)
 class Decoded:
-    """The pixels of one cache entry: a target's, a condition's, or those of both."""
+    """The pixels of one cache entry: a target's, or those of a condition and of any that are joined to it."""
 
     key: str
     example: Example

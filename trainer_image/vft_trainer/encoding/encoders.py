@@ -169,22 +169,24 @@ class Encoders:
         vae = self._family.vae
         bucket = batch[0].example.bucket
         pipeline.vae.use_tiling = is_tiled(vae, self._data, bucket)
+        dtype = DTYPES[self._data.vae_precision]
         targets = [entry.target for entry in batch if entry.target is not None]
-        latents = vae.encode(pipeline.vae, self._on_device(targets)) if targets else [{}]
-        if targets and latents[0]["mean"].shape != vae.geometry.latent(bucket):
+        if not targets:
+            (entry,) = batch
+            (role,) = (role for role in entry.conditions if not role.joined_to)
+            inputs = {
+                each.name: self._condition_on_device(values) for each, values in entry.conditions.items()
+            }
+            tensors = role.encoder.encode(pipeline, inputs, bucket)
+            yield Encoded("condition", entry.key, _on_host(tensors, dtype), entry.example.path)
+            return
+        latents = vae.encode(pipeline.vae, self._on_device(targets))
+        if latents[0]["mean"].shape != vae.geometry.latent(bucket):
             raise UserError(
                 f"the VAE gives a latent of the wrong size for {bucket}; try data.vaeTiling: never"
             )
         for entry, tensors in zip(batch, latents, strict=True):
-            for role in (role for role in entry.conditions if not role.joined_to):
-                inputs = {
-                    each.name: self._condition_on_device(values)
-                    for each, values in entry.conditions.items()
-                    if role.name in {each.name, each.joined_to}
-                }
-                tensors |= role.encoder.encode(pipeline, inputs, bucket)
-            on_host = _on_host(tensors, DTYPES[self._data.vae_precision])
-            yield Encoded("target" if targets else "condition", entry.key, on_host, entry.example.path)
+            yield Encoded("target", entry.key, _on_host(tensors, dtype), entry.example.path)
 
     def _pipeline(self, components: tuple[str, ...], dtype: torch.dtype, device: torch.device) -> Any:
         return assemble(self._family.pipeline, self._folders, dict.fromkeys(components, dtype), device)

@@ -24,13 +24,19 @@ _Place = Callable[[ModelFile, Path], None]
 
 class BaseModelFiles:
     def __init__(
-        self, model: Model, version: int, storage: Storage, scratch: Path, mirror: Mirror | None = None
+        self,
+        model: Model,
+        storage: Storage,
+        scratch: Path,
+        mirror: Mirror | None = None,
+        *,
+        has_plain_captions: bool = False,
     ) -> None:
         """Tries the Hub before the run's `mirror` of it, since whoever has an export may not have that."""
         self._scratch = scratch
         self._open_store = partial(open_store, storage=storage, patient=False)
         try:
-            self._pinned, self._place = _from_its_source(model, version, storage, scratch, patient=not mirror)
+            self._pinned, self._place = _from_its_source(model, storage, scratch, patient=not mirror)
         except ExplainedError as error:
             if mirror is None:
                 raise
@@ -40,7 +46,7 @@ class BaseModelFiles:
             self._pinned = mirror.model
             self._place = partial(place_from_mirror, cache)
         self._pinned = with_denoiser(self._pinned, model.denoiser, self._open_store, hashed=False)
-        self.family = family_of(self._pinned)
+        self.family = family_of(self._pinned.but(has_plain_captions=has_plain_captions))
 
     def folder(self, component: str) -> Path:
         folder = self._scratch / component
@@ -55,11 +61,11 @@ class BaseModelFiles:
 
 
 def _from_its_source(
-    model: Model, version: int, storage: Storage, scratch: Path, *, patient: bool
+    model: Model, storage: Storage, scratch: Path, *, patient: bool
 ) -> tuple[PinnedModel, _Place]:
     source: Source = (
         HubSource.at_revision(model, scratch, patient=patient)
         if is_hub_id(model.source)
         else StoredSource(open_store(model.source, storage, patient=False), hashed=False)
     )
-    return pin(source, model, version), lambda file, target: source.place(file.path, target)
+    return pin(source, model), lambda file, target: source.place(file.path, target)

@@ -15,7 +15,7 @@ from vft_trainer.families.encoders import TextEncoder, Vae
 from vft_trainer.families.export import ExportFormat
 from vft_trainer.families.limits import Limits
 from vft_trainer.families.objectives import NoiseSchedule
-from vft_trainer.families.part import FAMILY_VERSION, Config, Geometry, ModelConfig
+from vft_trainer.families.part import Config, Geometry, ModelConfig
 from vft_trainer.families.tasks.base import TrainingTask
 from vft_trainer.families.tasks.loss_mask import loss_mask
 
@@ -75,8 +75,8 @@ class Family(ABC):
         configs: Mapping[str, Config],
         task: TaskName | None,
         trained: Sequence[str],
-        version: int = FAMILY_VERSION,
         *,
+        has_plain_captions: bool = False,
         expert: int = 0,
     ) -> None:
         """`trained` are the folders of the run's denoisers, and the parts are for the one at `expert`."""
@@ -84,7 +84,7 @@ class Family(ABC):
         others = dict(configs)
         pipeline, vae, scheduler, denoiser = map(others.pop, ("pipeline", "vae", "scheduler", "denoiser"))
         self.config = config = ModelConfig(
-            pipeline, vae, scheduler, denoiser, others, trained[expert], tuple(trained), version
+            pipeline, vae, scheduler, denoiser, others, trained[expert], tuple(trained), has_plain_captions
         )
         self.geometry = geometry = self._geometry()
         self.text_encoder = self.parts.text_encoder(config, geometry)
@@ -114,7 +114,13 @@ class Family(ABC):
         return [
             self
             if folder == self.config.denoiser_folder
-            else type(self)(self.configs, self.task.name, folders, self.config.version, expert=index)
+            else type(self)(
+                self.configs,
+                self.task.name,
+                folders,
+                has_plain_captions=self.config.has_plain_captions,
+                expert=index,
+            )
             for index, folder in enumerate(folders)
         ]
 

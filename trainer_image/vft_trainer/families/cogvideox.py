@@ -227,5 +227,5 @@ class CogVideoX(Family):
         if self.config.denoiser["in_channels"] <= self.geometry.channels:
             return [TextToVideo("CogVideoXPipeline")]
         encoder = CogVideoXFirstFrameEncoder(self.vae)
-        noised = CogVideoXNoisedFrameEncoder(self.vae) if self.config.version > 1 else None
+        noised = CogVideoXNoisedFrameEncoder(self.vae)
         return [ConcatenatedImageToVideo("CogVideoXImageToVideoPipeline", encoder, noised=noised)]

@@ -38,7 +38,7 @@ class LongCatTextEncoder(TextEncoder):
 
     @property
     def variant(self) -> str | None:
-        return "positions of transformers 4.57" if self.config.version > 1 else None
+        return None if self.config.has_plain_captions else "positions of transformers 4.57"
 
     def prepare(self, pipeline: Any) -> None:
         if self.variant:
@@ -153,7 +153,7 @@ class LongCatExport(ExportFormat):
     )
 
     def adjustments(self) -> list[Callable[[Any], None]]:
-        return [restore_positions] if self.config.version > 1 else []
+        return [] if self.config.has_plain_captions else [restore_positions]
 
     def call_settings(self, bucket: Bucket, fps: float, tokens: int) -> dict[str, Any]:
         return self.task.size_keywords(bucket) | {"enable_prompt_rewrite": False}

@@ -31,7 +31,7 @@ here it is followed, which covers the sizes that their pipelines default to."""
 def _has_condition_pipeline(config: ModelConfig) -> bool:
     """From 0.9.5, whose scheduler has no shift because that pipeline brings a schedule of its own."""
     is_named = config.pipeline["_class_name"] == "LTXConditionPipeline"
-    return config.version > 1 and (is_named or not config.scheduler["use_dynamic_shifting"])
+    return not config.has_plain_captions and (is_named or not config.scheduler["use_dynamic_shifting"])
 
 
 def ltx_geometry(vae: Config) -> Geometry:
@@ -126,8 +126,6 @@ class LtxLimits(Limits):
 class LtxNoise(NoiseSchedule):
     def shift(self, bucket: Bucket) -> float:
         """The makers train with this whatever the scheduler's file says."""
-        if self.config.version == 1:
-            return super().shift(bucket)
         tokens = min(self.geometry.tokens(bucket), _MOST_TOKENS_THAT_SHIFT)
         return math.exp(0.95 + 1.1 * (tokens - 1024) / 3072)
 

@@ -16,9 +16,6 @@ Tensors = dict[str, torch.Tensor]
 Shapes = dict[str, tuple[int, ...]]
 Config = Mapping[str, Any]
 
-FAMILY_VERSION = 2
-"""Raised when a recipe is corrected. The families keep what earlier versions did."""
-
 
 @dataclass(frozen=True)
 class ModelConfig:
@@ -34,8 +31,8 @@ class ModelConfig:
     """That of the denoiser which this configuration trains."""
     trained_folders: tuple[str, ...]
     """Those of all that the run trains."""
-    version: int
-    """Of the family's recipe. A run keeps the one that it started with."""
+    has_plain_captions: bool
+    """Whether the run's cached captions lack the text encoder's `variant`, so that its prompts must too."""
 
 
 @dataclass(frozen=True)

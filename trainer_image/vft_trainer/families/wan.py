@@ -142,7 +142,7 @@ class WanNoise(NoiseSchedule):
         """The one that the checkpoint samples with."""
         scheduler = self.config.scheduler
         stated = scheduler.get("flow_shift") or scheduler.get("shift") or 3
-        return 3 if self.config.version == 1 else min(float(stated), _MOST_SHIFT)
+        return min(float(stated), _MOST_SHIFT)
 
     @property
     def levels(self) -> tuple[float, float]:

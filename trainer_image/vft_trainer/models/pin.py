@@ -11,7 +11,6 @@ from vft.runfiles import PinnedModel
 from vft.spec.model import Model
 from vft_trainer.families import Family, family_for_pipeline
 from vft_trainer.families.encoders import TrainableTextEncoder
-from vft_trainer.families.part import FAMILY_VERSION
 from vft_trainer.models.identity import fingerprint
 from vft_trainer.models.pipelines import component_class
 from vft_trainer.models.sources import Source
@@ -33,13 +32,13 @@ _WEIGHTLESS = {
 }
 
 
-def pin(source: Source, model: Model, version: int = FAMILY_VERSION) -> PinnedModel:
+def pin(source: Source, model: Model) -> PinnedModel:
     paths = sorted(source.paths())
     name = model.source
     if _INDEX not in paths:
         problem = f"has no {_INDEX}" if paths else "does not exist or is empty"
         raise UserError(f"model.source {name} {problem}; it must be a pipeline in diffusers layout")
-    family = _family(source, model, paths, version)
+    family = _family(source, model, paths)
     files = [
         source.describe(path)
         for component in family.pipeline.components
@@ -51,7 +50,6 @@ def pin(source: Source, model: Model, version: int = FAMILY_VERSION) -> PinnedMo
     return PinnedModel(
         family=family.name,
         task=family.task.name,
-        family_version=version,
         denoiser=denoiser,
         second_denoiser=second[0] if second else None,
         commit=source.commit,
@@ -68,7 +66,7 @@ def completed(config: dict[str, Any], kind: Any) -> dict[str, Any]:
     return dict(json.loads(json.dumps(defaults))) | config
 
 
-def _family(source: Source, model: Model, paths: list[str], version: int) -> Family:
+def _family(source: Source, model: Model, paths: list[str]) -> Family:
     name = model.source
     index = _read_json(source, _INDEX, model.source)
     kind = family_for_pipeline(str(index.get("_class_name")), name)
@@ -87,10 +85,10 @@ def _family(source: Source, model: Model, paths: list[str], version: int) -> Fam
         raise UserError(f"model.source {name} has a {found}, and only a {wanted} can be trained")
     if "quantization_config" in configs["denoiser"]:
         raise UserError(f"model.source {name} is quantized, and cannot be trained")
-    tasks = kind(configs, None, trained, version).tasks
+    tasks = kind(configs, None, trained).tasks
     if model.task and model.task not in tasks:
         raise UserError(f"model.task is {model.task}, and {name} can be trained for {' or '.join(tasks)}")
-    return kind(configs, model.task, trained, version)
+    return kind(configs, model.task, trained)
 
 
 def _files(paths: list[str], component: str, name: str) -> list[str]:

@@ -1,7 +1,8 @@
 """A run's list of examples, stored as Parquet. docs/outputs.md describes its columns and versions."""
 
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import astuple
 from pathlib import Path
@@ -9,12 +10,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from vft.runfiles import FIRST_FRAME, CacheScheme, Run
+from vft import migration
+from vft.runfiles import FIRST_FRAME, Run
 from vft.spec import Bucket
 from vft.store import Store
 from vft_trainer.data import parquet
-from vft_trainer.data.example import NO_CONDITIONS, Caption, Condition, Example, Target, path_at
-from vft_trainer.data.holdout import hold_out_by_clip
+from vft_trainer.data.example import NO_CONDITIONS, Caption, Condition, Example, Target
 from vft_trainer.decoding.crop import Crop
 from vft_trainer.decoding.media import Media
 
@@ -47,15 +48,6 @@ _SCHEMA = pa.schema(
 )
 _VERSION = 2
 """A reader of version 1 would train without conditions and repeats, and on what is held out."""
-_ABSENT_IN_VERSION_1: _Row = {
-    "weight": 1.0,
-    "set": 0,
-    "repeats": 1,
-    "random_window_of": None,
-    "other_captions": [],
-    "held_out": False,
-    "measured": False,
-}
 
 
 def as_parquet(examples: Sequence[Example]) -> AbstractContextManager[Path]:
@@ -65,13 +57,22 @@ def as_parquet(examples: Sequence[Example]) -> AbstractContextManager[Path]:
 
 
 def load_examples(store: Store, key: str, run: Run) -> list[Example]:
-    scheme = run.scheme()
-    examples: list[Example] = []
-    is_current = True
-    for batch in parquet.batches(store, key, newest_version=_VERSION):
-        is_current = "held_out" in batch.schema.names
-        examples += (_example(row if is_current else _upgraded(row, scheme)) for row in batch.to_pylist())
-    return examples if is_current else hold_out_by_clip(examples, run.spec.validation.holdout_clips)
+    def rows() -> Iterator[_Row]:
+        for batch in parquet.batches(store, key, newest_version=_VERSION):
+            yield from batch.to_pylist()
+
+    stored = rows()
+    if (first := next(stored, None)) is None:
+        return []
+    if "held_out" in first:
+        return list(map(_example, itertools.chain([first], stored)))
+    role = run.scheme().conditions.get(FIRST_FRAME)
+    migrated = migration.example_rows(
+        rows,
+        holdout_clips=run.spec.validation.holdout_clips,
+        has_first_frame=lambda row: role is not None and (role.is_from_target or bool(row["picture"])),
+    )
+    return list(map(_example, migrated))
 
 
 def _row(example: Example) -> _Row:
@@ -132,17 +133,6 @@ def _example(row: _Row) -> Example:
         duplicates=row.get("duplicates"),
         held_out=row["held_out"],
         measured=row["measured"],
-    )
-
-
-def _upgraded(row: _Row, scheme: CacheScheme) -> _Row:
-    """Completes a row of release 0.1.0, which kept any first frame in the latent's own entry."""
-    role = scheme.conditions.get(FIRST_FRAME)
-    has_first_frame = role and (row["picture"] or role.is_from_target)
-    first_frame = {"role": FIRST_FRAME, "media": row["picture"], "key": row["latent_key"]}
-    group = path_at(Media(**row["media"]), row["start"])
-    return (
-        _ABSENT_IN_VERSION_1 | {"conditions": [first_frame] if has_first_frame else [], "group": group} | row
     )
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from vft import paths, runfiles
-from vft.errors import ExplainedError
+from vft.errors import SupersededError
 from vft.records import Versioned
 from vft.store import Store
 
@@ -30,7 +30,7 @@ class Lease:
 
     def check(self) -> None:
         if runfiles.load(self.output, paths.LEASE, _Holder).writer_id != self.writer_id:
-            raise ExplainedError(f"another attempt has taken over {self.output.url()}, so this one stops")
+            raise SupersededError(f"another attempt has taken over {self.output.url()}, so this one stops")
 
     def commit(self, key: str, record: Versioned) -> None:
         self.create_or_replace(key, runfiles.to_json(record))

@@ -122,7 +122,7 @@ def estimate(
     train = run.spec.train
     compute = run.spec.compute
     at_best, at_worst = efficiencies(run.spec, measured)
-    order = order_of(examples, train, run.rules)
+    order = order_of(examples, run)
     steps = max(order.total_steps - run.fork_step, 0)
     some = itertools.islice(order.after(0), max(_DRAWS_PLAYED // train.global_batch_size, _STEPS_PLAYED))
     played = collections.Counter(tuple(example.shape for example in batch) for _, batch in some)

@@ -1,11 +1,13 @@
 """What a fork takes over from its parent's settings, and which of them it cannot change."""
 
+from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 from vft.runfiles import Run
 from vft.spec.differences import changes
 from vft.spec.resolved import ResolvedSpec, overlay
-from vft.spec.resolved_data import DERIVED_BUCKETS
+from vft.spec.resolved_data import DERIVED_BUCKETS, DataSet
 
 _OF_THE_WEIGHTS = ("train.mode", "train.modules", "train.lora.rank", "train.lora.alpha", "train.lora.targets")
 _FIXED = ("model.task", "model.expert", "model.revision", *_OF_THE_WEIGHTS, "train.lora.initial")
@@ -32,18 +34,37 @@ def inherited_defaults(parent: Run) -> dict[str, Any]:
 
 
 def with_parents_buckets(surveyed: dict[str, Any], parent: Run, spec: ResolvedSpec) -> dict[str, Any]:
-    """More footage could derive other buckets, in which every clip would be encoded again."""
+    """Keeps the buckets that the parent derived, since in others every clip would be encoded again.
+
+    Footage of a length for which the parent has no bucket, such as videos after stills, gets new ones.
+    """
     derived = list(surveyed.get(DERIVED_BUCKETS, []))
-    for index, (old, new) in enumerate(zip(parent.spec.data.all_sets, spec.data.all_sets, strict=False)):
-        if new.derives_buckets and (old.resolutions, old.frames) == (new.resolutions, new.frames):
-            derived[index] = [bucket.to_dict() for bucket in old.buckets]
+    sets = spec.data.all_sets
+    for index, old in _parents_sets(parent.spec.data.all_sets, sets).items():
+        if sets[index].derives_buckets and (old.resolutions, old.frames) == (
+            sets[index].resolutions,
+            sets[index].frames,
+        ):
+            lengths = {bucket.frames for bucket in old.buckets}
+            buckets = [bucket.to_dict() for bucket in old.buckets]
+            buckets += [bucket for bucket in derived[index] if bucket["frames"] not in lengths]
+            derived[index] = sorted(buckets, key=lambda bucket: bucket["frames"] == 1)
     return surveyed | {DERIVED_BUCKETS: derived}
+
+
+def _parents_sets(parents: Sequence[DataSet], sets: Sequence[DataSet]) -> dict[int, DataSet]:
+    """The parent's set for each of the fork's: that of the same name or source, or else the next left."""
+    left = list(parents)
+    found: dict[int, DataSet] = {}
+    for key in (attrgetter("name"), lambda data: data.source.rstrip("/"), lambda data: None):
+        for index, data in enumerate(sets):
+            if index not in found and (same := [old for old in left if key(old) == key(data)]):
+                found[index] = same[0]
+                left.remove(same[0])
+    return found
 
 
 def forbidden_changes(parent: Run, spec: ResolvedSpec) -> list[str]:
     """A model that is not from the Hub may have moved. Its files tell whether it is the same."""
     fixed = {*_FIXED, "validation.holdoutClips", *(["model.source"] if parent.model.commit else [])}
-    found = [phrase for path, phrase in changes(parent.spec, spec).items() if path in fixed]
-    if parent.rules.order == "byBucket" and any(each.windows == "random" for each in spec.data.all_sets):
-        found.append("windows is random, and the order of release 0.1.0, which it has, cannot draw those")
-    return found
+    return [phrase for path, phrase in changes(parent.spec, spec).items() if path in fixed]

@@ -9,7 +9,7 @@ from typing import Any
 
 from vft import paths, runfiles
 from vft.errors import UserError
-from vft.runfiles import CURRENT_RULES, Ancestor, PinnedFiles, PinnedModel, Run
+from vft.runfiles import Ancestor, PinnedFiles, PinnedModel, Run
 from vft.spec import Spec, resolved
 from vft.spec.model import Model, Train
 from vft.spec.resolved import ResolvedSpec, identity_changes, overlay, plain_defaults, resolve
@@ -56,7 +56,7 @@ def resolve_run(
         spec = resolve(written, defaults)
         refusal = "this run cannot continue the one in train.from", "start a run without train.from"
         _refuse(forbidden_changes(parent, spec), *refusal)
-        model = _continued_model(parent, spec, open_store, refusal)
+        model = _continued_model(parent, spec, open_store, refusal).but(has_plain_captions=False)
     else:
         model = with_denoiser(
             pin_model(written.model, open_store, scratch), written.model.denoiser, open_store
@@ -101,7 +101,6 @@ def resolve_run(
         captioner=captioner,
         versions=versions,
         operations={str(each): fit.trace(each, degree=1).training_operations for each in buckets},
-        rules=parent.rules if parent else CURRENT_RULES,
         cache_scheme=scheme,
         location=absolute(spec.storage.output),
     )
@@ -123,10 +122,8 @@ def _captioner(
 def _continued(previous: Run, output: Store) -> Run:
     """One that was copied here becomes a run of its own, or both would write to one dashboard."""
     run = previous.but(location=output.url())
-    if output.present([paths.EXAMPLE_LIST]):
-        run = run.but(history=previous.history or previous.history_up_to(1))
-    elif not previous.spec.train.parent:
-        run = run.but(rules=CURRENT_RULES)
+    if not output.present([paths.EXAMPLE_LIST]):  # Its examples are made anew, by today's scan.
+        run = run.but(draws_an_epoch=None, corrections=[], read_differently=[])
     was = previous.location or absolute(previous.spec.storage.output)
     if was == run.location:
         return run
@@ -144,7 +141,7 @@ def _continued_model(
     model = earlier.model
     if not model.commit:
         source = StoredSource(open_store(spec.model.source), known=model.files)
-        model = pin(source, spec.model, model.family_version)
+        model = pin(source, spec.model).but(has_plain_captions=model.has_plain_captions)
     model = with_denoiser(model, spec.model.denoiser, open_store, known=earlier.model.files)
     _refuse(_changed_files(earlier.model, model), *refusal)
     return model

@@ -1,18 +1,39 @@
 """Tells whether the data of a sealed run has changed since."""
 
-from collections.abc import Iterable, Mapping
+import collections
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from vft.dataset_report import Problem
+from vft.dataset_report import DatasetReport
 from vft.errors import Stale, Unavailable, UserError
 from vft.formatting import counted
 from vft.runfiles import Run
 from vft.store import OpenStore
 from vft_trainer.cache.inventory import Inventory
 from vft_trainer.data.example import Example
+from vft_trainer.data.source import media_root
+from vft_trainer.decoding.media import Media
 from vft_trainer.runtime.progress import ProgressReporter
 from vft_trainer.scanning.dataset_scan import find_examples
 from vft_trainer.scanning.preparation import Preparation
+
+
+def _file_hash(media: Media) -> int:
+    return hash((media.identity, media.offset))
+
+
+class _Contents:
+    """Hashes of a dataset's examples, by the names that messages give their files."""
+
+    def __init__(self, run: Run, examples: Iterable[Example]) -> None:
+        self.files: dict[str, int] = {}
+        self.windows: dict[tuple[str, float], int] = collections.defaultdict(int)
+        sets = run.spec.data.all_sets
+        for example in examples:
+            path = sets[example.set_index].place(example.target.media.path)
+            self.files[path] = _file_hash(example.target.media)
+            if "captions" not in run.read_differently:
+                self.windows[path, example.target.start] += example.content_hash()
 
 
 class PresentData:
@@ -20,62 +41,65 @@ class PresentData:
 
     def __init__(self, run: Run, open_store: OpenStore, scratch: Path, progress: ProgressReporter) -> None:
         self._run = run
-        self._is_of_first_release = run.rules.order == "byBucket" and not run.spec.train.parent
-        self._contents: Mapping[str, int] = {}
+        self._open_store = open_store
+        self._contents = _Contents(run, ())
         self._unprepared: set[str] = set()
-        """Files that are new, or whose analyses or captions have been collected. They cannot be compared."""
-        self._failure: str | None = None
+        """Files that are new, or whose analyses or captions were collected: their windows are unknown."""
+        self.failure: str | None = None
+        """Why the data cannot be read. The run itself needs only its cache."""
         try:
-            preparation = Preparation(run, open_store(run.spec.storage.cache))
-            examples, _ = find_examples(run, open_store, scratch, progress, preparation)
-            sets = run.spec.data.all_sets
-            uncaptioned = (
-                sets[each.set_index].place(each.target.media.path) for each in preparation.examples_to_caption
-            )
-            self._unprepared = preparation.unanalyzed_paths.union(uncaptioned)
-            inventory = Inventory(run, open_store(run.spec.storage.cache))
-            examples = inventory.list_missing_entries(inventory.with_combined_entries(examples), {}).examples
-            self._contents = self._hashed(examples)
-        except (UserError, Unavailable, Stale) as error:  # The run itself needs only its cache.
-            self._failure = str(error)[:300]
+            self._read(scratch, progress)
+        except (UserError, Unavailable, Stale) as error:
+            self.failure = f"the data can no longer be read as it was when this run was sealed: {error}"[:370]
 
-    def warning(self, sealed: Iterable[Example], problems: Iterable[Problem]) -> str | None:
-        """How it differs from the sealed examples, beside which `problems` were found."""
-        if self._failure:
-            return f"the data can no longer be read as it was when this run was sealed: {self._failure}"
-        before = self._hashed(sealed)
-        now = {**self._contents, **{path: before.get(path, 0) for path in self._unprepared}}
-        added = now.keys() - before.keys()
-        if self._is_of_first_release:  # An older release rejected files that are usable now.
-            added -= {problem.path for problem in problems}
-        changes = {
-            "added": added,
-            "changed": {path for path, content in before.items() if now.get(path, content) != content},
-            "gone or unusable": before.keys() - now.keys(),
+    def _read(self, scratch: Path, progress: ProgressReporter) -> None:
+        run = self._run
+        cache = self._open_store(run.spec.storage.cache)
+        preparation = Preparation(run, cache)
+        examples, _ = find_examples(run, self._open_store, scratch, progress, preparation)
+        self._contents = _Contents(run, Inventory(run, cache).list_missing_entries(examples, {}).examples)
+        sets = run.spec.data.all_sets
+        uncaptioned = ((each.set_index, each.target.media) for each in preparation.examples_to_caption)
+        unanalyzed = ((each.set_index, each.media) for each in preparation.files_to_analyze.values())
+        self._unprepared.update(preparation.unanalyzed_paths)
+        for set_index, media in (*uncaptioned, *unanalyzed):
+            path = sets[set_index].place(media.path)
+            self._unprepared.add(path)
+            self._contents.files[path] = _file_hash(media)
+
+    def changes(self, sealed: Sequence[Example], report: DatasetReport) -> str | None:
+        """Says how the data differs from the sealed examples, which the `report` is of."""
+        if self.failure:
+            return None
+        before, now = _Contents(self._run, sealed), self._contents
+        added = (now.files.keys() | self._unprepared) - before.files.keys()
+        gone = before.files.keys() - now.files.keys() - self._unprepared
+        changed = {path for path, content in before.files.items() if now.files.get(path, content) != content}
+        changed |= {
+            path
+            for (path, start), content in before.windows.items()
+            if path not in self._unprepared and now.windows.get((path, start), content) != content
         }
+        if self._unprepared or "windows" in self._run.read_differently:
+            # Which windows a file gives may differ through no change of the user's.
+            unused = (*report.problems, *report.left_out_windows)
+            added -= {problem.path.partition("#t=")[0] for problem in unused}
+            gone = self._deleted(gone, sealed)
+        else:
+            changed |= {path for path, _ in before.windows.keys() ^ now.windows.keys()} - added - gone
         found = [
             f"{counted(len(paths), 'clip')} {how}, such as {min(paths)[:200]}"
-            for how, paths in changes.items()
+            for how, paths in {"added": added, "changed": changed, "gone or unusable": gone}.items()
             if paths
         ]
-        if not found:
-            return None
-        return (
-            f"the data has changed since this run was sealed ({'; '.join(found)});"
-            " it keeps the examples that it had, and a fork of it (train.from) or a new run would use the new"
-        )
+        return f"the data has changed since this run was sealed ({'; '.join(found)})" if found else None
 
-    def _hashed(self, examples: Iterable[Example]) -> dict[str, int]:
-        """By file, what is trained on. An older release cut and captioned it differently."""
-        sets = self._run.spec.data.all_sets
-        contents: dict[str, int] = {}
-        for example in examples:
-            media = example.target.media
-            path = sets[example.set_index].place(media.path)
-            if self._is_of_first_release:
-                contents[path] = hash((media.identity, media.offset))
-                continue
-            conditions = sorted(each.media.identity for each in example.conditions.values() if each.media)
-            content = (media.identity, media.offset, example.target.start, *conditions, *example.captions)
-            contents[path] = contents.get(path, 0) + hash((*content, example.weight, example.repeats))
-        return contents
+    def _deleted(self, paths: set[str], sealed: Sequence[Example]) -> set[str]:
+        """Those of the sealed examples' files that are no longer in their set's store."""
+        deleted: set[str] = set()
+        for index, data in enumerate(self._run.spec.data.all_sets):
+            media = (example.target.media for example in sealed if example.set_index == index)
+            keys = {path: each.key for each in media if (path := data.place(each.path)) in paths}
+            present = self._open_store(media_root(data)).present(keys.values())
+            deleted.update(path for path, key in keys.items() if key not in present)
+        return deleted

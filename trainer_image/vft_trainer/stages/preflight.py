@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from vft import paths, runfiles
+from vft.errors import UserError
 from vft.runfiles import Run
 from vft.spec import Spec
 from vft.store import OpenStore, Store
@@ -14,6 +15,7 @@ from vft_trainer.checkpoints.retention import committed_steps
 from vft_trainer.families import family_of
 from vft_trainer.models.denoiser import build_empty, trained_shapes
 from vft_trainer.models.initial_lora import InitialLora
+from vft_trainer.outputs.free import refuse_unless_free
 from vft_trainer.planning.memory_fit import MemoryFit
 from vft_trainer.planning.resolve import resolve_run
 from vft_trainer.runtime.progress import ProgressReporter
@@ -39,10 +41,13 @@ def check_run(spec: Spec, open_store: OpenStore, scratch: Path, progress: Progre
     """Resolves the run, and raises for any mistake that can be found before its examples are made."""
     output = open_store(spec.storage.output)
     previous = runfiles.find(output, paths.RUN, Run)
+    if previous is None:
+        refuse_unless_free(output)
     survey = partial(defaults_from_footage, open_store=open_store, scratch=scratch, progress=progress)
     run, fit = resolve_run(spec, previous, open_store, scratch, survey)
     open_store(run.spec.storage.cache).check_writable()
     train = run.spec.train
+    _refuse_early_stopping_on_training_clips(run, previous)
     family = family_of(run.model)
     if train.lora.initial and not train.parent and not committed_steps(output):
         shapes = trained_shapes(build_empty(family, train))
@@ -53,3 +58,14 @@ def check_run(spec: Spec, open_store: OpenStore, scratch: Path, progress: Progre
         prompt_conditions(prompt, family.task, bucket, run.spec.data.fps, open_store)
     fork = Fork.pending(run, open_store)
     return CheckedRun(fork.with_lineage(run) if fork else run, previous is None, fit, fork)
+
+
+def _refuse_early_stopping_on_training_clips(run: Run, previous: Run | None) -> None:
+    """A run that has begun with it may go on."""
+    validation = run.spec.validation
+    has_begun_with_it = previous is not None and previous.spec.validation.early_stopping is not None
+    if validation.early_stopping and not validation.holdout_clips and not has_begun_with_it:
+        raise UserError(
+            "validation.earlyStopping needs validation.holdoutClips: the loss on training clips keeps falling"
+            " while a model overfits"
+        )

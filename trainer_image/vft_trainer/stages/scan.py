@@ -34,7 +34,7 @@ from vft_trainer.stages.preflight import CheckedRun, check_output, check_run
 from vft_trainer.stages.preparation_plan import plan_preparation
 from vft_trainer.stages.seal import seal
 from vft_trainer.stages.sealed import find_sealed
-from vft_trainer.stages.split import idle_fork_warning, split
+from vft_trainer.stages.split import fork_warning, split
 
 log = logging.getLogger(__name__)
 
@@ -62,10 +62,12 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
     examples, report, doubt = (
         (sealed.examples, sealed.report, sealed.warning) if sealed else _scan(pod, checked, lacking)
     )
-    if doubt:
+    unused = sealed.unused_changes if sealed else None
+    if doubt := ". Also, ".join(filter(None, [doubt, unused])) or None:
         log.warning("Warning: %s", doubt)
     to_sample = needs.to_sample(current) if spec.validation.prompts else None
-    done = _work_done(pod, current, sealed.last_step).but(input_warning=doubt) if sealed else Plan()
+    done = _work_done(pod, current, sealed.last_step) if sealed else Plan()
+    done = done.but(input_warning=doubt, unused_changes=unused)
     if done.complete:
         if current.id != pod.run.id:  # It is a copy. Otherwise a complete run is left as it is.
             pod.output.write(paths.RUN, runfiles.to_json(current))
@@ -77,7 +79,9 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
 
     if checked.fork:
         with pod.progress.keep_alive():
-            checked.fork.make(current, pod.output)
+            checked.fork.make(pod.output)
+    elif current.fork_step and not committed_steps(pod.output):
+        refuse_to_start_over(pod.output, current)
     with pod.progress.keep_alive():
         if first := plan_preparation(current, lacking, pod.output, cache, pod.scratch):
             return first
@@ -93,6 +97,8 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
         "The cache lacks %d latents and %d texts", len(status.missing_latents), len(status.missing_texts)
     )
     if status.missing:
+        if status.replaced:
+            write_references(current, [*status.replaced, *status.examples], cache)
         with as_parquet(examples) as file:
             pod.output.upload(paths.CANDIDATES, file)
     else:
@@ -104,6 +110,7 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
         sample=to_sample,
         warning=warning,
         input_warning=_input_warning(current, report, doubt),
+        unused_changes=unused,
         smaller_gangs=smaller_gangs(pod.request.spec, current, checked.fit),
     )
 
@@ -129,8 +136,8 @@ def _scan(
     for warning in report.warnings:
         log.warning("Warning: %s", warning)
     publish_report(report, run.spec.data, pod.output)
-    doubt = idle_fork_warning(run, split(run, examples, pod.output, checked.fork))
-    return Inventory(run, pod.store(run.spec.storage.cache)).with_combined_entries(examples), report, doubt
+    doubt = fork_warning(run, split(run, examples, pod.output, checked.fork))
+    return examples, report, doubt
 
 
 def _work_done(pod: Pod, current: Run, total: int) -> Plan:

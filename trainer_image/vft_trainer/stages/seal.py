@@ -8,7 +8,7 @@ from vft.errors import Stale, UserError
 from vft.runfiles import EncodeStats, Run
 from vft_trainer.cache.inventory import CacheStatus, Inventory
 from vft_trainer.cache.references import write_references
-from vft_trainer.data.order import order_of
+from vft_trainer.data.order import draws_an_epoch
 from vft_trainer.outputs.example_list import as_parquet
 from vft_trainer.scanning.accounting import account_for, publish_report
 from vft_trainer.stages.pod import Pod
@@ -41,9 +41,13 @@ def seal(
     if report is None:
         for problem in status.problems:
             raise UserError(f"{problem.path} is part of this run, but now {problem.reason}")
+        if status.replaced:  # They are the same examples, in other cache entries.
+            write_references(current, status.examples, pod.cache)
+            with as_parquet(status.examples) as file:
+                pod.output.upload(paths.EXAMPLE_LIST, file)
         return
-    if status.failed:
-        write_references(current, [*status.failed, *status.examples], pod.cache)
+    if status.replaced:
+        write_references(current, [*status.replaced, *status.examples], pod.cache)
     data = current.spec.data
     report = account_for(report, status.examples, status.problems, data.fps)
     publish_report(report, data, pod.output)
@@ -51,8 +55,7 @@ def seal(
     if any(example.held_out for example in examples):
         report = account_for(report, examples, [], data.fps)
         publish_report(report, data, pod.output)
-    draws = order_of(examples, current.spec.train, current.rules).draws_an_epoch
-    pod.output.write(paths.RUN, runfiles.to_json(current.but(draws_an_epoch=draws)))
+    pod.output.write(paths.RUN, runfiles.to_json(current.but(draws_an_epoch=draws_an_epoch(examples))))
     with as_parquet(examples) as file:
         pod.output.create(paths.EXAMPLE_LIST, file)
     log.info(

@@ -3,22 +3,23 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from vft import history, paths, runfiles
+from vft import history, migration, paths, runfiles
 from vft.dataset_report import DatasetReport
 from vft.errors import UserError
 from vft.formatting import some_of
 from vft.manifests import ExportManifest
 from vft.runfiles import Result, Run
-from vft.spec.differences import changes
 from vft.store import OpenStore, Store
 from vft_trainer.checkpoints.retention import committed_steps
 from vft_trainer.data.example import Example
 from vft_trainer.data.order import order_of
 from vft_trainer.outputs.example_list import load_examples
+from vft_trainer.planning.late_changes import how_to_use_changes, settings_changed_since, spec_used_at
 from vft_trainer.runtime.progress import ProgressReporter
 from vft_trainer.scanning.accounting import account_for
 from vft_trainer.scanning.changes import PresentData
 from vft_trainer.training.early_stopping import stops_early
+from vft_trainer.training.schedule import refuse_to_go_on_at_rate_zero
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,9 @@ class Sealed:
     last_step: int
     """Where the run ends, or has stopped early."""
     warning: str | None
-    """That the data is no longer what it was, or that a new setting comes too late."""
+    """That the data is no longer what it was, or that the run will not go on as it began."""
+    unused_changes: str | None
+    """The changes to the spec and the data that have come after the last step."""
 
 
 def find_sealed(run: Run, open_store: OpenStore, scratch: Path, progress: ProgressReporter) -> Sealed | None:
@@ -43,22 +46,40 @@ def find_sealed(run: Run, open_store: OpenStore, scratch: Path, progress: Progre
         layout="unknown"
     )
     report = account_for(report, examples, [], run.spec.data.fps)
-    order = order_of(examples, run.spec.train, run.rules)
-    run = run.but(draws_an_epoch=order.draws_an_epoch)
+    if run.draws_an_epoch is None:
+        buckets = (example.bucket for example in examples if not example.held_out)
+        run = run.but(draws_an_epoch=migration.draws_an_epoch(buckets, run.spec.train.global_batch_size))
+    order = order_of(examples, run)
     reached = _step_reached(output)
     if reached > order.total_steps:
         raise UserError(
             f"the run has already reached step {reached}, and the spec now ends it at {order.total_steps}"
         )
-    warnings = [present.warning(examples, report.problems)]
+    new_data = present.changes(examples, report)
+    warnings = [present.failure]
     last_step = order.total_steps
     if reached < last_step and _has_stopped_early(run, output, reached):
         last_step = reached
         warnings.append(f"{history.STOPPED_EARLY}; to go on, raise validation.earlyStopping.patience")
-    if reached == last_step:
-        run, unused = _with_last_steps_settings(run, reached)
-        warnings.append(unused)
-    return Sealed(run, examples, report, last_step, ". Also, ".join(filter(None, warnings)) or None)
+    unused = None
+    if reached < last_step:
+        refuse_to_go_on_at_rate_zero(run, done=reached, total=last_step)
+        if new_data:
+            warnings.append(f"{new_data}; it keeps its examples, and a fork (train.from) would use the new")
+        if run.corrections:
+            warnings.append(
+                f"an upgrade corrects this run after step {reached}: {'; '.join(run.corrections)}"
+            )
+    elif changed := [*settings_changed_since(run, reached), *filter(None, [new_data])]:
+        advice = how_to_use_changes(
+            run, output.url(), reached, has_checkpoint=reached in committed_steps(output)
+        )
+        unused = (
+            f"{some_of(changed)}, but no step used that: the run had already ended at step {reached}, and its"
+            f" weights are unchanged. {advice}"
+        )
+        run = run.but(spec=spec_used_at(run, reached))
+    return Sealed(run, examples, report, last_step, ". Also, ".join(filter(None, warnings)) or None, unused)
 
 
 def _step_reached(output: Store) -> int:
@@ -70,18 +91,3 @@ def _step_reached(output: Store) -> int:
 def _has_stopped_early(run: Run, output: Store, step: int) -> bool:
     steps = history.load_metrics(output) if run.spec.validation.early_stopping else []
     return bool(steps) and steps[-1].step == step and stops_early(run, steps)
-
-
-def _with_last_steps_settings(run: Run, step: int) -> tuple[Run, str | None]:
-    """Also gives a warning that names the settings that no step has used."""
-    asked = run.spec.train
-    used = run.history_up_to(step)[-1].spec.train
-    # The run's identity, its length, and what a gang needs for its size if it must export again.
-    kept = ("parent", "seed", "global_batch_size", "steps", "epochs", "micro_batch_size", "zero")
-    spec = run.spec.but(train=used.but(**{name: getattr(asked, name) for name in kept}))
-    if not (unused := list(changes(spec, run.spec).values())):
-        return run, None
-    return run.but(spec=spec), (
-        f"{some_of(unused)}, but no step used that: the run had already ended at step {step}."
-        " Choose another storage.output for a new run, or raise train.steps to go on with this one"
-    )

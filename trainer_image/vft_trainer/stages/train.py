@@ -55,7 +55,7 @@ def run(pod: Pod) -> None:
     spec = pod.run.spec
     family = family_of(pod.run.model)
     examples = pod.examples(paths.EXAMPLE_LIST)
-    order = order_of(examples, spec.train, pod.run.rules)
+    order = order_of(examples, pod.run)
     total = order.total_steps
 
     gang, lease = _join(pod, device)
@@ -97,9 +97,9 @@ def run(pod: Pod) -> None:
         _record_settings(pod, selector, recorder, lease)
     exporter_kind = LoraExporter if spec.train.mode == "lora" else FullExporter
     exporter = exporter_kind(pod.run, family, bases, engine, gang, lease, pod.scratch)
-    schedule = Schedule.of(spec.train, total=total, earlier=resumed.horizon if resumed else None)
+    schedule = Schedule.of(spec.train, total=total, resumed=resumed)
     checkpoints = CheckpointWriter(
-        pod.run, pod.scratch, engine, gang, lease, exporter, recorder, resumed, schedule.horizon
+        pod.run, pod.scratch, engine, gang, lease, exporter, recorder, resumed, schedule.stored_at
     )
     batches = batches_of(pod, family, order, gang)
     measured = [example for example in examples if example.measured]
@@ -150,15 +150,7 @@ def batches_of(pod: Pod, family: Family, order: Order, gang: Gang) -> Batches:
         )
         read_caption = tokenizing(part_of(family), tokenizer, spec.data.text_tokens)
     return Batches(
-        spec.train,
-        order,
-        cache,
-        read_caption,
-        CacheKeys(pod.run),
-        family,
-        gang,
-        pod.run.operations,
-        pod.run.rules,
+        spec.train, order, cache, read_caption, CacheKeys(pod.run), family, gang, pod.run.operations
     )
 
 

@@ -7,9 +7,12 @@ import sys
 import threading
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from vft import scratch, stages
+from vft.errors import unknown_settings
 from vft.logs import log_to_stderr
-from vft.stages import StageRequest, Verdict
+from vft.stages import Outcome, StageRequest, Verdict
 from vft_trainer.supervisor.diagnose import diagnose
 from vft_trainer.supervisor.parent_death import end_with_parent
 from vft_trainer.supervisor.supervisor import Supervisor, shortened
@@ -24,7 +27,12 @@ def main(request_file: Path, outcome_file: Path) -> int:
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
     end_with_parent(signal.SIGTERM)
-    request = StageRequest.model_validate_json(request_file.read_bytes())
+    try:
+        request = StageRequest.model_validate_json(request_file.read_bytes())
+    except ValidationError as error:
+        if not (unknown := unknown_settings(error)):
+            raise
+        return _end(stages.image_is_too_old(unknown), outcome_file)
     index = int(os.environ[stages.INDEX_VARIABLE])
     log_to_stderr(f"{request.stage}[{index}] ")
     try:
@@ -33,7 +41,10 @@ def main(request_file: Path, outcome_file: Path) -> int:
         if not scratch.is_full(error):
             raise
         outcome = diagnose(error, request, pod=index, rank=None)
+    return _end(outcome, outcome_file)
 
+
+def _end(outcome: Outcome, outcome_file: Path) -> int:
     message = shortened(outcome.message, _MESSAGE_CHARACTERS)
     scratch.write_in_place(outcome_file, outcome.but(message=message).model_dump_json(exclude_none=True))
     if outcome.verdict is not Verdict.COMPLETE:

@@ -4,7 +4,15 @@ import re
 
 from vft import scratch
 from vft.cuda_errors import may_be_a_bug_or_a_bad_gpu, proves_a_bad_gpu
-from vft.errors import BadNodeError, CudaStartError, ExplainedError, Interrupted, Stale, UserError
+from vft.errors import (
+    BadNodeError,
+    CudaStartError,
+    ExplainedError,
+    Interrupted,
+    Stale,
+    SupersededError,
+    UserError,
+)
 from vft.formatting import redacted
 from vft.stages import Culprit, Outcome, Stage, StageRequest, Verdict
 from vft_trainer.supervisor.out_of_memory import Memory, failed_to_pin, lacking_memory, out_of_memory
@@ -37,7 +45,9 @@ def diagnose(error: Exception, request: StageRequest, *, pod: int, rank: str | N
         return Outcome(verdict=Verdict.HARDWARE_FAULT, message=str(error), culprit=culprit)
     for kind, verdict in _OURS.items():
         if isinstance(error, kind):
-            return Outcome(verdict=verdict, message=str(error))
+            return Outcome(
+                verdict=verdict, message=str(error), is_superseded=isinstance(error, SupersededError)
+            )
     who = f"rank {rank}" if rank else f"the {request.stage} stage"
     text = redacted(str(error))
     if scratch.is_full(error):

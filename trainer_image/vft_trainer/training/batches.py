@@ -11,7 +11,6 @@ from torch.nn.utils.rnn import pad_sequence
 
 from vft.errors import Stale
 from vft.prefetch import prefetched
-from vft.runfiles import Rules
 from vft.spec.resolved import Train
 from vft_trainer.cache.keys import CacheKeys
 from vft_trainer.cache.reader import CacheReader
@@ -32,7 +31,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _STEPS_AHEAD = 2
-_HELD_OUT_QUANTILES = {"fixed": (0.1, 0.3, 0.5, 0.7, 0.9), "asInTraining": (0.125, 0.375, 0.625, 0.875)}
+_HELD_OUT_QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
 
 
 @dataclass(frozen=True)
@@ -65,20 +64,16 @@ class Batches:
     gang: Gang
     operations: Mapping[str, int]
     """Those of one example, by bucket."""
-    rules: Rules
 
     def __post_init__(self) -> None:
         self._noises = [expert.noise for expert in self.family.experts]
         self._objective = self.family.noise.objective()
         self._joined = {role.name for role in self.family.roles if role.joined_to}
-        self._quantiles = _HELD_OUT_QUANTILES[self.rules.held_out_noise]
-        self.has_fixed_levels = self.rules.held_out_noise == "fixed"
         self.held_out_levels = [
             self._fixed_level(quantile, expert)
             for expert in range(len(self._noises))
-            for quantile in self._quantiles
+            for quantile in _HELD_OUT_QUANTILES
         ]
-        """Under older rules there are as many, but each bucket has its own."""
 
     def after(self, done: int) -> Iterator[list[MicroBatch] | Stale]:
         """This rank's micro-batches for each step that is left."""
@@ -89,7 +84,7 @@ class Batches:
 
         A rank that has run out gets padding, because ZeRO-3 needs all ranks in each pass.
         """
-        cases = list(itertools.product(examples, self._quantiles))
+        cases = list(itertools.product(examples, _HELD_OUT_QUANTILES))
 
         def load(item: tuple[int, int]) -> HeldOutBatch:
             expert, index = item
@@ -100,7 +95,7 @@ class Batches:
             )
             batch = self._collate([draw], seed=0)
             batch = replace(batch, is_padding=index >= len(cases), expert=expert)
-            level = expert * len(self._quantiles) + self._quantiles.index(quantile)
+            level = expert * len(_HELD_OUT_QUANTILES) + _HELD_OUT_QUANTILES.index(quantile)
             return HeldOutBatch(batch, example.set_index, level)
 
         size = self.gang.replicas
@@ -162,7 +157,7 @@ class Batches:
         clean = task.clean(self.family.geometry.padded(latent), conditions)
         noise = torch.randn(clean.shape, generator=generator)
         level = self._fixed_level(quantile, expert)
-        if is_training or not self.has_fixed_levels:
+        if is_training:
             noise += self.train.offset_noise * torch.randn(len(clean), 1, 1, 1, generator=generator)
             timesteps = self.train.timesteps
             shift = timesteps.shift or schedule.shift(example.bucket)

@@ -51,7 +51,7 @@ class Validator:
         }
         means = (sums[counted].sum(dim=0) / counts[counted].sum(dim=0)).tolist()
         levels = sorted(zip(self.batches.held_out_levels, means, strict=True))
-        by_level = {f"{level:.3g}": mean for level, mean in levels if self.batches.has_fixed_levels}
+        by_level = {f"{level:.3g}": mean for level, mean in levels}
         if self.gang.is_main:
             name = "Held-out loss" if held_out else "Loss on fixed training clips"
             parts = "".join(f"; {name} {each}" for name, each in by_set.items())
@@ -77,6 +77,4 @@ class Validator:
         keys = [
             (each.path, each.text_key, each.latent_keys) for each in self.examples if each.set_index in sets
         ]
-        train = self.batches.train
-        as_in_training = f"as in training: {train.timesteps.to_dict()}, offset {train.offset_noise:g}"
-        return Measure(examples=short_digest(sorted(keys)), noise=", ".join(levels) or as_in_training)
+        return Measure(examples=short_digest(sorted(keys)), noise=", ".join(levels))

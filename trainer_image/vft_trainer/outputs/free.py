@@ -1,0 +1,39 @@
+"""Keeps a new run from overwriting, or adopting, files that are not its own."""
+
+from vft import paths, runfiles
+from vft.dataset_report import DatasetReport
+from vft.errors import UserError
+from vft.formatting import some_of
+from vft.own_files import OWN_FILES
+from vft.runfiles import Damaged
+from vft.store import Store
+
+_FILES = (paths.RESULT, paths.METRICS, paths.REPORT, paths.LEASE)
+_FOLDERS = (
+    *(paths.EXPORTS, paths.CHECKPOINTS, paths.SAMPLES, paths.DATASET, paths.ATTEMPTS),
+    *(paths.TENSORBOARD, paths.WANDB, paths.COMPILER_CACHE),
+)
+
+
+def refuse_unless_free(output: Store) -> None:
+    """Raises if an output without a `run.json` has any name that a run would write.
+
+    It lists only a run's own folders, since the rest may be a whole dataset.
+    """
+    in_folders = (entry.key for folder in _FOLDERS for entry in output.list(folder))
+    taken = [*filter(OWN_FILES.fullmatch, in_folders), *sorted(output.present(_FILES))]
+    if paths.DATASET_REPORT in taken and _has_our_report(output):
+        taken.remove(paths.DATASET_REPORT)
+    if taken:
+        raise UserError(
+            f"{output.url()} has no {paths.RUN}, but has files that a new run would overwrite"
+            f" ({some_of(taken)}); choose another storage.output, or move them away"
+        )
+
+
+def _has_our_report(output: Store) -> bool:
+    """A scan that refuses its data leaves the report of why, and does not claim the output."""
+    try:
+        return "format_version" in runfiles.load(output, paths.DATASET_REPORT, DatasetReport).model_fields_set
+    except Damaged:
+        return False

@@ -1,0 +1,42 @@
+"""Changes to a run that has no step left in which to use them."""
+
+import shlex
+
+from vft.runfiles import Run
+from vft.spec.differences import changes
+from vft.spec.resolved import ResolvedSpec
+
+_OF_THE_IDENTITY = ("parent", "seed", "global_batch_size")
+_OF_THE_LENGTH = ("steps", "epochs")
+_OF_THE_GANG = ("micro_batch_size", "zero", "recompute", "compile")
+"""They do not change the weights, and a gang needs them for its size if it must export again."""
+
+
+def spec_used_at(run: Run, step: int) -> ResolvedSpec:
+    """The run's spec, with the settings for training with which this step was taken."""
+    kept = {
+        name: getattr(run.spec.train, name) for name in (*_OF_THE_IDENTITY, *_OF_THE_LENGTH, *_OF_THE_GANG)
+    }
+    return run.spec.but(train=run.history_up_to(step)[-1].spec.train.but(**kept))
+
+
+def settings_changed_since(run: Run, step: int) -> list[str]:
+    return list(changes(spec_used_at(run, step), run.spec).values())
+
+
+def how_to_use_changes(run: Run, output: str, step: int, *, has_checkpoint: bool) -> str:
+    """Gives the options with which the same job would train on what has changed."""
+    if not has_checkpoint:
+        return f"For a new run that uses it, add {_options({'storage.output': f'{output}-2'})}"
+    fork: dict[str, object] = {
+        "train.from.run": output,
+        "train.from.step": step,
+        "storage.output": f"{output}-2",
+    }
+    if run.spec.train.epochs:
+        fork["train.epochs"] = "null"
+    return f"For a fork that goes on with it, add {_options(fork | {'train.steps': 2 * step})}"
+
+
+def _options(settings: dict[str, object]) -> str:
+    return " ".join(f"--set {shlex.quote(f'{path}={value}')}" for path, value in settings.items())

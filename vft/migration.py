@@ -1,0 +1,129 @@
+"""Turns what earlier releases stored into today's formats, as it is read. No other module knows of releases.
+
+Commit fd07bce wrote version 1 of every format. Commit 0d2c6c4 wrote version 2 of `run.json` and of the lists
+of examples. Stored data is kept whole, and old behaviour is not: a run goes on under today's recipe, and is
+told what has been corrected.
+"""
+
+import collections
+import hashlib
+import heapq
+import json
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+Json = dict[str, Any]
+
+_WRONGLY_BLAMED = re.compile(r"crashed its decoder \((Killed|Terminated|Interrupt|Hangup|exit)|\(MemoryError")
+_UNKNOWN_SETTING = re.compile(r"^(spec\.\S+)\n  .* \[type=(?:extra_forbidden|literal_error), ", re.MULTILINE)
+_TRAINING_EXAMPLES_MEASURED = 4
+
+
+def run(stored: Json) -> Json:
+    """Migrates `run.json` of version 1 or 2.
+
+    Version 2 kept the first release's behaviour for the runs that had begun with it, and for their forks. It
+    said so in `rules` and `familyVersion`, whose absence means the same.
+    """
+    has_first_order = stored.get("rules", {}).get("order", "byBucket") == "byBucket"
+    is_of_first_release = has_first_order and "from" not in stored["spec"]["train"]
+    corrections = [
+        "each example is drawn equally often, in a new order",
+        "the held-out loss is measured at fixed noise levels, and does not compare with the earlier ones",
+    ]
+    return stored | {
+        "model": _pinned_model(stored["model"]),
+        "history": stored.get("history") or [{"fromStep": 1, "spec": stored["spec"]}],
+        "corrections": [*(corrections if has_first_order else []), *_corrected_recipe(stored)],
+        "readDifferently": ["windows", "captions"] if is_of_first_release else ["windows"],
+    }
+
+
+def _corrected_recipe(stored: Json) -> list[str]:
+    model = stored["model"]
+    if not _has_first_recipe(model) or stored["spec"]["train"]["timesteps"].get("shift"):
+        return []
+    if model["family"] == "ltx":
+        return ["the noise levels are shifted as LTX-Video's makers shift them"]
+    scheduler = model["configs"]["scheduler"]
+    if model["family"] == "wan" and (scheduler.get("flow_shift") or scheduler.get("shift") or 3) != 3:
+        return ["the noise levels have the shift of the model's scheduler, and not 3"]
+    return []
+
+
+def export_manifest(stored: Json) -> Json:
+    """Migrates an export's manifest of version 1."""
+    recipe = stored["recipe"] | {"hasPlainCaptions": _has_first_recipe(stored["recipe"])}
+    if mirror := recipe.get("mirror"):
+        recipe["mirror"] = mirror | {"model": _pinned_model(mirror["model"])}
+    return stored | {"recipe": recipe}
+
+
+def _pinned_model(stored: Json) -> Json:
+    return stored | {"hasPlainCaptions": _has_first_recipe(stored)}
+
+
+def _has_first_recipe(stored: Json) -> bool:
+    return bool(stored.get("familyVersion", 1) == 1)
+
+
+def example_rows(
+    read_rows: Callable[[], Iterable[Json]], *, holdout_clips: int, has_first_frame: Callable[[Json], bool]
+) -> Iterator[Json]:
+    """Migrates a list of examples of version 1, which it reads twice.
+
+    That version did not store which examples are held out, and chose them by a hash of their paths. It kept
+    a first frame in the target's own cache entry. `has_first_frame` says whether a row has one.
+    """
+    paths = [_path(row) for row in read_rows()]
+    held_out = set(heapq.nsmallest(holdout_clips, set(paths), key=_holdout_rank))
+    places = range(len(paths))
+    measured = set({paths[place]: place for place in places if paths[place] in held_out}.values()) or set(
+        heapq.nsmallest(_TRAINING_EXAMPLES_MEASURED, places, key=lambda place: _holdout_rank(paths[place]))
+    )
+    for place, row in enumerate(read_rows()):
+        condition = {"role": "firstFrame", "media": row["picture"], "key": row["latent_key"]}
+        yield {
+            "conditions": [condition] if has_first_frame(row) else [],
+            "group": paths[place],
+            "weight": 1.0,
+            "set": 0,
+            "repeats": 1,
+            "random_window_of": None,
+            "other_captions": [],
+            "held_out": paths[place] in held_out,
+            "measured": place in measured,
+        } | row
+
+
+def _path(row: Mapping[str, Any]) -> str:
+    media = row["media"]
+    path = f"{media['key']}/{media['member']}" if media["member"] else media["key"]
+    return f"{path}#t={row['start']:.10g}" if row["start"] else str(path)
+
+
+def _holdout_rank(path: str) -> str:
+    return hashlib.sha256(json.dumps(["holdout", path], separators=(",", ":")).encode()).hexdigest()
+
+
+def draws_an_epoch(buckets: Iterable[object], batch_size: int) -> int:
+    """The length of an epoch, which `run.json` of version 1 did not store. Each draw has one of the buckets.
+
+    That release filled up each bucket's last batch, and a run that counts in epochs keeps its length.
+    """
+    return sum(math.ceil(draws / batch_size) * batch_size for draws in collections.Counter(buckets).values())
+
+
+def is_wrongly_blamed(reason: str) -> bool:
+    """Whether a cached failure is the first release's, which blamed a clip when its decoder was killed."""
+    return bool(_WRONGLY_BLAMED.search(reason))
+
+
+def settings_refused_in(log: str) -> list[str]:
+    """The settings for which the supervisor of an earlier release crashed, if that is how its log ends.
+
+    A run keeps its image, and the first two releases let pydantic's error escape.
+    """
+    return _UNKNOWN_SETTING.findall(log)
