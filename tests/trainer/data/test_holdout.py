@@ -2,18 +2,21 @@
 
 import collections
 import itertools
+import random
 import shutil
+from dataclasses import replace
 
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.harness.appearances import appearance, flipped
 from tests.harness.examples import example
 from tests.harness.footage import plain, write_clip, write_shard
 from vft import paths
 from vft.errors import UserError
-from vft_trainer.data.holdout import hold_out, hold_out_by_clip
+from vft_trainer.data.holdout import hold_out, hold_out_by_clip, with_every_set_measured
 
 FPS = 9
 """So a window lasts a second."""
@@ -34,13 +37,64 @@ def test_holding_out_every_clip_is_refused(job):
 @settings(derandomize=True, database=None, deadline=None, max_examples=100)
 @given(st.lists(st.integers(1, 6), min_size=2, max_size=6), st.data())
 def test_the_fewest_whole_groups_are_held_out(sizes, data):
-    count = data.draw(st.integers(1, sum(sizes) - max(sizes)))
+    sizes = [*sizes, 3, 3]
+    count = data.draw(st.integers(min(max(sizes), sum(sizes) - max(sizes)), sum(sizes) - max(sizes)))
     examples = hold_out([each for n, size in enumerate(sizes) for each in film(str(n), size)], count, FPS)
     groups = {each.group for each in held(examples)}
     assert all(each.held_out == (each.group in groups) for each in examples)
     sums = itertools.accumulate(sorted(sizes, reverse=True))
     assert len(groups) == next(number for number, total in enumerate(sums, 1) if total >= count)
     assert len(held(examples)) >= count == sum(each.measured for each in held(examples))
+
+
+def test_clips_are_held_out_before_a_film():
+    examples = hold_out([*film("film", 100), *(example(f"{n}.mp4") for n in range(8))], 2, FPS)
+    assert [each.group.endswith(".mp4") for each in held(examples)] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("films", "windows", "expected"), [(2, 50, 2), (10, 100, 2), (100, 10, 10), (3, 5, 5)]
+)
+def test_a_whole_video_is_held_out_only_if_that_costs_little(films, windows, expected):
+    examples = hold_out([each for n in range(films) for each in film(str(n), windows)], 2, FPS)
+    assert (len(held(examples)), sum(each.measured for each in examples)) == (expected, 2)
+
+
+def test_clips_without_near_duplicates_are_held_out_first():
+    clips = [example(f"{n}.mp4", duplicates="alike" if n < 13 else None) for n in range(16)]
+    assert [each.duplicates for each in held(hold_out(clips, 2, FPS))] == [None, None]
+
+
+def test_clips_that_are_all_alike_cannot_be_split():
+    with pytest.raises(UserError, match="near-duplicates of each other"):
+        hold_out([example(f"{n}.mp4", duplicates="alike") for n in range(4)], 1, FPS)
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=150)
+@given(
+    st.lists(st.sampled_from([1, 1, 1, 2, 5, 40, 100]), min_size=1, max_size=8),
+    st.sampled_from([0, 0.3, 0.9, 1]),
+    st.integers(1, 2),
+    st.integers(1, 4),
+    st.integers(0, 1000),
+)
+def test_of_lopsided_footage_about_as_much_is_held_out_as_was_asked_for(sizes, chained, sets, count, seed):
+    rng = random.Random(seed)
+    bits, clips = 0, []
+    for number, size in enumerate([*sizes, 12]):
+        for start in range(size):  # A window that is chained is like the one before, and no other.
+            bits = flipped(bits, 28, rng) if rng.random() < chained else rng.getrandbits(192)
+            text = str(appearance(bits, len(clips)))
+            clips.append((bits, example(str(number), start=start, duplicates=text)))
+    examples = hold_out([replace(each, set_index=n) for n in range(sets) for _, each in clips], count, FPS)
+    marks = [each.held_out for each in examples[: len(clips)]]
+    assert [each.held_out for each in examples] == marks * sets
+    assert count <= sum(marks) <= count + max(count + 2, 5, len(examples) // 20)
+    measured = [place % len(clips) for place, each in enumerate(examples) if each.measured and each.held_out]
+    protected = measured if chained > 0.5 else list(itertools.compress(range(len(clips)), marks))
+    trained = [bits for (bits, _), is_held_out in zip(clips, marks, strict=True) if not is_held_out]
+    assert min((clips[place][0] ^ bits).bit_count() for place in protected for bits in trained) > 30
+    assert with_every_set_measured(examples, count) == examples, "as a fork does"
 
 
 def test_no_larger_film_is_taken_than_is_needed():

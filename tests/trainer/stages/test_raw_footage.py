@@ -137,10 +137,10 @@ def test_what_is_left_out_has_its_reason_and_a_bad_file_costs_only_itself(raw, f
 
 def test_near_duplicates_are_never_on_both_sides(raw, films):
     write_clip(films / "a.mp4", np.concatenate([shot(0), shot(4), shot(2), shot(6)]), caption="a")
-    job = raw.but(validation={"holdoutClips": 1}).prepare()
+    job = raw.but(validation={"holdoutClips": 6}).prepare()
     held_out = [(each.target.media.path, each.target.start) for each in job.examples() if each.held_out]
     assert held_out == [("a.mp4", 2.5), ("a.mp4", 3.625), *(("b.mp4", start) for start in SHOTS)]
-    assert [each.target.media.path for each in job.examples() if each.measured] == ["b.mp4"]
+    assert [each.target.media.path for each in job.examples() if each.measured] == ["b.mp4"] * 6
 
 
 def test_a_job_that_does_not_ask_gets_only_a_warning_of_cuts(job, films, tmp_path):

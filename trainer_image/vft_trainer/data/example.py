@@ -69,7 +69,7 @@ class Example:
     random_window_of: int | None = None
     """Numbers its clip, if that has several windows of which each draw takes one."""
     duplicates: str | None = None
-    """Names the windows that look like this one, if any are known. None is trained on if one is held out."""
+    """Tells its near-duplicates: its `Appearance` if it has been analyzed, or any name that they all have."""
     held_out: bool = False
     """Whether it is never trained on."""
     measured: bool = False

@@ -5,28 +5,33 @@ The choice ignores the seed, so that runs on the same clips can be compared.
 
 import collections
 import heapq
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from vft.errors import UserError
+from vft_trainer.data.appearance import Lookalikes
 from vft_trainer.data.example import Example
-from vft_trainer.runtime.hashing import seed_for
+from vft_trainer.data.holdout_choice import ROUNDING as ROUNDING
+from vft_trainer.data.holdout_choice import HoldoutChoice
+from vft_trainer.data.holdout_choice import rank as _rank
 
 _TRAINING_EXAMPLES_MEASURED = 4
-ROUNDING = 1e-4
-"""Seconds by which windows that lie back to back may seem to overlap."""
 
 
 def hold_out(examples: Sequence[Example], count: int, fps: float) -> list[Example]:
-    """Marks the fewest groups that have `count` clips, or where groups are too few, the end of a video."""
-    groups, lacking = _whole_groups(examples, count) if count else (set(), 0)
-    unseen = [example for example in examples if example.group in groups]
-    margin: list[Example] = []
-    if lacking:
-        stretch, margin = _stretch([each for each in examples if each.group not in groups], lacking, fps)
-        unseen += stretch
-    held_out = {id(example) for example in (*unseen, *margin)}
-    return with_every_set_measured(_marked(examples, held_out, ()), count, margin=set(map(_window, margin)))
+    """Marks about `count` clips: whole groups, or where those are too few or too large, the end of a video."""
+    if not count:
+        return with_every_set_measured(_marked(examples, (), ()), count)
+    if count >= len(set(map(_window, examples))):
+        raise _nothing_left(count, len(examples))
+    choice = HoldoutChoice(examples, Lookalikes(examples), count)
+    if not choice.chosen:
+        raise _nothing_left(count, len(examples), cause=_likeness(examples))
+    withheld = choice.withheld.union(choice.overlapping(fps))
+    margin = {_window(examples[place]) for place in withheld}
+    margin -= {_window(examples[place]) for place in choice.chosen}
+    marked = _marked(examples, {id(examples[place]) for place in withheld}, ())
+    return with_every_set_measured(marked, count, margin)
 
 
 def with_every_set_measured(
@@ -34,26 +39,30 @@ def with_every_set_measured(
 ) -> list[Example]:
     """Chooses what to measure in each set that has nothing yet. The `margin` touches what is trained on.
 
-    It first adds to that the near-duplicates of what is held out.
+    It then holds out the near-duplicates of each held-out example that is measured.
     """
-    seen = {each.duplicates for each in examples if each.held_out} - {None}
-    if copies := {id(each) for each in examples if each.duplicates in seen and not each.held_out}:
-        margin = {*margin, *(_window(each) for each in examples if id(each) in copies)}
-        examples = [replace(each, held_out=True) if id(each) in copies else each for each in examples]
     measured: set[int] = set()
-    for index, own in _by_set(examples).items():
-        trained = [each for each in own if not each.held_out]
-        if not trained:
-            where = "" if len(own) == len(examples) else f" in data.sets[{index}]"
-            raise UserError(
-                f"validation.holdoutClips is {count}, which leaves none of {len(own)} to train on{where}"
-            )
-        unseen = [each for each in own if each.held_out and _window(each) not in margin]
-        chosen = [each for each in unseen or trained if each.measured]
+    for own in _by_set(examples).values():
+        unseen = [example for example in own if example.held_out and _window(example) not in margin]
+        is_settled = any(example.measured for example in own)
         measured.update(
-            map(id, chosen or _some(unseen, count) or _some(trained, _TRAINING_EXAMPLES_MEASURED))
+            map(
+                id,
+                [example for example in unseen if example.measured] if is_settled else _some(unseen, count),
+            )
         )
-    return _marked(examples, {id(each) for each in examples if each.held_out}, measured)
+    held_out = {id(example) for example in examples if example.held_out}
+    if measured:
+        lookalikes = Lookalikes(examples)
+        places = (place for place, example in enumerate(examples) if id(example) in measured)
+        held_out.update(id(examples[copy]) for place in places for copy in lookalikes.of(place))
+    for index, own in _by_set(examples).items():
+        if not (trained := [example for example in own if id(example) not in held_out]):
+            raise _nothing_left(count, len(own), None if len(own) == len(examples) else index)
+        if measured.isdisjoint(map(id, own)):
+            chosen = [example for example in trained if example.measured]
+            measured.update(map(id, chosen or _some(trained, _TRAINING_EXAMPLES_MEASURED)))
+    return _marked(examples, held_out, measured)
 
 
 def hold_out_by_clip(examples: Sequence[Example], count: int) -> list[Example]:
@@ -66,61 +75,18 @@ def hold_out_by_clip(examples: Sequence[Example], count: int) -> list[Example]:
     return _marked(examples, set(map(id, held_out)), set(map(id, measured)))
 
 
-def _whole_groups(examples: Sequence[Example], count: int) -> tuple[set[str], int]:
-    """The groups to hold out, and how many clips they fall short by. Every set keeps one to train on."""
-    left = [_group_sizes(its) for its in _by_set(examples).values()]
-    chosen: set[str] = set()
-
-    def take(sizes: Mapping[str, int], wanted: int) -> int:
-        """Takes the largest groups until one is enough, and then the smallest such. Gives their clips."""
-        taken = 0
-        order = sorted(sizes, key=lambda group: (-sizes[group], _rank(group))) if wanted > 0 else []
-        for largest in order:
-            while taken < wanted and is_spare(largest):
-                group = largest
-                if sizes[largest] > wanted - taken:
-                    enough = (each for each in order if sizes.get(each, 0) >= wanted - taken)
-                    group = min(filter(is_spare, enough), key=sizes.__getitem__)
-                taken += sizes[group]
-                chosen.add(group)
-                for its in left:  # One film may be in several sets.
-                    its.pop(group, None)
-        return taken
-
-    def is_spare(group: str) -> bool:
-        return group not in chosen and all(len(its) > 1 for its in left if group in its)
-
-    lacking = count
-    totals = [sum(its.values()) for its in left]
-    for place, sizes in enumerate(left):  # Each set gives its share, so that each has a loss of its own.
-        share = round(lacking * totals[place] / sum(totals[place:]))
-        leaving_one_for_each_later_set = lacking - len(left[place + 1 :])
-        lacking -= take(sizes, min(max(min(share, leaving_one_for_each_later_set), 1), lacking))
-    for sizes in left:
-        lacking -= take(sizes, lacking)
-    return chosen, max(lacking, 0)
-
-
-def _group_sizes(examples: Iterable[Example]) -> dict[str, int]:
-    """Copies of a clip count once, and so do its random windows."""
-    clips = {
-        (each.group, each.target.start if each.random_window_of is None else -1 - each.random_window_of)
-        for each in examples
-    }
-    return collections.Counter(group for group, _ in clips)
-
-
-def _stretch(examples: Sequence[Example], count: int, fps: float) -> tuple[list[Example], list[Example]]:
-    """The last `count` windows of the group that has the most, and the windows that touch those."""
-    sizes = collections.Counter(example.group for example in examples)
-    longest = min(sizes, key=lambda group: (-sizes[group], _rank(group)))
-    windows = [example for example in examples if example.group == longest]
-    begins = min(heapq.nlargest(count, {example.target.start for example in windows}))
-    before = (example for example in windows if example.target.start < begins)
-    return (
-        [example for example in windows if example.target.start >= begins],
-        [each for each in before if each.target.start + each.bucket.frames / fps > begins + ROUNDING],
+def _nothing_left(count: int, total: int, set_index: int | None = None, *, cause: str = "") -> UserError:
+    where = "" if set_index is None else f" in data.sets[{set_index}]"
+    return UserError(
+        f"validation.holdoutClips is {count}, which leaves none of {total} to train on{where}{cause}"
     )
+
+
+def _likeness(examples: Sequence[Example]) -> str:
+    """The cause, for examples of which none can be held out."""
+    if all(len(own) == 1 for own in _by_set(examples).values()):
+        return " in some set, since each has only one clip"
+    return ", since the clips are near-duplicates of each other; add other footage, or hold out none"
 
 
 def _some(examples: Iterable[Example], count: int) -> list[Example]:
@@ -147,10 +113,6 @@ def _marked(
         return replace(example, held_out=is_held_out, measured=is_measured)
 
     return list(map(marked, examples))
-
-
-def _rank(name: str) -> int:
-    return seed_for("holdout", name)
 
 
 def _window(example: Example) -> tuple[str, float]:

@@ -25,6 +25,7 @@ from vft_trainer.scanning.preparation import TO_BE_GENERATED, Preparation
 from vft_trainer.scanning.scan_cache import ScanCache
 from vft_trainer.scanning.set_files import SetFiles
 from vft_trainer.scanning.set_scan import SetScan
+from vft_trainer.scanning.window_choice import KeptWindow
 
 _LEAST_UNUSED_SECONDS = 30
 """With less, a warning about unused footage would be noise."""
@@ -54,6 +55,7 @@ def find_examples(
     groups: dict[str, str] = {}
     examples: list[Example] = []
     problems: list[Problem] = []
+    kept_windows: list[KeptWindow] = []
     report = DatasetReport(layout="")
     for index, (each, buckets) in enumerate(
         zip(data.all_sets, buckets_by_set(data, run.scheme()), strict=True)
@@ -65,8 +67,10 @@ def find_examples(
             keys,
             groups,
             preparation,
+            kept_windows,
         )
         examples += scan.examples()
+        kept_windows += scan.kept_windows
         problems += (Problem(each.place(p.path), p.reason) if each.name else p for p in scan.problems)
         notes = scan.notes
         unused_files = (files.but(example=each.place(files.example)) for files in notes.unused_files())

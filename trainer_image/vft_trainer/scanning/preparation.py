@@ -12,7 +12,6 @@ from vft_trainer.cache.generated_captions import GeneratedCaptions
 from vft_trainer.cache.keys import CacheKeys, analysis_key
 from vft_trainer.data.example import Example
 from vft_trainer.scanning.captions import final_captions
-from vft_trainer.scanning.near_duplicates import NearDuplicates
 
 TO_BE_GENERATED = ""
 """The `text_key` of an example that waits for the captioner's words."""
@@ -27,7 +26,6 @@ class Preparation:
         self._run = run
         self._captions = GeneratedCaptions(cache, run)
         self.analyses = Analyses(cache, run.spec.data)
-        self.near_duplicates = NearDuplicates()
         self.files_to_analyze: dict[str, FileToAnalyze] = {}
         """By their analyses' keys. They have no examples yet."""
         self.unanalyzed_paths: set[str] = set()
@@ -39,17 +37,14 @@ class Preparation:
         self.unanalyzed_paths.add(data.all_sets[file.set_index].place(file.media.path))
 
     def completed(self, examples: Sequence[Example], problems: list[Problem]) -> list[Example]:
-        """With their near-duplicates and generated captions. Adds to `problems` those that can have none."""
+        """The examples with their generated captions. Adds to `problems` those that can have none."""
         sets = self._run.spec.data.all_sets
         keys = CacheKeys(self._run)
-        clusters = self.near_duplicates.clusters()
         waiting = (each.target for each in examples if each.text_key == TO_BE_GENERATED)
         answers = prefetched(self._captions.find, waiting, ahead=_READS_AT_ONCE)
         done = []
         for example in examples:
             data = sets[example.set_index]
-            if clusters and (first := clusters.get(data.place(example.path))):
-                example = replace(example, duplicates=first)
             if example.text_key != TO_BE_GENERATED:
                 done.append(example)
             elif (answer := next(answers)) is None:

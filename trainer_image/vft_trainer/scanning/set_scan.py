@@ -1,7 +1,7 @@
 """Makes one set's examples, with their windows, buckets and cache keys."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from vft.dataset_report import Problem, SetReport
@@ -20,7 +20,7 @@ from vft_trainer.scanning.layouts.files import Listed
 from vft_trainer.scanning.preparation import TO_BE_GENERATED, Preparation
 from vft_trainer.scanning.segments import Span, span_of
 from vft_trainer.scanning.set_files import Header, SetFiles
-from vft_trainer.scanning.window_choice import WindowChoice
+from vft_trainer.scanning.window_choice import KeptWindow, WindowChoice
 
 _ANALYSES_AHEAD = 16
 
@@ -42,6 +42,7 @@ class SetScan:
         keys: CacheKeys,
         groups: dict[str, str],
         preparation: Preparation,
+        earlier_windows: Iterable[KeptWindow],
     ) -> None:
         """`groups` has a name for each content that any set has met, so that copies share one."""
         self._files = files
@@ -58,8 +59,10 @@ class SetScan:
             "all" if self._data.window_seconds or files.dataset.is_one_video else "first"
         )
         self._choice = WindowChoice(
-            self._data, buckets, mode, files.dataset.measured_filters, preparation.near_duplicates
+            self._data, buckets, mode, files.dataset.measured_filters, files.dataset.store.url()
         )
+        self._choice.compare_with(earlier_windows, self._clips)
+        self.kept_windows = self._choice.kept
         self.left_out = self._choice.left_out
         self.fallback_captions = 0
         self.clips_with_repeated_frames = 0
@@ -183,5 +186,5 @@ class SetScan:
                 repeats=data.repeats * clip.repeats,
                 other_captions=tuple(more),
                 random_window_of=found.number if self._choice.mode == "random" and windows[1:] else None,
-                duplicates=(clip.window and clip.window.duplicates) or None,
+                duplicates=(clip.window and clip.window.duplicates) or str(window.appearance or "") or None,
             )

@@ -2,19 +2,21 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from vft.dataset_report import Problem
 from vft.spec import Bucket
 from vft.spec.data import Filter
 from vft.spec.resolved_data import DataSet
+from vft_trainer.data.appearance import Appearance
 from vft_trainer.data.buckets import Buckets
 from vft_trainer.data.example import path_at
 from vft_trainer.data.windows import Window, all_windows, random_windows, spread
 from vft_trainer.decoding.analysis import Analysis, Stretch
 from vft_trainer.decoding.crop import Crop
 from vft_trainer.decoding.media_info import SLACK, MediaInfo, Rejected
+from vft_trainer.runtime.hashing import seed_for
 from vft_trainer.scanning.columns import normalised_name
 from vft_trainer.scanning.layouts.files import Listed
 from vft_trainer.scanning.near_duplicates import NearDuplicates
@@ -26,6 +28,17 @@ class Chosen:
     start: float
     bucket: Bucket
     crop: Crop | None = None
+    appearance: Appearance | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class KeptWindow:
+    """An analyzed window that a set has not left out, with which later sets compare theirs."""
+
+    file: str
+    """The URL of its file."""
+    name: str
+    appearance: Appearance
 
 
 @dataclass
@@ -36,8 +49,22 @@ class WindowChoice:
     """The set's `windows`, with its default."""
     filters: Sequence[Filter]
     """Those on measures."""
-    near_duplicates: NearDuplicates
+    root: str
+    """The URL at which the set's paths start."""
     left_out: list[Problem] = field(default_factory=list)
+    kept: list[KeptWindow] = field(default_factory=list)
+    _near_duplicates: NearDuplicates | None = None
+
+    def compare_with(self, earlier: Iterable[KeptWindow], clips: Iterable[Listed]) -> None:
+        """Takes the earlier sets' windows, and this set's clips. A file that is in both is meant to be."""
+        if "duplicate" in (self.data.leave_out or ()):
+            self._near_duplicates = NearDuplicates()
+            own = set(map(self._file, clips))
+            for window in (window for window in earlier if window.file not in own):
+                self._near_duplicates.add(window.name, window.appearance)
+
+    def _file(self, clip: Listed) -> str:
+        return f"{self.root}/{clip.media.path}"
 
     def needs_analysis(self, clip: Listed) -> bool:
         """A row of `vft prepare` needs one only for a filter whose column its table lacks."""
@@ -49,7 +76,7 @@ class WindowChoice:
         if clip.window:
             crop = Crop.parse(clip.window.crop, span.info) if clip.window.crop else None
             listed = Chosen(span.start, self._listed_bucket(clip.window.bucket, span, crop), crop)
-            return [listed] if not analysis or self._is_kept(clip, listed, analysis) else []
+            return list(self._kept(clip, [listed], content, analysis)) if analysis else [listed]
         if not analysis:
             windows = self._windows(clip, span.info, span.start, content, self.data.max_windows)
             return [Chosen(*each) for each in windows]
@@ -57,8 +84,19 @@ class WindowChoice:
         found = list(self._within_pieces(clip, span, content, analysis))
         if not found:
             self.left_out.append(Problem(path_at(clip.media, span.start), "has no shot that fills a bucket"))
-        kept = [each for each in found if self._is_kept(clip, each, analysis)]
+        kept = list(self._kept(clip, found, content, analysis))
         return kept if self.mode == "random" else spread(kept, self.data.max_windows)
+
+    def count_by_length(self, clip: Listed, span: Span) -> int:
+        """How many windows a clip of this length gives, if it has no cuts and none is left out."""
+        try:
+            return (
+                1
+                if clip.window
+                else len(self._windows(clip, span.info, span.start, "", self.data.max_windows))
+            )
+        except Rejected:
+            return 1
 
     def _listed_bucket(self, bucket: Bucket, span: Span, crop: Crop | None) -> Bucket:
         is_offered = bucket in self.buckets and (bucket.frames == 1 or not span.info.still)
@@ -92,20 +130,30 @@ class WindowChoice:
                 windows = self._windows(clip, crop.applied_to(info) if crop else info, start, content, None)
                 yield from (Chosen(*each, crop) for each in windows)
 
-    def _is_kept(self, clip: Listed, window: Chosen, analysis: Analysis) -> bool:
-        stretch = analysis.between(window.start, window.start + window.bucket.frames / self.buckets.fps)
-        path = path_at(clip.media, window.start)
+    def _kept(
+        self, clip: Listed, windows: Iterable[Chosen], content: str, analysis: Analysis
+    ) -> Iterator[Chosen]:
+        """The windows that are not left out, each with its appearance."""
         leave_out = () if clip.window else self.data.leave_out or ()
-        shot = self.data.place(clip.media.path), int(analysis.shots[:, 0].searchsorted(window.start + SLACK))
-        reason = next(self._faults(stretch, leave_out), None)
-        if not reason and "duplicate" in leave_out:
-            original = self.near_duplicates.original_of(stretch.signature(), shot)
-            reason = original and f"looks like {original}"
-        if reason:
-            self.left_out.append(Problem(path, reason))
-        else:
-            self.near_duplicates.add(self.data.place(path), stretch.signature(), shot)
-        return not reason
+        shot_starts = analysis.shots[:, 0].copy()
+        file = self._file(clip)
+        for window in windows:
+            stretch = analysis.between(window.start, window.start + window.bucket.frames / self.buckets.fps)
+            path = path_at(clip.media, window.start)
+            shot = seed_for(content, int(shot_starts.searchsorted(window.start + SLACK)))
+            appearance = Appearance(tuple(stretch.signature().tolist()), shot)
+            reason = next(self._faults(stretch, leave_out), None)
+            if not reason and leave_out and self._near_duplicates:
+                original = self._near_duplicates.original_of(appearance)
+                reason = original and f"looks like {original}"
+            if reason:
+                self.left_out.append(Problem(path, reason))
+                continue
+            name = self.data.place(path)
+            self.kept.append(KeptWindow(file, name, appearance))
+            if self._near_duplicates:
+                self._near_duplicates.add(name, appearance)
+            yield replace(window, appearance=None if appearance.is_blank else appearance)
 
     def _faults(self, stretch: Stretch, leave_out: Sequence[str]) -> Iterator[str]:
         if "black" in leave_out and stretch.is_black:
