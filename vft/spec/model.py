@@ -411,8 +411,8 @@ class Validation(Periodic):
     every_epochs: Count | None = None
     """Or of this many epochs."""
     holdout_clips: Annotated[Natural, IDENTITY] = 0
-    """Clips that are never trained on, for the held-out loss: at least so many, in whole videos where
-    possible. With none, four training clips of each set stand in."""
+    """Clips that are never trained on, for the held-out loss: about so many, in whole videos where
+    those are short. With none, four training clips of each set stand in."""
     prompts: Annotated[list[Prompt], Field(min_length=1, max_length=16)] | None = None
     """Rendered from the exports by the stock pipeline."""
     rendering: Rendering = Rendering()
