@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field, StrictBool, StrictInt
 
 from vft.spec.section import IDENTITY, Rule, Section
-from vft.spec.values import Location, Patterns, Percent, Precision, Text
+from vft.spec.values import Location, Percent, Precision, Text
 
 MOST_REPEATS = 1000
 HEAVIEST_WEIGHT = 1000
@@ -56,9 +56,9 @@ class SetSettings(Section):
     """The table's column of paths; found by its name if unset."""
     caption_column: Annotated[Text | None, IDENTITY] = None
     """The column, or the field in a shard's JSON files, that has the captions; found by its name if unset."""
-    ignore_columns: Annotated[Patterns | None, IDENTITY] = None
+    ignore_columns: Annotated[Annotated[list[Text], Field(max_length=64)] | None, IDENTITY] = None
     """Columns that are not what their names suggest, such as a `weight` in kilograms."""
-    filters: Annotated[Annotated[list[Filter], Field(min_length=1, max_length=16)] | None, IDENTITY] = None
+    filters: Annotated[Annotated[list[Filter], Field(max_length=16)] | None, IDENTITY] = None
     """Only the table's rows, or the windows, that pass all of these are used."""
     segments: Annotated[StrictBool, IDENTITY] = True
     """Whether a table's columns of starts and ends cut its videos."""
@@ -74,7 +74,7 @@ class SetSettings(Section):
     crop_black_bars: Annotated[StrictBool, IDENTITY] = False
     """Whether bars above and below the picture, or at its sides, are cut off."""
     leave_out: Annotated[
-        Annotated[list[Literal["black", "frozen", "duplicate"]], Field(min_length=1, max_length=3)] | None,
+        Annotated[list[Literal["black", "frozen", "duplicate"]], Field(max_length=3)] | None,
         IDENTITY,
     ] = None
     """Windows that are not used: those that are black, that do not move, or that look like an earlier one."""
@@ -83,8 +83,9 @@ class SetSettings(Section):
     control_folder: Annotated[Text | None, IDENTITY] = None
     """The folder in the source that has each clip's control video, or the pictures that it is an edit of,
     under the clip's name; found by its name if unset."""
-    trigger_word: Annotated[Text | None, IDENTITY] = None
-    """Replaces `[trigger]` in a caption, or else goes in front of one that lacks it."""
+    trigger_word: Annotated[Annotated[str, Field(max_length=256)] | None, IDENTITY] = None
+    """Replaces `[trigger]` in a caption, or else goes in front of one that lacks it. A set with `""` has
+    none."""
     fallback_caption: Annotated[Annotated[str, Field(max_length=4096)] | None, IDENTITY] = None
     """For clips whose caption is absent or empty. They are rejected if this and `captioner` are unset."""
     caption_per_line: Annotated[StrictBool, IDENTITY] = False
@@ -118,7 +119,17 @@ class SetSettings(Section):
     )
 
 
+EMPTY_VALUES: dict[str, object] = {"triggerWord": "", "filters": [], "leaveOut": [], "ignoreColumns": []}
+"""The settings in which an empty value means none. Unlike null, it survives `kubectl apply`."""
+
+
 class DataSet(SetSettings):
+    nullable = frozenset(
+        field.alias or name
+        for name, field in SetSettings.model_fields.items()
+        if field.default is None and name != "buckets"
+    )
+
     source: Location
     """As `data.source`. A set may also have its own value for each field from `data.layout` to
     `data.lossWeight`."""

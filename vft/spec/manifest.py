@@ -11,6 +11,7 @@ from pydantic import ValidationError, field_validator
 from vft import names
 from vft.errors import UserError, describe
 from vft.records import Record
+from vft.spec.data import EMPTY_VALUES
 from vft.spec.model import Spec
 from vft.spec.overrides import with_override
 from vft.spec.section import Section
@@ -42,7 +43,23 @@ class Manifest(Section):
     def as_yaml(self) -> str:
         """For `kubectl apply`."""
         head = {"apiVersion": self.api_version, "kind": self.kind, "metadata": self.metadata.to_dict()}
-        return to_yaml(head | {"spec": self.spec.as_written()})
+        spec = self.spec.as_written()
+        for index, own in enumerate(spec["data"].get("sets", ())):
+            _replace_nulls(own, spec["data"], f"data.sets[{index}]")
+        return to_yaml(head | {"spec": spec})
+
+
+def _replace_nulls(own: dict[str, Any], outside: dict[str, Any], path: str) -> None:
+    """`kubectl apply` drops a null, and the set would then inherit the very setting that it cancels."""
+    for key in [key for key, value in own.items() if value is None]:
+        if key not in outside:
+            del own[key]
+        elif key in EMPTY_VALUES:
+            own[key] = EMPTY_VALUES[key]
+        else:
+            raise UserError(
+                f"{path}.{key} is null, which kubectl apply drops; move data.{key} into the sets that use it"
+            )
 
 
 def load_manifest(path: Path, overrides: Sequence[str] = ()) -> Manifest:

@@ -11,6 +11,8 @@ from vft.spec.values import Precision
 
 DERIVED_BUCKETS = "derivedBuckets"
 """In a run's defaults: for each set, the buckets that follow from its footage, if any do."""
+NULL_MEANS_NONE = "nullInASetMeansNone"
+"""In a run's defaults: whether a set's null cancels the setting outside. Without it, null inherits."""
 
 _INHERITED = [field.alias or name for name, field in data.SetSettings.model_fields.items()]
 _SHAPES = {"buckets", "resolutions", "frames"}
@@ -57,7 +59,10 @@ def with_sets_filled(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Gives each set its name, its buckets and what it inherits."""
     filled = dict(settings)
     derived = filled.pop(DERIVED_BUCKETS, None) or []
-    sets = [_inheriting(each, filled) for each in filled.get("sets") or ()]
+    null_means_none = filled.pop(NULL_MEANS_NONE, False)
+    written = filled.get("sets") or ()
+    sets = [_without_empty_values(_inheriting(own, filled, null_means_none)) for own in written]
+    filled = _without_empty_values(filled)
     for each, buckets in zip(sets or [filled], derived, strict=False):
         each["buckets"] = buckets or each["buckets"]
     if not sets:
@@ -70,9 +75,14 @@ def with_sets_filled(settings: Mapping[str, Any]) -> dict[str, Any]:
     return filled | {"sets": sets, "buckets": sorted(distinct.values(), key=lambda each: each["frames"] == 1)}
 
 
-def _inheriting(own: Mapping[str, Any], outside: Mapping[str, Any]) -> dict[str, Any]:
+def _without_empty_values(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Leaves one spelling of "none", so that choosing another does not make it another run."""
+    return {key: value for key, value in settings.items() if value or key not in data.EMPTY_VALUES}
+
+
+def _inheriting(own: Mapping[str, Any], outside: Mapping[str, Any], null_means_none: bool) -> dict[str, Any]:
     """A set's own choice also cancels the defaults that contradict it."""
-    cancelled = set()
+    cancelled = {key for key, value in own.items() if value is None and null_means_none}
     if own.get("buckets"):
         cancelled |= _SHAPES
     if own.get("windowSeconds"):

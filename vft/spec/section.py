@@ -27,6 +27,8 @@ class Section(Record):
     model_config = ConfigDict(extra="forbid", validate_by_name=False, allow_inf_nan=False)
 
     rules: ClassVar[tuple[Rule, ...]] = ()
+    nullable: ClassVar[frozenset[str]] = frozenset()
+    """The fields in which null means "none, whatever would be inherited", and so is kept."""
 
     @model_validator(mode="before")
     @classmethod
@@ -37,7 +39,7 @@ class Section(Record):
         """
         if not isinstance(data, dict):
             return data
-        known = {field.alias for field in cls.model_fields.values()}
+        known = {field.alias for field in cls.model_fields.values()} - cls.nullable
         return {key: value for key, value in data.items() if value is not None or key not in known}
 
     @field_validator("*", mode="before")

@@ -58,6 +58,28 @@ def test_a_set_has_its_own_settings_and_inherits_the_rest(sets):
     assert (report.used, report.filtered_out, report.draws_an_epoch) == (4, 1, 12)
 
 
+@pytest.mark.parametrize("none", ["", None])
+def test_a_set_may_have_no_trigger_word(sets, none):
+    examples, _ = sets({"triggerWord": none}, triggerWord="zqx").scan_dataset()
+    assert [each.caption.split()[0] for each in examples] == ["a"] * 3 + ["zqx"] * 2
+
+
+@pytest.mark.parametrize("none", [[], None])
+def test_a_set_may_go_without_any_other_setting_from_outside(sets, none):
+    outside = {"filters": [{"column": "score", "min": 1}], "captionColumn": "text"}
+    _, report = sets(videos={"filters": none, "captionColumn": None}, **outside).scan_dataset()
+    assert [each.used for each in report.sets] == [2, 2]
+
+
+def test_a_run_in_which_null_inherited_keeps_its_trigger_word(sets):
+    job = sets(triggerWord="zqx").prepare()
+    stored = job.json(paths.RUN)
+    del stored["defaults"]["data"]["nullInASetMeansNone"]
+    job.output.write(paths.RUN, json.dumps(stored).encode())
+    assert sets({"triggerWord": None}, triggerWord="zqx").stage(Stage.SCAN).plan.input_warning is None
+    assert 'triggerWord was "zqx" and is now null' in sets({"triggerWord": ""}, triggerWord="zqx").refusal()
+
+
 def test_a_sets_own_choice_cancels_defaults_that_contradict_it(sets):
     job = sets(
         {"buckets": [SQUARE]},
