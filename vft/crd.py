@@ -58,6 +58,8 @@ def structural_schema(root: type[BaseModel], *, with_defaults: bool = False) -> 
 def _add_rules(schema: Schema, section: type[Section]) -> None:
     if section.rules:
         schema["x-kubernetes-validations"] = [{"rule": r.cel, "message": r.message} for r in section.rules]
+    for name in section.nullable:
+        schema["properties"][name]["nullable"] = True
     for field in section.model_fields.values():
         if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
             _add_rules(schema["properties"][field.alias], field.annotation)

@@ -107,6 +107,23 @@ def test_a_set_cannot_change(kube):
     assert "absolute path" in dry_run(kube, with_sets(source="stills")).stderr
 
 
+def test_a_sets_empty_value_is_kept_and_so_is_a_null_that_reaches_the_server(kube):
+    sets = [{"source": "s3://a/a", "triggerWord": "", "leaveOut": []}]
+    sets.append(
+        {
+            "source": "s3://a/b",
+            "triggerWord": None,
+            "videoRoot": None,
+            "windowSeconds": None,
+            "windows": "first",
+        }
+    )
+    body = manifest(spec_with(data={"source": None, "triggerWord": "zqx", "sets": sets}))
+    for _ in range(2):
+        kube("apply", "--server-side", "-f", "-", given=body)
+    assert kube.get("vft", body["metadata"]["name"])["spec"]["data"]["sets"] == sets
+
+
 def test_everything_else_may_change(kube):
     fixed = {"data": {"fps": 8, "buckets": OTHER_VALUES["data.buckets"]}}
     kube.apply(manifest(spec_with(**fixed)))

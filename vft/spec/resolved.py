@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from vft.errors import UserError, describe
 from vft.formatting import counted
 from vft.spec import model
-from vft.spec.resolved_data import Data, with_sets_filled
+from vft.spec.resolved_data import NULL_MEANS_NONE, Data, with_sets_filled
 
 MINIMAL_SPEC = {
     "model": {"source": "-"},
@@ -72,6 +72,7 @@ def plain_defaults() -> dict[str, Any]:
     defaults = model.Spec.model_validate(MINIMAL_SPEC).to_dict()
     del defaults["model"]["source"], defaults["data"]["source"]
     del defaults["storage"]["output"], defaults["train"]["steps"]
+    defaults["data"][NULL_MEANS_NONE] = True
     return defaults
 
 

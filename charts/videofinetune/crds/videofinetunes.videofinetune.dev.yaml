@@ -140,7 +140,6 @@ spec:
                   ignoreColumns:
                     description: Columns that are not what their names suggest, such as a `weight` in kilograms.
                     type: array
-                    minItems: 1
                     maxItems: 64
                     items:
                       type: string
@@ -149,7 +148,6 @@ spec:
                   filters:
                     description: Only the table's rows, or the windows, that pass all of these are used.
                     type: array
-                    minItems: 1
                     maxItems: 16
                     items:
                       type: object
@@ -194,7 +192,6 @@ spec:
                   leaveOut:
                     description: 'Windows that are not used: those that are black, that do not move, or that look like an earlier one.'
                     type: array
-                    minItems: 1
                     maxItems: 3
                     items:
                       type: string
@@ -211,9 +208,8 @@ spec:
                     minLength: 1
                     maxLength: 256
                   triggerWord:
-                    description: Replaces `[trigger]` in a caption, or else goes in front of one that lacks it.
+                    description: "Replaces `[trigger]` in a caption, or else goes in front of one that lacks it. A set with `\"\"` has\nnone."
                     type: string
-                    minLength: 1
                     maxLength: 256
                   fallbackCaption:
                     description: For clips whose caption is absent or empty. They are rejected if this and `captioner` are unset.
@@ -310,6 +306,7 @@ spec:
                           type: string
                           minLength: 1
                           maxLength: 1024
+                          nullable: true
                           x-kubernetes-validations:
                           - rule: self.matches('^(s3://[^/]|/)')
                             message: must be an s3:// URL, or an absolute path on a volume that the pods mount
@@ -318,29 +315,31 @@ spec:
                           type: string
                           minLength: 1
                           maxLength: 1024
+                          nullable: true
                         videoColumn:
                           description: The table's column of paths; found by its name if unset.
                           type: string
                           minLength: 1
                           maxLength: 256
+                          nullable: true
                         captionColumn:
                           description: The column, or the field in a shard's JSON files, that has the captions; found by its name if unset.
                           type: string
                           minLength: 1
                           maxLength: 256
+                          nullable: true
                         ignoreColumns:
                           description: Columns that are not what their names suggest, such as a `weight` in kilograms.
                           type: array
-                          minItems: 1
                           maxItems: 64
                           items:
                             type: string
                             minLength: 1
                             maxLength: 256
+                          nullable: true
                         filters:
                           description: Only the table's rows, or the windows, that pass all of these are used.
                           type: array
-                          minItems: 1
                           maxItems: 16
                           items:
                             type: object
@@ -358,6 +357,7 @@ spec:
                               max:
                                 description: The highest value that passes.
                                 type: number
+                          nullable: true
                         segments:
                           description: Whether a table's columns of starts and ends cut its videos.
                           type: boolean
@@ -369,23 +369,25 @@ spec:
                           - all
                           - shots
                           - random
+                          nullable: true
                         windowSeconds:
                           description: How far apart `all` windows start; back to back if unset.
                           type: number
                           minimum: 0.1
                           maximum: 86400
+                          nullable: true
                         maxWindows:
                           description: "The most windows of one video or segment, spread over it. If unset, only `random` has a limit, of\n8."
                           type: integer
                           minimum: 1
                           maximum: 100000
+                          nullable: true
                         cropBlackBars:
                           description: Whether bars above and below the picture, or at its sides, are cut off.
                           type: boolean
                         leaveOut:
                           description: 'Windows that are not used: those that are black, that do not move, or that look like an earlier one.'
                           type: array
-                          minItems: 1
                           maxItems: 3
                           items:
                             type: string
@@ -393,6 +395,7 @@ spec:
                             - black
                             - frozen
                             - duplicate
+                          nullable: true
                         masks:
                           description: Whether a table's column of masks, and mask files beside the clips, weight the loss.
                           type: boolean
@@ -401,15 +404,17 @@ spec:
                           type: string
                           minLength: 1
                           maxLength: 256
+                          nullable: true
                         triggerWord:
-                          description: Replaces `[trigger]` in a caption, or else goes in front of one that lacks it.
+                          description: "Replaces `[trigger]` in a caption, or else goes in front of one that lacks it. A set with `\"\"` has\nnone."
                           type: string
-                          minLength: 1
                           maxLength: 256
+                          nullable: true
                         fallbackCaption:
                           description: For clips whose caption is absent or empty. They are rejected if this and `captioner` are unset.
                           type: string
                           maxLength: 4096
+                          nullable: true
                         captionPerLine:
                           description: Whether each line of a caption is a caption of its own. A step draws one of a clip's captions.
                           type: boolean
@@ -449,6 +454,7 @@ spec:
                             type: integer
                             minimum: 8
                             maximum: 8192
+                          nullable: true
                         frames:
                           description: "In place of `buckets`: the lengths that videos are cut to. The model's native length if only\n`resolutions` is set."
                           type: array
@@ -458,6 +464,7 @@ spec:
                             type: integer
                             minimum: 1
                             maximum: 4096
+                          nullable: true
                         repeats:
                           description: How often each example is drawn in an epoch. A table's column of repeats multiplies it.
                           type: integer
@@ -1066,7 +1073,7 @@ spec:
                     minimum: 1
                     maximum: 99999999
                   holdoutClips:
-                    description: "Clips that are never trained on, for the held-out loss: at least so many, in whole videos where\npossible. With none, four training clips of each set stand in."
+                    description: "Clips that are never trained on, for the held-out loss: about so many, in whole videos where\nthose are short. With none, four training clips of each set stand in."
                     type: integer
                     minimum: 0
                     maximum: 99999999

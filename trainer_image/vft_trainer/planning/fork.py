@@ -5,7 +5,7 @@ from typing import Any
 from vft.runfiles import Run
 from vft.spec.differences import changes
 from vft.spec.resolved import ResolvedSpec, overlay
-from vft.spec.resolved_data import DERIVED_BUCKETS
+from vft.spec.resolved_data import DERIVED_BUCKETS, NULL_MEANS_NONE
 
 _OF_THE_WEIGHTS = ("train.mode", "train.modules", "train.lora.rank", "train.lora.alpha", "train.lora.targets")
 _FIXED = ("model.task", "model.expert", "model.revision", *_OF_THE_WEIGHTS, "train.lora.initial")
@@ -18,6 +18,7 @@ def inherited_defaults(parent: Run) -> dict[str, Any]:
     defaults = overlay(
         parent.defaults,
         {
+            "data": {NULL_MEANS_NONE: True},
             "model": spec.model.model_dump(include={"revision", "task", "expert", "denoiser"}),
             "train": train.model_dump(
                 include={"mode": True, "modules": True, "lora": {"rank", "alpha", "targets", "initial"}}
