@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,8 @@ import pytest
 from tests.harness.footage import clock, plain, write_clip
 from vft.store import open_store
 from vft_trainer.decoding.reader import MediaReader
+from vft_trainer.scanning.layouts.numbers import parse_number
+from vft_trainer.scanning.layouts.prepared import window_of
 from vft_trainer.scanning.segments import Position
 
 
@@ -49,6 +52,7 @@ def test_each_row_gets_its_own_stretch(scan, tmp_path):
         ("start_tc,end_tc", "00:00:01:04,00:00:03:06"),
         ("start_sec,end_sec", '"1,5","3,75"'),
         ("start_ms,end_ms", "1500,3750"),
+        ("start,end", "\uff11\uff0e\uff15,3.75"),
         ("start_frame,end_frame", "12,30"),
         ("frame_start,frame_end", "12.0,30.0"),
         ("begin,duration", "1.5,2.25"),
@@ -136,3 +140,51 @@ def test_a_picture_has_no_segment(scan, tmp_path):
     write_clip(tmp_path / "data/one.mp4", plain((9, 9, 9), frames=1), caption=None)
     (example,), _ = scan("video,start,end\none.mp4,3,9\n")
     assert (example.target.start, example.bucket.frames) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("1275,125", 1275.125),
+        ("1.275,125", 1275.125),
+        ("1,275.125", 1275.125),
+        ("1 275,5", 1275.5),
+        ("0,125", 0.125),
+        ("1,275,125", 1275125),
+        ("1.275.125", 1275125),
+        ("1,2,3", None),
+    ],
+)
+def test_a_number_may_have_either_decimal_mark(text, value):
+    assert parse_number(text) == value
+
+
+@pytest.mark.parametrize("start", ["1275,125", "1.275,125000", "1,275.125000"])
+def test_a_prepared_rows_start_may_be_written_in_those_ways_too(start):
+    assert window_of({"window_start": start, "window_shape": "9x32x32"}, "here").start == 1275.125
+
+
+def test_a_frames_number_may_have_its_thousands_separated(scan):
+    (problem,) = scan("video;start_frame;end_frame\nfilm.mp4;1.200;1,600\n")[1].problems
+    assert "its segment starts at 150 s" in problem.reason
+
+
+def test_seconds_in_a_table_with_semicolons_have_a_decimal_comma(scan):
+    examples, report = scan("video;start;end\nfilm.mp4;1,125;3,500\nfilm.mp4;1275,125;1280,125\n")
+    assert (starts(examples), report.problems) == ([1.125, 0], [])  # The second row is of a pre-cut file.
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        'video,start\nfilm.mp4,"1,275"',
+        "video;start_ms\nfilm.mp4;1,275",
+        "video;start_frame\nfilm.mp4;1,000",
+        "video;start_frame\nfilm.mp4;1.000",
+        "video;start;end\nfilm.mp4;1.275;1.280,5",
+        "video;start;end\nfilm.mp4;1,275;1,280.5",
+    ],
+)
+def test_a_mark_that_may_separate_thousands_is_not_guessed_at(scan, table):
+    (problem,) = scan(table)[1].problems
+    assert re.search(r"may separate decimals or thousands, so write 1\.(\d{3})0 or 1\1$", problem.reason)

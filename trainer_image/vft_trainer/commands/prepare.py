@@ -11,15 +11,18 @@ from vft.formatting import counted, printable
 from vft.runfiles import Run
 from vft.spec import Spec
 from vft.spec.manifest import load_manifest
+from vft.spec.resolved_data import DataSet
 from vft.store import OpenStore, absolute, open_store
 from vft_trainer.commands import review
 from vft_trainer.commands.check import on_usual_nodes
 from vft_trainer.commands.prepared_table import write_table
 from vft_trainer.data.example import Example
 from vft_trainer.data.source import media_root
+from vft_trainer.decoding.analysis import MEASURES
 from vft_trainer.families import family_of
 from vft_trainer.preparing.analyzing import analyze_files
 from vft_trainer.runtime.progress import ProgressDisplay, ProgressReporter
+from vft_trainer.scanning.columns import normalised_name
 from vft_trainer.scanning.dataset_scan import scan_dataset
 from vft_trainer.scanning.preparation import Preparation
 from vft_trainer.stages.preflight import check_run
@@ -36,10 +39,11 @@ def run(job: Path, overrides: list[str], file: Path, endpoint: str | None) -> No
         print(
             f"{counted(report.used, 'window')}; {report.left_out:,} left out and {report.rejected:,} rejected"
         )
-        for index, data in enumerate(current.spec.data.all_sets):
-            table = file.with_stem(f"{file.stem}-{data.name}") if data.name else file
-            if table.exists():
-                raise UserError(f"{table} exists, and may have your edits; name another file")
+        sets = current.spec.data.all_sets
+        tables = [file.with_stem(f"{file.stem}-{data.name}") if data.name else file for data in sets]
+        for table in filter(Path.exists, tables):
+            raise UserError(f"{table} exists, and may have your edits; name another file")
+        for index, (data, table) in enumerate(zip(sets, tables, strict=True)):
             root = absolute(media_root(data))
             is_below = "://" not in root and Path(root).is_relative_to(table.parent)
             prefix = "/".join(Path(root).relative_to(table.parent).parts) if is_below else ""
@@ -53,11 +57,30 @@ def run(job: Path, overrides: list[str], file: Path, endpoint: str | None) -> No
                 prefix=prefix,
             )
             video_root = "" if is_below else f" and videoRoot: {root}"
+            outdated = _settings_to_remove(data, needs_video_root=not is_below)
             print(
                 printable(
                     f"Wrote {counted(len(own), 'row')}. To train on them, set source: {table}{video_root}"
+                    + (f", and remove {', '.join(outdated)}" if outdated else "")
                 )
             )
+
+
+def _settings_to_remove(data: DataSet, *, needs_video_root: bool) -> list[str]:
+    """Those that say how to read the set's old index, and would misread the table."""
+    is_outdated = {
+        "layout": data.layout not in {"auto", "table"},
+        "videoRoot": data.video_root and not needs_video_root,
+        "stripPrefix": data.strip_prefix,
+        "videoColumn": data.video_column,
+        "captionColumn": data.caption_column,
+        "ignoreColumns": data.ignore_columns,
+    }
+    filtered = dict.fromkeys(normalised_name(limits.column) for limits in data.filters or ())
+    return [
+        *(name for name, is_so in is_outdated.items() if is_so),
+        *(f"the filter on {column}" for column in filtered if column not in MEASURES),
+    ]
 
 
 def _prepared(spec: Spec, stores: OpenStore, scratch: Path) -> tuple[Run, list[Example], DatasetReport]:

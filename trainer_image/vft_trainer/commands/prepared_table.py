@@ -46,7 +46,11 @@ def _row(example: Example, data: DataSet, roles: Sequence[Role], prefix: str) ->
             files.setdefault(column, []).append(posixpath.join(prefix, condition.media.path))
     texts = {
         "video": posixpath.join(prefix, target.media.path.rstrip("/")),
-        "caption": "\n".join(each.text for each in example.captions),
+        "caption": example.caption,
+        **{
+            name: caption.text
+            for name, caption in zip(prepared.FURTHER_CAPTIONS, example.other_captions, strict=False)
+        },
         **{
             column: json.dumps(paths, ensure_ascii=False) if paths[1:] else paths[0]
             for column, paths in files.items()

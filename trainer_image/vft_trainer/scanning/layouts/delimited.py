@@ -55,6 +55,10 @@ def rows_of(path: Path, name: str, known: Collection[str], notes: Notes) -> Iter
         )
 
 
+def delimiter_of(path: Path, name: str, known: Collection[str]) -> str:
+    return _find_header(path, name, known, Notes())[1]
+
+
 def _find_header(path: Path, name: str, known: Collection[str], notes: Notes) -> tuple[int, str]:
     """How many lines come before it, and its delimiter. It is the early line with most known columns."""
     lines = list(itertools.islice(lines_of(path, name), _MOST_LINES_ABOVE_THE_HEADER + 1))

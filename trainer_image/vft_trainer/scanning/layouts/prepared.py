@@ -1,15 +1,20 @@
 """The columns with which a row of `vft prepare` names its very window, and how its cells are kept text."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from vft.spec import Bucket
 from vft_trainer.decoding.media_info import Rejected
+from vft_trainer.scanning.captions import MOST_CAPTIONS
+from vft_trainer.scanning.layouts.numbers import parse_number
 
 START, SHAPE, CROP, GROUP, DUPLICATES = COLUMNS = tuple(
     f"window_{name}" for name in ("start", "shape", "crop", "group", "duplicates")
 )
+FURTHER_CAPTIONS = tuple(f"caption_{number}" for number in range(2, MOST_CAPTIONS + 1))
+"""The columns of a window's captions after its first."""
 
 _MISTAKEN = re.compile(r"'*([=+\-@\s].*|[\d\W]*\d[\d\WeE]*|true|false)", re.IGNORECASE | re.DOTALL)
 """What a spreadsheet would take for a formula, a number, a date or a truth."""
@@ -38,6 +43,11 @@ def with_plain_text(row: Mapping[str, object]) -> dict[str, object]:
     }
 
 
+def captions_of(row: Mapping[str, object], first: object) -> object:
+    further = [row[name] for name in FURTHER_CAPTIONS if row.get(name)]
+    return [first, *further] if further else first
+
+
 def window_of(row: Mapping[str, object], place: str) -> ListedWindow | None:
     """None for a row that a user has added with only a file."""
     start, shape, crop, group, duplicates = (str(row.get(name) or "").strip() for name in COLUMNS)
@@ -45,7 +55,8 @@ def window_of(row: Mapping[str, object], place: str) -> ListedWindow | None:
         if start or crop:
             raise Rejected(f"has a {START} or a {CROP} but no {SHAPE} in {place}")
         return None
-    if not re.fullmatch(r"(\d+([.,]\d+)?([eE][-+]?\d{1,2})?)?", start):
+    seconds = parse_number(start or "0")
+    if seconds is None or not 0 <= seconds < math.inf:
         raise Rejected(f"has {start[:40]!r} as its {START} in {place}; write seconds such as 62.5")
     try:
         frames, height, width = map(int, shape.split("x"))
@@ -54,4 +65,4 @@ def window_of(row: Mapping[str, object], place: str) -> ListedWindow | None:
         raise Rejected(
             f"has {shape[:40]!r} as its {SHAPE} in {place}; write one such as 81x480x832"
         ) from None
-    return ListedWindow(float(start.replace(",", ".") or 0), bucket, crop, group, duplicates)
+    return ListedWindow(seconds, bucket, crop, group, duplicates)

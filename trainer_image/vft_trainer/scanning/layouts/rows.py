@@ -28,6 +28,12 @@ def rows_of(path: Path, name: str, wanted: Collection[str], notes: Notes) -> Ite
     return delimited.rows_of(path, name, wanted, notes)
 
 
+def has_semicolons(path: Path, name: str, wanted: Collection[str]) -> bool:
+    """Whether semicolons separate the table's cells."""
+    is_delimited = extension(name) not in {".parquet", ".json", ".jsonl"}
+    return is_delimited and delimited.delimiter_of(path, name, wanted) == ";"
+
+
 def has_header(name: str) -> bool:
     """Whether each row of the table has all of its columns."""
     return extension(name) not in {".json", ".jsonl"}

@@ -23,7 +23,7 @@ from vft_trainer.scanning.layouts.delimited import SURPLUS
 from vft_trainer.scanning.layouts.files import Dataset, Listed
 from vft_trainer.scanning.layouts.lines import Row
 from vft_trainer.scanning.layouts.notes import Notes, escape_surrogates
-from vft_trainer.scanning.layouts.rows import has_header, rows_of
+from vft_trainer.scanning.layouts.rows import has_header, has_semicolons, rows_of
 from vft_trainer.scanning.segments import Position, Segment
 
 
@@ -89,6 +89,7 @@ class _KnownNames:
             *self._repeats,
             *self._weights,
             *prepared.COLUMNS,
+            *prepared.FURTHER_CAPTIONS,
         }
         return others.union(*self._conditions.values(), *self._numbered_references.values())
 
@@ -136,6 +137,7 @@ def read(dataset: Dataset, index: str) -> Iterator[Listed | Problem]:
         filters = _take_filters(dataset, rows_of(path, index, known.all(), Notes()), index)
         names = (normalised_name(each.column) for each in filters)
         required = {f"{name}, which data.filters names": {name} for name in names} | required
+        semicolons = has_semicolons(path, index, known.all())
         for place, row in rows_of(path, index, known.all(), dataset.notes):
             row = prepared.with_plain_text(row) if prepared.SHAPE in row else row
             column = next((name for name in known.videos if row.get(name) not in (None, "")), None)
@@ -144,7 +146,7 @@ def read(dataset: Dataset, index: str) -> Iterator[Listed | Problem]:
                     _require(required, row.keys(), index)
                 shapes[shape] = known.of(row, column)
                 present |= dict.fromkeys(row)
-            if clip := _clip(dataset, index, Cells(row, place), shapes[shape], filters):
+            if clip := _clip(dataset, index, Cells(row, place, semicolons), shapes[shape], filters):
                 yield clip
             else:
                 dataset.filtered_out += 1
@@ -152,7 +154,7 @@ def read(dataset: Dataset, index: str) -> Iterator[Listed | Problem]:
         return
     _require(required, present, index)
     used = {SURPLUS, columns.WINDOW_START, *known.filters}.union(*(each.names() for each in shapes.values()))
-    used |= {*prepared.COLUMNS, *MEASURES} if prepared.SHAPE in present else set()
+    used |= {*prepared.COLUMNS, *prepared.FURTHER_CAPTIONS, *MEASURES} if prepared.SHAPE in present else set()
     unused = [escape_surrogates(name) for name in present if name not in used]
     dataset.notes.unused_columns |= dict.fromkeys(unused)
     if unused and not present.keys() & known.any_captions:
@@ -189,12 +191,13 @@ def _clip(
         filters = [each for each in filters if row.get(normalised_name(each.column)) not in {None, ""}]
     if not all(map(cells.passes, filters)):
         return None
+    caption = used.caption and row[used.caption]
     clip = listed(
         dataset,
         index,
         cells.place,
         video,
-        used.caption and row[used.caption],
+        prepared.captions_of(row, caption) if prepared.SHAPE in row else caption,
         {
             kind: [path for name in names for path in _paths(row[name])]
             for kind, names in used.conditions.items()
