@@ -52,7 +52,7 @@ class Appearance:
         hashes = np.array(self.hashes, np.uint64)
         differing = np.bitwise_count(others[:3] ^ hashes[:, None]).sum(axis=0, dtype=np.uint8)
         near = np.flatnonzero(differing <= MOST_DIFFERING_BITS)
-        return near[(differing[near] <= MOST_WITHIN_A_SHOT) | (others[3, near] != self.shot)]
+        return near.compress((differing[near] <= MOST_WITHIN_A_SHOT) | (others[3, near] != self.shot))
 
 
 class Lookalikes:
@@ -61,7 +61,7 @@ class Lookalikes:
     def __init__(self, examples: Sequence[Example]) -> None:
         self._examples = examples
         self._by_name: dict[str, list[int]] = collections.defaultdict(list)
-        places = []
+        places: list[int] = []
         columns = np.empty((4, len(examples)), np.uint64)
         for place, example in enumerate(examples):
             if appearance := example.duplicates and Appearance.parse(example.duplicates):

@@ -19,7 +19,7 @@ _TRAINING_EXAMPLES_MEASURED = 4
 
 
 def hold_out(examples: Sequence[Example], count: int, fps: float) -> list[Example]:
-    """Marks about `count` clips: whole groups, or where those are too few or too large, the end of a video."""
+    """Marks about `count` clips: whole groups, or if those are too few or too large, a video's end."""
     if not count:
         return with_every_set_measured(_marked(examples, (), ()), count)
     if count >= len(set(map(_window, examples))):

@@ -110,7 +110,7 @@ class HoldoutChoice:
         if wanted <= 0:
             return
         goal = self._lacking - wanted
-        copied = []
+        copied: list[list[int]] = []
         for window in self._windows_from_the_end(groups):
             if self._lacking <= goal or len(copied) > _MOST_SETBACKS + wanted:
                 break

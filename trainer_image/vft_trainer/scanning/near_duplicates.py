@@ -44,9 +44,12 @@ class NearDuplicates:
         self._columns: Columns = np.zeros((4, 1024), np.uint64)
         self._indexed = 0
         self._entries = np.zeros(0, np.int64)
-        """For each part of each indexed window: the part's number, its value, and the window's place. Sorted."""
+        """Sorted. Each packs a part's number, its value in an indexed window, and that window's place."""
         self._flags = np.zeros(1 << _PART_BITS, np.uint8)
         """For each value, a bit for each part in which some indexed window has it."""
+        self._first_places = np.zeros(1 << _PART_BITS, np.uint32)
+        """For each value that has a flag, the place of the first window that has it in any part."""
+        self._last_original = 0
 
     def add(self, name: str, appearance: Appearance) -> None:
         if len(self._names) == self._columns.shape[1]:
@@ -62,6 +65,7 @@ class NearDuplicates:
         if starts_a_shot and count - self._indexed > 8 * math.isqrt(count):
             self._index_the_newest()
         if (place := self._first_indexed(appearance)) is not None:
+            self._last_original = place
             return self._names[place]
         alike = appearance.places_alike(self._columns[:, self._indexed : count])
         return self._names[self._indexed + alike[0]] if len(alike) else None
@@ -69,6 +73,9 @@ class NearDuplicates:
     def _index_the_newest(self) -> None:
         places = np.arange(self._indexed, len(self._names))
         parts = _parts(self._columns[:3, places])
+        distinct, firsts = np.unique(parts.T, return_index=True)
+        is_new = self._flags[distinct] == 0
+        self._first_places[distinct[is_new]] = places[firsts[is_new] // _PARTS]
         for values, flag in zip(parts, _PART_FLAGS, strict=True):
             self._flags[values] |= flag
         entries = np.sort(_first_entries(_PART_NUMBERS, parts) | places, axis=None)
@@ -76,11 +83,15 @@ class NearDuplicates:
         self._indexed = len(self._names)
 
     def _first_indexed(self, appearance: Appearance) -> int | None:
+        """Where many windows are alike, any match is quickly found, and spares comparing all later ones."""
+        if not self._indexed:
+            return None
         values = _parts(np.array(appearance.hashes, np.uint64)[:, None]) ^ _FLIPS
         present = np.flatnonzero((self._flags.take(values) & _PART_FLAGS) != 0)
+        if len(appearance.places_alike(self._columns[:, [self._last_original]])):
+            present = present[self._first_places.take(values.take(present)) <= self._last_original]
         lowest = _first_entries(present // len(_FLIPS), values.take(present))
         starts = self._entries.searchsorted(lowest)
-        # Where many windows are alike, a match among each value's first windows spares all the later ones.
         early = self._first_among(appearance, starts)
         limit = self._indexed if early is None else early
         has_more = self._entries.take(starts + 1, mode="clip") < lowest + limit
