@@ -20,11 +20,13 @@ class Problem:
 
 
 class UnusedFiles(Record):
-    """Files of one extension that are in the dataset's folder, but are no clip, caption or index of it."""
+    """Files of one kind that are in the dataset's folder, but are no clip, caption or index of it."""
 
     extension: str
     count: int
     example: str
+    ours: str | None = None
+    """What they are if our commands wrote them, such as "a cache". `extension` is then the example's."""
 
 
 class Counts(Record):
@@ -35,6 +37,10 @@ class Counts(Record):
     used: int = 0
     missing: int = 0
     rejected: int = 0
+    further_missing_windows: int = 0
+    """The windows that missing videos would have given, beyond the one for which each is counted."""
+    further_rejected_windows: int = 0
+    """The windows that rejected videos would have given, beyond the one for which each is counted."""
     filtered_out: int = 0
     left_out: int = 0
     """Windows, for what they show. They do not count as listed."""
@@ -44,7 +50,11 @@ class Counts(Record):
     masked: int = 0
     buckets: dict[str, int] = {}
     footage_seconds: float = 0
-    """The whole length of the videos that are used."""
+    """The whole length of the videos, the rejected ones included."""
+    rejected_seconds: float = 0
+    """The length of the videos that the scan has rejected whole."""
+    videos_of_unknown_length: int = 0
+    """Rejected videos that `footage_seconds` lacks, since they could not be read."""
     used_seconds: float = 0
 
 

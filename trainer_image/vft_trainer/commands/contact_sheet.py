@@ -18,6 +18,7 @@ from vft.prefetch import prefetched
 from vft.runfiles import LOSS_MASK, Run
 from vft.store import open_store
 from vft_trainer.data.example import Example
+from vft_trainer.decoding import marks
 from vft_trainer.decoding.media import Media
 from vft_trainer.decoding.media_info import MediaInfo, Pixels, Rejected
 from vft_trainer.encoding.example_reader import ExampleReader
@@ -53,7 +54,7 @@ def draw_sheet(run: Run, examples: list[Example], target: Path) -> None:
         sheet.paste(row, (0, top))
         top += row.height
     try:
-        sheet.save(target)
+        sheet.save(target, exif=marks.exif(marks.CONTACT_SHEET))
     except (OSError, ValueError) as error:
         raise UserError(f"cannot write the contact sheet {target}: {error}") from error
 

@@ -9,6 +9,7 @@ from typing import TypeVar
 from vft import paths, runfiles
 from vft.dataset_report import Counts, DatasetReport, Problem
 from vft.errors import UserError
+from vft.formatting import counted
 from vft.runfiles import LOSS_MASK
 from vft.spec.data import Data
 from vft.store import Store
@@ -31,7 +32,8 @@ def account_for(
         own = [example for example in examples if example.set_index == index]
         prefix = f"{each.name}: " if each.name else ""
         each = _counted(each, own, [problem for problem in problems if problem.path.startswith(prefix)])
-        sets.append(each.but(used_seconds=min(_covered_seconds(own, fps), each.footage_seconds)))
+        usable_seconds = round(each.footage_seconds - each.rejected_seconds, 3)
+        sets.append(each.but(used_seconds=min(_covered_seconds(own, fps), usable_seconds)))
     return _counted(report, examples, problems).but(
         sets=sets,
         used_seconds=sum(each.used_seconds for each in sets),
@@ -75,20 +77,27 @@ def publish_report(report: DatasetReport, data: Data, output: Store) -> None:
 
 def enforce_limits(report: DatasetReport, data: Data, *, where: str) -> None:
     """Raises if too many clips are missing or rejected. `where` says how to see all the problems."""
-    for state, count, limit in [
-        ("missing", report.missing, data.max_missing_percent),
-        ("rejected", report.rejected, data.max_rejected_percent),
+    windows = (
+        report.listed + report.left_out + report.further_missing_windows + report.further_rejected_windows
+    )
+    for state, count, further, limit in [
+        ("missing", report.missing, report.further_missing_windows, data.max_missing_percent),
+        ("rejected", report.rejected, report.further_rejected_windows, data.max_rejected_percent),
     ]:
-        if count and (count * 100 > limit * (report.listed + report.left_out) or not report.used):
+        if count and ((count + further) * 100 > limit * windows or not report.used):
             first = next(p for p in report.problems if (p.reason == NO_FILE) == (state == "missing"))
+            share = f"{count} of {report.listed} clips are {state}"
+            if further:
+                share = (
+                    f"{counted(count, 'clip')} that would give about {count + further} of {windows} windows"
+                    f" {'is' if count == 1 else 'are'} {state}"
+                )
             excess = (
                 f"more than data.max{state.title()}Percent ({limit:g})" if report.used else "leaving none"
             )
-            hint = "; data.videoRoot says where an index's paths start" if count == report.listed else ""
-            raise UserError(
-                f"{count} of {report.listed} clips are {state}, {excess}:"
-                f" {first.path} {first.reason}{hint if state == 'missing' else ''} ({where})"
-            )
+            is_all_missing = report.missing == report.listed
+            hint = "; data.videoRoot says where an index's paths start" if is_all_missing else ""
+            raise UserError(f"{share}, {excess}: {first.path} {first.reason}{hint} ({where})")
     for each in (each for each in report.sets if not each.used):
         prefix = f"{each.name}: " if each.name else ""
         first = next(p for p in (*report.problems, *report.left_out_windows) if p.path.startswith(prefix))

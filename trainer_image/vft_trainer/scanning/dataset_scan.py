@@ -92,7 +92,11 @@ def find_examples(
         layout=counted(len(report.sets), "set") if data.sets else report.sets[0].layout,
         filtered_out=sum(each.filtered_out for each in report.sets),
         left_out=len(report.left_out_windows),
+        further_missing_windows=sum(each.further_missing_windows for each in report.sets),
+        further_rejected_windows=sum(each.further_rejected_windows for each in report.sets),
         footage_seconds=sum(each.footage_seconds for each in report.sets),
+        rejected_seconds=sum(each.rejected_seconds for each in report.sets),
+        videos_of_unknown_length=sum(each.videos_of_unknown_length for each in report.sets),
         warnings=report.index_warnings,
     )
     examples = preparation.completed(examples, problems)
@@ -147,7 +151,7 @@ def _warnings(run: Run, examples: Sequence[Example], report: DatasetReport) -> I
     if count := report.clips_with_repeated_frames:
         yield f"frames repeat in {counted(count, 'clip')} with a rate below data.fps ({data.fps:g})"
     for settings, each in zip(data.all_sets, report.sets, strict=True):
-        unused = each.footage_seconds - each.used_seconds
+        unused = each.footage_seconds - each.rejected_seconds - each.used_seconds
         if unused > max(each.used_seconds, _LEAST_UNUSED_SECONDS) and not (
             settings.windows or settings.window_seconds
         ):

@@ -35,6 +35,10 @@ class Header:
     fingerprint: str | None = None
     """What tells copies of a shard's member, whose identity is its shard's: its size and its start."""
 
+    def content_of(self, media: Media) -> str:
+        """A name that the file shares with its copies."""
+        return self.fingerprint or self.identity or media.stamp
+
     def applied_to(self, media: Media) -> Media:
         # Copies: the listing's own strings would keep its memory from being reused, 80 MB for 250,000.
         key, stamp = "".join(media.key), "".join(media.stamp)
@@ -56,9 +60,9 @@ class SetFiles:
         self.data = data
         self._fps = spec.data.fps
         self._scan_cache = ScanCache(open_store(spec.storage.cache), scans_folder(data), progress)
-        ours = [absolute(spec.storage.output), absolute(spec.storage.cache)]
+        output = absolute(spec.storage.output)
         self.dataset = Dataset(
-            data, roles, open_store, scratch, ours=ours, has_captioner=bool(spec.data.captioner)
+            data, roles, open_store, scratch, output=output, has_captioner=bool(spec.data.captioner)
         )
         self._reader = MediaReader(self.dataset.store, self._fps, spec.data.decode_timeout_seconds)
 

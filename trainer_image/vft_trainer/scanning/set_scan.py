@@ -1,5 +1,6 @@
 """Makes one set's examples, with their windows, buckets and cache keys."""
 
+import functools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -17,6 +18,7 @@ from vft_trainer.scanning import captions
 from vft_trainer.scanning.accounting import NO_FILE
 from vft_trainer.scanning.conditions import ListedConditions
 from vft_trainer.scanning.layouts.files import Listed
+from vft_trainer.scanning.losses import Losses
 from vft_trainer.scanning.preparation import TO_BE_GENERATED, Preparation
 from vft_trainer.scanning.segments import Span, span_of
 from vft_trainer.scanning.set_files import Header, SetFiles
@@ -54,6 +56,8 @@ class SetScan:
         self._seconds: dict[str, float] = {}
         self.notes = files.dataset.notes
         self.layout, self._clips, self.problems = files.list_clips()
+        self._losses = Losses()
+        self._losses.add_unmeasured(self.problems)
         self._preparation = preparation
         mode = self._data.windows or (
             "all" if self._data.window_seconds or files.dataset.is_one_video else "first"
@@ -95,7 +99,17 @@ class SetScan:
                     raise Rejected(str(analysis))
                 yield from self._examples_of(found, span, header, text, analysis)
             except Rejected as rejection:
-                self.problems.append(Problem(path_at(clip.media, span.start if span else 0), str(rejection)))
+                self._reject(clip, header, span, str(rejection))
+
+    def _reject(self, clip: Listed, header: Header | Rejected, span: Span | None, reason: str) -> None:
+        problem = Problem(path_at(clip.media, span.start if span else 0), reason)
+        self.problems.append(problem)
+        if isinstance(header, Rejected):
+            self._losses.add_unmeasured([problem])
+            return
+        windows = self._choice.count_by_length(clip, span) if span else 1
+        seconds = header.footage.seconds if any(bucket.frames > 1 for bucket in self._buckets) else None
+        self._losses.add_rejected(header.content_of(clip.media), windows, seconds or 0)
 
     def _read_caption_files(self) -> dict[int, str | Rejected]:
         """Puts each caption in its file's place. Gives the empty and rejected ones, whose files are named."""
@@ -114,22 +128,34 @@ class SetScan:
 
     def report(self) -> SetReport:
         """What only the scan can count. `account_for` adds the rest."""
+        losses = self._losses
+        rejected_seconds = sum(
+            seconds
+            for content, seconds in losses.seconds_by_content().items()
+            if self._groups.get(content) not in self._seconds
+        )
+        unmeasured = (self._data.place(path) not in self._seconds for path in losses.unmeasured_paths())
         return SetReport(
             name=self._data.name,
             source=self._data.source,
             layout=self.layout,
             filtered_out=self._files.dataset.filtered_out,
             left_out=len(self.left_out),
-            footage_seconds=round(sum(self._seconds.values()), 3),
+            further_missing_windows=losses.further_windows(missing=True),
+            further_rejected_windows=losses.further_windows(missing=False),
+            footage_seconds=round(sum(self._seconds.values()) + rejected_seconds, 3),
+            rejected_seconds=round(rejected_seconds, 3),
+            videos_of_unknown_length=sum(unmeasured),
         )
 
     def _with_analyses(self, clips: Iterator[_Found]) -> Iterator[tuple[_Found, Analysis | Rejected | None]]:
-        """Reads them ahead, and keeps none: a film's is large."""
+        """Reads them ahead. It keeps only the last few, for a film's further segments: each is large."""
+        find = functools.lru_cache(_ANALYSES_AHEAD)(self._preparation.analyses.find)
 
         def analysis(found: _Found) -> tuple[_Found, Analysis | Rejected | None]:
             if isinstance(found.header, Rejected) or not self._choice.needs_analysis(found.clip):
                 return found, None
-            return found, self._preparation.analyses.find(found.header.applied_to(found.clip.media))
+            return found, find(found.header.applied_to(found.clip.media))
 
         if may_need_analysis(self._data):
             return prefetched(analysis, clips, ahead=_ANALYSES_AHEAD)
@@ -141,7 +167,7 @@ class SetScan:
         data = self._data
         clip = found.clip
         media = header.applied_to(clip.media)
-        content = header.fingerprint or media.identity
+        content = header.content_of(clip.media)
         is_generated = not text and self._files.dataset.has_captioner
         texts = [""] if is_generated else captions.final_captions(text, clip.caption_place, data)
         listed = ListedConditions(clip, found.condition_headers, header.footage, self._files.dataset.roles)
@@ -151,6 +177,7 @@ class SetScan:
                 FileToAnalyze(set_index=self._index, media=media, info=header.footage)
             )
             return
+        left_out_before = len(self.left_out)
         windows = self._choice.of(clip, span, content, analysis)
         for last in windows[-1:]:
             listed.check_against((last.start, last.bucket), self._buckets.fps)
@@ -168,6 +195,8 @@ class SetScan:
         )
         if header.footage.seconds and (not windows or windows[0].bucket.frames > 1):
             self._seconds[group] = header.footage.seconds
+        if not header.footage.still:
+            self._losses.add_usable_video(len(windows) + len(self.left_out) - left_out_before)
         is_slow = (header.footage.rate or math.inf) < 0.99 * self._buckets.fps
         for window in windows:
             self.fallback_captions += not (text or is_generated)

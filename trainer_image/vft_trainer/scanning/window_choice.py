@@ -1,5 +1,6 @@
 """Chooses a clip's windows: by its length alone, or also by what its analysis has found."""
 
+import bisect
 import contextlib
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -117,7 +118,9 @@ class WindowChoice:
         end = span.info.seconds or math.inf
         pieces = [(span.start, end)]
         if self.mode == "shots" and not span.info.still:
-            pieces = [(max(round(a, 6), span.start), min(b, end)) for a, b in analysis.shots.tolist()]
+            first = bisect.bisect_left(analysis.shots[:, 1], span.start)
+            shots = analysis.shots[first : bisect.bisect_right(analysis.shots[:, 0], end + SLACK)].tolist()
+            pieces = [(max(round(a, 6), span.start), min(b, end)) for a, b in shots]
             pieces = [(a, b) for a, b in pieces if a < b and (a == span.start or not _is_one_window(clip))]
         for start, stop in pieces:
             info = replace(span.info, seconds=stop if stop < math.inf else None)
@@ -135,12 +138,11 @@ class WindowChoice:
     ) -> Iterator[Chosen]:
         """The windows that are not left out, each with its appearance."""
         leave_out = () if clip.window else self.data.leave_out or ()
-        shot_starts = analysis.shots[:, 0].copy()
         file = self._file(clip)
         for window in windows:
             stretch = analysis.between(window.start, window.start + window.bucket.frames / self.buckets.fps)
             path = path_at(clip.media, window.start)
-            shot = seed_for(content, int(shot_starts.searchsorted(window.start + SLACK)))
+            shot = seed_for(content, bisect.bisect_left(analysis.shots[:, 0], window.start + SLACK))
             appearance = Appearance(tuple(stretch.signature().tolist()), shot)
             reason = next(self._faults(stretch, leave_out), None)
             if not reason and leave_out and self._near_duplicates:

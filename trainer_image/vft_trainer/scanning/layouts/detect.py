@@ -38,7 +38,9 @@ def list_clips(dataset: Dataset, scan_cache: ScanCache) -> tuple[str, list[Liste
     elif layout == "lists":
         layout, found = lists.read(dataset)
     else:
-        found = shards.read(dataset, scan_cache) if layout == "webdataset" else sidecars.read(dataset)
+        found = (
+            shards.read(dataset, scan_cache) if layout == "webdataset" else sidecars.read(dataset, scan_cache)
+        )
     if clips := [
         each if isinstance(each, Problem) else dataset.with_companions(each, dataset.companions)
         for each in found

@@ -24,6 +24,7 @@ from vft_trainer.scanning.accounting import NO_FILE
 from vft_trainer.scanning.columns import normalised_name
 from vft_trainer.scanning.layouts.companions import MASK_SUFFIXES, Companions, find_companions
 from vft_trainer.scanning.layouts.notes import Notes, escape_surrogates
+from vft_trainer.scanning.layouts.own_output import own_output
 from vft_trainer.scanning.layouts.paths import normalised_path
 from vft_trainer.scanning.layouts.prepared import ListedWindow
 from vft_trainer.scanning.segments import Segment
@@ -73,16 +74,18 @@ class Dataset:
         open_store: Callable[[str], Store],
         scratch: Path,
         *,
-        ours: Sequence[str],
+        output: str,
         has_captioner: bool = False,
     ) -> None:
-        """`ours` are the run's output and cache, which may lie among the clips."""
+        """`output` is the URL of the run's own, which may lie among the clips."""
         self.data = data
         self.roles = [role for role in roles if data.masks or role.name != LOSS_MASK]
         """Those whose files are used."""
         self._kinds = list(dict.fromkeys(role.kind for role in roles))
         self._scratch = scratch
-        self._ours = ours
+        self._output = output
+        self._ours: dict[str, tuple[Media, str]] = {}
+        """What our own commands left among the files, with what each is. Only an index can name these."""
         folder, self.named = split_source(data.source)
         self.index_store = open_store(folder)
         self.store = open_store(data.video_root) if data.video_root else self.index_store
@@ -107,11 +110,12 @@ class Dataset:
                 with contextlib.suppress(Missing):
                     found[key] = Media.of(self.store.stat(key))
             return found
-        return self._list(self.store)
+        files, self._ours = self._list(self.store)
+        return files
 
     @functools.cached_property
     def index_files(self) -> dict[str, Media]:
-        return self.files if self.index_store is self.store else self._list(self.index_store)
+        return self.files if self.index_store is self.store else self._list(self.index_store)[0]
 
     @functools.cached_property
     def companions(self) -> Companions:
@@ -165,6 +169,8 @@ class Dataset:
             alias = normalised_path(each)
             if media := self.files.get(each) or self.files.get(alias) or self._aliases.get(alias):
                 return self.mark_used(media)
+            if each in self._ours:
+                return self.mark_used(self._ours[each][0])
         if extension(key) not in _ENDINGS:
             for each in (each for each in keys if each in self._frame_folders):
                 return Media.of_frames(each, map(self.mark_used, self._frame_folders[each]))
@@ -186,6 +192,9 @@ class Dataset:
                 self.index_store.download(index, path := Path(folder, "index"))
             yield path
 
+    def pass_over_as_ours(self, media: Media, noun: str) -> None:
+        self._ours[media.key] = self.files.pop(media.key), noun
+
     def is_used(self, media: Media) -> bool:
         return media.key in self._used
 
@@ -193,6 +202,10 @@ class Dataset:
         """Frees the listing, and notes what in it was of no use."""
         for key in (key for key in self.files if key not in self._used):
             self.notes.pass_over(key)
+        for key, (_, noun) in self._ours.items():
+            if key not in self._used:
+                self.notes.pass_over(key, ours=noun)
+        self._ours = {}
         # An index that is named, and whose clips are elsewhere, may lie in a folder that cannot be listed.
         beside = self.files if self.named else self.index_files
         indexes = (key for key in beside if _INDEX.search(key))
@@ -223,9 +236,10 @@ class Dataset:
                 folders[posixpath.dirname(key)].append(media)
         return dict(folders)
 
-    def _list(self, store: Store) -> dict[str, Media]:
-        root = f"{store.url()}/"
-        ours = tuple(f"{url.removeprefix(root)}/" for url in self._ours if url.startswith(root))
+    def _list(self, store: Store) -> tuple[dict[str, Media], dict[str, tuple[Media, str]]]:
+        """The dataset's files, and apart from them our own."""
         # Hidden files include the ._clip.mp4 that macOS leaves beside each clip.
-        listed = (e for e in store.list() if "/." not in f"/{e.key}" and not e.key.startswith(ours))
-        return {media.key: media for media in sorted(map(Media.of, listed), key=lambda media: media.key)}
+        listed = (Media.of(entry) for entry in store.list() if "/." not in f"/{entry.key}")
+        files = {media.key: media for media in sorted(listed, key=lambda media: media.key)}
+        ours = own_output(files, store, self._output)
+        return files, {key: (files.pop(key), noun) for key, noun in ours.items()}

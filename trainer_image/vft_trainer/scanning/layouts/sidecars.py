@@ -2,12 +2,16 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
+from operator import attrgetter
 
 from vft.dataset_report import Problem
+from vft_trainer.decoding import marks
 from vft_trainer.decoding.media import PICTURES, VIDEOS, extension
 from vft_trainer.scanning.layouts.files import Dataset, Listed, caption_endings
 from vft_trainer.scanning.layouts.notes import escape_surrogates
 from vft_trainer.scanning.layouts.paths import stem_of
+from vft_trainer.scanning.scan_cache import ScanCache
 
 
 def has_captions(dataset: Dataset) -> bool:
@@ -22,13 +26,40 @@ def warn_of_unused(dataset: Dataset, layout: str) -> None:
             dataset.notes.warn(clip.media.path, doubt)
 
 
-def read(dataset: Dataset) -> Iterator[Listed | Problem]:
-    for clip in _pairs(dataset):
+def read(dataset: Dataset, scan_cache: ScanCache) -> Iterator[Listed | Problem]:
+    for clip in _without_our_own(dataset, list(_pairs(dataset)), scan_cache):
         if isinstance(clip, Listed):
             dataset.mark_used(clip.media)
             if not isinstance(clip.caption, str):
                 dataset.mark_used(clip.caption)
         yield clip
+
+
+def _without_our_own(
+    dataset: Dataset, clips: list[Listed | Problem], scan_cache: ScanCache
+) -> list[Listed | Problem]:
+    """Passes over contact sheets and samples. One that has been given a caption file is meant as a clip."""
+    uncaptioned = (clip.media for clip in clips if isinstance(clip, Listed) and not clip.caption)
+    suspects = [] if dataset.named else [media for media in uncaptioned if marks.may_have_one(media)]
+    found = (
+        scan_cache.map(
+            partial(marks.read_mark, dataset.store),
+            suspects,
+            topic="marks",
+            key=attrgetter("version"),
+            returns=str,
+        )
+        if suspects
+        else []
+    )
+    ours = {
+        media: mark for media, mark in zip(suspects, found, strict=True) if isinstance(mark, str) and mark
+    }
+    if len(ours) == len(clips):  # A folder of nothing but samples can only be meant for them.
+        ours = {media: mark for media, mark in ours.items() if mark != marks.SAMPLE}
+    for media, mark in ours.items():
+        dataset.pass_over_as_ours(media, mark)
+    return [clip for clip in clips if isinstance(clip, Problem) or clip.media not in ours]
 
 
 def _pairs(dataset: Dataset) -> Iterator[Listed | Problem]:

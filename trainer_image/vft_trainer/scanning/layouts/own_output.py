@@ -1,0 +1,125 @@
+"""Recognises what our own commands have left in a dataset's folder, which is no part of the dataset.
+
+No name decides alone, since a user's footage could have it: a marker file's content must say that it is ours.
+"""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from vft import cache, paths
+from vft.errors import Stale, UserError
+from vft.own_files import EXPORT_FILES, OWN_FILES
+from vft.prefetch import prefetched
+from vft.store import Store
+from vft_trainer.decoding.media import Media
+
+_HEAD_BYTES = 1 << 16
+_READS_AT_ONCE = 16
+_HASH = "[0-9a-f]{32,64}"
+_CACHE_ENTRY = re.compile(
+    rf"(.*/)?({'|'.join(cache.KINDS)})/([^/]+/)*{_HASH}(\.(safetensors|parquet|npz|claim|([\w-]+\.)?json))?"
+)
+"""A hash with one of these endings, in one of the cache's folders. No clip has such a name."""
+_STEP = r"step-\d{8}"
+
+
+@dataclass(frozen=True)
+class _Kind:
+    """One kind of folder that a command fills."""
+
+    noun: str
+    marker: str
+    """A pattern for the path, within such a folder, of a file that tells it."""
+    signs: tuple[str, ...]
+    """Patterns that are all found near that file's start."""
+    files: re.Pattern[str]
+    """The paths, within such a folder, of all that the command writes."""
+
+
+def _fields(*names: str) -> tuple[str, ...]:
+    return tuple(rf'"{name}"\s*:' for name in ("formatVersion", *names))
+
+
+_RUN = _Kind("a run's output", re.escape(paths.RUN), _fields("spec", "model", "data"), OWN_FILES)
+_EXPORT = _Kind("an export", re.escape(paths.MANIFEST), _fields("step", "files", "sha256"), EXPORT_FILES)
+_COMPONENTS = f"(?:transformer|transformer_2|unet|{paths.TEXT_ENCODER})"
+_MERGED = _Kind(
+    "a model's weights",
+    rf"{_COMPONENTS}/config\.json",
+    (r'"(_class_name|transformers_version)"\s*:',),
+    re.compile(rf"{_COMPONENTS}/(config\.json|[^/]+\.safetensors(\.index\.json)?)"),
+)
+_DEMO = _Kind(
+    "the demo",
+    r"job\.yaml",
+    (r"kind: VideoFinetune\b", r"metadata:[\s{]+name: demo\b", r"source: \./model\b"),
+    re.compile(
+        r"job\.yaml|model/.+\.(json|safetensors)"
+        r"|clips/(again/)?(a-red-square-slides-right|a-blue-disc-falls-down)\.(mp4|txt)"
+    ),
+)
+_KINDS = (
+    _RUN,
+    # A run that its first scan refused has no run.json, and a user may have deleted one.
+    replace(_RUN, marker=re.escape(paths.DATASET_REPORT), signs=_fields("layout", "listed", "rejected")),
+    replace(
+        _RUN,
+        marker=rf"{paths.SAMPLES}/{_STEP}/{re.escape(paths.MANIFEST)}",
+        signs=_fields("rendering", "samples"),
+    ),
+    _EXPORT,
+    _MERGED,
+    _DEMO,
+)
+_MARKERS = re.compile("(?:^|/)(?:" + "|".join(f"({kind.marker})" for kind in _KINDS) + ")$")
+
+
+def own_output(files: Mapping[str, Media], store: Store, output: str) -> dict[str, str]:
+    """Those of a listing's keys that are ours, each with what it is part of. `output` is this run's URL."""
+    folders: dict[str, list[_Kind]] = {}
+    if f"{output}/".startswith(root := f"{store.url()}/"):
+        folders[f"{output}/".removeprefix(root)] = [_RUN]
+    markers = list(_possible_markers(files))
+    heads = prefetched(lambda marker: _head(store, marker[0]), markers, ahead=_READS_AT_ONCE)
+    for (_, folder, kind), head in zip(markers, heads, strict=True):
+        if all(re.search(sign, head) for sign in kind.signs):
+            folders.setdefault(folder, []).append(kind)
+    return {key: noun for key in files if (noun := _part_of(key, folders))}
+
+
+def _possible_markers(files: Mapping[str, Media]) -> Iterator[tuple[Media, str, _Kind]]:
+    """Each file that has a marker's name, with the folder and the kind that it would mark."""
+    for key, media in files.items():
+        if key.endswith((".json", ".yaml")) and (found := _MARKERS.search(key)) and found.lastindex:
+            folder, kind = key[: found.start(found.lastindex)], _KINDS[found.lastindex - 1]
+            if kind is _DEMO and not folder:  # The source itself names the demo.
+                continue
+            # A dataset may have a manifest.json for each clip, and those are not worth reading.
+            if kind is not _EXPORT or any(
+                folder + name in files for name in (paths.MODEL_CARD, paths.LORA_WEIGHTS)
+            ):
+                yield media, folder, kind
+
+
+def _head(store: Store, file: Media) -> str:
+    try:
+        try:
+            head = store.read_range(file.key, file.stamp, 0, _HEAD_BYTES) if file.size else b""
+        except Stale:  # A run that is under way has written it again.
+            head = store.read(file.key)
+    except UserError:
+        return ""
+    return head.decode(errors="replace")
+
+
+def _part_of(key: str, folders: Mapping[str, Collection[_Kind]]) -> str | None:
+    if "v1/" in key and _CACHE_ENTRY.fullmatch(key):
+        return "a cache"
+    if not folders:
+        return None
+    for start in (0, *(slash.end() for slash in re.finditer("/", key))):
+        for kind in folders.get(key[:start], ()):
+            if kind.files.fullmatch(key, start):
+                return kind.noun
+    return None
