@@ -9,6 +9,7 @@ import numpy as np
 from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc
 from PIL import Image
 
+from vft_trainer.decoding import marks
 from vft_trainer.decoding.audio import Waveform
 from vft_trainer.decoding.media_info import Pixels
 
@@ -52,7 +53,7 @@ def preview(sample: Sample, fps: float) -> tuple[str, bytes]:
 
 
 def _picture(frames: Pixels, kind: str) -> bytes:
-    Image.fromarray(frames[0]).save(content := io.BytesIO(), kind, quality=85)
+    Image.fromarray(frames[0]).save(content := io.BytesIO(), kind, quality=85, exif=marks.exif(marks.SAMPLE))
     return content.getvalue()
 
 
@@ -79,4 +80,4 @@ def _video(frames: Pixels, fps: float, sound: Sound | None, *, quality: int) -> 
             converted = frame.reformat(format="yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG")
             container.mux(stream.encode(converted))
         container.mux(stream.encode())
-    return content.getvalue()
+    return content.getvalue() + marks.mp4_box(marks.SAMPLE)
