@@ -77,7 +77,9 @@ class CheckReport(Record):
         yield f"Storage   about {size(cache.bytes)} in the cache, of which {size(cache.bytes_to_add)} is new"
         yield f"Trained   {self.trained_parameters:,} parameters"
         for files in report.passed_over:
-            yield f"Not used  {counted(files.count, 'file')} like {files.example}"
+            yield f"Not used  {counted(files.count, 'file')} like {files.example}" + (
+                f" ({files.ours})" if files.ours else ""
+            )
         for noun, names in {"column": report.unused_columns, "table or list": report.unused_indexes}.items():
             if names:
                 yield f"Not used  {noun}: {some_of(names, _PROBLEMS_SHOWN)}"
@@ -119,9 +121,11 @@ def _count_lines(counts: Counts, whole: Counts | None = None) -> Iterator[str]:
     )
     if seconds := counts.footage_seconds:
         unused = seconds - counts.used_seconds
+        unknown = counts.videos_of_unknown_length
         yield (
             f"{'Footage':{width}}{counts.used_seconds:,.1f} s of {seconds:,.1f} s used;"
             f" {unused:,.1f} s ({unused / seconds:.0%}) unused"
+            + (f", and {counted(unknown, 'rejected video')} of unknown length" if unknown else "")
         )
     for bucket, count in counts.buckets.items():
         yield f"{'Bucket':{width}}{bucket}: {count:,}"
