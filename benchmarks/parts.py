@@ -18,6 +18,7 @@ ON_A_CPU = {
     "context-parallel": ("context_parallel", "small-wan"),
     "options": ("options", "small-wan"),
     "shots": ("shots",),
+    "near-duplicates": ("near_duplicates",),
     "checkpoint": ("checkpoint",),
     "memory": ("memory",),
     "restart": ("restart",),
