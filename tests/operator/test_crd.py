@@ -118,7 +118,7 @@ def test_a_sets_empty_value_is_kept_and_so_is_a_null_that_reaches_the_server(kub
             "windows": "first",
         }
     )
-    body = manifest(spec_with(data={"source": None, "triggerWord": "zqx", "sets": sets}))
+    body = manifest(spec_with() | {"data": {"triggerWord": "zqx", "sets": sets}})
     for _ in range(2):
         kube("apply", "--server-side", "-f", "-", given=body)
     assert kube.get("vft", body["metadata"]["name"])["spec"]["data"]["sets"] == sets
