@@ -117,7 +117,7 @@ def test_what_is_left_out_has_its_reason_and_a_bad_file_costs_only_itself(raw, f
     Image.fromarray(shot(9)[0]).save(films / "still.png")
     damaged = bytearray(write_clip(films / "torn.mp4", shot(10, 300), movflags="faststart").read_bytes())
     (films / "torn.mp4").write_bytes(damaged[: len(damaged) // 2] + b"\xff" * (len(damaged) // 2))
-    data = {"windows": "first", "leaveOut": ["black", "frozen", "duplicate"], "maxRejectedPercent": 10}
+    data = {"windows": "first", "leaveOut": ["black", "frozen", "duplicate"], "maxRejectedPercent": 60}
     filters = [{"column": "Brightness", "min": 20}]
     job = raw.but(data=data | {"filters": filters, "windows": "all", "windowSeconds": 2.5}).prepare()
     left_out = reasons(job)

@@ -59,7 +59,7 @@ class HoldoutChoice:
         sets = [collections.Counter(group for group, _ in own) for own in clips.values()]
         totals = [sizes.total() for sizes in sets]
         # A whole video gives a truer loss than the end of one, which is worth a little more excess.
-        generous = max(self._count, min(sum(totals) // 5, 5), min(sum(totals) // 20, 50))
+        generous = max(self._count, 2, min(sum(totals) // 5, 5), min(sum(totals) // 20, 50))
         for number, sizes in enumerate(sets):  # Each set gives its share, so that each has a loss of its own.
             lacking = self._lacking
             share = round(lacking * totals[number] / sum(totals[number:]))
