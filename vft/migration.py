@@ -35,6 +35,7 @@ def run(stored: Json) -> Json:
     ]
     return stored | {
         "model": _pinned_model(stored["model"]),
+        "defaults": stored["defaults"] | {"data": stored["defaults"]["data"] | {"nullInASetInherits": True}},
         "history": stored.get("history") or [{"fromStep": 1, "spec": stored["spec"]}],
         "corrections": [*(corrections if has_first_order else []), *_corrected_recipe(stored)],
         "readDifferently": ["windows", "captions"] if is_of_first_release else ["windows"],

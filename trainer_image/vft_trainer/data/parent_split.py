@@ -11,7 +11,8 @@ from vft.cache import KeySet
 from vft.errors import UserError
 from vft.records import Record, Versioned
 from vft_trainer.data.example import Example
-from vft_trainer.data.holdout import ROUNDING, hold_out, with_every_set_measured
+from vft_trainer.data.holdout import hold_out, with_every_set_measured
+from vft_trainer.data.holdout_choice import ROUNDING
 from vft_trainer.decoding.media import Media
 from vft_trainer.runtime.hashing import short_digest
 

@@ -7,7 +7,7 @@ from typing import Any
 from vft.runfiles import Run
 from vft.spec.differences import changes
 from vft.spec.resolved import ResolvedSpec, overlay
-from vft.spec.resolved_data import DERIVED_BUCKETS, DataSet
+from vft.spec.resolved_data import DERIVED_BUCKETS, NULL_INHERITS, DataSet
 
 _OF_THE_WEIGHTS = ("train.mode", "train.modules", "train.lora.rank", "train.lora.alpha", "train.lora.targets")
 _FIXED = ("model.task", "model.expert", "model.revision", *_OF_THE_WEIGHTS, "train.lora.initial")
@@ -29,7 +29,9 @@ def inherited_defaults(parent: Run) -> dict[str, Any]:
         },
     )
     return defaults | {
-        "data": {key: each for key, each in defaults["data"].items() if key != DERIVED_BUCKETS}
+        "data": {
+            key: each for key, each in defaults["data"].items() if key not in {DERIVED_BUCKETS, NULL_INHERITS}
+        }
     }
 
 
