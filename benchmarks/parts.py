@@ -19,6 +19,7 @@ ON_A_CPU = {
     "options": ("options", "small-wan"),
     "shots": ("shots",),
     "near-duplicates": ("near_duplicates",),
+    "fork-split": ("fork_split",),
     "checkpoint": ("checkpoint",),
     "memory": ("memory",),
     "restart": ("restart",),
