@@ -9,7 +9,7 @@ from vft_trainer.data.holdout import hold_out
 from vft_trainer.data.parent_split import ParentSplit
 
 _FPS = 8
-_FEW, _MANY = 5_000, 50_000
+_FEW, _MANY = 10_000, 100_000
 
 
 def _film(windows, frames):
