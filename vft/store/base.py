@@ -36,6 +36,10 @@ class Store(ABC):
     def url(self, key: str = "") -> str: ...
 
     @abstractmethod
+    def within(self, folder: str) -> "Store":
+        """The store of one of its folders. It shares this one's connections, so it costs nothing to open."""
+
+    @abstractmethod
     def list(self, folder: str = "") -> Iterator[Entry]:
         """Every file below `folder`, in no particular order."""
 
@@ -95,6 +99,10 @@ class Store(ABC):
     def local_path(self, key: str) -> Path | None:
         """Where the file can be used without copying it, if anywhere."""
         return None
+
+    def is_link(self, key: str) -> bool:
+        """Whether this very file or folder is a symbolic link."""
+        return False
 
     def link_or_download(self, key: str, target: Path) -> None:
         if local := self.local_path(key):

@@ -50,6 +50,9 @@ class FolderStore(Store):
     def url(self, key: str = "") -> str:
         return str(self._root / key)
 
+    def within(self, folder: str) -> "FolderStore":
+        return FolderStore(self._root / folder, patient=self._patient, on_retry=self._on_retry)
+
     def list(self, folder: str = "") -> Iterator[Entry]:
         return self._walk(f"{folder}/" if folder else "", ancestors=frozenset())
 
@@ -119,11 +122,16 @@ class FolderStore(Store):
 
     def discard_unfinished(self, folder: str, chosen: Callable[[str], bool]) -> None:
         for entry in tuple(self.list(folder)):
-            if (draft := _DRAFT.fullmatch(entry.key)) and chosen(draft["folder"] + draft["name"]):
+            if (key := without_draft_mark(entry.key)) != entry.key and chosen(key):
                 self.delete(entry.key)
 
     def local_path(self, key: str) -> Path:
         return self._root / key
+
+    @_with_retries
+    def is_link(self, key: str) -> bool:
+        with self._explained("read", key):
+            return (self._root / key).is_symlink()
 
     @_with_retries
     def _present(self, keys: tuple[str, ...]) -> set[str]:
@@ -185,6 +193,12 @@ class FolderStore(Store):
             return UserError(f"{cannot}: {error.strerror}")
         self._on_retry()
         return Unavailable(f"{cannot}: {error.strerror}")
+
+
+def without_draft_mark(key: str) -> str:
+    """The key that a killed writer's draft was to get. Any other key is returned as it is."""
+    draft = _DRAFT.fullmatch(key)
+    return draft["folder"] + draft["name"] if draft else key
 
 
 def _child(item: os.DirEntry[str], key: str) -> Entry | str | None:

@@ -3,6 +3,7 @@
 import bisect
 import collections
 import contextlib
+import copy
 import functools
 import math
 import mimetypes
@@ -94,6 +95,11 @@ class S3Store(Store):
 
     def url(self, key: str = "") -> str:
         return f"s3://{self._bucket}/{self._prefix}{key}".rstrip("/")
+
+    def within(self, folder: str) -> "S3Store":
+        inner = copy.copy(self)  # With the client, once a request has made it.
+        inner._prefix = self._below(folder)["Prefix"]
+        return inner
 
     def list(self, folder: str = "") -> Iterator[Entry]:
         start: dict[str, str] | None = {}
