@@ -1,14 +1,16 @@
 """What training has done so far: each step's metrics, and where each attempt's time went."""
 
+import contextlib
 import json
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from pydantic import AwareDatetime, ValidationError
 
 from vft import paths, runfiles
 from vft.errors import describe
+from vft.manifests import CheckpointManifest
 from vft.records import Record, Versioned
 from vft.runfiles import Damaged
 from vft.stages import Evaluation
@@ -85,6 +87,12 @@ class Attempt(Versioned):
     """Whether that was an error, and not a request."""
     stopped_early: bool = False
     """Whether it ended the run, because the held-out loss had stopped falling."""
+    held_out: Evaluation | None = None
+    """The run's newest held-out loss."""
+    earlier_attempts: int | None = None
+    """How many the run had before this one."""
+    earlier_rank_seconds: float = 0
+    """The time of all ranks in those attempts, so that a list of runs need read only each one's last."""
 
 
 def to_lines(steps: Iterable[StepMetrics]) -> bytes:
@@ -112,6 +120,53 @@ def load_metrics(output: Store) -> list[StepMetrics]:
     except Damaged as error:  # The run writes it anew from its checkpoint.
         log.warning("Warning: %s", error)
         return []
+
+
+def load_saved_metrics(output: Store, step: int) -> list[StepMetrics] | None:
+    """The metrics up to a step, from the copy in its checkpoint, if that is there and intact."""
+    folder = paths.checkpoint(step)
+    with contextlib.suppress(Damaged, Missing):
+        checkpoint = runfiles.load(output, f"{folder}/{paths.MANIFEST}", CheckpointManifest)
+        return from_lines(checkpoint.metrics.read(output, folder), output.url(folder))
+    return None
+
+
+def load_newest_metrics(output: Store) -> list[StepMetrics]:
+    """Those of metrics.jsonl, or of the newest checkpoint where the file lags behind it, as after a kill."""
+    published = load_metrics(output)
+    step = max(runfiles.committed(output, paths.CHECKPOINTS), default=0)
+    is_current = bool(published) and (published[-1].step, bool(published[-1].held_out)) > (step, False)
+    return published if is_current else load_saved_metrics(output, step) or published
+
+
+def load_last_evaluation(output: Store) -> Evaluation | None:
+    """The newest held-out loss in metrics.jsonl. Only its own line is parsed."""
+    try:
+        content = output.read(paths.METRICS)
+        start = content.rfind(b"\n", 0, max(content.rfind(b'"heldOut":'), 0)) + 1
+        return last_evaluation(from_lines(content[start:].partition(b"\n")[0], output.url(paths.METRICS)))
+    except Missing:
+        return None
+    except Damaged as error:
+        log.warning("Warning: %s", error)
+        return None
+
+
+def load_last_attempt(output: Store) -> Attempt | None:
+    """The last attempt, with the totals of the earlier ones. Those are read only if it lacks them."""
+    entries = [entry for entry in output.list(paths.ATTEMPTS) if entry.key.endswith(".json")]
+    attempts = []
+    for entry in sorted(entries, key=lambda entry: entry.modified, reverse=True):
+        if attempt := runfiles.find_intact(output, entry.key, Attempt):
+            if attempt.earlier_attempts == len(entries) - 1:
+                return attempt
+            attempts.append(attempt)
+    attempts.sort(key=lambda attempt: attempt.started_at)
+    return attempts[-1].but(earlier_rank_seconds=total_rank_seconds(attempts[:-1])) if attempts else None
+
+
+def total_rank_seconds(attempts: Sequence[Attempt]) -> float:
+    return sum(sum(rank_seconds([attempt]).values()) for attempt in attempts)
 
 
 def load_attempts(output: Store) -> list[Attempt]:

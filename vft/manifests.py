@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from vft.records import Record, Versioned
-from vft.runfiles import Damaged, PinnedModel, RelativePath, Run
+from vft.runfiles import Damaged, ModelFile, PinnedModel, RelativePath, Run
 from vft.spec import Bucket, Precision
 from vft.spec.model import AddressingStyle, Model, Prompt, Rendering
 from vft.store import Store, absolute
@@ -48,6 +48,8 @@ class Manifest(Versioned):
 
     step: int
     files: list[StoredFile]
+    run_id: str | None = None
+    """The `id` of the run that wrote it, which tells whose it is in a folder that is linked."""
 
 
 class OptimizerState(Record):
@@ -96,6 +98,8 @@ class Recipe(Record):
     family_version: int = 1
     commit: str | None = None
     mirror: Mirror | None = None
+    base_files: list[ModelFile] | None = None
+    """The files of the base that no `commit` pins, as they were trained on. Unset if that is not known."""
     lora_rank: int | None = None
     """Unset for full weights."""
     has_text_encoder: bool = False
@@ -120,6 +124,7 @@ class Recipe(Record):
             has_text_encoder=train.text_encoder is not None,
             commit=run.model.commit,
             mirror=Mirror.of(run),
+            base_files=_unpinned_files(run.model),
             lora_rank=train.lora.rank if train.mode == "lora" else None,
             precision=train.precision,
             vae_precision=data.vae_precision,
@@ -129,9 +134,25 @@ class Recipe(Record):
             text_tokens=data.text_tokens,
         )
 
-    def base(self, copy: str | None = None) -> Model:
-        """The very model that was trained, or a `copy` of it elsewhere."""
-        return self.model.but(source=copy or self.model.source, revision=None if copy else self.commit)
+    def completed_from(self, run: Run | None) -> "Recipe":
+        """With what an older export does not record, and its run or its mirror does."""
+        mirror = self.mirror or (Mirror.of(run) if run else None)
+        model = run.model if run else mirror and mirror.model
+        if self.base_files is None and model:
+            return self.but(mirror=mirror, base_files=_unpinned_files(model))
+        return self.but(mirror=mirror)
+
+    def base(self, copy: str | None = None, denoiser: str | None = None) -> Model:
+        """The very model that was trained, or a `copy` of it elsewhere, with any other `denoiser`."""
+        return self.model.but(
+            source=copy or self.model.source,
+            revision=None if copy else self.commit,
+            denoiser=denoiser or self.model.denoiser,
+        )
+
+
+def _unpinned_files(model: PinnedModel) -> list[ModelFile]:
+    return [file for file in model.files if file.location or not model.commit]
 
 
 class ExportManifest(Manifest):

@@ -21,6 +21,7 @@ from vft.history import (
     StepMetrics,
     last_evaluation,
     time_shares,
+    total_rank_seconds,
 )
 from vft.manifests import CheckpointManifest
 from vft.stages import Evaluation
@@ -59,6 +60,7 @@ class Recorder:
         self._operations = operations
         self._started_at = started_at
         self._attempts = attempts
+        self._earlier_rank_seconds = total_rank_seconds(attempts)
         self.total = total
         self.stopped_early = False
         self.step = self._first_step = resumed.step if resumed else 0
@@ -160,6 +162,9 @@ class Recorder:
 
     def attempt(self) -> Attempt:
         return Attempt(
+            earlier_attempts=len(self._attempts),
+            earlier_rank_seconds=self._earlier_rank_seconds,
+            held_out=self.held_out,
             started_at=self._started_at,
             updated_at=datetime.now(UTC),
             ranks=self._gang.size,
