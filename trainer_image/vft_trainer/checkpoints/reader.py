@@ -12,6 +12,7 @@ from vft import history, paths, runfiles
 from vft.errors import UserError
 from vft.history import StepMetrics
 from vft.manifests import CheckpointManifest
+from vft.ownership import Ownership
 from vft.runfiles import Damaged, Run
 from vft.store import Missing, Store
 from vft_trainer.checkpoints.retention import committed_steps, manifest_key
@@ -51,8 +52,9 @@ def restore_latest(
             _load(Path(folder), manifest, engine, gang)
         if gang.is_main:
             log.info("Resuming after step %d", step)
-            for damaged in problems:  # These steps will be saved again, and must not count as kept.
-                output.delete(manifest_key(damaged))
+            # These steps will be saved again, and must not count as kept.
+            for key in filter(Ownership(output, run).owns, map(manifest_key, problems)):
+                output.delete(key)
         if problems:
             on_fallback(step)
         return manifest, metrics

@@ -12,7 +12,7 @@ import torch
 from vft import paths
 from vft.errors import ExplainedError
 from vft.manifests import ExportManifest, Recipe, StoredFile
-from vft.own_files import EXPORT_FILES
+from vft.ownership import Ownership
 from vft.runfiles import Run
 from vft_trainer.engine.experts import PREFIXES, Experts, of_expert
 from vft_trainer.engine.gang import Gang
@@ -57,11 +57,16 @@ class Exporter(ABC):
         # Listed before the commit checks the lease, so that none of these can be a successor's.
         earlier = {entry.key.removeprefix(f"{folder}/") for entry in output.list(folder)}
         manifest = ExportManifest(
-            step=step, files=files, recipe=Recipe.of(self.run), held_out_loss=held_out_loss
+            step=step,
+            files=files,
+            run_id=self.run.id,
+            recipe=Recipe.of(self.run),
+            held_out_loss=held_out_loss,
         )
         self.lease.commit(f"{folder}/{paths.MANIFEST}", manifest)
+        ownership = Ownership(output, self.run)
         for path in earlier - {paths.MANIFEST, *(file.path for file in files)}:
-            if EXPORT_FILES.fullmatch(path):
+            if ownership.owns(f"{folder}/{path}"):
                 output.delete(f"{folder}/{path}")
 
     def publish_final(self, step: int, held_out_loss: float | None) -> None:
