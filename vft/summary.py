@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from vft import history, paths, runfiles
+from vft import history, paths, ranking, runfiles
 from vft.errors import UserError
 from vft.formatting import duration, goodput, printable
 from vft.history import Attempt, StepMetrics
@@ -36,24 +36,42 @@ def status_from(output: Store, steps: list[StepMetrics], attempts: list[Attempt]
         goodput=goodput(history.time_shares(attempts)),
         warning=history.STOPPED_EARLY if last.stopped_early else None,
     )
-    if runfiles.find_intact(output, paths.RESULT, Result):
+    is_finished = runfiles.find_intact(output, paths.RESULT, Result) is not None
+    phase = phase_of(output, last, is_finished=is_finished)
+    if phase is Phase.SUCCEEDED:
         return succeeded(status, output)
-    if last.ending:
-        return status.but(phase=Phase.FAILED if last.failed else Phase.SUSPENDED, message=last.ending)
-    heard = f"Last heard from at {moment(last.updated_at)}"
-    if status.saved_step == last.total_steps:
-        return status.but(phase=Phase.SAMPLING, message=heard)
+    status = status.but(phase=phase, message=last.ending or f"Last heard from at {moment(last.updated_at)}")
     done = last.last_step - last.first_step
+    if phase is not Phase.TRAINING or not done:
+        return status
     working = sum(dict(last.seconds).values()) - last.seconds.start_up
-    left = duration((last.total_steps - last.last_step) * working / done) if done else None
-    return status.but(phase=Phase.TRAINING, message=heard, time_left=left)
+    return status.but(time_left=duration((last.total_steps - last.last_step) * working / done))
+
+
+def phase_of(output: Store, last: Attempt, *, is_finished: bool) -> Phase:
+    """The phase of a run that has begun to train, given its last attempt."""
+    if is_finished:
+        return Phase.SUCCEEDED
+    if last.ending:
+        return Phase.FAILED if last.failed else Phase.SUSPENDED
+    last_checkpoint = f"{paths.checkpoint(last.total_steps)}/{paths.MANIFEST}"
+    return Phase.SAMPLING if output.present([last_checkpoint]) else Phase.TRAINING
 
 
 def succeeded(status: Status, output: Store) -> Status:
-    export = output.url(paths.FINAL_EXPORT)
+    export = output.url(ranking.result_export(output))
     return status.but(
         phase=Phase.SUCCEEDED, message=f"The weights are in {export}", export=export, time_left=None
     )
+
+
+def closing_lines(output: Store, shown: str) -> Iterator[str]:
+    """What `vft run` ends with. `shown` is the output as the user would name it."""
+    export = ranking.result_export(output)
+    yield f"The weights are in {shown}/{export}"
+    if export != paths.FINAL_EXPORT:
+        yield f"That is the best step, as the run stopped early; the last is in {shown}/{paths.FINAL_EXPORT}"
+    yield f"The report is {shown}/{paths.REPORT}"
 
 
 def moment(time: datetime) -> str:

@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
+from vft import ranking
 from vft.history import BANDS, StepMetrics
 
 Points = list[tuple[float, float]]
@@ -39,8 +40,11 @@ def evaluation_chart(steps: list[StepMetrics], total: int) -> Chart | None:
     if measured[-1][1].clips == "training":
         title = "Loss on fixed training clips"
         note = "The same noise and timesteps each time. No clips are held out, so it cannot show overfitting."
-    points: Points = [(step, each.loss) for step, each in measured]
-    return _chart(title, note, {title: points}, total, size=(1080, 200), from_zero=False)
+    *earlier, current = ranking.curves(steps)
+    lines: dict[str, Points] = {title: list(current.items())}
+    for curve in earlier:
+        lines[f"By another measure, up to step {max(curve):,}"] = list(curve.items())
+    return _chart(title, note, lines, total, size=(1080, 200), from_zero=False)
 
 
 def set_charts(steps: list[StepMetrics], total: int) -> Iterator[Chart]:

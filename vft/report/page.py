@@ -5,7 +5,7 @@ import json
 import statistics
 from datetime import UTC, datetime
 
-from vft import history, paths, runfiles, summary
+from vft import history, paths, ranking, runfiles, summary
 from vft.dataset_report import DatasetReport
 from vft.formatting import redacted
 from vft.history import StepMetrics
@@ -55,6 +55,7 @@ class Reporter:
             total=total,
             rate=statistics.harmonic_mean(rates) if rates else None,
             evaluations={step.step: step.held_out for step in steps if step.held_out},
+            first_loss=ranking.current_curve(steps).get(0),
             evaluation_chart=charts.evaluation_chart(steps, total),
             level_charts=list(charts.level_charts({"": steps}, total)),
             set_charts=list(charts.set_charts(steps, total)),

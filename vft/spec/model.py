@@ -349,9 +349,11 @@ class Checkpoints(Periodic):
     keep_last: Count = 3
     """How many of the newest checkpoints stay."""
     keep_every: Count | None = None
-    """Also save at each multiple of this many steps, and keep those for good."""
+    """Also save at each multiple of this many steps, and keep those checkpoints for good, even if this
+    setting changes. `vft delete --step` frees one."""
     keep_best: Natural = 0
-    """Also keep this many with the lowest held-out loss, and their exports."""
+    """Also keep this many checkpoints with the lowest held-out loss, and their exports. Where clips are held
+    out, the best step's export is kept in any case."""
 
 
 class Exports(Section):
@@ -399,7 +401,7 @@ class Rendering(Section):
 class EarlyStopping(Section):
     patience: Count = 3
     """With `validation.earlyStopping`, the run ends when so many validations in a row have not lowered the
-    held-out loss. Each is saved, and the best is kept."""
+    held-out loss. Each is saved, and `vft fetch` then gives the best."""
     min_delta: Annotated[float, Field(ge=0)] = 0
     """By how much the loss must fall for that to count."""
 

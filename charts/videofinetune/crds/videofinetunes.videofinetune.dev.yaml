@@ -1030,12 +1030,12 @@ spec:
                     minimum: 1
                     maximum: 99999999
                   keepEvery:
-                    description: Also save at each multiple of this many steps, and keep those for good.
+                    description: "Also save at each multiple of this many steps, and keep those checkpoints for good, even if this\nsetting changes. `vft delete --step` frees one."
                     type: integer
                     minimum: 1
                     maximum: 99999999
                   keepBest:
-                    description: Also keep this many with the lowest held-out loss, and their exports.
+                    description: "Also keep this many checkpoints with the lowest held-out loss, and their exports. Where clips are held\nout, the best step's export is kept in any case."
                     type: integer
                     minimum: 0
                     maximum: 99999999
@@ -1177,7 +1177,7 @@ spec:
                     type: object
                     properties:
                       patience:
-                        description: "With `validation.earlyStopping`, the run ends when so many validations in a row have not lowered the\nheld-out loss. Each is saved, and the best is kept."
+                        description: "With `validation.earlyStopping`, the run ends when so many validations in a row have not lowered the\nheld-out loss. Each is saved, and `vft fetch` then gives the best."
                         type: integer
                         minimum: 1
                         maximum: 99999999

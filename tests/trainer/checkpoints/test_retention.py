@@ -1,31 +1,60 @@
 """What pruning leaves."""
 
+import shutil
+
 import pytest
 import torch
 
 from tests.harness.footage import plain, write_clip
 from tests.harness.proxy import DENY
-from vft import paths
-from vft.spec import Checkpoints
+from tests.harness.stored_runs import StoredRun, contents
+from vft import history, paths, runfiles
 from vft.stages import Stage, Verdict
-from vft_trainer.checkpoints.retention import committed_steps, manifest_key, steps_to_keep
+from vft.store import open_store
+from vft_trainer.checkpoints.retention import committed_steps, manifest_key, prune
 
-LOSSES = {9: 0.5, 10: 0.2, 15: None, 20: 0.3, 100: 0.4}
+
+@pytest.fixture
+def stored(tmp_path):
+    return StoredRun(open_store(str(tmp_path / "run")), checkpoints={"keepLast": 1}, exports={"keepLast": 1})
+
+
+def pruned(stored, **policy):
+    """The steps whose checkpoints are left after training under this policy, and those whose exports are."""
+    spec = stored.run.spec
+    run = stored.run.but(spec=spec.but(checkpoints=spec.checkpoints.but(**policy)))
+    prune(stored.output, run, stored.steps, newest=len(stored.steps))
+    return [runfiles.committed(stored.output, folder) for folder in (paths.CHECKPOINTS, paths.EXPORTS)]
 
 
 @pytest.mark.parametrize(
-    ("policy", "kept"),
+    ("clips", "policy", "kept"),
     [
-        ({"keepLast": 1}, [100]),
-        ({"keepLast": 2}, [20, 100]),
-        ({"keepLast": 1, "keepEvery": 10}, [10, 20, 100]),
-        ({"keepLast": 1, "keepBest": 1}, [10, 100]),
-        ({"keepLast": 1, "keepBest": 9}, [9, 10, 20, 100]),
+        ("heldOut", {}, [[5], [3, 5]]),
+        ("heldOut", {"keep_last": 2}, [[4, 5], [3, 5]]),
+        ("heldOut", {"keep_every": 2}, [[2, 4, 5], [3, 5]]),
+        ("heldOut", {"keep_best": 2}, [[1, 3, 5], [1, 3, 5]]),
+        ("training", {}, [[5], [5]]),
+        ("training", {"keep_best": 1}, [[3, 5], [3, 5]]),
     ],
     ids=str,
 )
-def test_the_policy(policy, kept):
-    assert steps_to_keep(LOSSES, Checkpoints.model_validate(policy)) == set(kept)
+def test_the_policy(stored, clips, policy, kept):
+    assert pruned(stored.train(0.2, 0.5, 0.1, 0.3, 0.4, clips=clips), **policy) == kept
+
+
+def test_each_measure_keeps_its_own_best(stored):
+    stored.train(0.01, 0.02, measure=None).train(0.5, 0.4, 0.6)
+    assert pruned(stored, keep_best=1) == [[1, 4, 5], [1, 4, 5]]
+
+
+def test_pruning_follows_a_link_only_to_the_runs_own_files(stored, tmp_path):
+    stored.train(0.3, 0.2, 0.1)
+    for folder in (paths.CHECKPOINTS, paths.export(1)):
+        (tmp_path / "run" / folder).symlink_to(shutil.move(tmp_path / "run" / folder, tmp_path))
+    assert pruned(stored) == [[3], [1, 3]]
+    stored.scanned_at(open_store(str(shutil.move(tmp_path / "run", tmp_path / "moved"))))
+    assert pruned(stored.train(0.05, 0.01)) == [[3, 5], [1, 5]]
 
 
 def exports(job):
@@ -42,6 +71,7 @@ def held_out_losses(job):
 def test_milestones_are_saved_and_kept_and_exports_have_their_own_count(job):
     draft = f"{paths.checkpoint(2)}/{'0' * 32}/.part-00000.safetensors.{'0' * 32}.draft"
     job.output.write(draft, b"left by a killed writer")
+    job.output.write(foreign := f"{paths.COMPILER_CACHE}/notes.txt", b"mine")
     job.but(
         train={"steps": 9},
         checkpoints={"everySteps": 3, "keepEvery": 4, "keepLast": 1},
@@ -49,7 +79,23 @@ def test_milestones_are_saved_and_kept_and_exports_have_their_own_count(job):
     ).run()
     assert committed_steps(job.output) == [4, 8, 9]
     assert exports(job) == ["8", "9", "final"]
-    assert draft not in {entry.key for entry in job.output.list()}
+    assert job.output.present([draft, foreign]) == {foreign}
+    job.but(train={"steps": 15}, checkpoints={"everySteps": 3, "keepEvery": 7, "keepLast": 1}).run()
+    assert committed_steps(job.output) == [4, 8, 14, 15]
+
+
+@pytest.mark.slow
+def test_a_copy_does_not_train_into_a_folder_that_it_shares_with_the_original(job, tmp_path):
+    (tmp_path / "disk").mkdir()
+    (tmp_path / "output").mkdir()
+    (tmp_path / "output" / paths.EXPORTS).symlink_to(tmp_path / "disk")
+    job.but(train={"steps": 1}).run()
+    before = contents(tmp_path / "disk")
+    shutil.copytree(tmp_path / "output", tmp_path / "output-copy", symlinks=True)
+    outcome = job.elsewhere("copy").attempt()
+    assert contents(tmp_path / "disk") == before
+    assert outcome.verdict is Verdict.REFUSED
+    assert f"belongs to the run in {job.output.url()}" in outcome.message
 
 
 @pytest.mark.slow
@@ -66,6 +112,14 @@ def test_the_best_checkpoint_by_held_out_loss_stays_with_its_export(job, clips):
     )
     assert held_out_losses(pruned) == {step: losses[step] for step in (best, 4)}
     assert exports(pruned) == [str(best), "4", "final"]
+
+    by_default = job.elsewhere("default").but(
+        checkpoints={"everySteps": None, "keepLast": 1}, exports={"keepLast": 1}, validation={"everySteps": 1}
+    )
+    by_default.but(train={"steps": 3}).run()
+    curve = history.load_metrics(by_default.run().output)[1:]
+    assert {metrics.step: metrics.held_out.loss for metrics in curve} == losses
+    assert (exports(by_default), committed_steps(by_default.output)) == ([str(best), "4", "final"], [4])
 
 
 @pytest.mark.slow

@@ -42,7 +42,7 @@ def test_saving_validating_and_sampling_by_epoch(job):
 
 
 def test_a_run_stops_early_keeps_its_best_and_goes_on_with_more_patience(job):
-    validation = {"everySteps": 2, "earlyStopping": {"patience": 2, "minDelta": 1000}}
+    validation = {"everySteps": 2, "holdoutClips": 1, "earlyStopping": {"patience": 2, "minDelta": 1000}}
     job = job.but(
         train={"steps": 50}, validation=validation, checkpoints={"keepLast": 1, "everyMinutes": 1e-9}
     )
@@ -58,6 +58,10 @@ def test_a_run_stops_early_keeps_its_best_and_goes_on_with_more_patience(job):
     assert worse.json(paths.RESULT)["step"] == 6
     losses = {each.step: each.held_out.loss for each in history.load_metrics(job.output)[1:]}
     assert committed_steps(job.output) == [min(losses, key=losses.get), 6]
+    best = paths.export(min(losses, key=losses.get))
+    assert next(summary.closing_lines(job.output, "run")) == f"The weights are in run/{best}"
+    last = history.load_last_attempt(job.output)
+    assert (last.earlier_attempts, last.held_out.loss) == (2, losses[6])
 
 
 def test_a_falling_loss_does_not_stop_the_run(job):

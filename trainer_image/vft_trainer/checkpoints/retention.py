@@ -2,14 +2,19 @@
 
 import contextlib
 import logging
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 
 from vft import paths, runfiles
 from vft.errors import ExplainedError
+from vft.history import StepMetrics
 from vft.manifests import CheckpointManifest
 from vft.own_files import BY_STEP
+from vft.ownership import Ownership
+from vft.ranking import best_steps, on_held_out_clips
 from vft.runfiles import Damaged, Run
-from vft.spec import Checkpoints
+from vft.spec.resolved import ResolvedSpec
 from vft.store import Store
 from vft_trainer.sampling.backlog import backlog
 
@@ -24,26 +29,34 @@ def committed_steps(output: Store) -> list[int]:
     return runfiles.committed(output, paths.CHECKPOINTS)
 
 
-def best_steps(losses: Mapping[int, float | None], policy: Checkpoints) -> set[int]:
-    measured = sorted((loss, step) for step, loss in losses.items() if loss is not None)
-    return {step for _, step in measured[: policy.keep_best]}
+def is_kept_for_good(run: Run, step: int) -> bool:
+    """Whether `keepEvery` keeps a checkpoint now, or did so at any time since it was saved."""
+    # A spec applied to the checkpoints up to the last step that was taken with it.
+    last_steps = [*(later.from_step - 1 for later in run.history[1:]), math.inf]
+    specs = [
+        used.spec
+        for used, last_step in zip(run.history, last_steps, strict=False)
+        if last_step >= step and last_step > run.fork_step
+    ]
+    periods = (spec.checkpoints.keep_every for spec in (*specs, run.spec))
+    return any(period and step % period == 0 for period in periods)
 
 
-def steps_to_keep(losses: Mapping[int, float | None], policy: Checkpoints) -> set[int]:
-    """Applies the policy. `losses` has the held-out loss, if any, of every checkpoint."""
-    milestones = {step for step in losses if policy.keep_every and step % policy.keep_every == 0}
-    return set(sorted(losses)[-policy.keep_last :]) | milestones | best_steps(losses, policy)
+def kept_as_best(
+    spec: ResolvedSpec, steps: Sequence[StepMetrics], *, saved: Collection[int], exported: Collection[int]
+) -> tuple[set[int], set[int]]:
+    """The steps whose checkpoints stay for their held-out loss, and the steps whose exports do."""
+    count = max(spec.checkpoints.keep_best, 1 if spec.validation.early_stopping else 0)
+    checkpoints = best_steps(steps, saved, count)
+    return checkpoints, checkpoints | best_steps(on_held_out_clips(steps), exported, 1)
 
 
-def prune(output: Store, run: Run, *, newest: int) -> None:
-    """Deletes the checkpoints and exports that the spec does not keep.
+def prune(output: Store, run: Run, steps: Sequence[StepMetrics], *, newest: int) -> None:
+    """Deletes the checkpoints and exports that the spec does not keep. `steps` are the run's metrics.
 
     It looks only below the caller's own newest commit, so a superseded writer cannot hurt its successor.
     """
     spec = run.spec
-    policy = spec.checkpoints
-    if spec.validation.early_stopping:
-        policy = policy.but(keep_best=max(policy.keep_best, 1))
     try:
         files = _files(output, paths.CHECKPOINTS)
         manifests = {}
@@ -51,34 +64,33 @@ def prune(output: Store, run: Run, *, newest: int) -> None:
             with contextlib.suppress(Damaged):
                 if step <= newest:
                     manifests[step] = runfiles.load(output, manifest_key(step), CheckpointManifest)
-        losses = {step: manifest.held_out_loss for step, manifest in manifests.items()}
-        wanted = {
-            f"{paths.checkpoint(step)}/{path}"
-            for step in steps_to_keep(losses, policy)
-            for path in [
-                paths.MANIFEST,
-                manifests[step].metrics.path,
-                *(file.path for file in manifests[step].files),
-            ]
-        }
         exports = _files(output, paths.EXPORTS)
+        saved = list(manifests)
         exported = [step for step in _committed(exports) if step <= newest]
-        kept = set(exported[-spec.exports.keep_last :]) | best_steps(losses, policy)
-        kept |= set(backlog(output, run))
-        wanted |= {key for key, step in exports.items() if step in kept}
 
-        unwanted = {key for key, step in (files | exports).items() if step < newest} - wanted
+        kept_checkpoints, kept_exports = kept_as_best(spec, steps, saved=saved, exported=exported)
+        kept_checkpoints |= set(saved[-spec.checkpoints.keep_last :])
+        kept_checkpoints |= {step for step in saved if is_kept_for_good(run, step)}
+        kept_exports |= {*exported[-spec.exports.keep_last :], *backlog(output, run)}
+        wanted = {key for key, step in exports.items() if step in kept_exports}
+        for step in kept_checkpoints:
+            listed = (file.path for file in (manifests[step].metrics, *manifests[step].files))
+            wanted |= {f"{paths.checkpoint(step)}/{path}" for path in (paths.MANIFEST, *listed)}
+
+        ownership = Ownership(output, run)
+        older = {key for key, step in (files | exports).items() if step < newest}
+        unwanted = [key for key in older - wanted if ownership.owns(key)]
         # Manifests first, so that an interrupted prune leaves nothing committed with files missing.
         for key in sorted(unwanted, key=lambda key: not key.endswith(paths.MANIFEST)):
             output.delete(key)
         for folder in BY_STEP:
-            output.discard_unfinished(folder, _ours_below(folder, newest))
+            output.discard_unfinished(folder, partial(_is_ours_below, ownership, folder, newest))
     except ExplainedError as error:
         log.warning("Pruning failed, and will be tried again after the next checkpoint: %s", error)
 
 
 def _files(output: Store, folder: str) -> dict[str, int]:
-    """Our own files in the folder, each with its step."""
+    """The files in the folder that have a run's names, each with its step."""
     matches = (BY_STEP[folder].fullmatch(entry.key) for entry in output.list(folder))
     return {match[0]: int(match[1]) for match in matches if match}
 
@@ -87,5 +99,6 @@ def _committed(files: Mapping[str, int]) -> list[int]:
     return sorted(step for key, step in files.items() if key.endswith(paths.MANIFEST))
 
 
-def _ours_below(folder: str, newest: int) -> Callable[[str], bool]:
-    return lambda key: (match := BY_STEP[folder].fullmatch(key)) is not None and int(match[1]) < newest
+def _is_ours_below(ownership: Ownership, folder: str, newest: int, key: str) -> bool:
+    match = BY_STEP[folder].fullmatch(key)
+    return match is not None and int(match[1]) < newest and ownership.owns(key)

@@ -11,12 +11,12 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
-from vft import history, paths
+from vft import history, paths, runfiles
 from vft.errors import UserError
 from vft.history import StepMetrics
 from vft.manifests import CheckpointManifest, StoredFile
 from vft.runfiles import Run
-from vft_trainer.checkpoints.retention import manifest_key, prune
+from vft_trainer.checkpoints.retention import kept_as_best, manifest_key, prune
 from vft_trainer.engine.experts import Experts
 from vft_trainer.engine.gang import Gang
 from vft_trainer.engine.sharded_state import Snapshot
@@ -53,6 +53,8 @@ class CheckpointWriter:
         self._last_step = self.committed = self.recorder.step
         self._last_scheduled = self.resumed.step if self.resumed and self.resumed.scheduled else None
         self._last_save = self._last_check = time.monotonic()
+        self._saved = self._committed_so_far(paths.CHECKPOINTS)
+        self._exported = self._committed_so_far(paths.EXPORTS)
 
     @property
     def to_sample(self) -> int:
@@ -74,6 +76,15 @@ class CheckpointWriter:
         ):
             return True
         return bool(self._policy.keep_every and step % self._policy.keep_every == 0)
+
+    def is_among_the_best(self) -> bool:
+        """Whether the step that was just validated would be kept for its loss. All ranks must call this."""
+        step = self.recorder.step
+        _, best = kept_as_best(
+            self.run.spec, self.recorder.steps, saved={*self._saved, step}, exported={*self._exported, step}
+        )
+        (is_best,) = self.gang.any(step > 0 and step in best)  # Only rank 0 has the metrics.
+        return is_best
 
     def is_due(self) -> bool:
         """Whether a save is due. Clocks differ between ranks, so the gang must vote on the answer."""
@@ -99,6 +110,7 @@ class CheckpointWriter:
         manifest = partial(
             CheckpointManifest,
             step=step,
+            run_id=self.run.id,
             updates=first.updates,
             optimizer_scalars=first.optimizer_scalars,
             loss_scaler=first.loss_scaler,
@@ -117,6 +129,9 @@ class CheckpointWriter:
                 self.exporter.publish(paths.export(step), step, snapshot, held_out_loss)
             self._commit(step, partial(manifest, files=files), steps)
 
+        if scheduled:
+            self._saved.add(step)
+            self._exported.add(step)
         self._last_step = step
         self._last_save = time.monotonic()
         self._last_scheduled = step if scheduled else None
@@ -126,6 +141,11 @@ class CheckpointWriter:
         pending, self._pending = self._pending, None
         if pending:
             pending.result()
+
+    def _committed_so_far(self, folder: str) -> set[int]:
+        """On rank 0, the steps in `folder` up to the one that this attempt has resumed after."""
+        steps = runfiles.committed(self._output, folder) if self.gang.is_main else []
+        return {step for step in steps if step <= self.recorder.step}
 
     def _check_background_work(self) -> None:
         """Raises for a failed upload or a lost lease, which should not wait for the next save."""
@@ -162,6 +182,6 @@ class CheckpointWriter:
             self.lease.commit(manifest_key(step), manifest(metrics=StoredFile.of_content(content, path)))
             self.committed = step
             log.info("Saved step %d", step)
-            prune(self._output, self.run, newest=step)
+            prune(self._output, self.run, steps, newest=step)
         self.gang.gather(None, in_background=True)
         self.committed = step

@@ -3,8 +3,9 @@
 from vft import history, paths, runfiles
 from vft.history import StepMetrics
 from vft.manifests import CheckpointManifest, ExportManifest
+from vft.ownership import Ownership
 from vft.report.page import Reporter
-from vft.runfiles import Damaged, EncodeStats, Result
+from vft.runfiles import Damaged, EncodeStats, Result, Run
 from vft.store import Missing, Store
 from vft_trainer.checkpoints.retention import committed_steps, prune
 from vft_trainer.stages.pod import Pod
@@ -13,9 +14,10 @@ from vft_trainer.tracking.dashboards import Dashboards
 
 def run(pod: Pod) -> None:
     # Exports that were kept for samples can go now.
-    prune(pod.output, pod.run, newest=max(committed_steps(pod.output), default=0))
+    if steps := history.load_newest_metrics(pod.output):  # Without them, the best would go too.
+        prune(pod.output, pod.run, steps, newest=max(committed_steps(pod.output), default=0))
     dashboards = Dashboards(pod.run, pod.output, pod.scratch)
-    result = final_result(pod.output)
+    result = final_result(pod.output, pod.run)
     with pod.progress.keep_alive():
         dashboards.update(history.load_metrics(pod.output))
         dashboards.close()
@@ -23,13 +25,14 @@ def run(pod: Pod) -> None:
     pod.progress.report(result.progress(), "steps")
 
 
-def final_result(output: Store) -> Result:
+def final_result(output: Store, run: Run) -> Result:
     """Completes the metrics and the report, and gives what belongs in result.json."""
     step = runfiles.load(output, f"{paths.FINAL_EXPORT}/{paths.MANIFEST}", ExportManifest).step
     steps = _metrics(output, step)
     Reporter(output).publish(steps, finished=True)
-    for entry in tuple(output.list(paths.COMPILER_CACHE)):
-        output.delete(entry.key)
+    ownership = Ownership(output, run)
+    for key in [entry.key for entry in output.list(paths.COMPILER_CACHE) if ownership.owns(entry.key)]:
+        output.delete(key)
     encode_stats = runfiles.load_all(output, paths.ENCODE_STATS, EncodeStats)
     return Result(
         step=step,

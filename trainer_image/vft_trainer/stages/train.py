@@ -10,6 +10,8 @@ import torch
 
 from vft import history, paths, runfiles
 from vft.formatting import counted
+from vft.ownership import refuse_shared_folders
+from vft.runfiles import Run
 from vft.stages import Progress
 from vft.store import open_store
 from vft_trainer.cache.keys import CacheKeys
@@ -58,6 +60,7 @@ def run(pod: Pod) -> None:
     order = order_of(examples, spec.train, pod.run.rules)
     total = order.total_steps
 
+    refuse_shared_folders(pod.output, pod.run)
     gang, lease = _join(pod, device)
     health = Health(gang, pod.request.pods)
     health.check(pod.request.floors, pod.progress.network)
@@ -93,13 +96,12 @@ def run(pod: Pod) -> None:
         started_at=pod.started_at,
         attempts=history.load_attempts(pod.output) if gang.is_main else (),
     )
-    if gang.is_main:
-        _record_settings(pod, selector, recorder, lease)
+    recorded = _record_settings(pod, selector, recorder, lease) if gang.is_main else pod.run
     exporter_kind = LoraExporter if spec.train.mode == "lora" else FullExporter
     exporter = exporter_kind(pod.run, family, bases, engine, gang, lease, pod.scratch)
     schedule = Schedule.of(spec.train, total=total, earlier=resumed.horizon if resumed else None)
     checkpoints = CheckpointWriter(
-        pod.run, pod.scratch, engine, gang, lease, exporter, recorder, resumed, schedule.horizon
+        recorded, pod.scratch, engine, gang, lease, exporter, recorder, resumed, schedule.horizon
     )
     batches = batches_of(pod, family, order, gang)
     measured = [example for example in examples if example.measured]
@@ -129,7 +131,7 @@ def run(pod: Pod) -> None:
             log.info("Exported %s", pod.output.url(paths.FINAL_EXPORT))
             if not spec.validation.prompts:
                 lease.check()
-                lease.commit(paths.RESULT, final_result(pod.output))
+                lease.commit(paths.RESULT, final_result(pod.output, pod.run))
         with pod.progress.keep_alive():  # Rank 0 may be waiting for a dashboard, and has its own supervisor.
             gang.barrier()
 
@@ -185,7 +187,7 @@ def _engine(pod: Pod, family: Family, bases: BaseWeights, gang: Gang, selector: 
     return build_engine(family, spec, bases.of_modules(), gang, selector)
 
 
-def _record_settings(pod: Pod, selector: FastPathSelector, recorder: Recorder, lease: Lease) -> None:
+def _record_settings(pod: Pod, selector: FastPathSelector, recorder: Recorder, lease: Lease) -> Run:
     """Notes in run.json the fast paths, and the spec with which the next steps are taken."""
     current = pod.run.with_fast_paths(selector.chosen, selector.timings)
     if recorder.step < recorder.total:
@@ -193,6 +195,7 @@ def _record_settings(pod: Pod, selector: FastPathSelector, recorder: Recorder, l
     if current != pod.run:
         lease.check()
         pod.output.write(paths.RUN, runfiles.to_json(current))
+    return current
 
 
 @contextlib.contextmanager

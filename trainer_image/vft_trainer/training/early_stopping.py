@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from vft.history import StepMetrics
+from vft.ranking import current_curve
 from vft.runfiles import Run
 
 
@@ -11,7 +12,7 @@ def stops_early(run: Run, steps: Sequence[StepMetrics]) -> bool:
     """Whether the run ends after the last of these steps.
 
     Only validations count, and not the measurements at saves, which may come by the clock. A fork's
-    patience starts anew.
+    patience starts anew, and so does that of a run whose measure has changed.
     """
     validation = run.spec.validation
     settings = validation.early_stopping
@@ -19,9 +20,9 @@ def stops_early(run: Run, steps: Sequence[StepMetrics]) -> bool:
         return False
     best = math.inf
     waited = 0
-    for each in steps:
-        if each.held_out and each.step >= run.fork_step and validation.is_due(each.step, run.steps_an_epoch):
-            has_fallen = each.held_out.loss < best - settings.min_delta
-            best = each.held_out.loss if has_fallen else best
+    for step, loss in current_curve(steps).items():
+        if step >= run.fork_step and validation.is_due(step, run.steps_an_epoch):
+            has_fallen = loss < best - settings.min_delta
+            best = loss if has_fallen else best
             waited = 0 if has_fallen else waited + 1
     return waited >= settings.patience

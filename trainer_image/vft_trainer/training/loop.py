@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 _MOST_SKIPS_IN_A_ROW = 20
 """Leaves fp16's loss scale room to fall from 65,536 to 1."""
+_STOPPED_EARLY_WARNING = f"{STOPPED_EARLY}; exports/final has its last step, and `vft fetch` gives its best"
 
 
 @dataclass
@@ -95,7 +96,7 @@ class Loop:
         with self.recorder.pause("validating"):
             held_out = self.validator.measure(step, before_each=self._vote)
         self.recorder.record_evaluation(held_out)
-        if save:
+        if save or self.checkpoints.is_among_the_best():
             with self.recorder.pause("saving"):
                 self.checkpoints.save(scheduled=True, held_out_loss=held_out.whole.loss)
 
@@ -135,7 +136,7 @@ class Loop:
             loss=self.recorder.loss,
             held_out=self.recorder.held_out,
             to_sample=self.checkpoints.to_sample,
-            warning=STOPPED_EARLY if self.recorder.stopped_early else None,
+            warning=_STOPPED_EARLY_WARNING if self.recorder.stopped_early else None,
             straggler=self.health.straggler,
             gpu_time=self.recorder.time_shares(),
         )
