@@ -16,7 +16,8 @@ def test_fetch_takes_the_final_the_best_or_any_step(job, tmp_path):
         done = vft("fetch", job.output.url(), tmp_path / "lora", "--json", *options)
         return json.loads(done.stdout)["step"] if done.returncode == 0 else done.stderr
 
-    job = job.but(train={"steps": 3}, checkpoints={"everySteps": 1}, exports={"keepLast": 9}).run()
+    job = job.but(validation={"holdoutClips": 1}, checkpoints={"everySteps": 1}, exports={"keepLast": 9})
+    job = job.but(train={"steps": 3}).run()
     job = job.but(train={"learningRate": 10, "steps": 4}).run()
     best = min(history.load_metrics(job.output)[1:], key=lambda step: step.held_out.loss).step
     assert [fetched(), fetched("--step", "best"), fetched("--step", 2)] == [4, best, 2]
