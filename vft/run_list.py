@@ -3,18 +3,18 @@
 import collections
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from functools import partial
 
 from vft import cache, history, paths, runfiles, summary
 from vft.errors import UserError
 from vft.formatting import redacted, safe_to_show
-from vft.history import StepMetrics
 from vft.prefetch import prefetched
 from vft.records import Record
-from vft.runfiles import Run
+from vft.runfiles import Result, Run
 from vft.spec.differences import UNSET, differing
-from vft.status import Phase, Status
-from vft.store import OpenStore, Store
+from vft.spec.resolved import ResolvedSpec
+from vft.status import Phase
+from vft.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -22,71 +22,42 @@ _MOST_LEVELS = 3
 _AT_ONCE = 16
 
 
-@dataclass(frozen=True)
-class StoredRun:
-    """What its files say of a run."""
-
-    output: Store
-    run: Run
-    steps: list[StepMetrics]
-    status: Status
-    gpu_hours: float
-
-    @classmethod
-    def load(cls, output: Store) -> "StoredRun":
-        run = runfiles.load_run(output)
-        steps = history.load_metrics(output)
-        attempts = history.load_attempts(output)
-        hours = sum(history.rank_seconds(attempts).values()) / 3600
-        return cls(output, run, steps, summary.status_from(output, steps, attempts), hours)
-
-
 class ListedRun(Record):
     name: str
     output: str
     phase: Phase
-    step: int | None
-    held_out_loss: float | None
-    held_out: str | None
-    gpu_hours: float
-    settings: dict[str, str]
+    step: int | None = None
+    held_out_loss: float | None = None
+    held_out: str | None = None
+    gpu_hours: float = 0.0
+    settings: dict[str, str] = {}
     """Those that are not the same in all the runs."""
 
 
-def differing_settings(runs: Sequence[StoredRun]) -> dict[str, list[str]]:
-    found = differing([each.run.spec for each in runs])
+def differing_settings(specs: Sequence[ResolvedSpec]) -> dict[str, list[str]]:
+    found = differing(specs)
     return {path: list(map(redacted, values)) for path, values in found.items() if path != "storage.output"}
 
 
-def list_runs(prefix: str, open_store: OpenStore) -> list[ListedRun]:
-    root = open_store(prefix)
-
-    def load(folder: str) -> StoredRun | None:
-        try:
-            return StoredRun.load(open_store(root.url(folder)))
-        except UserError as error:
-            log.warning("Warning: %s", error)
-            return None
-
-    folders = sorted(_run_folders(root))
-    found = {
-        name: run for name, run in zip(folders, prefetched(load, folders, ahead=_AT_ONCE), strict=True) if run
-    }
+def list_runs(root: Store) -> list[ListedRun]:
+    """It goes level by level, since listing all files would take in a cache's millions."""
+    found: list[tuple[ListedRun, ResolvedSpec]] = []
+    level = [""]
+    for _ in range(_MOST_LEVELS + 1):
+        below = []
+        for visited in prefetched(partial(_visit, root), level, ahead=_AT_ONCE):
+            if isinstance(visited, list):
+                below += [folder for folder in visited if not folder.endswith(cache.KINDS)]
+            else:
+                found.append(visited)
+        level = below
     if not found:
         raise UserError(f"there is no run in {root.url()}, or up to {_MOST_LEVELS} folders below it")
-    settings = differing_settings(list(found.values()))
+    found.sort(key=lambda pair: pair[0].name)
+    settings = differing_settings([spec for _, spec in found])
     return [
-        ListedRun(
-            name=name or ".",
-            output=each.output.url(),
-            phase=each.status.phase,
-            step=each.status.step,
-            held_out_loss=each.status.held_out_loss,
-            held_out=each.status.held_out,
-            gpu_hours=round(each.gpu_hours, 4),
-            settings={path: values[place] for path, values in settings.items()},
-        )
-        for place, (name, each) in enumerate(found.items())
+        listed.but(settings={path: values[place] for path, values in settings.items()})
+        for place, (listed, _) in enumerate(found)
     ]
 
 
@@ -112,14 +83,30 @@ def lines(runs: Sequence[ListedRun]) -> Iterator[str]:
         yield safe_to_show(f"Unless shown: {shared}")
 
 
-def _run_folders(root: Store) -> Iterator[str]:
-    """It goes level by level, since listing all files would take in a cache's millions."""
+def _visit(root: Store, folder: str) -> tuple[ListedRun, ResolvedSpec] | list[str]:
+    """The run in a folder with its spec, or else the folders in which to look further."""
+    output = root.within(folder) if folder else root
+    try:
+        if run := runfiles.find(output, paths.RUN, Run):
+            return _listed(output, folder or "."), run.spec
+    except UserError as error:
+        if not folder:
+            raise
+        log.warning("Warning: %s", error)
+        return []
+    return list(root.folders(folder))
 
-    def look(folder: str) -> list[str] | None:
-        return None if root.present([f"{folder}/{paths.RUN}".lstrip("/")]) else list(root.folders(folder))
 
-    level = [""]
-    for _ in range(_MOST_LEVELS + 1):
-        below = list(prefetched(look, level, ahead=_AT_ONCE))
-        yield from (folder for folder, inner in zip(level, below, strict=True) if inner is None)
-        level = [folder for inner in below for folder in inner or () if not folder.endswith(cache.KINDS)]
+def _listed(output: Store, name: str) -> ListedRun:
+    listed = ListedRun(name=name, output=output.url(), phase=Phase.PENDING)
+    if (last := history.load_last_attempt(output)) is None:
+        return listed
+    result = runfiles.find_intact(output, paths.RESULT, Result)
+    held_out = (result and result.held_out) or last.held_out or history.load_last_evaluation(output)
+    return listed.but(
+        phase=summary.phase_of(output, last, is_finished=result is not None),
+        step=last.last_step,
+        held_out_loss=held_out.loss if held_out else None,
+        held_out=str(held_out) if held_out else None,
+        gpu_hours=round((last.earlier_rank_seconds + history.total_rank_seconds([last])) / 3600, 4),
+    )

@@ -5,19 +5,40 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from vft import paths, runfiles
+from vft import history, paths, ranking, runfiles, summary
 from vft.errors import UserError
 from vft.history import Measure, StepMetrics
 from vft.report import charts
 from vft.report.environment import TEMPLATES
 from vft.report.gallery import Cell, Gallery, spread
-from vft.run_list import StoredRun, differing_settings
+from vft.run_list import differing_settings
+from vft.runfiles import Run
 from vft.spec.model import Prompt
+from vft.status import Status
 from vft.store import Store
 
 MOST_RUNS = 10
 """As many as there are colours to tell them apart."""
 _MOST_STEPS = 5
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    """What its files say of a run."""
+
+    output: Store
+    run: Run
+    steps: list[StepMetrics]
+    status: Status
+    gpu_hours: float
+
+    @classmethod
+    def load(cls, output: Store) -> "StoredRun":
+        run = runfiles.load_run(output)
+        steps = history.load_metrics(output)
+        attempts = history.load_attempts(output)
+        hours = history.total_rank_seconds(attempts) / 3600
+        return cls(output, run, steps, summary.status_from(output, steps, attempts), hours)
 
 
 @dataclass(frozen=True)
@@ -52,7 +73,7 @@ class Comparison:
             warnings=self.warnings(),
             chart=charts.comparison_chart(steps),
             level_charts=list(charts.level_charts(steps, total)),
-            settings=differing_settings(list(self._runs.values())),
+            settings=differing_settings([stored.run.spec for stored in self._runs.values()]),
             samples=list(_sample_tables(self._runs)),
         )
         return page.encode()
@@ -79,8 +100,9 @@ def _difference(one: Measure | None, other: Measure | None) -> str | None:
 
 
 def _lowest(steps: Sequence[StepMetrics]) -> StepMetrics | None:
-    losses = {place: step.held_out.loss for place, step in enumerate(steps) if step.held_out}
-    return steps[min(losses, key=losses.__getitem__)] if losses else None
+    curve = ranking.current_curve(steps)
+    measured = (metrics for metrics in steps if metrics.step in curve)
+    return min(measured, key=lambda metrics: curve[metrics.step], default=None)
 
 
 def _sample_tables(runs: Mapping[str, StoredRun]) -> Iterator[SampleTable]:
