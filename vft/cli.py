@@ -69,6 +69,13 @@ app = typer.Typer(
 Run = Annotated[
     str, typer.Argument(help="A VideoFinetune's name, its job file, or its output's URL or path.")
 ]
+Base = Annotated[
+    str | None,
+    typer.Option(
+        help="A Hub id, URL or folder, used as it is. Default: the export's, which must be unchanged."
+    ),
+]
+Denoiser = Annotated[str | None, typer.Option(help="Weights to use in place of the run's model.denoiser.")]
 JobFile = Annotated[Path, typer.Argument(help="The file that `kubectl apply` would take.")]
 Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="Default: kubectl's.")]
 Endpoint = Annotated[str | None, typer.Option(help="The store's URL as seen from here.")]
@@ -156,7 +163,7 @@ def run(job: JobFile, overrides: Overrides = None) -> None:
     spec = load_manifest(job, overrides or ()).spec
     run_locally(spec, folder=job.parent)
     output = relative_to_job(spec.storage, job).output.rstrip("/")
-    typer.echo(f"The weights are in {output}/{paths.FINAL_EXPORT}\nThe report is {output}/{paths.REPORT}")
+    typer.echo("\n".join(summary.closing_lines(open_store(output, spec.storage), output)))
 
 
 @app.command()
@@ -234,7 +241,7 @@ def list_runs(
 ) -> None:
     """Show the runs under a prefix, and the settings in which they differ."""
     storage = Storage(output="-").but(endpoint=endpoint)
-    runs = run_list.list_runs(prefix, partial(open_store, storage=storage, patient=False))
+    runs = run_list.list_runs(open_store(prefix, storage, patient=False))
     listed = {"runs": [each.model_dump(mode="json") for each in runs]}
     typer.echo(json.dumps(listed, indent=2) if as_json else "\n".join(run_list.lines(runs)))
 
@@ -258,6 +265,7 @@ def compare(
 @app.command()
 def delete(
     name: Run,
+    step: Annotated[int | None, typer.Option(min=1, help="Delete only this step's checkpoint.")] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     namespace: Namespace = None,
     endpoint: Endpoint = None,
@@ -269,6 +277,8 @@ def delete(
     output = open_output(name, namespace=namespace, endpoint=endpoint)
 
     def unless_live() -> Deletion:
+        if step is not None:
+            return Deletion.of_checkpoint(output, step)
         if is_resource(name) and (phase := Resource(name, namespace).status().phase) not in _AT_REST:
             raise UserError(f"{name} is live ({phase}), so nothing was deleted; suspend it first")
         return Deletion.of(output)
@@ -286,7 +296,12 @@ def delete(
 def fetch(
     name: Run,
     folder: Annotated[Path, typer.Argument(help="Where to put the weights.")],
-    step: Annotated[str, typer.Option(help="final, a step, or best by held-out loss.")] = "final",
+    step: Annotated[
+        str | None,
+        typer.Option(
+            help="final, a step, or best by held-out loss. Default: final, or best if it stopped early."
+        ),
+    ] = None,
     namespace: Namespace = None,
     endpoint: Endpoint = None,
     as_json: AsJson = False,
@@ -326,7 +341,8 @@ def sample(
     steps: Annotated[int | None, typer.Option(help="Denoising steps. Default: the pipeline's.")] = None,
     guidance_scale: Annotated[float | None, typer.Option(help="1 is none. Default: the pipeline's.")] = None,
     negative_prompt: Annotated[str | None, typer.Option(help="What guidance steers away from.")] = None,
-    base: Annotated[str | None, typer.Option(help="A Hub id, URL or folder. Default: the export's.")] = None,
+    base: Base = None,
+    denoiser: Denoiser = None,
     endpoint: Endpoint = None,
 ) -> None:
     """Render a prompt with an export, as a run renders its validation samples.
@@ -342,6 +358,7 @@ def sample(
         rendering={"steps": steps, "guidanceScale": guidance_scale, "negativePrompt": negative_prompt},
         file=file,
         base=base,
+        denoiser=denoiser,
         endpoint=endpoint,
     )
 
@@ -350,14 +367,22 @@ def sample(
 def merge(
     lora: Annotated[Path, typer.Argument(help="An export's folder, or a LoRA's safetensors file.")],
     folder: Annotated[Path, typer.Argument(help="Where to put the merged denoiser's folder.")],
-    base: Annotated[str | None, typer.Option(help="A Hub id, URL or folder. Default: the export's.")] = None,
+    base: Base = None,
+    denoiser: Denoiser = None,
     expert: Annotated[Expert | None, typer.Option(help="For Wan 2.2 A14B. Default: the export's.")] = None,
     strength: Annotated[float, typer.Option(help="1 is the strength that it was trained at.")] = 1,
     endpoint: Endpoint = None,
 ) -> None:
     """Add a LoRA to the weights of its base model's denoiser."""
     _exec_in_trainer(
-        "merge", lora=lora, folder=folder, base=base, expert=expert, strength=strength, endpoint=endpoint
+        "merge",
+        lora=lora,
+        folder=folder,
+        base=base,
+        denoiser=denoiser,
+        expert=expert,
+        strength=strength,
+        endpoint=endpoint,
     )
 
 

@@ -4,13 +4,15 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from vft import paths, runfiles
+from vft import paths
 from vft.errors import UserError
-from vft.manifests import ExportManifest
+from vft.manifests import Recipe
 from vft.spec import Storage
 from vft.spec.model import Expert, Model
 from vft.store import open_store
+from vft_trainer.export.base_check import BaseCheck
 from vft_trainer.export.base_model import BaseModelFiles
+from vft_trainer.export.local_export import LocalExport
 from vft_trainer.export.merge import merge
 from vft_trainer.families.part import FAMILY_VERSION
 from vft_trainer.models import text_encoder
@@ -20,35 +22,55 @@ from vft_trainer.models.weights import Weights
 
 
 def run(
-    lora: Path, folder: Path, base: str | None, expert: Expert | None, strength: float, endpoint: str | None
+    lora: Path,
+    folder: Path,
+    base: str | None,
+    expert: Expert | None,
+    strength: float,
+    endpoint: str | None,
+    denoiser: str | None = None,
 ) -> None:
-    if not lora.exists():
-        raise UserError(f"{lora} does not exist; name a LoRA's file, or an export's folder")
-    beside = lora if lora.is_dir() else lora.parent
-    if manifest := runfiles.find(open_store(str(beside)), paths.MANIFEST, ExportManifest):
-        model = manifest.recipe.base(base)
+    mirror = check = None
+    if recipe := _recipe_of(lora):
+        model = recipe.base(base, denoiser)
+        mirror = recipe.mirror if not base and expert in {None, model.expert} else None
+        check = BaseCheck(recipe, has_named_base=bool(base), has_named_denoiser=bool(denoiser))
     elif base:
-        model = Model(source=base)
+        model = Model(source=base, denoiser=denoiser)
     else:
-        raise UserError(f"{lora} has no {paths.MANIFEST} beside it that names its model; give --base")
+        raise UserError(f"no {paths.MANIFEST} lists {lora} as it is now, and names its model; give --base")
     if (expert or model.expert) == "both" and not lora.is_dir():
         raise UserError(f"{lora} is for one of two experts; say which with --expert")
     with tempfile.TemporaryDirectory(prefix="vft-") as scratch:
-        is_as_trained = not base and expert in {None, model.expert}
-        mirror = manifest.recipe.mirror if manifest and is_as_trained else None
         storage = Storage(output="-", endpoint=endpoint)
         found = BaseModelFiles(
-            model.but(expert=expert or model.expert), FAMILY_VERSION, storage, Path(scratch), mirror
+            model.but(expert=expert or model.expert), FAMILY_VERSION, storage, Path(scratch), mirror, check
         )
-        for component, weights, adapters in _models(lora, found):
-            if (target := folder / component).exists():
-                raise UserError(f"{target} exists; name a new folder")
+        models = list(_models(lora, found))  # All are checked before any is written.
+        for component, _, _ in models:
+            if (folder / component).exists():
+                raise UserError(f"{folder / component} exists; name a new folder")
+        for component, weights, adapters in models:
             try:
-                merge(adapters, weights, target, strength=strength)
+                merge(adapters, weights, folder / component, strength=strength)
             except OSError as error:
                 raise UserError(f"cannot write to {folder}: {error.strerror}") from error
             library, name = found.family.config.pipeline[component]
-            print(f"Load it with {library}.{name}.from_pretrained({str(target)!r})")
+            print(f"Load it with {library}.{name}.from_pretrained({str(folder / component)!r})")
+
+
+def _recipe_of(lora: Path) -> Recipe | None:
+    """That of the export which `lora` is, or is a file of."""
+    if not lora.exists():
+        raise UserError(f"{lora} does not exist; name a LoRA's file, or an export's folder")
+    export = LocalExport.find(lora if lora.is_dir() else lora.parent)
+    if export is None or (lora.is_file() and not export.lists(lora)):
+        return None
+    if not export.manifest.recipe.lora_rank:
+        raise UserError(f"{lora} has full weights, and no LoRA to merge; load it as its README.md says")
+    if lora.is_dir():
+        export.verify()
+    return export.manifest.recipe
 
 
 def _models(lora: Path, found: BaseModelFiles) -> Iterator[tuple[str, Weights, dict[str, Adapter]]]:

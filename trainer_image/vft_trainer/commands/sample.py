@@ -6,13 +6,14 @@ from pathlib import Path
 
 import torch
 
-from vft import paths, runfiles
+from vft import paths
 from vft.errors import UserError
-from vft.manifests import ExportManifest
 from vft.spec import Storage
 from vft.spec.model import Prompt, Rendering
 from vft.store import open_store
+from vft_trainer.export.base_check import BaseCheck
 from vft_trainer.export.base_model import BaseModelFiles
+from vft_trainer.export.local_export import LocalExport
 from vft_trainer.runtime.devices import claim_gpu
 from vft_trainer.sampling.files import extension_for, full_size
 from vft_trainer.sampling.prompts import prompt_bucket, prompt_conditions
@@ -26,25 +27,29 @@ def run(
     file: Path | None,
     base: str | None,
     endpoint: str | None,
+    denoiser: str | None = None,
 ) -> None:
-    if (manifest := runfiles.find(open_store(str(export)), paths.MANIFEST, ExportManifest)) is None:
+    if (local := LocalExport.find(export)) is None:
         raise UserError(f"{export} has no {paths.MANIFEST}; name a folder that `vft fetch` has filled")
-    recipe = manifest.recipe
+    recipe = local.manifest.recipe
     storage = Storage(output="-", endpoint=endpoint)
     extension = extension_for(prompt.bucket(recipe.bucket).frames)
     file = file or Path(f"sample{extension}")
     if file.suffix.lower() != extension or not file.parent.is_dir():
         raise UserError(f"--file must end in {extension}, and be in a folder that exists")
     with tempfile.TemporaryDirectory(prefix="vft-") as scratch:
+        verified = local.linked_into(Path(scratch, "export"))
+        check = BaseCheck(recipe, has_named_base=bool(base), has_named_denoiser=bool(denoiser))
+        mirror = None if base else recipe.mirror
         found = BaseModelFiles(
-            recipe.base(base), recipe.family_version, storage, Path(scratch), None if base else recipe.mirror
+            recipe.base(base, denoiser), recipe.family_version, storage, Path(scratch), mirror, check
         )
         stores = partial(open_store, storage=storage, patient=False)
         family = found.family
         bucket = prompt_bucket(prompt, recipe.bucket, family.limits, has_lora=bool(recipe.lora_rank))
         conditions = prompt_conditions(prompt, family.task, bucket, recipe.fps, stores)
         device = claim_gpu(0) if torch.cuda.is_available() else torch.device("cpu")
-        sampler = Sampler(family, found.folder, recipe, export, device)
+        sampler = Sampler(family, found.folder, recipe, verified, device)
         sample = sampler.render(prompt, conditions, rendering)
     open_store(str(file.parent)).write(file.name, full_size(sample, recipe.fps)[1])
     print(file)

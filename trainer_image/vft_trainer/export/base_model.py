@@ -11,6 +11,7 @@ from vft.runfiles import ModelFile, PinnedModel
 from vft.spec import Storage
 from vft.spec.model import Model
 from vft.store import open_store, split
+from vft_trainer.export.base_check import BaseCheck
 from vft_trainer.families import family_of
 from vft_trainer.models.mirror import place_from_mirror
 from vft_trainer.models.pin import pin
@@ -24,9 +25,16 @@ _Place = Callable[[ModelFile, Path], None]
 
 class BaseModelFiles:
     def __init__(
-        self, model: Model, version: int, storage: Storage, scratch: Path, mirror: Mirror | None = None
+        self,
+        model: Model,
+        version: int,
+        storage: Storage,
+        scratch: Path,
+        mirror: Mirror | None = None,
+        check: BaseCheck | None = None,
     ) -> None:
         """Tries the Hub before the run's `mirror` of it, since whoever has an export may not have that."""
+        self._check = check
         self._scratch = scratch
         self._open_store = partial(open_store, storage=storage, patient=False)
         try:
@@ -43,6 +51,8 @@ class BaseModelFiles:
         self.family = family_of(self._pinned)
 
     def folder(self, component: str) -> Path:
+        if self._check:
+            self._check.compare(component, self._pinned, self._open_store)
         folder = self._scratch / component
         folder.mkdir()
         for file in self._pinned.files_of([component]):

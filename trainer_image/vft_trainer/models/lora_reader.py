@@ -1,5 +1,6 @@
 """Reads a LoRA as any usual trainer saves it: whole and at its own strength, or not at all."""
 
+import contextlib
 import json
 import math
 import posixpath
@@ -12,9 +13,11 @@ import safetensors.torch
 import torch
 from safetensors import SafetensorError
 
-from vft import paths
+from vft import paths, runfiles
 from vft.errors import UserError
 from vft.formatting import some_of
+from vft.manifests import ExportManifest
+from vft.runfiles import Damaged
 from vft.store import OpenStore, Store, split
 from vft_trainer.families import Family
 from vft_trainer.families.encoders import TrainableTextEncoder
@@ -53,16 +56,35 @@ def read_lora(
     if name.lower().endswith(".safetensors"):
         if has_both:
             raise UserError(f"{shown} is one file, and model.expert: both needs an export with both")
-        return reader.read(open_store(folder), name)
-    store = open_store(location)
+        return reader.read(_Folder(open_store(folder), named=name), name)
+    files = _Folder(open_store(location))
     of_expert = paths.for_expert(paths.LORA_WEIGHTS, family.config.denoiser_folder)
     usual = [of_expert] if has_both else [paths.LORA_WEIGHTS, of_expert, paths.PEFT_WEIGHTS]
-    adapters = reader.read(store, next((name for name in usual if store.present([name])), usual[0]))
-    if store.present([name := f"{paths.TEXT_ENCODER_LORA}/{paths.PEFT_WEIGHTS}"]):
+    adapters = reader.read(files, next((name for name in usual if files.has(name)), usual[0]))
+    if files.has(name := f"{paths.TEXT_ENCODER_LORA}/{paths.PEFT_WEIGHTS}"):
         if not with_text_encoder:
             raise UserError(f"{shown} has a LoRA of the text encoder too; set train.textEncoder")
-        adapters |= reader.read(store, name, text_encoder.PREFIX)
+        adapters |= reader.read(files, name, text_encoder.PREFIX)
     return adapters
+
+
+class _Folder:
+    """Where a LoRA is. In an export's folder only the manifest's files count, as others may lie there."""
+
+    def __init__(self, store: Store, *, named: str | None = None) -> None:
+        """A file that the user has `named`, and that the manifest does not list, is no part of the export."""
+        self.read = store.read
+        self._store = store
+        self._manifest = None
+        with contextlib.suppress(Damaged):  # Other programs write a manifest.json too.
+            self._manifest = runfiles.find(store, paths.MANIFEST, ExportManifest)
+        if named and not self.has(named):
+            self._manifest = None
+
+    def has(self, key: str) -> bool:
+        if self._manifest:
+            return any(file.path == key for file in self._manifest.files)
+        return bool(self._store.present([key]))
 
 
 class _Reader:
@@ -83,12 +105,12 @@ class _Reader:
                 for prefix in (text_encoder.PREFIX, f"text_encoders.{part.comfyui_name}.transformer."):
                     self._layers[canonical(prefix + name)] = Counterpart((ours,))
 
-    def read(self, store: Store, key: str, prefix: str = "") -> dict[str, Adapter]:
+    def read(self, folder: _Folder, key: str, prefix: str = "") -> dict[str, Adapter]:
         """One file. `prefix` says which model its names are inside."""
         shown = self._shown
         config = posixpath.join(posixpath.dirname(key), paths.PEFT_CONFIG)
-        peft_config = store.read(config) if store.present([config]) else b"{}"
-        content = store.read(key)
+        peft_config = folder.read(config) if folder.has(config) else b"{}"
+        content = folder.read(key)
         try:
             tensors = {name: each.float() for name, each in safetensors.torch.load(content).items()}
             settings = _settings(content, peft_config)

@@ -1,0 +1,65 @@
+"""Checks that the base which an export is about to be used with is the one that it was trained on."""
+
+import logging
+
+from vft.errors import UserError
+from vft.manifests import Recipe
+from vft.runfiles import ModelFile, PinnedModel
+from vft.store import OpenStore, split
+
+log = logging.getLogger(__name__)
+
+
+class BaseCheck:
+    def __init__(self, recipe: Recipe, *, has_named_base: bool, has_named_denoiser: bool) -> None:
+        """What the user has named, with `--base` or `--denoiser`, is taken as it is."""
+        self._recipe = recipe
+        self._has_named_base = has_named_base
+        self._has_named_denoiser = has_named_denoiser
+        may_have_changed = not recipe.commit or recipe.model.denoiser
+        if recipe.base_files is None and may_have_changed and not has_named_base:
+            log.warning(
+                "Warning: this export does not record its base's content, so that cannot be checked;"
+                " fetch it again if its run is still there"
+            )
+
+    def compare(self, component: str, model: PinnedModel, open_store: OpenStore) -> None:
+        """Raises if a component of `model` differs. A file is hashed only if it was touched since."""
+        recipe = self._recipe
+        if recipe.base_files is None:
+            return
+        recorded = {file.path: file for file in recipe.base_files if file.path.startswith(f"{component}/")}
+        present = {
+            file.path: file for file in model.files_of([component]) if file.location or not model.commit
+        }
+        is_replaced = any(file.location for file in (*recorded.values(), *present.values()))
+        if self._has_named_denoiser if is_replaced else self._has_named_base:
+            return
+        for path in sorted(recorded.keys() | present.keys()):
+            old, new = recorded.get(path), present.get(path)
+            is_of_denoiser = any(file and file.location for file in (old, new))
+            if (is_of_denoiser or not self._has_named_base) and not self._is_same(old, new, open_store):
+                self._complain(path, is_of_denoiser=is_of_denoiser)
+                return
+
+    def _is_same(self, old: ModelFile | None, new: ModelFile | None, open_store: OpenStore) -> bool:
+        if not (old and new and new.stamp) or old.size != new.size:
+            return False
+        folder, key = split(new.location) if new.location else (self._recipe.model.source, new.path)
+        return new.stamp == old.stamp or open_store(folder).identity(key, new.stamp) == old.identity
+
+    def _complain(self, path: str, *, is_of_denoiser: bool) -> None:
+        model = self._recipe.model
+        place = f"model.denoiser {model.denoiser}" if is_of_denoiser else f"model.source {model.source}"
+        problem = f"the base's {path} has changed since this export was trained on it, in {place}"
+        if self._has_named_base:
+            log.warning("Warning: %s; --denoiser names other weights in its place", problem)
+        elif is_of_denoiser:
+            raise UserError(
+                f"{problem}; name the weights that it had then with --denoiser, such as that run's export of"
+                f" the same step, or give --base {model.source} to use it as it is now"
+            )
+        else:
+            raise UserError(
+                f"{problem}; name a copy of the original with --base, or this one to use it anyway"
+            )

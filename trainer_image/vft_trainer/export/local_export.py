@@ -1,0 +1,53 @@
+"""An export in a folder on this machine, which is what its manifest says and nothing else that lies there."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from vft import paths, runfiles
+from vft.errors import UserError
+from vft.manifests import ExportManifest, StoredFile
+from vft.ownership import output_around
+from vft.runfiles import Run
+from vft.store import open_store
+from vft.store.base import sha256_of
+
+
+@dataclass(frozen=True)
+class LocalExport:
+    folder: Path
+    manifest: ExportManifest
+
+    @classmethod
+    def find(cls, folder: Path) -> "LocalExport | None":
+        manifest = runfiles.find(open_store(str(folder)), paths.MANIFEST, ExportManifest)
+        if manifest is None:
+            return None
+        output = output_around(folder) if manifest.recipe.base_files is None else None
+        run = runfiles.find_intact(open_store(str(output)), paths.RUN, Run) if output else None
+        return cls(folder, manifest.but(recipe=manifest.recipe.completed_from(run)))
+
+    def lists(self, file: Path) -> bool:
+        """Whether a file is one of the export's, under any name."""
+        return sha256_of(file) in {listed.sha256 for listed in self.manifest.files}
+
+    def verify(self) -> list[StoredFile]:
+        """The files that diffusers loads. Raises if one is gone or has changed."""
+        for_others = (paths.MODEL_CARD, Path(paths.COMFYUI_LORA).stem)
+        files = [file for file in self.manifest.files if not file.path.startswith(for_others)]
+        for file in files:
+            path = self.folder / file.path
+            if not path.is_file():
+                raise UserError(f"{path} does not exist, and its manifest lists it; fetch the export again")
+            if sha256_of(path) != file.sha256:
+                raise UserError(
+                    f"{path} is not the file that its manifest lists; fetch the export into a new folder,"
+                    " or to merge a LoRA of your own, name its file and give --base"
+                )
+        return files
+
+    def linked_into(self, folder: Path) -> Path:
+        """A new folder of only the verified files, for loaders that would take whatever they find."""
+        for file in self.verify():
+            (folder / file.path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / file.path).symlink_to((self.folder / file.path).absolute())
+        return folder
