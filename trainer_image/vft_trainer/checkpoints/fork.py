@@ -44,7 +44,7 @@ class Fork:
 
     def make(self, run: Run, output: Store) -> None:
         """The split comes last, and says that the copy is whole."""
-        manifest = self.checkpoint.but(scheduled=False, held_out_loss=None)
+        manifest = self.checkpoint.but(scheduled=False, held_out_loss=None, run_id=run.id)
         folder = paths.checkpoint(manifest.step)
         log.info("Copying %s", self.source.url(folder))
         try:
