@@ -6,10 +6,12 @@ from collections.abc import Iterable
 
 from vft import paths, runfiles
 from vft.errors import Stale
+from vft.own_files import OWN_FILES
 from vft.prefetch import prefetched
 from vft.records import Versioned
 from vft.stages import Progress
 from vft.store import Store
+from vft.store.links import LinkedFolders
 from vft_trainer.cache.entries import read_entry
 from vft_trainer.runtime.hashing import short_digest
 from vft_trainer.runtime.progress import ProgressReporter
@@ -31,7 +33,9 @@ def verify_if_damage_recurs(
     output: Store, cache: Store, keys: Iterable[str], progress: ProgressReporter, *, receipt: str
 ) -> None:
     """Checks all the entries once two were damaged. That can take hours, which one does not justify."""
-    notes = [entry.key for entry in output.list(paths.DAMAGE)]
+    links = LinkedFolders(output)
+    listed = (entry.key for entry in output.list(paths.DAMAGE))
+    notes = [key for key in listed if OWN_FILES.fullmatch(key) and not links.above(key)]
     if len(notes) < 2:
         return
 

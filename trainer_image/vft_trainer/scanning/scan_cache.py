@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import re
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -27,6 +28,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _SCHEMA = pa.schema({"key": pa.string(), "json": pa.string(), "rejection": pa.string()})
+_SHARD = re.compile(r"/[0-9a-f]{32}\.parquet$")
 _ROWS_IN_A_SHARD = 5000
 _SECONDS_BETWEEN_SHARDS = 30
 _MOST_SHARDS = 8
@@ -57,7 +59,7 @@ class ScanCache:
         folder = f"{self._folder}/{topic}"
         adapter = TypeAdapter(returns)
         found: dict[str, Any] = dict.fromkeys(map(key, items))
-        shards = [entry.key for entry in self._cache.list(folder) if entry.key.endswith(".parquet")]
+        shards = [entry.key for entry in self._cache.list(folder) if _SHARD.search(entry.key)]
         parse = functools.lru_cache(4096)(adapter.validate_json)  # Alike findings share their memory.
         for batch in self._batches(shards):
             for name, value, rejection in zip(*batch.to_pydict().values(), strict=True):
