@@ -25,7 +25,19 @@ class Bucket:
         """Differs by key, so that one content can stand for many clips."""
         return f'"{hashlib.md5(f"{key} {len(self.objects[key])}".encode()).hexdigest()}"'
 
+    def folders(self, prefix):
+        """All in one page."""
+        with self.lock:
+            below = [key.removeprefix(prefix) for key in self.objects.irange(prefix, f"{prefix}\U0010ffff")]
+        names = sorted({prefix + key.partition("/")[0] for key in below if "/" in key})
+        items = "".join(
+            f"<CommonPrefixes><Prefix>{escape(name)}/</Prefix></CommonPrefixes>" for name in names
+        )
+        return f"<ListBucketResult>{items}</ListBucketResult>".encode()
+
     def page(self, query):
+        if "delimiter" in query:
+            return self.folders(query.get("prefix", ""))
         prefix, after = (
             query.get("prefix", ""),
             query.get("continuation-token") or query.get("start-after", ""),
