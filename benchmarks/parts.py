@@ -22,6 +22,7 @@ ON_A_CPU = {
     "memory": ("memory",),
     "restart": ("restart",),
     "operator": ("many_runs",),
+    "list": ("run_list",),
 }
 ON_A_GPU = {
     f"{work}-{subject}": (work, subject)
