@@ -116,7 +116,7 @@ def test_the_best_checkpoint_by_held_out_loss_stays_with_its_export(job, clips):
     by_default = job.elsewhere("default").but(
         checkpoints={"everySteps": None, "keepLast": 1}, exports={"keepLast": 1}, validation={"everySteps": 1}
     )
-    by_default.but(train={"steps": 3}).run()
+    by_default.but(train={"steps": 2 if best == 3 else 3}).run()  # It is resumed after another step.
     curve = history.load_metrics(by_default.run().output)[1:]
     assert {metrics.step: metrics.held_out.loss for metrics in curve} == losses
     assert (exports(by_default), committed_steps(by_default.output)) == ([str(best), "4", "final"], [4])
