@@ -58,7 +58,8 @@ def test_a_resume_after_skipped_updates_is_bit_identical(job, stage):
     assert resumed.json(manifest_key(2))["updates"] == 0
     stopped_after(resumed, 10).run()
     torch.testing.assert_close(resumed.weights(), job.weights(), atol=0, rtol=0)
-    ours, theirs = (run.json(manifest_key(12)) | {"files": [], "metrics": None} for run in (resumed, job))
+    of_its_writer = dict.fromkeys(["files", "metrics", "runId"])
+    ours, theirs = (run.json(manifest_key(12)) | of_its_writer for run in (resumed, job))
     assert ours == theirs
     assert 2 < ours["updates"] < 11
     assert ours["lossScaler"]["cur_scale"] == 2 ** (16 - (12 - ours["updates"]))

@@ -43,7 +43,7 @@ def test_the_held_out_loss_is_the_same_on_any_number_of_ranks(job, clips):
     assert [each.loss for each in two.values()] == pytest.approx(
         [each.loss for each in one.values()], abs=1e-6
     )
-    assert committed_steps(job.output) == [6], "with no prompts, measuring needs no checkpoint"
+    assert committed_steps(job.output) == committed_steps(runs[1].output) == [4, 6], "step 4 was the best"
     assert job.json(paths.RESULT)["heldOut"] == one[6].to_dict()
 
 

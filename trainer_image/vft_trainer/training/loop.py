@@ -25,7 +25,6 @@ log = logging.getLogger(__name__)
 
 _MOST_SKIPS_IN_A_ROW = 20
 """Leaves fp16's loss scale room to fall from 65,536 to 1."""
-_STOPPED_EARLY_WARNING = f"{STOPPED_EARLY}; exports/final has its last step, and `vft fetch` gives its best"
 
 
 @dataclass
@@ -111,6 +110,11 @@ class Loop:
                 log.info("Step %d is the run's last: %s", self.recorder.step, STOPPED_EARLY)
         return self.recorder.stopped_early
 
+    def _early_stop_warning(self) -> str:
+        if self.recorder.held_out and self.recorder.held_out.clips == "heldOut":
+            return f"{STOPPED_EARLY}; exports/final has its last step, and `vft fetch` gives its best"
+        return STOPPED_EARLY
+
     def _stop_if_diverged(self, metrics: StepMetrics) -> None:
         step = metrics.step
         self._skips = self._skips + 1 if metrics.gradient_norm is None else 0
@@ -136,7 +140,7 @@ class Loop:
             loss=self.recorder.loss,
             held_out=self.recorder.held_out,
             to_sample=self.checkpoints.to_sample,
-            warning=_STOPPED_EARLY_WARNING if self.recorder.stopped_early else None,
+            warning=self._early_stop_warning() if self.recorder.stopped_early else None,
             straggler=self.health.straggler,
             gpu_time=self.recorder.time_shares(),
         )
