@@ -37,7 +37,7 @@ class Fork:
             return None
         source = open_store(origin.run)
         parent = runfiles.load_run(source)
-        checkpoint = _checkpoint(source, origin.step).but(scheduled=False, held_out_loss=None)
+        checkpoint = _checkpoint(source, origin.step).but(scheduled=False, held_out_loss=None, run_id=run.id)
         own, used = run.spec.train, parent.history_up_to(checkpoint.step)
         if used and (own.learning_rate, own.schedule) != (
             used[-1].spec.train.learning_rate,

@@ -95,7 +95,7 @@ class Loop:
         with self.recorder.pause("validating"):
             held_out = self.validator.measure(step, before_each=self._vote)
         self.recorder.record_evaluation(held_out)
-        if save:
+        if save or self.checkpoints.is_among_the_best():
             with self.recorder.pause("saving"):
                 self.checkpoints.save(scheduled=True, held_out_loss=held_out.whole.loss)
 
@@ -109,6 +109,11 @@ class Loop:
             if self.gang.is_main:
                 log.info("Step %d is the run's last: %s", self.recorder.step, STOPPED_EARLY)
         return self.recorder.stopped_early
+
+    def _early_stop_warning(self) -> str:
+        if self.recorder.held_out and self.recorder.held_out.clips == "heldOut":
+            return f"{STOPPED_EARLY}; exports/final has its last step, and `vft fetch` gives its best"
+        return STOPPED_EARLY
 
     def _stop_if_diverged(self, metrics: StepMetrics) -> None:
         step = metrics.step
@@ -135,7 +140,7 @@ class Loop:
             loss=self.recorder.loss,
             held_out=self.recorder.held_out,
             to_sample=self.checkpoints.to_sample,
-            warning=STOPPED_EARLY if self.recorder.stopped_early else None,
+            warning=self._early_stop_warning() if self.recorder.stopped_early else None,
             straggler=self.health.straggler,
             gpu_time=self.recorder.time_shares(),
         )
