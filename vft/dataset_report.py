@@ -65,7 +65,7 @@ class SetReport(Counts):
 
 class DatasetReport(Counts, Versioned):
     sets: list[SetReport] = []
-    """One without a name stands for `data.source`. Release 0.1.0 listed none."""
+    """One without a name stands for `data.source`. An older report may list none."""
     truncated_captions: int = 0
     fallback_captions: int = 0
     clips_with_repeated_frames: int = 0

@@ -93,7 +93,7 @@ def _measure(run: StoredRun) -> Measure | None:
 
 def _difference(one: Measure | None, other: Measure | None) -> str | None:
     if not (one and other):
-        return "release 0.1.0 measured at the noise of each run's own training, and did not record on what"
+        return "one of them does not record what it was measured on"
     if one.noise != other.noise:
         return f"they are at other noise levels ({one.noise}; {other.noise})"
     return "they are on other clips, shapes or captions" if one.examples != other.examples else None

@@ -9,6 +9,7 @@ import safetensors.torch
 import torch
 
 from tests.harness.commands import VFT
+from tests.harness.deaths import attempt_until_killed
 from tests.harness.footage import plain, write_clip
 from tests.harness.tiers import quick_only
 from vft import paths
@@ -100,3 +101,12 @@ def test_a_full_scratch_disk_ends_in_one_sentence(s3_job, tmp_path, kilobytes):
     done = subprocess.run(command, env=os.environ | {"TMPDIR": str(small)}, capture_output=True, text=True)
     assert "Traceback" not in done.stderr, done.stderr
     assert "is full; free some space, or set TMPDIR" in done.stderr.splitlines()[-1]
+
+
+def test_a_kill_while_the_final_export_is_replaced_leaves_no_manifest_that_lies(job):
+    job = job.but(train={"steps": 1}).run().but(train={"steps": 2})
+    first = job.output.read(FINAL_WEIGHTS)
+    attempt_until_killed(job, under=job.output.url(FINAL_WEIGHTS), writes=2)  # The first is conditional.
+    assert job.output.read(FINAL_WEIGHTS) != first
+    assert not job.output.present([f"{paths.FINAL_EXPORT}/{paths.MANIFEST}"])
+    assert job.run().json(f"{paths.FINAL_EXPORT}/{paths.MANIFEST}")["step"] == 2

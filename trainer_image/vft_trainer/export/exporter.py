@@ -50,6 +50,9 @@ class Exporter(ABC):
             if not weight.isfinite().all():
                 raise ExplainedError(f"{name} is not finite, so nothing was exported")
         output = self.lease.output
+        if self.gang.is_main and output.present([manifest_key := f"{folder}/{paths.MANIFEST}"]):
+            self.lease.check()
+            output.delete(manifest_key)  # It must not vouch for files that are about to be replaced.
         files = self._write(folder, weights)
         if not self.gang.is_main:
             return
