@@ -8,6 +8,7 @@ from vft import paths, runfiles
 from vft.dataset_report import DatasetReport
 from vft.errors import UserError
 from vft.formatting import counted
+from vft.ownership import refuse_shared_folders
 from vft.runfiles import Result, Run
 from vft.stages import Plan
 from vft.store import Store
@@ -72,6 +73,8 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
         if current.id != pod.run.id:  # It is a copy. Otherwise a complete run is left as it is.
             pod.output.write(paths.RUN, runfiles.to_json(current))
         return done
+    if not sealed:
+        refuse_shared_folders(pod.output, current)
     _claim_output(pod.output, current, is_new=checked.is_new)
     if done.trained:
         _mirror(pod, current, cache)
@@ -154,6 +157,7 @@ def _work_done(pod: Pod, current: Run, total: int) -> Plan:
     is_trained = is_exported and bool(validation.prompts)
     if not (saved or is_trained):
         refuse_to_start_over(pod.output, current)
+    refuse_shared_folders(pod.output, current)
     pod.output.delete(paths.RESULT)
     return Plan(trained=is_trained)
 
