@@ -80,8 +80,8 @@ def plan_within(limit, *, margin=0, cost=lambda plan: kept_bytes(TEN_BLOCKS, pla
     ("limit", "expected"),
     [
         (900, ("none", 0)),
-        (899, ("exceptAttention", 8)),
-        (50, ("exceptAttention", 0)),
+        (899, ("exceptAttention", 9)),
+        (50, ("exceptAttention", 1)),  # The last block is at work in any case.
         (49, ("all", 9)),
         (20, ("all", 0)),
         (19, ("offload", 9)),

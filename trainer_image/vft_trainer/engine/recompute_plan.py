@@ -38,7 +38,10 @@ def kept_bytes(model: MemoryTrace, plan: RecomputePlan) -> int:
     """What the blocks hold on the GPU when the backward pass starts, besides the one that is at work."""
     if plan.level == "none":
         return model.saved_in_blocks - model.saved_in_largest_block
-    return model.shared_block_inputs + sum(_kept_by(block, level) for block, level in plan.of_blocks(model))
+    *earlier, (last, level) = plan.of_blocks(model)
+    # The last block is the first at work, so what it saves takes no more room than recomputing it would.
+    blocks = [*earlier, (last, plan.level if level == "none" else level)]
+    return model.shared_block_inputs + sum(_kept_by(block, level) for block, level in blocks)
 
 
 def _kept_by(block: BlockTrace, level: Recompute) -> int:
