@@ -26,6 +26,7 @@ from vft.locate import is_resource, open_cache, open_output, relative_to_job
 from vft.logs import log_to_stderr
 from vft.report.comparison import MOST_RUNS, Comparison
 from vft.report.page import Reporter
+from vft.report.page_file import write_page
 from vft.spec import Storage
 from vft.spec.manifest import load_manifest
 from vft.spec.model import Expert
@@ -148,8 +149,10 @@ def prepare(
 
     What the cache lacks of shots and captions is made on this machine first, on a GPU if it has one.
     """
-    if file.suffix.lower() != ".csv" or file.exists():
-        raise UserError(f"{file} must end in .csv, and not exist yet")
+    if file.suffix.lower() != ".csv":
+        raise UserError(f"{file} must end in .csv")
+    if file.exists():
+        raise UserError(f"{file} exists, and may have your edits; name another file")
     _exec_in_trainer("prepare", job=job, overrides=overrides or [], file=file, endpoint=endpoint)
 
 
@@ -437,10 +440,7 @@ def version() -> None:
 
 
 def _write_page(file: Path, page: bytes) -> None:
-    try:
-        file.write_bytes(page)
-    except OSError as error:
-        raise UserError(f"cannot write {file}: {error.strerror}") from error
+    write_page(file, page)
     typer.echo(file.absolute().as_uri())
 
 

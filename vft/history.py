@@ -89,6 +89,8 @@ class Attempt(Versioned):
     """Whether it ended the run, because the held-out loss had stopped falling."""
     held_out: Evaluation | None = None
     """The run's newest held-out loss."""
+    best_held_out: Evaluation | None = None
+    """If it stopped early, the loss of the best step, which is then the run's result."""
     earlier_attempts: int | None = None
     """How many the run had before this one."""
     earlier_rank_seconds: float = 0

@@ -9,7 +9,7 @@ from vft.store import Store, default_cache, open_store
 
 
 def is_resource(run: str) -> bool:
-    return not _is_job_file(run) and "/" not in run
+    return not _is_job_file(run) and "/" not in run and run not in {".", ".."}
 
 
 def open_output(run: str, *, namespace: str | None, endpoint: str | None) -> Store:

@@ -48,8 +48,8 @@ def best_export(output: Store) -> str:
     steps = history.load_newest_metrics(output)
     if (last := history.last_evaluation(steps)) and last.clips == "training":
         raise UserError(
-            f"{output.url()} holds no clips out, and the loss on training clips cannot tell which step is"
-            " best; choose one by its samples, or set validation.holdoutClips in a new run"
+            f"{output.url()} measures no held-out clips, and the loss on training clips cannot tell which"
+            " step is best; choose one by its samples, or start a new run with validation.holdoutClips"
         )
     if (best := _best_exported(output, steps)) is None:
         raise UserError(f"{output.url()} has no export with a held-out loss yet")

@@ -102,7 +102,8 @@ def _listed(output: Store, name: str) -> ListedRun:
     if (last := history.load_last_attempt(output)) is None:
         return listed
     result = runfiles.find_intact(output, paths.RESULT, Result)
-    held_out = (result and result.held_out) or last.held_out or history.load_last_evaluation(output)
+    known = last.best_held_out or (result and result.held_out) or last.held_out
+    held_out = known or history.load_last_evaluation(output)
     return listed.but(
         phase=summary.phase_of(output, last, is_finished=result is not None),
         step=last.last_step,

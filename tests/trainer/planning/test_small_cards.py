@@ -68,9 +68,7 @@ def test_weights_are_streamed_only_where_they_must_be(source, gpu_type, train, o
 @pytest.mark.release
 def test_check_names_the_fastest_settings_and_marks_those_that_change_the_result():
     same, changed = fastest_settings(on_one(QWEN, "RTX-5090", recompute="offload"), AT_BEST)
-    assert same.line().startswith(
-        "Fastest   train.zero: {stage: 3, offload: all}, train.recompute: auto (1."
-    )
+    assert same.line().startswith("Fastest   train.zero: {stage: 3, offload: all}, train.recompute: auto (1.")
     assert changed.fields[:2] == ["train.basePrecision: int8", "train.zero: {stage: 0, offload: none}"]
     assert (changed.speedup > same.speedup > 1, changed.line().endswith("changes the result)")) == (
         True,

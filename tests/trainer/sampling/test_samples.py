@@ -199,12 +199,14 @@ def test_the_scan_refuses_a_prompt_that_cannot_be_rendered(job_for, name, image,
     assert words in job_for(name).but(validation={"prompts": [{"text": "a", "image": image}]}).refusal()
 
 
-def test_the_command_renders_what_the_run_did(job, tmp_path):
+def test_the_command_renders_what_the_run_did(job, clips, tmp_path):
     job = job.but(validation=QUICK | {"prompts": [{"text": "a disc", "seed": 3}]}, train={"steps": 1}).run()
     assert vft("fetch", job.output.url(), tmp_path / "lora").returncode == 0
     done = vft("sample", "lora", "a disc", "--seed", 3, "--steps", 2, cwd=tmp_path)
     assert done.stdout == "sample.mp4\n", done.stderr
     assert (tmp_path / "sample.mp4").read_bytes() == sample(job, 1).read_bytes()
+    clip = min(clips.glob("*.mp4"))
+    assert "is not one of our samples" in vft("sample", tmp_path / "lora", "a disc", "-f", clip).stderr
 
 
 @pytest.mark.parametrize("encode", [files.full_size, files.preview])

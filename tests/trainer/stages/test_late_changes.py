@@ -38,8 +38,20 @@ def test_a_change_that_no_step_used_is_named_and_not_recorded(job, validation):
 
 
 def test_the_command_fails_keeps_everything_and_shows_a_fork_that_works(job, clips):
-    job = job.but(train={"steps": None, "epochs": 2}, storage={"output": str(job.folder / "it's out")}).run()
+    schedule = {"shape": "linear", "finalFraction": 0, "decaySteps": 1}
+    job = job.but(
+        train={"steps": None, "epochs": 2, "schedule": schedule},
+        storage={"output": str(job.folder / "it's out")},
+    ).run()
     before = stored(job)
+    for file in list(clips.iterdir()):
+        file.rename(clips / f"renamed {file.name}")
+    assert unused(job) is None
+    for file in list(clips.iterdir()):
+        file.rename(clips / file.name.removeprefix("renamed "))
+
+    (job.folder / "it's out-2").mkdir()
+    (job.folder / "it's out-2/run.json").write_text("an earlier fork's")
     caption = min(clips.glob("*.txt"))
     caption.write_text("another caption")
     done = vft("run", job.file())

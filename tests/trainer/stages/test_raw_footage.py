@@ -160,7 +160,7 @@ def test_the_table_is_edited_and_given_back_without_encoding_a_video_again(raw, 
     check = json.loads(vft("check", job.file(), "--json", cwd=tmp_path).stdout)
     assert [(bool(each["caption"]), len(each["measures"])) for each in check["windows"]] == [(True, 3)] * 4
     assert "set source:" in vft("prepare", job.file(), cwd=tmp_path).stdout
-    assert "not exist yet" in vft("prepare", job.file(), cwd=tmp_path).stderr
+    assert "may have your edits" in vft("prepare", job.file(), cwd=tmp_path).stderr
     first = job.elsewhere("first").prepare()
 
     with (tmp_path / "prepared.csv").open(encoding="utf-8-sig", newline="") as file:

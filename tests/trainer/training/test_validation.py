@@ -3,6 +3,7 @@ import statistics
 import pytest
 
 from vft import history, paths, runfiles, summary
+from vft.run_list import list_runs
 from vft.stages import Stage
 from vft_trainer.checkpoints.retention import committed_steps
 
@@ -60,10 +61,14 @@ def test_a_run_stops_early_keeps_its_best_and_goes_on_with_more_patience(job):
     assert committed_steps(job.output) == [min(losses, key=losses.get), 6]
     best = paths.export(min(losses, key=losses.get))
     assert next(summary.closing_lines(job.output, "run")) == f"The weights are in run/{best}"
+    assert [run.held_out_loss for run in list_runs(job.output)] == [min(losses.values())]
+    late = worse.but(train={"learningRate": 1}).stage(Stage.SCAN).plan.unused_changes
+    assert (f"train.from.step={min(losses, key=losses.get)} " in late, "train.steps" in late) == (True, False)
     last = history.load_last_attempt(job.output)
     assert (last.earlier_attempts, last.held_out.loss) == (2, losses[6])
 
 
 def test_a_falling_loss_does_not_stop_the_run(job):
-    job = job.but(validation={"everySteps": 2, "earlyStopping": {"patience": 1}}).run()
-    assert job.json(paths.RESULT)["step"] == 6
+    job = job.but(validation={"everySteps": 2, "earlyStopping": {"patience": 1}})
+    assert "earlyStopping needs validation.holdoutClips" in job.refusal()
+    assert job.but(validation={"holdoutClips": 1}).run().json(paths.RESULT)["step"] == 6

@@ -1,6 +1,7 @@
 """`vft check`: what a job would do, found out on a CPU."""
 
 import contextlib
+import logging
 import math
 import sys
 import tempfile
@@ -15,9 +16,12 @@ from vft.spec.manifest import load_manifest
 from vft.spec.resolved import with_gpus
 from vft_trainer.commands.check_report import check_job
 from vft_trainer.commands.contact_sheet import draw_sheet
+from vft_trainer.decoding import marks
 from vft_trainer.planning.context_parallel import CannotShareError
 from vft_trainer.planning.efficiency import MeasuredSpeeds
 from vft_trainer.scanning.accounting import enforce_limits
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -33,7 +37,9 @@ def run(
         current, examples, report = on_usual_nodes(spec, lambda each: check_job(each, Path(scratch), speeds))
         words = "\n".join(map(printable, report.lines()))
         print(report.model_dump_json(indent=2) if as_json else words, flush=True)
-        if examples:
+        if examples and marks.is_someone_elses(target, marks.CONTACT_SHEET):
+            log.warning("Warning: %s is not a contact sheet, so none was drawn; name another --sheet", sheet)
+        elif examples:
             draw_sheet(current, examples, target)
             print(f"\nThe contact sheet is {sheet}", file=sys.stderr if as_json else sys.stdout, flush=True)
     if not (report.is_sealed or report.files_to_analyze):

@@ -11,6 +11,7 @@ from vft.errors import UserError
 from vft.spec import Storage
 from vft.spec.model import Prompt, Rendering
 from vft.store import open_store
+from vft_trainer.decoding import marks
 from vft_trainer.export.base_check import BaseCheck
 from vft_trainer.export.base_model import BaseModelFiles
 from vft_trainer.export.local_export import LocalExport
@@ -37,6 +38,8 @@ def run(
     file = file or Path(f"sample{extension}")
     if file.suffix.lower() != extension or not file.parent.is_dir():
         raise UserError(f"--file must end in {extension}, and be in a folder that exists")
+    if marks.is_someone_elses(file, marks.SAMPLE):
+        raise UserError(f"{file} exists and is not one of our samples; move it, or name another with --file")
     with tempfile.TemporaryDirectory(prefix="vft-") as scratch:
         verified = local.linked_into(Path(scratch, "export"))
         check = BaseCheck(recipe, has_named_base=bool(base), has_named_denoiser=bool(denoiser))

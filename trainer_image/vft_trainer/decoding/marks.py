@@ -2,10 +2,11 @@
 
 import posixpath
 import struct
+from pathlib import Path
 
 from PIL import ExifTags, Image
 
-from vft.store import Store
+from vft.store import Store, open_store
 from vft_trainer.decoding.media import Media, extension
 
 CONTACT_SHEET, SAMPLE = "a contact sheet", "a sample"
@@ -51,6 +52,14 @@ def read_mark(store: Store, file: Media) -> str:
         head = read(0)
         return kind if all(sign in head for sign in signs) else ""
     return ""
+
+
+def is_someone_elses(file: Path, kind: str) -> bool:
+    """Whether writing one of our files of this kind there would overwrite anything but another such file."""
+    if not (file.is_file() and file.stat().st_size):
+        return False
+    folder = open_store(str(file.parent))
+    return read_mark(folder, Media.of(folder.stat(file.name))) != kind
 
 
 def _text(kind: str) -> bytes:

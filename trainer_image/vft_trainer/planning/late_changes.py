@@ -1,10 +1,14 @@
 """Changes to a run that has no step left in which to use them."""
 
+import itertools
 import shlex
 
+from vft import paths, ranking, runfiles
+from vft.manifests import ExportManifest
 from vft.runfiles import Run
 from vft.spec.differences import changes
 from vft.spec.resolved import ResolvedSpec
+from vft.store import OpenStore, Store
 
 _OF_THE_IDENTITY = ("parent", "seed", "global_batch_size")
 _OF_THE_LENGTH = ("steps", "epochs")
@@ -24,18 +28,27 @@ def settings_changed_since(run: Run, step: int) -> list[str]:
     return list(changes(spec_used_at(run, step), run.spec).values())
 
 
-def how_to_use_changes(run: Run, output: str, step: int, *, has_checkpoint: bool) -> str:
-    """Gives the options with which the same job would train on what has changed."""
-    if not has_checkpoint:
-        return f"For a new run that uses it, add {_options({'storage.output': f'{output}-2'})}"
+def how_to_use_changes(run: Run, output: Store, open_store: OpenStore) -> str:
+    """Gives the options with which the same job would train on what has changed, in an unused output."""
+    candidates = (f"{output.url()}-{number}" for number in itertools.count(2))
+    free = next(place for place in candidates if next(open_store(place).list(), None) is None)
+    result = runfiles.find_intact(output, f"{ranking.result_export(output)}/{paths.MANIFEST}", ExportManifest)
+    if result is None or result.step not in runfiles.committed(output, paths.CHECKPOINTS):
+        return f"For a new run that uses it, add {_options({'storage.output': free})}"
+    train = run.spec.train
+    step = result.step
     fork: dict[str, object] = {
-        "train.from.run": output,
+        "train.from.run": output.url(),
         "train.from.step": step,
-        "storage.output": f"{output}-2",
+        "storage.output": free,
     }
-    if run.spec.train.epochs:
+    if train.epochs:
         fork["train.epochs"] = "null"
-    return f"For a fork that goes on with it, add {_options(fork | {'train.steps': 2 * step})}"
+    if not train.steps or train.steps <= step:  # A run that stopped early has steps left.
+        fork["train.steps"] = 2 * step
+    if train.schedule.decay_steps and train.schedule.decay_steps <= step:
+        fork["train.schedule.decaySteps"] = "null"
+    return f"For a fork that goes on with it, add {_options(fork)}"
 
 
 def _options(settings: dict[str, object]) -> str:

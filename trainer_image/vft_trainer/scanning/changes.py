@@ -35,6 +35,11 @@ class _Contents:
             if "captions" not in run.read_differently:
                 self.windows[path, example.target.start] += example.content_hash()
 
+    def are_the_same_as(self, other: "_Contents") -> bool:
+        """Whatever the files are called."""
+        pairs = ((self.files, other.files), (self.windows, other.windows))
+        return all(sorted(ours.values()) == sorted(theirs.values()) for ours, theirs in pairs)
+
 
 class PresentData:
     """The data as it is now. It keeps only hashes, so that the sealed examples have room beside it."""
@@ -72,6 +77,8 @@ class PresentData:
         if self.failure:
             return None
         before, now = _Contents(self._run, sealed), self._contents
+        if not self._unprepared and before.are_the_same_as(now):
+            return None
         added = (now.files.keys() | self._unprepared) - before.files.keys()
         gone = before.files.keys() - now.files.keys() - self._unprepared
         changed = {path for path, content in before.files.items() if now.files.get(path, content) != content}

@@ -24,6 +24,7 @@ from vft.history import (
     total_rank_seconds,
 )
 from vft.manifests import CheckpointManifest
+from vft.ranking import current_curve, on_held_out_clips
 from vft.stages import Evaluation
 from vft_trainer.engine.batch import MicroBatch
 from vft_trainer.engine.deepspeed_engine import Update
@@ -165,6 +166,7 @@ class Recorder:
             earlier_attempts=len(self._attempts),
             earlier_rank_seconds=self._earlier_rank_seconds,
             held_out=self.held_out,
+            best_held_out=self._best_held_out() if self.stopped_early else None,
             started_at=self._started_at,
             updated_at=datetime.now(UTC),
             ranks=self._gang.size,
@@ -178,6 +180,10 @@ class Recorder:
 
     def time_shares(self) -> dict[str, float] | None:
         return time_shares([*self._attempts, self.attempt()]) if self._gang.is_main else None
+
+    def _best_held_out(self) -> Evaluation | None:
+        losses = [loss for step, loss in current_curve(on_held_out_clips(self.steps)).items() if step]
+        return Evaluation(loss=min(losses), clips="heldOut") if losses else None
 
     def _peak_memory(self) -> int:
         if self._gang.device.type == "cpu":

@@ -1,0 +1,23 @@
+"""Writes a page where the user asks for it, over nothing but an earlier page."""
+
+from pathlib import Path
+
+from vft.errors import UserError
+
+_IN_EVERY_PAGE = (
+    b"""style-src 'unsafe-inline'; img-src data:; media-src data:">\n<link rel="icon" href="data:,">"""
+)
+"""From the head in parts.html.jinja. Pages that users already have contain it too."""
+_HEAD_BYTES = 1024
+
+
+def write_page(file: Path, page: bytes) -> None:
+    try:
+        if file.is_file():
+            with file.open("rb") as earlier:
+                head = earlier.read(_HEAD_BYTES)
+            if head and _IN_EVERY_PAGE not in head:
+                raise UserError(f"{file} exists and is not one of our pages; move it, or name another file")
+        file.write_bytes(page)
+    except OSError as error:
+        raise UserError(f"cannot write {file}: {error.strerror}") from error
