@@ -18,10 +18,13 @@ ON_A_CPU = {
     "context-parallel": ("context_parallel", "small-wan"),
     "options": ("options", "small-wan"),
     "shots": ("shots",),
+    "near-duplicates": ("near_duplicates",),
+    "fork-split": ("fork_split",),
     "checkpoint": ("checkpoint",),
     "memory": ("memory",),
     "restart": ("restart",),
     "operator": ("many_runs",),
+    "list": ("run_list",),
 }
 ON_A_GPU = {
     f"{work}-{subject}": (work, subject)

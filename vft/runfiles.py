@@ -1,27 +1,22 @@
 """The JSON files that a run leaves under its output, and how they are read and written."""
 
-import hashlib
 import json
 import logging
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from fractions import Fraction
-from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, ValidationError
 
-from vft import paths
-from vft.errors import Stale, UserError, describe
-from vft.formatting import redacted
+from vft import migration, paths
+from vft.errors import Stale, UserError, describe, unknown_settings
 from vft.records import Record, Versioned
-from vft.spec import Bucket, Precision
-from vft.spec.model import AddressingStyle, Model, Prompt, Rendering, TaskName
+from vft.spec import Bucket
+from vft.spec.model import TaskName
 from vft.spec.resolved import ResolvedSpec
 from vft.stages import Evaluation, Progress
-from vft.store import Missing, Store, absolute
-from vft.store.base import sha256_of
+from vft.store import Missing, Store
 
 log = logging.getLogger(__name__)
 
@@ -65,8 +60,8 @@ class PinnedModel(PinnedFiles):
 
     family: str
     task: TaskName
-    family_version: int = 1
-    """Of the family's recipe: its shift, its conditions and its pipeline. Release 0.1.0 had version 1."""
+    has_plain_captions: bool = False
+    """Whether the run's captions are encoded without the `variant` that the family's text encoder has."""
     denoiser: str
     """The folder of the one that is trained."""
     second_denoiser: str | None = None
@@ -79,7 +74,7 @@ class PinnedModel(PinnedFiles):
 
 
 FIRST_FRAME = "firstFrame"
-"""The one role of release 0.1.0, whose stored formats have places of their own for it."""
+"""The one role that a combined cache entry holds beside its target."""
 LOSS_MASK = "lossMask"
 """The one role that every task has."""
 
@@ -108,7 +103,7 @@ class CacheScheme(Record):
     roles_in_texts: list[str] = []
     """Those that the text encoder is shown together with the caption."""
     combined: str | None = None
-    """The folder in which release 0.1.0 kept each latent of this task together with its first frame."""
+    """The folder of this task's combined entries, which are read but never written."""
     still_buckets: list[Bucket]
     """Those that a still picture can go to."""
     tiled_buckets: list[Bucket]
@@ -126,21 +121,6 @@ class Timing(Record):
         return ", ".join(f"{name} {1000 * each:,.1f} ms" for name, each in self.seconds.items() if each)
 
 
-class Rules(Record):
-    """What releases do differently. A run keeps the rules with which it was sealed.
-
-    The defaults are those of release 0.1.0, which stored none.
-    """
-
-    order: Literal["byBucket", "fair"] = "byBucket"
-    """`byBucket` fills up each bucket's last batch in every epoch."""
-    held_out_noise: Literal["asInTraining", "fixed"] = "asInTraining"
-    """`asInTraining` follows `train.timesteps` and `train.offsetNoise`."""
-
-
-CURRENT_RULES = Rules(order="fair", held_out_noise="fixed")
-
-
 class Ancestor(Record):
     """A run that another was forked or copied from."""
 
@@ -153,11 +133,12 @@ class Ancestor(Record):
 class SpecInUse(Record):
     from_step: int
     spec: ResolvedSpec
+    corrections: list[str] = []
+    """What an upgrade made the run do differently from this step on."""
 
 
 class Run(Versioned):
-    format_version: int = 2
-    """A reader of version 1 would train by its own rules."""
+    format_version: int = 3
     id: str
     """Tells it from other runs that had this output."""
     spec: ResolvedSpec
@@ -172,17 +153,24 @@ class Run(Versioned):
     """What the last encoders and the last gang chose."""
     fast_path_timings: dict[str, Timing] = {}
     """The reasons for those choices. They hold until the device or the workload changes."""
-    rules: Rules = Rules()
     cache_scheme: CacheScheme | None = None
-    """Every scan writes it, but that of release 0.1.0 did not."""
+    """A migrated run may lack it until its next scan."""
     location: str | None = None
     """Its output's URL or absolute path, by which a copy knows that it is one."""
     draws_an_epoch: int | None = None
-    """Known once it is sealed."""
+    """The length of an epoch, which is fixed when the run is sealed."""
     lineage: list[Ancestor] = []
     """From the oldest."""
     history: list[SpecInUse] = []
     """The specs with which its steps were taken, a fork's parent's included."""
+    corrections: list[str] = []
+    """What an upgrade makes the run do differently. They move to `history` when it next trains."""
+    read_differently: list[Literal["windows", "captions"]] = []
+    """What today's scan may find otherwise than the one that sealed the run, though no file has changed."""
+
+    @staticmethod
+    def migrated(stored: dict[str, Any]) -> dict[str, Any]:
+        return migration.run(stored)
 
     @property
     def steps_an_epoch(self) -> Fraction:
@@ -194,15 +182,16 @@ class Run(Versioned):
         return next((each.step for each in reversed(self.lineage) if each.relation == "fork"), 0)
 
     def history_up_to(self, step: int) -> list[SpecInUse]:
-        """Release 0.1.0 kept no history, so its runs' last spec stands for all their steps."""
-        known = self.history or [SpecInUse(from_step=1, spec=self.spec)]
-        return [each for each in known if each.from_step <= step]
+        return [entry for entry in self.history if entry.from_step <= step]
 
     def with_spec_used_after(self, step: int) -> "Run":
         history = self.history_up_to(step)
-        if not history or history[-1].spec.to_dict() != self.spec.to_dict():
-            history.append(SpecInUse(from_step=step + 1, spec=self.spec))
-        return self.but(history=history)
+        # Steps that were lost are taken again, and their corrections hold from where that begins.
+        redone = (note for entry in self.history[len(history) :] for note in entry.corrections)
+        corrections = [*redone, *self.corrections]
+        if corrections or not history or history[-1].spec.to_dict() != self.spec.to_dict():
+            history.append(SpecInUse(from_step=step + 1, spec=self.spec, corrections=corrections))
+        return self.but(history=history, corrections=[])
 
     def scheme(self) -> CacheScheme:
         if self.cache_scheme is None:
@@ -213,209 +202,6 @@ class Run(Versioned):
         return self.but(
             fast_paths=self.fast_paths | chosen, fast_path_timings=self.fast_path_timings | timings
         )
-
-
-@dataclass(frozen=True, slots=True)
-class Problem:
-    """Why a clip is not used. It is no Record, because a report may hold a million."""
-
-    path: str
-    reason: str
-
-    def __post_init__(self) -> None:
-        """Redacts both parts: an index may list signed URLs, and reports are passed around."""
-        object.__setattr__(self, "path", redacted(self.path))
-        object.__setattr__(self, "reason", redacted(self.reason))
-
-
-class UnusedFiles(Record):
-    """Files of one extension that are in the dataset's folder, but are no clip, caption or index of it."""
-
-    extension: str
-    count: int
-    example: str
-
-
-class Counts(Record):
-    """Of one set, or of all. Each window counts as a clip."""
-
-    layout: str
-    listed: int = 0
-    used: int = 0
-    missing: int = 0
-    rejected: int = 0
-    filtered_out: int = 0
-    left_out: int = 0
-    """Windows, for what they show. They do not count as listed."""
-    held_out: int = 0
-    """Those of the used that are never trained on."""
-    draws_an_epoch: int = 0
-    masked: int = 0
-    buckets: dict[str, int] = {}
-    footage_seconds: float = 0
-    """The whole length of the videos that are used."""
-    used_seconds: float = 0
-
-
-class SetReport(Counts):
-    name: str
-    source: str
-
-
-class DatasetReport(Counts, Versioned):
-    sets: list[SetReport] = []
-    """One without a name stands for `data.source`. Release 0.1.0 listed none."""
-    truncated_captions: int = 0
-    fallback_captions: int = 0
-    clips_with_repeated_frames: int = 0
-    passed_over: list[UnusedFiles] = []
-    unused_columns: list[str] = []
-    unused_indexes: list[str] = []
-    warnings: list[str] = []
-    index_warnings: list[str] = []
-    """Those of the warnings that say that the dataset may have been misread."""
-    problems: list[Problem] = []
-    left_out_windows: list[Problem] = []
-
-
-class StoredFile(Record):
-    path: RelativePath
-    size: int
-    sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
-
-    @classmethod
-    def of(cls, local: Path, path: str) -> "StoredFile":
-        return cls(path=path, size=local.stat().st_size, sha256=sha256_of(local))
-
-    @classmethod
-    def of_content(cls, content: bytes, path: str) -> "StoredFile":
-        return cls(path=path, size=len(content), sha256=hashlib.sha256(content).hexdigest())
-
-    def read(self, store: Store, folder: str) -> bytes:
-        content = store.read(f"{folder}/{self.path}")
-        if self.of_content(content, self.path) != self:
-            raise self.mismatch(store, folder)
-        return content
-
-    def fetch(self, store: Store, folder: str, target: Path) -> None:
-        store.download(f"{folder}/{self.path}", target)
-        if sha256_of(target) != self.sha256:
-            target.unlink()
-            raise self.mismatch(store, folder)
-
-    def mismatch(self, store: Store, folder: str) -> Damaged:
-        return Damaged(f"{store.url(f'{folder}/{self.path}')} does not match the checksum in its manifest")
-
-
-class Manifest(Versioned):
-    """The list of a checkpoint's or an export's files. It is written last, and commits them."""
-
-    step: int
-    files: list[StoredFile]
-
-
-class OptimizerState(Record):
-    """What an optimizer keeps besides its values for each weight."""
-
-    updates: int
-    """Its own count of its steps."""
-    optimizer_scalars: dict[str, float] = {}
-    """Such as Prodigy's step size."""
-    loss_scaler: dict[str, float] | None = None
-    ema_updates: int | None = None
-    """How many steps the moving average has in it, if there is one."""
-
-
-class CheckpointManifest(OptimizerState, Manifest):
-    second_expert: OptimizerState | None = None
-    recent_losses: list[float]
-    held_out_loss: float | None = None
-    horizon: int | None = None
-    """Where the learning rate's decay ends."""
-    scheduled: bool
-    """False for a save on the way out, which has neither a held-out loss nor an export."""
-    metrics: StoredFile
-    """Those of every step so far."""
-
-
-class Mirror(Record):
-    """Where a run keeps its copy of a Hub model."""
-
-    cache: str
-    region: str | None = None
-    addressing_style: AddressingStyle | None = None
-    model: PinnedModel
-
-    @classmethod
-    def of(cls, run: Run) -> "Mirror | None":
-        storage = run.spec.storage
-        details: dict[str, Any] = {"region": storage.region, "addressing_style": storage.addressing_style}
-        return cls(cache=absolute(storage.cache), model=run.model, **details) if run.model.commit else None
-
-
-class Recipe(Record):
-    """What it takes to use an export, wherever it has been copied to."""
-
-    model: Model
-    family_version: int = 1
-    commit: str | None = None
-    mirror: Mirror | None = None
-    lora_rank: int | None = None
-    """Unset for full weights."""
-    has_text_encoder: bool = False
-    precision: Precision
-    vae_precision: Precision
-    vae_tiled: bool = False
-    """Whether the VAE encoded this bucket in tiles."""
-    bucket: Bucket
-    fps: float
-    text_tokens: int
-
-    @classmethod
-    def of(cls, run: Run) -> "Recipe":
-        model = run.spec.model
-        data = run.spec.data
-        train = run.spec.train
-        source = model.source if run.model.commit else absolute(model.source)
-        denoiser = model.denoiser and absolute(model.denoiser)
-        return cls(
-            model=model.but(source=source, denoiser=denoiser, task=run.model.task, secret_name=None),
-            family_version=run.model.family_version,
-            has_text_encoder=train.text_encoder is not None,
-            commit=run.model.commit,
-            mirror=Mirror.of(run),
-            lora_rank=train.lora.rank if train.mode == "lora" else None,
-            precision=train.precision,
-            vae_precision=data.vae_precision,
-            vae_tiled=data.buckets[0] in run.scheme().tiled_buckets,
-            bucket=data.buckets[0],
-            fps=data.fps,
-            text_tokens=data.text_tokens,
-        )
-
-    def base(self, copy: str | None = None) -> Model:
-        """The very model that was trained, or a `copy` of it elsewhere."""
-        return self.model.but(source=copy or self.model.source, revision=None if copy else self.commit)
-
-
-class ExportManifest(Manifest):
-    recipe: Recipe
-    held_out_loss: float | None = None
-
-
-class RenderedSample(Record):
-    """One prompt's sample: either a file and its preview, or a problem."""
-
-    prompt: Prompt
-    file: StoredFile | None = None
-    preview: StoredFile | None = None
-    problem: str | None = None
-
-
-class SamplesManifest(Versioned):
-    step: int
-    rendering: Rendering
-    samples: list[RenderedSample]
 
 
 class EncodeStats(Versioned):
@@ -460,6 +246,10 @@ def load(store: Store, key: str, kind: type[V]) -> V:
             check_version(data.get("formatVersion"), supported, store.url(key))
         return kind.model_validate(data)
     except ValueError as error:
+        if isinstance(error, ValidationError) and (newer := unknown_settings(error)):
+            raise UserError(
+                f"{store.url(key)} is from a newer release, since this one does not know {newer}; upgrade it"
+            ) from error
         reason = describe(error) if isinstance(error, ValidationError) else error
         raise Damaged(f"{store.url(key)} is damaged or not ours: {reason}") from error
 

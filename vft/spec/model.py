@@ -81,9 +81,10 @@ class Schedule(Section):
     shape: Literal["constant", "linear", "cosine"] = "constant"
     """How the learning rate falls after warm-up."""
     decay_steps: Count | None = None
-    """The step at which it has fallen all the way; the run's length when the decay began, if unset."""
+    """The step at which the rate has fallen all the way. If unset, that is the run's last, and steps that
+    are added later get a decay of their own."""
     final_fraction: Share = 0.1
-    """The share of `learningRate` that it falls to, and then stays at."""
+    """The share of `learningRate` to which the rate falls."""
     restarts: Natural | None = None
     """How often the rate returns to `learningRate` and falls again, in equal cycles up to `decaySteps`."""
 
@@ -217,8 +218,8 @@ class Train(Section):
     """DeepSpeed's ZeRO settings."""
     recompute: Literal["auto", Recompute] = "auto"
     """Which activations the backward pass computes again to save memory. `offload` also moves the blocks'
-    inputs to the host. `auto` takes the first of these with which a trial step fits the GPU, and gives as many
-    blocks as there is room for the level before it."""
+    inputs to the host. `auto` takes the first of these with which a trial step fits the GPU, and gives as
+    many blocks as there is room for the level before it."""
     compile: Literal["auto", "always", "never"] = "auto"
     """Whether the denoiser's blocks and the VAE go through `torch.compile`. `auto`: on a GPU, unless that
     proves slower, and the VAE only where a pod has enough clips to repay it."""
@@ -349,9 +350,11 @@ class Checkpoints(Periodic):
     keep_last: Count = 3
     """How many of the newest checkpoints stay."""
     keep_every: Count | None = None
-    """Also save at each multiple of this many steps, and keep those for good."""
+    """Also save at each multiple of this many steps, and keep those checkpoints for good, even if this
+    setting changes. `vft delete --step` frees one."""
     keep_best: Natural = 0
-    """Also keep this many with the lowest held-out loss, and their exports."""
+    """Also keep this many checkpoints with the lowest held-out loss, and their exports. Where clips are held
+    out, the best step's export is kept in any case."""
 
 
 class Exports(Section):
@@ -399,7 +402,7 @@ class Rendering(Section):
 class EarlyStopping(Section):
     patience: Count = 3
     """With `validation.earlyStopping`, the run ends when so many validations in a row have not lowered the
-    held-out loss. Each is saved, and the best is kept."""
+    held-out loss. Each is saved, and `vft fetch` then gives the best."""
     min_delta: Annotated[float, Field(ge=0)] = 0
     """By how much the loss must fall for that to count."""
 
@@ -411,8 +414,8 @@ class Validation(Periodic):
     every_epochs: Count | None = None
     """Or of this many epochs."""
     holdout_clips: Annotated[Natural, IDENTITY] = 0
-    """Clips that are never trained on, for the held-out loss: at least so many, in whole videos where
-    possible. With none, four training clips of each set stand in."""
+    """Clips that are never trained on, for the held-out loss: about so many, in whole videos where
+    those are short. With none, four training clips of each set stand in."""
     prompts: Annotated[list[Prompt], Field(min_length=1, max_length=16)] | None = None
     """Rendered from the exports by the stock pipeline."""
     rendering: Rendering = Rendering()

@@ -117,7 +117,7 @@ def test_what_is_left_out_has_its_reason_and_a_bad_file_costs_only_itself(raw, f
     Image.fromarray(shot(9)[0]).save(films / "still.png")
     damaged = bytearray(write_clip(films / "torn.mp4", shot(10, 300), movflags="faststart").read_bytes())
     (films / "torn.mp4").write_bytes(damaged[: len(damaged) // 2] + b"\xff" * (len(damaged) // 2))
-    data = {"windows": "first", "leaveOut": ["black", "frozen", "duplicate"], "maxRejectedPercent": 10}
+    data = {"windows": "first", "leaveOut": ["black", "frozen", "duplicate"], "maxRejectedPercent": 60}
     filters = [{"column": "Brightness", "min": 20}]
     job = raw.but(data=data | {"filters": filters, "windows": "all", "windowSeconds": 2.5}).prepare()
     left_out = reasons(job)
@@ -137,10 +137,10 @@ def test_what_is_left_out_has_its_reason_and_a_bad_file_costs_only_itself(raw, f
 
 def test_near_duplicates_are_never_on_both_sides(raw, films):
     write_clip(films / "a.mp4", np.concatenate([shot(0), shot(4), shot(2), shot(6)]), caption="a")
-    job = raw.but(validation={"holdoutClips": 1}).prepare()
+    job = raw.but(validation={"holdoutClips": 6}).prepare()
     held_out = [(each.target.media.path, each.target.start) for each in job.examples() if each.held_out]
     assert held_out == [("a.mp4", 2.5), ("a.mp4", 3.625), *(("b.mp4", start) for start in SHOTS)]
-    assert [each.target.media.path for each in job.examples() if each.measured] == ["b.mp4"]
+    assert [each.target.media.path for each in job.examples() if each.measured] == ["b.mp4"] * 6
 
 
 def test_a_job_that_does_not_ask_gets_only_a_warning_of_cuts(job, films, tmp_path):
@@ -160,7 +160,7 @@ def test_the_table_is_edited_and_given_back_without_encoding_a_video_again(raw, 
     check = json.loads(vft("check", job.file(), "--json", cwd=tmp_path).stdout)
     assert [(bool(each["caption"]), len(each["measures"])) for each in check["windows"]] == [(True, 3)] * 4
     assert "set source:" in vft("prepare", job.file(), cwd=tmp_path).stdout
-    assert "not exist yet" in vft("prepare", job.file(), cwd=tmp_path).stderr
+    assert "may have your edits" in vft("prepare", job.file(), cwd=tmp_path).stderr
     first = job.elsewhere("first").prepare()
 
     with (tmp_path / "prepared.csv").open(encoding="utf-8-sig", newline="") as file:

@@ -11,7 +11,9 @@ from safetensors import safe_open
 from vft import history, paths, runfiles
 from vft.errors import UserError
 from vft.history import StepMetrics
-from vft.runfiles import CheckpointManifest, Damaged, Run
+from vft.manifests import CheckpointManifest
+from vft.ownership import Ownership
+from vft.runfiles import Damaged, Run
 from vft.store import Missing, Store
 from vft_trainer.checkpoints.retention import committed_steps, manifest_key
 from vft_trainer.checkpoints.start_over import how_to_start_again, refuse_to_start_over
@@ -50,8 +52,9 @@ def restore_latest(
             _load(Path(folder), manifest, engine, gang)
         if gang.is_main:
             log.info("Resuming after step %d", step)
-            for damaged in problems:  # These steps will be saved again, and must not count as kept.
-                output.delete(manifest_key(damaged))
+            # These steps will be saved again, and must not count as kept.
+            for key in filter(Ownership(output, run).owns, map(manifest_key, problems)):
+                output.delete(key)
         if problems:
             on_fallback(step)
         return manifest, metrics

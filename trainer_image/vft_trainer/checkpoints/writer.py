@@ -11,11 +11,12 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
-from vft import history, paths
+from vft import history, paths, runfiles
 from vft.errors import UserError
 from vft.history import StepMetrics
-from vft.runfiles import CheckpointManifest, Run, StoredFile
-from vft_trainer.checkpoints.retention import manifest_key, prune
+from vft.manifests import CheckpointManifest, StoredFile
+from vft.runfiles import Run
+from vft_trainer.checkpoints.retention import kept_as_best, manifest_key, prune
 from vft_trainer.engine.experts import Experts
 from vft_trainer.engine.gang import Gang
 from vft_trainer.engine.sharded_state import Snapshot
@@ -41,7 +42,8 @@ class CheckpointWriter:
     exporter: Exporter
     recorder: Recorder
     resumed: CheckpointManifest | None
-    horizon: int | None
+    decay_at: Callable[[int], tuple[int, int | None]]
+    """Gives the start and the end of the learning rate's decay at a step."""
 
     def __post_init__(self) -> None:
         self._output = self.lease.output
@@ -52,6 +54,8 @@ class CheckpointWriter:
         self._last_step = self.committed = self.recorder.step
         self._last_scheduled = self.resumed.step if self.resumed and self.resumed.scheduled else None
         self._last_save = self._last_check = time.monotonic()
+        self._saved = self._committed_so_far(paths.CHECKPOINTS)
+        self._exported = self._committed_so_far(paths.EXPORTS)
 
     @property
     def to_sample(self) -> int:
@@ -74,6 +78,15 @@ class CheckpointWriter:
             return True
         return bool(self._policy.keep_every and step % self._policy.keep_every == 0)
 
+    def is_among_the_best(self) -> bool:
+        """Whether the step that was just validated would be kept for its loss. All ranks must call this."""
+        step = self.recorder.step
+        _, best = kept_as_best(
+            self.run.spec, self.recorder.steps, saved={*self._saved, step}, exported={*self._exported, step}
+        )
+        (is_best,) = self.gang.any(step > 0 and step in best)  # Only rank 0 has the metrics.
+        return is_best
+
     def is_due(self) -> bool:
         """Whether a save is due. Clocks differ between ranks, so the gang must vote on the answer."""
         self._check_background_work()
@@ -95,9 +108,11 @@ class CheckpointWriter:
         if broken:
             raise UserError(f"the weights are not finite after step {step}; lower train.learningRate")
         first, *second = (each.optimizer_state() for each in self.engine.engines)
+        decay_start, horizon = self.decay_at(step)
         manifest = partial(
             CheckpointManifest,
             step=step,
+            run_id=self.run.id,
             updates=first.updates,
             optimizer_scalars=first.optimizer_scalars,
             loss_scaler=first.loss_scaler,
@@ -105,7 +120,8 @@ class CheckpointWriter:
             second_expert=second[0] if second else None,
             recent_losses=list(self.recorder.recent_losses),
             held_out_loss=held_out_loss,
-            horizon=self.horizon,
+            horizon=horizon,
+            decay_start=decay_start,
             scheduled=scheduled,
         )
         steps = list(self.recorder.steps)
@@ -116,6 +132,9 @@ class CheckpointWriter:
                 self.exporter.publish(paths.export(step), step, snapshot, held_out_loss)
             self._commit(step, partial(manifest, files=files), steps)
 
+        if scheduled:
+            self._saved.add(step)
+            self._exported.add(step)
         self._last_step = step
         self._last_save = time.monotonic()
         self._last_scheduled = step if scheduled else None
@@ -125,6 +144,11 @@ class CheckpointWriter:
         pending, self._pending = self._pending, None
         if pending:
             pending.result()
+
+    def _committed_so_far(self, folder: str) -> set[int]:
+        """On rank 0, the steps in `folder` up to the one that this attempt has resumed after."""
+        steps = runfiles.committed(self._output, folder) if self.gang.is_main else []
+        return {step for step in steps if step <= self.recorder.step}
 
     def _check_background_work(self) -> None:
         """Raises for a failed upload or a lost lease, which should not wait for the next save."""
@@ -161,6 +185,6 @@ class CheckpointWriter:
             self.lease.commit(manifest_key(step), manifest(metrics=StoredFile.of_content(content, path)))
             self.committed = step
             log.info("Saved step %d", step)
-            prune(self._output, self.run, newest=step)
+            prune(self._output, self.run, steps, newest=step)
         self.gang.gather(None, in_background=True)
         self.committed = step

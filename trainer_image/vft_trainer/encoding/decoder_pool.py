@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from vft import stages
+from vft.dataset_report import Problem
 from vft.prefetch import prefetched
-from vft.runfiles import Problem
 from vft.spec import Bucket
 from vft_trainer.cache.inventory import EncodeFailure, Inventory
 from vft_trainer.data.example import Example
@@ -25,7 +25,7 @@ _MOST_BYTES_AHEAD = 3 << 30
 
 @dataclass(frozen=True)
 class Decoded:
-    """The pixels of one cache entry: a target's, a condition's, or those of both."""
+    """The pixels of one cache entry: a target's, or those of a condition and of any that are joined to it."""
 
     key: str
     example: Example

@@ -6,10 +6,12 @@ from functools import partial
 from pathlib import Path
 
 from vft.errors import ExplainedError
-from vft.runfiles import Mirror, ModelFile, PinnedModel
+from vft.manifests import Mirror
+from vft.runfiles import ModelFile, PinnedModel
 from vft.spec import Storage
 from vft.spec.model import Model
 from vft.store import open_store, split
+from vft_trainer.export.base_check import BaseCheck
 from vft_trainer.families import family_of
 from vft_trainer.models.mirror import place_from_mirror
 from vft_trainer.models.pin import pin
@@ -23,13 +25,21 @@ _Place = Callable[[ModelFile, Path], None]
 
 class BaseModelFiles:
     def __init__(
-        self, model: Model, version: int, storage: Storage, scratch: Path, mirror: Mirror | None = None
+        self,
+        model: Model,
+        storage: Storage,
+        scratch: Path,
+        mirror: Mirror | None = None,
+        check: BaseCheck | None = None,
+        *,
+        has_plain_captions: bool = False,
     ) -> None:
         """Tries the Hub before the run's `mirror` of it, since whoever has an export may not have that."""
+        self._check = check
         self._scratch = scratch
         self._open_store = partial(open_store, storage=storage, patient=False)
         try:
-            self._pinned, self._place = _from_its_source(model, version, storage, scratch, patient=not mirror)
+            self._pinned, self._place = _from_its_source(model, storage, scratch, patient=not mirror)
         except ExplainedError as error:
             if mirror is None:
                 raise
@@ -39,9 +49,11 @@ class BaseModelFiles:
             self._pinned = mirror.model
             self._place = partial(place_from_mirror, cache)
         self._pinned = with_denoiser(self._pinned, model.denoiser, self._open_store, hashed=False)
-        self.family = family_of(self._pinned)
+        self.family = family_of(self._pinned.but(has_plain_captions=has_plain_captions))
 
     def folder(self, component: str) -> Path:
+        if self._check:
+            self._check.compare(component, self._pinned, self._open_store)
         folder = self._scratch / component
         folder.mkdir()
         for file in self._pinned.files_of([component]):
@@ -54,11 +66,11 @@ class BaseModelFiles:
 
 
 def _from_its_source(
-    model: Model, version: int, storage: Storage, scratch: Path, *, patient: bool
+    model: Model, storage: Storage, scratch: Path, *, patient: bool
 ) -> tuple[PinnedModel, _Place]:
     source: Source = (
         HubSource.at_revision(model, scratch, patient=patient)
         if is_hub_id(model.source)
         else StoredSource(open_store(model.source, storage, patient=False), hashed=False)
     )
-    return pin(source, model, version), lambda file, target: source.place(file.path, target)
+    return pin(source, model), lambda file, target: source.place(file.path, target)

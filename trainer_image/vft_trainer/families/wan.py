@@ -10,7 +10,8 @@ from torch.nn.functional import pad
 
 from vft import paths
 from vft.errors import UserError
-from vft.runfiles import FIRST_FRAME, Recipe
+from vft.manifests import Recipe
+from vft.runfiles import FIRST_FRAME
 from vft.spec import Bucket, Precision
 from vft.spec.model import Expert
 from vft.spec.resolved_data import Data
@@ -141,7 +142,7 @@ class WanNoise(NoiseSchedule):
         """The one that the checkpoint samples with."""
         scheduler = self.config.scheduler
         stated = scheduler.get("flow_shift") or scheduler.get("shift") or 3
-        return 3 if self.config.version == 1 else min(float(stated), _MOST_SHIFT)
+        return min(float(stated), _MOST_SHIFT)
 
     @property
     def levels(self) -> tuple[float, float]:

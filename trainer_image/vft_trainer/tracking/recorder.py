@@ -21,8 +21,10 @@ from vft.history import (
     StepMetrics,
     last_evaluation,
     time_shares,
+    total_rank_seconds,
 )
-from vft.runfiles import CheckpointManifest
+from vft.manifests import CheckpointManifest
+from vft.ranking import current_curve, on_held_out_clips
 from vft.stages import Evaluation
 from vft_trainer.engine.batch import MicroBatch
 from vft_trainer.engine.deepspeed_engine import Update
@@ -59,6 +61,7 @@ class Recorder:
         self._operations = operations
         self._started_at = started_at
         self._attempts = attempts
+        self._earlier_rank_seconds = total_rank_seconds(attempts)
         self.total = total
         self.stopped_early = False
         self.step = self._first_step = resumed.step if resumed else 0
@@ -160,6 +163,10 @@ class Recorder:
 
     def attempt(self) -> Attempt:
         return Attempt(
+            earlier_attempts=len(self._attempts),
+            earlier_rank_seconds=self._earlier_rank_seconds,
+            held_out=self.held_out,
+            best_held_out=self._best_held_out() if self.stopped_early else None,
             started_at=self._started_at,
             updated_at=datetime.now(UTC),
             ranks=self._gang.size,
@@ -173,6 +180,10 @@ class Recorder:
 
     def time_shares(self) -> dict[str, float] | None:
         return time_shares([*self._attempts, self.attempt()]) if self._gang.is_main else None
+
+    def _best_held_out(self) -> Evaluation | None:
+        losses = [loss for step, loss in current_curve(on_held_out_clips(self.steps)).items() if step]
+        return Evaluation(loss=min(losses), clips="heldOut") if losses else None
 
     def _peak_memory(self) -> int:
         if self._gang.device.type == "cpu":

@@ -4,8 +4,8 @@ import itertools
 import posixpath
 from collections.abc import Iterable
 
+from vft.dataset_report import Problem
 from vft.errors import UserError
-from vft.runfiles import Problem
 from vft_trainer.data.source import TABLES
 from vft_trainer.decoding.media import PICTURES, VIDEOS, extension
 from vft_trainer.scanning.layouts import lists, shards, sidecars, table
@@ -38,7 +38,9 @@ def list_clips(dataset: Dataset, scan_cache: ScanCache) -> tuple[str, list[Liste
     elif layout == "lists":
         layout, found = lists.read(dataset)
     else:
-        found = shards.read(dataset, scan_cache) if layout == "webdataset" else sidecars.read(dataset)
+        found = (
+            shards.read(dataset, scan_cache) if layout == "webdataset" else sidecars.read(dataset, scan_cache)
+        )
     if clips := [
         each if isinstance(each, Problem) else dataset.with_companions(each, dataset.companions)
         for each in found
