@@ -37,7 +37,11 @@ def run(stored: Json) -> Json:
         "model": _pinned_model(stored["model"]),
         "defaults": stored["defaults"] | {"data": stored["defaults"]["data"] | {"nullInASetInherits": True}},
         "history": stored.get("history") or [{"fromStep": 1, "spec": stored["spec"]}],
-        "corrections": [*(corrections if has_first_order else []), *_corrected_recipe(stored)],
+        "corrections": [
+            *(corrections if has_first_order else []),
+            *_corrected_recipe(stored),
+            *_corrected_rate(stored),
+        ],
         "readDifferently": ["windows", "captions"] if is_of_first_release else ["windows"],
     }
 
@@ -52,6 +56,16 @@ def _corrected_recipe(stored: Json) -> list[str]:
     if model["family"] == "wan" and (scheduler.get("flow_shift") or scheduler.get("shift") or 3) != 3:
         return ["the noise levels have the shift of the model's scheduler, and not 3"]
     return []
+
+
+def _corrected_rate(stored: Json) -> list[str]:
+    """Both releases kept a longer run or fork at the rate to which its first decay had fallen."""
+    train = stored["spec"]["train"]
+    earlier = (entry["spec"]["train"] for entry in stored.get("history", ()))
+    lengths = {(settings.get("steps"), settings.get("epochs")) for settings in (train, *earlier)}
+    if len(lengths) == 1 or train["schedule"]["shape"] == "constant" or train["schedule"].get("decaySteps"):
+        return []
+    return ["the steps that were added after the learning rate's decay get a decay of their own"]
 
 
 def export_manifest(stored: Json) -> Json:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from vft import paths, runfiles
 from vft.errors import UserError
-from vft.manifests import Manifest
+from vft.manifests import CheckpointManifest, ExportManifest, Manifest
 from vft.own_files import EXPORT_FOLDERS, is_own_name
 from vft.runfiles import Damaged, Run
 from vft.store import Store, absolute
@@ -43,8 +43,9 @@ class Ownership:
         run = self._run
         if not _is_same_folder(_location(run), self._output.url()):
             return False
+        kind: type[Manifest] = ExportManifest if folder.startswith(paths.EXPORTS) else CheckpointManifest
         try:
-            manifest = runfiles.find(self._output, f"{folder}/{paths.MANIFEST}", Manifest)
+            manifest = runfiles.find(self._output, f"{folder}/{paths.MANIFEST}", kind)
         except Damaged:
             return False
         if manifest and manifest.run_id:

@@ -69,7 +69,8 @@ def test_a_run_ends_with_the_releases_weights_and_makes_nothing_again(fixtures, 
     folder = shutil.copytree(fixtures / name, tmp_path / name)
     before = made_from_clips(folder)
     saved_metrics = saved_metrics_of(folder / "output")
-    succeed("run", folder / "job.yaml")
+    # The release left a longer fork at its parent's final rate, which now has to be asked for.
+    succeed("run", folder / "job.yaml", *(["--set=train.schedule.decaySteps=4"] if name == "fork" else []))
 
     expected = sorted(folder.glob("expected*.safetensors"))
     assert len(expected) == (2 if name == "experts" else 1)
@@ -79,6 +80,15 @@ def test_a_run_ends_with_the_releases_weights_and_makes_nothing_again(fixtures, 
     assert made_from_clips(folder) == before != {}
     steps = json.loads((folder / "job.yaml").read_text())["spec"]["train"]["steps"]
     assert_it_went_on((folder / "output/metrics.jsonl").read_bytes(), saved_metrics, steps=steps)
+
+
+@pytest.mark.release
+def test_a_fork_that_is_longer_than_its_parents_decay_is_corrected_and_notes_it(fixtures, tmp_path):
+    folder = shutil.copytree(fixtures / "fork", tmp_path / "fork")
+    succeed("run", folder / "job.yaml")
+    *_, corrected = json.loads((folder / "output/run.json").read_text())["history"]
+    assert (corrected["fromStep"], len(corrected["corrections"])) == (5, 1)
+    assert json.loads((folder / "output/metrics.jsonl").read_text().splitlines()[5])["learningRate"] == 0.05
 
 
 @pytest.mark.release

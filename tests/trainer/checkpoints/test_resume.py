@@ -76,6 +76,7 @@ def test_the_ranks_share_the_state_between_them(job):
 def test_only_the_last_checkpoints_stay(s3_job, keep, left):
     foreign = ["checkpoints/best/manifest.json", "checkpoints/step-00000002/notes.txt"]
     abandoned = f"checkpoints/step-00000008/{'0' * 32}/part-00000.safetensors"
+    s3_job.stage(Stage.SCAN)
     for key in [*foreign, abandoned]:
         s3_job.output.write(key, b"")
     s3_job.but(

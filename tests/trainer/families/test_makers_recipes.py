@@ -42,8 +42,9 @@ def test_qwen_vl_has_the_positions_of_transformers_4(job_for):
     assert seen[0][:, 0].tolist() == [[0, 1, 2, 1, 1, 3]] * 3
 
 
-def test_a_longcat_run_of_version_1_keeps_its_embeddings():
-    old, new = (released_family("meituan-longcat/LongCat-Image-Dev", version=each) for each in (1, 2))
+def test_a_longcat_run_with_plain_captions_keeps_its_embeddings():
+    new = released_family("meituan-longcat/LongCat-Image-Dev")
+    old = type(new)(new.configs, None, new.config.trained_folders, has_plain_captions=True)
     assert (old.text_encoder.variant, old.export.adjustments()) == (None, [])
     assert new.text_encoder.variant
 

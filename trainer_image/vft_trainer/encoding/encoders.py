@@ -173,9 +173,12 @@ class Encoders:
         targets = [entry.target for entry in batch if entry.target is not None]
         if not targets:
             (entry,) = batch
-            (role,) = (role for role in entry.conditions if not role.joined_to)
+            # One picture may be in several roles that have the same encoder, and so the same entry.
+            role = next(role for role in entry.conditions if not role.joined_to)
             inputs = {
-                each.name: self._condition_on_device(values) for each, values in entry.conditions.items()
+                each.name: self._condition_on_device(values)
+                for each, values in entry.conditions.items()
+                if role.name in {each.name, each.joined_to}
             }
             tensors = role.encoder.encode(pipeline, inputs, bucket)
             yield Encoded("condition", entry.key, _on_host(tensors, dtype), entry.example.path)
