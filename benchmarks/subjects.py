@@ -18,6 +18,7 @@ from tests.harness import toys
 from tests.harness.footage import write_clip
 from tests.harness.jobs import Job
 from tests.harness.released import COG_15, WAN_SMALL
+from tests.harness.toy_pipelines import WIDTH
 from vft.machine import free_port
 from vft_trainer.commands.toy.model import toy_pipeline
 from vft_trainer.runtime import torchrun
@@ -80,7 +81,7 @@ def deep_wan():
 def small_ltx():
     """An eighth as wide as LTX 2B's."""
     sizes = {"num_layers": 4, "num_attention_heads": 4, "attention_head_dim": 64, "cross_attention_dim": 256}
-    denoiser = diffusers.LTXVideoTransformer3DModel(4, 4, caption_channels=toys.WIDTH, **sizes)
+    denoiser = diffusers.LTXVideoTransformer3DModel(4, 4, caption_channels=WIDTH, **sizes)
     return diffusers.LTXPipeline(**toys.ltx().components | {"transformer": denoiser})
 
 
@@ -93,6 +94,8 @@ class Subject:
     device: str = "cuda"
     goal: float | None = None
     """Its least speed over the baseline's, if that is not the part's usual one."""
+    text_tokens: int | None = None
+    """Keeps the released model's proportion of text to video, and so its share of cross-attention."""
 
 
 _REAL_SIZE = {
@@ -103,10 +106,10 @@ _REAL_SIZE = {
 _ONE_BLOCK = {"num_layers": 1, "num_attention_heads": 1}
 FOR_TRAINING = _REAL_SIZE | {
     "small": Subject("small CogVideoX", small, (25, 512, 496), 8, "cpu"),
-    "small-wan": Subject("small Wan", small_wan, (13, 512, 512), 8, "cpu", goal=1.1),
+    "small-wan": Subject("small Wan", small_wan, (13, 512, 512), 8, "cpu", goal=1.1, text_tokens=64),
     "small-ltx": Subject("small LTX", small_ltx, (25, 256, 256), 8, "cpu", goal=1),
 }
-DEEP_WAN = Subject("deep Wan", deep_wan, (21, 512, 512), 8, "cpu")
+DEEP_WAN = Subject("deep Wan", deep_wan, (21, 512, 512), 8, "cpu", text_tokens=96)
 FOR_CACHING = _REAL_SIZE | {
     "small": Subject("CogVideoX's VAE", partial(cogvideox, **_ONE_BLOCK), (9, 64, 112), 8, "cpu"),
     "small-wan": Subject("Wan's VAE", partial(wan, **_ONE_BLOCK), (9, 64, 112), 8, "cpu", goal=1.3),
@@ -136,6 +139,7 @@ def job_on_a_bucket(folder, subject, clips):
                 "source": "s3://bench/clips",
                 "buckets": [{"frames": frames, "height": height, "width": width}],
                 "fps": subject.fps,
+                "textTokens": subject.text_tokens,
             },
             "train": {"steps": 1},
             "compute": {"gpusPerNode": int(subject.device == "cuda")},
