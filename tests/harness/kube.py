@@ -4,6 +4,7 @@ import contextlib
 import json
 import secrets
 import subprocess
+import urllib.request
 import uuid
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -90,6 +91,12 @@ def control_plane(folder, *, address="127.0.0.1", port=None):
             listen_client_urls=etcd,
             advertise_client_urls=etcd,
             listen_peer_urls=f"http://127.0.0.1:{free_port()}",
+            unsafe_no_fsync="true",  # A sync would wait behind the images that have just been written.
+        )
+        # The API server gives up on etcd after 20 seconds.
+        etcd_log = folder / "etcd.log"
+        eventually(
+            lambda: _answers(f"{etcd}/health"), seconds=180, explain=lambda: etcd_log.read_text()[-3000:]
         )
         start(
             "kube-apiserver",
@@ -118,3 +125,9 @@ def control_plane(folder, *, address="127.0.0.1", port=None):
         start("kube-scheduler", **client)
         eventually(lambda: kube.attempt("get", "serviceaccount", "default").returncode == 0)
         yield kube
+
+
+def _answers(url):
+    with contextlib.suppress(OSError), urllib.request.urlopen(url, timeout=1):
+        return True
+    return False
