@@ -9,11 +9,10 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from tests.harness.footage import plain, write_clip
 from tests.harness.tiers import quick_only
-from tests.harness.toys import ONE_OF_EACH
+from tests.harness.toys import ONE_OF_EACH, TOYS
 from vft import paths
 from vft.stages import Stage, Verdict
 from vft_trainer.cache.entries import read_entry
-from vft_trainer.commands.toy.model import toy_pipeline
 from vft_trainer.encoding import encoders
 from vft_trainer.engine.fast_paths import causal_vae
 from vft_trainer.families.encoders import Vae
@@ -46,7 +45,10 @@ def test_batched_and_channels_last_entries_equal_the_plain_ones(job_for, tmp_pat
     monkeypatch.setattr(encoders.FastVae, "choose", lambda *_: None)
     slow = fast.elsewhere("plain").but(storage={"cache": str(tmp_path / "plain")}).prepare()
     chosen = fast.json(paths.RUN)["fastPaths"]
-    expected = ["on", "on" if name.startswith(("Wan", "Qwen", "CogVideoX")) else None]
+    expected = [
+        "on",
+        "on" if name.startswith(("Wan", "Qwen", "CogVideoX", "LTX")) and "-2" not in name else None,
+    ]
     assert [chosen.get(path) for path in ("vaeChannelsLast", "vaeCausalConvolutions")] == expected, (
         "none fell back"
     )
@@ -56,17 +58,24 @@ def test_batched_and_channels_last_entries_equal_the_plain_ones(job_for, tmp_pat
         )
 
 
-@pytest.mark.parametrize("frames", [1, 2, 5, 9, 16, 25])
+@pytest.mark.parametrize(
+    ("name", "frames"),
+    [
+        *(("CogVideoX 5B", frames) for frames in (1, 2, 5, 9, 16, 25)),
+        *(("LTX", frames) for frames in (1, 9, 17)),
+        ("LTX 0.9.5", 9),
+    ],
+)
 @torch.inference_mode()
-def test_cogvideoxs_lean_layers_give_the_stock_latent_for_any_length(frames):
-    vae = toy_pipeline().vae.double()
-    pixels = torch.rand(2, 3, frames, 16, 32, dtype=torch.float64)
+def test_lean_layers_give_the_stock_latent_for_any_length(name, frames):
+    vae = TOYS[name].build().vae.double()
+    pixels = torch.rand(2, 3, frames, 32, 64, dtype=torch.float64)
     with FlopCounterMode(display=False) as stock:
         expected = vae.encode(pixels).latent_dist.parameters
     causal_vae.switch(vae, on=True)
     with FlopCounterMode(display=False) as lean:
         torch.testing.assert_close(vae.encode(pixels).latent_dist.parameters, expected)
-    assert lean.get_total_flops() < (0.4 if frames == 1 else 1) * stock.get_total_flops()
+    assert lean.get_total_flops() < (0.5 if frames == 1 else 1) * stock.get_total_flops()
 
 
 @pytest.mark.slow

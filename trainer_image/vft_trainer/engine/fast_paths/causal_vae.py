@@ -1,6 +1,6 @@
-"""Leaner causal layers for the VAEs of Wan, Qwen-Image and CogVideoX. Checked against diffusers 0.43.
+"""Leaner causal layers for the VAEs of Wan, Qwen-Image, CogVideoX and LTX. Checked against diffusers 0.43.
 
-A causal convolution pads the time before the clip: Wan's and Qwen-Image's with zeros, and CogVideoX's with
+A causal convolution pads the time before the clip: Wan's and Qwen-Image's with zeros, and the others' with
 copies of the first frame. The stock ones copy their input to do so, and multiply the padding too. That is two
 thirds of the work on a first frame, and so on every still.
 """
@@ -24,7 +24,7 @@ def switch(vae: Any, *, on: bool) -> None:
     for layer in vae.encoder.modules():
         if lean := _FORWARDS.get(type(layer).__name__):
             layer.forward = partial(lean if on else type(layer).forward, layer)
-        if lean is _after_copies and on and _repeats_first_frame(layer):
+        if on and (can_fold := _CAN_FOLD.get(type(layer).__name__)) and can_fold(layer):
             _fold_weights(layer)
 
 
@@ -46,6 +46,15 @@ def _repeats_first_frame(layer: Any) -> bool:
     return bool(layer.pad_mode != "replicate" and layer.time_kernel_size == 3)
 
 
+def _is_plain_and_causal(layer: Any) -> bool:
+    """Whether one of LTX's convolutions sees three frames in a row, and gives one for each."""
+    stock = layer.conv
+    in_time = (stock.kernel_size[0], stock.stride[0], stock.dilation[0])
+    return bool(
+        layer.is_causal and in_time == (3, 1, 1) and stock.padding_mode == "zeros" and stock.groups == 1
+    )
+
+
 def _fold_weights(layer: Any) -> None:
     """Adds up the weights that meet the same frame, for the first frame's output and for the second's."""
     weight = layer.conv.weight.detach()
@@ -59,6 +68,15 @@ def _after_copies(layer: Any, inputs: torch.Tensor, conv_cache: torch.Tensor | N
     """Gives the output, and the last two frames, which the next part of the clip gets as its `conv_cache`."""
     if conv_cache is not None or not _repeats_first_frame(layer) or inputs.numel() > _MOST_VALUES:
         return type(layer).forward(layer, inputs, conv_cache)
+    return _folded(layer, inputs), inputs[:, :, -2:].expand(-1, -1, 2, -1, -1).clone()
+
+
+def _after_copies_in_ltx(layer: Any, inputs: torch.Tensor) -> Any:
+    return _folded(layer, inputs) if _is_plain_and_causal(layer) else type(layer).forward(layer, inputs)
+
+
+def _folded(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
+    """The convolution of a clip with two copies of its first frame before it, which are never made."""
     stock, frames = layer.conv, inputs.shape[2]
     parts = [
         (inputs[:, :, :1], layer.weight_for_1),
@@ -68,7 +86,7 @@ def _after_copies(layer: Any, inputs: torch.Tensor, conv_cache: torch.Tensor | N
     outputs = [
         conv3d(part, weight, stock.bias, stock.stride, stock.padding) for part, weight in parts[:frames]
     ]
-    return torch.cat(outputs, dim=2), inputs[:, :, -2:].expand(-1, -1, 2, -1, -1).clone()
+    return torch.cat(outputs, dim=2)
 
 
 def _downsample(layer: Any, x: torch.Tensor) -> torch.Tensor:
@@ -85,4 +103,6 @@ _FORWARDS: dict[str, Callable[..., Any]] = {
     "QwenImageCausalConv3d": _after_zeros,
     "CogVideoXCausalConv3d": _after_copies,
     "CogVideoXDownsample3D": _downsample,
+    "LTXVideoCausalConv3d": _after_copies_in_ltx,
 }
+_CAN_FOLD = {"CogVideoXCausalConv3d": _repeats_first_frame, "LTXVideoCausalConv3d": _is_plain_and_causal}
