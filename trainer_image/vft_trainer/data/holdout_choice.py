@@ -1,16 +1,13 @@
 """Chooses about so many clips to keep from training, together with what is too like them to be trained on."""
 
-import bisect
 import collections
 import itertools
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 
 from vft_trainer.data.appearance import Lookalikes
 from vft_trainer.data.example import Example
+from vft_trainer.data.spans import Stretches, span_of
 from vft_trainer.runtime.hashing import seed_for
-
-ROUNDING = 1e-4
-"""Seconds by which windows that lie back to back may seem to overlap."""
 
 _MOST_SETBACKS = 200
 """A search gives up after so many candidates with too many near-duplicates, as each costs a pass over all."""
@@ -37,19 +34,11 @@ class HoldoutChoice:
 
     def overlapping(self, fps: float) -> Iterator[int]:
         """The windows that share frames with a chosen one."""
-
-        def span(place: int) -> tuple[float, float]:
-            target = self._examples[place].target
-            return target.start, target.start + target.bucket.frames / fps
-
-        for group in {self._examples[place].group for place in self.chosen}:
-            places = self._groups[group]
-            starts, ends = zip(*sorted(span(place) for place in places if place in self.chosen), strict=True)
-            reached = list(itertools.accumulate(ends, max))
-            for place in places:
-                start, end = span(place)
-                earlier = bisect.bisect_left(starts, end - ROUNDING)
-                if earlier and reached[earlier - 1] > start + ROUNDING:
+        chosen = [self._examples[place] for place in self.chosen]
+        stretches = Stretches((example.group, span_of(example, fps)) for example in chosen)
+        for group in {example.group for example in chosen}:
+            for place in self._groups[group]:
+                if stretches.touch(group, span_of(self._examples[place], fps)):
                     yield place
 
     def _choose(self) -> None:

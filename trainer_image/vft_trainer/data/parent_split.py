@@ -1,10 +1,9 @@
 """A fork's held-out split, which is its parent's. Files are known by content, so they may have moved."""
 
-import bisect
 import collections
 import itertools
 import posixpath
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from vft.cache import KeySet
@@ -12,12 +11,9 @@ from vft.errors import UserError
 from vft.records import Record, Versioned
 from vft_trainer.data.example import Example
 from vft_trainer.data.holdout import hold_out, with_every_set_measured
-from vft_trainer.data.holdout_choice import ROUNDING
+from vft_trainer.data.spans import Span, Stretches, span_of
 from vft_trainer.decoding.media import Media
 from vft_trainer.runtime.hashing import short_digest
-
-Span = tuple[float, float]
-"""The seconds at which a window starts and ends."""
 
 
 class Window(Record):
@@ -53,7 +49,7 @@ class ParentSplit(Versioned):
                     windows[file] = {
                         (window.span, False): window for window in earlier if not window.held_out
                     }
-                start, end = span = _span(example, fps)
+                start, end = span = span_of(example, fps)
                 # A window may be in several sets, and be measured in only one.
                 windows[file][span, example.measured] = Window(
                     start=start, end=end, held_out=example.held_out, measured=example.measured
@@ -108,10 +104,10 @@ class ParentSplit(Versioned):
         measured_starts = {
             (file, window.start, window.held_out) for file, window in all_windows if window.measured
         }
-        held_out = _Stretches((file, window.span) for file, window in all_windows if window.held_out)
+        held_out = Stretches((file, window.span) for file, window in all_windows if window.held_out)
 
         def marked(example: Example, file: str) -> Example:
-            span = _span(example, fps)
+            span = span_of(example, fps)
             is_held_out = was_held_out.get((file, span))
             if is_held_out is None:
                 is_held_out = example.group in unseen or held_out.touch(file, span)
@@ -127,7 +123,7 @@ class ParentSplit(Versioned):
     def _margin(self, examples: Sequence[Example], files: Sequence[str], fps: float) -> set[int]:
         """The places of the held-out examples that share frames with what was or will be trained on."""
         partly_held_out = {file for example, file in zip(examples, files, strict=True) if example.held_out}
-        trained = _Stretches(
+        trained = Stretches(
             itertools.chain(
                 (
                     (file, window.span)
@@ -136,7 +132,7 @@ class ParentSplit(Versioned):
                     if not window.held_out
                 ),
                 (
-                    (file, _span(example, fps))
+                    (file, span_of(example, fps))
                     for example, file in zip(examples, files, strict=True)
                     if file in partly_held_out and not example.held_out
                 ),
@@ -147,7 +143,7 @@ class ParentSplit(Versioned):
             for place, (example, file) in enumerate(zip(examples, files, strict=True))
             if example.held_out
             and (
-                trained.touch(file, _span(example, fps))
+                trained.touch(file, span_of(example, fps))
                 or (file in self.trained and file not in self.windows)
             )
         }
@@ -170,24 +166,6 @@ class ParentSplit(Versioned):
         return any(_size(media, is_hashed=is_hashed) in self.trained for is_hashed in kinds)
 
 
-class _Stretches:
-    """Spans of several files, in which any that touches a given one is found by bisection."""
-
-    def __init__(self, spans: Iterable[tuple[str, Span]]) -> None:
-        by_file = collections.defaultdict(list)
-        for file, span in sorted(spans):
-            by_file[file].append(span)
-        self._starts = {file: [start for start, _ in its] for file, its in by_file.items()}
-        self._latest_ends: Mapping[str, list[float]] = {
-            file: list(itertools.accumulate((end for _, end in its), max)) for file, its in by_file.items()
-        }
-
-    def touch(self, file: str, span: Span) -> bool:
-        start, end = span
-        earlier = bisect.bisect_left(self._starts.get(file, ()), end - ROUNDING)
-        return earlier > 0 and start < self._latest_ends[file][earlier - 1] - ROUNDING
-
-
 def _file(media: Media) -> str:
     return short_digest(media.identity, media.offset)
 
@@ -205,7 +183,3 @@ def _is_hashed(media: Media) -> bool:
 
 def _size(media: Media, *, is_hashed: bool) -> str:
     return f"{media.size} bytes, hashed" if is_hashed else f"{media.size} bytes"
-
-
-def _span(example: Example, fps: float) -> Span:
-    return example.target.start, example.target.start + example.bucket.frames / fps
