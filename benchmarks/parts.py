@@ -30,7 +30,7 @@ ON_A_GPU = {
     f"{work}-{subject}": (work, subject)
     for subject in ("cogvideox", "wan", "ltx")
     for work in ("training", "caching")
-} | {"options-wan": ("options", "wan")}
+} | {"training-wan-14b": ("training", "wan-14b"), "options-wan": ("options", "wan")}
 PARTS = ON_A_CPU | ON_A_GPU | {"scan": ("scan",)}
 
 

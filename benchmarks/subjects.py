@@ -53,6 +53,10 @@ def wan(**denoiser):
     )
 
 
+def large_wan():
+    return wan(num_layers=40, num_attention_heads=40, ffn_dim=13824)
+
+
 def ltx(**denoiser):
     return diffusers.LTXPipeline(
         vae=diffusers.AutoencoderKLLTXVideo(),
@@ -105,6 +109,7 @@ _REAL_SIZE = {
 }
 _ONE_BLOCK = {"num_layers": 1, "num_attention_heads": 1}
 FOR_TRAINING = _REAL_SIZE | {
+    "wan-14b": Subject("Wan 14B", large_wan, (81, 480, 832), 16),
     "small": Subject("small CogVideoX", small, (25, 512, 496), 8, "cpu"),
     "small-wan": Subject("small Wan", small_wan, (13, 512, 512), 8, "cpu", goal=1.1, text_tokens=64),
     "small-ltx": Subject("small LTX", small_ltx, (25, 256, 256), 8, "cpu", goal=1),

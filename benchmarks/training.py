@@ -22,11 +22,12 @@ from vft_trainer.planning.memory_fit import MemoryFit
 from vft_trainer.runtime.hardware import peak_operations
 from vft_trainer.tracking.recorder import Recorder
 
-_TURNS = 14
+_TURNS = {"cpu": 14, "cuda": 2}
+"""The steps of the baseline. A GPU takes the same time for each but the first."""
 _SETTINGS = {
     # On a CPU nothing would be recomputed by default.
     "cpu": {"steps": 18, "precision": "fp32", "lora": {"rank": 16}, "recompute": "exceptAttention"},
-    "cuda": {"steps": 5, "lora": {"rank": 128}},
+    "cuda": {"steps": 4, "lora": {"rank": 128}},
 }
 
 
@@ -37,7 +38,7 @@ def measure(folder, name):
         job = job.but(train=_SETTINGS[device.type], compute={"diskCacheGigabytes": 0})
         job.but(train={"compile": "never"}).prepare()
         run = parts_of(job.prepare())
-        turns, theirs = itertools.islice(baseline.step_seconds(job, device), _TURNS), []
+        turns, theirs = itertools.islice(baseline.step_seconds(job, device), _TURNS[device.type]), []
         if on_gpu:
             theirs, their_peak, turns = list(turns), torch.cuda.max_memory_allocated(), ()
             gc.collect()
@@ -56,14 +57,15 @@ def measure(folder, name):
         steps = history.load_metrics(job.output)[2:]  # The first step reads nothing ahead.
         chosen = job.json(paths.RUN)["fastPaths"]
 
-    theirs, ours = min(theirs), min(1 / step.samples_per_second for step in steps[: _TURNS - 1])
+    in_turns, alone = (steps, steps) if on_gpu else (steps[: len(theirs) - 1], steps[len(theirs) :])
+    theirs, ours = min(theirs), min(1 / step.samples_per_second for step in in_turns)
     fit = MemoryFit(run.family, run.spec)
     model = fit.model
     attention = model.attention_operations / (model.attention_operations + model.other_operations)
     detail = f"{theirs:.2f} s a sample against {ours:.2f} s; attention is {attention:.0%} of the operations"
     goal = subject.goal or 1.15
     yield Row(f"Training {subject.name}, over the baseline", theirs / ours, "x", detail, at_least=goal)
-    alone = steps if on_gpu else steps[_TURNS:]  # With no turn of the baseline's to read ahead in.
+    # Only steps with no turn of the baseline's to read ahead in can show a wait.
     waited = 100 * statistics.fmean(step.data_wait_seconds * step.samples_per_second for step in alone)
     yield Row("  waiting for data", waited, "%", at_most=2)
     if not on_gpu:

@@ -51,8 +51,7 @@ MORE = [
 
 @pytest.mark.parametrize(("name", "gpus", "train"), quick_only(CASES + COMPILED + MORE, CASES[1:2]), ids=str)
 def test_a_gpu_encodes_trains_resumes_and_samples_as_the_cpu_does(job_for, tmp_path, name, gpus, train):
-    if gpus > GPUS:
-        pytest.skip(f"needs {gpus} GPUs")
+    gpus = min(gpus, GPUS)
     prompt = {"text": "a red disc"}
     if "I2V" in name:
         Image.new("RGB", (64, 32), "red").save(tmp_path / "first.png")
