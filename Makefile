@@ -51,7 +51,7 @@ lint: $(VENV)/installed
 	$(BIN)/lint-imports
 
 generate: $(VENV)/installed ## The CRD, the chart's copy of it and docs/spec.md, from the spec
-	$(BIN)/python -m vft.generate
+	$(BIN)/python -m vft.protocol.generate
 
 image = $(or $(REGISTRY),$(error Set REGISTRY, as in REGISTRY=registry.example.com/team))/videofinetune-$(1):$(TAG)
 build = $(DOCKER) build --platform linux/amd64 $(if $(BASE_IMAGE),--build-arg BASE_IMAGE=$(BASE_IMAGE))

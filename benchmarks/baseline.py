@@ -11,7 +11,8 @@ import safetensors.torch
 import torch
 
 from tests.harness.reference import parts_of
-from vft import paths, runfiles
+from vft.runs import paths, record_files
+from vft.runs.run_record import Run
 from vft_trainer.engine.model import Model
 from vft_trainer.runtime.devices import DTYPES
 
@@ -45,7 +46,7 @@ def step_seconds(job, device):
 @torch.no_grad()
 def caching_seconds(job, device, count):
     """One clip after another: fetch, decode, encode and save. The VAE does not tile."""
-    spec = runfiles.load(job.output, paths.RUN, runfiles.Run).spec
+    spec = record_files.load(job.output, paths.RUN, Run).spec
     s3, (bucket,) = boto3.client("s3", endpoint_url=spec.storage.endpoint), spec.data.buckets
     dtypes = {"default": DTYPES[spec.data.text_precision], "vae": DTYPES[spec.data.vae_precision]}
     pipeline = diffusers.DiffusionPipeline.from_pretrained(spec.model.source, transformer=None, dtype=dtypes)

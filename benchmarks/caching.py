@@ -13,7 +13,7 @@ from benchmarks import baseline
 from benchmarks.bucket import LATENCY
 from benchmarks.rows import Row
 from benchmarks.subjects import FOR_CACHING, job_on_a_bucket
-from vft.stages import Stage, Verdict
+from vft.protocol.stages import Stage, Verdict
 from vft_trainer.encoding.encoders import Encoders
 from vft_trainer.stages import encode
 

@@ -7,7 +7,7 @@ from unittest import mock
 from benchmarks.bucket import LATENCY
 from benchmarks.rows import Row
 from benchmarks.subjects import Subject, job_on_a_bucket, small
-from vft.stages import Stage, Verdict
+from vft.protocol.stages import Stage, Verdict
 from vft_trainer.checkpoints.writer import CheckpointWriter
 
 _BYTES_A_SECOND = 10e6

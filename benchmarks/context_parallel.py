@@ -9,7 +9,7 @@ from benchmarks.peak import peak_bytes, reset_peak
 from benchmarks.ranks import engines_of_this_rank, run_ranks
 from benchmarks.rows import Row
 from benchmarks.subjects import FOR_TRAINING, job_on_a_bucket
-from vft.stages import Stage, StageRequest
+from vft.protocol.stages import Stage, StageRequest
 
 _ROUNDS, _STEPS = 2, 3
 _TRAIN = {"globalBatchSize": 1, "precision": "fp32", "lora": {"rank": 16}, "recompute": "none"}

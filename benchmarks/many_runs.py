@@ -19,8 +19,8 @@ from tests.harness.pools import config_with
 from tests.harness.processes import eventually, running
 from tests.harness.specs import manifest, spec_with
 from tests.harness.tools import ROOT
-from vft import names
-from vft.stages import Stage
+from vft.protocol import names
+from vft.protocol.stages import Stage
 from vft_operator.api import Api, Kind
 
 _RESOURCES, _ACTIVE, _NEWCOMERS = 5000, 500, 60

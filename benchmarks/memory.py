@@ -7,7 +7,7 @@ from benchmarks.peak import peak_bytes, reset_peak
 from benchmarks.ranks import engines_of_this_rank, run_ranks
 from benchmarks.rows import Row
 from benchmarks.subjects import Subject, job_on_a_bucket, small
-from vft.stages import Stage, StageRequest
+from vft.protocol.stages import Stage, StageRequest
 from vft_trainer.families import family_of
 from vft_trainer.planning.memory_fit import USABLE, MemoryFit
 from vft_trainer.stages.pod import Pod

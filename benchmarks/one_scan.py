@@ -3,7 +3,7 @@
 import sys
 
 from benchmarks.peak import peak_bytes
-from vft.stages import StageRequest, Verdict
+from vft.protocol.stages import StageRequest, Verdict
 from vft_trainer.stages.pod import Pod
 from vft_trainer.stages.worker import import_sparingly, run_stage
 

@@ -6,8 +6,8 @@ import sys
 from benchmarks.ranks import run_ranks
 from benchmarks.rows import Row
 from benchmarks.subjects import FOR_TRAINING, job_on_a_bucket, train_here
-from vft import history
-from vft.stages import Stage, StageRequest, Verdict
+from vft.protocol.stages import Stage, StageRequest, Verdict
+from vft.runs import history
 
 _PLAIN = {"steps": 5, "lora": {"rank": 32}, "recompute": "exceptAttention", "zero": {"stage": 0}}
 _OPTIONS = {

@@ -9,7 +9,7 @@ import sys
 import torch
 
 from benchmarks.subjects import rank_environment
-from vft.machine import free_port
+from vft.launch.machine import free_port
 from vft_trainer.engine.batch import blank_batch
 from vft_trainer.engine.builder import build_engines
 from vft_trainer.engine.deepspeed_engine import join_gang

@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves
 from benchmarks.rows import Row
 from benchmarks.subjects import DEEP_WAN, job_on_a_bucket, rank_environment
 from tests.harness.reference import CPU, parts_of
-from vft.machine import free_port
+from vft.launch.machine import free_port
 from vft_trainer.engine.deepspeed_engine import join_gang
 from vft_trainer.engine.engines import Engines
 from vft_trainer.engine.memory_trace import trace_memory

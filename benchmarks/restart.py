@@ -9,7 +9,7 @@ from benchmarks.rows import Row
 from tests.harness.jobs import Job
 from tests.harness.processes import eventually
 from tests.harness.supervisors import Supervisors
-from vft.restart_policy import BACK_OFF
+from vft.protocol.restart_policy import BACK_OFF
 from vft_trainer.commands.toy.clips import moving_shapes, write_dataset
 from vft_trainer.commands.toy.model import toy_pipeline
 

@@ -10,10 +10,11 @@ from datetime import UTC, datetime, timedelta
 from benchmarks.bucket import LATENCY, serve_bucket
 from benchmarks.rows import Row
 from tests.harness.jobs import Job
-from vft import history, paths, runfiles
-from vft.history import BANDS, Attempt, Seconds, StepMetrics
-from vft.runfiles import Result
-from vft.stages import Evaluation
+from vft.protocol.stages import Evaluation
+from vft.runs import history, paths, record_files
+from vft.runs.history import BANDS, Attempt, Seconds, StepMetrics
+from vft.runs.results import Result
+from vft.runs.run_record import load_run
 from vft_trainer.commands.toy.clips import moving_shapes, write_dataset
 from vft_trainer.commands.toy.model import toy_pipeline
 
@@ -37,7 +38,7 @@ def scanned_run(folder):
         "compute": {"gpusPerNode": 0},
         "storage": {"output": str(folder / "output")},
     }
-    return runfiles.load_run(Job(folder, settings, None).prepare().output)
+    return load_run(Job(folder, settings, None).prepare().output)
 
 
 def metrics():
@@ -75,13 +76,13 @@ def fill(bucket, run, *, with_totals):
     # The bucket's files all have one time, so the newest attempt gets the name that is listed first.
     names = sorted((uuid.uuid4().hex for _ in range(ATTEMPTS)), reverse=True)
     shared = {paths.METRICS: metrics()} | {
-        f"{paths.ATTEMPTS}/{name}.json": runfiles.to_json(attempt)
+        f"{paths.ATTEMPTS}/{name}.json": record_files.to_json(attempt)
         for name, attempt in zip(names, attempts(with_totals=with_totals), strict=True)
     }
-    result = runfiles.to_json(Result(latents_encoded=0, texts_encoded=0, step=STEPS, held_out=_HELD_OUT))
+    result = record_files.to_json(Result(latents_encoded=0, texts_encoded=0, step=STEPS, held_out=_HELD_OUT))
     for number in range(RUNS):
         spec = run.spec.but(train=run.spec.train.but(learning_rate=1e-6 * (number + 1)))
-        files = shared | {paths.RUN: runfiles.to_json(run.but(spec=spec))}
+        files = shared | {paths.RUN: record_files.to_json(run.but(spec=spec))}
         files |= {paths.RESULT: result} if number % 2 else {}
         bucket.objects.update({f"runs/{number:04d}/{key}": content for key, content in files.items()})
 

@@ -16,7 +16,7 @@ from benchmarks.bucket import LATENCY, serve_bucket
 from benchmarks.rows import Row
 from tests.harness.footage import write_clip
 from tests.harness.jobs import Job
-from vft.stages import Stage
+from vft.protocol.stages import Stage
 from vft_trainer.commands.toy.model import toy_pipeline
 from vft_trainer.decoding.media_info import MediaInfo
 from vft_trainer.decoding.reader import MediaReader

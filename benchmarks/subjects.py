@@ -19,7 +19,7 @@ from tests.harness.footage import write_clip
 from tests.harness.jobs import Job
 from tests.harness.released import COG_15, WAN_SMALL
 from tests.harness.toy_pipelines import WIDTH
-from vft.machine import free_port
+from vft.launch.machine import free_port
 from vft_trainer.commands.toy.model import toy_pipeline
 from vft_trainer.runtime import torchrun
 from vft_trainer.stages.pod import Pod

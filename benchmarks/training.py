@@ -16,8 +16,8 @@ from benchmarks.bucket import LATENCY
 from benchmarks.rows import Row
 from benchmarks.subjects import FOR_TRAINING, job_on_a_bucket
 from tests.harness.reference import parts_of
-from vft import history, paths
-from vft.stages import Stage, Verdict
+from vft.protocol.stages import Stage, Verdict
+from vft.runs import history, paths
 from vft_trainer.planning.memory_fit import MemoryFit
 from vft_trainer.runtime.hardware import peak_operations
 from vft_trainer.tracking.recorder import Recorder

@@ -6,7 +6,7 @@ from mypy.nodes import ARG_NAMED_OPT, Var
 from mypy.plugin import MethodSigContext, Plugin
 from mypy.types import FunctionLike, Instance, Type, get_proper_type
 
-_RECORD = "vft.records.Record"
+_RECORD = "vft.common.records.Record"
 
 
 class RecordPlugin(Plugin):

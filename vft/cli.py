@@ -13,26 +13,27 @@ from typing import Annotated
 
 import typer
 
-from vft import paths, run_list, scratch, summary
-from vft.cache import measure_usage
-from vft.cluster import Resource
-from vft.delete import Deletion
-from vft.errors import ExplainedError, Unavailable, UserError
-from vft.fetch import choose_export, download
-from vft.formatting import counted, printable
-from vft.job_template import Suggestion, write_job
-from vft.local import require_trainer, run_locally
-from vft.locate import is_resource, open_cache, open_output, relative_to_job
-from vft.logs import log_to_stderr
+from vft.common import scratch
+from vft.common.errors import ExplainedError, Unavailable, UserError
+from vft.common.formatting import counted, printable
+from vft.common.logs import log_to_stderr
+from vft.launch.cluster import Resource
+from vft.launch.job_template import Suggestion, write_job
+from vft.launch.local import require_trainer, run_locally
+from vft.launch.locate import is_resource, open_cache, open_output, relative_to_job
+from vft.launch.show_logs import LogRequest
+from vft.protocol.job_file import load_manifest
+from vft.protocol.stages import Stage
+from vft.protocol.status import ENDED, Phase
 from vft.report.comparison import MOST_RUNS, Comparison
 from vft.report.page import Reporter
 from vft.report.page_file import write_page
-from vft.show_logs import LogRequest
+from vft.runs import paths, run_list, summary
+from vft.runs.cache import measure_usage
+from vft.runs.delete import Deletion
+from vft.runs.fetch import choose_export, download
 from vft.spec import Storage
-from vft.spec.manifest import load_manifest
 from vft.spec.model import Expert
-from vft.stages import Stage
-from vft.status import ENDED, Phase
 from vft.store import open_store
 
 _WATCH_SECONDS = 2

@@ -22,8 +22,8 @@ import kubernetes
 import prometheus_client
 import urllib3
 
-from vft import names
-from vft.logs import log_to_stderr
+from vft.common.logs import log_to_stderr
+from vft.protocol import names
 from vft_operator import exclusions, leader, metrics, webhook
 from vft_operator.api import Api, ApiError
 from vft_operator.config import Config, ObjectName

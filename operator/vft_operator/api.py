@@ -7,7 +7,7 @@ from typing import Any
 
 import kubernetes
 
-from vft import names
+from vft.protocol import names
 
 Body = dict[str, Any]
 

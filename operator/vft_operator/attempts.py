@@ -2,13 +2,14 @@
 
 from datetime import datetime
 
-from vft import names, paths
-from vft.formatting import duration
-from vft.restart_policy import Fail, Failures, Restart, Skip, after_failure
+from vft.common.formatting import duration
+from vft.protocol import names
+from vft.protocol.restart_policy import Fail, Failures, Restart, Skip, after_failure
+from vft.protocol.stage_table import stage_after
+from vft.protocol.stages import Outcome, Plan, Stage, Verdict
+from vft.protocol.status import Phase, Status
+from vft.runs import paths
 from vft.spec import Spec
-from vft.stage_table import stage_after
-from vft.stages import Outcome, Plan, Stage, Verdict
-from vft.status import Phase, Status
 from vft_operator import bad_nodes, gang_size, waiting
 from vft_operator.config import Pool
 from vft_operator.job_outcome import is_blocked_by_sidecars, job_outcome, startup_timeout

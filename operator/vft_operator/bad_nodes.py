@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from vft.cuda_errors import may_be_a_bug_or_a_bad_gpu
-from vft.stage_table import STAGES
-from vft.stages import Outcome, Stage, Verdict
-from vft.status import Status
+from vft.common.cuda_errors import may_be_a_bug_or_a_bad_gpu
+from vft.protocol.stage_table import STAGES
+from vft.protocol.stages import Outcome, Stage, Verdict
+from vft.protocol.status import Status
 from vft_operator.config import Health
 from vft_operator.exclusions import Exclusion, Exclusions, in_force
 from vft_operator.job_outcome import job_outcome

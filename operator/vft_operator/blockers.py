@@ -4,7 +4,7 @@ import re
 from datetime import datetime
 from http import HTTPStatus
 
-from vft.names import PRIORITY_LABEL, QUEUE_LABEL
+from vft.protocol.names import PRIORITY_LABEL, QUEUE_LABEL
 from vft_operator.api import Api, ApiError, Body, Kind, condition
 from vft_operator.observed import Admission, Eviction
 

@@ -2,7 +2,7 @@
 
 from kubernetes.utils import parse_quantity
 
-from vft import names
+from vft.protocol import names
 from vft_operator.api import Body
 from vft_operator.config import NetworkPolicy
 from vft_operator.merge import merge

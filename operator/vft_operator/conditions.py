@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from vft.status import CHANGES_UNUSED, ENDED, Condition, Phase, Status
+from vft.protocol.status import CHANGES_UNUSED, ENDED, Condition, Phase, Status
 
 
 def with_conditions(status: Status, now: datetime) -> Status:

@@ -5,12 +5,12 @@ from typing import Any
 
 from pydantic import ConfigDict, Field
 
-from vft.errors import UserError
-from vft.pool_defaults import PoolDefaults
-from vft.records import Record
+from vft.common.errors import UserError
+from vft.common.records import Record
+from vft.protocol.pool_defaults import PoolDefaults
+from vft.protocol.status import Status
 from vft.spec import Spec
 from vft.spec.resolved import with_gpus
-from vft.status import Status
 from vft_operator.node_affinity import HOSTNAME_LABEL
 from vft_operator.pool_limits import Limits
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from vft import names
-from vft.crd import structural_schema
-from vft.status import Status
+from vft.protocol import names
+from vft.protocol.crd import structural_schema
+from vft.protocol.status import Status
 from vft_operator.api import Api, Body
 
 _REMEDY = "run: kubectl apply --server-side --force-conflicts -f crds/"

@@ -7,10 +7,10 @@ that is killed between the two finds the same decision waiting for it.
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from vft.errors import UserError
-from vft.stage_table import STAGES
-from vft.stages import Stage
-from vft.status import ENDED, HeldOutput, Phase, Status, StoreAddress
+from vft.common.errors import UserError
+from vft.protocol.stage_table import STAGES
+from vft.protocol.stages import Stage
+from vft.protocol.status import ENDED, HeldOutput, Phase, Status, StoreAddress
 from vft_operator import bad_nodes, gang_size, waiting
 from vft_operator.attempts import current_job, fail, follow_job
 from vft_operator.cleanup import has_ended, jobs_to_delete, may_still_write

@@ -4,8 +4,8 @@ import hashlib
 import json
 from datetime import datetime
 
-from vft.stages import Stage
-from vft.status import ENDED, Phase, Previews, Status
+from vft.protocol.stages import Stage
+from vft.protocol.status import ENDED, Phase, Previews, Status
 from vft_operator.attempts import begin
 from vft_operator.observed import Observed
 from vft_operator.status_fields import without_time_left

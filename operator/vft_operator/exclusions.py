@@ -8,7 +8,7 @@ from http import HTTPStatus
 
 from pydantic import AwareDatetime, ValidationError
 
-from vft.records import Versioned
+from vft.common.records import Versioned
 from vft_operator import nodes
 from vft_operator.api import Api, ApiError, Body, Kind
 from vft_operator.config import ObjectName

@@ -8,9 +8,9 @@ Kueue chooses the size by its partial admission. Elsewhere the operator sees how
 
 from datetime import datetime, timedelta
 
+from vft.protocol.stages import Stage
+from vft.protocol.status import Status
 from vft.spec import Spec
-from vft.stages import Stage
-from vft.status import Status
 from vft_operator.observed import ObservedJob
 
 _TIMEOUTS_BETWEEN_TRIES = 12

@@ -2,9 +2,9 @@
 
 from datetime import datetime, timedelta
 
-from vft import stages
-from vft.formatting import duration
-from vft.stages import Outcome, Stage, Verdict
+from vft.common.formatting import duration
+from vft.protocol import stages
+from vft.protocol.stages import Outcome, Stage, Verdict
 from vft_operator.observed import ObservedJob, ObservedPod
 
 POD_END_WAIT = timedelta(seconds=15)

@@ -7,7 +7,7 @@ from prometheus_client import REGISTRY, Counter, Gauge, Histogram, Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from vft.status import ENDED, Phase, Status
+from vft.protocol.status import ENDED, Phase, Status
 
 TRANSITIONS = Counter("vft_transitions", "Times that a run has entered the phase.", ["phase"])
 PASS_SECONDS = Histogram("vft_pass_seconds", "How long one pass over a run took.")

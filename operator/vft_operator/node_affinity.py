@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from vft import names
+from vft.protocol import names
 from vft_operator.api import Body
 
 HOSTNAME_LABEL = "kubernetes.io/hostname"

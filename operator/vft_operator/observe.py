@@ -7,13 +7,13 @@ from datetime import datetime, timedelta
 
 from pydantic import ValidationError
 
-from vft import names
-from vft.errors import describe
+from vft.common.errors import describe
+from vft.protocol import names
+from vft.protocol.stages import Culprit, Outcome, Progress, Stage, Verdict
+from vft.protocol.status import Status
 from vft.spec import Spec
 from vft.spec.model import Compute
 from vft.spec.resolved import MINIMAL_SPEC, overlay
-from vft.stages import Culprit, Outcome, Progress, Stage, Verdict
-from vft.status import Status
 from vft_operator import exclusions, nodes
 from vft_operator.api import Api, Body, Kind, condition
 from vft_operator.blockers import why_blocked

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from vft.protocol.stage_table import STAGES
+from vft.protocol.stages import Outcome, Progress, Stage
+from vft.protocol.status import Status
 from vft.spec import Spec
 from vft.spec.model import Compute
-from vft.stage_table import STAGES
-from vft.stages import Outcome, Progress, Stage
-from vft.status import Status
 from vft_operator.exclusions import Exclusions
 
 

@@ -9,8 +9,8 @@ import json
 import threading
 from collections.abc import Iterator
 
-from vft import names
-from vft.status import ENDED
+from vft.protocol import names
+from vft.protocol.status import ENDED
 from vft_operator.api import Api, Body, Kind
 from vft_operator.config import Config
 from vft_operator.scheduler import Key

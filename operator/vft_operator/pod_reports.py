@@ -11,10 +11,11 @@ from typing import Any, TypeVar
 
 import aiohttp
 
-from vft import migration, names, stages
-from vft.formatting import some_of
-from vft.records import Record
-from vft.stages import Outcome, Progress, Verdict
+from vft.common.formatting import some_of
+from vft.common.records import Record
+from vft.protocol import names, stages
+from vft.protocol.stages import Outcome, Progress, Verdict
+from vft.runs import migration
 from vft_operator.api import Body
 
 R = TypeVar("R", bound=Record)

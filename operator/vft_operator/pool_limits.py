@@ -2,8 +2,8 @@
 
 from pydantic import ConfigDict
 
-from vft.errors import UserError
-from vft.records import Record
+from vft.common.errors import UserError
+from vft.common.records import Record
 from vft.spec.model import Compute
 
 

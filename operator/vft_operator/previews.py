@@ -6,9 +6,9 @@ it leaves undone falls to the next one, or to the sample stage after training.
 
 from datetime import datetime
 
-from vft import names
-from vft.stages import Verdict
-from vft.status import Previews, Status
+from vft.protocol import names
+from vft.protocol.stages import Verdict
+from vft.protocol.status import Previews, Status
 from vft_operator import bad_nodes
 from vft_operator.job_outcome import job_outcome, startup_timeout
 from vft_operator.observed import Observed, ObservedJob

@@ -4,9 +4,9 @@ import logging
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from vft import names
-from vft.stages import Stage
-from vft.status import Phase, Status
+from vft.protocol import names
+from vft.protocol.stages import Stage
+from vft.protocol.status import Phase, Status
 from vft_operator import exclusions, metrics, nodes, webhook
 from vft_operator.api import Api, ApiError, Body, Kind
 from vft_operator.bad_nodes import barred_nodes

@@ -4,12 +4,13 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from vft import names, stages
-from vft.names import PRIORITY_LABEL, PROGRESS_PORT, QUEUE_LABEL
+from vft.common import pod_environment
+from vft.protocol import names
+from vft.protocol.names import PRIORITY_LABEL, PROGRESS_PORT, QUEUE_LABEL
+from vft.protocol.stage_table import STAGES
+from vft.protocol.stages import Address, Floors, Plan, Stage, StageRequest
+from vft.protocol.status import Status
 from vft.spec import Spec
-from vft.stage_table import STAGES
-from vft.stages import Address, Floors, Plan, Stage, StageRequest
-from vft.status import Status
 from vft_operator.api import Body
 from vft_operator.bad_nodes import barred_nodes
 from vft_operator.config import Config, Pool
@@ -228,8 +229,11 @@ def _container(request: StageRequest) -> Body:
     model = request.spec.model
     env: list[Body] = [
         {"name": "HOME", "value": str(_SCRATCH)},
-        {"name": stages.CPUS_VARIABLE, "valueFrom": {"resourceFieldRef": {"resource": "requests.cpu"}}},
-        {"name": stages.ADDRESS_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
+        {
+            "name": pod_environment.CPUS_VARIABLE,
+            "valueFrom": {"resourceFieldRef": {"resource": "requests.cpu"}},
+        },
+        {"name": pod_environment.ADDRESS_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
     ]
     if model.secret_name and request.stage is Stage.SCAN:  # No other stage talks to the Hub.
         token = {"name": model.secret_name, "key": "HF_TOKEN"}

@@ -4,9 +4,9 @@ import math
 
 from kubernetes.utils import parse_quantity
 
+from vft.protocol.stage_table import STAGES, gpus_per_pod
+from vft.protocol.stages import Needs, Plan, Stage
 from vft.spec import Spec
-from vft.stage_table import STAGES, gpus_per_pod
-from vft.stages import Needs, Plan, Stage
 from vft_operator.api import Body
 from vft_operator.config import Config, Pool, Share
 

@@ -1,9 +1,9 @@
 """The parts of the status that are there to be read: phase, message and progress."""
 
-from vft.formatting import counted, duration, goodput
-from vft.stage_table import STAGES
-from vft.stages import Plan, Progress, Stage
-from vft.status import Phase, Status
+from vft.common.formatting import counted, duration, goodput
+from vft.protocol.stage_table import STAGES
+from vft.protocol.stages import Plan, Progress, Stage
+from vft.protocol.status import Phase, Status
 from vft_operator import bad_nodes
 from vft_operator.observed import ObservedJob
 from vft_operator.previews import WAITING

@@ -3,8 +3,8 @@
 import collections
 from datetime import datetime, timedelta
 
-from vft.stage_table import gpus_per_pod
-from vft.status import GpuSeconds, Status
+from vft.protocol.stage_table import gpus_per_pod
+from vft.protocol.status import GpuSeconds, Status
 from vft_operator.config import Config
 from vft_operator.observed import Observed, ObservedPod
 

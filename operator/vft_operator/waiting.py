@@ -9,10 +9,10 @@ import random
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
-from vft.formatting import duration
+from vft.common.formatting import duration
+from vft.protocol.stages import Stage
+from vft.protocol.status import Status
 from vft.spec import Spec
-from vft.stages import Stage
-from vft.status import Status
 from vft_operator.bad_nodes import has_outdated_affinity
 from vft_operator.cleanup import DEAD_NODE_WAIT, is_abandoned
 from vft_operator.observed import ObservedJob

@@ -6,7 +6,7 @@ from http import HTTPStatus
 
 import aiohttp
 
-from vft.status import Status
+from vft.protocol.status import Status
 from vft_operator.api import Body
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from tests.harness.runs import output_of, phase_is, pods, status_when
 from tests.harness.s3 import CREDENTIALS
 from tests.harness.specs import manifest
 from tests.harness.tools import ROOT, programs
-from vft import paths, runfiles
+from vft.runs import paths, record_files
 from vft.spec.resolved import overlay
 from vft_trainer.checkpoints.retention import committed_steps
 
@@ -54,7 +54,7 @@ def test_from_apply_to_a_lora_that_the_stock_pipeline_loads(kube, spec, toy_mode
     output = output_of(spec)
     assert kube.get("vft", "harbour")["status"]["network"].endswith("GB/s over gloo")
     assert committed_steps(output) == [400, 500]
-    assert runfiles.committed(output, paths.SAMPLES) == [0, 250, 500]
+    assert record_files.committed(output, paths.SAMPLES) == [0, 250, 500]
     assert output.read(paths.REPORT).count(b"<video") == 3
     result = json.loads(output.read(paths.RESULT))
     assert (result["step"], result["latentsEncoded"], result["textsEncoded"]) == (500, 2, 2)

@@ -13,7 +13,7 @@ from tests.harness.e2e import OWN_CLUSTER
 from tests.harness.processes import eventually
 from tests.harness.runs import output_of, phase_is, pods, status_when
 from tests.harness.specs import manifest
-from vft import paths
+from vft.runs import paths
 from vft.spec.resolved import overlay
 
 pytestmark = [pytest.mark.e2e, pytest.mark.chaos, pytest.mark.timeout(1200 + 20 * chaos.FAULTS)]

@@ -8,7 +8,7 @@ import torch
 
 from tests.harness.runs import output_of, phase_is, pods, status_when
 from tests.harness.specs import manifest
-from vft import paths
+from vft.runs import paths
 from vft.spec.resolved import overlay
 
 pytestmark = pytest.mark.e2e

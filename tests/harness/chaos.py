@@ -4,8 +4,8 @@ import hashlib
 import os
 import random
 
-from vft import paths, runfiles
-from vft.manifests import CheckpointManifest
+from vft.runs import paths, record_files
+from vft.runs.manifests import CheckpointManifest
 from vft.store import Missing
 from vft_trainer.checkpoints.retention import committed_steps, manifest_key
 
@@ -26,7 +26,7 @@ def intact_checkpoint(output):
     """The newest step whose files all match its manifest, or None."""
     for step in reversed(committed_steps(output)):
         try:
-            files = runfiles.load(output, manifest_key(step), CheckpointManifest).files
+            files = record_files.load(output, manifest_key(step), CheckpointManifest).files
             contents = [output.read(f"{paths.checkpoint(step)}/{file.path}") for file in files]
         except Missing:
             continue

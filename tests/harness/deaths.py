@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 from tests.harness.commands import in_new_process
 from tests.harness.jobs import Job
-from vft.machine import free_port
+from vft.launch.machine import free_port
 from vft.store.folder import FolderStore
 from vft_trainer.runtime import torchrun
 from vft_trainer.stages.pod import Pod

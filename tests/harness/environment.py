@@ -5,7 +5,7 @@ import os
 import tempfile
 
 import vft_trainer  # noqa: F401 (it keeps bitsandbytes from the Hub, in fork servers too)
-from vft.machine import free_port
+from vft.launch.machine import free_port
 
 CREDENTIALS = {"AWS_ACCESS_KEY_ID": "test-access-key", "AWS_SECRET_ACCESS_KEY": "test-secret-key"}
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import safetensors.torch
 
 from tests.harness.specs import manifest
-from vft import paths
+from vft.protocol.stage_table import stage_after
+from vft.protocol.stages import Stage, StageRequest, Verdict
+from vft.runs import paths
 from vft.spec import Spec
 from vft.spec.resolved import overlay
-from vft.stage_table import stage_after
-from vft.stages import Stage, StageRequest, Verdict
 from vft.store import open_store
 from vft_trainer.methods import method_of
 from vft_trainer.planning.resolve import resolve_run

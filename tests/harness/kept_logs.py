@@ -2,9 +2,9 @@
 
 from datetime import UTC, datetime, timedelta
 
-from vft import runfiles
-from vft.kept_logs import KeptLog, PodState
-from vft.stages import Outcome, Stage
+from vft.protocol.stages import Outcome, Stage
+from vft.runs import record_files
+from vft.runs.kept_logs import KeptLog, PodState
 
 
 def minutes_ago(minutes):
@@ -16,6 +16,6 @@ def keep_log(output, attempt, index, *, start, end, verdict=None):
     log = KeptLog(minutes_ago(start), Stage(attempt.partition("-")[0]), index)
     outcome = verdict and Outcome(verdict=verdict, at=minutes_ago(end))
     state = PodState(host="node", request_hash=attempt, updated_at=minutes_ago(end), outcome=outcome)
-    output.write(log.state_key, runfiles.to_json(state))
+    output.write(log.state_key, record_files.to_json(state))
     output.write(log.part_key(0), f"{attempt}-{index}\n".encode())
     return log

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tests.harness.processes import eventually, running
 from tests.harness.tools import programs
-from vft.machine import free_port
+from vft.launch.machine import free_port
 
 SERVICE_ADDRESS = "10.96.0.1"
 

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from vft.machine import free_port
+from vft.launch.machine import free_port
 
 _INDEX, _TASK = "batch.kubernetes.io/job-completion-index", "videofinetune.dev/task"
 

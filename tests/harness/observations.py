@@ -4,9 +4,9 @@ from datetime import UTC, datetime, timedelta
 
 from tests.harness.pools import config_with
 from tests.harness.specs import spec_with
+from vft.protocol.stages import Outcome, Plan, Progress
+from vft.protocol.status import Status
 from vft.spec import Spec
-from vft.stages import Outcome, Plan, Progress
-from vft.status import Status
 from vft_operator.decide import decide
 from vft_operator.observed import Observed, ObservedJob, ObservedPod
 

@@ -12,9 +12,9 @@ import torch
 
 from tests.harness.commands import warm_start
 from tests.harness.tools import ROOT
-from vft.logs import log_to_stderr
-from vft.machine import free_port
-from vft.stages import Outcome, StageRequest, first_cause
+from vft.common.logs import log_to_stderr
+from vft.launch.machine import free_port
+from vft.protocol.stages import Outcome, StageRequest, first_cause
 from vft_trainer.stages.gpu import device_of
 from vft_trainer.stages.pod import Pod
 from vft_trainer.stages.worker import run_stage

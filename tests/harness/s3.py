@@ -12,7 +12,7 @@ import urllib3
 from tests.harness.environment import CREDENTIALS
 from tests.harness.processes import eventually, running
 from tests.harness.tools import programs
-from vft.machine import free_port
+from vft.launch.machine import free_port
 
 
 @dataclass

@@ -9,8 +9,8 @@ import json
 from datetime import datetime, timedelta
 
 from tests.harness.memory_api import MemoryApi, copied
-from vft import names
-from vft.stages import Culprit, Outcome, Plan, Progress, Verdict
+from vft.protocol import names
+from vft.protocol.stages import Culprit, Outcome, Plan, Progress, Verdict
 from vft_operator.api import Kind, condition
 
 TICK = timedelta(seconds=20)

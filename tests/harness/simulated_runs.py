@@ -2,7 +2,7 @@
 
 from tests.harness.kubelet import report_end
 from tests.harness.processes import eventually
-from vft.stages import Outcome, Verdict
+from vft.protocol.stages import Outcome, Verdict
 
 
 def status_with(kube, *, name="harbour", seconds=30, **wanted):

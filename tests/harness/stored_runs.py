@@ -6,15 +6,18 @@ from datetime import UTC, datetime, timedelta
 from typer.testing import CliRunner
 
 from tests.harness.specs import spec_with
-from vft import history, paths, runfiles
 from vft.cli import app
-from vft.errors import ExplainedError
-from vft.history import Attempt, Measure, Seconds, StepMetrics
-from vft.manifests import CheckpointManifest, ExportManifest, Recipe, StoredFile
-from vft.runfiles import Ancestor, CacheScheme, PinnedModel, Result, Run
+from vft.common.errors import ExplainedError
+from vft.protocol.stages import Evaluation
+from vft.runs import history, paths, record_files
+from vft.runs.cache_scheme import CacheScheme
+from vft.runs.history import Attempt, Measure, Seconds, StepMetrics
+from vft.runs.manifests import CheckpointManifest, ExportManifest, Recipe, StoredFile
+from vft.runs.pinned_model import PinnedModel
+from vft.runs.results import Result
+from vft.runs.run_record import Ancestor, Run
 from vft.spec import Spec
 from vft.spec.resolved import overlay, plain_defaults, resolve
-from vft.stages import Evaluation
 
 MEASURE = Measure(examples="harbour", noise="0.1, 0.3, 0.5, 0.7, 0.9")
 _START = datetime(2026, 1, 1, tzinfo=UTC)
@@ -73,7 +76,7 @@ class StoredRun:
 
     def write_run(self, run):
         self.run = run
-        self.output.write(paths.RUN, runfiles.to_json(run))
+        self.output.write(paths.RUN, record_files.to_json(run))
 
     def scanned_at(self, output):
         """Becomes the copy that is in `output`, as its first scan leaves it."""
@@ -108,7 +111,7 @@ class StoredRun:
             seconds=Seconds(training=3000),
         )
         key = f"{paths.ATTEMPTS}/{uuid.uuid4().hex}.json"
-        self.output.write(key, runfiles.to_json(attempt.but(**details)))
+        self.output.write(key, record_files.to_json(attempt.but(**details)))
         return self
 
     def finish(self, *, stopped_early=False, **details):
@@ -116,7 +119,7 @@ class StoredRun:
         self._export(paths.FINAL_EXPORT, [paths.LORA_WEIGHTS])
         self.end_attempt(total_steps=last.step, stopped_early=stopped_early, **details)
         result = Result(latents_encoded=0, texts_encoded=0, step=last.step, held_out=last.held_out)
-        self.output.write(paths.RESULT, runfiles.to_json(result))
+        self.output.write(paths.RESULT, record_files.to_json(result))
         return self
 
     def _export(self, folder, names):
@@ -146,4 +149,6 @@ class StoredRun:
         return StoredFile.of_content(content, path)
 
     def _commit(self, folder, manifest):
-        self.output.write(f"{folder}/{paths.MANIFEST}", runfiles.to_json(manifest.but(run_id=self.run.id)))
+        self.output.write(
+            f"{folder}/{paths.MANIFEST}", record_files.to_json(manifest.but(run_id=self.run.id))
+        )

@@ -11,9 +11,9 @@ import psutil
 import urllib3
 
 from tests.harness.commands import warm_start
-from vft import stages
-from vft.machine import free_port
-from vft.stages import Address, Outcome, Progress, Stage
+from vft.common import pod_environment
+from vft.launch.machine import free_port
+from vft.protocol.stages import Address, Outcome, Progress, Stage
 from vft_trainer.supervisor.mailbox import Mailbox
 
 
@@ -36,13 +36,14 @@ class Supervisors:
         (file := request.scratch / "task.json").write_text(request.model_dump_json())
         env = (
             os.environ
-            | {"GLOO_SOCKET_IFNAME": "lo", stages.CPUS_VARIABLE: "1"}
+            | {"GLOO_SOCKET_IFNAME": "lo", pod_environment.CPUS_VARIABLE: "1"}
             | (warm_start(env) if is_warm else {})
         )
         self.processes = [
             subprocess.Popen(
                 [sys.executable, "-m", "vft_trainer.supervisor", file, request.scratch / f"outcome-{index}"],
-                env=env | {stages.INDEX_VARIABLE: str(index), stages.ADDRESS_VARIABLE: host},
+                env=env
+                | {pod_environment.INDEX_VARIABLE: str(index), pod_environment.ADDRESS_VARIABLE: host},
             )
             for index, host in enumerate(hosts)
         ]

@@ -12,8 +12,18 @@ from tests.harness.pools import config_with
 from tests.harness.processes import eventually
 from tests.harness.simulated_runs import end_pods, last_words, pods_of, status_with
 from tests.harness.specs import manifest, spec_with
-from vft.stages import Culprit, Needs, Outcome, Plan, Progress, RestartInPlace, Stage, Straggler, Verdict
-from vft.status import Phase
+from vft.protocol.stages import (
+    Culprit,
+    Needs,
+    Outcome,
+    Plan,
+    Progress,
+    RestartInPlace,
+    Stage,
+    Straggler,
+    Verdict,
+)
+from vft.protocol.status import Phase
 from vft_operator.exclusions import Exclusion
 from vft_operator.observed import ObservedJob, ObservedPod
 from vft_operator.render import render_job

@@ -7,10 +7,10 @@ import pytest
 
 from tests.harness.observations import NOW, STEP_40, decided, during, ended, running, seconds_on
 from tests.harness.specs import spec_with
-from vft.restart_policy import BACK_OFF
+from vft.protocol.restart_policy import BACK_OFF
+from vft.protocol.stages import Network, Plan, Progress, Stage, Verdict
+from vft.protocol.status import Phase, Status
 from vft.spec import Spec
-from vft.stages import Network, Plan, Progress, Stage, Verdict
-from vft.status import Phase, Status
 from vft_operator.cleanup import DEAD_NODE_WAIT
 from vft_operator.job_outcome import POD_END_WAIT
 from vft_operator.observe import with_digest

@@ -11,7 +11,7 @@ from tests.harness.observations import NOW, decided, during, ended, running, sec
 from tests.harness.processes import eventually
 from tests.harness.simulated_runs import end_pods, last_words, names, pods_of, status_with
 from tests.harness.specs import manifest, spec_with
-from vft.stages import Plan, Stage, Verdict
+from vft.protocol.stages import Plan, Stage, Verdict
 from vft_operator.observed import ObservedJob, ObservedPod
 
 SPEC = {"compute": {"nodes": 8, "minNodes": 2}}

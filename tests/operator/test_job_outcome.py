@@ -7,7 +7,7 @@ from tests.harness.kueue import kueue_in
 from tests.harness.processes import eventually
 from tests.harness.simulated_runs import end_pods, last_words, names, pods_of, status_with
 from tests.harness.specs import manifest, spec_with
-from vft.stages import Plan, Verdict
+from vft.protocol.stages import Plan, Verdict
 
 pytestmark = pytest.mark.slow
 

@@ -9,7 +9,7 @@ import pytest
 
 from tests.compatibility import release
 from tests.harness.specs import spec_with
-from vft.stages import Verdict
+from vft.protocol.stages import Verdict
 from vft_operator.pod_reports import outcome_of
 
 _LOG_BYTES = 2048

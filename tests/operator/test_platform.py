@@ -10,9 +10,9 @@ import urllib3
 from tests.harness.processes import eventually
 from tests.harness.simulated_runs import end_pods, names, pods_of, status_with
 from tests.harness.specs import manifest, spec_with
-from vft.machine import free_port
-from vft.stages import Plan, Verdict
-from vft.status import Status
+from vft.launch.machine import free_port
+from vft.protocol.stages import Plan, Verdict
+from vft.protocol.status import Status
 from vft_operator.companions import render_network_policy
 from vft_operator.config import NetworkPolicy
 from vft_operator.webhook import announce

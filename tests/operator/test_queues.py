@@ -10,9 +10,9 @@ from tests.harness.observations import NOW, decided, during, running, seconds_on
 from tests.harness.processes import eventually
 from tests.harness.simulated_runs import end_pods, last_words, names, pods_of, status_with
 from tests.harness.specs import manifest, spec_with
+from vft.protocol.stages import Plan, Stage, Verdict
+from vft.protocol.status import Phase
 from vft.spec.model import Compute
-from vft.stages import Plan, Stage, Verdict
-from vft.status import Phase
 from vft_operator.exclusions import Exclusion
 from vft_operator.observed import Admission, Eviction, ObservedPod
 

@@ -6,8 +6,8 @@ from tests.harness.kueue import kueue_in
 from tests.harness.simulated_runs import end_pods, names, pods_of, status_with
 from tests.harness.specs import manifest, spec_with
 from tests.harness.tiers import quick_only
-from vft.machine import free_port
-from vft.stages import Plan
+from vft.launch.machine import free_port
+from vft.protocol.stages import Plan
 
 pytestmark = pytest.mark.slow
 

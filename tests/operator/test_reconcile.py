@@ -13,8 +13,8 @@ from tests.harness.processes import eventually
 from tests.harness.simulated_runs import end_pods, last_words, names, pods_of, status_with
 from tests.harness.specs import manifest, spec_with
 from tests.harness.tools import ROOT
-from vft.machine import free_port
-from vft.stages import Plan, Verdict
+from vft.launch.machine import free_port
+from vft.protocol.stages import Plan, Verdict
 
 pytestmark = pytest.mark.slow
 

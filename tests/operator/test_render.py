@@ -4,11 +4,11 @@ import pytest
 
 from tests.harness.pools import config_with
 from tests.harness.specs import manifest, spec_with
-from vft import names
-from vft.names import PRIORITY_LABEL, QUEUE_LABEL
+from vft.protocol import names
+from vft.protocol.names import PRIORITY_LABEL, QUEUE_LABEL
+from vft.protocol.stages import Needs, Plan, Stage, StageRequest
+from vft.protocol.status import Status
 from vft.spec import Spec
-from vft.stages import Needs, Plan, Stage, StageRequest
-from vft.status import Status
 from vft_operator.companions import render_service
 from vft_operator.merge import merge
 from vft_operator.render import render_job, render_preview

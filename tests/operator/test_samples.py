@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from tests.harness.observations import NOW, STEP_40, decided, during, ended, running
-from vft.stages import Culprit, Evaluation, Needs, Plan, Stage, Verdict
-from vft.status import Phase, Previews
+from vft.protocol.stages import Culprit, Evaluation, Needs, Plan, Stage, Verdict
+from vft.protocol.status import Phase, Previews
 from vft_operator.observed import ObservedJob, ObservedPod
 
 PROMPTS = {"validation": {"prompts": [{"text": "a ferry"}]}}

@@ -13,11 +13,12 @@ from tests.harness.memory_api import MemoryApi
 from tests.harness.observations import NOW, STEP_40, decided, during, ended, running, seconds_on
 from tests.harness.pools import config_with
 from tests.harness.specs import manifest, spec_with
-from vft import names, summary
+from vft.protocol import names
+from vft.protocol.stages import Outcome, Plan, Stage, Verdict
+from vft.protocol.status import Phase, Status
+from vft.runs import summary
 from vft.spec import Spec
 from vft.spec.model import Compute
-from vft.stages import Outcome, Plan, Stage, Verdict
-from vft.status import Phase, Status
 from vft_operator import exclusions
 from vft_operator.api import Kind
 from vft_operator.config import ObjectName

@@ -13,7 +13,7 @@ from tests.harness.processes import running
 from tests.harness.simulated_runs import end_pods, pods_of, status_with
 from tests.harness.specs import manifest
 from tests.harness.tools import ROOT
-from vft.stages import Plan
+from vft.protocol.stages import Plan
 from vft_operator.api import Kind
 
 EVERY_FEATURE = {"operator": {"replicas": 2}, "networkPolicy": {"enabled": True}}

@@ -14,11 +14,11 @@ from tests.harness.chart import CHART, REGISTRY, admit, config, config_json, hel
 from tests.harness.specs import manifest
 from tests.harness.tiers import quick_only
 from tests.harness.tools import ROOT
+from vft.protocol.stages import Stage
+from vft.protocol.status import Status
 from vft.spec import Spec
 from vft.spec.model import GpuType
 from vft.spec.resolved import overlay
-from vft.stages import Stage
-from vft.status import Status
 from vft_operator.config import Config, Pool, Scan
 from vft_operator.pool_limits import Limits
 from vft_operator.render import render_job

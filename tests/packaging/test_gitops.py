@@ -12,9 +12,9 @@ from ruamel.yaml import YAML
 from tests.harness.processes import eventually
 from tests.harness.specs import manifest
 from tests.harness.tools import ROOT, lua, programs
-from vft import names
-from vft.stages import Plan
-from vft.status import ENDED, Phase, Status
+from vft.protocol import names
+from vft.protocol.stages import Plan
+from vft.protocol.status import ENDED, Phase, Status
 from vft_operator.conditions import with_conditions
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)

@@ -11,8 +11,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.harness.chart import of_kind, rendered
 from tests.harness.tools import ROOT, promtool
-from vft.machine import free_port
-from vft.stages import Evaluation, Progress, RestartInPlace, Stage, Straggler
+from vft.launch.machine import free_port
+from vft.protocol.stages import Evaluation, Progress, RestartInPlace, Stage, Straggler
 from vft_operator import metrics
 from vft_trainer.supervisor import endpoint
 

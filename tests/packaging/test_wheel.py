@@ -8,7 +8,7 @@ import pytest
 
 from tests.harness.footage import frames_of
 from tests.harness.tools import ROOT
-from vft import history, paths
+from vft.runs import history, paths
 from vft.store import open_store
 from vft_trainer.commands.toy.clips import moving_shapes
 

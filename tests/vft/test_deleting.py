@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from tests.harness.stored_runs import StoredRun, command, contents
-from vft import paths, runfiles
+from vft.runs import paths, record_files
 from vft.store import open_store
 
 
@@ -108,4 +108,4 @@ def test_one_checkpoint_is_freed_but_not_the_one_that_a_run_goes_on_from(stored,
     stored.output.delete(paths.RESULT)
     assert "goes on from" in command("delete", tmp_path / "run", "--step", 3, "--yes")
     command("delete", tmp_path / "run", "--step", 2, "--yes")
-    assert runfiles.committed(stored.output, paths.CHECKPOINTS) == [3]
+    assert record_files.committed(stored.output, paths.CHECKPOINTS) == [3]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness.stored_runs import MEASURE, StoredRun, command, contents
-from vft import paths, summary
+from vft.runs import paths, summary
 from vft.store import open_store
 
 TEXT_LORA = f"{paths.TEXT_ENCODER_LORA}/{paths.PEFT_WEIGHTS}"

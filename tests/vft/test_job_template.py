@@ -2,9 +2,9 @@ import re
 
 import pytest
 
-from vft.errors import UserError
-from vft.job_template import write_job
-from vft.spec.manifest import load_manifest
+from vft.common.errors import UserError
+from vft.launch.job_template import write_job
+from vft.protocol.job_file import load_manifest
 
 
 def written(file, **given):

@@ -9,12 +9,12 @@ from tests.harness.kept_logs import keep_log, minutes_ago
 from tests.harness.proxy import DENY
 from tests.harness.specs import spec_with
 from tests.harness.stored_runs import StoredRun, command, contents
-from vft import kept_logs, log_writer, paths
-from vft.errors import UserError
-from vft.kept_logs import files_by_log, read_lines
-from vft.log_writer import LogWriter
+from vft.common.errors import UserError
+from vft.protocol.stages import Outcome, Stage, StageRequest, Verdict
+from vft.runs import kept_logs, log_writer, paths
+from vft.runs.kept_logs import files_by_log, read_lines
+from vft.runs.log_writer import LogWriter
 from vft.spec import Storage
-from vft.stages import Outcome, Stage, StageRequest, Verdict
 from vft.store import open_store
 
 DONE = Outcome(verdict=Verdict.COMPLETE)

@@ -1,4 +1,4 @@
-from vft.cache import KeySet
+from vft.runs.cache import KeySet
 
 
 def test_it_knows_entries_and_their_notes_by_numbers_that_never_change():

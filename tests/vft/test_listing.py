@@ -3,7 +3,7 @@
 import json
 
 from tests.harness.stored_runs import StoredRun, command
-from vft import paths, summary
+from vft.runs import paths, summary
 from vft.spec import Storage
 from vft.store import open_store
 

@@ -10,12 +10,12 @@ import pytest
 
 from tests.harness.observations import NOW, decided, during
 from tests.harness.specs import LEAST
-from vft.errors import ExplainedError, Interrupted
-from vft.local import run_stages
+from vft.common.errors import ExplainedError, Interrupted
+from vft.launch.local import run_stages
+from vft.launch.stop_request import StopRequest
+from vft.protocol.stages import Needs, Outcome, Plan, Progress, Stage, Verdict
+from vft.protocol.status import Phase
 from vft.spec import Spec
-from vft.stages import Needs, Outcome, Plan, Progress, Stage, Verdict
-from vft.status import Phase
-from vft.stop_request import StopRequest
 from vft_operator.observed import ObservedJob, ObservedPod
 
 SPEC = Spec.model_validate(LEAST)

@@ -6,11 +6,11 @@ import pytest
 
 from tests.harness.kept_logs import keep_log, minutes_ago
 from tests.harness.stored_runs import StoredRun, command
-from vft import names
-from vft.cluster import Resource, pod_to_read
-from vft.locate import open_cache
-from vft.stages import Outcome, Verdict
-from vft.status import Phase, Status
+from vft.launch.cluster import Resource, pod_to_read
+from vft.launch.locate import open_cache
+from vft.protocol import names
+from vft.protocol.stages import Outcome, Verdict
+from vft.protocol.status import Phase, Status
 from vft.store import open_store
 
 

@@ -6,10 +6,10 @@ import pytest
 from tests.harness.bad_specs import BAD, GOOD
 from tests.harness.specs import spec_with
 from tests.harness.tools import ROOT
-from vft.errors import UserError
-from vft.generate import generated_files
+from vft.common.errors import UserError
+from vft.protocol.generate import generated_files
+from vft.protocol.job_file import load_manifest
 from vft.spec import Spec
-from vft.spec.manifest import load_manifest
 
 JOB = """\
 apiVersion: videofinetune.dev/v1alpha1

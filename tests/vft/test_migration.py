@@ -6,9 +6,10 @@ import tarfile
 import pytest
 
 from tests.compatibility import release
-from vft import migration, paths, runfiles
-from vft.errors import UserError
-from vft.runfiles import Damaged, Run
+from vft.common.errors import UserError
+from vft.runs import migration, paths, record_files
+from vft.runs.record_files import Damaged
+from vft.runs.run_record import Run, load_run
 from vft.store import open_store
 
 
@@ -22,7 +23,7 @@ def first_release():
 def load(tmp_path, stored):
     output = open_store(str(tmp_path))
     output.write(paths.RUN, json.dumps(stored).encode())
-    return runfiles.load_run(output)
+    return load_run(output)
 
 
 @pytest.mark.parametrize(
@@ -48,7 +49,7 @@ def test_an_ltx_run_gets_the_makers_noise_levels_and_keeps_its_targets(first_rel
 
 def test_corrections_are_noted_once_at_the_first_step_that_has_them(first_release, tmp_path):
     run = load(tmp_path, json.loads(first_release["ltx"]))
-    resumed = Run.model_validate_json(runfiles.to_json(run.with_spec_used_after(20)))
+    resumed = Run.model_validate_json(record_files.to_json(run.with_spec_used_after(20)))
     assert (resumed.corrections, resumed.model.has_plain_captions) == ([], True)
     for step, noted_at in [(30, 21), (10, 11)]:  # The second has lost its newest checkpoint.
         history = resumed.with_spec_used_after(step).history

@@ -9,10 +9,11 @@ import time
 import pytest
 
 from tests.harness.processes import eventually
-from vft import output_lock, paths
-from vft.errors import UserError
-from vft.output_lock import locked
-from vft.stop_request import StopRequest
+from vft.common.errors import UserError
+from vft.launch import output_lock
+from vft.launch.output_lock import locked
+from vft.launch.stop_request import StopRequest
+from vft.runs import paths
 from vft.store import open_store
 
 HOLD = """

@@ -5,8 +5,8 @@ from ruamel.yaml import YAML
 
 from tests.harness.commands import vft
 from tests.harness.specs import manifest
-from vft.errors import UserError
-from vft.spec.manifest import load_manifest
+from vft.common.errors import UserError
+from vft.protocol.job_file import load_manifest
 
 
 @pytest.fixture

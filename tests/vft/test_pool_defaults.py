@@ -3,9 +3,9 @@
 import pytest
 
 from tests.harness.specs import spec_with
-from vft.chart_values import pool_of
-from vft.errors import UserError
-from vft.pool_defaults import PoolDefaults, Price
+from vft.common.errors import UserError
+from vft.protocol.chart_values import pool_of
+from vft.protocol.pool_defaults import PoolDefaults, Price
 from vft.spec import Spec
 
 STORAGE = {"endpoint": "http://minio:9000", "region": "lab", "secretName": "s3", "cache": "s3://cache"}

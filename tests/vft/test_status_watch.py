@@ -6,8 +6,9 @@ import subprocess
 import pytest
 from typer.testing import CliRunner
 
-from vft import cli, names
-from vft.errors import ExplainedError
+from vft import cli
+from vft.common.errors import ExplainedError
+from vft.protocol import names
 
 AWAY = "The connection to the server 127.0.0.1:6443 was refused - did you specify the right host or port?"
 GONE = 'Error from server (NotFound): videofinetunes.videofinetune.dev "harbour" not found'

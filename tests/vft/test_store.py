@@ -6,10 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from vft import runfiles
-from vft.errors import Stale, UserError
-from vft.manifests import Manifest
-from vft.runfiles import Damaged, Result
+from vft.common.errors import Stale, UserError
+from vft.runs import record_files
+from vft.runs.manifests import Manifest
+from vft.runs.record_files import Damaged
+from vft.runs.results import Result
 from vft.spec import Storage
 from vft.store import Missing, default_cache, open_store
 
@@ -114,7 +115,7 @@ def test_the_default_cache(output, cache):
 def test_a_file_from_a_newer_release_is_refused_as_such(store):
     store.write("result.json", b'{"formatVersion": 2, "steps": []}')
     with pytest.raises(UserError, match="format version 2") as raised:
-        runfiles.load(store, "result.json", Result)
+        record_files.load(store, "result.json", Result)
     assert not isinstance(raised.value, Damaged)
 
 
@@ -122,4 +123,4 @@ def test_a_file_from_a_newer_release_is_refused_as_such(store):
 def test_a_manifest_cannot_point_out_of_its_folder(store, path):
     store.write("m", b'{"step": 1, "files": [{"path": "%s", "size": 0, "sha256": ""}]}' % path.encode())
     with pytest.raises(Damaged, match=r"files\[0\].path"):
-        runfiles.load(store, "m", Manifest)
+        record_files.load(store, "m", Manifest)

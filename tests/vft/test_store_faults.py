@@ -14,8 +14,8 @@ import pytest
 
 from tests.harness.environment import CREDENTIALS
 from tests.harness.proxy import CUT_SHORT, HANG_UP, LOSE_ANSWER, THROTTLE, UNSUPPORTED
-from vft import retry
-from vft.errors import ExplainedError, Unavailable, UserError
+from vft.common import retry
+from vft.common.errors import ExplainedError, Unavailable, UserError
 from vft.spec import Storage
 from vft.store import open_store
 from vft.store import s3 as s3_store

@@ -2,7 +2,7 @@ import io
 
 import pytest
 
-from vft.text import NotTextError, text_lines, text_of
+from vft.common.text import NotTextError, text_lines, text_of
 
 READERS = {"whole": text_of, "by lines": lambda content: "".join(text_lines(io.BytesIO(content), 1000))}
 

@@ -5,8 +5,8 @@ import statistics
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
-from vft import ranking
-from vft.history import BANDS, StepMetrics
+from vft.runs import ranking
+from vft.runs.history import BANDS, StepMetrics
 
 Points = list[tuple[float, float]]
 

@@ -5,16 +5,16 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from vft import history, paths, ranking, runfiles, summary
-from vft.errors import UserError
-from vft.history import Measure, StepMetrics
+from vft.common.errors import UserError
+from vft.protocol.status import Status
 from vft.report import charts
 from vft.report.environment import TEMPLATES
 from vft.report.gallery import Cell, Gallery, spread
-from vft.run_list import differing_settings
-from vft.runfiles import Run
+from vft.runs import history, paths, ranking, record_files, summary
+from vft.runs.history import Measure, StepMetrics
+from vft.runs.run_list import differing_settings
+from vft.runs.run_record import Run, load_run
 from vft.spec.model import Prompt
-from vft.status import Status
 from vft.store import Store
 
 MOST_RUNS = 10
@@ -34,7 +34,7 @@ class StoredRun:
 
     @classmethod
     def load(cls, output: Store) -> "StoredRun":
-        run = runfiles.load_run(output)
+        run = load_run(output)
         steps = history.load_metrics(output)
         attempts = history.load_attempts(output)
         hours = history.total_rank_seconds(attempts) / 3600
@@ -111,7 +111,7 @@ def _lowest(steps: Sequence[StepMetrics]) -> StepMetrics | None:
 
 def _sample_tables(runs: Mapping[str, StoredRun]) -> Iterator[SampleTable]:
     """For each prompt: the steps that its runs have all rendered, and each one's last if those differ."""
-    rendered = {name: runfiles.committed(each.output, paths.SAMPLES) for name, each in runs.items()}
+    rendered = {name: record_files.committed(each.output, paths.SAMPLES) for name, each in runs.items()}
     prompts = {name: each.run.spec.validation.prompts or [] for name, each in runs.items() if rendered[name]}
     cells = functools.cache(lambda name, step: Gallery(runs[name].output).cells(step))
     for key, prompt in {repr(each): each for its in prompts.values() for each in its}.items():

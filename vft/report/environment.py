@@ -2,8 +2,8 @@
 
 import jinja2
 
-from vft import summary
-from vft.formatting import duration
+from vft.common.formatting import duration
+from vft.runs import summary
 
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("vft"),

@@ -5,9 +5,9 @@ import contextlib
 import mimetypes
 from dataclasses import dataclass
 
-from vft import paths, runfiles
-from vft.manifests import RenderedSample, SamplesManifest, StoredFile
-from vft.runfiles import Damaged
+from vft.runs import paths, record_files
+from vft.runs.manifests import RenderedSample, SamplesManifest, StoredFile
+from vft.runs.record_files import Damaged
 from vft.spec.model import Prompt
 from vft.store import Missing, Store
 
@@ -36,7 +36,7 @@ class Gallery:
         self._sources: dict[StoredFile, str] = {}
 
     def table(self, prompts: list[Prompt]) -> Table:
-        every = runfiles.committed(self._output, paths.SAMPLES)
+        every = record_files.committed(self._output, paths.SAMPLES)
         steps = spread(every, _MOST_COLUMNS)
         known, self._sources = self._sources, {}
         columns = [self._column(step, known) for step in steps]
@@ -57,7 +57,7 @@ class Gallery:
             return Cell(self._sources[file])
 
         with contextlib.suppress(Damaged, Missing):  # They may be being rendered anew.
-            manifest = runfiles.load(self._output, f"{folder}/{paths.MANIFEST}", SamplesManifest)
+            manifest = record_files.load(self._output, f"{folder}/{paths.MANIFEST}", SamplesManifest)
             return {repr(sample.prompt): cell(sample) for sample in manifest.samples}
         return {}
 

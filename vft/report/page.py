@@ -5,13 +5,14 @@ import json
 import statistics
 from datetime import UTC, datetime
 
-from vft import history, paths, ranking, runfiles, summary
-from vft.dataset_report import DatasetReport
-from vft.formatting import redacted
-from vft.history import StepMetrics
+from vft.common.formatting import redacted
 from vft.report import charts
 from vft.report.environment import TEMPLATES
 from vft.report.gallery import Gallery
+from vft.runs import history, paths, ranking, record_files, summary
+from vft.runs.dataset_report import DatasetReport
+from vft.runs.history import StepMetrics
+from vft.runs.run_record import load_run
 from vft.store import Store
 
 _PROBLEMS_SHOWN = 200
@@ -38,14 +39,16 @@ class Reporter:
     def page(self, steps: list[StepMetrics] | None = None, *, finished: bool = False) -> bytes:
         """Renders the page. `finished` is for the caller that is about to write result.json."""
         output = self._output
-        run = runfiles.load_run(output)
+        run = load_run(output)
         steps = history.load_metrics(output) if steps is None else steps
         attempts = history.load_attempts(output)
         total = attempts[-1].total_steps if attempts else 0
         spent = history.rank_seconds(attempts)
         status = summary.status_from(output, steps, attempts)
         rates = [step.samples_per_second for step in steps[-_RECENT_STEPS:] if step.samples_per_second]
-        saved, exported = (runfiles.committed(output, each) for each in (paths.CHECKPOINTS, paths.EXPORTS))
+        saved, exported = (
+            record_files.committed(output, each) for each in (paths.CHECKPOINTS, paths.EXPORTS)
+        )
         page = TEMPLATES.get_template("report.html.jinja").render(
             name=output.url().rpartition("/")[2],
             now=datetime.now(UTC),
@@ -71,7 +74,7 @@ class Reporter:
 
     @functools.cached_property
     def _dataset(self) -> DatasetReport | None:
-        report = runfiles.find_intact(self._output, paths.DATASET_REPORT, DatasetReport)
+        report = record_files.find_intact(self._output, paths.DATASET_REPORT, DatasetReport)
         return report and report.but(
             problems=report.problems[:_PROBLEMS_SHOWN],
             left_out_windows=report.left_out_windows[:_PROBLEMS_SHOWN],

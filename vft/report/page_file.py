@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from vft.errors import UserError
+from vft.common.errors import UserError
 
 _IN_EVERY_PAGE = (
     b"""style-src 'unsafe-inline'; img-src data:; media-src data:">\n<link rel="icon" href="data:,">"""

@@ -5,8 +5,8 @@ import typing
 from collections.abc import Iterator
 from typing import Any
 
-from vft.errors import UserError
-from vft.formatting import counted
+from vft.common.errors import UserError
+from vft.common.formatting import counted
 from vft.spec.model import Spec
 from vft.spec.section import Section
 from vft.spec.yaml_file import value_of

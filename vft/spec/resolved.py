@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from vft.errors import UserError, describe
-from vft.formatting import counted
+from vft.common.errors import UserError, describe
+from vft.common.formatting import counted
 from vft.spec import model
 from vft.spec.resolved_data import Data, with_sets_filled
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 from pydantic import ConfigDict, ValidationInfo, field_validator, model_validator
 from pydantic.fields import FieldInfo
 
-from vft.records import Record
+from vft.common.records import Record
 from vft.spec.yaml_file import YesOrNo
 
 IDENTITY = "identity"

@@ -12,7 +12,7 @@ from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
-from vft.errors import UserError
+from vft.common.errors import UserError
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 64

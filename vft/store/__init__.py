@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from vft.errors import UserError
+from vft.common.errors import UserError
 from vft.spec import Storage
 from vft.store.base import Entry, Missing, Store
 from vft.store.folder import FolderStore

@@ -11,8 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from vft.errors import Stale, UserError
-from vft.ranges import ranged_file
+from vft.common.errors import Stale, UserError
+from vft.common.ranges import ranged_file
 
 
 class Missing(UserError):

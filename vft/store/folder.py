@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
-from vft.errors import Unavailable, UserError
-from vft.retry import retried
+from vft.common.errors import Unavailable, UserError
+from vft.common.retry import retried
 from vft.store.base import Entry, Missing, Store, opened
 
 P = ParamSpec("P")

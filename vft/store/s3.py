@@ -21,11 +21,11 @@ from botocore import exceptions as aws
 from botocore.config import Config
 from urllib3.exceptions import HTTPError
 
-from vft.errors import ExplainedError, Stale, Unavailable, UserError
-from vft.prefetch import prefetched
-from vft.retry import retried
+from vft.common.errors import ExplainedError, Stale, Unavailable, UserError
+from vft.common.pod_environment import ADDRESS_VARIABLE
+from vft.common.prefetch import prefetched
+from vft.common.retry import retried
 from vft.spec import Storage
-from vft.stages import ADDRESS_VARIABLE
 from vft.store.base import Entry, Missing, Store, opened
 from vft.store.s3_errors import CREDENTIALS_HINT, explain, status_of
 

@@ -4,7 +4,7 @@ import re
 
 from botocore import exceptions as aws
 
-from vft.errors import ExplainedError, Unavailable, UserError
+from vft.common.errors import ExplainedError, Unavailable, UserError
 from vft.store.base import Missing
 
 CREDENTIALS_HINT = "on a cluster they come from storage.secretName, elsewhere from the AWS_* variables"

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.harness.footage import plain, write_clip
-from vft.cache import LISTS
-from vft.stages import Stage, Verdict
+from vft.protocol.stages import Stage, Verdict
+from vft.runs.cache import LISTS
 from vft_trainer.cache import claims
 from vft_trainer.cache.claims import Claims
 from vft_trainer.encoding.encoders import Encoders

@@ -15,8 +15,8 @@ import torch
 from tests.harness.commands import vft
 from tests.harness.footage import plain, write_clip
 from tests.harness.proxy import DENY
-from vft import cache, paths
-from vft.stages import Stage, Verdict
+from vft.protocol.stages import Stage, Verdict
+from vft.runs import cache, paths
 from vft_trainer.cache import inventory
 from vft_trainer.cache.entries import read_entry
 from vft_trainer.cache.reader import CacheReader

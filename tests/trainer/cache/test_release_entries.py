@@ -13,8 +13,8 @@ from tests.compatibility.checks import succeed
 from tests.harness.commands import vft
 from tests.harness.jobs import Job
 from tests.harness.tiers import quick_only
-from vft import paths
-from vft.stages import Stage
+from vft.protocol.stages import Stage
+from vft.runs import paths
 
 pytestmark = pytest.mark.slow
 

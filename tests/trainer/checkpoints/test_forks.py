@@ -5,9 +5,9 @@ import torch
 from PIL import Image
 
 from tests.harness.footage import plain, write_clip
-from vft import history, paths
-from vft.delete import Deletion
-from vft.stages import Stage
+from vft.protocol.stages import Stage
+from vft.runs import history, paths
+from vft.runs.delete import Deletion
 from vft_trainer.checkpoints.retention import committed_steps
 from vft_trainer.commands.check_report import check_job
 from vft_trainer.planning.efficiency import MeasuredSpeeds

@@ -3,8 +3,8 @@ import torch
 
 from tests.harness.specs import ZERO_LAYOUTS
 from tests.harness.tiers import matrix, quick_only
-from vft import paths
-from vft.stages import Stage, Verdict
+from vft.protocol.stages import Stage, Verdict
+from vft.runs import paths
 from vft_trainer.checkpoints.retention import committed_steps, manifest_key
 
 pytestmark = pytest.mark.slow

@@ -8,8 +8,8 @@ import torch
 from tests.harness.footage import plain, write_clip
 from tests.harness.proxy import DENY
 from tests.harness.stored_runs import StoredRun, contents
-from vft import history, paths, runfiles
-from vft.stages import Stage, Verdict
+from vft.protocol.stages import Stage, Verdict
+from vft.runs import history, paths, record_files
 from vft.store import open_store
 from vft_trainer.checkpoints.retention import committed_steps, manifest_key, prune
 
@@ -24,7 +24,7 @@ def pruned(stored, **policy):
     spec = stored.run.spec
     run = stored.run.but(spec=spec.but(checkpoints=spec.checkpoints.but(**policy)))
     prune(stored.output, run, stored.steps, newest=len(stored.steps))
-    return [runfiles.committed(stored.output, folder) for folder in (paths.CHECKPOINTS, paths.EXPORTS)]
+    return [record_files.committed(stored.output, folder) for folder in (paths.CHECKPOINTS, paths.EXPORTS)]
 
 
 @pytest.mark.parametrize(

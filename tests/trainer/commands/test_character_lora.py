@@ -10,8 +10,8 @@ from ruamel.yaml import YAML
 from tests.harness.commands import vft
 from tests.harness.footage import plain, write_clip
 from tests.harness.tools import ROOT
-from vft import paths
-from vft.spec.manifest import load_manifest
+from vft.protocol.job_file import load_manifest
+from vft.runs import paths
 
 pytestmark = pytest.mark.slow
 

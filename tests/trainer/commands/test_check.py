@@ -8,7 +8,7 @@ from PIL import Image
 
 from tests.harness.commands import vft
 from tests.harness.footage import plain, write_clip
-from vft import cache
+from vft.runs import cache
 from vft_trainer.commands import check, contact_sheet
 from vft_trainer.commands.doctor import slowest_speeds
 from vft_trainer.commands.doctor_checks.check import passed

@@ -10,7 +10,7 @@ import torch
 
 from tests.harness.commands import VFT
 from tests.harness.processes import eventually
-from vft import stages
+from vft.common import pod_environment
 from vft_trainer.commands import demo
 from vft_trainer.commands.toy.clips import moving_shapes
 
@@ -36,7 +36,7 @@ def test_the_ranks_of_two_pods_divide_the_cores(job, tmp_path):
     header = "apiVersion: videofinetune.dev/v1alpha1\nkind: VideoFinetune\nmetadata:\n  name: demo\n"
     file.write_text(f"{header}spec: {settings}\n")
     env = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
-    process = psutil.Popen([*VFT, "demo", tmp_path], env=env | {stages.CPUS_VARIABLE: "4"})
+    process = psutil.Popen([*VFT, "demo", tmp_path], env=env | {pod_environment.CPUS_VARIABLE: "4"})
 
     def threads_of_a_rank():
         with contextlib.suppress(psutil.NoSuchProcess):

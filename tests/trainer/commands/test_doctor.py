@@ -12,7 +12,7 @@ import pytest
 from tests.harness.commands import vft, warm_start
 from tests.harness.pretend_cuda.settings import Machine
 from tests.harness.proxy import DENY, ignoring_conditions
-from vft.local import visible_gpus
+from vft.launch.local import visible_gpus
 from vft_trainer.commands import doctor
 from vft_trainer.commands.doctor_checks import locked_memory, store
 from vft_trainer.commands.doctor_checks.probe import probe

@@ -10,9 +10,9 @@ import pytest
 from tests.harness.chart import of_kind, rendered
 from tests.harness.commands import vft, warm_start
 from tests.harness.pretend_cuda.settings import Machine
-from vft.errors import UserError
-from vft.machine import free_port
-from vft.stages import Network
+from vft.common.errors import UserError
+from vft.launch.machine import free_port
+from vft.protocol.stages import Network
 from vft_trainer.commands import doctor
 from vft_trainer.commands.doctor_checks.fabric import judge
 from vft_trainer.commands.doctor_checks.nodes import Nodes, wait_for

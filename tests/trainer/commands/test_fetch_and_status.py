@@ -5,8 +5,8 @@ import json
 import pytest
 
 from tests.harness.commands import vft
-from vft import fetch, history, paths
-from vft.errors import Unavailable, UserError
+from vft.common.errors import Unavailable, UserError
+from vft.runs import fetch, history, paths
 
 pytestmark = pytest.mark.slow
 

@@ -5,10 +5,10 @@ import time
 import pytest
 
 from tests.harness.commands import vft
-from vft import paths
-from vft.delete import Deletion
-from vft.errors import UserError
-from vft.stages import Stage
+from vft.common.errors import UserError
+from vft.protocol.stages import Stage
+from vft.runs import paths
+from vft.runs.delete import Deletion
 from vft_trainer.outputs.lease import Lease
 
 pytestmark = pytest.mark.slow

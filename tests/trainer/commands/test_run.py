@@ -13,7 +13,7 @@ import torch
 from tests.harness.commands import VFT, vft
 from tests.harness.processes import eventually
 from tests.harness.stored_runs import command
-from vft import paths
+from vft.runs import paths
 from vft_trainer.checkpoints.retention import committed_steps
 
 pytestmark = pytest.mark.slow

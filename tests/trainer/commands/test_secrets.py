@@ -3,9 +3,9 @@
 import pytest
 
 from tests.harness.commands import vft
-from vft import paths
-from vft.formatting import redacted
+from vft.common.formatting import redacted
 from vft.report.page import Reporter
+from vft.runs import paths
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import pytest
 from PIL import Image
 
-from vft.errors import UserError
+from vft.common.errors import UserError
 from vft.report.page import Reporter
 from vft.report.page_file import write_page
 from vft_trainer.commands import check

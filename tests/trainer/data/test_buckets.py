@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tests.harness.footage import plain, write_clip
-from vft import paths
+from vft.runs import paths
 from vft.spec import Bucket
 from vft_trainer.data.buckets import Buckets
 from vft_trainer.data.derived_buckets import MOST_BUCKETS, Footage, derive_buckets

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from tests.harness.appearances import appearance, flipped
 from tests.harness.examples import example
 from tests.harness.footage import plain, write_clip, write_shard
-from vft import paths
-from vft.errors import UserError
+from vft.common.errors import UserError
+from vft.runs import paths
 from vft_trainer.data.holdout import hold_out, with_every_set_measured
 
 FPS = 9

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.harness.examples import example
-from vft.errors import UserError
+from vft.common.errors import UserError
 from vft_trainer.data.holdout import hold_out
 from vft_trainer.data.parent_split import ParentSplit
 

@@ -7,8 +7,8 @@ import pytest
 
 from tests.harness import decoders
 from tests.harness.footage import plain, write_clip
-from vft import paths
-from vft.stages import Stage, Verdict
+from vft.protocol.stages import Stage, Verdict
+from vft.runs import paths
 from vft_trainer.decoding import video
 from vft_trainer.decoding.isolation import isolated
 

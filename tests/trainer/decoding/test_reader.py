@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from tests.harness.footage import numbered, numbers_of, plain, write_clip
-from vft.errors import Stale
+from vft.common.errors import Stale
 from vft.spec import Bucket
 from vft.store import open_store
 from vft_trainer.decoding.media import Media

@@ -10,8 +10,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from tests.harness.footage import plain, write_clip
 from tests.harness.tiers import quick_only
 from tests.harness.toys import ONE_OF_EACH, TOYS
-from vft import paths
-from vft.stages import Stage, Verdict
+from vft.protocol.stages import Stage, Verdict
+from vft.runs import paths
 from vft_trainer.cache.entries import read_entry
 from vft_trainer.encoding import encoders
 from vft_trainer.engine.fast_paths import causal_vae

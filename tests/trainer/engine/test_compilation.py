@@ -7,7 +7,7 @@ import torch
 from tests.harness.commands import in_new_process
 from tests.harness.footage import plain, write_clip
 from tests.harness.reference import CPU, parts_of, untrained
-from vft import paths
+from vft.runs import paths
 from vft.store import open_store
 from vft_trainer.cache.entries import read_entry
 from vft_trainer.engine.batch import blank_view

@@ -7,7 +7,7 @@ from PIL import Image
 from tests.harness.specs import ZERO_LAYOUTS
 from tests.harness.tiers import matrix, quick_only
 from tests.harness.toys import TOYS
-from vft import history, paths
+from vft.runs import history, paths
 from vft_trainer.cache.entries import add_entry, read_entry
 from vft_trainer.engine.recompute_plan import LEVELS
 

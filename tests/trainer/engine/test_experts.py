@@ -9,7 +9,7 @@ from tests.harness.commands import vft
 from tests.harness.reference import as_the_card_says
 from tests.harness.specs import ZERO_LAYOUTS
 from tests.harness.tiers import quick_only
-from vft import paths
+from vft.runs import paths
 
 pytestmark = pytest.mark.slow
 

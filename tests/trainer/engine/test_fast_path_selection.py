@@ -6,7 +6,7 @@ import torch
 from tests.harness.commands import in_new_process, vft
 from tests.harness.pretend_cuda.settings import Machine
 from tests.harness.reference import CPU
-from vft import paths
+from vft.runs import paths
 from vft_trainer.engine.fast_paths.selector import FastPath, FastPathSelector, Workload, ranking
 from vft_trainer.engine.fast_paths.vae import FastVae
 from vft_trainer.runtime.devices import claim_gpu

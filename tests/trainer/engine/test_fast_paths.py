@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tests.harness.reference import CPU, parts_of, untrained
-from vft import paths
+from vft.runs import paths
 from vft_trainer.engine.batch import blank_view
 
 

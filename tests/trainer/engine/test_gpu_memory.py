@@ -12,8 +12,8 @@ from tests.harness.released import planned, released_family
 from tests.harness.specs import spec_with
 from tests.harness.tiers import quick_only
 from tests.harness.tools import ROOT
+from vft.protocol.job_file import load_manifest
 from vft.spec import Spec
-from vft.spec.manifest import load_manifest
 from vft.spec.resolved import resolve
 from vft_trainer.planning.memory_fit import MemoryFit
 from vft_trainer.planning.needs import training_host_bytes

@@ -7,8 +7,8 @@ import torch
 
 from tests.harness.pretend_cuda.settings import Machine
 from tests.harness.supervisors import Supervisors
-from vft.errors import BadNodeError, UserError
-from vft.stages import Floors, Stage, Verdict
+from vft.common.errors import BadNodeError, UserError
+from vft.protocol.stages import Floors, Stage, Verdict
 from vft_trainer.engine.health import Health, pod_with_slow_links
 from vft_trainer.supervisor.diagnose import diagnose
 

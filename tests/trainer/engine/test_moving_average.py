@@ -4,7 +4,7 @@ import torch
 
 from tests.harness.specs import ZERO_LAYOUTS
 from tests.harness.tiers import matrix
-from vft import history, paths
+from vft.runs import history, paths
 
 pytestmark = pytest.mark.slow
 

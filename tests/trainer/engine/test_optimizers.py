@@ -13,7 +13,7 @@ import torch
 from tests.harness.reference import plain_pytorch
 from tests.harness.specs import RARER_ZERO_LAYOUTS, ZERO_LAYOUTS
 from tests.harness.tiers import matrix, quick_only
-from vft import history, paths
+from vft.runs import history, paths
 from vft_trainer.checkpoints.retention import manifest_key
 from vft_trainer.engine.optimizers import base
 from vft_trainer.engine.optimizers.adamw8bit import AdamW8bit

@@ -11,7 +11,7 @@ from tests.harness.commands import VFT
 from tests.harness.released import planned
 from tests.harness.specs import spec_with
 from tests.harness.tiers import quick_only
-from vft import paths
+from vft.runs import paths
 from vft.spec import Spec
 
 pytestmark = pytest.mark.slow

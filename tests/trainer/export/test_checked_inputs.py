@@ -7,8 +7,8 @@ import pytest
 import safetensors.torch
 
 from tests.harness.stored_runs import command, contents
-from vft import paths
-from vft.errors import UserError
+from vft.common.errors import UserError
+from vft.runs import paths
 from vft.spec.model import Prompt, Rendering
 from vft_trainer.commands import merge, sample
 

@@ -11,8 +11,8 @@ from diffusers.loaders import single_file_utils
 
 from tests.harness.commands import vft
 from tests.harness.reference import as_the_card_says
-from vft import paths
-from vft.stages import Stage
+from vft.protocol.stages import Stage
+from vft.runs import paths
 
 pytestmark = pytest.mark.slow
 

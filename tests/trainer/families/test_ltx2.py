@@ -10,8 +10,9 @@ import torch
 
 from tests.harness.commands import vft
 from tests.harness.reference import as_the_card_says, losses_of, parts_of, unguided_call, untrained, view_of
-from vft import paths, runfiles
-from vft.manifests import ExportManifest
+from vft.runs import paths, record_files
+from vft.runs.manifests import ExportManifest
+from vft.runs.run_record import load_run
 from vft_trainer.sampling.sampler import Sampler
 
 pytestmark = pytest.mark.slow
@@ -144,9 +145,9 @@ def test_a_copy_with_only_the_distilled_denoiser_is_refused_unless_its_run_has_b
     assert "is distilled, which plain training undoes" in job.refusal()
 
     # An earlier release began such a run without a word.
-    run = runfiles.load_run(job.but(model={"denoiser": str(model / "transformer")}).prepare().output)
+    run = load_run(job.but(model={"denoiser": str(model / "transformer")}).prepare().output)
     files = [file.but(location=None) for file in run.model.files]
     run = run.but(spec=run.spec.but(model=job.spec.model), model=run.model.but(files=files))
-    job.output.write(paths.RUN, runfiles.to_json(run))
+    job.output.write(paths.RUN, record_files.to_json(run))
     full.rename(model / "transformer_full")
     assert not is_finite(untrained(parts_of(job.prepare())).module), "it keeps the weights that it began with"

@@ -19,7 +19,7 @@ from tests.harness.reference import (
 )
 from tests.harness.tiers import quick_only
 from tests.harness.toys import ONE_OF_EACH, TOKENS, TOYS
-from vft import history, paths
+from vft.runs import history, paths
 from vft_trainer.cache.entries import read_entry
 from vft_trainer.encoding.example_reader import ExampleReader
 from vft_trainer.families.objectives import DiscreteDiffusion

@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 from tests.harness.footage import write_clip_that_overstates_its_length
-from vft import paths
-from vft.stages import Stage
+from vft.protocol.stages import Stage
+from vft.runs import paths
 from vft_trainer.cache.entries import read_entry
 
 pytestmark = pytest.mark.slow

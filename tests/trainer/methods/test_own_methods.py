@@ -12,7 +12,7 @@ from tests.harness.reference import CPU, parts_of, untrained
 from tests.harness.released import planned
 from tests.harness.specs import spec_with
 from tests.harness.tiers import quick_only
-from vft import history, paths
+from vft.runs import history, paths
 from vft.spec import Spec
 from vft_trainer.engine.memory_trace import trace_memory
 from vft_trainer.engine.model import Model

@@ -10,9 +10,9 @@ import safetensors.torch
 import torch
 
 from tests.harness.released import released_family
-from vft import paths
-from vft.errors import UserError
-from vft.stages import Stage
+from vft.common.errors import UserError
+from vft.protocol.stages import Stage
+from vft.runs import paths
 from vft.store import open_store
 from vft_trainer.commands import merge
 from vft_trainer.models.lora_reader import read_lora

@@ -13,8 +13,8 @@ from tests.harness.commands import vft
 from tests.harness.reference import as_the_card_says, parts_of, untrained
 from tests.harness.released import released_family
 from tests.harness.tiers import quick_only
-from vft import paths
-from vft.errors import UserError
+from vft.common.errors import UserError
+from vft.runs import paths
 from vft.store import open_store
 from vft_trainer.models.lora_reader import read_lora
 from vft_trainer.models.single_file import stock_shapes

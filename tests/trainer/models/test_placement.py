@@ -10,10 +10,10 @@ from tests.harness.commands import in_new_process
 from tests.harness.pretend_cuda.settings import Machine
 from tests.harness.tiers import quick_only
 from tests.harness.toys import ONE_OF_EACH
-from vft import paths
-from vft.manifests import Recipe
+from vft.protocol.stages import Stage
+from vft.runs import paths
+from vft.runs.manifests import Recipe
 from vft.spec.model import Prompt, Rendering
-from vft.stages import Stage
 from vft_trainer.data.example import Caption
 from vft_trainer.encoding.encoders import Encoders
 from vft_trainer.engine.fast_paths.selector import FastPathSelector

@@ -11,7 +11,7 @@ from tests.harness.reference import CPU, as_the_card_says, parts_of, plain_pytor
 from tests.harness.specs import RARER_ZERO_LAYOUTS, ZERO_LAYOUTS
 from tests.harness.tiers import matrix, quick_only
 from tests.harness.toys import ONE_OF_EACH
-from vft import history, paths
+from vft.runs import history, paths
 from vft_trainer.models.denoiser import build_empty, load_weights
 from vft_trainer.models.quantized import Quantization, dequantize
 from vft_trainer.models.weights import Weights

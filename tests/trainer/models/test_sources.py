@@ -11,10 +11,11 @@ import torch
 
 from tests.harness.commands import vft
 from tests.harness.proxy import DENY
-from vft import paths, runfiles
-from vft.errors import Stale, UserError
+from vft.common.errors import Stale, UserError
+from vft.protocol.stages import Stage, Verdict
+from vft.runs import paths
+from vft.runs.run_record import load_run
 from vft.spec.model import Model
-from vft.stages import Stage, Verdict
 from vft.store import open_store
 from vft.store.folder import FolderStore
 from vft_trainer.cache.scheme import cache_scheme
@@ -97,7 +98,7 @@ def test_a_run_that_pinned_spare_weights_keeps_its_cache_keys_with_or_without_th
     run = job.json(paths.RUN)
     run["model"]["files"] += run["model"].pop("spareFiles")  # Earlier releases pinned them like any other.
     job.output.write(paths.RUN, json.dumps(run).encode())
-    earlier = runfiles.load_run(job.output)
+    earlier = load_run(job.output)
     assert cache_scheme(earlier.model, family_of(earlier.model), earlier.spec.data) == earlier.scheme()
 
     for name in spare:

@@ -9,7 +9,7 @@ from tests.harness.commands import vft
 from tests.harness.reference import as_the_card_says, first_losses, parts_of, plain_pytorch, stock_pipeline
 from tests.harness.specs import ZERO_LAYOUTS
 from tests.harness.tiers import quick_only
-from vft import history, paths
+from vft.runs import history, paths
 
 pytestmark = pytest.mark.slow
 

@@ -3,9 +3,9 @@
 import pytest
 
 from tests.harness.kept_logs import keep_log
-from vft import paths
-from vft.errors import UserError
-from vft.stages import Stage, Verdict
+from vft.common.errors import UserError
+from vft.protocol.stages import Stage, Verdict
+from vft.runs import paths
 from vft.store import open_store
 from vft_trainer.outputs.free import refuse_unless_free
 from vft_trainer.stages.pod import Pod

@@ -8,8 +8,8 @@ import torch
 from tests.harness.chaos import intact_checkpoint
 from tests.harness.processes import eventually
 from tests.harness.tiers import quick_only
-from vft import paths
-from vft.stages import Stage
+from vft.protocol.stages import Stage
+from vft.runs import paths
 
 
 @pytest.mark.slow

@@ -8,9 +8,9 @@ from tests.harness.released import RELEASED, planned, released_family, resolved
 from tests.harness.specs import spec_with
 from tests.harness.tiers import quick_only
 from tests.harness.tools import ROOT
-from vft.errors import UserError
+from vft.common.errors import UserError
+from vft.protocol.job_file import load_manifest
 from vft.spec import Bucket, Spec
-from vft.spec.manifest import load_manifest
 from vft.spec.model import Zero
 from vft_trainer.cache.scheme import is_tiled
 from vft_trainer.families import FAMILIES

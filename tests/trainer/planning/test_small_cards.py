@@ -16,8 +16,8 @@ from tests.harness.pretend_cuda.settings import Machine
 from tests.harness.released import planned
 from tests.harness.specs import spec_with
 from tests.harness.tiers import quick_only
-from vft.errors import UserError
-from vft.manifests import Recipe
+from vft.common.errors import UserError
+from vft.runs.manifests import Recipe
 from vft.spec import Spec
 from vft.spec.model import Zero
 from vft_trainer.data.example import Caption

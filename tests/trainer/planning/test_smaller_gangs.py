@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from vft.stages import Stage, Verdict
+from vft.protocol.stages import Stage, Verdict
 
 
 @pytest.mark.slow

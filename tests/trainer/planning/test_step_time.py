@@ -5,7 +5,7 @@ import torch
 
 from tests.harness.released import planned
 from tests.harness.specs import spec_with
-from vft.errors import UserError
+from vft.common.errors import UserError
 from vft.spec import Spec
 from vft_trainer.engine.recompute_plan import RecomputePlan, kept_bytes, recomputed_operations
 from vft_trainer.planning.alternatives import on_gpus

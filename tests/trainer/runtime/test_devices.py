@@ -7,13 +7,13 @@ import textwrap
 import pytest
 import torch
 
-from vft.stages import Stage
+from vft.protocol.stages import Stage
 
 
 def test_a_helper_thread_leaves_the_main_threads_cores_alone():
     lines = """
         import torch
-        from vft.prefetch import prefetched
+        from vft.common.prefetch import prefetched
         from vft_trainer.runtime.devices import use_one_thread
         torch.set_num_threads(3)
         torch.get_num_threads()

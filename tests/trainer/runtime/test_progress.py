@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from tests.harness.commands import VFT
-from vft.stages import Progress
+from vft.protocol.stages import Progress
 from vft_trainer.runtime import progress
 from vft_trainer.runtime.progress import ProgressDisplay, ProgressReporter
 

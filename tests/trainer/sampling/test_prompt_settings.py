@@ -5,7 +5,7 @@ import pytest
 
 from tests.harness.tiers import quick_only
 from tests.harness.toys import ONE_OF_EACH
-from vft import paths
+from vft.runs import paths
 
 pytestmark = pytest.mark.slow
 

@@ -15,10 +15,10 @@ from tests.harness.proxy import DENY
 from tests.harness.reference import CPU, as_the_card_says, parts_of, prompt_for
 from tests.harness.tiers import quick_only
 from tests.harness.toys import ONE_OF_EACH, TOYS
-from vft import paths, runfiles
-from vft.manifests import Recipe
+from vft.protocol.stages import Stage, Verdict
+from vft.runs import paths, record_files
+from vft.runs.manifests import Recipe
 from vft.spec.model import Prompt, Rendering
-from vft.stages import Stage, Verdict
 from vft_trainer.sampling import files
 from vft_trainer.sampling.files import Sample, Sound
 from vft_trainer.sampling.sampler import Sampler
@@ -34,7 +34,7 @@ def sample(job, step, name="000.mp4"):
 
 
 def sampled(job):
-    return runfiles.committed(job.output, paths.SAMPLES)
+    return record_files.committed(job.output, paths.SAMPLES)
 
 
 @pytest.mark.parametrize(
@@ -100,11 +100,11 @@ def test_exports_wait_for_their_samples_and_sampling_changes_no_weight(job):
         validation=validation, train={"steps": 7}, checkpoints={"everySteps": 3}, exports={"keepLast": 1}
     )
     job.run(until=Stage.SAMPLE)
-    assert runfiles.committed(job.output, paths.EXPORTS) == [2, 4, 6, 7]
+    assert record_files.committed(job.output, paths.EXPORTS) == [2, 4, 6, 7]
     assert not job.output.present([paths.RESULT])
     assert job.stage(Stage.SCAN).plan.trained
     job.run()
-    assert (sampled(job), runfiles.committed(job.output, paths.EXPORTS)) == ([0, 2, 4, 6, 7], [7])
+    assert (sampled(job), record_files.committed(job.output, paths.EXPORTS)) == ([0, 2, 4, 6, 7], [7])
     assert len({sample(job, step, f"00{n}.mp4").read_bytes() for step in sampled(job) for n in (0, 1)}) == 10
     assert (
         max(job.output.list(), key=lambda entry: entry.modified).modified

@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 
 from tests.harness.footage import numbered, plain, write_clip
-from vft import paths
+from vft.runs import paths
 from vft_trainer.cache.entries import read_entry
 
 pytestmark = pytest.mark.slow

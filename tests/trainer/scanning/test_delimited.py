@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from vft.errors import UserError
+from vft.common.errors import UserError
 from vft_trainer.scanning.layouts.notes import Notes
 from vft_trainer.scanning.layouts.rows import rows_of
 

@@ -11,9 +11,9 @@ import pytest
 from PIL import Image
 
 from tests.harness.footage import clock, plain, write_clip, write_shard
-from vft import paths
-from vft.errors import UserError
-from vft.stages import Stage
+from vft.common.errors import UserError
+from vft.protocol.stages import Stage
+from vft.runs import paths
 from vft.store import open_store
 from vft_trainer.data.source import media_root
 from vft_trainer.decoding.reader import MediaReader

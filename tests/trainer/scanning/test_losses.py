@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from tests.harness.footage import plain, write_clip
-from vft.errors import UserError
+from vft.common.errors import UserError
 from vft_trainer.scanning.accounting import enforce_limits
 
 

@@ -12,7 +12,7 @@ from PIL import Image
 from tests.harness.footage import clock, plain, write_clip, write_shard
 from tests.harness.reference import first_losses
 from tests.harness.tiers import quick_only
-from vft import paths
+from vft.runs import paths
 from vft_trainer.cache.entries import read_entry
 from vft_trainer.commands import prepare
 from vft_trainer.runtime.hashing import short_digest

@@ -7,7 +7,7 @@ import pytest
 
 from tests.harness.appearances import KINDS, appearance, appearances, flipped
 from tests.harness.footage import shot, write_clip
-from vft.stages import Stage
+from vft.protocol.stages import Stage
 from vft_trainer.scanning.near_duplicates import NearDuplicates
 
 

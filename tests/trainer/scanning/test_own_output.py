@@ -6,8 +6,9 @@ import pytest
 from PIL import Image
 
 from tests.harness.footage import plain, write_clip
-from vft import paths, runfiles
-from vft.manifests import ExportManifest, Recipe, SamplesManifest, StoredFile
+from vft.runs import paths, record_files
+from vft.runs.manifests import ExportManifest, Recipe, SamplesManifest, StoredFile
+from vft.runs.run_record import load_run
 from vft.spec.model import Rendering
 from vft_trainer.commands import demo
 from vft_trainer.commands.contact_sheet import draw_sheet
@@ -41,7 +42,7 @@ def rendered(frames):
 
 
 def test_all_that_our_commands_leave_is_passed_over_and_named(here, folder, toy_model):
-    run = runfiles.load_run(here.prepare().output)
+    run = load_run(here.prepare().output)
     write_clip(folder / SAMPLE, plain(10), caption=None)
     for name in ("contact-sheet.png", "looks.jpg", "looks.webp", "looks.tiff", "looks.avif"):
         draw_sheet(run, here.examples(), folder / name)
@@ -51,7 +52,7 @@ def test_all_that_our_commands_leave_is_passed_over_and_named(here, folder, toy_
     (folder / "lora" / paths.MODEL_CARD).write_text("card")
     files = [StoredFile.of_content(b"card", paths.MODEL_CARD)]
     manifest = ExportManifest(step=2, files=files, recipe=Recipe.of(run))
-    (folder / "lora" / paths.MANIFEST).write_bytes(runfiles.to_json(manifest))
+    (folder / "lora" / paths.MANIFEST).write_bytes(record_files.to_json(manifest))
     shutil.copytree(toy_model() / "transformer", folder / "merged/transformer")
     write_dataset(folder / "vft-demo/clips", moving_shapes())
     shutil.copytree(toy_model(), folder / "vft-demo/model", ignore=shutil.ignore_patterns("*.model"))
@@ -74,7 +75,7 @@ def test_all_that_our_commands_leave_is_passed_over_and_named(here, folder, toy_
 def test_samples_are_known_without_their_run(here, folder):
     write_clip(folder / SAMPLE, plain(10), caption=None)
     manifest = SamplesManifest(step=2, rendering=Rendering(), samples=[])
-    (folder / SAMPLE).with_name(paths.MANIFEST).write_bytes(runfiles.to_json(manifest))
+    (folder / SAMPLE).with_name(paths.MANIFEST).write_bytes(record_files.to_json(manifest))
     assert scanned(here.elsewhere("second"))[0] == ["clips/a.mp4"]
 
 

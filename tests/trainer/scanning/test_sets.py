@@ -8,9 +8,9 @@ import pytest
 from PIL import Image
 
 from tests.harness.footage import plain, write_clip
-from vft import paths
-from vft.cache import measure_usage
-from vft.stages import Stage
+from vft.protocol.stages import Stage
+from vft.runs import paths
+from vft.runs.cache import measure_usage
 
 SQUARE = {"frames": 1, "height": 16, "width": 16}
 

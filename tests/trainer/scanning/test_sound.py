@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from tests.harness.footage import add_sound, plain, tone, write_clip
-from vft import paths, runfiles
-from vft.stages import Stage
+from vft.protocol.stages import Stage
+from vft.runs import paths, record_files
 from vft_trainer.cache.entries import read_entry
 from vft_trainer.cache.inventory import EncodeFailure, Inventory
 from vft_trainer.cache.keys import CacheKeys
@@ -141,5 +141,5 @@ def test_sound_that_an_earlier_release_gave_up_on_is_tried_again(job, data, reas
     pod = Pod(job.run(until=Stage.ENCODE).request(Stage.ENCODE), 0)
     (example,) = pod.examples(paths.CANDIDATES)
     failure = CacheKeys(pod.run).failure(example.conditions["audio"].key)
-    job.cache.write(failure, runfiles.to_json(EncodeFailure(reason=reason)))
+    job.cache.write(failure, record_files.to_json(EncodeFailure(reason=reason)))
     assert bool(Inventory(pod.run, job.cache).list_missing_entries([example]).examples) == is_tried_again

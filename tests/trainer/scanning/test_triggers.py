@@ -4,13 +4,14 @@ import unicodedata
 
 import pytest
 
-from vft import paths, runfiles
-from vft.errors import UserError
-from vft.manifests import Recipe
+from vft.common.errors import UserError
+from vft.protocol.stages import Stage
+from vft.runs import paths
+from vft.runs.manifests import Recipe
+from vft.runs.run_record import load_run
 from vft.spec.model import Prompt
 from vft.spec.resolved_data import DataSet
-from vft.stages import Stage
-from vft.trigger import prompt_with_trigger
+from vft.spec.trigger import prompt_with_trigger
 from vft_trainer.scanning import captions
 from vft_trainer.stages import preflight
 
@@ -83,7 +84,7 @@ def with_words(job, clips):
 def test_a_prompt_gets_the_one_word_that_the_sets_have(with_words):
     job = with_words("zqx", "", " zqx", negative="no [trigger]")
     job.stage(Stage.SCAN)
-    run = runfiles.load_run(job.output)
+    run = load_run(job.output)
     validation = run.spec.validation
     assert (validation.prompts[0].text, validation.rendering.negative_prompt) == ("a zqx", "no zqx")
     assert Recipe.of(run).but(trigger_words=None).completed_from(run).trigger_words == ["zqx"]

@@ -16,9 +16,9 @@ import torch
 from tests.harness import chaos
 from tests.harness.processes import eventually
 from tests.harness.proxy import CUT_SHORT, HANG_UP, THROTTLE
-from vft import history
-from vft.machine import Machine
-from vft.stages import Plan, Stage, Verdict, first_cause
+from vft.launch.machine import Machine
+from vft.protocol.stages import Plan, Stage, Verdict, first_cause
+from vft.runs import history
 
 pytestmark = [
     pytest.mark.slow,

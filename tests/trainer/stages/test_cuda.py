@@ -10,8 +10,8 @@ from tests.harness.commands import vft
 from tests.harness.pretend_cuda.settings import Machine
 from tests.harness.tiers import quick_only
 from tests.harness.toys import ONE_OF_EACH
-from vft import history, paths, runfiles
-from vft.manifests import SamplesManifest
+from vft.runs import history, paths, record_files
+from vft.runs.manifests import SamplesManifest
 
 pytestmark = [pytest.mark.cuda, pytest.mark.slow]
 
@@ -80,7 +80,7 @@ def test_a_gpu_encodes_trains_resumes_and_samples_as_the_cpu_does(job_for, tmp_p
         expected = pytest.approx([getattr(step, figure) for step in theirs], rel=0.05)
         assert [getattr(step, figure) for step in ours] == expected
     for step in (0, 2):
-        (sample,) = runfiles.load(
+        (sample,) = record_files.load(
             on_gpu.output, f"{paths.samples(step)}/{paths.MANIFEST}", SamplesManifest
         ).samples
         assert (sample.problem, sample.file.size > 0) == (None, True)

@@ -8,8 +8,8 @@ from tests.harness.commands import in_new_process, vft
 from tests.harness.pretend_cuda import errors
 from tests.harness.pretend_cuda.settings import VARIABLE, Machine
 from tests.harness.supervisors import Supervisors
-from vft.stage_table import STAGES
-from vft.stages import Culprit, Stage, Verdict
+from vft.protocol.stage_table import STAGES
+from vft.protocol.stages import Culprit, Stage, Verdict
 from vft_trainer.runtime.devices import claim_device
 from vft_trainer.stages.pod import Pod
 from vft_trainer.stages.worker import run_stage

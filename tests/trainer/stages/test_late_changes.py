@@ -7,9 +7,9 @@ import pytest
 
 from tests.harness.commands import vft
 from tests.harness.footage import plain, write_clip
-from vft import paths
-from vft.spec.manifest import load_manifest
-from vft.stages import Stage
+from vft.protocol.job_file import load_manifest
+from vft.protocol.stages import Stage
+from vft.runs import paths
 
 pytestmark = pytest.mark.slow
 

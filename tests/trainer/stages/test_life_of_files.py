@@ -17,10 +17,10 @@ from typer.testing import CliRunner
 
 from tests.harness.deaths import attempt_until_killed
 from tests.harness.jobs import Job
-from vft import paths
 from vft.cli import app
-from vft.errors import UserError
-from vft.stages import Verdict
+from vft.common.errors import UserError
+from vft.protocol.stages import Verdict
+from vft.runs import paths
 
 pytestmark = pytest.mark.slow
 

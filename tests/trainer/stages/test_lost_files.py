@@ -12,8 +12,8 @@ from tests.harness.commands import VFT
 from tests.harness.deaths import attempt_until_killed
 from tests.harness.footage import plain, write_clip
 from tests.harness.tiers import quick_only
-from vft import paths
-from vft.stages import Stage, Verdict
+from vft.protocol.stages import Stage, Verdict
+from vft.runs import paths
 
 pytestmark = pytest.mark.slow
 

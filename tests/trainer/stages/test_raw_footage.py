@@ -15,9 +15,9 @@ from tests.harness.commands import vft
 from tests.harness.films import pan
 from tests.harness.footage import plain, shot, write_clip
 from tests.harness.tools import ROOT
-from vft import paths
-from vft.cache import ANALYSES, CAPTIONS, measure_usage
-from vft.stages import Stage, Verdict
+from vft.protocol.stages import Stage, Verdict
+from vft.runs import paths
+from vft.runs.cache import ANALYSES, CAPTIONS, measure_usage
 from vft_trainer.preparing.captioner import Captioner, tidied
 
 pytestmark = pytest.mark.slow

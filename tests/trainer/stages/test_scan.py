@@ -13,8 +13,8 @@ from tests.harness.footage import (
     write_clip_that_overstates_its_length,
 )
 from tests.harness.proxy import ignoring_conditions
-from vft import paths
-from vft.stages import Stage, Verdict
+from vft.protocol.stages import Stage, Verdict
+from vft.runs import paths
 from vft_trainer.cache.entries import read_entry
 
 GREY = plain((90, 90, 90))

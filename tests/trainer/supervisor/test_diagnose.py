@@ -8,7 +8,7 @@ import torch
 
 from tests.harness.commands import in_new_process
 from tests.harness.pretend_cuda import errors
-from vft.stages import Culprit, Stage, Verdict, first_cause
+from vft.protocol.stages import Culprit, Stage, Verdict, first_cause
 from vft_trainer.supervisor.diagnose import diagnose
 from vft_trainer.supervisor.mailbox import Mailbox
 from vft_trainer.supervisor.peers import Peers

@@ -13,9 +13,11 @@ from tests.harness.environment import CREDENTIALS
 from tests.harness.processes import eventually
 from tests.harness.specs import spec_with
 from tests.harness.stored_runs import StoredRun, command, contents
-from vft import paths, stages
-from vft.kept_logs import files_by_log
-from vft.stages import Stage, StageRequest, Verdict
+from vft.common import pod_environment
+from vft.protocol import stages
+from vft.protocol.stages import Stage, StageRequest, Verdict
+from vft.runs import paths
+from vft.runs.kept_logs import files_by_log
 from vft.store import open_store
 from vft_trainer.supervisor import log_keeper
 from vft_trainer.supervisor.log_keeper import LogKeeper
@@ -46,7 +48,7 @@ def supervisor(request, script, *, seconds_to_finish=60, **streams):
     """Its worker is a shell script, which posts no outcome and so counts as crashed."""
     (file := request.scratch / "task.json").write_text(request.model_dump_json())
     arguments = [file, request.scratch / "outcome", script, str(seconds_to_finish)]
-    env = os.environ | {stages.INDEX_VARIABLE: "0"}
+    env = os.environ | {pod_environment.INDEX_VARIABLE: "0"}
     with subprocess.Popen([sys.executable, "-c", _SUPERVISOR, *arguments], env=env, **streams) as process:
         try:
             yield process

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from tests.harness.pretend_cuda import errors
-from vft.stages import Culprit, Outcome, Stage, Verdict
+from vft.protocol.stages import Culprit, Outcome, Stage, Verdict
 from vft_trainer.supervisor.mailbox import Mailbox
 from vft_trainer.supervisor.native_log import NativeLog
 from vft_trainer.supervisor.peers import Peers

@@ -7,8 +7,8 @@ import torch
 
 from tests.harness.processes import eventually
 from tests.harness.supervisors import Supervisors
-from vft import history
-from vft.stages import Culprit, Outcome, Progress, RestartInPlace, Stage, Verdict, first_cause
+from vft.protocol.stages import Culprit, Outcome, Progress, RestartInPlace, Stage, Verdict, first_cause
+from vft.runs import history
 from vft_trainer.outputs.lease import Lease
 from vft_trainer.supervisor.peers import Ending
 from vft_trainer.supervisor.restart_in_place import RestartPolicy, late_rank

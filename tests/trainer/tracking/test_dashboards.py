@@ -12,10 +12,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from wandb.proto.wandb_internal_pb2 import Record
 
 from tests.harness.processes import eventually, running
-from vft import history, paths, runfiles
-from vft.history import StepMetrics
-from vft.machine import free_port
-from vft.stages import Stage, Verdict
+from vft.launch.machine import free_port
+from vft.protocol.stages import Stage, Verdict
+from vft.runs import history, paths
+from vft.runs.history import StepMetrics
+from vft.runs.run_record import load_run
 from vft_trainer.tracking.dashboards import Dashboards
 
 pytestmark = pytest.mark.slow
@@ -99,7 +100,7 @@ def test_a_running_tensorboard_follows_each_update_and_a_restart(job, tmp_path, 
 
         eventually(lambda: shown() == losses, seconds=60, explain=lambda: str(shown()))
 
-    first, second = (Dashboards(runfiles.load_run(job.output), job.output, tmp_path) for _ in range(2))
+    first, second = (Dashboards(load_run(job.output), job.output, tmp_path) for _ in range(2))
     with running([*command, "--host=127.0.0.1", f"--port={port}", "--reload_interval=1"], tmp_path / "log"):
         publish_and_see(first, [9])
         publish_and_see(first, [9, 8, 7])

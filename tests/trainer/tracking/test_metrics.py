@@ -7,8 +7,8 @@ import pytest
 
 from tests.harness.footage import plain, write_clip
 from tests.harness.reference import plain_pytorch
-from vft import history, paths, runfiles, summary
-from vft.stages import Stage, Verdict
+from vft.protocol.stages import Stage, Verdict
+from vft.runs import history, paths, record_files, summary
 from vft_trainer.checkpoints.retention import committed_steps, manifest_key
 
 pytestmark = pytest.mark.slow
@@ -78,6 +78,6 @@ def test_a_save_on_the_way_out_gets_its_validation_and_export_on_resuming(s3_job
     before = job.json(manifest_key(step))
     assert summary.status_of(job.output).message == f"stopped on request, with step {step} saved"
     assert lasting(job.run()) == expected
-    assert runfiles.committed(job.output, paths.EXPORTS) == list(range(1, 13))
+    assert record_files.committed(job.output, paths.EXPORTS) == list(range(1, 13))
     after = job.json(manifest_key(step))
     assert (after["scheduled"], after["files"]) == (True, before["files"])

@@ -5,9 +5,9 @@ import pytest
 from tests.harness import browser, tools
 from tests.harness.commands import vft
 from tests.harness.processes import eventually
-from vft import paths
+from vft.protocol.stages import Stage
 from vft.report.page import Reporter
-from vft.stages import Stage
+from vft.runs import paths
 
 pytestmark = pytest.mark.slow
 

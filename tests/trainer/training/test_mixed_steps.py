@@ -10,7 +10,7 @@ from PIL import Image
 from tests.harness.footage import plain, write_clip
 from tests.harness.reference import parts_of, plain_pytorch, view_of
 from tests.harness.tiers import quick_only
-from vft import paths
+from vft.runs import paths
 from vft_trainer.cache.entries import read_entry
 
 pytestmark = pytest.mark.slow

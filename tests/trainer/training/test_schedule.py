@@ -2,7 +2,7 @@
 
 import pytest
 
-from vft.manifests import CheckpointManifest
+from vft.runs.manifests import CheckpointManifest
 from vft.spec.resolved import Train
 from vft_trainer.commands.learning_rates import rate_stretches
 from vft_trainer.training.schedule import Schedule

@@ -11,8 +11,8 @@ from tests.harness.reference import as_the_card_says, plain_pytorch
 from tests.harness.specs import ZERO_LAYOUTS
 from tests.harness.tiers import matrix, quick_only
 from tests.harness.toys import ONE_OF_EACH
-from vft import history, paths
-from vft.stages import Verdict
+from vft.protocol.stages import Verdict
+from vft.runs import history, paths
 from vft_trainer.checkpoints.retention import committed_steps, manifest_key
 from vft_trainer.outputs.example_list import as_parquet
 

@@ -2,9 +2,9 @@ import statistics
 
 import pytest
 
-from vft import history, paths, runfiles, summary
-from vft.run_list import list_runs
-from vft.stages import Stage
+from vft.protocol.stages import Stage
+from vft.runs import history, paths, record_files, summary
+from vft.runs.run_list import list_runs
 from vft_trainer.checkpoints.retention import committed_steps
 
 pytestmark = pytest.mark.slow
@@ -39,7 +39,7 @@ def test_saving_validating_and_sampling_by_epoch(job):
         validation={"everyEpochs": 3, "prompts": [{"text": "a"}], "rendering": {"steps": 1}},
     ).run()
     assert committed_steps(job.output) == [3, 5, 8, 10]
-    assert runfiles.committed(job.output, paths.SAMPLES) == [0, 8, 10]
+    assert record_files.committed(job.output, paths.SAMPLES) == [0, 8, 10]
 
 
 def test_a_run_stops_early_keeps_its_best_and_goes_on_with_more_patience(job):

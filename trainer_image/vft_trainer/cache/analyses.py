@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from vft import runfiles
-from vft.records import Record, Versioned
-from vft.runfiles import Damaged
+from vft.common.records import Record, Versioned
+from vft.runs import record_files
+from vft.runs.record_files import Damaged
 from vft.spec.resolved_data import Data, DataSet
 from vft.store import Missing, Store
 from vft_trainer.cache.inventory import EncodeFailure
@@ -41,12 +41,12 @@ class Analyses:
         try:
             return Analysis.from_bytes(self.cache.read(key))
         except (Missing, Damaged):
-            failure = runfiles.find_intact(self.cache, self._failure_key(media), EncodeFailure)
+            failure = record_files.find_intact(self.cache, self._failure_key(media), EncodeFailure)
             return Rejected(failure.reason) if failure else None
 
     def add(self, media: Media, found: Analysis | Rejected) -> None:
         if isinstance(found, Rejected):
-            self.cache.write(self._failure_key(media), runfiles.to_json(EncodeFailure(reason=str(found))))
+            self.cache.write(self._failure_key(media), record_files.to_json(EncodeFailure(reason=str(found))))
         else:
             self.cache.write(analysis_key(media, self.data.fps), found.to_bytes())
 

@@ -4,8 +4,8 @@ import contextlib
 import time
 from collections.abc import Callable, Sequence
 
-from vft.cache import LISTS
-from vft.prefetch import prefetched
+from vft.common.prefetch import prefetched
+from vft.runs.cache import LISTS
 from vft.store import Missing, Store
 from vft_trainer.runtime.hashing import short_digest
 

@@ -4,12 +4,12 @@ import contextlib
 import logging
 from collections.abc import Iterable
 
-from vft import paths, runfiles
-from vft.errors import Stale
-from vft.own_files import OWN_FILES
-from vft.prefetch import prefetched
-from vft.records import Versioned
-from vft.stages import Progress
+from vft.common.errors import Stale
+from vft.common.prefetch import prefetched
+from vft.common.records import Versioned
+from vft.protocol.stages import Progress
+from vft.runs import paths, record_files
+from vft.runs.own_files import OWN_FILES
 from vft.store import Store
 from vft.store.links import LinkedFolders
 from vft_trainer.cache.entries import read_entry
@@ -26,7 +26,7 @@ class _Damage(Versioned):
 
 
 def note_damage(output: Store, key: str) -> None:
-    output.write(f"{paths.DAMAGE}/{short_digest(key)}.json", runfiles.to_json(_Damage(key=key)))
+    output.write(f"{paths.DAMAGE}/{short_digest(key)}.json", record_files.to_json(_Damage(key=key)))
 
 
 def verify_if_damage_recurs(

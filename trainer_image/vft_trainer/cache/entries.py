@@ -8,8 +8,8 @@ import safetensors.torch
 import torch
 from safetensors import SafetensorError
 
-from vft.errors import Stale
-from vft.runfiles import check_version
+from vft.common.errors import Stale
+from vft.runs.record_files import check_version
 from vft.store import Missing, Store
 from vft_trainer.families.part import Tensors
 

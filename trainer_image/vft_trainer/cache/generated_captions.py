@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from vft import runfiles
-from vft.records import Versioned
-from vft.runfiles import Run
+from vft.common.records import Versioned
+from vft.runs import record_files
+from vft.runs.run_record import Run
 from vft.store import Store
 from vft_trainer.cache.keys import generated_caption_key
 from vft_trainer.data.example import Target
@@ -24,12 +24,14 @@ class GeneratedCaptions:
     run: Run
 
     def find(self, target: Target) -> GeneratedCaption | None:
-        found = runfiles.find_intact(self.cache, generated_caption_key(self.run, target), GeneratedCaption)
+        found = record_files.find_intact(
+            self.cache, generated_caption_key(self.run, target), GeneratedCaption
+        )
         holds = found and found.decode_timeout_seconds in {None, self.run.spec.data.decode_timeout_seconds}
         return found if holds else None
 
     def add(self, target: Target, caption: GeneratedCaption) -> None:
         """The first answer stays. Another GPU might round differently, and so choose other words."""
         key = generated_caption_key(self.run, target)
-        if not self.cache.create(key, runfiles.to_json(caption)) and not self.find(target):
-            self.cache.write(key, runfiles.to_json(caption))
+        if not self.cache.create(key, record_files.to_json(caption)) and not self.find(target):
+            self.cache.write(key, record_files.to_json(caption))

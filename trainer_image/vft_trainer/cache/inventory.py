@@ -5,12 +5,13 @@ import random
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from vft import migration, runfiles
-from vft.cache import KeySet
-from vft.dataset_report import Problem
-from vft.prefetch import prefetched
-from vft.records import Versioned
-from vft.runfiles import Damaged, Run
+from vft.common.prefetch import prefetched
+from vft.common.records import Versioned
+from vft.runs import migration, record_files
+from vft.runs.cache import KeySet
+from vft.runs.dataset_report import Problem
+from vft.runs.record_files import Damaged
+from vft.runs.run_record import Run
 from vft.store import Missing, Store
 from vft_trainer.cache.keys import CacheKeys
 from vft_trainer.data.buckets import buckets_by_set
@@ -61,7 +62,7 @@ class Inventory:
         self._known = _Receipt()
         self._has_changed = False
         with contextlib.suppress(Missing, Damaged):
-            self._known = runfiles.load(cache, self._keys.receipt, _Receipt)
+            self._known = record_files.load(cache, self._keys.receipt, _Receipt)
 
     def list_missing_entries(
         self, examples: Sequence[Example], texts: Mapping[str, Example] | None = None
@@ -115,7 +116,7 @@ class Inventory:
         return self._keys.in_bucket(example, bucket)
 
     def record(self, failure: EncodeFailure, latent_key: str) -> None:
-        self._cache.write(self._keys.failure(latent_key), runfiles.to_json(failure))
+        self._cache.write(self._keys.failure(latent_key), record_files.to_json(failure))
 
     def write_receipt(self) -> None:
         if self._has_changed:
@@ -169,6 +170,6 @@ class Inventory:
         self._known.add(present & unknown)
         failed = list(present & failure_keys)
         failures = prefetched(
-            lambda key: runfiles.find_intact(self._cache, key, EncodeFailure), failed, ahead=32
+            lambda key: record_files.find_intact(self._cache, key, EncodeFailure), failed, ahead=32
         )
         self._known.setbacks.update((key, each) for key, each in zip(failed, failures, strict=True) if each)

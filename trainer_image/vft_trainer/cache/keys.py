@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from vft import cache
-from vft.runfiles import FIRST_FRAME, Run
+from vft.runs import cache
+from vft.runs.cache_scheme import FIRST_FRAME
+from vft.runs.run_record import Run
 from vft.spec import Bucket
 from vft.spec.resolved_data import DataSet
 from vft.store import absolute

@@ -4,8 +4,8 @@ import contextlib
 import threading
 from pathlib import Path
 
-from vft.errors import Stale, UserError
-from vft.runfiles import Run
+from vft.common.errors import Stale, UserError
+from vft.runs.run_record import Run
 from vft.store import Store, open_store
 from vft_trainer.cache.damage import note_damage
 from vft_trainer.cache.entries import DamagedEntry, read_entry

@@ -4,9 +4,9 @@ import logging
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
-from vft.cache import CacheReferences
-from vft.errors import ExplainedError
-from vft.runfiles import Run
+from vft.common.errors import ExplainedError
+from vft.runs.cache import CacheReferences
+from vft.runs.run_record import Run
 from vft.store import Store, absolute
 from vft_trainer.cache.analyses import may_need_analysis
 from vft_trainer.cache.keys import CacheKeys, analysis_key, generated_caption_key

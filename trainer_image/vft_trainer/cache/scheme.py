@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from vft.runfiles import CacheScheme, ConditionScheme, PinnedModel
+from vft.runs.cache_scheme import CacheScheme, ConditionScheme
+from vft.runs.pinned_model import PinnedModel
 from vft.spec import Bucket
 from vft.spec.resolved_data import Data
 from vft_trainer.data.buckets import single_frame

@@ -4,10 +4,10 @@ import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from vft import paths, runfiles
-from vft.errors import Stale, UserError
-from vft.manifests import CheckpointManifest
-from vft.runfiles import Ancestor, Run
+from vft.common.errors import Stale, UserError
+from vft.runs import paths, record_files
+from vft.runs.manifests import CheckpointManifest
+from vft.runs.run_record import Ancestor, Run, load_run
 from vft.store import Missing, OpenStore, Store
 from vft_trainer.checkpoints.retention import committed_steps, manifest_key
 from vft_trainer.data.example import Example
@@ -36,7 +36,7 @@ class Fork:
         if not origin or open_store(run.spec.storage.output).present(made):
             return None
         source = open_store(origin.run)
-        parent = runfiles.load_run(source)
+        parent = load_run(source)
         checkpoint = _checkpoint(source, origin.step).but(scheduled=False, held_out_loss=None, run_id=run.id)
         own, used = run.spec.train, parent.history_up_to(checkpoint.step)
         if used and (own.learning_rate, own.schedule) != (
@@ -46,7 +46,7 @@ class Fork:
             checkpoint = checkpoint.but(horizon=None)  # The fork's decay starts at its own rate.
         # A migrated parent may lack its scheme, and the fork's has the same roles.
         examples = load_examples(source, paths.EXAMPLE_LIST, parent.but(cache_scheme=run.cache_scheme))
-        inherited = runfiles.find(source, paths.PARENT_SPLIT, ParentSplit)
+        inherited = record_files.find(source, paths.PARENT_SPLIT, ParentSplit)
         split = ParentSplit.of(examples, parent.spec.data.fps, inherited)
         return cls(parent, source, checkpoint, split, sum(map(Example.content_hash, examples)))
 
@@ -68,7 +68,7 @@ class Fork:
                 output.copy_from(self.source, f"{folder}/{file.path}")
         except Missing as error:
             raise Stale(f"the parent's checkpoint was pruned while it was copied: {error}") from error
-        output.write(manifest_key(manifest.step), runfiles.to_json(manifest))
+        output.write(manifest_key(manifest.step), record_files.to_json(manifest))
         output.write(paths.PARENT_SPLIT, self.split.model_dump_json().encode())
 
 
@@ -81,7 +81,7 @@ def _checkpoint(source: Store, wanted: int | None) -> CheckpointManifest:
             f"train.from.step is {wanted}, and {source.url()} has checkpoints only of"
             f" {', '.join(map(str, steps))}"
         )
-    manifest = runfiles.load(source, manifest_key(wanted or steps[-1]), CheckpointManifest)
+    manifest = record_files.load(source, manifest_key(wanted or steps[-1]), CheckpointManifest)
     folder = paths.checkpoint(manifest.step)
     for file in (*manifest.files, manifest.metrics):
         if source.stat(f"{folder}/{file.path}").size != file.size:

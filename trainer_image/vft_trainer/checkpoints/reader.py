@@ -8,12 +8,13 @@ from pathlib import Path
 import torch
 from safetensors import safe_open
 
-from vft import history, paths, runfiles
-from vft.errors import UserError
-from vft.history import StepMetrics
-from vft.manifests import CheckpointManifest
-from vft.ownership import Ownership
-from vft.runfiles import Damaged, Run
+from vft.common.errors import UserError
+from vft.runs import history, paths, record_files
+from vft.runs.history import StepMetrics
+from vft.runs.manifests import CheckpointManifest
+from vft.runs.ownership import Ownership
+from vft.runs.record_files import Damaged
+from vft.runs.run_record import Run
 from vft.store import Missing, Store
 from vft_trainer.checkpoints.retention import committed_steps, manifest_key
 from vft_trainer.checkpoints.start_over import how_to_start_again, refuse_to_start_over
@@ -43,7 +44,7 @@ def restore_latest(
             problem = None
             metrics = []
             try:
-                manifest = runfiles.load(output, manifest_key(step), CheckpointManifest)
+                manifest = record_files.load(output, manifest_key(step), CheckpointManifest)
                 for number, file in list(enumerate(manifest.files))[gang.rank :: gang.size]:
                     file.fetch(output, paths.checkpoint(step), Path(folder, str(number)))
                 if gang.is_main:

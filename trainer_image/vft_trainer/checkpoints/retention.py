@@ -6,14 +6,15 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
-from vft import paths, runfiles
-from vft.errors import ExplainedError
-from vft.history import StepMetrics
-from vft.manifests import CheckpointManifest
-from vft.own_files import BY_STEP
-from vft.ownership import Ownership
-from vft.ranking import best_steps, on_held_out_clips
-from vft.runfiles import Damaged, Run
+from vft.common.errors import ExplainedError
+from vft.runs import paths, record_files
+from vft.runs.history import StepMetrics
+from vft.runs.manifests import CheckpointManifest
+from vft.runs.own_files import BY_STEP
+from vft.runs.ownership import Ownership
+from vft.runs.ranking import best_steps, on_held_out_clips
+from vft.runs.record_files import Damaged
+from vft.runs.run_record import Run
 from vft.spec.resolved import ResolvedSpec
 from vft.store import Store
 from vft_trainer.sampling.backlog import backlog
@@ -26,7 +27,7 @@ def manifest_key(step: int) -> str:
 
 
 def committed_steps(output: Store) -> list[int]:
-    return runfiles.committed(output, paths.CHECKPOINTS)
+    return record_files.committed(output, paths.CHECKPOINTS)
 
 
 def is_kept_for_good(run: Run, step: int) -> bool:
@@ -63,7 +64,7 @@ def prune(output: Store, run: Run, steps: Sequence[StepMetrics], *, newest: int)
         for step in _committed(files):
             with contextlib.suppress(Damaged):
                 if step <= newest:
-                    manifests[step] = runfiles.load(output, manifest_key(step), CheckpointManifest)
+                    manifests[step] = record_files.load(output, manifest_key(step), CheckpointManifest)
         exports = _files(output, paths.EXPORTS)
         saved = list(manifests)
         exported = [step for step in _committed(exports) if step <= newest]

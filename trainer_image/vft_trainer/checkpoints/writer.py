@@ -11,11 +11,11 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
-from vft import history, paths, runfiles
-from vft.errors import UserError
-from vft.history import StepMetrics
-from vft.manifests import CheckpointManifest, StoredFile
-from vft.runfiles import Run
+from vft.common.errors import UserError
+from vft.runs import history, paths, record_files
+from vft.runs.history import StepMetrics
+from vft.runs.manifests import CheckpointManifest, StoredFile
+from vft.runs.run_record import Run
 from vft_trainer.checkpoints.retention import kept_as_best, manifest_key, prune
 from vft_trainer.engine.engines import Engines
 from vft_trainer.engine.gang import Gang
@@ -142,7 +142,7 @@ class CheckpointWriter:
 
     def _committed_so_far(self, folder: str) -> set[int]:
         """On rank 0, the steps in `folder` up to the one that this attempt has resumed after."""
-        steps = runfiles.committed(self._output, folder) if self.gang.is_main else []
+        steps = record_files.committed(self._output, folder) if self.gang.is_main else []
         return {step for step in steps if step <= self.recorder.step}
 
     def _check_background_work(self) -> None:

@@ -8,15 +8,15 @@ import tempfile
 
 from pydantic import ValidationError, validate_call
 
-from vft import scratch, stages
-from vft.errors import ExplainedError, describe
-from vft.logs import log_to_stderr
+from vft.common import pod_environment, scratch
+from vft.common.errors import ExplainedError, describe
+from vft.common.logs import log_to_stderr
 from vft_trainer.supervisor.environment import with_library_defaults
 
 if __name__ == "__main__":
     log_to_stderr()
     name, arguments = sys.argv[1:]
-    os.environ.update(with_library_defaults(stages.cpu_count()))
+    os.environ.update(with_library_defaults(pod_environment.cpu_count()))
     try:
         from vft_trainer.runtime.library_logging import (
             hide_progress_bars,  # Only now, since it imports torch.

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from vft.chart_values import pool_of
-from vft.errors import UserError
-from vft.formatting import printable
+from vft.common.errors import UserError
+from vft.common.formatting import printable
+from vft.protocol.chart_values import pool_of
+from vft.protocol.job_file import load_manifest
 from vft.spec import Spec
-from vft.spec.manifest import load_manifest
 from vft.spec.resolved import with_gpus
 from vft_trainer.commands.check_cost import Cost
 from vft_trainer.commands.check_report import check_job

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from vft.formatting import counted, money
-from vft.records import Record
+from vft.common.formatting import counted, money
+from vft.common.records import Record
 from vft_trainer.planning.estimates import Estimates, Hours
 
 Amounts = tuple[float, float]

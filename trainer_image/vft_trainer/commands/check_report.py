@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from vft.dataset_report import Counts, DatasetReport
-from vft.errors import UserError
-from vft.formatting import counted, size, some_of
-from vft.records import Record
-from vft.runfiles import Ancestor, Run
+from vft.common.errors import UserError
+from vft.common.formatting import counted, size, some_of
+from vft.common.records import Record
+from vft.runs.dataset_report import Counts, DatasetReport
+from vft.runs.run_record import Ancestor, Run
 from vft.spec import Spec
 from vft.store import OpenStore, open_store
 from vft_trainer.cache.inventory import Inventory

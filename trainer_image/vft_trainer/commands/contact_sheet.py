@@ -12,10 +12,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from vft.errors import Stale, UserError
-from vft.formatting import counted, redacted
-from vft.prefetch import prefetched
-from vft.runfiles import LOSS_MASK, Run
+from vft.common.errors import Stale, UserError
+from vft.common.formatting import counted, redacted
+from vft.common.prefetch import prefetched
+from vft.runs.cache_scheme import LOSS_MASK
+from vft.runs.run_record import Run
 from vft.store import open_store
 from vft_trainer.data.example import Example
 from vft_trainer.decoding import marks

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from vft.local import visible_gpus
-from vft.stages import Progress
+from vft.launch.local import visible_gpus
+from vft.protocol.stages import Progress
 from vft_trainer.commands.toy import model as toy
 from vft_trainer.commands.toy.clips import moving_shapes, write_dataset
 from vft_trainer.decoding.media_info import Pixels

@@ -9,8 +9,8 @@ import tempfile
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 
-from vft.local import visible_gpus
-from vft.spec.manifest import load_manifest
+from vft.launch.local import visible_gpus
+from vft.protocol.job_file import load_manifest
 from vft_trainer.commands.doctor_checks import collective, driver, fabric, gpu, locked_memory, store, training
 from vft_trainer.commands.doctor_checks.check import Check, skipped
 from vft_trainer.commands.doctor_checks.nodes import Nodes, wait_for

@@ -2,9 +2,9 @@
 
 import itertools
 
-from vft import runfiles
-from vft.manifests import CheckpointManifest
-from vft.records import Record
+from vft.common.records import Record
+from vft.runs import record_files
+from vft.runs.manifests import CheckpointManifest
 from vft.store import Store
 from vft_trainer.checkpoints.retention import committed_steps, manifest_key
 from vft_trainer.training.schedule import Schedule
@@ -28,7 +28,7 @@ class RateStretch(Record):
 
 def newest_checkpoint(output: Store) -> CheckpointManifest | None:
     steps = reversed(committed_steps(output))
-    manifests = (runfiles.find_intact(output, manifest_key(step), CheckpointManifest) for step in steps)
+    manifests = (record_files.find_intact(output, manifest_key(step), CheckpointManifest) for step in steps)
     return next(filter(None, manifests), None)
 
 

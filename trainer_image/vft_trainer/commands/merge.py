@@ -4,9 +4,9 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from vft import paths
-from vft.errors import UserError
-from vft.manifests import Recipe
+from vft.common.errors import UserError
+from vft.runs import paths
+from vft.runs.manifests import Recipe
 from vft.spec import Storage
 from vft.spec.model import Expert, Model
 from vft.store import open_store

@@ -5,12 +5,12 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from vft.dataset_report import DatasetReport
-from vft.errors import UserError
-from vft.formatting import counted, printable
-from vft.runfiles import Run
+from vft.common.errors import UserError
+from vft.common.formatting import counted, printable
+from vft.protocol.job_file import load_manifest
+from vft.runs.dataset_report import DatasetReport
+from vft.runs.run_record import Run
 from vft.spec import Spec
-from vft.spec.manifest import load_manifest
 from vft.spec.resolved_data import DataSet
 from vft.store import OpenStore, absolute, open_store
 from vft_trainer.commands import review

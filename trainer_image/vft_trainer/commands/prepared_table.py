@@ -6,7 +6,7 @@ import posixpath
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from vft.errors import UserError
+from vft.common.errors import UserError
 from vft.spec.resolved_data import DataSet
 from vft_trainer.data.example import Example
 from vft_trainer.families.tasks.base import Role

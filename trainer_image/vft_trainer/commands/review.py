@@ -8,10 +8,10 @@ from pathlib import Path
 
 import torch
 
-from vft.errors import Stale
-from vft.prefetch import prefetched
-from vft.records import Record
-from vft.runfiles import Run
+from vft.common.errors import Stale
+from vft.common.prefetch import prefetched
+from vft.common.records import Record
+from vft.runs.run_record import Run
 from vft.spec.resolved_data import Data
 from vft.store import OpenStore
 from vft_trainer.cache.analyses import Analyses, FileToAnalyze, may_need_analysis

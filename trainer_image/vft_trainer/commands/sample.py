@@ -6,12 +6,12 @@ from pathlib import Path
 
 import torch
 
-from vft import paths
-from vft.errors import UserError
+from vft.common.errors import UserError
+from vft.runs import paths
 from vft.spec import Storage
 from vft.spec.model import Prompt, Rendering
+from vft.spec.trigger import prompt_with_trigger, rendering_with_trigger
 from vft.store import open_store
-from vft.trigger import prompt_with_trigger, rendering_with_trigger
 from vft_trainer.decoding import marks
 from vft_trainer.export.base_check import BaseCheck
 from vft_trainer.export.base_model import BaseModelFiles

@@ -7,9 +7,9 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from vft.errors import UserError
-from vft.job_template import Suggestion
-from vft.spec.manifest import load_manifest
+from vft.common.errors import UserError
+from vft.launch.job_template import Suggestion
+from vft.protocol.job_file import load_manifest
 from vft.spec.resolved import resolve, with_gpus
 from vft.store import open_store
 from vft_trainer.decoding.media_info import MediaInfo, frames_within

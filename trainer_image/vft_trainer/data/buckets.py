@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Iterator, Sequence
 
-from vft.runfiles import CacheScheme
+from vft.runs.cache_scheme import CacheScheme
 from vft.spec import Bucket
 from vft.spec.resolved_data import Data
 from vft_trainer.decoding.media_info import MediaInfo, Rejected, frames_within, too_short

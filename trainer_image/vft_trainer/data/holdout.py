@@ -8,7 +8,7 @@ import heapq
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from vft.errors import UserError
+from vft.common.errors import UserError
 from vft_trainer.data.appearance import Lookalikes
 from vft_trainer.data.example import Example
 from vft_trainer.data.holdout_choice import HoldoutChoice, rank

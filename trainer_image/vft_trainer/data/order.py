@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from vft.runfiles import Run
+from vft.runs.run_record import Run
 from vft.spec.resolved import Train
 from vft_trainer.data.example import Example
 from vft_trainer.runtime.hashing import seed_for

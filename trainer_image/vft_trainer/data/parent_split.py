@@ -6,9 +6,9 @@ import posixpath
 from collections.abc import Sequence
 from dataclasses import replace
 
-from vft.cache import KeySet
-from vft.errors import UserError
-from vft.records import Record, Versioned
+from vft.common.errors import UserError
+from vft.common.records import Record, Versioned
+from vft.runs.cache import KeySet
 from vft_trainer.data.example import Example
 from vft_trainer.data.holdout import hold_out, with_every_set_measured
 from vft_trainer.data.spans import Span, Stretches, span_of

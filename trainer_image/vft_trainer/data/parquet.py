@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from vft.runfiles import Damaged, check_version
+from vft.runs.record_files import Damaged, check_version
 from vft.store import Store
 
 ROWS_AT_ONCE = 2000

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import numpy.typing as npt
 
-from vft.runfiles import Damaged
+from vft.runs.record_files import Damaged
 from vft_trainer.decoding.media_info import SLACK
 
 VERSION = 2

@@ -15,9 +15,9 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any, BinaryIO, TypeVar
 
-from vft import stages
-from vft.errors import ExplainedError
-from vft.ranges import Fetch, ranged_file
+from vft.common import pod_environment
+from vft.common.errors import ExplainedError
+from vft.common.ranges import Fetch, ranged_file
 from vft_trainer.decoding.media_info import Rejected
 
 T = TypeVar("T")
@@ -68,7 +68,7 @@ class _Decoder:
 
 
 _idle: queue.SimpleQueue[_Decoder] = queue.SimpleQueue()
-_cores = threading.Semaphore(stages.cpu_count() + 1)
+_cores = threading.Semaphore(pod_environment.cpu_count() + 1)
 
 
 def isolated(work: Callable[[BinaryIO], T], fetch: Fetch, size: int, *, seconds: float) -> T:

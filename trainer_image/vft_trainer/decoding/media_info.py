@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import numpy.typing as npt
 
-from vft.formatting import counted
+from vft.common.formatting import counted
 
 VERSION = 1
 """Part of every latent's cache key. Raise it when ordinary files would give other pixels."""

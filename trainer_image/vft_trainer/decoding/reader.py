@@ -10,8 +10,8 @@ from typing import BinaryIO, TypeVar
 
 import numpy as np
 
-from vft.errors import Stale
-from vft.prefetch import prefetched
+from vft.common.errors import Stale
+from vft.common.prefetch import prefetched
 from vft.spec import Bucket
 from vft.store import Missing, Store
 from vft_trainer.decoding import audio, masks, pictures, video

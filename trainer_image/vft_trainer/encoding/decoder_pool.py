@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from vft import stages
-from vft.dataset_report import Problem
-from vft.prefetch import prefetched
+from vft.common import pod_environment
+from vft.common.prefetch import prefetched
+from vft.runs.dataset_report import Problem
 from vft.spec import Bucket
 from vft_trainer.cache.inventory import EncodeFailure, Inventory
 from vft_trainer.data.example import Example
@@ -58,7 +58,7 @@ class DecoderPool:
         listed = {role for example, _ in work for role in example.conditions}
         clips = 1 + sum(role.is_video for role in roles if role.name in listed)
         largest = max((3 * clips * each.frames * each.height * each.width for each in distinct), default=1)
-        wanted = stages.cpu_count() + 2 * max(map(batch_size, distinct), default=0)
+        wanted = pod_environment.cpu_count() + 2 * max(map(batch_size, distinct), default=0)
         ahead = max(min(wanted, _MOST_BYTES_AHEAD // largest), 2)
         self._decoded = prefetched(lambda item: self._decode_if_ours(*item), work, ahead=ahead)
 

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from PIL import Image
 
-from vft.errors import UserError
-from vft.prefetch import prefetched
+from vft.common.errors import UserError
+from vft.common.prefetch import prefetched
 from vft.spec import Bucket
 from vft.spec.resolved import ResolvedSpec
 from vft_trainer.cache.scheme import is_tiled, vae_bytes

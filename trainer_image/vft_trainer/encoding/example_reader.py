@@ -2,7 +2,7 @@
 
 import functools
 
-from vft.runfiles import LOSS_MASK
+from vft.runs.cache_scheme import LOSS_MASK
 from vft.spec.resolved_data import Data
 from vft.store import OpenStore
 from vft_trainer.data.example import Example

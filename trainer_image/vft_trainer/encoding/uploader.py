@@ -8,10 +8,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Self
 
-from vft import paths, runfiles
-from vft.errors import UserError
-from vft.runfiles import EncodeStats
-from vft.stages import Progress
+from vft.common.errors import UserError
+from vft.protocol.stages import Progress
+from vft.runs import paths, record_files
+from vft.runs.results import EncodeStats
 from vft.store import Store
 from vft_trainer.cache.entries import add_entry
 from vft_trainer.encoding.encoders import Encoded, EntryKind
@@ -89,4 +89,4 @@ class Uploader:
             fast_paths=dict(self.fast_paths.chosen),
             fast_path_timings=dict(self.fast_paths.timings),
         )
-        self.output.write(self._stats_key, runfiles.to_json(stats))
+        self.output.write(self._stats_key, record_files.to_json(stats))

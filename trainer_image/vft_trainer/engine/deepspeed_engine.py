@@ -17,7 +17,7 @@ import torch.distributed as dist
 from deepspeed.ops.adam import DeepSpeedCPUAdam
 from deepspeed.ops.op_builder import CPUAdamBuilder
 
-from vft.manifests import OptimizerState
+from vft.runs.manifests import OptimizerState
 from vft.spec.resolved import Compute, Train
 from vft_trainer.engine.batch import MicroBatch
 from vft_trainer.engine.context_group import ContextGroup

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 import torch
 
-from vft.errors import Interrupted, Stale
-from vft.manifests import OptimizerState
+from vft.common.errors import Interrupted, Stale
+from vft.runs.manifests import OptimizerState
 from vft.spec.resolved import ResolvedSpec
 from vft_trainer.engine.batch import MicroBatch, Views
 from vft_trainer.engine.deepspeed_engine import Engine

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 import torch
 import torch.distributed as dist
 
-from vft.errors import BadNodeError, ExplainedError, UserError
-from vft.stages import Floors, Network, Straggler
+from vft.common.errors import BadNodeError, ExplainedError, UserError
+from vft.protocol.stages import Floors, Network, Straggler
 from vft_trainer.engine.gang import Gang
 from vft_trainer.runtime.devices import seconds_for
 from vft_trainer.runtime.matrix_products import multiplies_exactly, products

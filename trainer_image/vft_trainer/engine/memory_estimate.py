@@ -1,6 +1,6 @@
 """The peak memory of one GPU in training. docs/estimates.md gives the method."""
 
-from vft.records import Record
+from vft.common.records import Record
 from vft.spec.resolved import Train
 from vft_trainer.engine.memory_trace import MemoryTrace
 from vft_trainer.engine.recompute_plan import RecomputePlan, kept_bytes

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from vft.stages import Network
+from vft.protocol.stages import Network
 from vft_trainer.engine.gang import Gang
 from vft_trainer.runtime.devices import seconds_for
 

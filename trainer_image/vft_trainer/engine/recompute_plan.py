@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from vft.formatting import counted
+from vft.common.formatting import counted
 from vft.spec.model import Recompute
 from vft_trainer.engine.memory_trace import BlockTrace, MemoryTrace
 

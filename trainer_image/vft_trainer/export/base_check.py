@@ -2,9 +2,9 @@
 
 import logging
 
-from vft.errors import UserError
-from vft.manifests import Recipe
-from vft.runfiles import ModelFile, PinnedModel
+from vft.common.errors import UserError
+from vft.runs.manifests import Recipe
+from vft.runs.pinned_model import ModelFile, PinnedModel
 from vft.store import OpenStore, split
 
 log = logging.getLogger(__name__)

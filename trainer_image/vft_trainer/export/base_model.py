@@ -5,9 +5,9 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from vft.errors import ExplainedError
-from vft.manifests import Mirror, Recipe
-from vft.runfiles import ModelFile
+from vft.common.errors import ExplainedError
+from vft.runs.manifests import Mirror, Recipe
+from vft.runs.pinned_model import ModelFile
 from vft.spec import Storage
 from vft.spec.model import Model
 from vft.store import open_store, split

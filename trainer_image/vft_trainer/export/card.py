@@ -4,9 +4,9 @@ import json
 
 from pydantic.alias_generators import to_snake
 
-from vft import paths
-from vft.manifests import Recipe
-from vft.runfiles import Run
+from vft.runs import paths
+from vft.runs.manifests import Recipe
+from vft.runs.run_record import Run
 from vft_trainer.families import Family
 from vft_trainer.families.export import source_lines
 from vft_trainer.families.qwen_vl import PROCESSORS, load_processor

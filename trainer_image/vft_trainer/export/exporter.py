@@ -9,11 +9,11 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
-from vft import paths
-from vft.errors import ExplainedError
-from vft.manifests import ExportManifest, Recipe, StoredFile
-from vft.ownership import Ownership
-from vft.runfiles import Run
+from vft.common.errors import ExplainedError
+from vft.runs import paths
+from vft.runs.manifests import ExportManifest, Recipe, StoredFile
+from vft.runs.ownership import Ownership
+from vft.runs.run_record import Run
 from vft_trainer.engine.engines import Engines
 from vft_trainer.engine.gang import Gang
 from vft_trainer.engine.model import ModelPlan

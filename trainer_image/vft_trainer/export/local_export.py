@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from vft import paths, runfiles
-from vft.errors import UserError
-from vft.manifests import ExportManifest, StoredFile
-from vft.ownership import output_around
-from vft.runfiles import Run
+from vft.common.errors import UserError
+from vft.runs import paths, record_files
+from vft.runs.manifests import ExportManifest, StoredFile
+from vft.runs.ownership import output_around
+from vft.runs.run_record import Run
 from vft.store import open_store
 from vft.store.base import sha256_of
 
@@ -19,11 +19,11 @@ class LocalExport:
 
     @classmethod
     def find(cls, folder: Path) -> "LocalExport | None":
-        manifest = runfiles.find(open_store(str(folder)), paths.MANIFEST, ExportManifest)
+        manifest = record_files.find(open_store(str(folder)), paths.MANIFEST, ExportManifest)
         if manifest is None:
             return None
         output = output_around(folder) if manifest.recipe.base_files is None else None
-        run = runfiles.find_intact(open_store(str(output)), paths.RUN, Run) if output else None
+        run = record_files.find_intact(open_store(str(output)), paths.RUN, Run) if output else None
         return cls(folder, manifest.but(recipe=manifest.recipe.completed_from(run)))
 
     def lists(self, file: Path) -> bool:

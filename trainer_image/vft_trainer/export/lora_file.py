@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import torch
 
-from vft import paths
+from vft.runs import paths
 from vft.spec.resolved import Lora
 from vft_trainer.families import Family
 from vft_trainer.families.naming import Naming

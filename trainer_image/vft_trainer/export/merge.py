@@ -7,7 +7,7 @@ from pathlib import Path
 
 import safetensors.torch
 
-from vft.paths import weights_index
+from vft.runs.paths import weights_index
 from vft_trainer.export.shards import plan_shards, shard_index
 from vft_trainer.models.lora_reader import Adapter
 from vft_trainer.models.weights import Weights

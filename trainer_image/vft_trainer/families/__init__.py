@@ -1,7 +1,7 @@
 """The model families that can be trained. A new one is a file here and a line in the table."""
 
-from vft.errors import UserError
-from vft.runfiles import PinnedModel
+from vft.common.errors import UserError
+from vft.runs.pinned_model import PinnedModel
 from vft_trainer.families.base import Family
 from vft_trainer.families.cogvideox import CogVideoX
 from vft_trainer.families.hunyuan_video import HunyuanVideo15

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import ClassVar
 
-from vft import paths
-from vft.errors import UserError
-from vft.manifests import Recipe
+from vft.common.errors import UserError
+from vft.runs import paths
+from vft.runs.manifests import Recipe
 from vft.spec.model import Expert, TaskName
 from vft_trainer.families.denoiser import Denoiser
 from vft_trainer.families.encoders import TextEncoder, Vae

@@ -4,8 +4,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from vft import paths
-from vft.manifests import Recipe
+from vft.runs import paths
+from vft.runs.manifests import Recipe
 from vft.spec import Bucket, Precision
 from vft.spec.model import Rendering
 from vft_trainer.families.naming import DIFFUSERS, Naming

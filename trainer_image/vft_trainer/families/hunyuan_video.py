@@ -10,7 +10,7 @@ from diffusers.models.embeddings import apply_rotary_emb
 from diffusers.models.modeling_outputs import Transformer2DModelOutput
 from torch.nn.functional import pad
 
-from vft.runfiles import FIRST_FRAME
+from vft.runs.cache_scheme import FIRST_FRAME
 from vft.spec import Bucket
 from vft.spec.model import Rendering
 from vft.spec.resolved_data import Data

@@ -5,7 +5,7 @@ from typing import Any
 import diffusers
 import torch
 
-from vft import paths
+from vft.runs import paths
 from vft.spec import Bucket
 from vft.spec.model import Expert
 from vft.spec.resolved_data import Data

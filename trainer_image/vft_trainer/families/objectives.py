@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import torch
 
-from vft.errors import UserError
+from vft.common.errors import UserError
 from vft.spec import Bucket
 from vft_trainer.families.part import Part
 

@@ -8,10 +8,10 @@ import ftfy
 import torch
 from torch.nn.functional import pad
 
-from vft import paths
-from vft.errors import UserError
-from vft.manifests import Recipe
-from vft.runfiles import FIRST_FRAME
+from vft.common.errors import UserError
+from vft.runs import paths
+from vft.runs.cache_scheme import FIRST_FRAME
+from vft.runs.manifests import Recipe
 from vft.spec import Bucket, Precision
 from vft.spec.model import Expert
 from vft.spec.resolved_data import Data

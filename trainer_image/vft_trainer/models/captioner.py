@@ -6,10 +6,11 @@ from typing import Any
 
 import transformers
 
-from vft.errors import UserError
-from vft.formatting import first_line
-from vft.paths import TEXT_WEIGHTS_STEM
-from vft.runfiles import CAPTIONER, PinnedFiles, Run
+from vft.common.errors import UserError
+from vft.common.formatting import first_line
+from vft.runs.paths import TEXT_WEIGHTS_STEM
+from vft.runs.pinned_model import CAPTIONER, PinnedFiles
+from vft.runs.run_record import Run
 from vft.spec.data import Captioner
 from vft.store import OpenStore, Store
 from vft_trainer.models.component_folder import ComponentFolder

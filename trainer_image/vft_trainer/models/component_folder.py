@@ -6,9 +6,9 @@ import re
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from vft.errors import UserError
-from vft.paths import TEXT_WEIGHTS_STEM, weights_index
-from vft.runfiles import ModelFile
+from vft.common.errors import UserError
+from vft.runs.paths import TEXT_WEIGHTS_STEM, weights_index
+from vft.runs.pinned_model import ModelFile
 from vft_trainer.models.sources import Source
 
 # No pickles and no code.

@@ -9,7 +9,7 @@ import accelerate
 import peft
 import torch
 
-from vft.errors import UserError
+from vft.common.errors import UserError
 from vft.spec.resolved import Lora, Train
 from vft_trainer.families import Family
 from vft_trainer.families.denoiser import Denoiser

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from vft import cache
-from vft.runfiles import ModelFile
+from vft.runs import cache
+from vft.runs.pinned_model import ModelFile
 from vft_trainer.runtime.hashing import digest
 
 

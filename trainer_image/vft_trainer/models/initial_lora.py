@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from vft.errors import UserError
-from vft.formatting import some_of
+from vft.common.errors import UserError
+from vft.common.formatting import some_of
 from vft.spec import model
 from vft.spec.resolved import Lora
 from vft.store import OpenStore

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from vft.errors import Stale
-from vft.runfiles import ModelFile, PinnedFiles, Run
+from vft.common.errors import Stale
+from vft.runs.pinned_model import ModelFile, PinnedFiles
+from vft.runs.run_record import Run
 from vft.store import Missing, OpenStore, Store, split
 from vft_trainer.models.identity import fingerprint, mirror_key
 from vft_trainer.models.sources import HubSource

@@ -4,11 +4,11 @@ import contextlib
 import json
 from typing import Any
 
-from vft import paths, runfiles
-from vft.errors import UserError
-from vft.formatting import counted, some_of
-from vft.manifests import ExportManifest
-from vft.runfiles import Damaged
+from vft.common.errors import UserError
+from vft.common.formatting import counted, some_of
+from vft.runs import paths, record_files
+from vft.runs.manifests import ExportManifest
+from vft.runs.record_files import Damaged
 from vft.store import Store
 from vft_trainer.families import Family
 from vft_trainer.models.lora_pairs import Noise, noise_by_name, noise_by_timesteps
@@ -34,7 +34,7 @@ class LoraFolder:
         self._named = named
         self._manifest = None
         with contextlib.suppress(Damaged):  # Other programs write a manifest.json too.
-            self._manifest = runfiles.find(store, paths.MANIFEST, ExportManifest)
+            self._manifest = record_files.find(store, paths.MANIFEST, ExportManifest)
         if named and not self.has(named):
             self._manifest = None
 

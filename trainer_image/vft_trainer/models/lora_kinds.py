@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from vft.errors import UserError
-from vft.formatting import some_of
+from vft.common.errors import UserError
+from vft.common.formatting import some_of
 
 _KINDS = {
     "is a LoKr": r"\.lokr_[wt]\d",

@@ -12,11 +12,11 @@ import safetensors.torch
 import torch
 from safetensors import SafetensorError
 
-from vft import paths
-from vft.errors import UserError
-from vft.formatting import some_of
+from vft.common.errors import UserError
+from vft.common.formatting import some_of
+from vft.common.text import NotTextError, text_of
+from vft.runs import paths
 from vft.store import OpenStore, split
-from vft.text import NotTextError, text_of
 from vft_trainer.families import Family
 from vft_trainer.families.encoders import TrainableTextEncoder
 from vft_trainer.families.naming import Counterpart, canonical

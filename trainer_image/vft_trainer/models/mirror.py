@@ -4,9 +4,10 @@ import logging
 import re
 from pathlib import Path
 
-from vft.cache import MODELS
-from vft.errors import Unavailable
-from vft.runfiles import ModelFile, PinnedFiles, Run
+from vft.common.errors import Unavailable
+from vft.runs.cache import MODELS
+from vft.runs.pinned_model import ModelFile, PinnedFiles
+from vft.runs.run_record import Run
 from vft.store import Store
 from vft.store.base import sha256_of
 from vft_trainer.models.identity import mirror_key

@@ -6,9 +6,9 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from vft.errors import UserError
-from vft.paths import TEXT_ENCODER, TEXT_WEIGHTS_STEM, WEIGHTS_STEM
-from vft.runfiles import ModelFile, PinnedModel
+from vft.common.errors import UserError
+from vft.runs.paths import TEXT_ENCODER, TEXT_WEIGHTS_STEM, WEIGHTS_STEM
+from vft.runs.pinned_model import ModelFile, PinnedModel
 from vft.spec.model import Model
 from vft_trainer.families import Family, family_for_pipeline
 from vft_trainer.families.encoders import TrainableTextEncoder

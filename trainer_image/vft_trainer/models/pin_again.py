@@ -1,6 +1,6 @@
 """Pins the model of a run that has begun, and finds what has changed in it."""
 
-from vft.runfiles import PinnedModel
+from vft.runs.pinned_model import PinnedModel
 from vft.spec.model import Model
 from vft.store import OpenStore
 from vft_trainer.models.pin import pin

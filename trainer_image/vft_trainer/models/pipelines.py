@@ -10,7 +10,7 @@ import diffusers
 import torch
 import transformers
 
-from vft.errors import UserError
+from vft.common.errors import UserError
 from vft_trainer.families.base import StockPipeline
 from vft_trainer.families.part import Config
 from vft_trainer.families.qwen_vl import PROCESSORS, load_processor

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from vft import paths
-from vft.errors import UserError
-from vft.runfiles import ModelFile, PinnedModel
+from vft.common.errors import UserError
+from vft.runs import paths
+from vft.runs.pinned_model import ModelFile, PinnedModel
 from vft.store import OpenStore, split
 from vft_trainer.families import Family, family_of
 from vft_trainer.models import single_file

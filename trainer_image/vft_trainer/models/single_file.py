@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from vft.errors import UserError
-from vft.formatting import some_of
+from vft.common.errors import UserError
+from vft.common.formatting import some_of
 from vft_trainer.families import Family
 from vft_trainer.families.naming import Counterpart, canonical
 from vft_trainer.models.denoiser import build_stock

@@ -12,9 +12,9 @@ import httpx2
 import huggingface_hub as hub
 from huggingface_hub import errors as hub_errors
 
-from vft.errors import Unavailable, UserError
-from vft.retry import retried
-from vft.runfiles import ModelFile
+from vft.common.errors import Unavailable, UserError
+from vft.common.retry import retried
+from vft.runs.pinned_model import ModelFile
 from vft.spec.data import Captioner
 from vft.spec.model import Model
 from vft.store import Store

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from vft import paths
+from vft.runs import paths
 from vft_trainer.families import Family
 from vft_trainer.families.encoders import TrainableTextEncoder
 from vft_trainer.models.pipelines import component_class

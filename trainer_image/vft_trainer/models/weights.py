@@ -7,8 +7,8 @@ from typing import Protocol
 import torch
 from safetensors import safe_open
 
-from vft import paths
-from vft.errors import UserError
+from vft.common.errors import UserError
+from vft.runs import paths
 
 
 class WeightSource(Protocol):

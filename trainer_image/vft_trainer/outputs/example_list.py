@@ -10,8 +10,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from vft import migration
-from vft.runfiles import FIRST_FRAME, Run
+from vft.runs import migration
+from vft.runs.cache_scheme import FIRST_FRAME
+from vft.runs.run_record import Run
 from vft.spec import Bucket
 from vft.store import Store
 from vft_trainer.data import parquet

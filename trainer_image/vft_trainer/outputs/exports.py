@@ -2,8 +2,8 @@
 
 import logging
 
-from vft import paths, runfiles
-from vft.manifests import ExportManifest
+from vft.runs import paths, record_files
+from vft.runs.manifests import ExportManifest
 from vft.store import Store
 
 log = logging.getLogger(__name__)
@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 
 def intact_export(output: Store, folder: str) -> ExportManifest | None:
     """An export's manifest, if its files have their sizes. `vft fetch` checks their content."""
-    manifest = runfiles.find_intact(output, f"{folder}/{paths.MANIFEST}", ExportManifest)
+    manifest = record_files.find_intact(output, f"{folder}/{paths.MANIFEST}", ExportManifest)
     sizes = {entry.key: entry.size for entry in output.list(folder)}
     for file in manifest.files if manifest else []:
         if sizes.get(f"{folder}/{file.path}") != file.size:

@@ -1,11 +1,11 @@
 """Keeps a new run from overwriting, or adopting, files that are not its own."""
 
-from vft import paths, runfiles
-from vft.dataset_report import DatasetReport
-from vft.errors import UserError
-from vft.formatting import some_of
-from vft.own_files import OWN_FILES
-from vft.runfiles import Damaged
+from vft.common.errors import UserError
+from vft.common.formatting import some_of
+from vft.runs import paths, record_files
+from vft.runs.dataset_report import DatasetReport
+from vft.runs.own_files import OWN_FILES
+from vft.runs.record_files import Damaged
 from vft.store import Store
 
 _FILES = (paths.RESULT, paths.METRICS, paths.REPORT, paths.LEASE)
@@ -34,6 +34,9 @@ def refuse_unless_free(output: Store) -> None:
 def _has_our_report(output: Store) -> bool:
     """A scan that refuses its data leaves the report of why, and does not claim the output."""
     try:
-        return "format_version" in runfiles.load(output, paths.DATASET_REPORT, DatasetReport).model_fields_set
+        return (
+            "format_version"
+            in record_files.load(output, paths.DATASET_REPORT, DatasetReport).model_fields_set
+        )
     except Damaged:
         return False

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from vft import paths, runfiles
-from vft.errors import SupersededError
-from vft.records import Versioned
+from vft.common.errors import SupersededError
+from vft.common.records import Versioned
+from vft.runs import paths, record_files
 from vft.store import Store
 
 
@@ -24,16 +24,16 @@ class Lease:
         """
         if note and note.exists():
             Lease(self.output, note.read_text()).check()
-        self.output.write(paths.LEASE, runfiles.to_json(_Holder(writer_id=self.writer_id)))
+        self.output.write(paths.LEASE, record_files.to_json(_Holder(writer_id=self.writer_id)))
         if note:
             note.write_text(self.writer_id)
 
     def check(self) -> None:
-        if runfiles.load(self.output, paths.LEASE, _Holder).writer_id != self.writer_id:
+        if record_files.load(self.output, paths.LEASE, _Holder).writer_id != self.writer_id:
             raise SupersededError(f"another attempt has taken over {self.output.url()}, so this one stops")
 
     def commit(self, key: str, record: Versioned) -> None:
-        self.create_or_replace(key, runfiles.to_json(record))
+        self.create_or_replace(key, record_files.to_json(record))
 
     def create_or_replace(self, key: str, content: bytes) -> None:
         """Writes a file, conditionally first, so that losing the lease just then cannot hurt a successor."""

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 
-from vft import paths, runfiles
-from vft.errors import UserError
-from vft.records import Versioned
+from vft.common.errors import UserError
+from vft.common.records import Versioned
+from vft.runs import paths, record_files
 from vft.store import Store
 
 
@@ -14,12 +14,12 @@ class _Prepared(Versioned):
 
 
 def note_prepared(output: Store, key: str) -> None:
-    output.write(paths.PREPARED, runfiles.to_json(_Prepared(key=key)))
+    output.write(paths.PREPARED, record_files.to_json(_Prepared(key=key)))
 
 
 def refuse_to_prepare_again(output: Store, cache: Store, lacking: Collection[str]) -> None:
     """Otherwise a cache that the pods do not share would send the run back and forth for good."""
-    if prepared := runfiles.find_intact(output, paths.PREPARED, _Prepared):
+    if prepared := record_files.find_intact(output, paths.PREPARED, _Prepared):
         output.delete(paths.PREPARED)
         if prepared.key in lacking:
             raise UserError(

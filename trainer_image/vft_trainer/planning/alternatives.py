@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator
 
-from vft.records import Record
+from vft.common.records import Record
 from vft.spec import model
 from vft.spec.resolved import Train, Zero
 from vft_trainer.engine.recompute_plan import LEVELS

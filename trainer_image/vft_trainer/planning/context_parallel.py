@@ -1,7 +1,7 @@
 """Chooses how many ranks share each example."""
 
-from vft.errors import UserError
-from vft.formatting import counted
+from vft.common.errors import UserError
+from vft.common.formatting import counted
 from vft.spec import model
 from vft.spec.resolved import ResolvedSpec
 from vft_trainer.families import Family

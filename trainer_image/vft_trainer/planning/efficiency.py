@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 from pydantic import ConfigDict, PositiveFloat, ValidationError
 
-from vft.errors import UserError
-from vft.records import Record
+from vft.common.errors import UserError
+from vft.common.records import Record
 from vft.spec.resolved import ResolvedSpec
 from vft_trainer.runtime.hardware import GPUS
 

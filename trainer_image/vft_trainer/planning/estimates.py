@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from vft.formatting import counted, duration, size
-from vft.records import Record
-from vft.runfiles import Run
+from vft.common.formatting import counted, duration, size
+from vft.common.records import Record
+from vft.runs.run_record import Run
 from vft.spec import Bucket
 from vft.spec.model import GpuType, Offload, Recompute
 from vft_trainer.cache.scheme import is_tiled

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
 
-from vft.runfiles import Run
+from vft.runs.run_record import Run
 from vft.spec.differences import changes
 from vft.spec.resolved import ResolvedSpec, overlay
 from vft.spec.resolved_data import DERIVED_BUCKETS, NULL_INHERITS, DataSet

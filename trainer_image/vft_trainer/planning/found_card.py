@@ -4,8 +4,8 @@ import logging
 
 import psutil
 
-from vft.errors import UserError
-from vft.formatting import size
+from vft.common.errors import UserError
+from vft.common.formatting import size
 from vft.spec import model
 from vft.spec.resolved import ResolvedSpec
 from vft_trainer.families import Family

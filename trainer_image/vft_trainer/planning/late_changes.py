@@ -3,9 +3,9 @@
 import itertools
 import shlex
 
-from vft import paths, ranking, runfiles
-from vft.manifests import ExportManifest
-from vft.runfiles import Run
+from vft.runs import paths, ranking, record_files
+from vft.runs.manifests import ExportManifest
+from vft.runs.run_record import Run
 from vft.spec.differences import changes
 from vft.spec.resolved import ResolvedSpec
 from vft.store import OpenStore, Store
@@ -32,8 +32,10 @@ def how_to_use_changes(run: Run, output: Store, open_store: OpenStore) -> str:
     """Gives the options with which the same job would train on what has changed, in an unused output."""
     candidates = (f"{output.url()}-{number}" for number in itertools.count(2))
     free = next(place for place in candidates if next(open_store(place).list(), None) is None)
-    result = runfiles.find_intact(output, f"{ranking.result_export(output)}/{paths.MANIFEST}", ExportManifest)
-    if result is None or result.step not in runfiles.committed(output, paths.CHECKPOINTS):
+    result = record_files.find_intact(
+        output, f"{ranking.result_export(output)}/{paths.MANIFEST}", ExportManifest
+    )
+    if result is None or result.step not in record_files.committed(output, paths.CHECKPOINTS):
         return f"For a new run that uses it, add {_options({'storage.output': free})}"
     train = run.spec.train
     step = result.step

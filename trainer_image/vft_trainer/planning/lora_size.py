@@ -1,6 +1,6 @@
 """Refuses a LoRA whose files could not be exported."""
 
-from vft.errors import UserError
+from vft.common.errors import UserError
 from vft.spec.resolved import Lora
 from vft_trainer.families import Family
 from vft_trainer.families.naming import DIFFUSERS

@@ -4,9 +4,9 @@ import collections
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
-from vft.runfiles import Run
+from vft.protocol.stages import Needs
+from vft.runs.run_record import Run
 from vft.spec import Precision
-from vft.stages import Needs
 from vft_trainer.data.example import Example, by_latent_key
 from vft_trainer.engine.memory_estimate import state_bytes
 from vft_trainer.families import family_of

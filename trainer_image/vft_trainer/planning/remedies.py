@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from vft.formatting import size
+from vft.common.formatting import size
 from vft.spec.resolved import Train
 from vft_trainer.cache.scheme import is_tiled, vae_bytes
 from vft_trainer.planning.memory_fit import USABLE, ZERO_LAYOUTS, MemoryFit

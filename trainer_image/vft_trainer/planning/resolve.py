@@ -7,9 +7,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from vft import paths, runfiles
-from vft.errors import UserError
-from vft.runfiles import Ancestor, PinnedFiles, PinnedModel, Run
+from vft.common.errors import UserError
+from vft.runs import paths, record_files
+from vft.runs.pinned_model import PinnedFiles, PinnedModel
+from vft.runs.run_record import Ancestor, Run, load_run
 from vft.spec import Spec, resolved
 from vft.spec.model import Model, Train
 from vft.spec.resolved import ResolvedSpec, identity_changes, overlay, plain_defaults, resolve
@@ -44,7 +45,7 @@ def resolve_run(
 ) -> tuple[Run, MemoryFit]:
     """The run that the spec asks for. `previous` is the one that its output holds, if any."""
     origin = None if previous else written.train.parent
-    parent = runfiles.load_run(open_store(origin.run)) if origin else None
+    parent = load_run(open_store(origin.run)) if origin else None
     if previous:
         defaults = previous.defaults
         spec = resolve(written, defaults)
@@ -126,7 +127,7 @@ def _continued(previous: Run, output: Store) -> Run:
     was = previous.location or absolute(previous.spec.storage.output)
     if was == run.location:
         return run
-    step = max(runfiles.committed(output, paths.CHECKPOINTS), default=0)
+    step = max(record_files.committed(output, paths.CHECKPOINTS), default=0)
     original = Ancestor(id=previous.id, output=was, step=step, relation="copy")
     return run.but(id=uuid.uuid4().hex, lineage=[*previous.lineage, original])
 

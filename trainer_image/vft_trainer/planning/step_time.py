@@ -2,7 +2,7 @@
 
 import statistics
 
-from vft.records import Record
+from vft.common.records import Record
 from vft.spec.resolved import Train
 from vft_trainer.engine.recompute_plan import recomputed_operations
 from vft_trainer.planning.efficiency import Efficiency

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
-from vft import stages
-from vft.runfiles import Run
-from vft.stages import Progress
+from vft.common import pod_environment
+from vft.protocol.stages import Progress
+from vft.runs.run_record import Run
 from vft.store import OpenStore
 from vft_trainer.cache.analyses import Analyses, FileToAnalyze
 from vft_trainer.data.source import media_root
@@ -35,7 +35,7 @@ def analyze_files(
         return True
 
     saved = 0
-    pool = ThreadPoolExecutor(stages.cpu_count() + 1)
+    pool = ThreadPoolExecutor(pod_environment.cpu_count() + 1)
     try:
         with progress.keep_alive():  # A decoder has a time limit of its own.
             progress.report(Progress(done=0, total=len(files)), "files analyzed")

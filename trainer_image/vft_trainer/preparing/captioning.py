@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from PIL import Image
 
-from vft import stages
-from vft.prefetch import prefetched
-from vft.runfiles import CAPTIONER, Run
-from vft.stages import Progress
+from vft.common import pod_environment
+from vft.common.prefetch import prefetched
+from vft.protocol.stages import Progress
+from vft.runs.pinned_model import CAPTIONER
+from vft.runs.run_record import Run
 from vft.store import OpenStore
 from vft_trainer.cache.generated_captions import GeneratedCaption, GeneratedCaptions
 from vft_trainer.data.example import Example
@@ -64,7 +65,7 @@ def caption_examples(
             return rejection
 
     saved = 0
-    decoded = prefetched(shown, examples, ahead=min(stages.cpu_count() + 1, _MOST_AHEAD))
+    decoded = prefetched(shown, examples, ahead=min(pod_environment.cpu_count() + 1, _MOST_AHEAD))
     for done, (example, frames) in enumerate(zip(examples, decoded, strict=True), start=1):
         if isinstance(frames, Rejected):
             failure = GeneratedCaption(

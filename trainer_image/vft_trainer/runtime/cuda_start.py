@@ -9,9 +9,9 @@ from collections.abc import Iterator
 
 import torch
 
-from vft.cuda_errors import proves_a_bad_gpu
-from vft.errors import CudaStartError, UserError
-from vft.formatting import counted
+from vft.common.cuda_errors import proves_a_bad_gpu
+from vft.common.errors import CudaStartError, UserError
+from vft.common.formatting import counted
 
 _OLD_DRIVER = re.compile(r"The NVIDIA driver on your system is too old( \(found version \d+\))?")
 

@@ -11,8 +11,8 @@ from typing import NoReturn
 
 from tqdm import tqdm
 
-from vft.formatting import duration
-from vft.stages import Network, Progress
+from vft.common.formatting import duration
+from vft.protocol.stages import Network, Progress
 from vft_trainer.runtime.periodic import repeating
 
 log = logging.getLogger(__name__)

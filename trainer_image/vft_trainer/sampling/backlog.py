@@ -2,9 +2,10 @@
 
 import contextlib
 
-from vft import paths, runfiles
-from vft.manifests import ExportManifest, SamplesManifest
-from vft.runfiles import Damaged, Run
+from vft.runs import paths, record_files
+from vft.runs.manifests import ExportManifest, SamplesManifest
+from vft.runs.record_files import Damaged
+from vft.runs.run_record import Run
 from vft.spec.model import Validation
 from vft.store import Missing, Store
 
@@ -14,8 +15,8 @@ def backlog(output: Store, run: Run) -> list[int]:
     validation = run.spec.validation
     if not validation.prompts:
         return []
-    final = runfiles.find_intact(output, f"{paths.FINAL_EXPORT}/{paths.MANIFEST}", ExportManifest)
-    steps = [0, *runfiles.committed(output, paths.EXPORTS)]
+    final = record_files.find_intact(output, f"{paths.FINAL_EXPORT}/{paths.MANIFEST}", ExportManifest)
+    steps = [0, *record_files.committed(output, paths.EXPORTS)]
     due = (
         step
         for step in steps
@@ -26,7 +27,7 @@ def backlog(output: Store, run: Run) -> list[int]:
 
 def _is_rendered(output: Store, step: int, validation: Validation) -> bool:
     with contextlib.suppress(Damaged, Missing):
-        found = runfiles.load(output, f"{paths.samples(step)}/{paths.MANIFEST}", SamplesManifest)
+        found = record_files.load(output, f"{paths.samples(step)}/{paths.MANIFEST}", SamplesManifest)
         prompts = [sample.prompt for sample in found.samples]
         return (prompts, found.rendering) == (validation.prompts, validation.rendering)
     return False

@@ -4,8 +4,8 @@ from typing import Any
 
 from PIL import Image
 
-from vft.errors import UserError
-from vft.runfiles import FIRST_FRAME
+from vft.common.errors import UserError
+from vft.runs.cache_scheme import FIRST_FRAME
 from vft.spec import Bucket
 from vft.spec.model import Prompt
 from vft.store import OpenStore, split

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from peft.tuners.lora import LoraLayer
 
-from vft.errors import UserError
-from vft.manifests import Recipe
+from vft.common.errors import UserError
+from vft.runs.manifests import Recipe
 from vft.spec.model import Prompt, Rendering
 from vft_trainer.families import Family
 from vft_trainer.models import single_file

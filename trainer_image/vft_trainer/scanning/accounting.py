@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import TypeVar
 
-from vft import paths, runfiles
-from vft.dataset_report import Counts, DatasetReport, Problem
-from vft.errors import UserError
-from vft.formatting import counted
-from vft.runfiles import LOSS_MASK
+from vft.common.errors import UserError
+from vft.common.formatting import counted
+from vft.runs import paths, record_files
+from vft.runs.cache_scheme import LOSS_MASK
+from vft.runs.dataset_report import Counts, DatasetReport, Problem
 from vft.spec.data import Data
 from vft.store import Store
 from vft_trainer.data.example import Example
@@ -74,7 +74,7 @@ def _covered_seconds(examples: Iterable[Example], fps: float) -> float:
 
 def publish_report(report: DatasetReport, data: Data, output: Store) -> None:
     """Writes the report, and then fails if it shows more problems than the spec allows."""
-    output.write(paths.DATASET_REPORT, runfiles.to_json(report))
+    output.write(paths.DATASET_REPORT, record_files.to_json(report))
     enforce_limits(report, data, where=f"all are in {output.url(paths.DATASET_REPORT)}")
 
 

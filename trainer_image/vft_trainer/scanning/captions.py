@@ -7,10 +7,10 @@ from collections.abc import Mapping
 
 import regex
 
+from vft.common.text import NotTextError, text_of
 from vft.spec.resolved_data import DataSet
+from vft.spec.trigger import TRIGGER_MARK
 from vft.store import Store
-from vft.text import NotTextError, text_of
-from vft.trigger import TRIGGER_MARK
 from vft_trainer.decoding.media import Media, extension
 from vft_trainer.decoding.media_info import Rejected
 from vft_trainer.scanning.columns import CAPTIONS, by_normalised_name, first_of, normalised_name

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from vft.dataset_report import DatasetReport
-from vft.errors import Stale, Unavailable, UserError
-from vft.formatting import counted
-from vft.runfiles import Run
+from vft.common.errors import Stale, Unavailable, UserError
+from vft.common.formatting import counted
+from vft.runs.dataset_report import DatasetReport
+from vft.runs.run_record import Run
 from vft.store import OpenStore
 from vft_trainer.cache.inventory import Inventory
 from vft_trainer.data.example import Example

@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Iterable, Mapping
 
-from vft.runfiles import FIRST_FRAME, LOSS_MASK
+from vft.runs.cache_scheme import FIRST_FRAME, LOSS_MASK
 from vft_trainer.families.tasks.base import AUDIO, CONTROL_MASK, CONTROL_VIDEO, LAST_FRAME, REFERENCE
 
 CAPTIONS = (

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from vft.runfiles import LOSS_MASK
+from vft.runs.cache_scheme import LOSS_MASK
 from vft.spec import Bucket
 from vft_trainer.data.example import Condition
 from vft_trainer.data.windows import Window

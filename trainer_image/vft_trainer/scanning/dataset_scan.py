@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from vft.dataset_report import DatasetReport, Problem
-from vft.errors import UserError
-from vft.formatting import counted, duration
-from vft.runfiles import Run
+from vft.common.errors import UserError
+from vft.common.formatting import counted, duration
+from vft.runs.dataset_report import DatasetReport, Problem
+from vft.runs.run_record import Run
 from vft.spec.resolved_data import DataSet
 from vft.store import OpenStore
 from vft_trainer.cache.keys import CacheKeys

@@ -6,7 +6,7 @@ A usable film counts by its windows, so one that is rejected or missing must cou
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
-from vft.dataset_report import Problem
+from vft.runs.dataset_report import Problem
 from vft_trainer.decoding.media import PICTURES, extension
 from vft_trainer.scanning.accounting import NO_FILE
 

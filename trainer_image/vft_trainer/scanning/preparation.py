@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from vft.dataset_report import Problem
-from vft.prefetch import prefetched
-from vft.runfiles import Run
+from vft.common.prefetch import prefetched
+from vft.runs.dataset_report import Problem
+from vft.runs.run_record import Run
 from vft.store import Store
 from vft_trainer.cache.analyses import Analyses, FileToAnalyze
 from vft_trainer.cache.generated_captions import GeneratedCaptions

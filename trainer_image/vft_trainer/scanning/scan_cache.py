@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 import pyarrow as pa
 from pydantic import TypeAdapter
 
-from vft.errors import UserError
-from vft.prefetch import prefetched
-from vft.runfiles import Damaged
-from vft.stages import Progress
+from vft.common.errors import UserError
+from vft.common.prefetch import prefetched
+from vft.protocol.stages import Progress
+from vft.runs.record_files import Damaged
 from vft.store import Missing, Store
 from vft_trainer.data import parquet
 from vft_trainer.decoding.isolation import DecoderFailed

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from operator import attrgetter
 from pathlib import Path
 
-from vft.dataset_report import Problem
+from vft.runs.dataset_report import Problem
 from vft.spec.resolved import ResolvedSpec
 from vft.spec.resolved_data import DataSet
 from vft.store import OpenStore, absolute

@@ -5,9 +5,9 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from vft.dataset_report import Problem, SetReport
-from vft.prefetch import prefetched
-from vft.runfiles import LOSS_MASK
+from vft.common.prefetch import prefetched
+from vft.runs.cache_scheme import LOSS_MASK
+from vft.runs.dataset_report import Problem, SetReport
 from vft_trainer.cache.analyses import FileToAnalyze, may_need_analysis
 from vft_trainer.cache.keys import CacheKeys
 from vft_trainer.data.buckets import Buckets

@@ -2,9 +2,9 @@
 
 import re
 
-from vft.errors import UserError
+from vft.common.errors import UserError
 from vft.spec.resolved_data import DataSet
-from vft.trigger import TRIGGER_MARK
+from vft.spec.trigger import TRIGGER_MARK
 
 _MARK = re.escape(TRIGGER_MARK)
 _WITH_ITS_SEPARATOR = re.compile(rf"^{_MARK}[,.:;]?|(?<=,) ?{_MARK},|,? ?{_MARK}(?=[,.:;]|$)|{_MARK}")

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from vft.dataset_report import Problem
+from vft.runs.dataset_report import Problem
 from vft.spec import Bucket
 from vft.spec.data import Filter
 from vft.spec.resolved_data import DataSet

@@ -1,6 +1,6 @@
 """Finds the shots of this pod's share of the files, and measures them. It needs no GPU."""
 
-from vft import paths, runfiles
+from vft.runs import paths, record_files
 from vft_trainer.cache.analyses import FilesToAnalyze
 from vft_trainer.cache.keys import analysis_key
 from vft_trainer.outputs.work_lists import note_prepared
@@ -9,7 +9,7 @@ from vft_trainer.stages.pod import Pod
 
 
 def run(pod: Pod) -> None:
-    files = runfiles.load(pod.output, paths.TO_ANALYZE, FilesToAnalyze).files
+    files = record_files.load(pod.output, paths.TO_ANALYZE, FilesToAnalyze).files
     analyze_files(pod.run, files[pod.index :: pod.request.pods], pod.store, pod.progress)
     if pod.index == 0:
         note_prepared(pod.output, analysis_key(files[0].media, pod.run.spec.data.fps))

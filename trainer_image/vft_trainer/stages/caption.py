@@ -1,6 +1,6 @@
 """Captions this pod's share of the windows that have none."""
 
-from vft import paths
+from vft.runs import paths
 from vft_trainer.cache.keys import generated_caption_key
 from vft_trainer.outputs.work_lists import note_prepared
 from vft_trainer.preparing.captioning import caption_examples

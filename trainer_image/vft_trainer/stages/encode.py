@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import torch
 
-from vft import paths
+from vft.runs import paths
 from vft_trainer.cache.claims import Claims
 from vft_trainer.cache.inventory import Inventory
 from vft_trainer.cache.keys import CacheKeys

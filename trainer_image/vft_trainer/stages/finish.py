@@ -1,11 +1,13 @@
 """Writes a trained run's last files. It needs only the output, so a failed sampler cannot prevent it."""
 
-from vft import history, paths, runfiles
-from vft.history import StepMetrics
-from vft.manifests import CheckpointManifest, ExportManifest
-from vft.ownership import Ownership
 from vft.report.page import Reporter
-from vft.runfiles import Damaged, EncodeStats, Result, Run
+from vft.runs import history, paths, record_files
+from vft.runs.history import StepMetrics
+from vft.runs.manifests import CheckpointManifest, ExportManifest
+from vft.runs.ownership import Ownership
+from vft.runs.record_files import Damaged
+from vft.runs.results import EncodeStats, Result
+from vft.runs.run_record import Run
 from vft.store import Missing, Store
 from vft_trainer.checkpoints.retention import committed_steps, prune
 from vft_trainer.stages.pod import Pod
@@ -21,19 +23,19 @@ def run(pod: Pod) -> None:
     with pod.progress.keep_alive():
         dashboards.update(history.load_metrics(pod.output))
         dashboards.close()
-    pod.output.write(paths.RESULT, runfiles.to_json(result))
+    pod.output.write(paths.RESULT, record_files.to_json(result))
     pod.progress.report(result.progress(), "steps")
 
 
 def final_result(output: Store, run: Run) -> Result:
     """Completes the metrics and the report, and gives what belongs in result.json."""
-    step = runfiles.load(output, f"{paths.FINAL_EXPORT}/{paths.MANIFEST}", ExportManifest).step
+    step = record_files.load(output, f"{paths.FINAL_EXPORT}/{paths.MANIFEST}", ExportManifest).step
     steps = _metrics(output, step)
     Reporter(output).publish(steps, finished=True)
     ownership = Ownership(output, run)
     for key in [entry.key for entry in output.list(paths.COMPILER_CACHE) if ownership.owns(entry.key)]:
         output.delete(key)
-    encode_stats = runfiles.load_all(output, paths.ENCODE_STATS, EncodeStats)
+    encode_stats = record_files.load_all(output, paths.ENCODE_STATS, EncodeStats)
     return Result(
         step=step,
         loss=history.mean_loss(steps),
@@ -49,7 +51,7 @@ def _metrics(output: Store, step: int) -> list[StepMetrics]:
     """The metrics, from the last checkpoint's complete copy unless that has been deleted to free space."""
     folder = paths.checkpoint(step)
     try:
-        checkpoint = runfiles.load(output, f"{folder}/{paths.MANIFEST}", CheckpointManifest)
+        checkpoint = record_files.load(output, f"{folder}/{paths.MANIFEST}", CheckpointManifest)
         content = checkpoint.metrics.read(output, folder)
     except (Damaged, Missing):
         return history.load_metrics(output)

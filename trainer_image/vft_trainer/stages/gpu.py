@@ -2,7 +2,7 @@
 
 import torch
 
-from vft.stage_table import gpus_per_pod
+from vft.protocol.stage_table import gpus_per_pod
 from vft_trainer.engine.fast_paths.compiler_cache import CompilerCache
 from vft_trainer.runtime.devices import claim_device
 from vft_trainer.stages.pod import Pod

@@ -3,10 +3,10 @@
 import functools
 from datetime import UTC, datetime
 
-from vft import paths, runfiles
-from vft.errors import UserError
-from vft.runfiles import Run
-from vft.stages import Stage, StageRequest
+from vft.common.errors import UserError
+from vft.protocol.stages import Stage, StageRequest
+from vft.runs import paths, record_files
+from vft.runs.run_record import Run
 from vft.store import Store, open_store
 from vft_trainer.data.example import Example
 from vft_trainer.models.local import LocalModel
@@ -44,7 +44,7 @@ class Pod:
     @functools.cached_property
     def run(self) -> Run:
         """The run as the scan left it."""
-        if run := runfiles.find(self.output, paths.RUN, Run):
+        if run := record_files.find(self.output, paths.RUN, Run):
             return run
         raise UserError(
             f"{self.output.url(paths.RUN)}, which the scan wrote, is not there;"

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from vft import paths, runfiles
-from vft.errors import UserError
-from vft.runfiles import Run
+from vft.common.errors import UserError
+from vft.runs import paths, record_files
+from vft.runs.run_record import Run
 from vft.spec import Spec
+from vft.spec.trigger import trigger_words, validation_with_trigger
 from vft.store import OpenStore, Store
 from vft.store.base import no_conditional_writes_warning
-from vft.trigger import trigger_words, validation_with_trigger
 from vft_trainer.checkpoints.fork import Fork
 from vft_trainer.checkpoints.retention import committed_steps
 from vft_trainer.families import family_of
@@ -41,7 +41,7 @@ def check_output(output: Store) -> str | None:
 def check_run(spec: Spec, open_store: OpenStore, scratch: Path, progress: ProgressReporter) -> CheckedRun:
     """Resolves the run, and raises for any mistake that can be found before its examples are made."""
     output = open_store(spec.storage.output)
-    previous = runfiles.find(output, paths.RUN, Run)
+    previous = record_files.find(output, paths.RUN, Run)
     if previous is None:
         refuse_unless_free(output)
     survey = partial(defaults_from_footage, open_store=open_store, scratch=scratch, progress=progress)

@@ -4,10 +4,10 @@ import logging
 import math
 from pathlib import Path
 
-from vft import paths
-from vft.formatting import counted, duration
-from vft.runfiles import Run
-from vft.stages import Plan
+from vft.common.formatting import counted, duration
+from vft.protocol.stages import Plan
+from vft.runs import paths
+from vft.runs.run_record import Run
 from vft.store import Store
 from vft_trainer.cache.analyses import FilesToAnalyze
 from vft_trainer.cache.keys import generated_caption_key

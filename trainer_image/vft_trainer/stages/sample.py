@@ -7,14 +7,14 @@ from pathlib import Path
 
 import torch
 
-from vft import paths, runfiles
-from vft.errors import Stale, Unavailable
-from vft.formatting import first_line
-from vft.manifests import ExportManifest, Recipe, RenderedSample, SamplesManifest, StoredFile
+from vft.common.errors import Stale, Unavailable
+from vft.common.formatting import first_line
+from vft.protocol.stages import Progress
 from vft.report.page import Reporter
-from vft.runfiles import Damaged
+from vft.runs import paths, record_files
+from vft.runs.manifests import ExportManifest, Recipe, RenderedSample, SamplesManifest, StoredFile
+from vft.runs.record_files import Damaged
 from vft.spec.model import Prompt
-from vft.stages import Progress
 from vft.store import Missing
 from vft_trainer.families import family_of
 from vft_trainer.sampling import files
@@ -61,13 +61,13 @@ class _Renderer:
                 samples.append(self._sample(sampler, step, number, prompt))
                 self._report(total, 1)
         manifest = SamplesManifest(step=step, rendering=self._validation.rendering, samples=samples)
-        self._pod.output.write(f"{paths.samples(step)}/{paths.MANIFEST}", runfiles.to_json(manifest))
+        self._pod.output.write(f"{paths.samples(step)}/{paths.MANIFEST}", record_files.to_json(manifest))
 
     def _sampler(self, step: int, folder: Path) -> Sampler:
         pod = self._pod
         export = paths.export(step)
         if step:
-            for file in runfiles.load(pod.output, f"{export}/{paths.MANIFEST}", ExportManifest).files:
+            for file in record_files.load(pod.output, f"{export}/{paths.MANIFEST}", ExportManifest).files:
                 (folder / file.path).parent.mkdir(exist_ok=True)
                 file.fetch(pod.output, export, folder / file.path)
         with pod.progress.keep_alive():

@@ -6,13 +6,14 @@ import math
 import os
 import urllib.request
 
-from vft import paths, runfiles
-from vft.dataset_report import DatasetReport
-from vft.errors import UserError
-from vft.formatting import counted
-from vft.ownership import refuse_shared_folders
-from vft.runfiles import Result, Run
-from vft.stages import Plan
+from vft.common.errors import UserError
+from vft.common.formatting import counted
+from vft.protocol.stages import Plan
+from vft.runs import paths, record_files
+from vft.runs.dataset_report import DatasetReport
+from vft.runs.ownership import refuse_shared_folders
+from vft.runs.results import Result
+from vft.runs.run_record import Run
 from vft.store import Store
 from vft_trainer.cache.damage import verify_if_damage_recurs
 from vft_trainer.cache.inventory import Inventory
@@ -82,7 +83,7 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
     done = done.but(input_warning=doubt, unused_changes=unused)
     if done.complete:
         if current.id != pod.run.id:  # It is a copy. Otherwise a complete run is left as it is.
-            pod.output.write(paths.RUN, runfiles.to_json(current))
+            pod.output.write(paths.RUN, record_files.to_json(current))
         return done
     if not sealed:
         refuse_shared_folders(pod.output, current)
@@ -158,7 +159,7 @@ def _scan(
 
 def _work_done(pod: Pod, current: Run, total: int) -> Plan:
     """What is left of a sealed run. It reopens a finished one that now has more steps, or other prompts."""
-    result = runfiles.find_intact(pod.output, paths.RESULT, Result)
+    result = record_files.find_intact(pod.output, paths.RESULT, Result)
     saved = committed_steps(pod.output)
     final = intact_export(pod.output, paths.FINAL_EXPORT)
     validation = current.spec.validation
@@ -176,7 +177,7 @@ def _work_done(pod: Pod, current: Run, total: int) -> Plan:
 
 
 def _claim_output(output: Store, run: Run, *, is_new: bool) -> None:
-    content = runfiles.to_json(run)
+    content = record_files.to_json(run)
     if not is_new:
         output.write(paths.RUN, content)
     elif not output.create(paths.RUN, content) and output.read(paths.RUN) != content:

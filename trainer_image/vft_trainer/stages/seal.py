@@ -2,10 +2,11 @@
 
 import logging
 
-from vft import paths, runfiles
-from vft.dataset_report import DatasetReport
-from vft.errors import Stale, UserError
-from vft.runfiles import EncodeStats, Run
+from vft.common.errors import Stale, UserError
+from vft.runs import paths, record_files
+from vft.runs.dataset_report import DatasetReport
+from vft.runs.results import EncodeStats
+from vft.runs.run_record import Run
 from vft_trainer.cache.inventory import CacheStatus, Inventory
 from vft_trainer.cache.references import write_references
 from vft_trainer.data.order import draws_an_epoch
@@ -26,10 +27,10 @@ def run(pod: Pod) -> None:
         raise Stale(f"the cache still lacks {status.missing} entries after encoding")
     current = pod.run
     # The newest has the last word.
-    for stats in runfiles.load_all(pod.output, paths.ENCODE_STATS, EncodeStats):
+    for stats in record_files.load_all(pod.output, paths.ENCODE_STATS, EncodeStats):
         current = current.with_fast_paths(stats.fast_paths, stats.fast_path_timings)
-    pod.output.write(paths.RUN, runfiles.to_json(current))
-    report = None if sealed else runfiles.load(pod.output, paths.DATASET_REPORT, DatasetReport)
+    pod.output.write(paths.RUN, record_files.to_json(current))
+    report = None if sealed else record_files.load(pod.output, paths.DATASET_REPORT, DatasetReport)
     seal(pod, current, inventory, status, report)
 
 
@@ -55,7 +56,7 @@ def seal(
     if any(example.held_out for example in examples):
         report = account_for(report, examples, [], data.fps)
         publish_report(report, data, pod.output)
-    pod.output.write(paths.RUN, runfiles.to_json(current.but(draws_an_epoch=draws_an_epoch(examples))))
+    pod.output.write(paths.RUN, record_files.to_json(current.but(draws_an_epoch=draws_an_epoch(examples))))
     with as_parquet(examples) as file:
         pod.output.create(paths.EXAMPLE_LIST, file)
     log.info(

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from vft import history, migration, paths, runfiles
-from vft.dataset_report import DatasetReport
-from vft.errors import UserError
-from vft.formatting import some_of
-from vft.manifests import ExportManifest
-from vft.runfiles import LOSS_MASK, Result, Run
+from vft.common.errors import UserError
+from vft.common.formatting import some_of
+from vft.runs import history, migration, paths, record_files
+from vft.runs.cache_scheme import LOSS_MASK
+from vft.runs.dataset_report import DatasetReport
+from vft.runs.manifests import ExportManifest
+from vft.runs.results import Result
+from vft.runs.run_record import Run
 from vft.store import OpenStore, Store
 from vft_trainer.checkpoints.retention import committed_steps
 from vft_trainer.data.example import Example
@@ -42,7 +44,7 @@ def find_sealed(run: Run, open_store: OpenStore, scratch: Path, progress: Progre
         return None
     present = PresentData(run, open_store, scratch, progress)
     examples = load_examples(output, paths.EXAMPLE_LIST, run)
-    report = runfiles.find_intact(output, paths.DATASET_REPORT, DatasetReport) or DatasetReport(
+    report = record_files.find_intact(output, paths.DATASET_REPORT, DatasetReport) or DatasetReport(
         layout="unknown"
     )
     report = account_for(report, examples, [], run.spec.data.fps)
@@ -83,8 +85,8 @@ def find_sealed(run: Run, open_store: OpenStore, scratch: Path, progress: Progre
 
 
 def _step_reached(output: Store) -> int:
-    result = runfiles.find_intact(output, paths.RESULT, Result)
-    final = runfiles.find_intact(output, f"{paths.FINAL_EXPORT}/{paths.MANIFEST}", ExportManifest)
+    result = record_files.find_intact(output, paths.RESULT, Result)
+    final = record_files.find_intact(output, f"{paths.FINAL_EXPORT}/{paths.MANIFEST}", ExportManifest)
     return max([0, *(each.step for each in (result, final) if each), *committed_steps(output)])
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from vft import paths, runfiles
-from vft.errors import UserError
-from vft.formatting import some_of
-from vft.runfiles import Run
+from vft.common.errors import UserError
+from vft.common.formatting import some_of
+from vft.runs import paths, record_files
+from vft.runs.run_record import Run
 from vft.store import Store
 from vft_trainer.checkpoints.fork import Fork
 from vft_trainer.data.example import Example
@@ -26,7 +26,7 @@ def split(run: Run, examples: Sequence[Example], output: Store, fork: Fork | Non
     count = run.spec.validation.holdout_clips
     if not run.spec.train.parent:
         return hold_out(examples, count, run.spec.data.fps)
-    parents = fork.split if fork else runfiles.load(output, paths.PARENT_SPLIT, ParentSplit)
+    parents = fork.split if fork else record_files.load(output, paths.PARENT_SPLIT, ParentSplit)
     marked = parents.hold_out(examples, count, run.spec.data.fps)
     total = order_of(marked, run).total_steps
     if total < run.fork_step:

@@ -8,12 +8,12 @@ from functools import partial
 
 import torch
 
-from vft import history, paths, runfiles
-from vft.formatting import counted
-from vft.ownership import refuse_shared_folders
-from vft.runfiles import Run
+from vft.common.formatting import counted
+from vft.protocol.stages import Progress
+from vft.runs import history, paths, record_files
+from vft.runs.ownership import refuse_shared_folders
+from vft.runs.run_record import Run
 from vft.spec.resolved import ResolvedSpec
-from vft.stages import Progress
 from vft.store import OpenStore, open_store
 from vft_trainer.cache.keys import CacheKeys
 from vft_trainer.cache.reader import CacheReader
@@ -197,7 +197,7 @@ def _record_settings(pod: Pod, selector: FastPathSelector, recorder: Recorder, l
         current = current.with_spec_used_after(recorder.step)
     if current != pod.run:
         lease.check()
-        pod.output.write(paths.RUN, runfiles.to_json(current))
+        pod.output.write(paths.RUN, record_files.to_json(current))
     return current
 
 

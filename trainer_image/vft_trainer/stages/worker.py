@@ -11,10 +11,10 @@ from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 
-from vft import scratch, stages
-from vft.errors import ExplainedError
-from vft.logs import log_to_stderr
-from vft.stages import Outcome, Stage, StageRequest, Verdict
+from vft.common import pod_environment, scratch
+from vft.common.errors import ExplainedError
+from vft.common.logs import log_to_stderr
+from vft.protocol.stages import Outcome, Stage, StageRequest, Verdict
 from vft_trainer.stages.pod import Pod
 from vft_trainer.supervisor.diagnose import diagnose
 from vft_trainer.supervisor.mailbox import Mailbox
@@ -56,7 +56,7 @@ def import_sparingly(request: StageRequest) -> ModuleType:
 def main(request_file: Path) -> None:
     end_with_parent()
     request = StageRequest.model_validate_json(request_file.read_bytes())
-    index = int(os.environ[stages.INDEX_VARIABLE])
+    index = int(os.environ[pod_environment.INDEX_VARIABLE])
     worker = int(os.environ.get("LOCAL_RANK", 0))
     mailbox = Mailbox.of(request, index)
     try:

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from vft import scratch, stages
-from vft.errors import unknown_settings
-from vft.logs import log_to_stderr
-from vft.stages import Outcome, StageRequest, Verdict
+from vft.common import pod_environment, scratch
+from vft.common.errors import unknown_settings
+from vft.common.logs import log_to_stderr
+from vft.protocol import stages
+from vft.protocol.stages import Outcome, StageRequest, Verdict
 from vft_trainer.supervisor.diagnose import diagnose
 from vft_trainer.supervisor.log_keeper import LogKeeper
 from vft_trainer.supervisor.output_tap import tapped
@@ -35,7 +36,7 @@ def main(request_file: Path, outcome_file: Path) -> int:
         if not (unknown := unknown_settings(error)):
             raise
         return _report(stages.image_is_too_old(unknown), outcome_file).verdict.exit_code
-    index = int(os.environ[stages.INDEX_VARIABLE])
+    index = int(os.environ[pod_environment.INDEX_VARIABLE])
     log_to_stderr(f"{request.stage}[{index}] ")
     keeper = LogKeeper(request, index)
     with tapped(keeper.hold):

@@ -2,9 +2,9 @@
 
 import re
 
-from vft import scratch
-from vft.cuda_errors import may_be_a_bug_or_a_bad_gpu, proves_a_bad_gpu
-from vft.errors import (
+from vft.common import scratch
+from vft.common.cuda_errors import may_be_a_bug_or_a_bad_gpu, proves_a_bad_gpu
+from vft.common.errors import (
     BadNodeError,
     CudaStartError,
     ExplainedError,
@@ -13,8 +13,8 @@ from vft.errors import (
     SupersededError,
     UserError,
 )
-from vft.formatting import redacted
-from vft.stages import Culprit, Outcome, Stage, StageRequest, Verdict
+from vft.common.formatting import redacted
+from vft.protocol.stages import Culprit, Outcome, Stage, StageRequest, Verdict
 from vft_trainer.supervisor.out_of_memory import Memory, failed_to_pin, lacking_memory, out_of_memory
 
 _OURS = {

@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, MetricsHandler
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from vft.stages import Progress, Stage
+from vft.protocol.stages import Progress, Stage
 from vft_trainer.supervisor.peers import PodState
 
 _GAUGES = {

@@ -4,9 +4,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from vft import stages
-from vft.stage_table import gpus_per_pod
-from vft.stages import Stage, StageRequest
+from vft.common import pod_environment
+from vft.protocol.stage_table import gpus_per_pod
+from vft.protocol.stages import Stage, StageRequest
 from vft_trainer.supervisor.environment import with_library_defaults
 
 
@@ -37,6 +37,6 @@ def launch(
 
 
 def _environment(request: StageRequest) -> dict[str, str]:
-    environment = with_library_defaults(cores=max(stages.cpu_count() // worker_count(request), 1))
+    environment = with_library_defaults(cores=max(pod_environment.cpu_count() // worker_count(request), 1))
     accelerator = "cuda" if gpus_per_pod(request.stage, request.spec) else "cpu"
     return {"HF_HUB_DISABLE_PROGRESS_BARS": "1"} | environment | {"DS_ACCELERATOR": accelerator}

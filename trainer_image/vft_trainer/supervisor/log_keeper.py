@@ -4,8 +4,8 @@ import logging
 import threading
 from datetime import UTC, datetime
 
-from vft.formatting import first_line, size
-from vft.stages import Outcome, Stage, StageRequest
+from vft.common.formatting import first_line, size
+from vft.protocol.stages import Outcome, Stage, StageRequest
 from vft_trainer.supervisor.log_text import LogText
 from vft_trainer.supervisor.mailbox import Mailbox
 
@@ -32,7 +32,7 @@ class LogKeeper:
 
     def start(self) -> None:
         # "Waiting for the store" says that the stage waits, which it does not for this thread.
-        logging.getLogger("vft.retry").addFilter(lambda record: record.thread != self._thread.ident)
+        logging.getLogger("vft.common.retry").addFilter(lambda record: record.thread != self._thread.ident)
         self._thread.start()
 
     def hold(self, lines: bytes) -> None:
@@ -53,7 +53,7 @@ class LogKeeper:
 
     def _keep(self) -> None:
         # It imports boto3, for which the workers' start should not wait.
-        from vft.log_writer import LogWriter
+        from vft.runs.log_writer import LogWriter
 
         writer = None
         while True:

@@ -3,7 +3,7 @@
 import os
 import re
 
-from vft.formatting import safe_to_show
+from vft.common.formatting import safe_to_show
 from vft_trainer.supervisor.output_tap import LONGEST_LINE
 
 _SECRET_VARIABLE = re.compile(

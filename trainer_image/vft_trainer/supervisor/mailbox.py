@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from vft import scratch
-from vft.records import Record
-from vft.stages import Outcome, Progress, StageRequest
+from vft.common import scratch
+from vft.common.records import Record
+from vft.protocol.stages import Outcome, Progress, StageRequest
 
 LEAST_HANG_SECONDS = 30
 """No silence that is shorter is taken for a hang."""

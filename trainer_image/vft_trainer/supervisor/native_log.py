@@ -13,7 +13,7 @@ import re
 import sys
 from pathlib import Path
 
-from vft.formatting import redacted, size
+from vft.common.formatting import redacted, size
 
 log = logging.getLogger(__name__)
 

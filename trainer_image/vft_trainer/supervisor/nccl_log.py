@@ -5,7 +5,7 @@ import math
 import time
 from pathlib import Path
 
-from vft.cuda_errors import may_be_a_bug_or_a_bad_gpu, proves_a_bad_gpu
+from vft.common.cuda_errors import may_be_a_bug_or_a_bad_gpu, proves_a_bad_gpu
 from vft_trainer.supervisor.out_of_memory import Memory, lacking_memory
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ import re
 import traceback
 from enum import Enum, auto
 
-from vft.stages import Outcome, Stage, StageRequest, Verdict
+from vft.protocol.stages import Outcome, Stage, StageRequest, Verdict
 
 _OF_THE_GPU = re.compile(
     r"CUDA out of memory|CUDA (driver )?error: out of memory"  # torch

@@ -7,8 +7,8 @@ from multiprocessing.pool import ThreadPool
 import urllib3
 from pydantic import ValidationError
 
-from vft.records import Record
-from vft.stages import Outcome, StageRequest
+from vft.common.records import Record
+from vft.protocol.stages import Outcome, StageRequest
 
 _SECONDS_BETWEEN_POLLS = 0.5
 _SECONDS_UNREACHABLE = 15

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from vft import stages
-from vft.stages import Culprit, Outcome, RestartInPlace, StageRequest, Verdict
+from vft.protocol import stages
+from vft.protocol.stages import Culprit, Outcome, RestartInPlace, StageRequest, Verdict
 from vft_trainer.supervisor.peers import Ending
 
 CURABLE = {Verdict.CRASHED, Verdict.HUNG, Verdict.PEER_LOST}

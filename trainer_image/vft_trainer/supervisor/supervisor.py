@@ -7,9 +7,9 @@ import textwrap
 import threading
 from pathlib import Path
 
-from vft import stages
-from vft.formatting import safe_to_show
-from vft.stages import Outcome, Progress, StageRequest, Verdict
+from vft.common import pod_environment
+from vft.common.formatting import safe_to_show
+from vft.protocol.stages import Outcome, Progress, StageRequest, Verdict
 from vft_trainer.supervisor import endpoint
 from vft_trainer.supervisor.launch import launch, worker_count
 from vft_trainer.supervisor.mailbox import Mailbox
@@ -38,7 +38,7 @@ class Supervisor:
     def run(self, stop: threading.Event) -> Outcome:
         request = self._request
         if request.progress_port:
-            host = os.environ[stages.ADDRESS_VARIABLE]
+            host = os.environ[pod_environment.ADDRESS_VARIABLE]
             endpoint.serve(
                 self._progress, lambda: self._peers.own, request.stage, (host, request.progress_port)
             )

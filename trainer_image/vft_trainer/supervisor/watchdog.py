@@ -10,9 +10,9 @@ import time
 
 import psutil
 
-from vft import stages
-from vft.formatting import duration
-from vft.stages import Outcome, StageRequest, Verdict
+from vft.common.formatting import duration
+from vft.protocol import stages
+from vft.protocol.stages import Outcome, StageRequest, Verdict
 from vft_trainer.supervisor.diagnose import diagnose_native_error, gpu_fault
 from vft_trainer.supervisor.launch import worker_count
 from vft_trainer.supervisor.mailbox import LEAST_HANG_SECONDS, Mailbox

@@ -15,11 +15,11 @@ from typing import Protocol
 import av
 from PIL import Image
 
-from vft import paths, runfiles
-from vft.formatting import redacted
-from vft.history import StepMetrics
-from vft.manifests import SamplesManifest
-from vft.runfiles import Run
+from vft.common.formatting import redacted
+from vft.runs import paths, record_files
+from vft.runs.history import StepMetrics
+from vft.runs.manifests import SamplesManifest
+from vft.runs.run_record import Run
 from vft.store import Store
 
 log = logging.getLogger(__name__)
@@ -68,7 +68,7 @@ class Dashboards:
             if metrics.step > board.has_step:
                 board.add_step(metrics)
                 board.has_step = metrics.step
-        for step in runfiles.committed(self._output, paths.SAMPLES):
+        for step in record_files.committed(self._output, paths.SAMPLES):
             if step > board.has_samples:
                 for number, prompt, preview in self._previews(step):
                     board.add_sample(step, number, prompt, preview)
@@ -77,7 +77,7 @@ class Dashboards:
 
     def _previews(self, step: int) -> Iterator[tuple[int, str, Path]]:
         folder = paths.samples(step)
-        manifest = runfiles.load(self._output, f"{folder}/{paths.MANIFEST}", SamplesManifest)
+        manifest = record_files.load(self._output, f"{folder}/{paths.MANIFEST}", SamplesManifest)
         for number, sample in enumerate(manifest.samples):
             if sample.preview:
                 local = self._scratch / f"{step}-{Path(sample.preview.path).name}"

@@ -7,10 +7,10 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Self
 
-from vft import history, paths, runfiles
-from vft.errors import ExplainedError, Interrupted, Stale, UserError
+from vft.common.errors import ExplainedError, Interrupted, Stale, UserError
 from vft.report.page import Reporter
-from vft.runfiles import Run
+from vft.runs import history, paths, record_files
+from vft.runs.run_record import Run
 from vft.store import Store
 from vft_trainer.outputs.lease import Lease
 from vft_trainer.tracking.dashboards import Dashboards
@@ -69,7 +69,7 @@ class Publisher:
         attempt = self._recorder.attempt()
         attempt = attempt.but(ending=str(ending) if ending else None, failed=isinstance(ending, UserError))
         try:
-            self._output.write(self._key, runfiles.to_json(attempt))
+            self._output.write(self._key, record_files.to_json(attempt))
             self._lease.check()
             self._output.write(paths.METRICS, history.to_lines(steps))
             self._reporter.publish(steps)

@@ -12,7 +12,8 @@ from datetime import UTC, datetime
 
 import torch
 
-from vft.history import (
+from vft.protocol.stages import Evaluation
+from vft.runs.history import (
     BANDS,
     MEAN_LOSS_STEPS,
     Attempt,
@@ -23,9 +24,8 @@ from vft.history import (
     time_shares,
     total_rank_seconds,
 )
-from vft.manifests import CheckpointManifest
-from vft.ranking import current_curve, on_held_out_clips
-from vft.stages import Evaluation
+from vft.runs.manifests import CheckpointManifest
+from vft.runs.ranking import current_curve, on_held_out_clips
 from vft_trainer.engine.batch import MicroBatch
 from vft_trainer.engine.engines import StepResult
 from vft_trainer.engine.gang import Gang

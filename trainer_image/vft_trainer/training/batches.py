@@ -8,8 +8,8 @@ from typing import TypeVar
 
 import torch
 
-from vft.errors import Stale
-from vft.prefetch import prefetched
+from vft.common.errors import Stale
+from vft.common.prefetch import prefetched
 from vft.spec.resolved import Train
 from vft_trainer.cache.keys import CacheKeys
 from vft_trainer.cache.reader import CacheReader

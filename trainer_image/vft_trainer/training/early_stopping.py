@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from vft.history import StepMetrics
-from vft.ranking import current_curve
-from vft.runfiles import Run
+from vft.runs.history import StepMetrics
+from vft.runs.ranking import current_curve
+from vft.runs.run_record import Run
 
 
 def stops_early(run: Run, steps: Sequence[StepMetrics]) -> bool:

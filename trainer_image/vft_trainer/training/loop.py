@@ -4,10 +4,10 @@ import logging
 import threading
 from dataclasses import dataclass, field
 
-from vft.errors import Interrupted, Stale, UserError
-from vft.history import STOPPED_EARLY, StepMetrics
-from vft.runfiles import Run
-from vft.stages import Progress
+from vft.common.errors import Interrupted, Stale, UserError
+from vft.protocol.stages import Progress
+from vft.runs.history import STOPPED_EARLY, StepMetrics
+from vft.runs.run_record import Run
 from vft_trainer.checkpoints.writer import CheckpointWriter
 from vft_trainer.engine.engines import Engines
 from vft_trainer.engine.fast_paths.compiler_cache import CompilerCache

@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from vft.errors import UserError
-from vft.manifests import CheckpointManifest
-from vft.runfiles import Run
+from vft.common.errors import UserError
+from vft.runs.manifests import CheckpointManifest
+from vft.runs.run_record import Run
 from vft.spec.resolved import Train
 
 

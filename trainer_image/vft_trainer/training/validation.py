@@ -6,10 +6,10 @@ import statistics
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from vft.errors import Stale, UserError
-from vft.history import Measure
-from vft.runfiles import LOSS_MASK
-from vft.stages import Evaluation
+from vft.common.errors import Stale, UserError
+from vft.protocol.stages import Evaluation
+from vft.runs.cache_scheme import LOSS_MASK
+from vft.runs.history import Measure
 from vft_trainer.data.example import Example
 from vft_trainer.engine.engines import Engines
 from vft_trainer.engine.gang import Gang

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from vft.formatting import safe_to_show
-from vft.records import Record
+from vft.common.formatting import safe_to_show
+from vft.common.records import Record
 
 Result = Literal["passed", "failed", "skipped"]
 

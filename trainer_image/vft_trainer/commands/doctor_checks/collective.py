@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from vft.formatting import counted
+from vft.common.formatting import counted
 from vft_trainer.commands.doctor_checks.check import Check, failed, passed
 from vft_trainer.engine.network import bus_gigabytes_a_second
 from vft_trainer.runtime.devices import claim_gpu

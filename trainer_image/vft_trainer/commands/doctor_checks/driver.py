@@ -9,8 +9,8 @@ from pathlib import Path
 
 import torch
 
-from vft.formatting import counted, first_line
-from vft.local import visible_gpus
+from vft.common.formatting import counted, first_line
+from vft.launch.local import visible_gpus
 from vft_trainer.commands.doctor_checks.check import Check, failed, passed, skipped
 
 NAME = "driver"

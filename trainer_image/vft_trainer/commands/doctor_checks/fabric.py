@@ -10,8 +10,8 @@ import torch
 import torch.distributed as dist
 from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
-from vft.formatting import counted
-from vft.stages import Network
+from vft.common.formatting import counted
+from vft.protocol.stages import Network
 from vft_trainer.commands.doctor_checks.check import Check, failed, passed
 from vft_trainer.commands.doctor_checks.collective import sums_correctly
 from vft_trainer.commands.doctor_checks.nodes import Nodes

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import torch
 
-from vft.formatting import size
+from vft.common.formatting import size
 from vft_trainer.commands.doctor_checks.check import Check, failed, passed
 from vft_trainer.runtime.devices import claim_gpu, device_name, fastest_seconds
 from vft_trainer.runtime.hardware import RUNTIME_BYTES, peak_operations

@@ -4,7 +4,7 @@ import mmap
 import resource
 from pathlib import Path
 
-from vft.formatting import counted
+from vft.common.formatting import counted
 from vft_trainer.commands.doctor_checks.check import Check, failed, passed, skipped
 
 NAME = "locked memory"

@@ -3,9 +3,9 @@
 import socket
 import time
 
-from vft.errors import UserError
-from vft.formatting import counted, duration
-from vft.records import Record
+from vft.common.errors import UserError
+from vft.common.formatting import counted, duration
+from vft.common.records import Record
 from vft_trainer.commands.doctor_checks.check import Check, failed, passed, skipped
 
 NAME = "nodes"

@@ -12,8 +12,8 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from vft import stages
-from vft.formatting import duration
+from vft.common import pod_environment
+from vft.common.formatting import duration
 from vft_trainer.commands.doctor_checks.check import Check, failed
 from vft_trainer.supervisor.environment import with_library_defaults
 from vft_trainer.supervisor.parent_death import end_with_parent
@@ -37,7 +37,7 @@ def probe(
         log = Path(folder, "log")
         found.touch()
         command = [sys.executable, "-P", "-m", __name__, module, json.dumps(arguments), str(found)]
-        shared = with_library_defaults(cores=max(stages.cpu_count() // len(environments), 1))
+        shared = with_library_defaults(cores=max(pod_environment.cpu_count() // len(environments), 1))
         with log.open("ab") as sink:
             processes = [
                 subprocess.Popen(command, env={**shared, **each}, stdout=sink, stderr=sink)

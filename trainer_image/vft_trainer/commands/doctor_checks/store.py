@@ -6,7 +6,7 @@ import time
 import uuid
 from collections.abc import Iterator
 
-from vft.errors import ExplainedError
+from vft.common.errors import ExplainedError
 from vft.spec import Spec, Storage
 from vft.store import Store, default_cache, open_store
 from vft.store.base import no_conditional_writes_warning

@@ -12,9 +12,10 @@ import psutil
 import safetensors.torch
 import torch
 
-from vft import history, names, paths, runfiles
-from vft.errors import ExplainedError
-from vft.formatting import counted
+from vft.common.errors import ExplainedError
+from vft.common.formatting import counted
+from vft.protocol import names
+from vft.runs import history, paths, record_files
 from vft.store import Store, open_store
 from vft_trainer.commands.doctor_checks.check import Check, failed, passed, skipped
 from vft_trainer.commands.doctor_checks.probe import last_error
@@ -71,7 +72,7 @@ class _Run:
         self._job.write_text(json.dumps(job))
 
     def saved_steps(self) -> list[int]:
-        return runfiles.committed(self.output, paths.CHECKPOINTS)
+        return record_files.committed(self.output, paths.CHECKPOINTS)
 
     def run(self, *, killed_when: Callable[[], object] = lambda: False) -> None:
         command = [sys.executable, "-P", "-m", "vft", "run", str(self._job)]

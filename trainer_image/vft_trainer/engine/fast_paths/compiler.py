@@ -9,7 +9,7 @@ import torch._functorch.config
 from torch._dynamo.exc import TorchDynamoException
 from torch._dynamo.utils import counters
 
-from vft.formatting import first_line
+from vft.common.formatting import first_line
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ import logging
 
 import torch
 
-from vft import paths
-from vft.errors import ExplainedError
+from vft.common.errors import ExplainedError
+from vft.runs import paths
 from vft.store import Missing, Store
 from vft_trainer.engine.fast_paths.compiler import graphs_compiled
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from vft.formatting import first_line
-from vft.runfiles import Timing
+from vft.common.formatting import first_line
+from vft.runs.run_record import Timing
 from vft_trainer.runtime.devices import device_name, fastest_seconds
 
 log = logging.getLogger(__name__)

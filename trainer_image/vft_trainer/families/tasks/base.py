@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import torch
 from PIL import Image
 
-from vft.runfiles import LOSS_MASK
+from vft.runs.cache_scheme import LOSS_MASK
 from vft.spec import Bucket
 from vft.spec.model import TaskName
 from vft_trainer.families.denoiser import DenoiserInput

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import torch
 from torch.nn.functional import pad
 
-from vft.runfiles import FIRST_FRAME
+from vft.runs.cache_scheme import FIRST_FRAME
 from vft.spec import Bucket
 from vft.spec.model import TaskName
 from vft_trainer.families.denoiser import DenoiserInput

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.nn.functional import avg_pool3d
 
-from vft.runfiles import LOSS_MASK
+from vft.runs.cache_scheme import LOSS_MASK
 from vft.spec import Bucket
 from vft_trainer.families.encoders import ConditionEncoder, Vae
 from vft_trainer.families.part import Shapes, Tensors

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from vft.errors import UserError
+from vft.common.errors import UserError
 from vft.spec.data import HEAVIEST_WEIGHT, MOST_REPEATS, Filter
 from vft_trainer.decoding.media_info import Rejected
 from vft_trainer.scanning.columns import WINDOW_START, normalised_name

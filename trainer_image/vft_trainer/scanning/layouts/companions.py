@@ -10,8 +10,8 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from vft.errors import UserError
-from vft.runfiles import LOSS_MASK
+from vft.common.errors import UserError
+from vft.runs.cache_scheme import LOSS_MASK
 from vft_trainer.decoding.media import PICTURES, VIDEOS, Media, extension
 from vft_trainer.families.tasks.base import CONTROL_MASK, CONTROL_VIDEO, LAST_FRAME, REFERENCE
 from vft_trainer.scanning.layouts.paths import normalised_path, stem_of, stems_for

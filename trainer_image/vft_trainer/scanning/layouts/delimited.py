@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from vft.errors import UserError
+from vft.common.errors import UserError
 from vft.spec.data import Quoting
 from vft_trainer.decoding.media import PICTURES, VIDEOS, extension
 from vft_trainer.scanning.columns import normalised_name

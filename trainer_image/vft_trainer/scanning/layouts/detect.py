@@ -4,8 +4,8 @@ import itertools
 import posixpath
 from collections.abc import Iterable
 
-from vft.dataset_report import Problem
-from vft.errors import UserError
+from vft.common.errors import UserError
+from vft.runs.dataset_report import Problem
 from vft_trainer.data.source import TABLES
 from vft_trainer.decoding.media import PICTURES, VIDEOS, extension
 from vft_trainer.scanning.layouts import lists, shards, sidecars, table

@@ -10,9 +10,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from vft.dataset_report import Problem
-from vft.errors import UserError
-from vft.runfiles import LOSS_MASK
+from vft.common.errors import UserError
+from vft.runs.cache_scheme import LOSS_MASK
+from vft.runs.dataset_report import Problem
 from vft.spec.resolved_data import DataSet
 from vft.store import Missing, Store
 from vft_trainer.data.source import mask_folder, mask_root, split_source

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from vft.errors import UserError
-from vft.text import NotTextError, text_lines
+from vft.common.errors import UserError
+from vft.common.text import NotTextError, text_lines
 
 Row = tuple[str, dict[str, object]]
 """Its place, for messages, and its cells by column."""

@@ -4,9 +4,9 @@ import itertools
 import re
 from collections.abc import Iterator, Mapping
 
-from vft.dataset_report import Problem
-from vft.errors import UserError
-from vft.runfiles import FIRST_FRAME
+from vft.common.errors import UserError
+from vft.runs.cache_scheme import FIRST_FRAME
+from vft.runs.dataset_report import Problem
 from vft_trainer.scanning.layouts.files import Dataset, Listed
 from vft_trainer.scanning.layouts.lines import lines_of
 from vft_trainer.scanning.layouts.table import listed

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from vft.errors import UserError
+from vft.common.errors import UserError
 from vft_trainer.decoding.media import PICTURES, VIDEOS
 from vft_trainer.scanning import columns
 

@@ -3,7 +3,7 @@
 import collections
 from dataclasses import dataclass, field
 
-from vft.dataset_report import UnusedFiles
+from vft.runs.dataset_report import UnusedFiles
 from vft_trainer.decoding.media import extension
 
 _MOST_LISTED = 20

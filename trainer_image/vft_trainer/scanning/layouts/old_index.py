@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection, Sequence
 from functools import cache, partial
 from operator import attrgetter
 
-from vft.dataset_report import Problem
-from vft.errors import UserError
-from vft.formatting import some_of
+from vft.common.errors import UserError
+from vft.common.formatting import some_of
+from vft.runs.dataset_report import Problem
 from vft_trainer.decoding.media import Media, extension
 from vft_trainer.scanning.captions import read_caption
 from vft_trainer.scanning.layouts import sidecars

@@ -7,10 +7,10 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from vft import cache, paths
-from vft.errors import Stale, UserError
-from vft.own_files import EXPORT_FILES, OWN_FILES
-from vft.prefetch import prefetched
+from vft.common.errors import Stale, UserError
+from vft.common.prefetch import prefetched
+from vft.runs import cache, paths
+from vft.runs.own_files import EXPORT_FILES, OWN_FILES
 from vft.store import Store
 from vft_trainer.decoding.media import Media
 

@@ -8,9 +8,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from vft.errors import UserError
+from vft.common.errors import UserError
+from vft.common.text import NotTextError, text_of
 from vft.spec.data import Quoting
-from vft.text import NotTextError, text_of
 from vft_trainer.decoding.media import extension
 from vft_trainer.scanning.columns import by_normalised_name, normalised_name
 from vft_trainer.scanning.layouts import delimited

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from vft.dataset_report import Problem
-from vft.errors import UserError
-from vft.ranges import ranged_file
+from vft.common.errors import UserError
+from vft.common.ranges import ranged_file
+from vft.runs.dataset_report import Problem
 from vft.store import Store
 from vft_trainer.decoding.media import PICTURES, VIDEOS, Media, extension
 from vft_trainer.decoding.media_info import Rejected

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from operator import attrgetter
 
-from vft.dataset_report import Problem
+from vft.runs.dataset_report import Problem
 from vft_trainer.decoding import marks
 from vft_trainer.decoding.media import PICTURES, VIDEOS, Media, extension
 from vft_trainer.scanning.layouts.files import Dataset, Listed, caption_endings

@@ -6,9 +6,9 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from vft.dataset_report import Problem
-from vft.errors import UserError
-from vft.runfiles import LOSS_MASK
+from vft.common.errors import UserError
+from vft.runs.cache_scheme import LOSS_MASK
+from vft.runs.dataset_report import Problem
 from vft.spec.data import Filter
 from vft_trainer.decoding.analysis import MEASURES
 from vft_trainer.decoding.media import Media, extension

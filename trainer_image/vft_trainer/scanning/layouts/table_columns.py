@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from vft.runfiles import LOSS_MASK
+from vft.runs.cache_scheme import LOSS_MASK
 from vft.spec.resolved_data import DataSet
 from vft_trainer.families.tasks.base import REFERENCE, Role
 from vft_trainer.scanning import columns

@@ -1,0 +1,1 @@
+"""Small helpers that every layer may use: errors, records, wording, retries and logging."""

@@ -1,0 +1,1 @@
+"""Running a job's stages on this machine, and talking to a cluster."""

@@ -1,0 +1,121 @@
+"""What the command line asks of a cluster: through kubectl, which knows the user's context and login."""
+
+import contextlib
+import json
+import subprocess
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from pydantic import ValidationError
+
+from vft.common.errors import Unavailable, UserError
+from vft.protocol import names, stages
+from vft.protocol.pool_defaults import StorageDefaults
+from vft.protocol.stages import Outcome, Verdict
+from vft.protocol.status import ENDED, Phase, Status
+from vft.spec import Storage
+
+Body = dict[str, Any]
+
+_REFUSALS = ("(NotFound)", "(Forbidden)", "You must be logged in")
+"""kubectl's words for an answer that asking again will not change."""
+
+
+@dataclass(frozen=True)
+class Pod:
+    name: str
+    attempt: int
+    created_at: datetime
+
+
+@dataclass(frozen=True)
+class Resource:
+    name: str
+    namespace: str | None
+
+    def storage(self) -> Storage:
+        """The spec's, with the defaults of its pool that the operator has noted in the status."""
+        body = self._body()
+        noted = body.get("status", {}).get("storage") or {}
+        known = {field.alias for field in StorageDefaults.model_fields.values()}
+        defaults = StorageDefaults.model_validate({key: noted[key] for key in noted.keys() & known})
+        return Storage.model_validate(defaults.under(body["spec"]["storage"]))
+
+    def status(self) -> Status:
+        """The resource's status, or Pending until the operator has seen the last edit or retry."""
+        body = self._body()
+        status = Status.model_validate(body.get("status", {}))
+        retry = body["metadata"].get("annotations", {}).get(names.RETRY_ANNOTATION)
+        is_retried = status.phase in ENDED and retry != status.observed_retry
+        if status.observed_generation == body["metadata"]["generation"] and not is_retried:
+            return status
+        return status.but(phase=Phase.PENDING, message="Waiting for the operator")
+
+    def pods(self) -> list[Body]:
+        """The run's own pods. A user may have given its label to others."""
+        pods = self._get(f"--selector={names.RUN_LABEL}={self.name}", "pods")["items"]
+        return [pod for pod in pods if names.REQUEST_ANNOTATION in pod["metadata"].get("annotations", {})]
+
+    def show_log(self, pod: Pod, *, follow: bool) -> int:
+        options = [f"--container={names.CONTAINER}", f"--follow={str(follow).lower()}"]
+        return subprocess.call([*self._kubectl("logs"), *options, "--", pod.name])
+
+    def _body(self) -> Body:
+        return self._get("--", f"{names.PLURAL}.{names.GROUP}", self.name)
+
+    def _kubectl(self, verb: str) -> list[str]:
+        return ["kubectl", verb, *([f"--namespace={self.namespace}"] if self.namespace else [])]
+
+    def _get(self, *what: str) -> Body:
+        command = [*self._kubectl("get"), "--output=json", *what]
+        advice = "a job file, an s3:// URL or a path such as ./output works without a cluster"
+        try:
+            answer = subprocess.run(command, capture_output=True, text=True, check=True)
+        except FileNotFoundError as error:
+            raise UserError(f"finding {self.name} by name needs kubectl; {advice}") from error
+        except subprocess.CalledProcessError as error:
+            reason = error.stderr.strip().rpartition("\n")[2]
+            kind = UserError if any(refusal in reason for refusal in _REFUSALS) else Unavailable
+            raise kind(f"kubectl could not get {self.name} ({reason}); {advice}") from error
+        return dict(json.loads(answer.stdout))
+
+
+def pod_to_read(run: str, status: Status, pods: list[Body], *, failed: bool) -> Pod | None:
+    """The first pod of the newest attempt that has started; or, after a failure, the pod that caused it."""
+    attempts: dict[int, list[Body]] = {}
+    for pod in sorted(pods, key=lambda pod: int(pod["metadata"]["labels"].get(names.JOB_INDEX_KEY, 0))):
+        labels = pod["metadata"]["labels"]
+        is_a_stages = labels[names.JOB_NAME_LABEL] == names.job_name(
+            run, labels[names.STAGE_LABEL], _attempt(pod)
+        )
+        if is_a_stages and _trainer_state(pod).keys() & {"running", "terminated"}:
+            attempts.setdefault(_attempt(pod), []).append(pod)
+    if failed or status.phase in {Phase.FAILED, Phase.RESTARTING}:
+        for number in sorted(attempts, reverse=True):
+            if failures := {outcome: pod for pod in attempts[number] if (outcome := _failure(pod))}:
+                return _as_pod(failures[stages.first_cause(failures)])
+    return None if failed or not attempts else _as_pod(attempts[max(attempts)][0])
+
+
+def _as_pod(pod: Body) -> Pod:
+    metadata = pod["metadata"]
+    return Pod(metadata["name"], _attempt(pod), datetime.fromisoformat(metadata["creationTimestamp"]))
+
+
+def _attempt(pod: Body) -> int:
+    return int(pod["metadata"]["labels"][names.JOB_NAME_LABEL].rpartition("-")[2])
+
+
+def _trainer_state(pod: Body) -> Body:
+    containers = pod["status"].get("containerStatuses", [])
+    return next((container["state"] for container in containers if container["name"] == names.CONTAINER), {})
+
+
+def _failure(pod: Body) -> Outcome | None:
+    end = _trainer_state(pod).get("terminated")
+    if not end or not end["exitCode"]:
+        return None
+    with contextlib.suppress(ValidationError):
+        return Outcome.model_validate_json(end.get("message", "")).but(progress=None)
+    return Outcome(verdict=Verdict.CRASHED, at=end.get("finishedAt") or pod["metadata"]["creationTimestamp"])

@@ -1,0 +1,238 @@
+"""What a launcher (the operator or `vft run`) and a stage's pods tell each other.
+
+A run keeps its trainer image while the operator is upgraded, so these records only ever gain optional
+fields.
+"""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import AwareDatetime, Field, field_serializer
+
+from vft.common.records import Record, Versioned
+from vft.spec import Spec
+
+
+class Stage(StrEnum):
+    SCAN = "scan"
+    ANALYZE = "analyze"
+    CAPTION = "caption"
+    ENCODE = "encode"
+    SEAL = "seal"
+    TRAIN = "train"
+    SAMPLE = "sample"
+    FINISH = "finish"
+
+
+class Address(Record):
+    host: str
+    port: int
+
+
+class Floors(Record):
+    """What a gang must measure before it trains."""
+
+    teraflops: float | None = None
+    """Of each GPU's matrix products in bf16."""
+    gigabytes_per_second: float | None = None
+    """Of an all-reduce across the nodes."""
+
+
+class StageRequest(Versioned):
+    """One attempt at one stage. All its pods get the same request, and differ by their index."""
+
+    stage: Stage
+    spec: Spec
+    pods: int = 1
+    scratch: Path
+    model_cache: Path | None = None
+    rendezvous: Address | None = None
+    """Where the first pod of a training gang listens."""
+    progress_port: int | None = None
+    signing_key: str | None = None
+    """For code that the run's pods leave in the store for each other. It must never be written there."""
+    peers: tuple[str, ...] = ()
+    """The host of each pod of a gang that may restart in place. They answer at `progress_port`."""
+    failures: int = 0
+    """Attempts in a row that have failed since `saved_step`."""
+    saved_step: int = 0
+    floors: Floors = Floors()
+    has_other_nodes: bool = True
+    """Whether the launcher can place the next attempt on another machine."""
+
+    @field_serializer("spec")
+    def _leave_defaults_to_the_scan(self, spec: Spec) -> dict[str, Any]:
+        return spec.as_written()
+
+
+class Needs(Record):
+    """The least that one pod must have for this model."""
+
+    memory_bytes: int = 0
+    scratch_bytes: int = 0
+
+
+class Plan(Record):
+    """What the scan found left to do."""
+
+    complete: bool = False
+    trained: bool = False
+    """Only samples are left to render."""
+    analyze_pods: int = 0
+    caption_pods: int = 0
+    """After either of these the run is scanned again, and only then is the rest planned."""
+    caption: Needs = Needs()
+    encode_pods: int = 0
+    encode: Needs = Needs()
+    train: Needs = Needs()
+    sample: Needs | None = None
+    """Unset if there are no prompts."""
+    warning: str | None = None
+    """That the model may not fit. It holds until the first step."""
+    store_warning: str | None = None
+    """That the store lacks what the run relies on."""
+    input_warning: str | None = None
+    """That the spec or the dataset may not say what was meant."""
+    is_store_redirected: bool = False
+    """Whether the pod's environment may have led the scan to another store than the spec names."""
+    unused_changes: str | None = None
+    """That the spec or the dataset changed after the last step, so that the weights do not reflect it."""
+    smaller_gangs: tuple[int, ...] = ()
+    """The numbers of nodes, down to `compute.minNodes`, on which the run fits and keeps all ranks busy."""
+    trains_on_any_size: bool = False
+    """Whether a gang of any size from the least of those chooses its own parallel layout, with no scan."""
+
+    @property
+    def lasting_warning(self) -> str | None:
+        """What holds for the whole run."""
+        return ". Also, ".join(filter(None, [self.input_warning, self.store_warning])) or None
+
+
+class Evaluation(Record):
+    """The loss at fixed noise and fixed timesteps."""
+
+    loss: float
+    clips: Literal["heldOut", "training"]
+
+    def __str__(self) -> str:
+        return f"{self.loss:.4g}" + ("" if self.clips == "heldOut" else " (train)")
+
+
+class Network(Record):
+    """What a gang of several nodes measured when it started."""
+
+    transport: str | None = None
+    is_tcp: bool = False
+    gigabytes_per_second: float
+
+    def __str__(self) -> str:
+        return f"{self.gigabytes_per_second:.3g} GB/s over {self.transport or 'an unknown transport'}"
+
+
+class RestartInPlace(Record):
+    """The last time that a gang's ranks were started anew in their pods."""
+
+    count: int
+    """How often that has happened in these pods."""
+    cause: str
+    saved: int
+    """The newest checkpoint's step at that time."""
+    is_under_way: bool = True
+    """Whether the ranks have yet to take a step."""
+
+
+class Straggler(Record):
+    rank: int
+    pod: int
+    slowdown: float
+    """Its time for the same work, over that of its peers."""
+
+
+class Progress(Record):
+    """How far one pod is: in clips, cache entries, steps or samples, by its stage."""
+
+    done: int
+    total: int
+    saved: int = 0
+    """How much of `done` would survive the pod."""
+    loss: float | None = None
+    seconds_left: float | None = None
+    network: Network | None = None
+    held_out: Evaluation | None = None
+    to_sample: int | None = None
+    """The newest step that has an export and is due for samples."""
+    warning: str | None = None
+    restart: RestartInPlace | None = None
+    straggler: Straggler | None = None
+    gpu_time: dict[str, float] | None = None
+    """Each use's share of the whole run's. Only the first pod says."""
+
+    @property
+    def held_out_loss(self) -> float | None:
+        return self.held_out.loss if self.held_out else None
+
+
+class Verdict(StrEnum):
+    """How a pod ended. When a gang's pods disagree, the one listed first here is the cause."""
+
+    REFUSED = "Refused"
+    STALE = "Stale"
+    HARDWARE_FAULT = "Faulted"
+    """A node is to blame. An older image says so of any CUDA or NCCL error, and names no culprit."""
+    HUNG = "Hung"
+    CRASHED = "Crashed"
+    INTERRUPTED = "Interrupted"
+    PEER_LOST = "Deserted"
+    """Another rank went away."""
+    COMPLETE = "Complete"
+
+    @property
+    def exit_code(self) -> int:
+        """The pod's exit code. With 0, its Job would count an interrupted index as done for good."""
+        return {Verdict.COMPLETE: 0, Verdict.REFUSED: 2, Verdict.INTERRUPTED: 3}.get(self, 1)
+
+
+class Culprit(Record):
+    """The pod whose node caused a failure."""
+
+    pod: int
+    is_certain: bool
+    """Whether its GPU's own errors say so. Otherwise a bug or a setting could look the same."""
+    may_follow_the_run: bool = False
+    """Whether the run may fail like this on any node, so that the failure is no reason to exclude one."""
+
+
+class Outcome(Record):
+    """How a pod ended. It travels as the termination message, so it must stay under 4,096 bytes."""
+
+    verdict: Verdict
+    message: str = ""
+    at: AwareDatetime = Field(default_factory=lambda: datetime.now(UTC))
+    progress: Progress | None = None
+    plan: Plan | None = None
+    culprit: Culprit | None = None
+    is_superseded: bool = False
+    """Whether another attempt has taken the output's lease."""
+
+
+def image_is_too_old(unknown: str) -> Outcome:
+    """The outcome of a pod whose image does not know these settings of the spec."""
+    return Outcome(
+        verdict=Verdict.REFUSED,
+        message=f"the run's trainer image is from an earlier release, which does not know {unknown};"
+        " undo that change, or set compute.image to a newer trainer image",
+    )
+
+
+def first_cause(outcomes: Iterable[Outcome]) -> Outcome:
+    """The outcome that explains the others: ranks crash in turn once one of them has gone."""
+
+    def precedence(outcome: Outcome) -> tuple[int, bool, datetime]:
+        # A GPU that reads a broken one's memory may report its own, vaguer error first.
+        is_vague = outcome.culprit is not None and outcome.culprit.may_follow_the_run
+        return list(Verdict).index(outcome.verdict), is_vague, outcome.at
+
+    return min(outcomes, key=precedence)

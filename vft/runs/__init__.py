@@ -1,0 +1,1 @@
+"""A run's stored files: their formats, and reading, fetching and deleting them."""

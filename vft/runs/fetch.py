@@ -1,0 +1,76 @@
+"""`vft fetch`: chooses one of a run's exports and downloads it."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from tqdm import tqdm
+
+from vft.common.errors import UserError
+from vft.common.prefetch import prefetched
+from vft.runs import paths, ranking, record_files
+from vft.runs.fetch_folder import FetchFolder
+from vft.runs.manifests import ExportManifest, StoredFile
+from vft.runs.run_record import Run
+from vft.store import Store
+from vft.store.base import sha256_of
+
+_PIECE_BYTES = 8 << 20
+_PIECES_AHEAD = 8
+
+
+def choose_export(output: Store, which: str | None) -> tuple[str, ExportManifest]:
+    """The folder and the manifest of an export. `which` is final, best, a step, or None for the default."""
+    folder = _folder_of(output, which)
+    manifest = record_files.load(output, f"{folder}/{paths.MANIFEST}", ExportManifest)
+    run = record_files.find_intact(output, paths.RUN, Run) if manifest.recipe.base_files is None else None
+    return folder, manifest.but(recipe=manifest.recipe.completed_from(run))
+
+
+def download(output: Store, export: str, manifest: ExportManifest, folder: Path) -> list[Path]:
+    """Downloads an export into `folder`, in place of any that an earlier fetch left there."""
+    try:
+        destination = FetchFolder(folder, manifest)
+        destination.begin()
+        total = sum(file.size for file in destination.lacking)
+        with tqdm(total=total, unit="B", unit_scale=True, leave=False, disable=None) as bar:
+            for file in destination.lacking:
+                _download(output, export, file, destination.draft(file), bar.update)
+        destination.commit()
+    except OSError as error:
+        raise UserError(f"cannot write to {folder}: {error.strerror}") from error
+    return [folder / file.path for file in manifest.files]
+
+
+def _folder_of(output: Store, which: str | None) -> str:
+    if which == "best":
+        return ranking.best_export(output)
+    steps = record_files.committed(output, paths.EXPORTS)
+    others = f"--step takes {', '.join(map(str, steps))}" if steps else "it has no export yet"
+    if which is None or which == "final":
+        if not output.present([paths.RESULT]):
+            raise UserError(f"{output.url()} holds no finished run; {others}")
+        is_final = which or ranking.result_export(output) == paths.FINAL_EXPORT
+        return paths.FINAL_EXPORT if is_final else ranking.best_export(output)
+    if not which.isdecimal():
+        raise UserError(f"--step is {which!r}, and must be final, best or a number")
+    if int(which) not in steps:
+        raise UserError(f"{output.url()} has no such export; {others}")
+    return paths.export(int(which))
+
+
+def _download(
+    output: Store, export: str, file: StoredFile, draft: Path, advance: Callable[[int], object]
+) -> None:
+    entry = output.stat(f"{export}/{file.path}")
+    draft.parent.mkdir(parents=True, exist_ok=True)
+    with draft.open("ab") as copy:
+        advance(copy.tell())
+        for piece in prefetched(
+            lambda offset: output.read_range(entry.key, entry.stamp, offset, _PIECE_BYTES),
+            range(copy.tell(), entry.size, _PIECE_BYTES),
+            ahead=_PIECES_AHEAD,
+        ):
+            advance(copy.write(piece))
+    if sha256_of(draft) != file.sha256:
+        draft.unlink()
+        raise file.mismatch(output, export)

@@ -1,0 +1,218 @@
+"""The manifests of a run's checkpoints, exports and samples: the files that each has, and how to use them."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from vft.common.records import Record, Versioned
+from vft.runs import migration
+from vft.runs.pinned_model import ModelFile, PinnedModel
+from vft.runs.record_files import Damaged, RelativePath
+from vft.runs.run_record import Run
+from vft.spec import Bucket, Precision
+from vft.spec.model import AddressingStyle, Model, Prompt, Rendering
+from vft.spec.trigger import trigger_words
+from vft.store import Store, absolute
+from vft.store.base import sha256_of
+
+_SECOND_EXPERT = "transformer_2"
+
+
+class StoredFile(Record):
+    path: RelativePath
+    size: int
+    sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+
+    @classmethod
+    def of(cls, local: Path, path: str) -> "StoredFile":
+        return cls(path=path, size=local.stat().st_size, sha256=sha256_of(local))
+
+    @classmethod
+    def of_content(cls, content: bytes, path: str) -> "StoredFile":
+        return cls(path=path, size=len(content), sha256=hashlib.sha256(content).hexdigest())
+
+    def read(self, store: Store, folder: str) -> bytes:
+        content = store.read(f"{folder}/{self.path}")
+        if self.of_content(content, self.path) != self:
+            raise self.mismatch(store, folder)
+        return content
+
+    def fetch(self, store: Store, folder: str, target: Path) -> None:
+        store.download(f"{folder}/{self.path}", target)
+        if sha256_of(target) != self.sha256:
+            target.unlink()
+            raise self.mismatch(store, folder)
+
+    def mismatch(self, store: Store, folder: str) -> Damaged:
+        return Damaged(f"{store.url(f'{folder}/{self.path}')} does not match the checksum in its manifest")
+
+
+class Manifest(Versioned):
+    """The list of a checkpoint's or an export's files. It is written last, and commits them."""
+
+    step: int
+    files: list[StoredFile]
+    run_id: str | None = None
+    """The `id` of the run that wrote it, which tells whose it is in a folder that is linked."""
+
+
+class OptimizerState(Record):
+    """What an optimizer keeps besides its values for each weight."""
+
+    updates: int
+    """Its own count of its steps."""
+    optimizer_scalars: dict[str, float] = {}
+    """Such as Prodigy's step size."""
+    loss_scaler: dict[str, float] | None = None
+    ema_updates: int | None = None
+    """How many steps the moving average has in it, if there is one."""
+
+
+class CheckpointManifest(OptimizerState, Manifest):
+    """Its own fields of an optimizer's state are those of the first model that the run trains."""
+
+    second_expert: OptimizerState | None = None
+    other_models: dict[str, OptimizerState] | None = None
+    """The optimizers of any further models, by their names."""
+    recent_losses: list[float]
+    held_out_loss: float | None = None
+    horizon: int | None = None
+    """The step at which the learning rate's present decay ends."""
+    decay_start: int = 0
+    """The last step that has the full rate, if that decay is not the run's first."""
+    scheduled: bool
+    """False for a save on the way out, which has neither a held-out loss nor an export."""
+    metrics: StoredFile
+    """Those of every step so far."""
+
+    @staticmethod
+    def fields_for(states: Mapping[str, OptimizerState]) -> dict[str, Any]:
+        """The fields that store the optimizers of the models of these names."""
+        first, *_ = states.values()
+        others = dict(list(states.items())[1:])
+        return dict(first) | {
+            "second_expert": others.pop(_SECOND_EXPERT, None),
+            "other_models": others or None,
+        }
+
+    def optimizer_states(self, models: Iterable[str]) -> dict[str, OptimizerState]:
+        first, *_ = models
+        second = {_SECOND_EXPERT: self.second_expert} if self.second_expert else {}
+        return {first: self, **second, **(self.other_models or {})}
+
+
+class Mirror(Record):
+    """Where a run keeps its copy of a Hub model."""
+
+    cache: str
+    region: str | None = None
+    addressing_style: AddressingStyle | None = None
+    model: PinnedModel
+
+    @classmethod
+    def of(cls, run: Run) -> "Mirror | None":
+        storage = run.spec.storage
+        details: dict[str, Any] = {"region": storage.region, "addressing_style": storage.addressing_style}
+        return cls(cache=absolute(storage.cache), model=run.model, **details) if run.model.commit else None
+
+
+class Recipe(Record):
+    """What it takes to use an export, wherever it has been copied to."""
+
+    model: Model
+    has_plain_captions: bool = False
+    """Whether prompts must be encoded without the `variant` that the family's text encoder has."""
+    subfolders: dict[str, str] = {}
+    """The base's folder for each component that was not loaded from the folder of its own name."""
+    omitted_adjustments: list[str] = []
+    """The names of the family's adjustments to the stock pipeline that it was trained without."""
+    commit: str | None = None
+    mirror: Mirror | None = None
+    base_files: list[ModelFile] | None = None
+    """The files of the base that no `commit` pins, as they were trained on. Unset if that is not known."""
+    lora_rank: int | None = None
+    """Unset for full weights."""
+    has_text_encoder: bool = False
+    precision: Precision
+    vae_precision: Precision
+    vae_tiled: bool = False
+    """Whether the VAE encoded this bucket in tiles."""
+    bucket: Bucket
+    fps: float
+    text_tokens: int
+    trigger_words: list[str] | None = None
+    """The distinct trigger words of the run's sets. Unset if they are not known."""
+
+    @classmethod
+    def of(cls, run: Run) -> "Recipe":
+        model = run.spec.model
+        data = run.spec.data
+        train = run.spec.train
+        source = model.source if run.model.commit else absolute(model.source)
+        denoiser = model.denoiser and absolute(model.denoiser)
+        return cls(
+            model=model.but(source=source, denoiser=denoiser, task=run.model.task, secret_name=None),
+            has_plain_captions=run.model.has_plain_captions,
+            subfolders=run.model.subfolders,
+            has_text_encoder=train.text_encoder is not None,
+            commit=run.model.commit,
+            mirror=Mirror.of(run),
+            base_files=_unpinned_files(run.model),
+            lora_rank=train.lora.rank if train.mode == "lora" else None,
+            precision=train.precision,
+            vae_precision=data.vae_precision,
+            vae_tiled=data.buckets[0] in run.scheme().tiled_buckets,
+            bucket=data.buckets[0],
+            fps=data.fps,
+            text_tokens=data.text_tokens,
+            trigger_words=trigger_words(data),
+        )
+
+    def completed_from(self, run: Run | None) -> "Recipe":
+        """With what an older export does not record, and its run or its mirror does."""
+        mirror = self.mirror or (Mirror.of(run) if run else None)
+        model = run.model if run else mirror and mirror.model
+        words = trigger_words(run.spec.data) if run else self.trigger_words
+        if self.base_files is None and model:
+            return self.but(mirror=mirror, trigger_words=words, base_files=_unpinned_files(model))
+        return self.but(mirror=mirror, trigger_words=words)
+
+    def base(self, copy: str | None = None, denoiser: str | None = None) -> Model:
+        """The very model that was trained, or a `copy` of it elsewhere, with any other `denoiser`."""
+        return self.model.but(
+            source=copy or self.model.source,
+            revision=None if copy else self.commit,
+            denoiser=denoiser or self.model.denoiser,
+        )
+
+
+def _unpinned_files(model: PinnedModel) -> list[ModelFile]:
+    return [file for file in model.files if file.location or not model.commit]
+
+
+class ExportManifest(Manifest):
+    format_version: int = 2
+    recipe: Recipe
+    held_out_loss: float | None = None
+
+    @staticmethod
+    def migrated(stored: dict[str, Any]) -> dict[str, Any]:
+        return migration.export_manifest(stored)
+
+
+class RenderedSample(Record):
+    """One prompt's sample: either a file and its preview, or a problem."""
+
+    prompt: Prompt
+    file: StoredFile | None = None
+    preview: StoredFile | None = None
+    problem: str | None = None
+
+
+class SamplesManifest(Versioned):
+    step: int
+    rendering: Rendering
+    samples: list[RenderedSample]

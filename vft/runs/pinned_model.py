@@ -1,0 +1,67 @@
+"""The exact files of the model and the captioner that a run uses."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from vft.common.records import Record
+from vft.runs.record_files import RelativePath
+from vft.spec.model import TaskName
+
+
+class ModelFile(Record):
+    path: RelativePath
+    size: int
+    identity: str
+    stamp: str | None = None
+    """Its store's stamp when the identity was found. While that stays, the file need not be hashed again."""
+    location: str | None = None
+    """Where it is, if that is neither the model's source nor the Hub."""
+
+    @property
+    def is_of_weights(self) -> bool:
+        """Whether it has weights, or is an index of files that have."""
+        return ".safetensors" in self.path
+
+
+class PinnedFiles(Record):
+    commit: str | None = None
+    """Set for Hub models, whose files are then read from their mirror in the cache."""
+    fingerprint: str
+    files: list[ModelFile]
+    spare_files: list[ModelFile] = []
+    """Weights in an encoder's folder that no loader reads. They are never fetched, but cache keys cover an
+    encoder's whole folder."""
+    subfolders: dict[str, str] = {}
+    """The source's folder for each component that is not loaded from the folder of its own name."""
+
+    def files_of(self, components: Iterable[str], *, with_spare: bool = False) -> list[ModelFile]:
+        folders = tuple(f"{component}/" for component in components)
+        files = self.files + self.spare_files if with_spare else self.files
+        return [file for file in files if file.path.startswith(folders)]
+
+    def source_path(self, file: ModelFile) -> str:
+        """Where the model's source has the file."""
+        component, _, name = file.path.partition("/")
+        return f"{self.subfolders.get(component, component)}/{name}"
+
+
+CAPTIONER = "captioner"
+"""The one component of a captioner's files."""
+
+
+class PinnedModel(PinnedFiles):
+    """Exactly which files the run trains from."""
+
+    family: str
+    task: TaskName
+    has_plain_captions: bool = False
+    """Whether the run's captions are encoded without the `variant` that the family's text encoder has."""
+    denoiser: str
+    """The folder of the one that is trained."""
+    second_denoiser: str | None = None
+    """With `model.expert: both`."""
+    configs: dict[str, dict[str, Any]]
+
+    @property
+    def denoisers(self) -> list[str]:
+        return [self.denoiser, *filter(None, [self.second_denoiser])]
