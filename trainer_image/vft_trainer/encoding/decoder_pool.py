@@ -57,7 +57,9 @@ class DecoderPool:
         distinct = set(self.buckets)
         listed = {role for example, _ in work for role in example.conditions}
         clips = 1 + sum(role.is_video for role in roles if role.name in listed)
-        largest = max((3 * clips * each.frames * each.height * each.width for each in distinct), default=1)
+        largest = max(
+            (3 * clips * bucket.frames * bucket.height * bucket.width for bucket in distinct), default=1
+        )
         wanted = pod_environment.cpu_count() + 2 * max(map(batch_size, distinct), default=0)
         ahead = max(min(wanted, _MOST_BYTES_AHEAD // largest), 2)
         self._decoded = prefetched(lambda item: self._decode_if_ours(*item), work, ahead=ahead)
@@ -139,4 +141,6 @@ class DecoderPool:
 
 
 def _is_from_target(example: Example, key: str) -> bool:
-    return key == example.target.key or any(not each.media for each in example.conditions_in(key).values())
+    return key == example.target.key or any(
+        not condition.media for condition in example.conditions_in(key).values()
+    )

@@ -93,13 +93,15 @@ class Encoders:
         def entries(some: Sequence[Caption], encode: Callable[[], list[Tensors]]) -> list[Encoded]:
             with self._working(), without_cudnn() if encoder.is_ragged else contextlib.nullcontext():
                 return [
-                    Encoded("text", each.key, _on_host(tensors, dtype), f"the caption {each.text[:60]!r}")
-                    for each, tensors in zip(some, encode(), strict=True)
+                    Encoded(
+                        "text", caption.key, _on_host(tensors, dtype), f"the caption {caption.text[:60]!r}"
+                    )
+                    for caption, tensors in zip(some, encode(), strict=True)
                 ]
 
         if isinstance(encoder, VisionTextEncoder):
             shown = prefetched(
-                lambda each: self._references(each[1], reader), captions, ahead=_PICTURES_AHEAD
+                lambda pair: self._references(pair[1], reader), captions, ahead=_PICTURES_AHEAD
             )
             for (caption, _), pictures in zip(captions, shown, strict=True):
                 encode = partial(encoder.encode_with, pipeline, caption.text, pictures, tokens)
@@ -109,7 +111,7 @@ class Encoders:
         for start in range(0, len(captions), size):
             batch = [caption for caption, _ in captions[start : start + size]]
             yield from entries(
-                batch, partial(encoder.encode, pipeline, [each.text for each in batch], tokens)
+                batch, partial(encoder.encode, pipeline, [caption.text for caption in batch], tokens)
             )
 
     def _references(self, example: Example, reader: ExampleReader) -> list[Image.Image]:
@@ -144,7 +146,9 @@ class Encoders:
         """Tries them on the bucket that is most of the work: on a GPU on a batch, and else on a corner."""
         vae = self._family.vae
         counts = collections.Counter(buckets)
-        work = {each: count * each.frames * each.height * each.width for each, count in counts.items()}
+        work = {
+            bucket: count * bucket.frames * bucket.height * bucket.width for bucket, count in counts.items()
+        }
         bucket = max(work, key=work.__getitem__)
         size = min(self.batch_size(bucket), counts[bucket])
         batches = sum(work.values()) / work[bucket] * counts[bucket] / size
@@ -176,9 +180,9 @@ class Encoders:
             # One picture may be in several roles that have the same encoder, and so the same entry.
             role = next(role for role in entry.conditions if not role.joined_to)
             inputs = {
-                each.name: self._condition_on_device(values)
-                for each, values in entry.conditions.items()
-                if role.name in {each.name, each.joined_to}
+                given.name: self._condition_on_device(values)
+                for given, values in entry.conditions.items()
+                if role.name in {given.name, given.joined_to}
             }
             tensors = role.encoder.encode(pipeline, inputs, bucket)
             yield Encoded("condition", entry.key, _on_host(tensors, dtype), entry.example.path)
@@ -220,6 +224,6 @@ def captions_at_once(device: torch.device) -> int:
 
 def _on_host(tensors: Tensors, dtype: torch.dtype) -> Tensors:
     return {
-        name: each.to("cpu", dtype if each.is_floating_point() else each.dtype, copy=True)
-        for name, each in tensors.items()
+        name: tensor.to("cpu", dtype if tensor.is_floating_point() else tensor.dtype, copy=True)
+        for name, tensor in tensors.items()
     }

@@ -57,7 +57,7 @@ def build_engines(
     trace = functools.cache(lambda: trace_memory(method, spec, bucket, train.micro_batch_size, degree=degree))
 
     offered = gang.gather(attention_kernels(device, dtype))
-    kernels = [kernel for kernel in offered[0] if all(kernel in each for each in offered)]
+    kernels = [kernel for kernel in offered[0] if all(kernel in of_rank for of_rank in offered)]
     attention = attention_path(
         kernels,
         device,

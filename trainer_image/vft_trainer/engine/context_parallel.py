@@ -102,7 +102,7 @@ class _TokenSplit:
         """Attention from this rank's tokens to all. Each tensor is batch, heads, tokens and channels."""
         group = self._group
         own = torch.stack(
-            [each[:, :, self._padding :].permute(1, 2, 0, 3) for each in (query, key, value)], 2
+            [states[:, :, self._padding :].permute(1, 2, 0, 3) for states in (query, key, value)], 2
         )
         heads = query.shape[1]
         query, key, value = group.by_heads(own, self._shares).permute(2, 3, 0, 1, 4).unbind()
@@ -118,7 +118,7 @@ class _TokenSplit:
         self, *inputs: torch.Tensor, attn_mask: torch.Tensor | None = None, **_: object
     ) -> torch.Tensor:
         """The same for diffusers' dispatcher, which has tokens before heads."""
-        query, key, value = (each.transpose(1, 2) for each in inputs)
+        query, key, value = (states.transpose(1, 2) for states in inputs)
         return self.scaled_dot_product_attention(query, key, value, attn_mask).transpose(1, 2)
 
 

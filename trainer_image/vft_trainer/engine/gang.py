@@ -58,7 +58,7 @@ class Gang:
 
     def first(self, value: T | None) -> T | None:
         """The value of the lowest rank that has one."""
-        return next((each for each in self.gather(value) if each is not None), None)
+        return next((found for found in self.gather(value) if found is not None), None)
 
     def broadcast(self, tensor: torch.Tensor, source: int) -> torch.Tensor:
         tensor = tensor.to(self.device)

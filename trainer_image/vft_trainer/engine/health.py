@@ -123,6 +123,6 @@ class Health:
 
 def pod_with_slow_links(seconds: Sequence[float]) -> int | None:
     """The only pod of a ring whose two links take over twice the fastest one's time. Link n leaves pod n."""
-    slow = [each > 2 * min(seconds) for each in seconds]
+    slow = [taken > 2 * min(seconds) for taken in seconds]
     pods = [pod for pod in range(len(slow)) if slow[pod] and slow[pod - 1]]
     return pods[0] if len(pods) == 1 else None

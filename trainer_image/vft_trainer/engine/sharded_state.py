@@ -108,7 +108,8 @@ class ShardedState:
         def copied(part: str) -> Tensors:
             values = self._values(part)
             return {
-                name: each.of_masters(values).to("cpu", copy=True) for name, each in self._to_copy.items()
+                name: fragment.of_masters(values).to("cpu", copy=True)
+                for name, fragment in self._to_copy.items()
             }
 
         return Snapshot(self._to_copy, {part: copied(part) for part in parts}, self._shapes, self._gang)
@@ -142,8 +143,8 @@ class ShardedState:
             values = self._values(part)
             for name in self._shapes:
                 self._set(values, name, read(name, part))
-            for master, each in zip(self._masters, values, strict=True):
-                self._optimizer.write(master, part, each)
+            for master, value in zip(self._masters, values, strict=True):
+                self._optimizer.write(master, part, value)
 
     def _set(self, values: list[torch.Tensor], name: str, whole: torch.Tensor) -> None:
         if fragment := self._fragments.get(name):
@@ -152,7 +153,7 @@ class ShardedState:
     def _values(self, part: str) -> list[torch.Tensor]:
         if self._average and part == EMA:
             return self._average.values
-        return [each if part == WEIGHT else self._optimizer.read(each, part) for each in self._masters]
+        return [master if part == WEIGHT else self._optimizer.read(master, part) for master in self._masters]
 
 
 def _balanced(shapes: Mapping[str, torch.Size], ranks: int) -> dict[str, int]:

@@ -79,7 +79,7 @@ def _compare(
     if times_plain:
         path.switch_to(path.plain)
         beside = f", against {1000 * fastest_seconds(path.workload.run, device):,.1f} ms for the plain path"
-    for candidate in (each for each in path.candidates if each != path.plain):
+    for candidate in (name for name in path.candidates if name != path.plain):
         name = f"{subject}{path.name}: {candidate}"
         if isinstance(found := comparison.problem(candidate) or comparison.seconds(candidate, device), str):
             outcome = (
@@ -135,7 +135,7 @@ def _quantized_base(device: torch.device) -> Iterator[Check]:
     kinds = {"int8": Quantization("int8"), "fp8": Quantization("fp8")}
     if device.type != "cuda" or card_of(device).multiplies_fp8:
         kinds["fp8 with fp8Matmul"] = Quantization("fp8", fp8_matmul=True)
-    layers: dict[str, Any] = {"unset": plain} | {name: each.layer_like(plain) for name, each in kinds.items()}
+    layers: dict[str, Any] = {"unset": plain} | {name: kind.layer_like(plain) for name, kind in kinds.items()}
     tokens = torch.randn(sizes.tokens, width, device=device, dtype=sizes.dtype, requires_grad=True)
     used = ["unset"]
 
@@ -173,7 +173,7 @@ def _blocks(device: torch.device) -> Iterator[Check]:
         ]
     shapes = [(1, sizes.tokens, width), (1, _TEXT_TOKENS, width), (1, _TIME_WIDTH)]
     video, text, time = (
-        torch.randn(each, device=device, dtype=sizes.dtype, requires_grad=True) for each in shapes
+        torch.randn(shape, device=device, dtype=sizes.dtype, requires_grad=True) for shape in shapes
     )
     recomputation = Recomputation([blocks], RecomputePlan("none"))
 

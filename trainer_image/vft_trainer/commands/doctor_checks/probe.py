@@ -40,8 +40,8 @@ def probe(
         shared = with_library_defaults(cores=max(pod_environment.cpu_count() // len(environments), 1))
         with log.open("ab") as sink:
             processes = [
-                subprocess.Popen(command, env={**shared, **each}, stdout=sink, stderr=sink)
-                for each in environments
+                subprocess.Popen(command, env={**shared, **own}, stdout=sink, stderr=sink)
+                for own in environments
             ]
         problem = _wait_for(processes, seconds, log)
         checks = [Check.model_validate_json(line) for line in found.read_bytes().splitlines()]

@@ -29,7 +29,7 @@ def _readable(name: str, source: str, storage: Storage) -> Check:
     folder, file = split_source(source)
     try:
         store = open_store(folder, storage, patient=False)
-        entry = store.stat(file) if file else next((each for each in store.list() if each.size), None)
+        entry = store.stat(file) if file else next((listed for listed in store.list() if listed.size), None)
         if entry is None:
             return failed(name, f"{store.url()} does not exist or is empty; check data.source")
         store.open(entry).read(1)

@@ -68,7 +68,7 @@ def attention_path(
         _use(current := name)
 
     def results() -> list[torch.Tensor]:
-        query, key, value = (each.clone().requires_grad_() for each in inputs)
+        query, key, value = (tensor.clone().requires_grad_() for tensor in inputs)
         with attention.sdpa_kernel(_KERNELS[current]):
             output = scaled_dot_product_attention(query, key, value)
         return [output, *torch.autograd.grad(output, (query, key, value), gradient)]
@@ -141,7 +141,7 @@ def _use(name: str, avoiding: Collection[str] = ()) -> None:
         attention.activate_flash_attention_impl("FA3")
     if name == _CUDNN:
         cudnn_backward.install_guard()
-    kernels = dict.fromkeys(_KERNELS[each] for each in (name, *_FALLBACKS) if each not in avoiding)
+    kernels = dict.fromkeys(_KERNELS[kernel] for kernel in (name, *_FALLBACKS) if kernel not in avoiding)
     _for_this_process.close()
     _for_this_process.enter_context(attention.sdpa_kernel(list(kernels), set_priority=True))
 

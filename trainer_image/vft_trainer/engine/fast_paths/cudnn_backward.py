@@ -55,7 +55,7 @@ def _backward(
     keys: int,
     *settings: Any,
 ) -> _Gradients:
-    gradient, output = (_laid_out_like(query, each) for each in (gradient, output))
+    gradient, output = (_laid_out_like(query, tensor) for tensor in (gradient, output))
 
     def run(key: torch.Tensor, value: torch.Tensor, mask: torch.Tensor | None, keys: int) -> _Gradients:
         tensors = (gradient, query, key, value, output, log_sum_exp, seed, offset, mask)
@@ -65,11 +65,11 @@ def _backward(
     if mask is None or length % TILE != TILE // 2:
         return run(key, value, mask, keys)
     # The tile is filled up with keys that the mask hides, which change no other gradient.
-    filled_key, filled_value = (pad(each, (0, 0, 0, TILE // 2)) for each in (key, value))
+    filled_key, filled_value = (pad(tensor, (0, 0, 0, TILE // 2)) for tensor in (key, value))
     filled_mask = pad(mask, (0, TILE // 2), value=-torch.inf)
     of_query, *others = run(filled_key, filled_value, filled_mask, length + TILE // 2)
     pairs = zip((key, value), others, strict=True)
-    return of_query, *(torch.empty_like(like).copy_(each[:, :, :length]) for like, each in pairs)
+    return of_query, *(torch.empty_like(like).copy_(filled[:, :, :length]) for like, filled in pairs)
 
 
 def _laid_out_like(query: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:

@@ -124,7 +124,7 @@ class FastPathSelector:
         is_checked = False
         if self.device.type == "cuda" and path.workload and len(order) > 1:
             order, is_checked = self._by_the_clock(path, path.workload, comparison)
-        working = (each for each in order if is_checked or self._works(path, each, comparison.problem(each)))
+        working = (name for name in order if is_checked or self._works(path, name, comparison.problem(name)))
         choice = next(working, path.plain)
         path.switch_to(choice)
         return self.note(path.name, choice)
@@ -153,7 +153,7 @@ class FastPathSelector:
             {*path.candidates},
         )
         if timing is None or is_outdated:
-            seconds = {each: self._slowest_rank(path, each, comparison) for each in path.candidates}
+            seconds = {name: self._slowest_rank(path, name, comparison) for name in path.candidates}
             timing = Timing(device=devices, workload=workload.description, seconds=seconds)
         self.timings[path.name] = timing
         self.rejected |= {(path.name, name) for name, seconds in timing.seconds.items() if seconds is None}

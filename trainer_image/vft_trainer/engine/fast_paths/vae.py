@@ -30,7 +30,9 @@ class FastVae:
             FastPath, plain="off", results=encode, dtype=vae.dtype, workload=Workload(description, encode)
         )
         modules = vae.encoder.modules()
-        self._uncompiled = {each: each.forward for each in modules if compiled_modules in type(each).__name__}
+        self._uncompiled = {
+            layer: layer.forward for layer in modules if compiled_modules in type(layer).__name__
+        }
 
     def eager_paths(self) -> list[FastPath]:
         paths = [self._path("vaeChannelsLast", ["on", "off"], switch_to=self._set_memory_format)]

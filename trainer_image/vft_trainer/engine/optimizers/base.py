@@ -73,7 +73,9 @@ class SliceStepper(torch.optim.Optimizer):
         """`update` also gets the master's state, together with the settings."""
         for group in self.param_groups:
             # Without ZeRO, DeepSpeed takes a step on zeros as it starts, before any master has its state.
-            for master in (each for each in group["params"] if each.grad is not None and each in self.state):
+            for master in (
+                tensor for tensor in group["params"] if tensor.grad is not None and tensor in self.state
+            ):
                 self.state[master]["step"] += 1
                 weights = master.view(-1)
                 gradient = master.grad.reshape(-1)
