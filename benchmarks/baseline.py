@@ -44,15 +44,15 @@ def step_seconds(job, device):
 
 
 @torch.no_grad()
-def caching_seconds(job, device, count):
-    """One clip after another: fetch, decode, encode and save. The VAE does not tile."""
+def seconds_a_clip(job, device, count):
+    """Fetches, decodes, encodes and saves one clip after another, untiled. The first is not timed."""
     spec = record_files.load(job.output, paths.RUN, Run).spec
     s3, (bucket,) = boto3.client("s3", endpoint_url=spec.storage.endpoint), spec.data.buckets
     dtypes = {"default": DTYPES[spec.data.text_precision], "vae": DTYPES[spec.data.vae_precision]}
     pipeline = diffusers.DiffusionPipeline.from_pretrained(spec.model.source, transformer=None, dtype=dtypes)
     pipeline.to(device)
-    start = time.monotonic()
-    for name in (f"{number:03d}" for number in range(count)):
+    ends = []
+    for name in (f"{number:03d}" for number in range(1 + count)):
         clip, caption = (
             s3.get_object(Bucket="bench", Key=f"clips/{name}.{kind}")["Body"].read()
             for kind in ("mp4", "txt")
@@ -65,7 +65,8 @@ def caching_seconds(job, device, count):
         for kind, tensor in {"latent": latent, "text": text}.items():
             content = safetensors.torch.save({kind: tensor.cpu().contiguous()})
             s3.put_object(Bucket="bench", Key=f"baseline/{name}.{kind}", Body=content)
-    return time.monotonic() - start
+        ends.append(time.monotonic())
+    return (ends[-1] - ends[0]) / count
 
 
 def _pixels(clip, bucket, fps):

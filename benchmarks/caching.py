@@ -1,6 +1,7 @@
 """The encode stage on 720p clips in a store with latency, in turns with the baseline.
 
-Loading the models is left out on both sides, and so is the first round, in which kernels are compiled.
+Loading the models is left out on both sides, and so is warming up: the product's trials of its fast paths,
+and the baseline's first clip.
 """
 
 import statistics
@@ -17,7 +18,9 @@ from vft.protocol.stages import Stage, Verdict
 from vft_trainer.encoding.encoders import Encoders
 from vft_trainer.stages import encode
 
-_ROUNDS, _CLIPS = {"cpu": 5, "cuda": 2}, 10
+_CLIPS = 10
+_ROUNDS = {"cpu": 5, "cuda": 1}
+_BASELINE_CLIPS = {"cpu": 9, "cuda": 2}
 
 
 def measure(folder, name):
@@ -30,13 +33,13 @@ def measure(folder, name):
             bucket.latency = LATENCY
             ours, waited = _encode_stage(job)
             our_peak = _gigabytes_at_the_peak(subject)
-            theirs = baseline.caching_seconds(job, subject.device, _CLIPS)
+            theirs = baseline.seconds_a_clip(job, subject.device, _BASELINE_CLIPS[subject.device])
             rounds.append((theirs / ours, theirs, ours, waited, our_peak, _gigabytes_at_the_peak(subject)))
             bucket.latency = 0
             for key in [key for key in bucket.objects if "/latents/" in key or "/texts/" in key]:
                 del bucket.objects[key]
-    ratio, theirs, ours, waited, our_peak, their_peak = map(statistics.median, zip(*rounds[1:], strict=True))
-    detail = f"{theirs / _CLIPS:.2f} s a clip against {ours / _CLIPS:.2f} s"
+    ratio, theirs, ours, waited, our_peak, their_peak = map(statistics.median, zip(*rounds, strict=True))
+    detail = f"{theirs:.2f} s a clip against {ours:.2f} s"
     goal = subject.goal or 1.2
     yield Row(f"Caching with {subject.name}, over the baseline", ratio, "x", detail, at_least=goal)
     yield Row("  the encoder waits", 100 * waited, "%", at_most=10)
@@ -50,7 +53,7 @@ def _has_bf16_instructions():
 
 
 def _encode_stage(job):
-    """Its seconds, and the share of its time that the encoder waited."""
+    """Its seconds a clip, and the share of its time that the encoder waited."""
     start_up = []
 
     def off_the_clock(function):
@@ -69,7 +72,7 @@ def _encode_stage(job):
         seconds = time.monotonic() - start - sum(start_up)
     assert outcome.verdict is Verdict.COMPLETE, outcome.message
     _, worked, waited = log.info.call_args.args
-    return seconds, waited / (worked + waited)
+    return seconds / _CLIPS, waited / (worked + waited)
 
 
 def _gigabytes_at_the_peak(subject):

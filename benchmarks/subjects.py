@@ -54,7 +54,11 @@ def wan(**denoiser):
 
 
 def large_wan():
-    return wan(num_layers=40, num_attention_heads=40, ffn_dim=13824)
+    """Wan 14B, whose denoiser is made in bf16, since it would take 57 GB in fp32."""
+    torch.set_default_dtype(torch.bfloat16)
+    denoiser = diffusers.WanTransformer3DModel()
+    torch.set_default_dtype(torch.float32)
+    return diffusers.WanPipeline(**wan(**_ONE_BLOCK).components | {"transformer": denoiser})
 
 
 def ltx(**denoiser):

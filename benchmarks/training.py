@@ -27,7 +27,8 @@ _TURNS = {"cpu": 14, "cuda": 2}
 _SETTINGS = {
     # On a CPU nothing would be recomputed by default.
     "cpu": {"steps": 18, "precision": "fp32", "lora": {"rank": 16}, "recompute": "exceptAttention"},
-    "cuda": {"steps": 4, "lora": {"rank": 128}},
+    # `auto` would come to the same, after timing four more passes.
+    "cuda": {"steps": 4, "compile": "always", "lora": {"rank": 128}},
 }
 
 

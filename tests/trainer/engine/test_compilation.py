@@ -13,7 +13,7 @@ from vft_trainer.cache.entries import read_entry
 from vft_trainer.engine.batch import blank_view
 from vft_trainer.engine.fast_paths.compiler import compiled_region
 from vft_trainer.engine.fast_paths.compiler_cache import CompilerCache
-from vft_trainer.engine.fast_paths.selector import FastPathSelector
+from vft_trainer.engine.fast_paths.selector import FastPathSelector, Workload
 from vft_trainer.engine.fast_paths.vae import FastVae
 from vft_trainer.engine.recompute import Recomputation
 from vft_trainer.engine.recompute_plan import RecomputePlan
@@ -138,9 +138,11 @@ def test_wans_vae_compiles_for_clips_of_any_size(toy_folder):
     vae = diffusers.AutoencoderKLWan.from_pretrained(toy_folder("Wan 2.1"), subfolder="vae")
     first, second = torch.rand(1, 3, 9, 32, 32), torch.rand(2, 3, 13, 48, 64)
     expected, selector = vae.encode(second).latent_dist.mean, FastPathSelector(CPU)
-    FastVae(vae, Wan.parts.vae.compiled_modules, lambda: [vae.encode(first).latent_dist.mean], "").choose(
-        selector, "always", 1
-    )
+
+    def encode():
+        return [vae.encode(first).latent_dist.mean]
+
+    FastVae(vae, Wan.parts.vae.compiled_modules, encode, Workload("", encode)).choose(selector, "always", 1)
     assert selector.chosen["vaeCompilation"] == "blocks"
     torch.testing.assert_close(vae.encode(second).latent_dist.mean, expected)
 

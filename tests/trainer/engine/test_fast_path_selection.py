@@ -76,7 +76,7 @@ def vae_compilation(batches):
         return [torch.ones(1)]
 
     selector = FastPathSelector(claim_gpu(0))
-    FastVae(vae, "Res", encode, "").choose(selector, "auto", batches)
+    FastVae(vae, "Res", encode, Workload("", encode)).choose(selector, "auto", batches)
     return selector.chosen["vaeCompilation"]
 
 

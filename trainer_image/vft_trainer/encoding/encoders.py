@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import gc
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -24,7 +25,7 @@ from vft_trainer.decoding.media_info import Pixels, Rejected
 from vft_trainer.encoding.decoder_pool import Decoded, DecoderPool
 from vft_trainer.encoding.example_reader import ExampleReader
 from vft_trainer.engine.fast_paths.compiler_cache import CompilerCache
-from vft_trainer.engine.fast_paths.selector import FastPathSelector
+from vft_trainer.engine.fast_paths.selector import FastPathSelector, Workload
 from vft_trainer.engine.fast_paths.vae import FastVae
 from vft_trainer.families import Family
 from vft_trainer.families.encoders import VisionTextEncoder
@@ -40,6 +41,9 @@ _MOST_CAPTIONS = 16
 _GPU_BYTES_FOR_A_CAPTION = 5_000_000_000
 """Generous, as the weights have their share of it. Qwen2.5-VL keeps every layer's states, and its logits."""
 _MOST_CLIPS = 8
+_CORNER = (9, 64, 64)
+_FRAMES_TIMED = 17
+"""A VAE's fast paths are compared on whole clips. Timing takes many more runs, so it uses their start."""
 _PICTURES_AHEAD = 8
 _BYTES_FOR_A_BATCH_ON_A_CPU = 512 << 20
 
@@ -146,27 +150,23 @@ class Encoders:
         """Tries them on the bucket that is most of the work: on a GPU on a batch, and else on a corner."""
         vae = self._family.vae
         counts = collections.Counter(buckets)
-        work = {
-            bucket: count * bucket.frames * bucket.height * bucket.width for bucket, count in counts.items()
-        }
+        work = {bucket: count * math.prod(bucket.shape) for bucket, count in counts.items()}
         bucket = max(work, key=work.__getitem__)
         size = min(self.batch_size(bucket), counts[bucket])
-        batches = sum(work.values()) / work[bucket] * counts[bucket] / size
-        shape = bucket.shape
         if self._device.type == "cuda":
             module.use_tiling = is_tiled(vae, self._data, bucket)
         else:
-            size = 1
-            frames = self._family.limits.nearest_bucket(bucket.but(frames=9)).frames
-            shape = (min(frames, 9), min(bucket.height, 64), min(bucket.width, 64))
-        pixels = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
-        fast = FastVae(
-            module,
-            vae.compiled_modules,
-            lambda: vae.posterior(module, self._on_device([pixels] * size)),
-            f"{size} x {bucket} in {self._data.vae_precision}",
-        )
-        fast.choose(self._fast_paths, self._compile, batches)
+            frames, height, width = map(min, bucket.shape, _CORNER)
+            size, bucket = 1, Bucket(frames=frames, height=height, width=width)
+        pixels = np.random.default_rng(0).integers(0, 256, (*bucket.shape, 3), np.uint8)
+
+        def encode(frames: int) -> Sequence[torch.Tensor]:
+            return vae.posterior(module, self._on_device([pixels[:frames]] * size))
+
+        start = bucket.but(frames=min(bucket.frames, _FRAMES_TIMED))
+        timed = Workload(f"{size} x {start} in {self._data.vae_precision}", partial(encode, start.frames))
+        fast = FastVae(module, vae.compiled_modules, partial(encode, bucket.frames), timed)
+        fast.choose(self._fast_paths, self._compile, sum(work.values()) / size / math.prod(start.shape))
         return fast
 
     def _encode(self, pipeline: Any, batch: list[Decoded]) -> Iterator[Encoded]:

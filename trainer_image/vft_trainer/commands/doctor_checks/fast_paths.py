@@ -206,7 +206,11 @@ def _vae(family: Any, kind: Any, dtype: torch.dtype, device: torch.device) -> It
     with device:
         vae = torch.nn.Module.to(kind(), dtype)
     pixels = torch.rand(1, 3, *_SIZES[device.type].clip, device=device, dtype=dtype)
-    fast = FastVae(vae, family.parts.vae.compiled_modules, lambda: [vae.encode(pixels).latent_dist.mean], "")
+
+    def encode() -> list[torch.Tensor]:
+        return [vae.encode(pixels).latent_dist.mean]
+
+    fast = FastVae(vae, family.parts.vae.compiled_modules, encode, Workload("", encode))
     for path in fast.eager_paths():
         yield from _compare(path, device, subject=f"{family.name} ")
     if device.type == "cuda":

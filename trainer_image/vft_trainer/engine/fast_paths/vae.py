@@ -22,13 +22,11 @@ class FastVae:
     """The switches of a VAE's encoder."""
 
     def __init__(
-        self, vae: Any, compiled_modules: str, encode: Callable[[], Sequence[torch.Tensor]], description: str
+        self, vae: Any, compiled_modules: str, encode: Callable[[], Sequence[torch.Tensor]], timed: Workload
     ) -> None:
-        """`encode` runs it on the batch described. `compiled_modules` is part of their class names."""
+        """`encode` gives the results that are compared. `compiled_modules` is part of their class names."""
         self._vae = vae
-        self._path = functools.partial(
-            FastPath, plain="off", results=encode, dtype=vae.dtype, workload=Workload(description, encode)
-        )
+        self._path = functools.partial(FastPath, plain="off", results=encode, dtype=vae.dtype, workload=timed)
         modules = vae.encoder.modules()
         self._uncompiled = {
             layer: layer.forward for layer in modules if compiled_modules in type(layer).__name__
@@ -45,7 +43,7 @@ class FastVae:
         return self._path("vaeCompilation", candidates, switch_to=self._compile)
 
     def choose(self, selector: FastPathSelector, compile_setting: str, batches: float) -> None:
-        """Switches the best paths on. `batches` is all the work to come, in units of `encode`'s batch."""
+        """Switches the best paths on. `batches` is all the work to come, in units of the timed batch."""
         seconds = 0.0
         for path in self.eager_paths():
             choice = selector.choose(path)
