@@ -68,7 +68,7 @@ class StoredRun:
                 spec=resolve(spec, defaults),
                 defaults=defaults,
                 model=model,
-                versions={},
+                versions={"videofinetune": "0"},
                 cache_scheme=CacheScheme(latents="", texts="", still_buckets=[], tiled_buckets=[]),
                 location=output.url(),
             )

@@ -60,7 +60,7 @@ def test_the_current_stage_or_the_first_failure(phase, failed, expected):
 
 def answer_for_kubectl(monkeypatch, storage, status, pods=(), *, exit_code=0):
     body = {"metadata": {"generation": 0}, "spec": {"storage": storage}, "status": status}
-    monkeypatch.setattr(Resource, "_get", lambda _, *what: {"items": pods} if "pods" in what else body)
+    monkeypatch.setattr(Resource, "_ask", lambda _, *what: {"items": pods} if "pods" in what else body)
 
     def show_log(_, pod, *, follow):
         if not exit_code:

@@ -18,7 +18,8 @@ from vft.store import open_store
 
 HOLD = """
 import sys
-from vft import output_lock, stop_request, store
+from vft import store
+from vft.launch import output_lock, stop_request
 with output_lock.locked(store.open_store(sys.argv[1]), stop_request.StopRequest(None)):
     print(flush=True)
     sys.stdin.read()

@@ -7,6 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from vft import cli
+from vft.client import run_handle
 from vft.common.errors import ExplainedError
 from vft.protocol import names
 
@@ -29,7 +30,7 @@ def watch(monkeypatch, answers):
         return subprocess.CompletedProcess(command, 0, stdout=json.dumps(answer))
 
     monkeypatch.setattr(subprocess, "run", kubectl)
-    monkeypatch.setattr(cli, "_WATCH_SECONDS", 0)
+    monkeypatch.setattr(run_handle, "_POLL_SECONDS", 0)
     return CliRunner().invoke(cli.app, ["status", "harbour", "--watch"])
 
 

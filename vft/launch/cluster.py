@@ -1,8 +1,10 @@
-"""What the command line asks of a cluster: through kubectl, which knows the user's context and login."""
+"""What the client asks of a cluster. It goes through kubectl, which knows the user's context and login."""
 
 import contextlib
 import json
+import re
 import subprocess
+import time
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -18,7 +20,11 @@ from vft.spec import Storage
 
 Body = dict[str, Any]
 
-_REFUSALS = ("(NotFound)", "(Forbidden)", "You must be logged in")
+_KIND = f"{names.PLURAL}.{names.GROUP}"
+_REFUSALS = re.compile(
+    r"\((NotFound|Forbidden|BadRequest|Invalid)\)|You must be logged in| is invalid|CRDs are installed"
+    r"|does not match the namespace"
+)
 """kubectl's words for an answer that asking again will not change."""
 
 
@@ -52,9 +58,19 @@ class Resource:
             return status
         return status.but(phase=Phase.PENDING, message="Waiting for the operator")
 
+    def apply(self, document: str) -> "Resource":
+        """Creates or changes the resource, and gives it with the namespace that it is in."""
+        return Resource(
+            self.name, self._ask("apply", "--filename=-", given=document)["metadata"]["namespace"]
+        )
+
+    def retry(self) -> None:
+        annotation = f"{names.RETRY_ANNOTATION}={time.time_ns()}"
+        self._ask("annotate", "--overwrite", "--", _KIND, self.name, annotation)
+
     def pods(self) -> list[Body]:
         """The run's own pods. A user may have given its label to others."""
-        pods = self._get(f"--selector={names.RUN_LABEL}={self.name}", "pods")["items"]
+        pods = self._ask("get", f"--selector={names.RUN_LABEL}={self.name}", "pods")["items"]
         return [pod for pod in pods if names.REQUEST_ANNOTATION in pod["metadata"].get("annotations", {})]
 
     def show_log(self, pod: Pod, *, follow: bool) -> int:
@@ -62,22 +78,26 @@ class Resource:
         return subprocess.call([*self._kubectl("logs"), *options, "--", pod.name])
 
     def _body(self) -> Body:
-        return self._get("--", f"{names.PLURAL}.{names.GROUP}", self.name)
+        return self._ask("get", "--", _KIND, self.name)
 
     def _kubectl(self, verb: str) -> list[str]:
         return ["kubectl", verb, *([f"--namespace={self.namespace}"] if self.namespace else [])]
 
-    def _get(self, *what: str) -> Body:
-        command = [*self._kubectl("get"), "--output=json", *what]
-        advice = "a job file, an s3:// URL or a path such as ./output works without a cluster"
+    def _ask(self, verb: str, *what: str, given: str | None = None) -> Body:
+        command = [*self._kubectl(verb), "--output=json", *what]
+        advice = "; a job file, an s3:// URL or a path such as ./output works without a cluster"
         try:
-            answer = subprocess.run(command, capture_output=True, text=True, check=True)
+            answer = subprocess.run(command, input=given, capture_output=True, text=True, check=True)
         except FileNotFoundError as error:
-            raise UserError(f"finding {self.name} by name needs kubectl; {advice}") from error
+            if verb != "get":
+                raise UserError(f"kubectl is not installed, and is needed to {verb} {self.name}") from error
+            raise UserError(f"finding {self.name} by name needs kubectl{advice}") from error
         except subprocess.CalledProcessError as error:
-            reason = error.stderr.strip().rpartition("\n")[2]
-            kind = UserError if any(refusal in reason for refusal in _REFUSALS) else Unavailable
-            raise kind(f"kubectl could not get {self.name} ({reason}); {advice}") from error
+            lines = error.stderr.strip().split("\n")
+            # The API server gives each broken rule of a spec a line.
+            reason, remedy = (lines[-1], advice) if verb == "get" else (" ".join(lines[-5:]), "")
+            kind = UserError if _REFUSALS.search(reason) else Unavailable
+            raise kind(f"kubectl could not {verb} {self.name} ({reason}){remedy}") from error
         return dict(json.loads(answer.stdout))
 
 

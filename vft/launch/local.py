@@ -11,6 +11,7 @@ from pathlib import Path
 from vft.common import cuda_driver
 from vft.common.errors import ExplainedError, UserError
 from vft.common.formatting import counted, duration
+from vft.launch.locate import starting_at
 from vft.launch.machine import Machine
 from vft.launch.output_lock import locked
 from vft.launch.stop_request import StopRequest
@@ -38,12 +39,11 @@ def run_locally(spec: Spec, *, folder: Path) -> None:
     require_trainer()
     gpus = [] if spec.compute.gpus_per_node == 0 else visible_gpus()
     spec = _with_local_gpus(spec, len(gpus))
-    storage = spec.storage
-    location = storage.output if "://" in storage.output else str(folder / Path(storage.output).expanduser())
+    storage = starting_at(spec.storage, folder)
     with (
         tempfile.TemporaryDirectory(prefix="vft-") as scratch,
         StopRequest(spec.deadline_seconds) as stop,
-        locked(open_store(location, storage, patient=False), stop, endpoint=storage.endpoint),
+        locked(open_store(storage.output, storage, patient=False), stop, endpoint=storage.endpoint),
     ):
         run_stages(Machine(gpus, folder, Path(scratch)), spec, stop)
 

@@ -10,27 +10,30 @@ from vft.spec import Storage
 from vft.store import Store, default_cache, open_store
 
 
-def is_resource(run: str) -> bool:
-    return not _is_job_file(run) and "/" not in run and run not in {".", ".."}
+def locate(run: str, namespace: str | None) -> Resource | Storage:
+    """The resource of that name, or the storage that a job file or an output's location stands for."""
+    if run.lower().endswith((".yaml", ".yml")):
+        return starting_at(load_manifest(Path(run)).spec.storage, Path(run).parent)
+    return Storage(output=run) if "/" in run or run in {".", ".."} else Resource(run, namespace)
 
 
-def open_output(run: str, *, namespace: str | None, endpoint: str | None) -> Store:
-    storage = _storage(run, namespace, endpoint)
+def open_output(place: Resource | Storage, *, endpoint: str | None) -> Store:
+    storage = _storage(place, endpoint)
     return open_store(storage.output, storage, patient=False)
 
 
 def open_cache(name: str, *, namespace: str | None, endpoint: str | None) -> Store:
     """Opens a run's cache. Here a URL or a path is that of the cache itself."""
-    storage = _storage(name, namespace, endpoint)
+    storage = _storage(locate(name, namespace), endpoint)
     location = name if storage.output == name else storage.cache or _cache_in_use(storage)
     return open_store(location, storage, patient=False)
 
 
-def relative_to_job(storage: Storage, job: Path) -> Storage:
-    """The storage with its relative paths starting at the job file."""
+def starting_at(storage: Storage, folder: Path) -> Storage:
+    """The storage with its relative paths starting at this folder."""
 
     def located(place: str) -> str:
-        return place if "://" in place else str(job.parent / Path(place).expanduser())
+        return place if "://" in place else str(folder / Path(place).expanduser())
 
     return storage.but(output=located(storage.output), cache=storage.cache and located(storage.cache))
 
@@ -43,13 +46,6 @@ def _cache_in_use(storage: Storage) -> str:
     )
 
 
-def _is_job_file(run: str) -> bool:
-    return run.lower().endswith((".yaml", ".yml"))
-
-
-def _storage(run: str, namespace: str | None, endpoint: str | None) -> Storage:
-    if _is_job_file(run):
-        storage = relative_to_job(load_manifest(Path(run)).spec.storage, Path(run))
-    else:
-        storage = Resource(run, namespace).storage() if is_resource(run) else Storage(output=run)
+def _storage(place: Resource | Storage, endpoint: str | None) -> Storage:
+    storage = place.storage() if isinstance(place, Resource) else place
     return storage.but(endpoint=endpoint or storage.endpoint)

@@ -2,6 +2,7 @@
 
 import math
 import signal
+import threading
 import time
 from typing import Self
 
@@ -11,7 +12,7 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class StopRequest:
-    """Catches the signals while it is entered."""
+    """Catches the signals while it is entered, if that is in the main thread. Python lets no other do so."""
 
     def __init__(self, deadline_seconds: float | None) -> None:
         self._deadline = time.monotonic() + (deadline_seconds or math.inf)
@@ -19,7 +20,8 @@ class StopRequest:
         self._abandoned: str | None = None
 
     def __enter__(self) -> Self:
-        self._handlers = {number: signal.signal(number, self._on_signal) for number in _SIGNALS}
+        caught = _SIGNALS if threading.current_thread() is threading.main_thread() else ()
+        self._handlers = {number: signal.signal(number, self._on_signal) for number in caught}
         return self
 
     def __exit__(self, *details: object) -> None:

@@ -67,7 +67,12 @@ def load_manifest(path: Path, overrides: Sequence[str] = ()) -> Manifest:
     ours = documents_of_kind(path, names.KIND)
     if len(ours) != 1:
         raise UserError(f"{path} must hold one document with kind: {names.KIND}, and holds {len(ours)}")
+    return validate_manifest(ours[0], overrides, origin=str(path))
+
+
+def validate_manifest(document: dict[str, Any], overrides: Sequence[str] = (), *, origin: str) -> Manifest:
+    """Applies the overrides to a document and validates it. An error calls the document `origin`."""
     try:
-        return Manifest.model_validate(functools.reduce(with_override, overrides, ours[0]))
+        return Manifest.model_validate(functools.reduce(with_override, overrides, document))
     except ValidationError as error:
-        raise UserError(f"{path}{', after --set' if overrides else ''}: {describe(error)}") from error
+        raise UserError(f"{origin}{', after --set' if overrides else ''}: {describe(error)}") from error

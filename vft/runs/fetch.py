@@ -26,13 +26,17 @@ def choose_export(output: Store, which: str | None) -> tuple[str, ExportManifest
     return folder, manifest.but(recipe=manifest.recipe.completed_from(run))
 
 
-def download(output: Store, export: str, manifest: ExportManifest, folder: Path) -> list[Path]:
+def download(
+    output: Store, export: str, manifest: ExportManifest, folder: Path, *, show_progress: bool = False
+) -> list[Path]:
     """Downloads an export into `folder`, in place of any that an earlier fetch left there."""
     try:
         destination = FetchFolder(folder, manifest)
         destination.begin()
         total = sum(file.size for file in destination.lacking)
-        with tqdm(total=total, unit="B", unit_scale=True, leave=False, disable=None) as bar:
+        with tqdm(
+            total=total, unit="B", unit_scale=True, leave=False, disable=None if show_progress else True
+        ) as bar:
             for file in destination.lacking:
                 _download(output, export, file, destination.draft(file), bar.update)
         destination.commit()

@@ -8,8 +8,9 @@ from PIL import Image
 
 from tests.harness.commands import vft
 from tests.harness.footage import plain, write_clip
+from tests.harness.stored_runs import command
 from vft.runs import cache
-from vft_trainer.commands import check, contact_sheet
+from vft_trainer.commands import contact_sheet
 from vft_trainer.commands.doctor import slowest_speeds
 from vft_trainer.commands.doctor_checks.check import passed
 
@@ -85,14 +86,13 @@ def test_a_nodes_measured_speeds_set_the_hours(job):
     assert report["cost"]["training"] == pytest.approx([2.5 * hours for hours in measured], rel=1e-9, abs=0)
 
 
-def test_the_charts_values_give_the_gpus_the_store_and_the_price(s3_job, tmp_path, capsys):
+def test_the_charts_values_give_the_gpus_the_store_and_the_price(s3_job, tmp_path):
     pool = {"gpuType": "B200", "gpusPerNode": 2, "storage": {"endpoint": s3_job.spec.storage.endpoint}}
     pool["price"] = {"perGpuHour": 1e12, "currency": "EUR"}  # A toy takes nanoseconds.
     (values := tmp_path / "values.json").write_text(json.dumps({"defaultPool": "a", "pools": {"a": pool}}))
     file = s3_job.but(compute={"gpusPerNode": None}, storage={"endpoint": None}).file()
-    for as_json in (True, False):
-        check.run(file, [], tmp_path / "sheet.png", None, None, as_json, values=values)
-    report, end = json.JSONDecoder().raw_decode(printed := capsys.readouterr().out)
+    arguments = ["check", file, "--sheet", tmp_path / "sheet.png", "--values", values]
+    report = json.loads(command(*arguments, "--json"))
     estimates, cost = report["estimates"], report["cost"]
     assert (estimates["gpus"], estimates["gpuType"]) == (2, "B200")
     hours = np.add(estimates["encodingHours"], estimates["trainingHours"])
@@ -100,7 +100,7 @@ def test_the_charts_values_give_the_gpus_the_store_and_the_price(s3_job, tmp_pat
     assert cost["sizes"][1]["training"] == pytest.approx(
         8e12 * np.array(estimates["sizes"][1]["trainingHours"])
     )
-    assert "Total     {:,.2f} to {:,.2f} EUR".format(*cost["total"]) in printed[end:]
+    assert "Total     {:,.2f} to {:,.2f} EUR".format(*cost["total"]) in command(*arguments)
 
 
 def test_it_assumes_smaller_nodes_for_a_model_whose_ranks_cannot_share(job_for):

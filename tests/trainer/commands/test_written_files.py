@@ -3,10 +3,10 @@
 import pytest
 from PIL import Image
 
+from vft import client
 from vft.common.errors import UserError
 from vft.report.page import Reporter
 from vft.report.page_file import write_page
-from vft_trainer.commands import check
 from vft_trainer.decoding import marks
 
 pytestmark = pytest.mark.slow
@@ -26,10 +26,10 @@ def test_a_page(job, tmp_path):
 def test_a_contact_sheet(job, tmp_path):
     Image.new("RGB", (8, 8)).save(sheet := tmp_path / "contact-sheet.png")
     own = sheet.read_bytes()
-    check.run(job.file(), [], sheet, None, None, False)
+    assert client.check(job.file(), sheet=sheet).sheet is None
     assert sheet.read_bytes() == own
     sheet.unlink()
-    check.run(job.file(), [], sheet, None, None, False)
+    assert client.check(job.file(), sheet=sheet).sheet == sheet
     assert [marks.is_someone_elses(sheet, kind) for kind in (marks.CONTACT_SHEET, marks.SAMPLE)] == [
         False,
         True,

@@ -2,7 +2,6 @@
 
 import io
 import json
-import re
 
 import numpy as np
 import pytest
@@ -12,9 +11,9 @@ from PIL import Image
 from tests.harness.footage import clock, plain, write_clip, write_shard
 from tests.harness.reference import first_losses
 from tests.harness.tiers import quick_only
+from vft import client
 from vft.runs import paths
 from vft_trainer.cache.entries import read_entry
-from vft_trainer.commands import prepare
 from vft_trainer.runtime.hashing import short_digest
 
 
@@ -185,7 +184,7 @@ def test_the_ltx_trainers_mask_is_inverted_in_its_own_tables_alone(job, data, tm
     assert "its video_mask is inverted: black counts in the loss" in reports["media_path"]
     assert "if it was made for the LTX trainer, in which black does, rename" in reports["video"]
 
-    prepare.run(job.file(), [], tmp_path / "prepared.csv", None)
+    client.prepare(job.file(), tmp_path / "prepared.csv")
     (again,), _ = job.but(data={"source": str(tmp_path / "prepared.csv")}).scan_dataset()
     assert again.latent_keys == job.examples()[0].latent_keys
 
@@ -204,13 +203,12 @@ def test_ltx_2_knows_that_trainers_newer_tables_by_their_name(job_for, data, nam
 
 @pytest.mark.slow
 @pytest.mark.parametrize("table_folder", [".", "clips"])
-def test_a_prepared_table_keeps_masks_from_outside_its_folder(job, data, tmp_path, capsys, table_folder):
+def test_a_prepared_table_keeps_masks_from_outside_its_folder(job, data, tmp_path, table_folder):
     picture(tmp_path / "mattes/a.png")
     job = job.but(data={"source": str(data / "clips"), "maskFolder": "../../mattes"})
-    prepare.run(job.file(), [], data / table_folder / "prepared.csv", None)
-    settings = dict(re.findall(r"(source|maskFolder): (\S+)", capsys.readouterr().out))
-    assert "source" in settings
-    examples, _ = job.but(data=settings).scan_dataset()
+    (table,) = client.prepare(job.file(), data / table_folder / "prepared.csv").tables
+    assert table.settings["source"] == str(table.file)
+    examples, _ = job.but(data=table.settings).scan_dataset()
     assert [bool(mask) for mask in masks(examples).values()] == [True, False]
 
 

@@ -1,1 +1,1 @@
-"""The `vft` commands that need the trainer's libraries."""
+"""The commands that need the trainer's libraries. `vft.client` imports each when it is called."""

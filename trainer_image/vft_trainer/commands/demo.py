@@ -1,14 +1,13 @@
-"""`vft demo FOLDER`: makes a toy model and clips, and fine-tunes the one on the other through `vft run`."""
+"""`vft demo FOLDER`: makes a toy model, some clips, and the job that fine-tunes the model on them."""
 
 import logging
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from vft.common.errors import UserError
 from vft.launch.local import visible_gpus
 from vft.protocol.stages import Progress
 from vft_trainer.commands.toy import model as toy
@@ -84,13 +83,11 @@ def _prepare(folder: Path, clips: dict[str, Pixels]) -> None:
     (folder / "job.yaml").write_text(_JOB.replace("COMPUTE", _ON_A_GPU if has_gpu else _ON_THE_CPU))
 
 
-def run(folder: Path) -> None:
-    clips = moving_shapes()
+def run(folder: Path) -> Path:
+    """Gives the job file. A folder that already has the demo is left as it is."""
     job = folder / "job.yaml"
     if not (job.is_file() and re.search(rb"metadata:[\s{]+name: demo\b", job.read_bytes())):
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-            sys.exit(f"error: {folder} holds something other than the demo; name a new folder")
-        _prepare(folder, clips)
-
-    log.info("vft run %s", job)
-    sys.exit(subprocess.call([sys.executable, "-P", "-m", "vft", "run", "--", str(job)]))
+            raise UserError(f"{folder} holds something other than the demo; name a new folder")
+        _prepare(folder, moving_shapes())
+    return job

@@ -1,16 +1,16 @@
-"""`vft doctor`: runs the checks in turn, and prints each as it ends."""
+"""`vft doctor`: runs the checks in turn, and reports each as it ends."""
 
 import contextlib
-import json
+import itertools
 import math
 import os
-import sys
 import tempfile
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from vft.launch.local import visible_gpus
-from vft.protocol.job_file import load_manifest
+from vft.spec import Spec
 from vft_trainer.commands.doctor_checks import collective, driver, fabric, gpu, locked_memory, store, training
 from vft_trainer.commands.doctor_checks.check import Check, skipped
 from vft_trainer.commands.doctor_checks.nodes import Nodes, wait_for
@@ -20,27 +20,24 @@ _SECONDS_FOR_A_DEVICE = 180
 _SECONDS_FOR_THE_FAST_PATHS = 1200
 
 
+@dataclass(frozen=True)
+class Diagnosis:
+    checks: list[Check]
+    measured: str
+    """The value for `vft check --measured`. It is empty if no speed was measured."""
+
+
 def run(
-    job: Path | None, gpus: int | None, endpoint: str | None, as_json: bool, nodes: Nodes | None = None
-) -> None:
+    spec: Spec | None, folder: Path, gpus: int | None, nodes: Nodes | None, on_check: Callable[[Check], None]
+) -> Diagnosis:
+    """Checks the store of any spec, whose relative paths start at `folder`, and then the hardware."""
     checks = []
     with tempfile.TemporaryDirectory(prefix="vft-") as scratch:
         hardware = check_fabric(nodes, gpus, Path(scratch)) if nodes else _machine(gpus, Path(scratch))
-        for part in (_store(job, endpoint), hardware):
-            for check in part:
-                checks.append(check)
-                print(check, file=sys.stderr if as_json else sys.stdout, flush=True)
-    results = [check.result for check in checks]
-    counts = ", ".join(f"{results.count(result)} {result}" for result in ("passed", "failed", "skipped"))
-    measured = slowest_speeds(checks)
-    if as_json:
-        found = [check.model_dump(exclude={"speeds"}) for check in checks]
-        print(json.dumps({"checks": found, "measured": measured or None}, indent=2))
-    else:
-        print(f"\n{counts}")
-        if measured:
-            print(f"To estimate from this node's speeds: vft check job.yaml --measured {measured}")
-    sys.exit("failed" in results)
+        for check in itertools.chain(_store(spec, folder), hardware):
+            checks.append(check)
+            on_check(check)
+    return Diagnosis(checks, slowest_speeds(checks))
 
 
 def slowest_speeds(checks: Sequence[Check]) -> str:
@@ -50,14 +47,11 @@ def slowest_speeds(checks: Sequence[Check]) -> str:
     return ",".join(f"{name}={value:.4g}" for name, value in slowest.items())
 
 
-def _store(job: Path | None, endpoint: str | None) -> list[Check]:
-    if job is None:
+def _store(spec: Spec | None, folder: Path) -> list[Check]:
+    if spec is None:
         return [skipped("store", "name a job file to check its store")]
-    spec = load_manifest(job).spec
-    with contextlib.chdir(job.parent):
-        return list(
-            store.checks(spec.but(storage=spec.storage.but(endpoint=endpoint or spec.storage.endpoint)))
-        )
+    with contextlib.chdir(folder):
+        return list(store.checks(spec))
 
 
 def _machine(expected: int | None, scratch: Path) -> Iterator[Check]:

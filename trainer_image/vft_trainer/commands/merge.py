@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from vft.common.errors import UserError
@@ -20,6 +21,13 @@ from vft_trainer.models.single_file import denoiser_weights
 from vft_trainer.models.weights import Weights
 
 
+@dataclass(frozen=True)
+class MergedModel:
+    folder: Path
+    class_name: str
+    """The class whose `from_pretrained` loads the folder, with its library."""
+
+
 def run(
     lora: Path,
     folder: Path,
@@ -28,7 +36,7 @@ def run(
     strength: float,
     endpoint: str | None,
     denoiser: str | None = None,
-) -> None:
+) -> list[MergedModel]:
     mirror = check = None
     if recipe := _recipe_of(lora):
         model = recipe.base(base, denoiser)
@@ -54,8 +62,10 @@ def run(
                 merge(adapters, weights, folder / component, strength=strength)
             except OSError as error:
                 raise UserError(f"cannot write to {folder}: {error.strerror}") from error
-            library, name = found.family.config.pipeline[component]
-            print(f"Load it with {library}.{name}.from_pretrained({str(folder / component)!r})")
+        classes = found.family.config.pipeline
+    return [
+        MergedModel(folder / component, "{}.{}".format(*classes[component])) for component, _, _ in models
+    ]
 
 
 def _recipe_of(lora: Path) -> Recipe | None:

@@ -2,12 +2,11 @@
 
 import contextlib
 import tempfile
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from vft.common.errors import UserError
-from vft.common.formatting import counted, printable
-from vft.protocol.job_file import load_manifest
 from vft.runs.dataset_report import DatasetReport
 from vft.runs.run_record import Run
 from vft.spec import Spec
@@ -29,43 +28,48 @@ from vft_trainer.stages.preflight import check_run
 from vft_trainer.stages.sealed import find_sealed
 
 
-def run(job: Path, overrides: list[str], file: Path, endpoint: str | None) -> None:
-    spec = load_manifest(job, overrides).spec
-    spec = spec.but(storage=spec.storage.but(endpoint=endpoint or spec.storage.endpoint))
+@dataclass(frozen=True)
+class PreparedTable:
+    file: Path
+    rows: int
+    settings: dict[str, str]
+    """What the set needs in order to train on the table, by the spec's names."""
+    outdated: list[str]
+    """The set's settings that must then be removed."""
+
+
+@dataclass(frozen=True)
+class PreparedTables:
+    dataset: DatasetReport
+    tables: list[PreparedTable]
+    """One for each set."""
+
+
+def run(spec: Spec, folder: Path, file: Path) -> PreparedTables:
+    """The spec's relative paths start at `folder`. `file` is absolute."""
     stores = partial(open_store, storage=spec.storage)
-    file = file.absolute()
-    with tempfile.TemporaryDirectory(prefix="vft-") as scratch, contextlib.chdir(job.parent):
-        current, examples, report = on_usual_nodes(spec, lambda each: _prepared(each, stores, Path(scratch)))
-        print(
-            f"{counted(report.used, 'window')}; {report.left_out:,} left out and {report.rejected:,} rejected"
+    written = []
+    with tempfile.TemporaryDirectory(prefix="vft-") as scratch, contextlib.chdir(folder):
+        current, examples, report = on_usual_nodes(
+            spec, partial(_prepared, stores=stores, scratch=Path(scratch))
         )
         sets = current.spec.data.all_sets
         tables = [file.with_stem(f"{file.stem}-{data.name}") if data.name else file for data in sets]
         for table in filter(Path.exists, tables):
             raise UserError(f"{table} exists, and may have your edits; name another file")
+        roles = family_of(current.model).roles
         for index, (data, table) in enumerate(zip(sets, tables, strict=True)):
             root = absolute(media_root(data))
             is_below = "://" not in root and Path(root).is_relative_to(table.parent)
             prefix = "/".join(Path(root).relative_to(table.parent).parts) if is_below else ""
-            own = [each for each in examples if each.set_index == index]
-            write_table(
-                table,
-                own,
-                data,
-                family_of(current.model).roles,
-                review.measurer(current, stores),
-                prefix=prefix,
-            )
-            video_root = "" if is_below else f" and videoRoot: {root}"
-            masks = f" and maskFolder: {mask_root(data)}" if prefix and data.mask_folder else ""
+            own = [example for example in examples if example.set_index == index]
+            write_table(table, own, data, roles, review.measurer(current, stores), prefix=prefix)
+            settings = {"source": str(table)} | ({} if is_below else {"videoRoot": root})
+            if prefix and data.mask_folder:
+                settings["maskFolder"] = str(mask_root(data))
             outdated = _settings_to_remove(data, needs_video_root=not is_below)
-            print(
-                printable(
-                    f"Wrote {counted(len(own), 'row')}."
-                    f" To train on them, set source: {table}{video_root}{masks}"
-                    + (f", and remove {', '.join(outdated)}" if outdated else "")
-                )
-            )
+            written.append(PreparedTable(table, len(own), settings, outdated))
+    return PreparedTables(report, written)
 
 
 def _settings_to_remove(data: DataSet, *, needs_video_root: bool) -> list[str]:

@@ -30,7 +30,7 @@ def run(
     base: str | None,
     endpoint: str | None,
     denoiser: str | None = None,
-) -> None:
+) -> Path:
     if (local := LocalExport.find(export)) is None:
         raise UserError(f"{export} has no {paths.MANIFEST}; name a folder that `vft fetch` has filled")
     recipe = local.manifest.recipe
@@ -56,4 +56,4 @@ def run(
         sampler = Sampler(family, found.folder, recipe, verified, device)
         sample = sampler.render(prompt, conditions, rendering)
     open_store(str(file.parent)).write(file.name, full_size(sample, recipe.fps)[1])
-    print(file)
+    return file

@@ -1,4 +1,4 @@
-"""For `vft init`: prints the `data` settings that suit a model and some of its footage, as JSON."""
+"""For `vft init`: the `data` settings that suit a model and some of its footage."""
 
 import heapq
 import math
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from vft.common.errors import UserError
 from vft.launch.job_template import Suggestion
-from vft.protocol.job_file import load_manifest
+from vft.spec import Spec
 from vft.spec.resolved import resolve, with_gpus
 from vft.store import open_store
 from vft_trainer.decoding.media_info import MediaInfo, frames_within
@@ -27,8 +27,8 @@ _SHORTEST_SHARE = 0.03
 _SIDE_STEP = 8
 
 
-def run(job: Path) -> None:
-    written = with_gpus(load_manifest(job).spec, 1)
+def run(job: Spec) -> Suggestion:
+    written = with_gpus(job, 1)
     stores = partial(open_store, storage=written.storage, patient=False)
     with tempfile.TemporaryDirectory(prefix="vft-") as scratch:
         family = family_of(pin_model(written.model, stores, Path(scratch)))
@@ -41,7 +41,7 @@ def run(job: Path) -> None:
         clips = list(survey(files, some).elements())
     if not clips:
         raise UserError(f"none of the clips in {spec.data.source} can be read")
-    print(suggestion_for(clips, family.limits).model_dump_json())
+    return suggestion_for(clips, family.limits)
 
 
 def suggestion_for(clips: list[MediaInfo], limits: Limits) -> Suggestion:

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 from vft.common.errors import ExplainedError, UserError
 from vft.launch.cluster import Resource, pod_to_read
-from vft.launch.locate import is_resource, open_output
+from vft.launch.locate import open_output
 from vft.protocol.stages import Stage
 from vft.runs import summary
 from vft.runs.kept_logs import KeptLog, read_lines
 from vft.runs.log_choice import LogChoice
+from vft.spec import Storage
 from vft.store import Store
 
 log = logging.getLogger(__name__)
@@ -19,8 +20,7 @@ _KUBECTL_FAILED = 1
 
 @dataclass(frozen=True)
 class LogRequest:
-    run: str
-    namespace: str | None
+    place: Resource | Storage
     endpoint: str | None
     follow: bool
     failed: bool
@@ -29,8 +29,8 @@ class LogRequest:
 
     def show(self) -> int:
         """Prints the log, and gives the command's exit code."""
-        if is_resource(self.run) and self.stage is None and self.index is None:
-            return self._show_by_name(Resource(self.run, self.namespace))
+        if isinstance(self.place, Resource) and self.stage is None and self.index is None:
+            return self._show_by_name(self.place)
         return self._print(*self._find_kept())
 
     def _show_by_name(self, resource: Resource) -> int:
@@ -45,7 +45,7 @@ class LogRequest:
             output, kept = self._find_kept()
         except ExplainedError as error:
             if not pod:
-                lacks = f"{self.run} has no {'failed pod' if self.failed else 'pod'}"
+                lacks = f"{resource.name} has no {'failed pod' if self.failed else 'pod'}"
                 raise UserError(f"{lacks} ({status.phase}: {status.message}), and {error}") from error
             log.warning("Showing the pod %s, which may not be the last, since %s", pod.name, error)
             return resource.show_log(pod, follow=self.follow)
@@ -54,7 +54,7 @@ class LogRequest:
         return self._print(output, kept)
 
     def _find_kept(self) -> tuple[Store, KeptLog]:
-        output = open_output(self.run, namespace=self.namespace, endpoint=self.endpoint)
+        output = open_output(self.place, endpoint=self.endpoint)
         return output, LogChoice(output).choose(failed=self.failed, stage=self.stage, index=self.index)
 
     def _print(self, output: Store, kept: KeptLog) -> int:

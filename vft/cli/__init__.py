@@ -1,0 +1,64 @@
+"""The `vft` command. Each of its commands parses its arguments, calls `vft.client`, and prints the result."""
+
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import typer
+
+from vft.cli import exports, jobs, machine, runs
+from vft.common import scratch
+from vft.common.errors import ExplainedError
+from vft.common.logs import log_to_stderr
+
+_HELP = """Fine-tune video diffusion models, on a cluster or on this machine.
+
+\b
+From clips to weights:
+  vft init zai-org/CogVideoX-5b s3://footage/harbour/ --name harbour
+  vft check job.yaml               the clips, and what the run will cost
+  kubectl apply -f job.yaml        or, on this machine: vft run job.yaml
+  vft status harbour --watch
+  vft report harbour               curves and samples, in one page
+  vft fetch harbour lora/
+  vft sample lora/ "A ferry leaves the quay"
+
+\b
+From one run to many:
+  vft manifest job.yaml --set train.learningRate=2e-4 --set ... | kubectl apply -f -
+  vft list s3://runs/
+  vft compare harbour harbour-2
+
+S3 credentials are this machine's own: the AWS_* variables or ~/.aws.
+"""
+
+_COMMANDS: tuple[Callable[..., None], ...] = (
+    *(jobs.init, jobs.check, jobs.prepare, jobs.run, jobs.manifest),
+    *(runs.status, runs.logs, runs.report, runs.list_runs, runs.compare, runs.delete),
+    *(exports.fetch, exports.sample, exports.merge, runs.cache),
+    *(machine.demo, machine.doctor, machine.version),
+)
+"""The commands, in the order in which `vft --help` lists them."""
+
+app = typer.Typer(
+    help=_HELP,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in _COMMANDS:
+    app.command("list" if command is runs.list_runs else None)(command)
+
+
+def main() -> None:
+    log_to_stderr()
+    try:
+        app(prog_name="kubectl vft" if Path(sys.argv[0]).name == "kubectl-vft" else "vft")
+    except ExplainedError as error:
+        sys.exit(f"error: {error}")
+    except OSError as error:
+        if not scratch.is_full(error):
+            raise
+        sys.exit(f"error: {scratch.full_message(tempfile.gettempdir())}")

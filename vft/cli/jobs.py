@@ -1,0 +1,123 @@
+"""The commands that write, check and run a job file."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from vft import client
+from vft.cli.options import AsJson, Endpoint, JobFile, Overrides
+from vft.client import trainer
+from vft.common.errors import ExplainedError, UserError
+from vft.common.formatting import counted, first_line, printable
+from vft.launch.job_template import Suggestion, write_job
+from vft.launch.locate import starting_at
+from vft.runs import summary
+
+
+def init(
+    model: Annotated[str, typer.Argument(help="A Hub id, an s3:// prefix or a folder.")],
+    data: Annotated[str, typer.Argument(help="An s3:// prefix or a folder of clips, or an index file.")],
+    name: Annotated[str, typer.Option(help="The run's name.")] = "finetune",
+    output: Annotated[
+        str | None, typer.Option(help="Default: runs/NAME, in the data's bucket or here.")
+    ] = None,
+    file: Annotated[Path, typer.Option("--file", "-f", help="It must not exist yet.")] = Path("job.yaml"),
+    endpoint: Annotated[str | None, typer.Option(help="The URL of an S3 store other than AWS.")] = None,
+) -> None:
+    """Write a commented job file for a model and a dataset.
+
+    Where both can be reached from here, it looks at some clips and chooses a resolution and lengths.
+    """
+    write_job(file, name=name, model=model, data=data, output=output, endpoint=endpoint, suggest=_suggest)
+    typer.echo(f"Wrote {file}. Read it, and then: vft check {file}")
+
+
+def check(
+    job: JobFile,
+    overrides: Overrides = None,
+    sheet: Annotated[Path, typer.Option(help="Where to draw the contact sheet.")] = Path("contact-sheet.png"),
+    endpoint: Endpoint = None,
+    measured: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SPEEDS", help="Estimate hours from the speeds that vft doctor printed on a node."
+        ),
+    ] = None,
+    price: Annotated[
+        float | None, typer.Option(metavar="NUMBER", help="Of a GPU-hour. Default: the pool's in --values.")
+    ] = None,
+    values: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="What `helm get values --all` prints. The job gets its pool's GPUs, storage and price.",
+        ),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Scan a job's clips, draw some as the model will see them, and estimate memory, hours and cost.
+
+    It needs only a CPU, and none of the model's weights. What it finds is remembered in the cache, so the
+    run's own scan is quick. Exits 0 only if the run would pass its scan.
+    """
+    loaded = client.load_job(job, overrides or ())
+    result = client.check(
+        loaded, sheet=sheet, endpoint=endpoint, measured=measured, price=price, values=values
+    )
+    words = "\n".join(map(printable, result.report.lines()))
+    typer.echo(result.report.model_dump_json(indent=2) if as_json else words)
+    if result.sheet:
+        typer.echo(f"\nThe contact sheet is {result.sheet}", err=as_json)
+    if result.refusal:
+        raise UserError(result.refusal)
+
+
+def prepare(
+    job: JobFile,
+    file: Annotated[Path, typer.Argument(help="Where to put the table.")] = Path("prepared.csv"),
+    overrides: Overrides = None,
+    endpoint: Endpoint = None,
+) -> None:
+    """Write a job's windows, with their captions and measures, as a table to edit and use as data.source.
+
+    What the cache lacks of shots and captions is made on this machine first, on a GPU if it has one.
+    """
+    prepared = client.prepare(client.load_job(job, overrides or ()), file, endpoint=endpoint)
+    found = prepared.dataset
+    typer.echo(
+        f"{counted(found.used, 'window')}; {found.left_out:,} left out and {found.rejected:,} rejected"
+    )
+    for table in prepared.tables:
+        settings = " and ".join(f"{name}: {value}" for name, value in table.settings.items())
+        outdated = f", and remove {', '.join(table.outdated)}" if table.outdated else ""
+        typer.echo(
+            printable(f"Wrote {counted(table.rows, 'row')}. To train on them, set {settings}{outdated}")
+        )
+
+
+def run(job: JobFile, overrides: Overrides = None) -> None:
+    """Run a job on this machine, with no cluster.
+
+    Relative paths start at the job file. Ctrl-C saves a checkpoint and stops; the same command continues.
+    Exits 0 only when the run is complete.
+    """
+    loaded = client.load_job(job, overrides or ())
+    shown = starting_at(loaded.spec.storage, job.parent).output.rstrip("/")
+    typer.echo("\n".join(summary.closing_lines(client.run_here(loaded).output, shown)))
+
+
+def manifest(job: JobFile, overrides: Overrides = None) -> None:
+    """Print a job's VideoFinetune with its --set changes, for `kubectl apply -f -`."""
+    typer.echo(client.load_job(job, overrides or ()).as_yaml(), nl=False)
+
+
+def _suggest(job: Path) -> Suggestion | None:
+    """A job file can be written anywhere, so a failure of any kind is only reported."""
+    typer.echo("Looking at the model and at some clips", err=True)
+    try:
+        return trainer.suggest(client.load_job(job))
+    except Exception as error:
+        reason = error if isinstance(error, ExplainedError) else first_line(error)
+        typer.echo(f"The clips were not looked at, so the job has the model's own shape: {reason}", err=True)
+        return None

@@ -1,0 +1,56 @@
+"""The Python interface: start runs on a cluster or on this machine, follow them, and take their weights.
+
+Its functions return records and raise an `ExplainedError`. They never print or exit, and importing this
+package imports no torch. docs/python.md has examples.
+"""
+
+from vft.client.job import Job, load_job, new_job
+from vft.client.launching import run_here, submit
+from vft.client.many_runs import ComparisonPage, cache_usage, compare, list_runs
+from vft.client.run_handle import (
+    DeletionPlan,
+    FetchedExport,
+    RunFailedError,
+    RunHandle,
+    WaitTimeoutError,
+    open_run,
+)
+from vft.client.trainer import check, merge, prepare, sample
+from vft.common.errors import ExplainedError, Interrupted, Unavailable, UserError
+from vft.protocol.stages import Stage
+from vft.protocol.status import Phase, Status
+from vft.runs.cache import CacheUsage
+from vft.runs.history import StepMetrics
+from vft.runs.run_list import ListedRun
+
+__all__ = [
+    "CacheUsage",
+    "ComparisonPage",
+    "DeletionPlan",
+    "ExplainedError",
+    "FetchedExport",
+    "Interrupted",
+    "Job",
+    "ListedRun",
+    "Phase",
+    "RunFailedError",
+    "RunHandle",
+    "Stage",
+    "Status",
+    "StepMetrics",
+    "Unavailable",
+    "UserError",
+    "WaitTimeoutError",
+    "cache_usage",
+    "check",
+    "compare",
+    "list_runs",
+    "load_job",
+    "merge",
+    "new_job",
+    "open_run",
+    "prepare",
+    "run_here",
+    "sample",
+    "submit",
+]

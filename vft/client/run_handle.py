@@ -1,0 +1,226 @@
+"""One run, by its resource or by its output: reading it, waiting for it, fetching, forking and deleting."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from vft.client.job import Job, JobLike, as_job
+from vft.common.errors import ExplainedError, Unavailable, UserError
+from vft.common.formatting import duration
+from vft.launch.cluster import Resource
+from vft.launch.locate import locate, open_output
+from vft.protocol.stages import Stage
+from vft.protocol.status import ENDED, Phase, Status
+from vft.report.page import Reporter
+from vft.report.page_file import write_page
+from vft.runs import history, paths, record_files, summary
+from vft.runs.delete import Deletion
+from vft.runs.fetch import choose_export, download
+from vft.runs.history import StepMetrics
+from vft.runs.kept_logs import read_lines
+from vft.runs.log_choice import LogChoice
+from vft.runs.run_record import load_run
+from vft.spec import Storage
+from vft.store import Store
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 2.0
+_AT_REST = {*ENDED, Phase.SUSPENDED}
+
+
+class RunFailedError(ExplainedError):
+    """The run that was waited for has failed. Its status says why."""
+
+
+class WaitTimeoutError(ExplainedError):
+    """The run has not ended within the time that was given. It goes on."""
+
+
+@dataclass(frozen=True)
+class FetchedExport:
+    step: int
+    held_out_loss: float | None
+    files: list[Path]
+
+
+@dataclass(frozen=True)
+class DeletionPlan:
+    files: list[str]
+    """The run's own files, by their paths in the output."""
+    bytes: int
+    kept: list[str]
+    """Other files in the output, which are never deleted."""
+    description: str
+    """The plan in words, for a person who is asked to confirm it."""
+
+
+def _log_outage(error: Unavailable) -> None:
+    log.warning("No news, since %s", error)
+
+
+class RunHandle:
+    """A run on a cluster or in a store. Each call reads what is there now."""
+
+    def __init__(self, place: Resource | Storage, *, endpoint: str | None = None) -> None:
+        self._place = place
+        self._endpoint = endpoint
+
+    def __repr__(self) -> str:
+        return f"<RunHandle {self.name}>"
+
+    @property
+    def name(self) -> str:
+        """The resource's name, or else the output's location."""
+        return self._place.name if isinstance(self._place, Resource) else self._place.output
+
+    @cached_property
+    def output(self) -> Store:
+        """The run's files. They are opened on first use, since a resource's status does not need them."""
+        return open_output(self._place, endpoint=self._endpoint)
+
+    def status(self) -> Status:
+        """The resource's status, or else what the run's files say. Files cannot tell that a run has died."""
+        return self._place.status() if isinstance(self._place, Resource) else summary.status_of(self.output)
+
+    def watch(
+        self, *, timeout: float | None = None, on_outage: Callable[[Unavailable], None] = _log_outage
+    ) -> Iterator[Status]:
+        """Yields the status, and then each change of it, until the run has succeeded or failed.
+
+        Once there has been an answer, it waits out an outage of the cluster or the store. It tells
+        `on_outage` once, and yields the status again when the outage is over.
+        """
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        last: Status | None = None
+        outage: str | None = None
+        while True:
+            try:
+                status = self.status()
+            except Unavailable as error:
+                if last is None:
+                    raise
+                if str(error) != outage:
+                    on_outage(error)
+                outage = str(error)
+            else:
+                if outage or status != last:
+                    yield status
+                if status.phase in ENDED:
+                    return
+                last, outage = status, None
+            if (seconds_left := deadline - time.monotonic()) <= 0:
+                raise WaitTimeoutError(
+                    f"{self.name} has not ended within {duration(timeout or 0)}"
+                    f" ({last.phase}: {last.message})"
+                )
+            time.sleep(min(_POLL_SECONDS, seconds_left))
+
+    def wait(self, *, timeout: float | None = None) -> Status:
+        """Returns the status once the run has succeeded. A suspended run has not ended, and is waited for."""
+        for status in self.watch(timeout=timeout):
+            if status.phase is Phase.FAILED:
+                raise RunFailedError(f"{self.name} has failed: {status.message}")
+        return status
+
+    def retry(self) -> None:
+        """Has the operator continue a run that has failed, from its newest checkpoint."""
+        if not isinstance(self._place, Resource):
+            raise UserError(f"{self.name} is an output and not a resource; run its job again to continue it")
+        if (phase := self.status().phase) is not Phase.FAILED:
+            raise UserError(f"{self.name} has not failed ({phase}), so it was not retried")
+        self._place.retry()
+
+    def metrics(self) -> list[StepMetrics]:
+        """A record for each line of metrics.jsonl. A run that has not begun to train has none."""
+        if not isinstance(self._place, Resource):
+            load_run(self.output)  # A mistyped location must not pass for a run without steps.
+        return history.load_metrics(self.output)
+
+    def log(self, *, failed: bool = False, stage: Stage | None = None, pod: int | None = None) -> list[str]:
+        """The lines of a log that a pod has kept in the output. It is chosen as `vft logs` chooses it."""
+        kept = LogChoice(self.output).choose(failed=failed, stage=stage, index=pod)
+        return list(read_lines(self.output, kept, follow=False))
+
+    def report(self, file: Path | str) -> Path:
+        """Writes the page of the run's curves, samples, clips and time, over nothing but an earlier page."""
+        write_page(Path(file), Reporter(self.output).page())
+        return Path(file)
+
+    def report_link(self, *, hours: int = 24) -> str:
+        """A link to the page that the run keeps up to date. Anyone who has it can open it."""
+        return self.output.link(self.output.stat(paths.REPORT).key, 3600 * hours)
+
+    def fetch(
+        self, folder: Path | str, *, step: int | str | None = None, show_progress: bool = False
+    ) -> FetchedExport:
+        """Downloads an export and verifies it. The same call continues a download that broke off.
+
+        `step` is a number, "final" or "best". The default is the run's result.
+        """
+        export, manifest = choose_export(self.output, None if step is None else str(step))
+        files = download(self.output, export, manifest, Path(folder), show_progress=show_progress)
+        return FetchedExport(manifest.step, manifest.held_out_loss, files)
+
+    def fork(self, job: JobLike, *, name: str, output: Path | str, step: int | str | None = None) -> Job:
+        """A copy of the job that goes on from one of this run's checkpoints. It starts nothing.
+
+        `step` is a number, or "best" by held-out loss. The default is the newest when the fork is scanned.
+        """
+        saved = record_files.committed(self.output, paths.CHECKPOINTS)
+        if not saved:
+            raise UserError(f"{self.output.url()} has no checkpoint to fork yet")
+        if step == "best":
+            step = choose_export(self.output, "best")[1].step
+        if step is not None and step not in saved:
+            raise UserError(
+                f"{self.output.url()} has no checkpoint of step {step!r}; it has those of"
+                f" {', '.join(map(str, saved))}"
+            )
+        parent = {"run": self.output.url()} | ({"step": step} if step else {})
+        return as_job(job).with_settings(
+            {"metadata.name": name, "storage.output": output, "train.from": parent}
+        )
+
+    def plan_deletion(self, *, step: int | None = None) -> DeletionPlan:
+        """What `delete` would remove now. It raises wherever that would."""
+        return _plan_of(self._deletion_unless_live(step))
+
+    def delete(self, *, step: int | None = None) -> DeletionPlan:
+        """Deletes the run's own files with its weights, or only one step's checkpoint, and says what went.
+
+        It refuses a run that may be live. The cache, other files and the resource itself stay.
+        """
+        deletion = self._deletion_unless_live(step)
+        deletion.carry_out()
+        return _plan_of(deletion)
+
+    def _deletion_unless_live(self, step: int | None) -> Deletion:
+        if step is not None:
+            return Deletion.of_checkpoint(self.output, step)
+        if isinstance(self._place, Resource) and (phase := self.status().phase) not in _AT_REST:
+            raise UserError(f"{self.name} is live ({phase}), so nothing was deleted; suspend it first")
+        return Deletion.of(self.output)
+
+
+def open_run(location: Path | str, *, namespace: str | None = None, endpoint: str | None = None) -> RunHandle:
+    """Opens a run by its resource's name, its job file, or its output's URL or path.
+
+    Text without a slash is a resource's name, and a `Path` never is. `endpoint` is the store's URL as seen
+    from here. Neither the cluster nor the store is asked anything yet.
+    """
+    text = str(location.expanduser().absolute()) if isinstance(location, Path) else location
+    return RunHandle(locate(text, namespace), endpoint=endpoint)
+
+
+def _plan_of(deletion: Deletion) -> DeletionPlan:
+    return DeletionPlan(
+        files=sorted(entry.key for entry in deletion.own),
+        bytes=sum(entry.size for entry in deletion.own),
+        kept=deletion.others,
+        description="\n".join(deletion.lines()),
+    )
