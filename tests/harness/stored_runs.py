@@ -17,7 +17,7 @@ from vft.runs.pinned_model import PinnedModel
 from vft.runs.results import Result
 from vft.runs.run_record import Ancestor, Run
 from vft.spec import Spec
-from vft.spec.resolved import overlay, plain_defaults, resolve
+from vft.spec.resolved import resolve, with_plain_defaults
 
 MEASURE = Measure(examples="harbour", noise="0.1, 0.3, 0.5, 0.7, 0.9")
 _START = datetime(2026, 1, 1, tzinfo=UTC)
@@ -57,7 +57,7 @@ def contents(folder):
 class StoredRun:
     def __init__(self, output, **settings):
         self.output, self.steps = output, []
-        defaults = overlay(plain_defaults(), _OF_THE_FAMILY)
+        defaults = with_plain_defaults(_OF_THE_FAMILY)
         spec = Spec.model_validate(spec_with(storage={"output": output.url()}, **settings))
         model = PinnedModel(
             fingerprint="", files=[], family="Wan", task="textToVideo", denoiser="transformer", configs={}

@@ -41,9 +41,9 @@ def test_a_run_is_told_of_a_corrected_shift_only_if_it_had_the_wrong_one(
 
 def test_an_ltx_run_gets_the_makers_noise_levels_and_keeps_its_targets(first_release, tmp_path):
     run = load(tmp_path, json.loads(first_release["ltx"]))
-    assert run.defaults["train"]["timesteps"]["distribution"] == "stretchedLogitNormal"
+    assert run.defaults.to_dict()["train"]["timesteps"]["distribution"] == "stretchedLogitNormal"
     assert any("low noise levels are trained too" in note for note in run.corrections)
-    wan = load(tmp_path, json.loads(first_release["wan"])).defaults["train"]
+    wan = load(tmp_path, json.loads(first_release["wan"])).defaults.to_dict()["train"]
     assert (wan["timesteps"]["distribution"], len(wan["lora"]["targets"])) == ("logitNormal", 4)
 
 

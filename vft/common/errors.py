@@ -49,13 +49,13 @@ class Interrupted(ExplainedError):
     """The work was asked to stop, and did."""
 
 
-def describe(error: ValidationError, *, root: str = "") -> str:
-    """Names each field that is wrong, as `spec.data.buckets[0].frames: ...`."""
+def describe(error: ValidationError, *, root: str = "", whole: str = "the file") -> str:
+    """Names each field that is wrong, as `spec.data.buckets[0].frames: ...`. `whole` names the top level."""
     problems = []
     for problem in error.errors():
         is_key = problem["type"] == "invalid_key"
         parts = [*problem["loc"][:-1], str(problem["loc"][-1])] if is_key else problem["loc"]
-        problems.append(f"{_path(parts, root) or 'the file'}: {_reason(problem)}")
+        problems.append(": ".join(filter(None, [_path(parts, root) or whole, _reason(problem)])))
     return "; ".join(problems)
 
 

@@ -9,6 +9,7 @@ from vft.runs import migration, paths
 from vft.runs.cache_scheme import CacheScheme
 from vft.runs.pinned_model import PinnedFiles, PinnedModel
 from vft.runs.record_files import find
+from vft.spec.defaults import RunDefaults
 from vft.spec.resolved import ResolvedSpec
 from vft.store import Store
 
@@ -46,7 +47,7 @@ class Run(Versioned):
     id: str
     """Tells it from other runs that had this output."""
     spec: ResolvedSpec
-    defaults: dict[str, Any]
+    defaults: RunDefaults
     """As they were at the first scan. Later scans lay the user's spec over these."""
     model: PinnedModel
     captioner: PinnedFiles | None = None

@@ -264,6 +264,7 @@ class Train(Section):
             "lora does not apply in mode: full",
             "self.?mode.orValue('lora') == 'lora' || !has(self.lora)",
             lambda train: train.mode == "lora" or "lora" not in train.model_fields_set,
+            is_about_written_fields=True,
         ),
     )
 
@@ -506,6 +507,7 @@ class Spec(Section):
             "train.globalBatchSize must be a multiple of train.microBatchSize",
             "self.train.?globalBatchSize.orValue(0) % self.train.?microBatchSize.orValue(1) == 0",
             lambda spec: (spec.train.global_batch_size or 0) % spec.train.micro_batch_size == 0,
+            involves_the_batch=True,
         ),
         Rule(
             "compute.contextParallel must divide compute.nodes x compute.gpusPerNode",
@@ -522,6 +524,7 @@ class Spec(Section):
             lambda spec: (
                 _degree_is_open(spec.compute) or spec.keeps_all_ranks_busy(spec.compute.context_parallel)
             ),
+            involves_the_batch=True,
         ),
     )
 

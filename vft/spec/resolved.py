@@ -11,7 +11,9 @@ from pydantic import ValidationError
 from vft.common.errors import UserError, describe
 from vft.common.formatting import counted
 from vft.spec import model
+from vft.spec.defaults import RunDefaults
 from vft.spec.resolved_data import Data, with_sets_filled
+from vft.spec.section import BrokenRuleError
 
 MINIMAL_SPEC = {
     "model": {"source": "-"},
@@ -32,7 +34,7 @@ class Zero(model.Zero):
 
 
 class Train(model.Train):
-    rules = model.Train.rules[:-1]  # Every section is filled in, whatever the mode.
+    rules = tuple(rule for rule in model.Train.rules if not rule.is_about_written_fields)
 
     lora: Lora
     zero: Zero
@@ -67,26 +69,27 @@ def overlay(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any
     return merged
 
 
-def plain_defaults() -> dict[str, Any]:
-    """The defaults that depend neither on the model nor on other fields."""
-    defaults = model.Spec.model_validate(MINIMAL_SPEC).to_dict()
-    del defaults["model"]["source"], defaults["data"]["source"]
-    del defaults["storage"]["output"], defaults["train"]["steps"]
-    return defaults
+def with_plain_defaults(particular: Mapping[str, Any]) -> RunDefaults:
+    """Adds the defaults that depend neither on the model nor on other fields."""
+    plain = model.Spec.model_validate(MINIMAL_SPEC).to_dict()
+    del plain["model"]["source"], plain["data"]["source"], plain["storage"]["output"], plain["train"]["steps"]
+    return RunDefaults.model_validate(overlay(plain, particular))
 
 
-def resolve(spec: model.Spec, defaults: Mapping[str, Any]) -> ResolvedSpec:
-    settings = overlay(defaults, spec.as_written())
-    settings["data"] = with_sets_filled(settings["data"])
+def resolve(spec: model.Spec, defaults: RunDefaults) -> ResolvedSpec:
+    """Lays the user's spec over the run's defaults."""
+    below = defaults.but(data=defaults.data.but(derived_buckets=None, null_in_a_set_inherits=None))
+    settings = overlay(below.to_dict(), spec.as_written())
     try:
-        return ResolvedSpec.model_validate(settings)
-    except ValidationError as error:
-        batch = settings["train"]["globalBatchSize"]
-        problem = describe(error).removeprefix("the file: ")
-        resolved = (
-            f"global batch is {batch}" if "globalBatch" in problem else "other settings are in run.json"
+        return ResolvedSpec.model_validate(
+            settings | {"data": with_sets_filled(settings["data"], defaults.data)}
         )
-        raise UserError(f"{problem}; this run's {resolved}") from error
+    except ValidationError as error:
+        causes = (problem.get("ctx", {}).get("error") for problem in error.errors())
+        hint = "other settings are in run.json"
+        if any(isinstance(cause, BrokenRuleError) and cause.rule.involves_the_batch for cause in causes):
+            hint = f"global batch is {spec.train.global_batch_size or defaults.train.global_batch_size}"
+        raise UserError(f"{describe(error, whole='')}; this run's {hint}") from error
 
 
 def with_gpus(spec: model.Spec, gpus_per_node: int) -> model.Spec:
@@ -96,8 +99,7 @@ def with_gpus(spec: model.Spec, gpus_per_node: int) -> model.Spec:
             overlay(spec.as_written(), {"compute": {"gpusPerNode": gpus_per_node}})
         )
     except ValidationError as error:
-        problem = describe(error).removeprefix("the file: ")
-        raise UserError(f"{problem}, which is {gpus_per_node} here") from error
+        raise UserError(f"{describe(error, whole='')}, which is {gpus_per_node} here") from error
 
 
 def identity_changes(before: ResolvedSpec, after: ResolvedSpec) -> list[str]:

@@ -7,12 +7,8 @@ from typing import Any
 
 from vft.spec import data
 from vft.spec.data import Bucket
+from vft.spec.defaults import DataDefaults
 from vft.spec.values import Precision
-
-DERIVED_BUCKETS = "derivedBuckets"
-"""In a run's defaults: for each set, the buckets that follow from its footage, if any do."""
-NULL_INHERITS = "nullInASetInherits"
-"""In a migrated run's defaults: its sets were resolved with null as unset, and must stay as they were."""
 
 _INHERITED = [field.alias or name for name, field in data.SetSettings.model_fields.items()]
 _SHAPES = {"buckets", "resolutions", "frames"}
@@ -55,16 +51,14 @@ class Data(data.Data):
         return [DataSet.model_construct(**settings, source=self.sources[0], name="")]
 
 
-def with_sets_filled(settings: Mapping[str, Any]) -> dict[str, Any]:
+def with_sets_filled(settings: Mapping[str, Any], defaults: DataDefaults) -> dict[str, Any]:
     """Gives each set its name, its buckets and what it inherits."""
-    filled = dict(settings)
-    derived = filled.pop(DERIVED_BUCKETS, None) or []
-    null_means_none = not filled.pop(NULL_INHERITS, False)
-    written = filled.get("sets") or ()
-    sets = [_without_empty_values(_inheriting(own, filled, null_means_none)) for own in written]
-    filled = _without_empty_values(filled)
-    for each, buckets in zip(sets or [filled], derived, strict=False):
-        each["buckets"] = buckets or each["buckets"]
+    null_means_none = not defaults.null_in_a_set_inherits
+    written = settings.get("sets") or ()
+    sets = [_without_empty_values(_inheriting(own, settings, null_means_none)) for own in written]
+    filled = _without_empty_values(settings)
+    for each, buckets in zip(sets or [filled], defaults.derived_buckets or (), strict=False):
+        each["buckets"] = [bucket.to_dict() for bucket in buckets] or each["buckets"]
     if not sets:
         return filled
     names = [each.get("name") or _name_from(each["source"]) for each in sets]

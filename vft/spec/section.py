@@ -21,6 +21,16 @@ class Rule:
     message: str
     cel: str
     holds: Callable[[Any], bool]
+    is_about_written_fields: bool = False
+    """Whether it asks which fields the user wrote. Such a rule does not apply once defaults are filled in."""
+    involves_the_batch: bool = False
+    """Whether a run's default for the global batch can break it, though the user's spec has no batch."""
+
+
+class BrokenRuleError(ValueError):
+    def __init__(self, rule: Rule) -> None:
+        super().__init__(rule.message)
+        self.rule = rule
 
 
 class Section(Record):
@@ -60,7 +70,7 @@ class Section(Record):
     def _obey_rules(self) -> Self:
         for rule in self.rules:
             if not rule.holds(self):
-                raise ValueError(rule.message)
+                raise BrokenRuleError(rule)
         return self
 
     def as_written(self) -> dict[str, Any]:

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Collection, Mapping
-from typing import Any
 
 import torch
 
 from vft.common.errors import UserError
 from vft.common.formatting import some_of
 from vft.spec import model
+from vft.spec.defaults import LoraDefaults
 from vft.spec.resolved import Lora
 from vft.store import OpenStore
 from vft_trainer.families import Family
@@ -68,7 +68,8 @@ class InitialLora:
         return weights
 
 
-def lora_defaults(loras: Collection[InitialLora], usual: Collection[str]) -> dict[str, Any]:
-    """The rank and the targets with which they load whole."""
-    further = {target for each in loras for target in each.targets(usual)}
-    return {"rank": max(each.rank for each in loras), "targets": [*usual, *sorted(further)]}
+def fitted_to(loras: Collection[InitialLora], usual: LoraDefaults) -> LoraDefaults:
+    """The usual defaults, with the rank and the further targets with which these LoRAs load whole."""
+    rank = max(lora.rank for lora in loras)
+    further = {target for lora in loras for target in lora.targets(usual.targets)}
+    return usual.but(rank=rank, alpha=rank, targets=[*usual.targets, *sorted(further)])

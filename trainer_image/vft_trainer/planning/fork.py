@@ -5,53 +5,44 @@ from operator import attrgetter
 from typing import Any
 
 from vft.runs.run_record import Run
+from vft.spec.defaults import DataDefaults, RunDefaults
 from vft.spec.differences import changes
 from vft.spec.resolved import ResolvedSpec, overlay
-from vft.spec.resolved_data import DERIVED_BUCKETS, NULL_INHERITS, DataSet
+from vft.spec.resolved_data import DataSet
 
 _OF_THE_WEIGHTS = ("train.mode", "train.modules", "train.lora.rank", "train.lora.alpha", "train.lora.targets")
 _FIXED = ("model.task", "model.expert", "model.revision", *_OF_THE_WEIGHTS, "train.lora.initial")
 
 
-def inherited_defaults(parent: Run) -> dict[str, Any]:
+def inherited_defaults(parent: Run) -> RunDefaults:
     """The parent's defaults, its cache, and its values for all that a fork cannot change."""
     spec = parent.spec
-    train = spec.train
-    defaults = overlay(
-        parent.defaults,
-        {
-            "model": spec.model.model_dump(include={"revision", "task", "expert", "denoiser"}),
-            "train": train.model_dump(
-                include={"mode": True, "modules": True, "lora": {"rank", "alpha", "targets", "initial"}}
-            ),
-            "validation": {"holdoutClips": spec.validation.holdout_clips},
-            "storage": {"cache": spec.storage.cache},
-        },
-    )
-    return defaults | {
-        "data": {
-            key: each for key, each in defaults["data"].items() if key not in {DERIVED_BUCKETS, NULL_INHERITS}
-        }
+    of_the_weights: Any = {"mode": True, "modules": True, "lora": {"rank", "alpha", "targets", "initial"}}
+    fixed = {
+        "model": spec.model.model_dump(include={"revision", "task", "expert", "denoiser"}),
+        "train": spec.train.model_dump(include=of_the_weights),
+        "validation": {"holdoutClips": spec.validation.holdout_clips},
+        "storage": {"cache": spec.storage.cache},
     }
+    defaults = RunDefaults.model_validate(overlay(parent.defaults.to_dict(), fixed))
+    return defaults.but(data=defaults.data.but(derived_buckets=None, null_in_a_set_inherits=None))
 
 
-def with_parents_buckets(surveyed: dict[str, Any], parent: Run, spec: ResolvedSpec) -> dict[str, Any]:
-    """Keeps the buckets that the parent derived, since in others every clip would be encoded again.
+def with_parents_buckets(
+    surveyed: DataDefaults, parents: Sequence[DataSet], sets: Sequence[DataSet]
+) -> DataDefaults:
+    """Keeps the buckets that the parent's sets derived, since in others every clip would be encoded again.
 
     Footage of a length for which the parent has no bucket, such as videos after stills, gets new ones.
     """
-    derived = list(surveyed.get(DERIVED_BUCKETS, []))
-    sets = spec.data.all_sets
-    for index, old in _parents_sets(parent.spec.data.all_sets, sets).items():
-        if sets[index].derives_buckets and (old.resolutions, old.frames) == (
-            sets[index].resolutions,
-            sets[index].frames,
-        ):
+    derived = list(surveyed.derived_buckets or ())
+    for index, old in _parents_sets(parents, sets).items():
+        new = sets[index]
+        if new.derives_buckets and (old.resolutions, old.frames) == (new.resolutions, new.frames):
             lengths = {bucket.frames for bucket in old.buckets}
-            buckets = [bucket.to_dict() for bucket in old.buckets]
-            buckets += [bucket for bucket in derived[index] if bucket["frames"] not in lengths]
-            derived[index] = sorted(buckets, key=lambda bucket: bucket["frames"] == 1)
-    return surveyed | {DERIVED_BUCKETS: derived}
+            added = [bucket for bucket in derived[index] if bucket.frames not in lengths]
+            derived[index] = sorted(old.buckets + added, key=lambda bucket: bucket.frames == 1)
+    return surveyed.but(derived_buckets=derived)
 
 
 def _parents_sets(parents: Sequence[DataSet], sets: Sequence[DataSet]) -> dict[int, DataSet]:

@@ -5,15 +5,15 @@ import itertools
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from vft.common.errors import UserError
 from vft.runs import paths, record_files
 from vft.runs.pinned_model import PinnedFiles, PinnedModel
 from vft.runs.run_record import Ancestor, Run, load_run
 from vft.spec import Spec, resolved
+from vft.spec.defaults import DataDefaults, RunDefaults
 from vft.spec.model import Model, Train
-from vft.spec.resolved import ResolvedSpec, identity_changes, overlay, plain_defaults, resolve
+from vft.spec.resolved import ResolvedSpec, identity_changes, resolve, with_plain_defaults
 from vft.store import OpenStore, Store, absolute, default_cache
 from vft_trainer.cache.scheme import cache_scheme
 from vft_trainer.data.buckets import buckets_by_set
@@ -22,7 +22,7 @@ from vft_trainer.families.encoders import TrainableTextEncoder
 from vft_trainer.families.limits import Defaults
 from vft_trainer.families.noise_levels import trained_levels
 from vft_trainer.models.captioner import pin_captioner
-from vft_trainer.models.initial_lora import InitialLora, lora_defaults
+from vft_trainer.models.initial_lora import InitialLora, fitted_to
 from vft_trainer.models.pin import pin
 from vft_trainer.models.pin_again import pin_again
 from vft_trainer.models.replacement import with_denoiser
@@ -33,8 +33,8 @@ from vft_trainer.planning.lora_size import refuse_too_large_a_lora
 from vft_trainer.planning.memory_fit import MemoryFit
 from vft_trainer.runtime.hardware import GPUS
 
-Survey = Callable[[ResolvedSpec, Family], dict[str, Any]]
-"""Looks at the footage, and gives the defaults of `data` that follow from it."""
+Survey = Callable[[DataDefaults, ResolvedSpec, Family], DataDefaults]
+"""Looks at the footage, and adds the defaults of `data` that follow from it."""
 
 _LIBRARIES = ("videofinetune", "torch", "deepspeed", "diffusers", "transformers", "peft", "av")
 _LEAST_USUAL_FOR_PRODIGY = 0.1
@@ -69,19 +69,20 @@ def resolve_run(
     _refuse_adamws_rates_for_prodigy(spec.train, previous)
     if not previous:
         _refuse_a_distilled_base(spec.model, family)
-        surveyed = survey(spec, family)
-        defaults = overlay(
-            defaults, {"data": with_parents_buckets(surveyed, parent, spec) if parent else surveyed}
-        )
-        if written.train.lora.initial and not parent:
-            defaults = _with_initial_lora(defaults, written.train, family, open_store)
+        data, train = survey(defaults.data, spec, family), defaults.train
+        if parent:
+            data = with_parents_buckets(data, parent.spec.data.all_sets, spec.data.all_sets)
+        elif written.train.lora.initial:
+            loras = [InitialLora(written.train, expert, open_store) for expert in family.experts]
+            train = train.but(lora=fitted_to(loras, train.lora))
+        defaults = defaults.but(data=data, train=train)
         spec = resolve(written, defaults)
     fit = fit_with_degree(family, spec, written.train.zero)
     if spec.train.mode == "lora":
         refuse_too_large_a_lora(family, spec.train.lora, parameters=fit.model.trained // len(family.experts))
     zero = (fit.keep_or_choose_zero if previous or parent else fit.choose_zero)(written.train.zero)
     if not previous:  # The degree and the offload are not kept: each scan chooses them for its GPUs.
-        defaults = overlay(defaults, {"train": {"zero": {"stage": zero.stage}}})
+        defaults = defaults.but(train=defaults.train.but(zero=defaults.train.zero.but(stage=zero.stage)))
     fit = fit.with_train(spec.train.but(zero=zero))
     spec = fit.spec
     versions = {library: importlib.metadata.version(library) for library in _LIBRARIES}
@@ -143,14 +144,6 @@ def _continued_model(
     return model
 
 
-def _with_initial_lora(
-    defaults: dict[str, Any], train: Train, family: Family, open_store: OpenStore
-) -> dict[str, Any]:
-    loras = [InitialLora(train, expert, open_store) for expert in family.experts]
-    lora = lora_defaults(loras, family.limits.defaults.lora_targets)
-    return overlay(defaults, {"train": {"lora": lora | {"alpha": lora["rank"]}}})
-
-
 def _refuse_what_the_model_cannot_take(spec: ResolvedSpec, family: Family) -> None:
     for bucket in spec.data.buckets:
         if (valid := family.limits.nearest_bucket(bucket)) != bucket:
@@ -202,7 +195,7 @@ def pin_model(model: Model, open_store: OpenStore, scratch: Path) -> PinnedModel
     return pin(StoredSource(open_store(model.source)), model)
 
 
-def family_defaults(spec: Spec, usual: Defaults) -> dict[str, Any]:
+def family_defaults(spec: Spec, usual: Defaults) -> RunDefaults:
     particular = {
         "data": {
             "buckets": [usual.bucket.to_dict()],
@@ -221,7 +214,7 @@ def family_defaults(spec: Spec, usual: Defaults) -> dict[str, Any]:
         },
         "storage": {"cache": default_cache(spec.storage.output)},
     }
-    return overlay(plain_defaults(), particular)
+    return with_plain_defaults(particular)
 
 
 def _refuse_a_distilled_base(model: Model, family: Family) -> None:

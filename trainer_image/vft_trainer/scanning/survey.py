@@ -6,10 +6,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+from vft.spec.defaults import DataDefaults
 from vft.spec.resolved import ResolvedSpec
-from vft.spec.resolved_data import DERIVED_BUCKETS
 from vft.store import OpenStore
 from vft_trainer.data.derived_buckets import Footage, derive_buckets
 from vft_trainer.decoding.media_info import MediaInfo, Rejected
@@ -21,9 +20,14 @@ from vft_trainer.scanning.set_files import SetFiles
 
 
 def defaults_from_footage(
-    spec: ResolvedSpec, family: Family, open_store: OpenStore, scratch: Path, progress: ProgressReporter
-) -> dict[str, Any]:
-    """Those of `data`: each set's derived buckets, and the most references of a clip, where there are any."""
+    defaults: DataDefaults,
+    spec: ResolvedSpec,
+    family: Family,
+    open_store: OpenStore,
+    scratch: Path,
+    progress: ProgressReporter,
+) -> DataDefaults:
+    """Adds each set's derived buckets to the defaults, and the most references that a clip has."""
     native = family.limits.defaults.bucket
     sets = spec.data.all_sets
     takes_references = any(role.is_reference for role in family.roles)
@@ -49,12 +53,11 @@ def defaults_from_footage(
                 found.update(set(shorter))
             listed = collections.Counter(clip.window.bucket for clip in clips if clip.window)
             footage.append(Footage(resolutions, frames, found, listed))
-    defaults: dict[str, Any] = {"references": references}
-    if footage:
-        derived = iter(derive_buckets(footage, spec.data.fps, family.limits.nearest_bucket))
-        buckets = (next(derived) if each.derives_buckets else [] for each in sets)
-        defaults[DERIVED_BUCKETS] = [[bucket.to_dict() for bucket in its] for its in buckets]
-    return defaults
+    if not footage:
+        return defaults.but(references=references)
+    derived = iter(derive_buckets(footage, spec.data.fps, family.limits.nearest_bucket))
+    buckets = [next(derived) if data.derives_buckets else [] for data in sets]
+    return defaults.but(references=references, derived_buckets=buckets)
 
 
 def survey(files: SetFiles, clips: Sequence[Listed]) -> collections.Counter[MediaInfo]:
