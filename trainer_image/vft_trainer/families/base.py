@@ -3,8 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from types import SimpleNamespace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from vft.common.errors import UserError
 from vft.runs import paths
@@ -137,11 +138,18 @@ class Family(ABC):
     def trained_components(self, recipe: Recipe) -> list[str]:
         return [*self.config.trained_folders, *[paths.TEXT_ENCODER] * recipe.has_text_encoder]
 
+    def load_loras(self, pipeline: Any, export: Path, recipe: Recipe) -> None:
+        """Loads all the LoRAs of an export into the stock pipeline."""
+        for expert in self.experts:
+            expert.export.load_lora(pipeline, export, recipe.lora_rank or 0)
+        if recipe.has_text_encoder:
+            pipeline.text_encoder.load_adapter(str(export / paths.TEXT_ENCODER_LORA))
+
     def lora_lines(self, recipe: Recipe) -> list[str]:
-        """Python that loads all the LoRAs in the folder `export` into `pipeline`."""
-        lines = [line for each in self.experts for line in each.export.lora_lines(recipe.lora_rank or 0)]
+        """Python for the model card that does what `load_loras` does, given `pipeline` and `export`."""
+        lines = [line for expert in self.experts for line in expert.export.lora_lines(recipe.lora_rank or 0)]
         of_text = f'pipeline.text_encoder.load_adapter(f"{{export}}/{paths.TEXT_ENCODER_LORA}")'
-        return lines + [of_text] * recipe.has_text_encoder
+        return [*lines, of_text] if recipe.has_text_encoder else lines
 
     @classmethod
     def trained_folders(cls, pipeline: Config, expert: Expert | None) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, ClassVar
 
 from vft.runs import paths
@@ -41,10 +42,24 @@ class ExportFormat:
         """The VAE's precision in sampling. Most pipelines hand it the denoiser's output as it is."""
         return recipe.precision
 
+    def lora_options(self) -> dict[str, str | bool]:
+        """The keywords with which diffusers loads this denoiser's LoRA from an export's folder."""
+        return {"weight_name": self.file_name(paths.LORA_WEIGHTS)}
+
+    def load_lora(self, pipeline: Any, export: Path, rank: int) -> None:
+        """Loads this denoiser's LoRA from an export into the stock pipeline."""
+        load = (
+            pipeline.load_lora_weights
+            if self.pipeline_loads_loras
+            else pipeline.transformer.load_lora_adapter
+        )
+        load(str(export), **self.lora_options())
+
     def lora_lines(self, rank: int) -> list[str]:
-        """Python that loads the LoRA in the folder `export` into `pipeline`."""
+        """Python for the model card that does what `load_lora` does, given `pipeline` and `export`."""
         method = "load_lora_weights" if self.pipeline_loads_loras else "transformer.load_lora_adapter"
-        return [f'pipeline.{method}(export, weight_name="{paths.LORA_WEIGHTS}")']
+        options = ", ".join(f"{name}={value!r}" for name, value in self.lora_options().items())
+        return [f"pipeline.{method}(export, {options})".replace("'", '"')]
 
     def adjustments(self) -> list[Callable[[Any], None]]:
         """What a loaded pipeline needs to run as it was trained. The model card has their source."""

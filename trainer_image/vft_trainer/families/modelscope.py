@@ -1,5 +1,6 @@
 """ModelScope text-to-video 1.7B, a UNet whose VAE takes each frame alone."""
 
+from pathlib import Path
 from typing import Any
 
 import diffusers
@@ -12,7 +13,7 @@ from vft.spec.resolved_data import Data
 from vft_trainer.families.base import Family, Parts
 from vft_trainer.families.denoiser import Denoiser, DenoiserInput
 from vft_trainer.families.encoders import TrainableTextEncoder, Vae
-from vft_trainer.families.export import ExportFormat
+from vft_trainer.families.export import ExportFormat, source_lines
 from vft_trainer.families.limits import Defaults, Limits
 from vft_trainer.families.objectives import DiscreteDiffusion, NoiseSchedule, Objective
 from vft_trainer.families.part import Config, Geometry, Shapes, Tensors
@@ -82,19 +83,24 @@ class ModelScopeNoise(NoiseSchedule):
         return 1
 
 
+def load_unet_lora(unet: object, file: str, rank: int) -> None:
+    """Loads a LoRA with peft, since `load_lora_weights` calls a method that this UNet lacks."""
+    import peft
+    from safetensors.torch import load_file
+
+    lora = {name.removeprefix("unet."): tensor for name, tensor in load_file(file).items()}
+    layers = sorted({name.rpartition(".lora_")[0] for name in lora})
+    config = peft.LoraConfig(r=rank, lora_alpha=rank, target_modules=layers)
+    peft.set_peft_model_state_dict(peft.inject_adapter_in_model(config, unet), lora)
+
+
 class ModelScopeExport(ExportFormat):
+    def load_lora(self, pipeline: Any, export: Path, rank: int) -> None:
+        load_unet_lora(pipeline.unet, str(export / paths.LORA_WEIGHTS), rank)
+
     def lora_lines(self, rank: int) -> list[str]:
-        """Loads it with peft, since `load_lora_weights` calls a method that this UNet lacks."""
-        return [
-            "import peft",
-            "from safetensors.torch import load_file",
-            "",
-            f'stored = load_file(f"{{export}}/{paths.LORA_WEIGHTS}")',
-            'lora = {name.removeprefix("unet."): tensor for name, tensor in stored.items()}',
-            'layers = sorted({name.rpartition(".lora_")[0] for name in lora})',
-            f"config = peft.LoraConfig(r={rank}, lora_alpha={rank}, target_modules=layers)",
-            "peft.set_peft_model_state_dict(peft.inject_adapter_in_model(config, pipeline.unet), lora)",
-        ]
+        call = f'load_unet_lora(pipeline.unet, f"{{export}}/{paths.LORA_WEIGHTS}", rank={rank})'
+        return ["", *source_lines(load_unet_lora), "", call]
 
     def call_settings(self, bucket: Bucket, fps: float, tokens: int) -> dict[str, Any]:
         return self.task.size_keywords(bucket)

@@ -9,7 +9,6 @@ import torch
 from torch.nn.functional import pad
 
 from vft.common.errors import UserError
-from vft.runs import paths
 from vft.runs.cache_scheme import FIRST_FRAME
 from vft.runs.manifests import Recipe
 from vft.spec import Bucket, Precision
@@ -191,13 +190,13 @@ class WanExport(ExportFormat):
     def decoding_precision(self, recipe: Recipe) -> Precision:
         return recipe.vae_precision
 
-    def lora_lines(self, rank: int) -> list[str]:
-        options = f'weight_name="{self.file_name(paths.LORA_WEIGHTS)}"'
-        if self.config.trained_folders[1:]:
-            options += f', adapter_name="{self.denoiser_folder}"'
+    def lora_options(self) -> dict[str, str | bool]:
+        options = super().lora_options()
+        if len(self.config.trained_folders) > 1:
+            options["adapter_name"] = self.denoiser_folder
         if self.denoiser_folder == "transformer_2":
-            options += ", load_into_transformer_2=True"
-        return [f"pipeline.load_lora_weights(export, {options})"]
+            options["load_into_transformer_2"] = True
+        return options
 
 
 class Wan(Family):

@@ -1,4 +1,4 @@
-"""The stock pipeline, with an export loaded by the very lines that its model card gives."""
+"""Renders prompts with the stock pipeline, into which an export is loaded as its model card loads it."""
 
 import functools
 import logging
@@ -68,7 +68,7 @@ class Sampler:
             loaded[name] = load_stock(family.denoiser, weights, dtypes[name])
         self.pipeline = pipeline = assemble(family.pipeline, folder, dtypes, torch.device("cpu"), loaded)
         if export and recipe.lora_rank:
-            exec("\n".join(family.lora_lines(recipe)), {"pipeline": pipeline, "export": str(export)})
+            family.load_loras(pipeline, export, recipe)
         for adjust in family.export.adjustments():
             if adjust.__name__ not in recipe.omitted_adjustments:
                 adjust(pipeline)
