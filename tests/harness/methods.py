@@ -16,6 +16,9 @@ class _TestMethod:
         self._family, self._train = family, train
         self._noiser = Noiser(family, train)
 
+    def roles(self):
+        return self._family.roles
+
     def evaluate(self, models, views):
         return {views["whole"].levels[0]: denoising_loss(models["student"], views["whole"])}
 

@@ -14,8 +14,12 @@ from tests.harness.specs import spec_with
 from tests.harness.tiers import quick_only
 from vft.runs import history, paths
 from vft.spec import Spec
+from vft_trainer import methods
 from vft_trainer.engine.memory_trace import trace_memory
 from vft_trainer.engine.model import Model
+from vft_trainer.families.tasks.base import LAST_FRAME, LATENT, Role
+from vft_trainer.families.tasks.image_to_video import PictureEncoder
+from vft_trainer.methods.denoising import Denoising
 
 pytestmark = pytest.mark.slow
 
@@ -149,3 +153,25 @@ def test_a_gpu_holds_one_copy_of_the_base_or_its_share_of_one(method, stage, mos
     fit = small_wan(stage)
     steps = take_steps(fit.family, fit.spec, [fit.bucket] * 3, method_of=method)
     assert steps.most_allocated < most * fit.model.weights
+
+
+class WithLastFrames(Denoising):
+    """Has each example's last frame cached, though its task has no use for one."""
+
+    def __init__(self, family, train):
+        super().__init__(family, train)
+        self._last = Role(LAST_FRAME, "last frame", PictureEncoder(family.vae), target_frames=slice(-1, None))
+
+    def roles(self):
+        return (*super().roles(), self._last)
+
+    def prepare(self, example, randomness):
+        assert example.conditions[LAST_FRAME][LATENT].shape == example.mean[:, :1].shape
+        return super().prepare(example, randomness)
+
+
+def test_a_methods_own_role_is_listed_encoded_and_read(job, monkeypatch):
+    monkeypatch.setattr(methods, "Denoising", WithLastFrames)
+    job.prepare()
+    assert all(list(example.conditions) == [LAST_FRAME] for example in job.examples())
+    assert len(next(iter(parts_of(job).batches.after(0)))) == 4

@@ -99,7 +99,8 @@ def test_a_run_that_pinned_spare_weights_keeps_its_cache_keys_with_or_without_th
     run["model"]["files"] += run["model"].pop("spareFiles")  # Earlier releases pinned them like any other.
     job.output.write(paths.RUN, json.dumps(run).encode())
     earlier = load_run(job.output)
-    assert cache_scheme(earlier.model, family_of(earlier.model), earlier.spec.data) == earlier.scheme()
+    family = family_of(earlier.model)
+    assert cache_scheme(earlier.model, family, family.roles, earlier.spec.data) == earlier.scheme()
 
     for name in spare:
         (model / name).unlink()

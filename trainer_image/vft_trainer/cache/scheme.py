@@ -10,7 +10,7 @@ from vft_trainer.data.buckets import single_frame
 from vft_trainer.decoding import media_info
 from vft_trainer.families import Family
 from vft_trainer.families.encoders import Vae, VisionTextEncoder
-from vft_trainer.families.tasks.base import REFERENCE
+from vft_trainer.families.tasks.base import REFERENCE, Role
 from vft_trainer.models.identity import fingerprint
 from vft_trainer.runtime.devices import DTYPES
 from vft_trainer.runtime.hashing import short_digest
@@ -21,7 +21,7 @@ _GPU_BYTES = 68e9
 """85% of 80 GB."""
 
 
-def cache_scheme(model: PinnedModel, family: Family, data: Data) -> CacheScheme:
+def cache_scheme(model: PinnedModel, family: Family, roles: Iterable[Role], data: Data) -> CacheScheme:
     def encoder(components: Iterable[str], *settings: object) -> str:
         files = fingerprint(model.files_of(components, with_spare=True))
         return short_digest((family.encoders_of or family.name, family.encoder_version), files, *settings)
@@ -40,7 +40,7 @@ def cache_scheme(model: PinnedModel, family: Family, data: Data) -> CacheScheme:
             is_from_target=role.is_from_target,
             joined_to=role.joined_to,
         )
-        for role in family.roles
+        for role in roles
     }
     # The content of a target's entry is named by a flag: whether it also holds a first frame.
     combined = None

@@ -25,6 +25,7 @@ from vft_trainer.decoding.media_info import MediaInfo, Pixels, Rejected
 from vft_trainer.encoding.example_reader import ExampleReader
 from vft_trainer.families import family_of
 from vft_trainer.families.tasks.base import AUDIO, Role
+from vft_trainer.methods import method_of
 from vft_trainer.runtime.hashing import seed_for
 
 CLIPS = 16
@@ -40,9 +41,8 @@ _MASKED_OUT = (255, 0, 255)
 
 def draw_sheet(run: Run, examples: list[Example], target: Path) -> None:
     data = run.spec.data
-    draw = partial(
-        _row, ExampleReader(data, partial(open_store, storage=run.spec.storage)), family_of(run.model).roles
-    )
+    roles = method_of(family_of(run.model), run.spec.train).roles()
+    draw = partial(_row, ExampleReader(data, partial(open_store, storage=run.spec.storage)), roles)
     rows = []
     for index, each in enumerate(data.all_sets):
         own = [example for example in examples if example.set_index == index]

@@ -19,6 +19,7 @@ from vft_trainer.data.example import Example
 from vft_trainer.data.source import mask_root, media_root
 from vft_trainer.decoding.analysis import MEASURES
 from vft_trainer.families import family_of
+from vft_trainer.methods import method_of
 from vft_trainer.preparing.analyzing import analyze_files
 from vft_trainer.runtime.progress import ProgressDisplay, ProgressReporter
 from vft_trainer.scanning.columns import normalised_name
@@ -57,7 +58,7 @@ def run(spec: Spec, folder: Path, file: Path) -> PreparedTables:
         tables = [file.with_stem(f"{file.stem}-{data.name}") if data.name else file for data in sets]
         for table in filter(Path.exists, tables):
             raise UserError(f"{table} exists, and may have your edits; name another file")
-        roles = family_of(current.model).roles
+        roles = method_of(family_of(current.model), current.spec.train).roles()
         for index, (data, table) in enumerate(zip(sets, tables, strict=True)):
             root = absolute(media_root(data))
             is_below = "://" not in root and Path(root).is_relative_to(table.parent)

@@ -10,7 +10,7 @@ from vft.spec import Bucket
 from vft_trainer.engine.batch import MicroBatch, Views
 from vft_trainer.engine.model import ModelPlan, Models
 from vft_trainer.families.part import Tensors
-from vft_trainer.families.tasks.base import Conditions
+from vft_trainer.families.tasks.base import Conditions, Role
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,9 @@ class Method(Protocol):
 
     def models(self) -> Mapping[str, ModelPlan]:
         """The models by their names, of which the first is trained. Checkpoints store the names."""
+
+    def roles(self) -> Sequence[Role]:
+        """What is cached beside an example's target: the family's roles, and any of the method's own."""
 
     def prepare(self, example: CachedExample, randomness: Randomness) -> Views:
         """The views of one example, by their names. This runs on the CPU, ahead of the step."""

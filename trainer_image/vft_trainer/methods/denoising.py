@@ -9,6 +9,7 @@ from vft_trainer.engine.batch import Views
 from vft_trainer.engine.method import CachedExample, Phase, Randomness
 from vft_trainer.engine.model import ModelPlan, Models
 from vft_trainer.families import Family
+from vft_trainer.families.tasks.base import Role
 from vft_trainer.methods.noising import Noiser, denoising_loss
 
 
@@ -19,11 +20,15 @@ class Denoising:
     """
 
     def __init__(self, family: Family, train: Train) -> None:
+        self._roles = family.roles
         self._plans = {expert.config.denoiser_folder: ModelPlan(expert, train) for expert in family.experts}
         self._noisers = {name: Noiser(plan.family, train) for name, plan in self._plans.items()}
 
     def models(self) -> dict[str, ModelPlan]:
         return self._plans
+
+    def roles(self) -> tuple[Role, ...]:
+        return self._roles
 
     def prepare(self, example: CachedExample, randomness: Randomness) -> Views:
         return {name: noiser.view(example, randomness.copy()) for name, noiser in self._noisers.items()}

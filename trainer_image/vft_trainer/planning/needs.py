@@ -10,6 +10,7 @@ from vft.spec import Precision
 from vft_trainer.data.example import Example, by_latent_key
 from vft_trainer.engine.memory_estimate import state_bytes
 from vft_trainer.families import family_of
+from vft_trainer.methods import method_of
 from vft_trainer.planning.memory_fit import MemoryFit
 
 _GIB = 1 << 30
@@ -54,7 +55,8 @@ def cache_bytes(run: Run, latents: Mapping[str, Example], texts: int) -> int:
     conditions = collections.Counter(
         (role, each.bucket) for key, each in latents.items() for role in each.conditions_in(key)
     )
-    encoders = {role.name: role.encoder for role in family.roles if not role.joined_to}
+    roles = method_of(family, run.spec.train).roles()
+    encoders = {role.name: role.encoder for role in roles if not role.joined_to}
     total = texts * _bytes(family.text_encoder.shapes(data.text_tokens).values(), data.text_precision)
     for bucket, count in targets.items():
         total += count * _bytes([family.geometry.latent(bucket)] * 2, data.vae_precision)

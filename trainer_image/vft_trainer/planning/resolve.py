@@ -21,6 +21,7 @@ from vft_trainer.families import Family, family_of
 from vft_trainer.families.encoders import TrainableTextEncoder
 from vft_trainer.families.limits import Defaults
 from vft_trainer.families.noise_levels import trained_levels
+from vft_trainer.methods import method_of
 from vft_trainer.models.captioner import pin_captioner
 from vft_trainer.models.initial_lora import InitialLora, fitted_to
 from vft_trainer.models.pin import pin
@@ -86,7 +87,7 @@ def resolve_run(
     fit = fit.with_train(spec.train.but(zero=zero))
     spec = fit.spec
     versions = {library: importlib.metadata.version(library) for library in _LIBRARIES}
-    scheme = cache_scheme(model, family, spec.data)
+    scheme = cache_scheme(model, family, method_of(family, spec.train).roles(), spec.data)
     captioner = _captioner(spec, previous or parent, open_store, scratch)
     if previous:
         run = _continued(previous, open_store(spec.storage.output))

@@ -19,6 +19,7 @@ from vft_trainer.decoding.media import Media
 from vft_trainer.decoding.media_info import MediaInfo, Rejected
 from vft_trainer.decoding.reader import MediaReader
 from vft_trainer.families import Family
+from vft_trainer.methods import method_of
 from vft_trainer.runtime.hashing import digest
 from vft_trainer.runtime.progress import ProgressReporter
 from vft_trainer.scanning import captions
@@ -75,7 +76,7 @@ class SetFiles:
         output = absolute(spec.storage.output)
         self.dataset = Dataset(
             data,
-            family.roles,
+            method_of(family, spec.train).roles(),
             open_store,
             scratch,
             output=output,

@@ -13,6 +13,7 @@ from vft.store import OpenStore
 from vft_trainer.data.derived_buckets import Footage, derive_buckets
 from vft_trainer.decoding.media_info import MediaInfo, Rejected
 from vft_trainer.families import Family
+from vft_trainer.methods import method_of
 from vft_trainer.runtime.progress import ProgressReporter
 from vft_trainer.scanning.layouts.files import Listed
 from vft_trainer.scanning.segments import span_of
@@ -30,7 +31,7 @@ def defaults_from_footage(
     """Adds each set's derived buckets to the defaults, and the most references that a clip has."""
     native = family.limits.defaults.bucket
     sets = spec.data.all_sets
-    takes_references = any(role.is_reference for role in family.roles)
+    takes_references = any(role.is_reference for role in method_of(family, spec.train).roles())
     footage = []
     references = 0
     for each in (each for each in sets if each.derives_buckets or takes_references):

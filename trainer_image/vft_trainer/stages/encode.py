@@ -19,6 +19,7 @@ from vft_trainer.encoding.example_reader import ExampleReader
 from vft_trainer.encoding.uploader import Uploader
 from vft_trainer.engine.fast_paths.selector import FastPathSelector
 from vft_trainer.families import family_of
+from vft_trainer.methods import method_of
 from vft_trainer.stages.gpu import compiler_cache_of, device_of
 from vft_trainer.stages.pod import Pod
 
@@ -67,9 +68,8 @@ def _encode(
     ]
     encoders = Encoders(family, spec, pod.model.folder, fast_paths, pod.progress.keep_alive)
     reader = ExampleReader(spec.data, pod.store)
-    decoders = DecoderPool(
-        reader, inventory, family.roles, status.missing_latents, encoders.batch_size, claim
-    )
+    roles = method_of(family, spec.train).roles()
+    decoders = DecoderPool(reader, inventory, roles, status.missing_latents, encoders.batch_size, claim)
     uploader = Uploader(pod.cache, pod.output, fast_paths, pod.progress, status.missing, release)
     with torch.inference_mode(), uploader:
         uploader.add(encoders.texts(captions, reader))

@@ -162,7 +162,7 @@ def batches_of(pod: Pod, family: Family, method: Method, order: Order, gang: Gan
             pod.model.folder("tokenizer")
         )
         read_caption = tokenizing(part_of(family), tokenizer, spec.data.text_tokens)
-    joined = {role.name for role in family.roles if role.joined_to}
+    joined = {role.name for role in method.roles() if role.joined_to}
     keys = CacheKeys(pod.run)
     return Batches(method, spec.train, order, cache, read_caption, keys, joined, gang, pod.run.operations)
 
