@@ -18,9 +18,9 @@ def quick_only(cases, quick):
 
 
 def matrix(*axes):
-    """Every combination. `make test` runs three, which are spread over each axis."""
+    """Every combination. `make test` runs three: the first, the middle and the last value of each axis."""
     spread = [
         tuple(axis[at] for axis, at in zip(axes, places, strict=True))
-        for places in zip(*((0, len(axis) // 2, len(axis) - 2) for axis in axes), strict=True)
+        for places in zip(*((0, len(axis) // 2, len(axis) - 1) for axis in axes), strict=True)
     ]
     return quick_only(itertools.product(*axes), spread)
