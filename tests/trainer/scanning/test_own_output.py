@@ -45,7 +45,7 @@ def test_all_that_our_commands_leave_is_passed_over_and_named(here, folder, toy_
     run = load_run(here.prepare().output)
     write_clip(folder / SAMPLE, plain(10), caption=None)
     for name in ("contact-sheet.png", "looks.jpg", "looks.webp", "looks.tiff", "looks.avif"):
-        draw_sheet(run, here.examples(), folder / name)
+        draw_sheet(run.spec, run.model, here.examples(), folder / name)
     (folder / "sample.mp4").write_bytes(rendered(9))
     (folder / "try.png").write_bytes(rendered(1))
     (folder / "lora").mkdir()

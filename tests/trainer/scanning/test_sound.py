@@ -65,7 +65,8 @@ def test_a_listed_file_is_heard_in_place_of_the_clips_track_and_is_cut_as_the_cl
     assert all(latent.equal(heard[number % 2]) for number, latent in enumerate(heard))
     assert (len(heard), examples[0].conditions["audio"].media) == (6, None)
     assert job.json(paths.DATASET_REPORT)["withoutSound"] == 0
-    draw_sheet(Pod(job.request(Stage.TRAIN), 0).run, examples, tmp_path / "sheet.png")
+    run = Pod(job.request(Stage.TRAIN), 0).run
+    draw_sheet(run.spec, run.model, examples, tmp_path / "sheet.png")
 
 
 def test_a_sound_file_that_does_not_fit_rejects_its_clip(job, data):

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from vft.runs import cache
 from vft.runs.cache_scheme import FIRST_FRAME
+from vft.runs.pinned_model import PinnedFiles
 from vft.runs.run_record import Run
 from vft.spec import Bucket
-from vft.spec.resolved_data import DataSet
+from vft.spec.resolved_data import Data, DataSet
 from vft.store import absolute
 from vft_trainer.data.example import NO_CONDITIONS, Caption, Condition, Example, Target
 from vft_trainer.data.source import media_root
@@ -119,14 +120,14 @@ def analysis_key(media: Media, fps: float) -> str:
     return f"{cache.ANALYSES}/{name}.npz"
 
 
-def generated_caption_key(run: Run, target: Target) -> str:
+def generated_caption_key(captioner: PinnedFiles | None, data: Data, target: Target) -> str:
     """It covers all that the captioner is shown and asked."""
-    settings = run.spec.data.captioner
+    settings = data.captioner
     assert settings
-    assert run.captioner
-    captioner = short_digest(run.captioner.fingerprint, settings.prompt, settings.frames, settings.max_tokens)
-    window = (float(target.start), float(run.spec.data.fps), target.bucket.shape, *_cropped(target.crop))
-    return f"{cache.CAPTIONS}/{captioner}/{short_digest(_content(target.media), window)}.json"
+    assert captioner
+    folder = short_digest(captioner.fingerprint, settings.prompt, settings.frames, settings.max_tokens)
+    window = (float(target.start), float(data.fps), target.bucket.shape, *_cropped(target.crop))
+    return f"{cache.CAPTIONS}/{folder}/{short_digest(_content(target.media), window)}.json"
 
 
 def _cropped(crop: Crop | None) -> list[object]:

@@ -31,7 +31,9 @@ def write_references(run: Run, examples: Sequence[Example], cache: Store) -> Non
     if any(map(may_need_analysis, run.spec.data.all_sets)):
         references.add(analysis_key(example.target.media, run.spec.data.fps) for example in examples)
     if run.captioner:
-        references.add(generated_caption_key(run, example.target) for example in examples)
+        references.add(
+            generated_caption_key(run.captioner, run.spec.data, example.target) for example in examples
+        )
     models = (each for each in (run.model, run.captioner) if each and each.commit)
     mirrored = (file for model in models for file in model.files if not file.location)
     references.add([keys.caption("").key, *map(mirror_key, mirrored)])

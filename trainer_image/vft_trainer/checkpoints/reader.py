@@ -69,9 +69,9 @@ def restore_latest(
         on_fallback(0)
         raise UserError(
             f"no checkpoint of this run is intact ({problems[steps[-1]]});"
-            f" restore one, or {how_to_start_again(output, run)}"
+            f" restore one, or {how_to_start_again(output, run.spec.train)}"
         )
-    refuse_to_start_over(output, run)
+    refuse_to_start_over(output, run.spec.train, run.fork_step)
     return None, []
 
 

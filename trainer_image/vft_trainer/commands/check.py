@@ -60,7 +60,7 @@ def run(
                     "Warning: %s is not a contact sheet, so none was drawn; name another --sheet", sheet
                 )
             elif target and examples:
-                draw_sheet(current, examples, target)
+                draw_sheet(current.spec, current.model, examples, target)
                 drawn = sheet
             if not (report.is_sealed or report.files_to_analyze):
                 enforce_limits(report.dataset, current.spec.data, where="--json lists all")

@@ -154,12 +154,12 @@ def _scan_with_a_sample_prepared(
 
     examples, report, lacking = scanned()
     if lacking.files_to_analyze:
-        analyze_files(run, review.some_files(list(lacking.files_to_analyze.values())), stores, progress)
+        analyze_files(run.spec, review.some_files(list(lacking.files_to_analyze.values())), stores, progress)
         examples, report, lacking = scanned()
     uncaptioned = [each for each in review.some_windows(examples) if each.text_key == TO_BE_GENERATED]
-    if not (uncaptioned and review.is_quick_to_caption(run)):
+    if not (uncaptioned and review.is_quick_to_caption(run.captioner)):
         return examples, report, lacking
-    review.caption_here(run, uncaptioned, stores, scratch, progress)
+    review.caption_here(run.spec, run.captioner, uncaptioned, stores, scratch, progress)
     return scanned()
 
 
@@ -184,8 +184,8 @@ def check_job(spec: Spec, scratch: Path, measured: MeasuredSpeeds) -> tuple[Run,
         latents_cached=len(latents) - len(status.missing_latents),
         texts=len(texts),
         texts_cached=len(texts) - len(status.missing_texts),
-        bytes=cache_bytes(run, latents, len(texts)),
-        bytes_to_add=cache_bytes(run, status.missing_latents, len(status.missing_texts)),
+        bytes=cache_bytes(run.spec, run.model, latents, len(texts)),
+        bytes_to_add=cache_bytes(run.spec, run.model, status.missing_latents, len(status.missing_texts)),
     )
     examples = status.examples
     doubt = sealed.warning if sealed else None
@@ -200,7 +200,7 @@ def check_job(spec: Spec, scratch: Path, measured: MeasuredSpeeds) -> tuple[Run,
     report = account_for(report, examples, status.problems, fps)
     sets = range(len(run.spec.data.all_sets))
     shown = [each for at in sets for each in sampled([e for e in examples if e.set_index == at], len(sets))]
-    others = filter(None, [doubt, unused, store_warning, review.cut_warning(run, shown, stores)])
+    others = filter(None, [doubt, unused, store_warning, review.cut_warning(run.spec.data, shown, stores)])
     report = report.but(warnings=[*report.warnings, *others])
     estimates = None
     if report.draws_an_epoch and run.spec.compute.gpus_per_node:
@@ -228,6 +228,6 @@ def check_job(spec: Spec, scratch: Path, measured: MeasuredSpeeds) -> tuple[Run,
             refusal=refusal,
             files_to_analyze=len(lacking.files_to_analyze) if lacking else 0,
             windows_to_caption=len(lacking.examples_to_caption) if lacking else 0,
-            windows=review.shown_windows(run, examples, stores),
+            windows=review.shown_windows(run.spec, examples, stores),
         ),
     )

@@ -16,7 +16,8 @@ from vft.common.errors import Stale, UserError
 from vft.common.formatting import counted, redacted
 from vft.common.prefetch import prefetched
 from vft.runs.cache_scheme import LOSS_MASK
-from vft.runs.run_record import Run
+from vft.runs.pinned_model import PinnedModel
+from vft.spec.resolved import ResolvedSpec
 from vft.store import open_store
 from vft_trainer.data.example import Example
 from vft_trainer.decoding import marks
@@ -39,10 +40,10 @@ _LEAST_OF_A_SET = 4
 _MASKED_OUT = (255, 0, 255)
 
 
-def draw_sheet(run: Run, examples: list[Example], target: Path) -> None:
-    data = run.spec.data
-    roles = method_of(family_of(run.model), run.spec.train).roles()
-    draw = partial(_row, ExampleReader(data, partial(open_store, storage=run.spec.storage)), roles)
+def draw_sheet(spec: ResolvedSpec, model: PinnedModel, examples: list[Example], target: Path) -> None:
+    data = spec.data
+    roles = method_of(family_of(model), spec.train).roles()
+    draw = partial(_row, ExampleReader(data, partial(open_store, storage=spec.storage)), roles)
     rows = []
     for index, each in enumerate(data.all_sets):
         own = [example for example in examples if example.set_index == index]

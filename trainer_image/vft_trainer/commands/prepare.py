@@ -64,7 +64,7 @@ def run(spec: Spec, folder: Path, file: Path) -> PreparedTables:
             is_below = "://" not in root and Path(root).is_relative_to(table.parent)
             prefix = "/".join(Path(root).relative_to(table.parent).parts) if is_below else ""
             own = [example for example in examples if example.set_index == index]
-            write_table(table, own, data, roles, review.measurer(current, stores), prefix=prefix)
+            write_table(table, own, data, roles, review.measurer(current.spec, stores), prefix=prefix)
             settings = {"source": str(table)} | ({} if is_below else {"videoRoot": root})
             if prefix and data.mask_folder:
                 settings["maskFolder"] = str(mask_root(data))
@@ -102,8 +102,10 @@ def _prepared(spec: Spec, stores: OpenStore, scratch: Path) -> tuple[Run, list[E
         lacking = Preparation(current, stores(current.spec.storage.cache))
         examples, report = scan_dataset(current, stores, scratch, progress, lacking)
         if lacking.files_to_analyze:
-            analyze_files(current, list(lacking.files_to_analyze.values()), stores, progress)
+            analyze_files(current.spec, list(lacking.files_to_analyze.values()), stores, progress)
         elif lacking.examples_to_caption:
-            review.caption_here(current, lacking.examples_to_caption, stores, scratch, progress)
+            review.caption_here(
+                current.spec, current.captioner, lacking.examples_to_caption, stores, scratch, progress
+            )
         else:
             return current, examples, report

@@ -11,7 +11,8 @@ import torch
 from vft.common.errors import Stale
 from vft.common.prefetch import prefetched
 from vft.common.records import Record
-from vft.runs.run_record import Run
+from vft.runs.pinned_model import PinnedFiles
+from vft.spec.resolved import ResolvedSpec
 from vft.spec.resolved_data import Data
 from vft.store import OpenStore
 from vft_trainer.cache.analyses import Analyses, FileToAnalyze, may_need_analysis
@@ -64,23 +65,28 @@ def some_windows(examples: Sequence[Example]) -> list[Example]:
     return heapq.nsmallest(WINDOWS_SHOWN, examples, key=lambda each: seed_for(each.path))
 
 
-def is_quick_to_caption(run: Run) -> bool:
-    size = sum(file.size for file in run.captioner.files) if run.captioner else 0
+def is_quick_to_caption(captioner: PinnedFiles | None) -> bool:
+    size = sum(file.size for file in captioner.files) if captioner else 0
     return torch.cuda.is_available() or size <= _LARGEST_ON_A_CPU
 
 
 def caption_here(
-    run: Run, examples: Sequence[Example], open_store: OpenStore, scratch: Path, progress: ProgressReporter
+    spec: ResolvedSpec,
+    captioner: PinnedFiles | None,
+    examples: Sequence[Example],
+    open_store: OpenStore,
+    scratch: Path,
+    progress: ProgressReporter,
 ) -> None:
-    mirror_captioner(run, open_store(run.spec.storage.cache), scratch)
+    mirror_captioner(captioner, spec.data, open_store(spec.storage.cache), scratch)
     device = claim_gpu(0) if torch.cuda.is_available() else torch.device("cpu")
-    caption_examples(run, examples, open_store, progress, device, scratch=scratch)
+    caption_examples(spec, captioner, examples, open_store, progress, device, scratch=scratch)
 
 
-def measurer(run: Run, open_store: OpenStore) -> Callable[[Example], dict[str, float]]:
+def measurer(spec: ResolvedSpec, open_store: OpenStore) -> Callable[[Example], dict[str, float]]:
     """Gives an example's measures, if its file has been analyzed."""
-    data = run.spec.data
-    find = functools.lru_cache(1)(Analyses(open_store(run.spec.storage.cache), data).find)
+    data = spec.data
+    find = functools.lru_cache(1)(Analyses(open_store(spec.storage.cache), data).find)
 
     def measures(example: Example) -> dict[str, float]:
         target = example.target
@@ -91,10 +97,12 @@ def measurer(run: Run, open_store: OpenStore) -> Callable[[Example], dict[str, f
     return measures
 
 
-def shown_windows(run: Run, examples: Sequence[Example], open_store: OpenStore) -> list[ShownWindow]:
+def shown_windows(
+    spec: ResolvedSpec, examples: Sequence[Example], open_store: OpenStore
+) -> list[ShownWindow]:
     """None for a job that has neither a captioner nor an analysis."""
-    data = run.spec.data
-    measures = measurer(run, open_store)
+    data = spec.data
+    measures = measurer(spec, open_store)
     return [
         ShownWindow(
             path=data.all_sets[each.set_index].place(each.path),
@@ -120,8 +128,7 @@ def _shots_in(example: Example, data: Data, open_store: OpenStore) -> list[list[
     return [] if isinstance(pixels, MediaInfo) else analyzer.of_frames(pixels, rate).shots.tolist()
 
 
-def cut_warning(run: Run, sampled: Sequence[Example], open_store: OpenStore) -> str | None:
-    data = run.spec.data
+def cut_warning(data: Data, sampled: Sequence[Example], open_store: OpenStore) -> str | None:
     videos = [
         each
         for each in sampled

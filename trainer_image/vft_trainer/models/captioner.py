@@ -10,8 +10,8 @@ from vft.common.errors import UserError
 from vft.common.formatting import first_line
 from vft.runs.paths import TEXT_WEIGHTS_STEM
 from vft.runs.pinned_model import CAPTIONER, PinnedFiles
-from vft.runs.run_record import Run
 from vft.spec.data import Captioner
+from vft.spec.resolved_data import Data
 from vft.store import OpenStore, Store
 from vft_trainer.models.component_folder import ComponentFolder
 from vft_trainer.models.identity import fingerprint
@@ -49,12 +49,10 @@ def pin_captioner(
     return pinned
 
 
-def mirror_captioner(run: Run, cache: Store, scratch: Path) -> None:
-    if run.captioner and run.captioner.commit and run.spec.data.captioner:
-        source = HubSource(
-            run.spec.data.captioner.source, run.captioner.commit, scratch, field="data.captioner"
-        )
-        mirror_files(source, run.captioner, cache, prefix=f"{CAPTIONER}/")
+def mirror_captioner(captioner: PinnedFiles | None, data: Data, cache: Store, scratch: Path) -> None:
+    if captioner and captioner.commit and data.captioner:
+        source = HubSource(data.captioner.source, captioner.commit, scratch, field="data.captioner")
+        mirror_files(source, captioner, cache, prefix=f"{CAPTIONER}/")
 
 
 def load_processor(folder: Path) -> Any:

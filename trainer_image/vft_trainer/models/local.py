@@ -11,8 +11,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from vft.common.errors import Stale
-from vft.runs.pinned_model import ModelFile, PinnedFiles
-from vft.runs.run_record import Run
+from vft.runs.pinned_model import ModelFile, PinnedFiles, PinnedModel
 from vft.store import Missing, OpenStore, Store, split
 from vft_trainer.models.identity import fingerprint, mirror_key
 from vft_trainer.models.sources import HubSource
@@ -78,11 +77,12 @@ def _is_unchanged(file: ModelFile, store: Store, key: str) -> bool:
     return stamp == file.stamp or store.identity(key, stamp) == file.identity
 
 
-def folder_from_source(run: Run, open_store: OpenStore, scratch: Path, component: str) -> Path:
+def folder_from_source(
+    model: PinnedModel, source: str, open_store: OpenStore, scratch: Path, component: str
+) -> Path:
     """Copies a small component straight from the model's source, for a scan that has mirrored nothing yet."""
-    source = run.spec.model.source
-    read = HubSource(source, run.model.commit, scratch).read if run.model.commit else open_store(source).read
+    read = HubSource(source, model.commit, scratch).read if model.commit else open_store(source).read
     (scratch / component).mkdir(exist_ok=True)
-    for file in run.model.files_of([component]):
-        (scratch / file.path).write_bytes(read(run.model.source_path(file)))
+    for file in model.files_of([component]):
+        (scratch / file.path).write_bytes(read(model.source_path(file)))
     return scratch / component

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from vft.common.errors import Unavailable
 from vft.runs.cache import MODELS
-from vft.runs.pinned_model import ModelFile, PinnedFiles
-from vft.runs.run_record import Run
+from vft.runs.pinned_model import ModelFile, PinnedFiles, PinnedModel
 from vft.store import Store
 from vft.store.base import sha256_of
 from vft_trainer.models.identity import mirror_key
@@ -21,9 +20,9 @@ def place_from_mirror(cache: Store, file: ModelFile, target: Path) -> None:
     cache.link_or_download(entry.key, target)
 
 
-def mirror(run: Run, cache: Store, scratch: Path) -> None:
-    if run.model.commit:
-        mirror_files(HubSource(run.spec.model.source, run.model.commit, scratch), run.model, cache)
+def mirror(model: PinnedModel, source: str, cache: Store, scratch: Path) -> None:
+    if model.commit:
+        mirror_files(HubSource(source, model.commit, scratch), model, cache)
 
 
 def mirror_files(source: HubSource, model: PinnedFiles, cache: Store, *, prefix: str = "") -> None:

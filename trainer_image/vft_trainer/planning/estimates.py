@@ -10,9 +10,11 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from vft.common.formatting import counted, duration, size
 from vft.common.records import Record
+from vft.runs.pinned_model import PinnedModel
 from vft.runs.run_record import Run
 from vft.spec import Bucket
 from vft.spec.model import GpuType, Offload, Recompute
+from vft.spec.resolved import ResolvedSpec
 from vft_trainer.cache.scheme import is_tiled
 from vft_trainer.data.example import Example, Shape
 from vft_trainer.data.micro_batches import micro_batch_rounds
@@ -161,7 +163,7 @@ def estimate(
         warning=memory_warning(fit),
         steps=steps,
         step_time=step_time(fit, at_best),
-        encoding_hours=_encoding_hours(run, fit.family, missing, texts),
+        encoding_hours=_encoding_hours(run.spec, run.model, fit.family, missing, texts),
         training_hours=training_hours(fit),
         fastest=list(fastest_settings(fit, at_best)),
         sizes=[on(gpus) for gpus in SIZES],
@@ -182,11 +184,13 @@ def _share_of_the_largest_step(
     return total / sum(steps.values()) / (train.global_batch_size / replicas * operations[str(fit.bucket)])
 
 
-def _encoding_hours(run: Run, family: Family, missing: Mapping[str, Example], texts: int) -> Hours:
-    data = run.spec.data
-    compute = run.spec.compute
+def _encoding_hours(
+    spec: ResolvedSpec, model: PinnedModel, family: Family, missing: Mapping[str, Example], texts: int
+) -> Hours:
+    data = spec.data
+    compute = spec.compute
     # Two operations for each parameter and token, and two bytes for each parameter.
-    a_text = data.text_tokens * sum(file.size for file in run.model.files_of(family.text_encoder.components))
+    a_text = data.text_tokens * sum(file.size for file in model.files_of(family.text_encoder.components))
     clips = sum(
         count
         * encoder_operations(family.vae, bucket)

@@ -7,7 +7,7 @@ from vft.runs import paths, ranking, record_files
 from vft.runs.manifests import ExportManifest
 from vft.runs.run_record import Run
 from vft.spec.differences import changes
-from vft.spec.resolved import ResolvedSpec
+from vft.spec.resolved import ResolvedSpec, Train
 from vft.store import OpenStore, Store
 
 _OF_THE_IDENTITY = ("parent", "seed", "global_batch_size")
@@ -28,7 +28,7 @@ def settings_changed_since(run: Run, step: int) -> list[str]:
     return list(changes(spec_used_at(run, step), run.spec).values())
 
 
-def how_to_use_changes(run: Run, output: Store, open_store: OpenStore) -> str:
+def how_to_use_changes(train: Train, output: Store, open_store: OpenStore) -> str:
     """Gives the options with which the same job would train on what has changed, in an unused output."""
     candidates = (f"{output.url()}-{number}" for number in itertools.count(2))
     free = next(place for place in candidates if next(open_store(place).list(), None) is None)
@@ -37,7 +37,6 @@ def how_to_use_changes(run: Run, output: Store, open_store: OpenStore) -> str:
     )
     if result is None or result.step not in record_files.committed(output, paths.CHECKPOINTS):
         return f"For a new run that uses it, add {_options({'storage.output': free})}"
-    train = run.spec.train
     step = result.step
     fork: dict[str, object] = {
         "train.from.run": output.url(),

@@ -5,8 +5,9 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from vft.protocol.stages import Needs
-from vft.runs.run_record import Run
+from vft.runs.pinned_model import PinnedFiles, PinnedModel
 from vft.spec import Precision
+from vft.spec.resolved import Compute, ResolvedSpec, Train
 from vft_trainer.data.example import Example, by_latent_key
 from vft_trainer.engine.memory_estimate import state_bytes
 from vft_trainer.families import family_of
@@ -21,41 +22,43 @@ _PINNED = 2
 """torch rounds the pinned memory of DeepSpeed's offloaded weights up to powers of two."""
 
 
-def to_caption(run: Run) -> Needs:
+def to_caption(captioner: PinnedFiles | None, compute: Compute) -> Needs:
     """On a CPU its weights are widened to fp32."""
-    size = sum(file.size for file in run.captioner.files) if run.captioner else 0
-    loaded = size * _widening("bf16" if run.spec.compute.gpus_per_node else "fp32")
-    return Needs(memory_bytes=_process(run) + loaded, scratch_bytes=size + _SPARE_SCRATCH_BYTES)
+    size = sum(file.size for file in captioner.files) if captioner else 0
+    loaded = size * _widening("bf16" if compute.gpus_per_node else "fp32")
+    return Needs(memory_bytes=_process(compute) + loaded, scratch_bytes=size + _SPARE_SCRATCH_BYTES)
 
 
-def to_encode(run: Run) -> Needs:
+def to_encode(spec: ResolvedSpec, model: PinnedModel) -> Needs:
     """An encode pod's needs. It loads the two encoders one after the other."""
-    family = family_of(run.model)
-    sizes = [_size(run, family.pipeline.text_components), _size(run, family.pipeline.video_components)]
+    family = family_of(model)
+    sizes = [_size(model, family.pipeline.text_components), _size(model, family.pipeline.video_components)]
     loaded = max(
-        sizes[0] * _widening(run.spec.data.text_precision), sizes[1] * _widening(run.spec.data.vae_precision)
+        sizes[0] * _widening(spec.data.text_precision), sizes[1] * _widening(spec.data.vae_precision)
     )
-    return Needs(memory_bytes=_process(run) + loaded, scratch_bytes=sum(sizes) + _SPARE_SCRATCH_BYTES)
-
-
-def to_sample(run: Run) -> Needs:
-    """A sample pod's needs: the whole pipeline, and an export that may be as large as its denoiser."""
-    weights = _size(run, family_of(run.model).pipeline.components)
     return Needs(
-        memory_bytes=_process(run) + weights * _widening(run.spec.train.precision),
-        scratch_bytes=weights + _size(run, _trained_components(run)) + _SPARE_SCRATCH_BYTES,
+        memory_bytes=_process(spec.compute) + loaded, scratch_bytes=sum(sizes) + _SPARE_SCRATCH_BYTES
     )
 
 
-def cache_bytes(run: Run, latents: Mapping[str, Example], texts: int) -> int:
+def to_sample(spec: ResolvedSpec, model: PinnedModel) -> Needs:
+    """A sample pod's needs: the whole pipeline, and an export that may be as large as its denoiser."""
+    weights = _size(model, family_of(model).pipeline.components)
+    return Needs(
+        memory_bytes=_process(spec.compute) + weights * _widening(spec.train.precision),
+        scratch_bytes=weights + _size(model, _trained_components(model, spec.train)) + _SPARE_SCRATCH_BYTES,
+    )
+
+
+def cache_bytes(spec: ResolvedSpec, model: PinnedModel, latents: Mapping[str, Example], texts: int) -> int:
     """The size of so many captions' entries, and of the entries of targets and conditions with these keys."""
-    family = family_of(run.model)
-    data = run.spec.data
+    family = family_of(model)
+    data = spec.data
     targets = collections.Counter(each.bucket for key, each in latents.items() if key == each.target.key)
     conditions = collections.Counter(
         (role, each.bucket) for key, each in latents.items() for role in each.conditions_in(key)
     )
-    roles = method_of(family, run.spec.train).roles()
+    roles = method_of(family, spec.train).roles()
     encoders = {role.name: role.encoder for role in roles if not role.joined_to}
     total = texts * _bytes(family.text_encoder.shapes(data.text_tokens).values(), data.text_precision)
     for bucket, count in targets.items():
@@ -66,14 +69,16 @@ def cache_bytes(run: Run, latents: Mapping[str, Example], texts: int) -> int:
     return total
 
 
-def to_train(run: Run, examples: Sequence[Example], fits: Sequence[MemoryFit]) -> Needs:
+def to_train(
+    spec: ResolvedSpec, model: PinnedModel, examples: Sequence[Example], fits: Sequence[MemoryFit]
+) -> Needs:
     """`fits` are of each size that the gang may have. A pod of a smaller one holds a larger share."""
-    disk_cache = int(run.spec.compute.disk_cache_gigabytes * 1e9)
+    disk_cache = int(spec.compute.disk_cache_gigabytes * 1e9)
     captions = sum(1 + len(example.other_captions) for example in examples)
-    entries = min(cache_bytes(run, by_latent_key(examples), captions), disk_cache)
+    entries = min(cache_bytes(spec, model, by_latent_key(examples), captions), disk_cache)
     return Needs(
         memory_bytes=max(map(training_host_bytes, fits)),
-        scratch_bytes=_size(run, _trained_components(run))
+        scratch_bytes=_size(model, _trained_components(model, spec.train))
         + max(map(_saved_bytes, fits))
         + entries
         + _SPARE_SCRATCH_BYTES,
@@ -112,16 +117,16 @@ def _bytes(shapes: Iterable[tuple[int, ...]], precision: Precision) -> int:
     return sum(map(math.prod, shapes)) * 2 * _widening(precision)
 
 
-def _size(run: Run, components: Iterable[str]) -> int:
-    return sum(file.size for file in run.model.files_of(components))
+def _size(model: PinnedModel, components: Iterable[str]) -> int:
+    return sum(file.size for file in model.files_of(components))
 
 
-def _trained_components(run: Run) -> list[str]:
-    return [*run.model.denoisers, *(["text_encoder"] if run.spec.train.text_encoder else [])]
+def _trained_components(model: PinnedModel, train: Train) -> list[str]:
+    return [*model.denoisers, *(["text_encoder"] if train.text_encoder else [])]
 
 
-def _process(run: Run) -> int:
-    return _PROCESS_BYTES["gpu" if run.spec.compute.gpus_per_node else "cpu"]
+def _process(compute: Compute) -> int:
+    return _PROCESS_BYTES["gpu" if compute.gpus_per_node else "cpu"]
 
 
 def _widening(precision: Precision) -> int:

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 
 from vft.common import pod_environment
 from vft.protocol.stages import Progress
-from vft.runs.run_record import Run
+from vft.spec.resolved import ResolvedSpec
 from vft.store import OpenStore
 from vft_trainer.cache.analyses import Analyses, FileToAnalyze
 from vft_trainer.data.source import media_root
@@ -15,11 +15,11 @@ from vft_trainer.runtime.progress import ProgressReporter
 
 
 def analyze_files(
-    run: Run, files: Sequence[FileToAnalyze], open_store: OpenStore, progress: ProgressReporter
+    spec: ResolvedSpec, files: Sequence[FileToAnalyze], open_store: OpenStore, progress: ProgressReporter
 ) -> None:
     """Passes over those that the cache has by now."""
-    data = run.spec.data
-    analyses = Analyses(open_store(run.spec.storage.cache), data)
+    data = spec.data
+    analyses = Analyses(open_store(spec.storage.cache), data)
     readers = [
         MediaReader(open_store(media_root(each)), data.fps, data.decode_timeout_seconds)
         for each in data.all_sets

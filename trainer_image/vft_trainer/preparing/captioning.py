@@ -11,8 +11,8 @@ from PIL import Image
 from vft.common import pod_environment
 from vft.common.prefetch import prefetched
 from vft.protocol.stages import Progress
-from vft.runs.pinned_model import CAPTIONER
-from vft.runs.run_record import Run
+from vft.runs.pinned_model import CAPTIONER, PinnedFiles
+from vft.spec.resolved import ResolvedSpec
 from vft.store import OpenStore
 from vft_trainer.cache.generated_captions import GeneratedCaption, GeneratedCaptions
 from vft_trainer.data.example import Example
@@ -28,7 +28,8 @@ _MOST_AHEAD = 4
 
 
 def caption_examples(
-    run: Run,
+    spec: ResolvedSpec,
+    pinned: PinnedFiles | None,
     examples: Sequence[Example],
     open_store: OpenStore,
     progress: ProgressReporter,
@@ -38,12 +39,12 @@ def caption_examples(
     model_cache: Path | None = None,
 ) -> None:
     """Passes over those that the cache has by now, and loads the model only if any are left."""
-    data = run.spec.data
-    settings, pinned = data.captioner, run.captioner
+    data = spec.data
+    settings = data.captioner
     assert settings
     assert pinned
-    cache = open_store(run.spec.storage.cache)
-    captions = GeneratedCaptions(cache, run)
+    cache = open_store(spec.storage.cache)
+    captions = GeneratedCaptions(cache, pinned, data)
     reader = ExampleReader(data, open_store)
 
     @functools.cache

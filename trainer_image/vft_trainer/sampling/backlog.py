@@ -1,26 +1,23 @@
 """Which steps still need their validation samples."""
 
 import contextlib
+from fractions import Fraction
 
 from vft.runs import paths, record_files
 from vft.runs.manifests import ExportManifest, SamplesManifest
 from vft.runs.record_files import Damaged
-from vft.runs.run_record import Run
 from vft.spec.model import Validation
 from vft.store import Missing, Store
 
 
-def backlog(output: Store, run: Run) -> list[int]:
+def backlog(output: Store, validation: Validation, steps_an_epoch: Fraction) -> list[int]:
     """Those steps, in order. Step 0 is the base model, and other prompts or settings do not count."""
-    validation = run.spec.validation
     if not validation.prompts:
         return []
     final = record_files.find_intact(output, f"{paths.FINAL_EXPORT}/{paths.MANIFEST}", ExportManifest)
     steps = [0, *record_files.committed(output, paths.EXPORTS)]
     due = (
-        step
-        for step in steps
-        if validation.is_due(step, run.steps_an_epoch) or (final and step == final.step)
+        step for step in steps if validation.is_due(step, steps_an_epoch) or (final and step == final.step)
     )
     return [step for step in due if not _is_rendered(output, step, validation)]
 

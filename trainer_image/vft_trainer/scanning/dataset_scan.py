@@ -10,8 +10,9 @@ import torch
 from vft.common.errors import UserError
 from vft.common.formatting import counted, duration
 from vft.runs.dataset_report import DatasetReport, Problem
+from vft.runs.pinned_model import PinnedModel
 from vft.runs.run_record import Run
-from vft.spec.resolved_data import DataSet
+from vft.spec.resolved_data import Data, DataSet
 from vft.store import OpenStore
 from vft_trainer.cache.keys import CacheKeys
 from vft_trainer.data.buckets import buckets_by_set
@@ -45,7 +46,8 @@ def scan_dataset(
     preparation = preparation or Preparation(run, open_store(run.spec.storage.cache))
     examples, report = find_examples(run, open_store, scratch, progress, preparation)
     report = report.but(truncated_captions=_count_truncated(run, examples, open_store, scratch, progress))
-    return examples, report.but(warnings=[*report.warnings, *_warnings(run, examples, report)])
+    warnings = _warnings(run.model, run.spec.data, examples, report)
+    return examples, report.but(warnings=[*report.warnings, *warnings])
 
 
 def find_examples(
@@ -131,7 +133,7 @@ def _count_truncated(
 
     @functools.cache
     def pipeline() -> Any:
-        folders = functools.partial(folder_from_source, run, open_store, scratch)
+        folders = functools.partial(folder_from_source, run.model, run.spec.model.source, open_store, scratch)
         with progress.keep_alive():
             return assemble(family.pipeline, folders, {"tokenizer": torch.float32}, torch.device("cpu"))
 
@@ -149,9 +151,10 @@ def _count_truncated(
     return sum(isinstance(length, int) and length > run.spec.data.text_tokens for length in lengths)
 
 
-def _warnings(run: Run, examples: Sequence[Example], report: DatasetReport) -> Iterator[str]:
-    data = run.spec.data
-    limits = family_of(run.model).limits
+def _warnings(
+    model: PinnedModel, data: Data, examples: Sequence[Example], report: DatasetReport
+) -> Iterator[str]:
+    limits = family_of(model).limits
     # Buckets for shots are derived before their lengths are known.
     guessed = {
         b for each in data.all_sets if each.derives_buckets and each.windows == "shots" for b in each.buckets

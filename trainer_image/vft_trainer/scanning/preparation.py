@@ -25,7 +25,7 @@ class Preparation:
 
     def __init__(self, run: Run, cache: Store) -> None:
         self._run = run
-        self._captions = GeneratedCaptions(cache, run)
+        self._captions = GeneratedCaptions(cache, run.captioner, run.spec.data)
         self.analyses = Analyses(cache, run.spec.data)
         self.files_to_analyze: dict[str, FileToAnalyze] = {}
         """By their analyses' keys. They have no examples yet."""

@@ -12,7 +12,8 @@ def run(pod: Pod) -> None:
     request = pod.request
     mine = pod.examples(paths.TO_CAPTION)[pod.index :: request.pods]
     caption_examples(
-        pod.run,
+        pod.run.spec,
+        pod.run.captioner,
         mine,
         pod.store,
         pod.progress,
@@ -21,4 +22,4 @@ def run(pod: Pod) -> None:
         model_cache=request.model_cache,
     )
     if pod.index == 0:
-        note_prepared(pod.output, generated_caption_key(pod.run, mine[0].target))
+        note_prepared(pod.output, generated_caption_key(pod.run.captioner, pod.run.spec.data, mine[0].target))

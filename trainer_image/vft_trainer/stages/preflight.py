@@ -8,6 +8,7 @@ from vft.common.errors import UserError
 from vft.runs import paths, record_files
 from vft.runs.run_record import Run
 from vft.spec import Spec
+from vft.spec.model import Validation
 from vft.spec.trigger import trigger_words, validation_with_trigger
 from vft.store import OpenStore, Store
 from vft.store.base import no_conditional_writes_warning
@@ -49,7 +50,7 @@ def check_run(spec: Spec, open_store: OpenStore, scratch: Path, progress: Progre
     run = _with_trigger_in_prompts(run, previous)
     open_store(run.spec.storage.cache).check_writable()
     train = run.spec.train
-    _refuse_early_stopping_on_training_clips(run, previous)
+    _refuse_early_stopping_on_training_clips(run.spec.validation, previous)
     family = family_of(run.model)
     if train.lora.initial and not train.parent and not committed_steps(output):
         shapes = trained_shapes(build_empty(family, train))
@@ -72,9 +73,8 @@ def _with_trigger_in_prompts(run: Run, previous: Run | None) -> Run:
     return run.but(spec=run.spec.but(validation=validation_with_trigger(validation, words)))
 
 
-def _refuse_early_stopping_on_training_clips(run: Run, previous: Run | None) -> None:
+def _refuse_early_stopping_on_training_clips(validation: Validation, previous: Run | None) -> None:
     """A run that has begun with it may go on."""
-    validation = run.spec.validation
     has_begun_with_it = previous is not None and previous.spec.validation.early_stopping is not None
     if validation.early_stopping and not validation.holdout_clips and not has_begun_with_it:
         raise UserError(

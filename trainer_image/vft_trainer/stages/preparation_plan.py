@@ -7,7 +7,8 @@ from pathlib import Path
 from vft.common.formatting import counted, duration
 from vft.protocol.stages import Plan
 from vft.runs import paths
-from vft.runs.run_record import Run
+from vft.runs.pinned_model import PinnedFiles
+from vft.spec.resolved import ResolvedSpec
 from vft.store import Store
 from vft_trainer.cache.analyses import FilesToAnalyze
 from vft_trainer.cache.keys import generated_caption_key
@@ -24,11 +25,18 @@ _WINDOWS_WORTH_A_POD = 32
 
 
 def plan_preparation(
-    run: Run, lacking: Preparation, output: Store, cache: Store, scratch: Path
+    spec: ResolvedSpec,
+    captioner: PinnedFiles | None,
+    lacking: Preparation,
+    output: Store,
+    cache: Store,
+    scratch: Path,
 ) -> Plan | None:
     """Writes the list of work for the stage that comes first. None if nothing is lacking."""
-    compute = run.spec.compute
-    windows = {generated_caption_key(run, each.target): each for each in lacking.examples_to_caption}
+    compute = spec.compute
+    windows = {
+        generated_caption_key(captioner, spec.data, each.target): each for each in lacking.examples_to_caption
+    }
     if not (lacking.files_to_analyze or windows):
         return None
     refuse_to_prepare_again(output, cache, lacking.files_to_analyze.keys() | windows.keys())
@@ -40,8 +48,8 @@ def plan_preparation(
             analyze_pods=min(math.ceil(seconds / _SECONDS_WORTH_A_POD), len(files), compute.analysis_pods)
         )
     log.info("%s must be captioned", counted(len(windows), "window"))
-    mirror_captioner(run, cache, scratch)
+    mirror_captioner(captioner, spec.data, cache, scratch)
     with as_parquet(list(windows.values())) as file:
         output.upload(paths.TO_CAPTION, file)
     pods = min(math.ceil(len(windows) / _WINDOWS_WORTH_A_POD), compute.ranks)
-    return Plan(caption_pods=pods, caption=needs.to_caption(run))
+    return Plan(caption_pods=pods, caption=needs.to_caption(captioner, spec.compute))

@@ -30,7 +30,8 @@ log = logging.getLogger(__name__)
 def run(pod: Pod) -> None:
     renderer = _Renderer(pod)
     reporter = Reporter(pod.output)
-    while steps := backlog(pod.output, pod.run):  # Training may add more meanwhile.
+    # Training may add more meanwhile.
+    while steps := backlog(pod.output, pod.run.spec.validation, pod.run.steps_an_epoch):
         with tempfile.TemporaryDirectory(dir=pod.scratch) as folder:
             renderer.step(steps[0], Path(folder), steps_left=len(steps))
         gc.collect()  # A pipeline has cycles, and the next one needs its memory.

@@ -12,6 +12,7 @@ from vft.protocol.stages import Plan
 from vft.runs import paths, record_files
 from vft.runs.dataset_report import DatasetReport
 from vft.runs.ownership import refuse_shared_folders
+from vft.runs.pinned_model import PinnedModel
 from vft.runs.results import Result
 from vft.runs.run_record import Run
 from vft.store import Store
@@ -78,7 +79,7 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
     unused = sealed.unused_changes if sealed else None
     if doubt := ". Also, ".join(filter(None, [doubt, unused])) or None:
         log.warning("Warning: %s", doubt)
-    to_sample = needs.to_sample(current) if spec.validation.prompts else None
+    to_sample = needs.to_sample(current.spec, current.model) if spec.validation.prompts else None
     done = _work_done(pod, current, sealed.last_step) if sealed else Plan()
     done = done.but(input_warning=doubt, unused_changes=unused)
     if done.complete:
@@ -91,19 +92,21 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
     _claim_output(pod.output, current, is_new=checked.is_new)
     pod.mailbox.allow_log()
     if done.trained:
-        _mirror(pod, current, cache)
+        _mirror(pod, current.model, current.spec.model.source, cache)
         return done.but(sample=to_sample)
 
     if checked.fork:
         with pod.progress.keep_alive():
             checked.fork.make(pod.output)
     elif current.fork_step and not committed_steps(pod.output):
-        refuse_to_start_over(pod.output, current)
+        refuse_to_start_over(pod.output, current.spec.train, current.fork_step)
     with pod.progress.keep_alive():
-        if first := plan_preparation(current, lacking, pod.output, cache, pod.scratch):
+        if first := plan_preparation(
+            current.spec, current.captioner, lacking, pod.output, cache, pod.scratch
+        ):
             return first
     write_references(current, examples, cache)
-    _mirror(pod, current, cache)
+    _mirror(pod, current.model, current.spec.model.source, cache)
     keys = CacheKeys(current)
     texts = (caption.key for example in examples for caption in keys.captions(example))
     entries = itertools.chain((key for example in examples for key in example.latent_keys), texts)
@@ -123,8 +126,8 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
     smaller = smaller_gangs(pod.request.spec, checked.fit)
     return Plan(
         encode_pods=min(math.ceil(status.missing / _ENTRIES_WORTH_A_POD), spec.compute.ranks),
-        encode=needs.to_encode(current),
-        train=needs.to_train(current, examples, [checked.fit, *smaller]),
+        encode=needs.to_encode(current.spec, current.model),
+        train=needs.to_train(current.spec, current.model, examples, [checked.fit, *smaller]),
         sample=to_sample,
         warning=warning,
         input_warning=_input_warning(report, doubt),
@@ -164,13 +167,18 @@ def _work_done(pod: Pod, current: Run, total: int) -> Plan:
     final = intact_export(pod.output, paths.FINAL_EXPORT)
     validation = current.spec.validation
     is_exported = final is not None and final.step == total
-    if is_exported and result and result.step == total and not backlog(pod.output, current):
+    if (
+        is_exported
+        and result
+        and result.step == total
+        and not backlog(pod.output, current.spec.validation, current.steps_an_epoch)
+    ):
         log.info("The run is already complete, at step %d", total)
         pod.progress.report(result.progress(), "steps")
         return Plan(complete=True)
     is_trained = is_exported and bool(validation.prompts)
     if not (saved or is_trained):
-        refuse_to_start_over(pod.output, current)
+        refuse_to_start_over(pod.output, current.spec.train, current.fork_step)
     refuse_shared_folders(pod.output, current)
     pod.output.delete(paths.RESULT)
     return Plan(trained=is_trained)
@@ -184,6 +192,6 @@ def _claim_output(output: Store, run: Run, *, is_new: bool) -> None:
         raise UserError(f"another run has just claimed {output.url()}; choose another storage.output")
 
 
-def _mirror(pod: Pod, run: Run, cache: Store) -> None:
+def _mirror(pod: Pod, model: PinnedModel, source: str, cache: Store) -> None:
     with pod.progress.keep_alive():
-        mirror(run, cache, pod.scratch)
+        mirror(model, source, cache, pod.scratch)

@@ -75,7 +75,7 @@ def find_sealed(run: Run, open_store: OpenStore, scratch: Path, progress: Progre
                 f"an upgrade corrects this run after step {reached}: {'; '.join(run.corrections)}"
             )
     elif changed := [*settings_changed_since(run, reached), *filter(None, [new_data])]:
-        advice = how_to_use_changes(run, output, open_store)
+        advice = how_to_use_changes(run.spec.train, output, open_store)
         unused = (
             f"{some_of(changed)}, but no step used that: the run had already ended at step {reached}, and its"
             f" weights are unchanged. {advice}"
