@@ -72,7 +72,7 @@ spec:
                     minLength: 1
                     maxLength: 256
                   task:
-                    description: Read from the checkpoint if unset. Some models serve two tasks, such as LTX's and Wan TI2V.
+                    description: "What the model is trained for; read from its files if unset. Some models serve two tasks, such as LTX's\nand Wan TI2V."
                     type: string
                     enum:
                     - textToVideo
@@ -509,7 +509,7 @@ spec:
                           - rule: self.matches('^(s3://[^/]|/)')
                             message: must be an s3:// URL, or an absolute path on a volume that the pods mount
                         name:
-                          description: What reports and charts call it; the end of its source if unset.
+                          description: What reports and charts call the set; the end of its source if unset.
                           type: string
                           pattern: ^[A-Za-z0-9][-_.A-Za-z0-9]*$
                           maxLength: 40
@@ -533,17 +533,17 @@ spec:
                         minLength: 1
                         maxLength: 256
                       prompt:
-                        description: What it is asked; for one paragraph on the subject, its motion, the setting and the camera if unset.
+                        description: "What the captioner is asked. If unset, it is asked for one paragraph on the subject, its motion, the\nsetting and the camera."
                         type: string
                         minLength: 1
                         maxLength: 4096
                       frames:
-                        description: How many of a window's frames it is shown.
+                        description: How many of a window's frames the captioner is shown.
                         type: integer
                         minimum: 1
                         maximum: 32
                       maxTokens:
-                        description: The longest answer. One that is cut there loses its unfinished sentence.
+                        description: The captioner's longest answer. One that is cut there loses its unfinished sentence.
                         type: integer
                         minimum: 8
                         maximum: 2048
@@ -620,7 +620,7 @@ spec:
                         - rule: self.matches('^(s3://[^/]|/)')
                           message: must be an s3:// URL, or an absolute path on a volume that the pods mount
                       step:
-                        description: That checkpoint's; the newest if unset.
+                        description: The step of the checkpoint to continue; the newest if unset.
                         type: integer
                         minimum: 1
                         maximum: 99999999
@@ -857,7 +857,7 @@ spec:
                         - logitNormal
                         - stretchedLogitNormal
                       shift:
-                        description: Above 1 it favours noisier levels; the family's for each bucket if unset.
+                        description: A shift above 1 favours noisier levels; the family's for each bucket if unset.
                         type: number
                         minimum: 0.01
                         maximum: 100
@@ -867,7 +867,7 @@ spec:
                         minimum: 0
                         maximum: 1
                       max:
-                        description: The highest.
+                        description: The highest noise level that is trained, after the shift.
                         type: number
                         minimum: 0
                         maximum: 1
@@ -1048,17 +1048,17 @@ spec:
                 type: object
                 properties:
                   everySteps:
-                    description: Save at each multiple of this many steps.
+                    description: Save a checkpoint at each multiple of this many steps.
                     type: integer
                     minimum: 1
                     maximum: 99999999
                   everyEpochs:
-                    description: Or of this many epochs.
+                    description: Save a checkpoint after every this many epochs.
                     type: integer
                     minimum: 1
                     maximum: 99999999
                   everyMinutes:
-                    description: Save when this long has passed since the last save.
+                    description: Save a checkpoint when this long has passed since the last one.
                     type: number
                     minimum: 0
                     exclusiveMinimum: true
@@ -1068,7 +1068,7 @@ spec:
                     minimum: 1
                     maximum: 99999999
                   keepEvery:
-                    description: "Also save at each multiple of this many steps, and keep those checkpoints for good, even if this\nsetting changes. `vft delete --step` frees one."
+                    description: "Save at each multiple of this many steps, and keep those checkpoints for good, even if this\nsetting changes. `vft delete --step` frees one."
                     type: integer
                     minimum: 1
                     maximum: 99999999
@@ -1099,7 +1099,7 @@ spec:
                     minimum: 1
                     maximum: 99999999
                   everyEpochs:
-                    description: Or of this many epochs.
+                    description: Measure the held-out loss and render the prompts after every this many epochs.
                     type: integer
                     minimum: 1
                     maximum: 99999999
@@ -1109,7 +1109,7 @@ spec:
                     minimum: 0
                     maximum: 99999999
                   prompts:
-                    description: Rendered from the exports by the stock pipeline.
+                    description: The prompts that the stock pipeline renders with the run's exports.
                     type: array
                     minItems: 1
                     maxItems: 16
@@ -1124,7 +1124,7 @@ spec:
                           minLength: 1
                           maxLength: 4096
                         image:
-                          description: 'The first frame, or the one picture to edit: an `s3://` URL or a path, as the next four are.'
+                          description: 'The first frame, or the one picture to edit: an `s3://` URL or a path.'
                           type: string
                           minLength: 1
                           maxLength: 1024
@@ -1132,7 +1132,7 @@ spec:
                           - rule: self.matches('^(s3://[^/]|/)')
                             message: must be an s3:// URL, or an absolute path on a volume that the pods mount
                         lastImage:
-                          description: The last frame, for `firstLastFrameToVideo`.
+                          description: The URL or path of the last frame, for `firstLastFrameToVideo`.
                           type: string
                           minLength: 1
                           maxLength: 1024
@@ -1140,7 +1140,7 @@ spec:
                           - rule: self.matches('^(s3://[^/]|/)')
                             message: must be an s3:// URL, or an absolute path on a volume that the pods mount
                         controlVideo:
-                          description: For `controlToVideo`.
+                          description: The URL or path of the control video, for `controlToVideo`.
                           type: string
                           minLength: 1
                           maxLength: 1024
@@ -1148,7 +1148,7 @@ spec:
                           - rule: self.matches('^(s3://[^/]|/)')
                             message: must be an s3:// URL, or an absolute path on a volume that the pods mount
                         controlMask:
-                          description: A picture or a video that is white where the control video is to be generated anew.
+                          description: The URL or path of a picture or video that is white where the control video is generated anew.
                           type: string
                           minLength: 1
                           maxLength: 1024
@@ -1156,7 +1156,7 @@ spec:
                           - rule: self.matches('^(s3://[^/]|/)')
                             message: must be an s3:// URL, or an absolute path on a volume that the pods mount
                         references:
-                          description: Reference pictures, for `imageEdit` or `controlToVideo`.
+                          description: The URLs or paths of reference pictures, for `imageEdit` or `controlToVideo`.
                           type: array
                           minItems: 1
                           maxItems: 8
@@ -1173,17 +1173,17 @@ spec:
                           minimum: 0
                           maximum: 4294967295
                         frames:
-                          description: The sample's length; the first bucket's if unset, as the next two are.
+                          description: The sample's length; the first bucket's if unset.
                           type: integer
                           minimum: 1
                           maximum: 99999999
                         height:
-                          description: In pixels.
+                          description: The sample's height in pixels; the first bucket's if unset.
                           type: integer
                           minimum: 1
                           maximum: 99999999
                         width:
-                          description: In pixels.
+                          description: The sample's width in pixels; the first bucket's if unset.
                           type: integer
                           minimum: 1
                           maximum: 99999999
@@ -1202,7 +1202,7 @@ spec:
                         minimum: 1
                         maximum: 1000
                       guidanceScale:
-                        description: 1 turns guidance off; the stock pipeline's if unset.
+                        description: The strength of guidance, which 1 turns off; the stock pipeline's if unset.
                         type: number
                         minimum: 1
                         maximum: 100
@@ -1220,7 +1220,7 @@ spec:
                         minimum: 1
                         maximum: 99999999
                       minDelta:
-                        description: By how much the loss must fall for that to count.
+                        description: By how much the held-out loss must fall for a validation to count as having lowered it.
                         type: number
                         minimum: 0
                 x-kubernetes-validations:
@@ -1252,7 +1252,7 @@ spec:
                         minLength: 1
                         maxLength: 256
                       baseUrl:
-                        description: A server of your own.
+                        description: The URL of a Weights & Biases server of your own.
                         type: string
                         pattern: ^https?://[^@\s]+$
                         maxLength: 1024
@@ -1514,7 +1514,7 @@ spec:
                 description: The last loss at fixed noise and timesteps.
                 type: number
               heldOut:
-                description: The same, marked (train) if it is measured on training clips.
+                description: The held-out loss as text, marked (train) if it is measured on training clips.
                 type: string
               timeLeft:
                 description: Until the current stage ends, at its recent pace.
@@ -1728,19 +1728,19 @@ spec:
                       scratchBytes:
                         type: integer
                   warning:
-                    description: That the model may not fit. It holds until the first step.
+                    description: A warning that the model may not fit. It holds until the first step.
                     type: string
                   storeWarning:
-                    description: That the store lacks what the run relies on.
+                    description: A warning that the store lacks a feature on which the run relies.
                     type: string
                   inputWarning:
-                    description: That the spec or the dataset may not say what was meant.
+                    description: A warning that the spec or the dataset may not say what was meant.
                     type: string
                   isStoreRedirected:
                     description: Whether the pod's environment may have led the scan to another store than the spec names.
                     type: boolean
                   unusedChanges:
-                    description: That the spec or the dataset changed after the last step, so that the weights do not reflect it.
+                    description: A warning that the spec or the dataset changed after the last step, too late to reach the weights.
                     type: string
                   smallerGangs:
                     description: The numbers of nodes, down to `compute.minNodes`, on which the run fits and keeps all ranks busy.

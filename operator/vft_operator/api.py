@@ -35,7 +35,7 @@ class Kind(Enum):
 
 def condition(body: Body, kind: str, status: str = "True") -> Body | None:
     conditions = body.get("status", {}).get("conditions", [])
-    return next((each for each in conditions if (each["type"], each["status"]) == (kind, status)), None)
+    return next((item for item in conditions if (item["type"], item["status"]) == (kind, status)), None)
 
 
 class ApiError(Exception):

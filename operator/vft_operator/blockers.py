@@ -80,6 +80,6 @@ def _kueues_reason(workload: Body) -> str | None:
     if found := condition(workload, "QuotaReserved", "False") or condition(workload, "Evicted"):
         return str(found["message"])
     checks = workload.get("status", {}).get("admissionChecks", [])
-    for check in (each for each in checks if each["state"] != "Ready"):
+    for check in (check for check in checks if check["state"] != "Ready"):
         return f"the admission check {check['name']} is {check['state']} {check.get('message', '')}".strip()
     return None

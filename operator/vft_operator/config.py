@@ -32,7 +32,7 @@ class Fabric(_Settings):
 
     rdma: bool = False
     resources: dict[str, str] = {}
-    """Those of a whole node."""
+    """The fabric's resources on a whole node."""
     claim_templates: list[str] = []
     pod_template: dict[str, Any] = {}
 
@@ -79,7 +79,7 @@ class ObjectName(_Settings):
 
 class NetworkPolicy(_Settings):
     peers: list[dict[str, Any]] = Field(default=[], alias="from")
-    """Those that may read a pod's progress."""
+    """The peers that may read a pod's progress."""
 
 
 class Config(_Settings):

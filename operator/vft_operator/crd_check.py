@@ -16,7 +16,7 @@ def crd_problem(api: Api) -> str | None:
     kopf would never notice a CRD that comes later, and an older one refuses every status.
     """
     schemas = (api.openapi() or {}).get("components", {}).get("schemas", {})
-    served = next((each for name, each in schemas.items() if name.endswith(f".{names.KIND}")), None)
+    served = next((child for name, child in schemas.items() if name.endswith(f".{names.KIND}")), None)
     if served is None:
         return f"the cluster has no CRD for {names.KIND}; {_REMEDY}"
     known = set(_fields(served.get("properties", {}).get("status", {}), "status"))

@@ -34,7 +34,7 @@ Exclusions = Mapping[str, Exclusion]
 
 
 def in_force(exclusions: Exclusions | None, now: datetime) -> dict[str, Exclusion]:
-    return {node: each for node, each in (exclusions or {}).items() if not each.until or now < each.until}
+    return {node: entry for node, entry in (exclusions or {}).items() if not entry.until or now < entry.until}
 
 
 def read(api: Api, place: ObjectName) -> Exclusions | None:

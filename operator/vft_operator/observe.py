@@ -207,7 +207,7 @@ def _pod(body: Body, progress: Mapping[str, Progress]) -> ObservedPod:
 
 def _image(pod: Body) -> str:
     containers = pod["spec"]["containers"], pod["status"].get("containerStatuses", [])
-    asked, ran = ({each["name"]: each for each in part}.get(names.CONTAINER, {}) for part in containers)
+    asked, ran = ({item["name"]: item for item in part}.get(names.CONTAINER, {}) for part in containers)
     return with_digest(asked["image"], ran.get("imageID", ""))
 
 

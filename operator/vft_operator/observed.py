@@ -74,7 +74,7 @@ class ObservedJob:
     """The settings with which it was made."""
     admission: Admission = Admission()
     excluded_nodes: tuple[str, ...] | None = None
-    """Those that it was told to stay off, if it takes GPUs."""
+    """The nodes that the Job was told to stay off, if it takes GPUs."""
     suspended: bool = False
     complete: bool = False
     is_finished: bool = False
@@ -87,7 +87,7 @@ class ObservedJob:
     """Why Kueue has not admitted it, or why its pods are refused."""
     pods: tuple[ObservedPod, ...] = ()
     earlier_pods: tuple[ObservedPod, ...] = ()
-    """Those that are still being deleted, from before the queue last admitted it."""
+    """The pods that are still being deleted, from before the queue last admitted the Job."""
 
     @property
     def placed(self) -> int:
@@ -121,7 +121,7 @@ class Observed:
     output: str = ""
     """A digest of its output."""
     output_problem: str | None = None
-    """That another run has its output."""
+    """Says that another run holds this run's output, if one does."""
     status: Status
     exclusions: Exclusions | None = None
     """None where the operator keeps none."""

@@ -21,7 +21,7 @@ def with_progress(status: Status, job: ObservedJob, *, expects_rdma: bool) -> St
         return status
     if job.stage is Stage.TRAIN:
         status = _with_health(status, job, reports)
-    if any(each.restart and each.restart.is_under_way for each in reports):
+    if any(report.restart and report.restart.is_under_way for report in reports):
         return without_time_left(status)
     if not job.has_independent_pods:  # A gang's pods all say the same, at slightly different times.
         reports = [max(reports, key=lambda report: (report.done, report.saved))]
@@ -61,12 +61,14 @@ def _with_health(status: Status, job: ObservedJob, reports: list[Progress]) -> S
     if "training" in shares:
         status = status.but(goodput=goodput(shares), training_share=round(shares["training"], 3))
     restart = max(
-        (each.restart for each in reports if each.restart), key=lambda each: each.count, default=None
+        (report.restart for report in reports if report.restart),
+        key=lambda restart: restart.count,
+        default=None,
     )
     if not restart:
         return status.but(restarts_in_place=0)
     # A gang restarts in place only for the first failure since its last checkpoint.
-    has_saved = any(each.saved > restart.saved for each in reports)
+    has_saved = any(report.saved > restart.saved for report in reports)
     return status.but(
         restarts_in_place=restart.count, last_failure=restart.cause, failures=int(not has_saved)
     )

@@ -39,12 +39,12 @@ def counted(count: int, noun: str) -> str:
 
 def some_of(names: Sequence[str], shown: int = 3) -> str:
     """The first few, and how many more there are."""
-    return ", ".join(names[:shown]) + (f" and {len(names) - shown:,} more" if names[shown:] else "")
+    return ", ".join(names[:shown]) + (f" and {len(names) - shown:,} more" if len(names) > shown else "")
 
 
 def printable(text: str) -> str:
     """Escapes control characters, since a file's name must not steer the terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def redacted(text: str) -> str:
@@ -57,7 +57,7 @@ def safe_to_show(text: str) -> str:
 
 
 def first_line(error: BaseException) -> str:
-    """As much of a library's error as fits into a sentence of ours."""
+    """The first line of a library's error, cut short so that it fits into a sentence of ours."""
     return redacted(str(error)).strip().partition("\n")[0][:200] or type(error).__name__
 
 

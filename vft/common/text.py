@@ -8,7 +8,7 @@ _BYTE_ORDER_MARK = "\ufeff"
 
 
 class NotTextError(Exception):
-    """Its message goes on from the file's name: "is not UTF-8 ..."."""
+    """A file is not text. The message continues a sentence that starts with its name: "is not UTF-8 ..."."""
 
     def __init__(self, byte: int, line: int) -> None:
         remedy = "save the file as UTF-8" if byte else "save the file as UTF-8, without zero bytes"

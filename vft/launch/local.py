@@ -59,9 +59,9 @@ def run_stages(machine: Machine, spec: Spec, stop: StopRequest) -> None:
             raise stop.error("stopped on request")
         outcomes = machine.run(stage, spec, plan, should_stop=stop.is_set)
         outcome = first_cause(outcomes)
-        progress = [each.progress for each in outcomes if each.progress]
+        progress = [outcome.progress for outcome in outcomes if outcome.progress]
         if stage is Stage.TRAIN and progress:
-            saved_before, saved_step = saved_step, max(each.saved for each in progress)
+            saved_before, saved_step = saved_step, max(pod.saved for pod in progress)
             failures = Failures() if saved_step > saved_before else failures
         if outcome.verdict is Verdict.COMPLETE:
             plan = outcome.plan or plan
@@ -70,8 +70,8 @@ def run_stages(machine: Machine, spec: Spec, stop: StopRequest) -> None:
             continue
         if outcome.verdict is Verdict.INTERRUPTED or stop.is_set():
             raise stop.error(outcome.message)
-        if any(each.is_superseded for each in outcomes):  # A restart would take the lease back.
-            raise UserError(next(each.message for each in outcomes if each.is_superseded))
+        if any(outcome.is_superseded for outcome in outcomes):  # A restart would take the lease back.
+            raise UserError(next(outcome.message for outcome in outcomes if outcome.is_superseded))
         match after_failure(stage, plan, outcome, failures, progress):
             case Restart(stage, failures, pause):
                 seconds = pause.total_seconds() if pause else 0

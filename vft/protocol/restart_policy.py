@@ -53,7 +53,7 @@ def after_failure(
     if outcome.verdict is Verdict.REFUSED:
         return _give_up(stage, plan, outcome.message, failures)
     # Each attempt of such a stage counts its own entries, so any that it saved are new.
-    has_saved = STAGES[stage].has_independent_pods and any(each and each.saved for each in progress)
+    has_saved = STAGES[stage].has_independent_pods and any(pod and pod.saved for pod in progress)
     is_stale = outcome.verdict is Verdict.STALE
     failures = Failures(1 if has_saved else failures.in_a_row + 1, failures.rescans + is_stale)
     if (count := max(failures.in_a_row, failures.rescans)) >= MAX_FAILURES:

@@ -36,9 +36,9 @@ class Floors(Record):
     """What a gang must measure before it trains."""
 
     teraflops: float | None = None
-    """Of each GPU's matrix products in bf16."""
+    """The least speed of each GPU's matrix products in bf16."""
     gigabytes_per_second: float | None = None
-    """Of an all-reduce across the nodes."""
+    """The least bandwidth of an all-reduce across the nodes."""
 
 
 class StageRequest(Versioned):
@@ -91,15 +91,15 @@ class Plan(Record):
     sample: Needs | None = None
     """Unset if there are no prompts."""
     warning: str | None = None
-    """That the model may not fit. It holds until the first step."""
+    """A warning that the model may not fit. It holds until the first step."""
     store_warning: str | None = None
-    """That the store lacks what the run relies on."""
+    """A warning that the store lacks a feature on which the run relies."""
     input_warning: str | None = None
-    """That the spec or the dataset may not say what was meant."""
+    """A warning that the spec or the dataset may not say what was meant."""
     is_store_redirected: bool = False
     """Whether the pod's environment may have led the scan to another store than the spec names."""
     unused_changes: str | None = None
-    """That the spec or the dataset changed after the last step, so that the weights do not reflect it."""
+    """A warning that the spec or the dataset changed after the last step, too late to reach the weights."""
     smaller_gangs: tuple[int, ...] = ()
     """The numbers of nodes, down to `compute.minNodes`, on which the run fits and keeps all ranks busy."""
     trains_on_any_size: bool = False
@@ -148,7 +148,7 @@ class Straggler(Record):
     rank: int
     pod: int
     slowdown: float
-    """Its time for the same work, over that of its peers."""
+    """The rank's time for the same work, divided by that of its peers."""
 
 
 class Progress(Record):

@@ -103,7 +103,7 @@ class Status(Record):
     held_out_loss: float | None = None
     """The last loss at fixed noise and timesteps."""
     held_out: str | None = None
-    """The same, marked (train) if it is measured on training clips."""
+    """The held-out loss as text, marked (train) if it is measured on training clips."""
     time_left: str | None = None
     """Until the current stage ends, at its recent pace."""
     seconds_left: int | None = None

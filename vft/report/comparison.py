@@ -18,7 +18,7 @@ from vft.spec.model import Prompt
 from vft.store import Store
 
 MOST_RUNS = 10
-"""As many as there are colours to tell them apart."""
+"""A comparison takes as many runs as there are colours to tell them apart."""
 _MOST_STEPS = 5
 
 
@@ -56,7 +56,7 @@ class Comparison:
 
     def warnings(self) -> list[str]:
         """For each run whose held-out loss cannot be ranked against the first one's, why not."""
-        measures = [(name, _measure(each)) for name, each in self._runs.items() if each.status.held_out]
+        measures = [(name, _measure(run)) for name, run in self._runs.items() if run.status.held_out]
         return [
             f"The held-out losses of {measures[0][0]} and {name} cannot be ranked: {reason}."
             for name, measure in measures[1:]
@@ -64,12 +64,12 @@ class Comparison:
         ]
 
     def page(self) -> bytes:
-        steps = {name: each.steps for name, each in self._runs.items()}
-        total = max(each.status.step or 0 for each in self._runs.values())
+        steps = {name: run.steps for name, run in self._runs.items()}
+        total = max(run.status.step or 0 for run in self._runs.values())
         page = TEMPLATES.get_template("comparison.html.jinja").render(
             names=list(self._runs),
             runs=self._runs,
-            lowest={name: _lowest(its) for name, its in steps.items()},
+            lowest={name: _lowest(metrics) for name, metrics in steps.items()},
             warnings=self.warnings(),
             chart=charts.comparison_chart(steps),
             level_charts=list(charts.level_charts(steps, total)),
@@ -80,7 +80,7 @@ class Comparison:
 
 
 def _short_names(urls: Sequence[str]) -> list[str]:
-    """As few of the last parts as tell them apart."""
+    """Names each URL by as few of its last parts as tell the URLs apart."""
     if len(set(urls)) < len(urls):
         raise UserError(f"{max(urls, key=urls.count)} is named twice")
     tails = (["/".join(url.split("/")[-parts:]) for url in urls] for parts in itertools.count(1))
@@ -111,11 +111,11 @@ def _lowest(steps: Sequence[StepMetrics]) -> StepMetrics | None:
 
 def _sample_tables(runs: Mapping[str, StoredRun]) -> Iterator[SampleTable]:
     """For each prompt: the steps that its runs have all rendered, and each one's last if those differ."""
-    rendered = {name: record_files.committed(each.output, paths.SAMPLES) for name, each in runs.items()}
-    prompts = {name: each.run.spec.validation.prompts or [] for name, each in runs.items() if rendered[name]}
+    rendered = {name: record_files.committed(run.output, paths.SAMPLES) for name, run in runs.items()}
+    prompts = {name: runs[name].run.spec.validation.prompts or [] for name in runs if rendered[name]}
     cells = functools.cache(lambda name, step: Gallery(runs[name].output).cells(step))
-    for key, prompt in {repr(each): each for its in prompts.values() for each in its}.items():
-        own = {name: rendered[name] for name, its in prompts.items() if prompt in its}
+    for key, prompt in {repr(asked): asked for of_a_run in prompts.values() for asked in of_a_run}.items():
+        own = {name: rendered[name] for name, asked in prompts.items() if prompt in asked}
         shared = spread(sorted(set.intersection(*map(set, own.values()))), _MOST_STEPS)
         headings = [f"Step {step:,}" if step else "Base model" for step in shared]
         columns = dict.fromkeys(own, shared)

@@ -47,7 +47,7 @@ class Reporter:
         status = summary.status_from(output, steps, attempts)
         rates = [step.samples_per_second for step in steps[-_RECENT_STEPS:] if step.samples_per_second]
         saved, exported = (
-            record_files.committed(output, each) for each in (paths.CHECKPOINTS, paths.EXPORTS)
+            record_files.committed(output, folder) for folder in (paths.CHECKPOINTS, paths.EXPORTS)
         )
         page = TEMPLATES.get_template("report.html.jinja").render(
             name=output.url().rpartition("/")[2],

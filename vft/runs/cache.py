@@ -37,7 +37,7 @@ _NAMES = {
 CACHE_FILES = re.compile("|".join(f"{kind}/{names}" for kind, names in _NAMES.items()))
 """All that any release writes into a cache. Anything else there is a user's, and is never deleted."""
 _TELLING_KINDS = (LATENTS, TEXTS, SCANS)
-"""Their paths prove a folder to be a cache. Other programs name files by a bare hash too."""
+"""The kinds whose paths prove a folder to be a cache. Other programs also name files by a bare hash."""
 
 
 def _key_hash(key: str) -> int:
@@ -71,7 +71,7 @@ class CacheReferences(KeySet):
 
     output: str
     scans: str
-    """Its first set's folder under SCANS."""
+    """The folder of the run's first set under SCANS."""
     other_scans: list[str] = []
 
 
@@ -95,7 +95,7 @@ class CacheUsage(Record):
     left_alone: Usage
     """Files that are never collected: those of other names, links, and all behind a link."""
     runs: list[ReferencingRun]
-    """Those whose lists were renewed recently."""
+    """The runs that have recently renewed their lists of entries."""
     collected: bool
 
     def lines(self) -> Iterator[str]:

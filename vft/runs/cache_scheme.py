@@ -31,9 +31,9 @@ class CacheScheme(Record):
     conditions: dict[str, ConditionScheme] = {}
     """By role."""
     roles_in_texts: list[str] = []
-    """Those that the text encoder is shown together with the caption."""
+    """The roles that the text encoder is shown together with the caption."""
     combined: str | None = None
     """The folder of this task's combined entries, which are read but never written."""
     still_buckets: list[Bucket]
-    """Those that a still picture can go to."""
+    """The buckets that a still picture can go to."""
     tiled_buckets: list[Bucket]

@@ -30,7 +30,7 @@ class UnusedFiles(Record):
 
 
 class Counts(Record):
-    """Of one set, or of all. Each window counts as a clip."""
+    """The numbers of clips in one set, or in all sets. Each window counts as a clip."""
 
     layout: str
     listed: int = 0
@@ -45,11 +45,11 @@ class Counts(Record):
     left_out: int = 0
     """Windows, for what they show. They do not count as listed."""
     held_out: int = 0
-    """Those of the used that are never trained on."""
+    """How many of the used clips are never trained on."""
     draws_an_epoch: int = 0
     masked: int = 0
     without_sound: int = 0
-    """Those of the used that train only the picture of a model that has sound."""
+    """How many of the used clips train only the picture of a model that has sound."""
     buckets: dict[str, int] = {}
     footage_seconds: float = 0
     """The whole length of the videos, the rejected ones included."""
@@ -76,6 +76,6 @@ class DatasetReport(Counts, Versioned):
     unused_indexes: list[str] = []
     warnings: list[str] = []
     index_warnings: list[str] = []
-    """Those of the warnings that say that the dataset may have been misread."""
+    """The warnings which say that the dataset may have been misread."""
     problems: list[Problem] = []
     left_out_windows: list[Problem] = []

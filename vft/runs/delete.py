@@ -90,7 +90,7 @@ class Deletion:
         staying = {entry.key for entry in entries} - {entry.key for entry in own}
         links = {key: ownership.links.above(key) for key in staying if OWN_FILES.fullmatch(key)}
         others = [key for key in staying if not links.get(key)]
-        linked_folders = {its[-1] for its in links.values() if its}
+        linked_folders = {above[-1] for above in links.values() if above}
         return cls(output, ownership.owns, own, sorted(others), sorted(linked_folders))
 
     def lines(self) -> Iterator[str]:

@@ -60,8 +60,8 @@ class StepMetrics(Versioned):
         plain |= {f"lossByBand/{band}": loss for band, loss in (self.loss_by_band or {}).items()}
         if self.held_out:
             plain[f"fixedNoiseLoss/{self.held_out.clips}"] = self.held_out.loss
-        for name, each in (self.held_out_by_set or {}).items():
-            plain[f"fixedNoiseLossBySet/{name}/{each.clips}"] = each.loss
+        for name, held_out in (self.held_out_by_set or {}).items():
+            plain[f"fixedNoiseLossBySet/{name}/{held_out.clips}"] = held_out.loss
         return plain
 
 
@@ -136,7 +136,7 @@ def load_saved_metrics(output: Store, step: int) -> list[StepMetrics] | None:
 
 
 def load_newest_metrics(output: Store) -> list[StepMetrics]:
-    """Those of metrics.jsonl, or of the newest checkpoint where the file lags behind it, as after a kill."""
+    """The metrics in metrics.jsonl, or in the newest checkpoint if the file lags behind, as after a kill."""
     published = load_metrics(output)
     step = max(record_files.committed(output, paths.CHECKPOINTS), default=0)
     is_current = bool(published) and (published[-1].step, bool(published[-1].held_out)) > (step, False)
@@ -174,7 +174,9 @@ def total_rank_seconds(attempts: Sequence[Attempt]) -> float:
 
 
 def load_attempts(output: Store) -> list[Attempt]:
-    return sorted(record_files.load_all(output, paths.ATTEMPTS, Attempt), key=lambda each: each.started_at)
+    return sorted(
+        record_files.load_all(output, paths.ATTEMPTS, Attempt), key=lambda attempt: attempt.started_at
+    )
 
 
 def last_evaluation(steps: list[StepMetrics]) -> Evaluation | None:
@@ -205,7 +207,7 @@ def rank_seconds(attempts: list[Attempt]) -> dict[str, float]:
 
 def time_shares(attempts: list[Attempt]) -> dict[str, float]:
     seconds = rank_seconds(attempts)
-    return {use: round(each / (sum(seconds.values()) or 1), 4) for use, each in seconds.items()}
+    return {use: round(spent / (sum(seconds.values()) or 1), 4) for use, spent in seconds.items()}
 
 
 def _lost_shares(attempts: list[Attempt]) -> Iterator[float]:

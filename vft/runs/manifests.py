@@ -63,7 +63,7 @@ class OptimizerState(Record):
     """What an optimizer keeps besides its values for each weight."""
 
     updates: int
-    """Its own count of its steps."""
+    """The optimizer's own count of its steps."""
     optimizer_scalars: dict[str, float] = {}
     """Such as Prodigy's step size."""
     loss_scaler: dict[str, float] | None = None
@@ -72,7 +72,7 @@ class OptimizerState(Record):
 
 
 class CheckpointManifest(OptimizerState, Manifest):
-    """Its own fields of an optimizer's state are those of the first model that the run trains."""
+    """Describes a checkpoint. Its own optimizer state is that of the first model that the run trains."""
 
     second_expert: OptimizerState | None = None
     other_models: dict[str, OptimizerState] | None = None
@@ -86,7 +86,7 @@ class CheckpointManifest(OptimizerState, Manifest):
     scheduled: bool
     """False for a save on the way out, which has neither a held-out loss nor an export."""
     metrics: StoredFile
-    """Those of every step so far."""
+    """The file with the metrics of every step so far."""
 
     @staticmethod
     def fields_for(states: Mapping[str, OptimizerState]) -> dict[str, Any]:

@@ -31,7 +31,7 @@ BY_STEP = {
     ),
     paths.EXPORTS: re.compile(rf"{paths.EXPORTS}/{_STEP}/({EXPORT_FILES.pattern})"),
 }
-"""Those that are pruned. The first group is the step."""
+"""The names of the files that are pruned, by folder. Each pattern's first group is the step."""
 
 EXPORT_FOLDERS = re.compile(rf"{paths.EXPORTS}/{_STEP}|{paths.FINAL_EXPORT}")
 
@@ -40,7 +40,7 @@ _FIXED = (paths.RUN, paths.RESULT, paths.METRICS, paths.REPORT, paths.LEASE, pat
 _OF_THE_DATASET = (paths.DATASET_REPORT, paths.CANDIDATES, paths.EXAMPLE_LIST, paths.PARENT_SPLIT)
 _OWN = [
     *map(re.escape, (*_FIXED, *_OF_THE_DATASET, paths.TO_ANALYZE, paths.TO_CAPTION, paths.PREPARED)),
-    *(each.pattern for each in BY_STEP.values()),
+    *(names.pattern for names in BY_STEP.values()),
     rf"{paths.FINAL_EXPORT}/({EXPORT_FILES.pattern})",
     rf"({paths.ATTEMPTS}|{paths.ENCODE_STATS})/{_ID}\.json",
     rf"{paths.DAMAGE}/[0-9a-f]+\.json",

@@ -13,7 +13,7 @@ class ModelFile(Record):
     size: int
     identity: str
     stamp: str | None = None
-    """Its store's stamp when the identity was found. While that stays, the file need not be hashed again."""
+    """The store's stamp when the identity was found. While that stays, the file is not hashed again."""
     location: str | None = None
     """Where it is, if that is neither the model's source nor the Hub."""
 

@@ -69,7 +69,7 @@ def load_all(store: Store, folder: str, kind: type[V]) -> list[V]:
     """Every intact record in a folder, from the oldest."""
     entries = sorted(store.list(folder), key=lambda entry: entry.modified)
     found = (find_intact(store, entry.key, kind) for entry in entries if entry.key.endswith(".json"))
-    return [each for each in found if each]
+    return [record for record in found if record]
 
 
 def committed(store: Store, folder: str) -> list[int]:

@@ -32,7 +32,7 @@ class ListedRun(Record):
     held_out: str | None = None
     gpu_hours: float = 0.0
     settings: dict[str, str] = {}
-    """Those that are not the same in all the runs."""
+    """The run's settings that are not the same in all the listed runs."""
 
 
 def differing_settings(specs: Sequence[ResolvedSpec]) -> dict[str, list[str]]:
@@ -64,17 +64,17 @@ def list_runs(root: Store) -> list[ListedRun]:
 
 def lines(runs: Sequence[ListedRun]) -> Iterator[str]:
     """A value that most runs share is given once, below the table."""
-    counts = collections.Counter(setting for each in runs for setting in each.settings.items())
+    counts = collections.Counter(setting for run in runs for setting in run.settings.items())
     usual = [setting for setting, count in counts.items() if count > len(runs) / 2]
     rows = [["NAME", "STATE", "STEP", "HELD-OUT", "GPU-HOURS", "SETTINGS"]]
-    for each in runs:
-        own = " ".join("=".join(setting) for setting in each.settings.items() if setting not in usual)
+    for run in runs:
+        own = " ".join("=".join(setting) for setting in run.settings.items() if setting not in usual)
         cells = [
-            each.name,
-            each.phase,
-            f"{each.step or 0}",
-            each.held_out or "-",
-            f"{each.gpu_hours:.2f}",
+            run.name,
+            run.phase,
+            f"{run.step or 0}",
+            run.held_out or "-",
+            f"{run.gpu_hours:.2f}",
             own,
         ]
         rows.append(list(map(safe_to_show, cells)))

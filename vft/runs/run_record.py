@@ -23,7 +23,9 @@ class Timing(Record):
     """None for one that failed, or gave another result."""
 
     def __str__(self) -> str:
-        return ", ".join(f"{name} {1000 * each:,.1f} ms" for name, each in self.seconds.items() if each)
+        return ", ".join(
+            f"{name} {1000 * seconds:,.1f} ms" for name, seconds in self.seconds.items() if seconds
+        )
 
 
 class Ancestor(Record):
@@ -48,7 +50,7 @@ class Run(Versioned):
     """Tells it from other runs that had this output."""
     spec: ResolvedSpec
     defaults: RunDefaults
-    """As they were at the first scan. Later scans lay the user's spec over these."""
+    """The defaults as they were at the first scan. Later scans lay the user's spec over them."""
     model: PinnedModel
     captioner: PinnedFiles | None = None
     versions: dict[str, str]
@@ -61,7 +63,7 @@ class Run(Versioned):
     cache_scheme: CacheScheme | None = None
     """A migrated run may lack it until its next scan."""
     location: str | None = None
-    """Its output's URL or absolute path, by which a copy knows that it is one."""
+    """The output's URL or absolute path, by which a copy of the run knows that it is one."""
     draws_an_epoch: int | None = None
     """The length of an epoch, which is fixed when the run is sealed."""
     lineage: list[Ancestor] = []
@@ -84,7 +86,7 @@ class Run(Versioned):
     @property
     def fork_step(self) -> int:
         """The last step that it took over from a parent, or 0."""
-        return next((each.step for each in reversed(self.lineage) if each.relation == "fork"), 0)
+        return next((ancestor.step for ancestor in reversed(self.lineage) if ancestor.relation == "fork"), 0)
 
     def history_up_to(self, step: int) -> list[SpecInUse]:
         return [entry for entry in self.history if entry.from_step <= step]

@@ -142,7 +142,7 @@ class DataSet(SetSettings):
     """As `data.source`. A set may also have its own value for each field from `data.layout` to
     `data.lossWeight`."""
     name: Annotated[str, Field(max_length=40, pattern=r"^[A-Za-z0-9][-_.A-Za-z0-9]*$")] | None = None
-    """What reports and charts call it; the end of its source if unset."""
+    """What reports and charts call the set; the end of its source if unset."""
 
 
 class Captioner(Section):
@@ -152,11 +152,12 @@ class Captioner(Section):
     revision: Text | None = None
     """A branch, tag or commit of a Hub model; `main` if unset."""
     prompt: Annotated[str, Field(min_length=1, max_length=4096)] | None = None
-    """What it is asked; for one paragraph on the subject, its motion, the setting and the camera if unset."""
+    """What the captioner is asked. If unset, it is asked for one paragraph on the subject, its motion, the
+    setting and the camera."""
     frames: Annotated[StrictInt, Field(ge=1, le=32)] = 8
-    """How many of a window's frames it is shown."""
+    """How many of a window's frames the captioner is shown."""
     max_tokens: Annotated[StrictInt, Field(ge=8, le=2048)] = 200
-    """The longest answer. One that is cut there loses its unfinished sentence."""
+    """The captioner's longest answer. One that is cut there loses its unfinished sentence."""
 
 
 class Data(SetSettings):
@@ -194,4 +195,4 @@ class Data(SetSettings):
 
     @property
     def sources(self) -> list[str]:
-        return [self.source] if self.source else [each.source for each in self.sets or ()]
+        return [self.source] if self.source else [data_set.source for data_set in self.sets or ()]

@@ -12,9 +12,9 @@ UNSET = "unset"
 def differing(specs: Sequence[Section]) -> dict[str, list[str]]:
     """Each setting that is not the same in all, with its value in each."""
     settings = [dict(_flattened(spec.to_dict())) for spec in specs]
-    paths = dict.fromkeys(path for each in settings for path in each)
-    values = {path: [each.get(path, UNSET) for each in settings] for path in paths}
-    return {path: its for path, its in values.items() if len(set(its)) > 1}
+    paths = dict.fromkeys(path for flat in settings for path in flat)
+    values = {path: [flat.get(path, UNSET) for flat in settings] for path in paths}
+    return {path: row for path, row in values.items() if len(set(row)) > 1}
 
 
 def changes(before: Section, after: Section) -> dict[str, str]:

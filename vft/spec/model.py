@@ -56,7 +56,8 @@ class Model(Section):
     revision: Annotated[Text | None, IDENTITY] = None
     """A branch, tag or commit of a Hub model; `main` if unset. The first scan pins it to a commit."""
     task: Annotated[TaskName | None, IDENTITY] = None
-    """Read from the checkpoint if unset. Some models serve two tasks, such as LTX's and Wan TI2V."""
+    """What the model is trained for; read from its files if unset. Some models serve two tasks, such as LTX's
+    and Wan TI2V."""
     expert: Annotated[Expert | None, IDENTITY] = None
     """Which of the two denoisers of Wan 2.2 A14B is trained. With `both`, each takes every step."""
     denoiser: Annotated[Location | None, IDENTITY] = None
@@ -105,11 +106,11 @@ class Timesteps(Section):
     """The distribution of the noise level, before it is shifted; the family's if unset.
     `stretchedLogitNormal` is LTX's, which reaches low levels however large the shift is."""
     shift: Annotated[float, Field(ge=0.01, le=100)] | None = None
-    """Above 1 it favours noisier levels; the family's for each bucket if unset."""
+    """A shift above 1 favours noisier levels; the family's for each bucket if unset."""
     min: Share | None = None
     """The lowest noise level that is trained, after the shift: 0 is clean and 1 is pure noise."""
     max: Share | None = None
-    """The highest."""
+    """The highest noise level that is trained, after the shift."""
 
     rules = (
         Rule(
@@ -134,7 +135,7 @@ class Parent(Section):
     run: Location
     """The output of a run whose checkpoint this one continues: its weights, optimizer state and step."""
     step: Count | None = None
-    """That checkpoint's; the newest if unset."""
+    """The step of the checkpoint to continue; the newest if unset."""
 
 
 class Optimizer(Section):
@@ -351,15 +352,15 @@ class Periodic(Section):
 
 class Checkpoints(Periodic):
     every_steps: Count | None = None
-    """Save at each multiple of this many steps."""
+    """Save a checkpoint at each multiple of this many steps."""
     every_epochs: Count | None = None
-    """Or of this many epochs."""
+    """Save a checkpoint after every this many epochs."""
     every_minutes: Positive = 30
-    """Save when this long has passed since the last save."""
+    """Save a checkpoint when this long has passed since the last one."""
     keep_last: Count = 3
     """How many of the newest checkpoints stay."""
     keep_every: Count | None = None
-    """Also save at each multiple of this many steps, and keep those checkpoints for good, even if this
+    """Save at each multiple of this many steps, and keep those checkpoints for good, even if this
     setting changes. `vft delete --step` frees one."""
     keep_best: Natural = 0
     """Also keep this many checkpoints with the lowest held-out loss, and their exports. Where clips are held
@@ -375,23 +376,23 @@ class Prompt(Section):
     text: Annotated[str, Field(min_length=1, max_length=4096)]
     """What to render. `data.triggerWord` replaces `[trigger]` in it, and is not added otherwise."""
     image: Location | None = None
-    """The first frame, or the one picture to edit: an `s3://` URL or a path, as the next four are."""
+    """The first frame, or the one picture to edit: an `s3://` URL or a path."""
     last_image: Location | None = None
-    """The last frame, for `firstLastFrameToVideo`."""
+    """The URL or path of the last frame, for `firstLastFrameToVideo`."""
     control_video: Location | None = None
-    """For `controlToVideo`."""
+    """The URL or path of the control video, for `controlToVideo`."""
     control_mask: Location | None = None
-    """A picture or a video that is white where the control video is to be generated anew."""
+    """The URL or path of a picture or video that is white where the control video is generated anew."""
     references: Annotated[list[Location], Field(min_length=1, max_length=8)] | None = None
-    """Reference pictures, for `imageEdit` or `controlToVideo`."""
+    """The URLs or paths of reference pictures, for `imageEdit` or `controlToVideo`."""
     seed: Seed = 0
     """Decides the noise, which is the same at every step."""
     frames: Count | None = None
-    """The sample's length; the first bucket's if unset, as the next two are."""
+    """The sample's length; the first bucket's if unset."""
     height: Count | None = None
-    """In pixels."""
+    """The sample's height in pixels; the first bucket's if unset."""
     width: Count | None = None
-    """In pixels."""
+    """The sample's width in pixels; the first bucket's if unset."""
     strength: Annotated[float, Field(ge=-10, le=10)] | None = None
     """Multiplies the LoRA: 1, as if unset, is the strength that it was trained at."""
 
@@ -403,7 +404,7 @@ class Rendering(Section):
     steps: Annotated[StrictInt, Field(ge=1, le=1000)] | None = None
     """Denoising steps; the stock pipeline's if unset."""
     guidance_scale: Annotated[float, Field(ge=1, le=100)] | None = None
-    """1 turns guidance off; the stock pipeline's if unset."""
+    """The strength of guidance, which 1 turns off; the stock pipeline's if unset."""
     negative_prompt: Annotated[str, Field(max_length=4096)] | None = None
     """What guidance steers away from."""
 
@@ -413,7 +414,7 @@ class EarlyStopping(Section):
     """With `validation.earlyStopping`, the run ends when so many validations in a row have not lowered the
     held-out loss. Each is saved, and `vft fetch` then gives the best."""
     min_delta: Annotated[float, Field(ge=0)] = 0
-    """By how much the loss must fall for that to count."""
+    """By how much the held-out loss must fall for a validation to count as having lowered it."""
 
 
 class Validation(Periodic):
@@ -421,12 +422,12 @@ class Validation(Periodic):
     """Measure the held-out loss and render the prompts at each multiple of this many steps. Both are also
     done at step 0 and at the end, and the loss is measured at each scheduled checkpoint."""
     every_epochs: Count | None = None
-    """Or of this many epochs."""
+    """Measure the held-out loss and render the prompts after every this many epochs."""
     holdout_clips: Annotated[Natural, IDENTITY] = 0
     """Clips that are never trained on, for the held-out loss: about so many, in whole videos where
     those are short. With none, four training clips of each set stand in."""
     prompts: Annotated[list[Prompt], Field(min_length=1, max_length=16)] | None = None
-    """Rendered from the exports by the stock pipeline."""
+    """The prompts that the stock pipeline renders with the run's exports."""
     rendering: Rendering = Rendering()
     """The pipeline's settings."""
     early_stopping: EarlyStopping | None = None
@@ -448,7 +449,7 @@ class Wandb(Section):
     entity: Text | None = None
     """The user or team; the key's default if unset."""
     base_url: Url | None = None
-    """A server of your own."""
+    """The URL of a Weights & Biases server of your own."""
     secret_name: ObjectName | None = None
     """A Secret with `WANDB_API_KEY`."""
     offline: StrictBool = False

@@ -21,7 +21,7 @@ def with_override(document: dict[str, Any], override: str) -> Any:
     if not (equals and _PATH.fullmatch(path)):
         raise UserError(f"--set {override} must be a path and a value, such as train.learningRate=2e-4")
     keys = [name or int(index) for name, index in re.findall(r"([\w-]+)|\[(\d+)\]", path)]
-    if keys[0] == "metadata" and not (keys[1:] and keys[1] in _METADATA):
+    if keys[0] == "metadata" and not (len(keys) > 1 and keys[1] in _METADATA):
         raise UserError(f"--set {path}: metadata has {', '.join(_METADATA)}")
     keys = keys if keys[0] in {"spec", "metadata"} else ["spec", *keys]
     try:
@@ -77,7 +77,7 @@ def _replaced(node: Any, keys: list[Any], value: Any) -> Any:
             raise UserError(f"there is no list there, so it has no item {key}")
         if key > len(items):
             raise UserError(
-                f"the list has {counted(len(items), 'item')}, so it cannot be given an item {key}"
+                f"the list has {counted(len(items), 'item')}, so the index is at most {len(items)}"
             )
         return [*items[:key], _replaced([*items, None][key], rest, value), *items[key + 1 :]]
     fields = {} if node is None else node

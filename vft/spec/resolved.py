@@ -123,6 +123,6 @@ def _differences(name: str, old: Any, new: Any) -> Iterator[str]:
             for key in before:
                 yield from _differences(f"{name}[{index}].{key}", before[key], after[key])
         return
-    was, now = (json.dumps(each.rstrip("/") if isinstance(each, str) else each) for each in (old, new))
+    was, now = (json.dumps(value.rstrip("/") if isinstance(value, str) else value) for value in (old, new))
     if was != now:
         yield f"{name} was {was} and is now {now}"

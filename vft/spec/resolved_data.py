@@ -35,7 +35,7 @@ class Data(data.Data):
 
     sets: list[DataSet] | None = None  # type: ignore[assignment]
     buckets: list[Bucket]
-    """Those of all sets."""
+    """The buckets of all sets."""
     fps: float
     text_tokens: int
     vae_precision: Precision
@@ -57,16 +57,17 @@ def with_sets_filled(settings: Mapping[str, Any], defaults: DataDefaults) -> dic
     written = settings.get("sets") or ()
     sets = [_without_empty_values(_inheriting(own, settings, null_means_none)) for own in written]
     filled = _without_empty_values(settings)
-    for each, buckets in zip(sets or [filled], defaults.derived_buckets or (), strict=False):
-        each["buckets"] = [bucket.to_dict() for bucket in buckets] or each["buckets"]
+    for data_set, buckets in zip(sets or [filled], defaults.derived_buckets or (), strict=False):
+        data_set["buckets"] = [bucket.to_dict() for bucket in buckets] or data_set["buckets"]
     if not sets:
         return filled
-    names = [each.get("name") or _name_from(each["source"]) for each in sets]
-    for index, (each, name) in enumerate(zip(sets, names, strict=True)):
-        each["name"] = name if names.count(name) == 1 else f"{name}-{index}"
-    distinct = {Bucket(**bucket): bucket for each in sets for bucket in each["buckets"]}
+    names = [data_set.get("name") or _name_from(data_set["source"]) for data_set in sets]
+    for index, (data_set, name) in enumerate(zip(sets, names, strict=True)):
+        data_set["name"] = name if names.count(name) == 1 else f"{name}-{index}"
+    distinct = {Bucket(**bucket): bucket for data_set in sets for bucket in data_set["buckets"]}
     # Samples have the first one's size, and should be videos if anything is.
-    return filled | {"sets": sets, "buckets": sorted(distinct.values(), key=lambda each: each["frames"] == 1)}
+    videos_first = sorted(distinct.values(), key=lambda bucket: bucket["frames"] == 1)
+    return filled | {"sets": sets, "buckets": videos_first}
 
 
 def _without_empty_values(settings: Mapping[str, Any]) -> dict[str, Any]:

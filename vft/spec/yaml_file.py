@@ -44,7 +44,7 @@ _Constructor.add_constructor("tag:yaml.org,2002:str", _Constructor.text)
 
 def documents_of_kind(path: Path, kind: str) -> list[dict[Any, Any]]:
     documents = _documents(path, lambda node: _may_be(node, kind), "a job file")
-    return [each for each in documents if isinstance(each, dict) and each.get("kind") == kind]
+    return [document for document in documents if isinstance(document, dict) and document.get("kind") == kind]
 
 
 def all_documents(path: Path) -> list[Any]:
@@ -96,8 +96,8 @@ def to_yaml(document: Any) -> str:
     def quoted(value: Any) -> Any:
         if isinstance(value, dict):
             return {
-                quoted(key) if key.lower() in _TRUTHS else str(key): quoted(each)
-                for key, each in value.items()
+                quoted(key) if key.lower() in _TRUTHS else str(key): quoted(item)
+                for key, item in value.items()
             }
         if isinstance(value, list):
             return list(map(quoted, value))

@@ -52,7 +52,7 @@ class Store(ABC):
 
     @abstractmethod
     def present(self, keys: Iterable[str]) -> set[str]:
-        """Those of the keys that exist."""
+        """The given keys for which a file exists."""
 
     @abstractmethod
     def identity(self, key: str, stamp: str) -> str:

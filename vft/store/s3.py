@@ -113,7 +113,7 @@ class S3Store(Store):
             return pages.build_full_result().get("CommonPrefixes", [])
 
         found = self._request("list", folder, prefixes)
-        return (each["Prefix"].removeprefix(self._prefix).removesuffix("/") for each in found)
+        return (folder["Prefix"].removeprefix(self._prefix).removesuffix("/") for folder in found)
 
     def stat(self, key: str) -> Entry:
         head = self._head(key)

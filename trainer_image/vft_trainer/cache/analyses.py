@@ -27,7 +27,7 @@ class FilesToAnalyze(Versioned):
 
 def may_need_analysis(data: DataSet) -> bool:
     """A filter needs none if a table has its column."""
-    is_filtered = any(each.column.strip().lower() in MEASURES for each in data.filters or ())
+    is_filtered = any(limits.column.strip().lower() in MEASURES for limits in data.filters or ())
     return bool(data.windows == "shots" or data.crop_black_bars or data.leave_out or is_filtered)
 
 

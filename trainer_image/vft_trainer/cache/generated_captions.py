@@ -16,7 +16,7 @@ class GeneratedCaption(Versioned):
     rejection: str | None = None
     """Why the window could not be decoded."""
     decode_timeout_seconds: int | None = None
-    """With that, so that another limit gives another try."""
+    """The time limit under which the window was rejected. Another limit gives it another try."""
 
 
 @dataclass(frozen=True)

@@ -39,14 +39,14 @@ class _Receipt(KeySet):
 @dataclass(frozen=True)
 class CacheStatus:
     examples: list[Example]
-    """Those that are not known to be unusable, each in the bucket that its true length allows."""
+    """The examples that are not known to be unusable, each in the bucket that its true length allows."""
     problems: list[Problem]
     replaced: list[Example]
     """The examples that were rejected, or moved to another bucket or other entries, as they were before."""
     missing_latents: dict[str, Example]
     """The keys of targets and conditions, each with an example to encode it from."""
     missing_texts: dict[str, Example]
-    """The same for captions."""
+    """The keys of the captions that the cache lacks, each with an example that needs it."""
 
     @property
     def missing(self) -> int:
@@ -75,7 +75,7 @@ class Inventory:
         places: Sequence[int] = range(len(examples))
         unsettled = examples
         while unsettled:
-            self._look_up((key for each in unsettled for key in each.latent_keys), with_failures=True)
+            self._look_up((key for example in unsettled for key in example.latent_keys), with_failures=True)
             unsettled = self._in_known_entries(unsettled)
             for place, example in zip(places, unsettled, strict=True):
                 settled[place] = example
@@ -88,18 +88,20 @@ class Inventory:
                 settled[place] = outcome
             moved = {place: outcome for place, outcome in changed.items() if isinstance(outcome, Example)}
             places, unsettled = list(moved), list(moved.values())
-        usable = [each for each in settled if isinstance(each, Example)]
+        usable = [example for example in settled if isinstance(example, Example)]
         if texts is None and len(usable) < len(examples):
             wanted = self._keys.by_text_key(usable)
-        lacking = (each for each in usable if not all(key in self._known for key in each.latent_keys))
+        lacking = (
+            example for example in usable if not all(key in self._known for key in example.latent_keys)
+        )
         return CacheStatus(
             examples=usable,
-            problems=[each for each in settled if isinstance(each, Problem)],
+            problems=[problem for problem in settled if isinstance(problem, Problem)],
             replaced=[before for before, after in zip(examples, settled, strict=True) if before is not after],
             missing_latents={
-                key: each for key, each in by_latent_key(lacking).items() if key not in self._known
+                key: example for key, example in by_latent_key(lacking).items() if key not in self._known
             },
-            missing_texts={key: each for key, each in wanted.items() if key not in self._known},
+            missing_texts={key: example for key, example in wanted.items() if key not in self._known},
         )
 
     def after(self, failure: EncodeFailure, example: Example) -> Example | Problem:
@@ -172,4 +174,6 @@ class Inventory:
         failures = prefetched(
             lambda key: record_files.find_intact(self._cache, key, EncodeFailure), failed, ahead=32
         )
-        self._known.setbacks.update((key, each) for key, each in zip(failed, failures, strict=True) if each)
+        self._known.setbacks.update(
+            (key, setback) for key, setback in zip(failed, failures, strict=True) if setback
+        )

@@ -24,7 +24,7 @@ class CacheKeys:
         self._scheme = scheme = run.scheme()
         self._train = run.spec.train
         self._empty = self.caption("")
-        self.scans = [scans_folder(each) for each in self._data.all_sets]
+        self.scans = [scans_folder(data_set) for data_set in self._data.all_sets]
         self.receipt = f"{self.scans[0]}/{cache.RECEIPTS}/{short_digest(scheme.latents, scheme.texts)}.json"
         self.references = f"{cache.LISTS}/{short_digest(absolute(run.spec.storage.output))}.json"
 
@@ -44,14 +44,22 @@ class CacheKeys:
         for role, condition in present.items():
             first = schemes[role].joined_to or role
             joined = {
-                name: each for name, each in present.items() if first in {name, schemes[name].joined_to}
+                name: condition
+                for name, condition in present.items()
+                if first in {name, schemes[name].joined_to}
             }
-            is_timed = any(schemes[name].is_video or not each.media for name, each in joined.items())
-            sources = [each.media or target.media for each in joined.values()]
+            is_timed = any(
+                schemes[name].is_video or not condition.media for name, condition in joined.items()
+            )
+            sources = [condition.media or target.media for condition in joined.values()]
             details: list[object] = [condition.size] if condition.size else []
-            details += [{name: bool(each.media) for name, each in joined.items()}] if len(joined) > 1 else []
+            details += (
+                [{name: bool(condition.media) for name, condition in joined.items()}]
+                if len(joined) > 1
+                else []
+            )
             details += _cropped(target.crop) if is_timed else []
-            details += (way for each in joined.values() for way in each.reading)
+            details += (way for condition in joined.values() for way in condition.reading)
             start = target.start if is_timed else None
             key = self._latent(schemes[first].encoder, sources, start, target.bucket, *details)
             conditions[role] = replace(condition, key=key)
@@ -87,9 +95,10 @@ class CacheKeys:
         return Caption(text, f"{cache.TEXTS}/{self._scheme.texts}/{short_digest(text, *shown)}.safetensors")
 
     def captions(self, example: Example) -> Iterator[Caption]:
-        """Those that training reads from the cache. A dropped one is the empty prompt, and not zeros."""
+        """The captions that training reads from the cache. A dropped one is the empty prompt, not zeros."""
         if not self._train.text_encoder:
-            yield from (each for each in example.captions if each.key)  # One to be generated has none yet.
+            # A caption that is still to be generated has no key.
+            yield from (caption for caption in example.captions if caption.key)
             if self._train.caption_dropout:
                 yield self.caption("", example.conditions) if self._scheme.roles_in_texts else self._empty
 

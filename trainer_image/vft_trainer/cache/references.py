@@ -26,7 +26,7 @@ def write_references(run: Run, examples: Sequence[Example], cache: Store) -> Non
     references.add(
         key
         for example in examples
-        for key in (*example.latent_keys, *(each.key for each in keys.captions(example)))
+        for key in (*example.latent_keys, *(caption.key for caption in keys.captions(example)))
     )
     if any(map(may_need_analysis, run.spec.data.all_sets)):
         references.add(analysis_key(example.target.media, run.spec.data.fps) for example in examples)
@@ -34,7 +34,7 @@ def write_references(run: Run, examples: Sequence[Example], cache: Store) -> Non
         references.add(
             generated_caption_key(run.captioner, run.spec.data, example.target) for example in examples
         )
-    models = (each for each in (run.model, run.captioner) if each and each.commit)
+    models = (pinned for pinned in (run.model, run.captioner) if pinned and pinned.commit)
     mirrored = (file for model in models for file in model.files if not file.location)
     references.add([keys.caption("").key, *map(mirror_key, mirrored)])
     cache.write(keys.references, references.model_dump_json().encode())

@@ -47,7 +47,9 @@ def cache_scheme(model: PinnedModel, family: Family, roles: Iterable[Role], data
     if task.name == "imageToVideo":
         first_frame = task.roles[0]
         combined = video_encoder(first_frame.encoder.components, first_frame.target_frames is not None)
-    single = list(dict.fromkeys(bucket for each in data.all_sets for bucket in single_frame(each.buckets)))
+    single = list(
+        dict.fromkeys(bucket for data_set in data.all_sets for bucket in single_frame(data_set.buckets))
+    )
     return CacheScheme(
         latents=video_encoder([], False),
         texts=encoder(text.components, data.text_precision, data.text_tokens, *filter(None, [text.variant])),
@@ -58,7 +60,7 @@ def cache_scheme(model: PinnedModel, family: Family, roles: Iterable[Role], data
         combined=combined,
         still_buckets=[bucket for bucket in single if family.limits.nearest_bucket(bucket) == bucket],
         tiled_buckets=[
-            each for each in dict.fromkeys(data.buckets + single) if is_tiled(family.vae, data, each)
+            bucket for bucket in dict.fromkeys(data.buckets + single) if is_tiled(family.vae, data, bucket)
         ],
     )
 

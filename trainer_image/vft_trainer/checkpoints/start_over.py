@@ -12,7 +12,7 @@ from vft_trainer.outputs.exports import intact_export
 def refuse_to_start_over(output: Store, train: Train, fork_step: int) -> None:
     """Raises if a run without checkpoints once had one, since training would overwrite its exports."""
     final = record_files.find_intact(output, f"{paths.FINAL_EXPORT}/{paths.MANIFEST}", ExportManifest)
-    ends = (each.step for each in (final, record_files.find_intact(output, paths.RESULT, Result)) if each)
+    ends = (end.step for end in (final, record_files.find_intact(output, paths.RESULT, Result)) if end)
     resumes = (attempt.first_step for attempt in history.load_attempts(output))
     # The newest export proves nothing, since it is written just before its checkpoint.
     exports = record_files.committed(output, paths.EXPORTS)[:-1]
@@ -27,7 +27,7 @@ def how_to_start_again(output: Store, train: Train) -> str:
     steps = reversed(record_files.committed(output, paths.EXPORTS))
     folders = (paths.FINAL_EXPORT, *map(paths.export, steps))
     advice = "start a new run with another storage.output"
-    if (export := next((each for each in folders if intact_export(output, each)), None)) is None:
+    if (export := next((folder for folder in folders if intact_export(output, folder)), None)) is None:
         return advice
     if train.mode == "lora":
         return f"{advice} and train.lora.initial: {output.url(export)}"

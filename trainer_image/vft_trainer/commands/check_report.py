@@ -51,16 +51,16 @@ class CheckReport(Record):
     trained_parameters: int
     estimates: Estimates | None
     cost: Cost | None = None
-    """Of the estimates, if a price is known."""
+    """What the estimated hours cost, if a price is known."""
     is_sealed: bool
     """Whether the output holds a sealed run, whose examples these then are."""
     lineage: list[Ancestor] = []
     learning_rates: list[RateStretch] = []
-    """Those of the steps that are left."""
+    """The learning rates of the steps that are left."""
     refusal: str | None = None
     """Why the examples cannot be split."""
     files_to_analyze: int = 0
-    """Those that the check had no time for. None of its figures includes them."""
+    """How many files the check had no time to analyze. None of the report's figures includes them."""
     windows_to_caption: int = 0
     windows: list[ShownWindow] = []
 
@@ -69,13 +69,14 @@ class CheckReport(Record):
         cache = self.cache
         if self.is_sealed:
             yield "Sealed    the run has started, and these are the examples that it started with"
-        for each_parent in self.lineage[-1:]:
-            yield f"{each_parent.relation.title():10}of {each_parent.output}, after step {each_parent.step:,}"
+        if self.lineage:
+            parent = self.lineage[-1]
+            yield f"{parent.relation.title():10}of {parent.output}, after step {parent.step:,}"
         yield f"Layout    {report.layout}"
         yield from _count_lines(report)
-        for each in (each for each in report.sets if each.name):
-            yield f"Set       {each.name}: {each.source} ({each.layout})"
-            yield from (f"  {line}" for line in _count_lines(each, whole=report))
+        for set_report in (listed for listed in report.sets if listed.name):
+            yield f"Set       {set_report.name}: {set_report.source} ({set_report.layout})"
+            yield from (f"  {line}" for line in _count_lines(set_report, whole=report))
         yield f"Captions  {report.truncated_captions:,} cut short, {report.fallback_captions:,} fallback"
         yield (
             f"Cache     has {cache.latents_cached:,} of {cache.latents:,} latents"
@@ -156,7 +157,9 @@ def _scan_with_a_sample_prepared(
     if lacking.files_to_analyze:
         analyze_files(run.spec, review.some_files(list(lacking.files_to_analyze.values())), stores, progress)
         examples, report, lacking = scanned()
-    uncaptioned = [each for each in review.some_windows(examples) if each.text_key == TO_BE_GENERATED]
+    uncaptioned = [
+        example for example in review.some_windows(examples) if example.text_key == TO_BE_GENERATED
+    ]
     if not (uncaptioned and review.is_quick_to_caption(run.captioner)):
         return examples, report, lacking
     review.caption_here(run.spec, run.captioner, uncaptioned, stores, scratch, progress)
@@ -198,8 +201,9 @@ def check_job(spec: Spec, scratch: Path, measured: MeasuredSpeeds) -> tuple[Run,
         except UserError as error:
             refusal = None if lacking and lacking.files_to_analyze else str(error)
     report = account_for(report, examples, status.problems, fps)
-    sets = range(len(run.spec.data.all_sets))
-    shown = [each for at in sets for each in sampled([e for e in examples if e.set_index == at], len(sets))]
+    sets = len(run.spec.data.all_sets)
+    by_set = ([example for example in examples if example.set_index == index] for index in range(sets))
+    shown = [example for own in by_set for example in sampled(own, sets)]
     others = filter(None, [doubt, unused, store_warning, review.cut_warning(run.spec.data, shown, stores)])
     report = report.but(warnings=[*report.warnings, *others])
     estimates = None

@@ -45,10 +45,12 @@ def draw_sheet(spec: ResolvedSpec, model: PinnedModel, examples: list[Example], 
     roles = method_of(family_of(model), spec.train).roles()
     draw = partial(_row, ExampleReader(data, partial(open_store, storage=spec.storage)), roles)
     rows = []
-    for index, each in enumerate(data.all_sets):
+    for index, data_set in enumerate(data.all_sets):
         own = [example for example in examples if example.set_index == index]
-        if each.name:
-            rows.append(_title(f"{each.name}: {counted(len(own), 'clip')} from {redacted(each.source)}"))
+        if data_set.name:
+            rows.append(
+                _title(f"{data_set.name}: {counted(len(own), 'clip')} from {redacted(data_set.source)}")
+            )
         rows += prefetched(draw, sampled(own, len(data.all_sets)), ahead=2)
     sheet = Image.new("RGB", (WIDTH, sum(row.height for row in rows) + MARGIN), "white")
     top = 0
@@ -68,7 +70,8 @@ def sampled(examples: list[Example], sets: int) -> list[Example]:
     for example in examples:
         buckets[example.bucket].append(example)
     picks = (
-        heapq.nsmallest(count, each, key=lambda example: seed_for(example.path)) for each in buckets.values()
+        heapq.nsmallest(count, members, key=lambda example: seed_for(example.path))
+        for members in buckets.values()
     )
     in_turn = filter(None, itertools.chain(*itertools.zip_longest(*picks)))
     return sorted(
@@ -159,5 +162,5 @@ def _details(roles: Sequence[Role], example: Example) -> Iterator[str]:
 
 def _drawable(text: str) -> str:
     """Shortens the text and drops its accents, which Pillow's own font lacks."""
-    letters = (each for each in unicodedata.normalize("NFKD", text) if not unicodedata.combining(each))
+    letters = (char for char in unicodedata.normalize("NFKD", text) if not unicodedata.combining(char))
     return textwrap.shorten("".join(letters), 180, placeholder=" ...")

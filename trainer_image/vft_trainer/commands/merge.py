@@ -69,7 +69,7 @@ def run(
 
 
 def _recipe_of(lora: Path) -> Recipe | None:
-    """That of the export which `lora` is, or is a file of."""
+    """The recipe of the export that `lora` is, or that it is a file of."""
     if not lora.exists():
         raise UserError(f"{lora} does not exist; name a LoRA's file, or an export's folder")
     export = LocalExport.find(lora if lora.is_dir() else lora.parent)
@@ -86,8 +86,8 @@ def _models(lora: Path, found: BaseModelFiles) -> Iterator[tuple[str, Weights, d
     """Each component that the LoRA changes, with its weights and the adapters by their tensors' names."""
     for family in found.family.experts:
         adapters = {
-            f"{layer}.weight": each
-            for layer, each in read_lora(str(lora), family, open_store, with_text_encoder=True).items()
+            f"{layer}.weight": adapter
+            for layer, adapter in read_lora(str(lora), family, open_store, with_text_encoder=True).items()
         }
         component = family.config.denoiser_folder
         yield component, denoiser_weights(family, found.folder(component)), adapters

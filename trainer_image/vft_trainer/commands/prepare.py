@@ -74,7 +74,7 @@ def run(spec: Spec, folder: Path, file: Path) -> PreparedTables:
 
 
 def _settings_to_remove(data: DataSet, *, needs_video_root: bool) -> list[str]:
-    """Those that say how to read the set's old index, and would misread the table."""
+    """The settings that say how to read the set's old index, and that would misread the table."""
     is_outdated = {
         "layout": data.layout not in {"auto", "table"},
         "videoRoot": data.video_root and not needs_video_root,

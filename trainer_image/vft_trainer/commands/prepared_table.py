@@ -52,7 +52,7 @@ def _row(example: Example, data: DataSet, roles: Sequence[Role], prefix: str) ->
             for name, caption in zip(prepared.FURTHER_CAPTIONS, example.other_captions, strict=False)
         },
         **{
-            column: json.dumps(paths, ensure_ascii=False) if paths[1:] else paths[0]
+            column: json.dumps(paths, ensure_ascii=False) if len(paths) > 1 else paths[0]
             for column, paths in files.items()
         },
         prepared.SHAPE: str(target.bucket),

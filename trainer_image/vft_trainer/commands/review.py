@@ -32,7 +32,7 @@ from vft_trainer.runtime.progress import ProgressReporter
 WINDOWS_SHOWN = 4
 
 _HIGHEST_RATE, _MOST_FRAMES = 30, 1024
-"""Of a window that is searched for cuts. They bound the memory."""
+"""The limits on a window that is searched for cuts. They bound the memory."""
 _MOST_FILES = 200
 _MOST_SECONDS = 1800
 _LARGEST_ON_A_CPU = 2e9
@@ -54,15 +54,15 @@ class ShownWindow(Record):
 
 
 def some_files(files: Sequence[FileToAnalyze]) -> list[FileToAnalyze]:
-    """As many as a check has time for, and at least one."""
-    drawn = heapq.nsmallest(_MOST_FILES, files, key=lambda each: seed_for(each.media.path))
-    totals = itertools.accumulate(each.info.seconds or 0 for each in drawn)
-    chosen = [each for each, total in zip(drawn, totals, strict=True) if total <= _MOST_SECONDS]
-    return chosen or heapq.nsmallest(1, files, key=lambda each: each.info.seconds or 0)
+    """Chooses as many files as a check has time to analyze, and at least one."""
+    drawn = heapq.nsmallest(_MOST_FILES, files, key=lambda file: seed_for(file.media.path))
+    totals = itertools.accumulate(file.info.seconds or 0 for file in drawn)
+    chosen = [file for file, total in zip(drawn, totals, strict=True) if total <= _MOST_SECONDS]
+    return chosen or heapq.nsmallest(1, files, key=lambda file: file.info.seconds or 0)
 
 
 def some_windows(examples: Sequence[Example]) -> list[Example]:
-    return heapq.nsmallest(WINDOWS_SHOWN, examples, key=lambda each: seed_for(each.path))
+    return heapq.nsmallest(WINDOWS_SHOWN, examples, key=lambda example: seed_for(example.path))
 
 
 def is_quick_to_caption(captioner: PinnedFiles | None) -> bool:
@@ -105,13 +105,13 @@ def shown_windows(
     measures = measurer(spec, open_store)
     return [
         ShownWindow(
-            path=data.all_sets[each.set_index].place(each.path),
-            bucket=str(each.bucket),
-            crop=str(each.target.crop) if each.target.crop else None,
-            caption=each.caption if each.text_key else None,
-            measures=measures(each),
+            path=data.all_sets[example.set_index].place(example.path),
+            bucket=str(example.bucket),
+            crop=str(example.target.crop) if example.target.crop else None,
+            caption=example.caption if example.text_key else None,
+            measures=measures(example),
         )
-        for each in some_windows(examples)
+        for example in some_windows(examples)
         if data.captioner or any(map(may_need_analysis, data.all_sets))
     ]
 
@@ -130,9 +130,9 @@ def _shots_in(example: Example, data: Data, open_store: OpenStore) -> list[list[
 
 def cut_warning(data: Data, sampled: Sequence[Example], open_store: OpenStore) -> str | None:
     videos = [
-        each
-        for each in sampled
-        if each.bucket.frames > 1 and data.all_sets[each.set_index].windows != "shots"
+        example
+        for example in sampled
+        if example.bucket.frames > 1 and data.all_sets[example.set_index].windows != "shots"
     ]
 
     def cut_in(example: Example) -> str | None:
@@ -141,7 +141,7 @@ def cut_warning(data: Data, sampled: Sequence[Example], open_store: OpenStore) -
         except (Rejected, Stale):  # The contact sheet says so.
             return None
         path = data.all_sets[example.set_index].place(example.target.media.path)
-        return f"{path} at {example.target.start + shots[1][0]:.1f} s" if shots[1:] else None
+        return f"{path} at {example.target.start + shots[1][0]:.1f} s" if len(shots) > 1 else None
 
     if not (cuts := list(filter(None, prefetched(cut_in, videos, ahead=2)))):
         return None

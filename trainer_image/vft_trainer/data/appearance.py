@@ -11,7 +11,10 @@ import numpy.typing as npt
 from vft_trainer.data.example import Example
 
 MOST_DIFFERING_BITS = 30
-"""Of 192. Encoding changes under 10, a shift by two frames mostly under 30, and another shot about half."""
+"""Near-duplicates differ in at most so many of 192 bits.
+
+Encoding changes under 10, a shift by two frames mostly under 30, and another shot about half.
+"""
 MOST_WITHIN_A_SHOT = 6
 """Before a fixed camera, windows with quite another action have much the same hashes."""
 

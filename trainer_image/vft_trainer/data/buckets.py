@@ -46,9 +46,10 @@ class Buckets:
 
 
 def buckets_by_set(data: Data, scheme: CacheScheme) -> list[Buckets]:
-    return [Buckets(each.buckets, data.fps, scheme.still_buckets) for each in data.all_sets]
+    return [Buckets(data_set.buckets, data.fps, scheme.still_buckets) for data_set in data.all_sets]
 
 
 def single_frame(buckets: Sequence[Bucket]) -> list[Bucket]:
     """The buckets of one frame, or if there are none, one frame at the others' sizes."""
-    return [each for each in buckets if each.frames == 1] or [each.but(frames=1) for each in buckets]
+    stills = [bucket for bucket in buckets if bucket.frames == 1]
+    return stills or [bucket.but(frames=1) for bucket in buckets]

@@ -60,9 +60,11 @@ def _by_gain(counts: Mapping[float, int]) -> Iterator[float]:
             return
         best = min(
             candidates,
-            key=lambda new: sum(counts[each] * min(lost, abs(each - new)) for each, lost in cropped.items()),
+            key=lambda new: sum(
+                counts[shape] * min(lost, abs(shape - new)) for shape, lost in cropped.items()
+            ),
         )
-        cropped |= {each: min(lost, abs(each - best)) for each, lost in cropped.items()}
+        cropped |= {shape: min(lost, abs(shape - best)) for shape, lost in cropped.items()}
         yield best
 
 
@@ -75,7 +77,7 @@ def _used_buckets(
     # With `frames: [1]`, videos too get the buckets of pictures.
     buckets = Buckets([*offered, *stills], fps, stills)
     used = collections.Counter(
-        {each: count for each, count in footage.listed.items() if nearest(each) == each}
+        {bucket: count for bucket, count in footage.listed.items() if nearest(bucket) == bucket}
     )
     for info, count in footage.clips.items():
         with contextlib.suppress(Rejected):
@@ -84,7 +86,7 @@ def _used_buckets(
         # A video that fills none must be rejected, and not be taken for its first frame.
         videos = [bucket for bucket in offered if bucket.frames > 1]
         used.update([] if used.keys() & videos else [min(videos, key=lambda bucket: bucket.frames)])
-    return sorted(used, key=lambda each: (each.frames == 1, -used[each], each.shape)) or offered[:1]
+    return sorted(used, key=lambda bucket: (bucket.frames == 1, -used[bucket], bucket.shape)) or offered[:1]
 
 
 def _size(side: float, aspect: float, nearest: Callable[[Bucket], Bucket]) -> Bucket:

@@ -23,7 +23,7 @@ class Target:
     """Seconds into the video."""
     bucket: Bucket
     key: str
-    """Its latent's, in the cache."""
+    """The cache key of the target's latent."""
     crop: Crop | None = None
 
 
@@ -34,9 +34,9 @@ class Condition:
     media: Media | None
     """None if it is taken from the target's file."""
     key: str
-    """Its entry's, in the cache. That is the target's own if the entry is a combined one."""
+    """The cache key of the condition's entry. That is the target's own if the entry is a combined one."""
     size: Size | None = None
-    """That of a reference picture, which has a shape of its own."""
+    """The size of a reference picture, which has a shape of its own."""
     is_coloured: bool = False
     """Whether it is a mask of coloured labels, which are read as white."""
     is_inverted: bool = False
@@ -44,7 +44,7 @@ class Condition:
     is_silent: bool = False
     """Whether it is sound of which the scan knows that nothing is heard."""
     sound_revision: int = 1
-    """That of its file's SoundInfo."""
+    """The revision in the SoundInfo of the condition's file."""
 
     @property
     def reading(self) -> list[str]:
@@ -65,7 +65,7 @@ NO_CONDITIONS: Mapping[str, Condition] = MappingProxyType({})
 class Caption:
     text: str
     key: str
-    """Its entry's, in the cache."""
+    """The cache key of the caption's entry."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +82,7 @@ class Example:
     set_index: int = 0
     """Which of the run's sets it is from."""
     repeats: int = 1
-    """Its draws in an epoch."""
+    """How often the example is drawn in an epoch."""
     other_captions: tuple[Caption, ...] = ()
     random_window_of: int | None = None
     """Numbers its clip, if that has several windows of which each draw takes one."""
@@ -108,24 +108,28 @@ class Example:
 
     @property
     def shape(self) -> Shape:
-        return self.bucket, tuple(each.size for each in self.conditions.values() if each.size)
+        return self.bucket, tuple(condition.size for condition in self.conditions.values() if condition.size)
 
     @property
     def latent_keys(self) -> list[str]:
         """The distinct cache keys of its target and its conditions."""
-        return list(dict.fromkeys([self.target.key, *(each.key for each in self.conditions.values())]))
+        return list(
+            dict.fromkeys([self.target.key, *(condition.key for condition in self.conditions.values())])
+        )
 
     def content_hash(self) -> int:
         """Covers what the user's files say of it, and nothing that a correction to decoding changes."""
         window = (self.target.media.identity, self.target.media.offset, self.target.start)
         listed = self.conditions.values()
-        conditions = frozenset((each.media.identity, each.is_inverted) for each in listed if each.media)
+        conditions = frozenset(
+            (condition.media.identity, condition.is_inverted) for condition in listed if condition.media
+        )
         captions = tuple(caption.text for caption in self.captions)
         return hash((window, conditions, captions, self.weight, self.repeats))
 
     def conditions_in(self, key: str) -> dict[str, Condition]:
-        """Those of its conditions that this cache entry holds."""
-        return {role: each for role, each in self.conditions.items() if each.key == key}
+        """The example's conditions that this cache entry holds."""
+        return {role: condition for role, condition in self.conditions.items() if condition.key == key}
 
 
 def path_at(media: Media, start: float) -> str:

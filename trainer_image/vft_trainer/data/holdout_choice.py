@@ -21,9 +21,9 @@ class HoldoutChoice:
         self._lookalikes = lookalikes
         self._count = count
         self.chosen: set[int] = set()
-        """Those on which the loss may be measured."""
+        """The examples on which the loss may be measured."""
         self.withheld: set[int] = set()
-        """Those that are chosen, and their near-duplicates."""
+        """The chosen examples and their near-duplicates, none of which is trained on."""
         self._withheld_clips: set[Hashable] = set()
         self._lacking = count
         self._trained_by_set = collections.Counter(example.set_index for example in examples)

@@ -20,9 +20,9 @@ def micro_batch_rounds(
     by_shape = collections.defaultdict(list)
     for slot, shape in enumerate(shapes):
         by_shape[shape].append(slot)
-    parts = (its[at : at + size] for its in by_shape.values() for at in range(0, len(its), size))
+    parts = (alike[at : at + size] for alike in by_shape.values() for at in range(0, len(alike), size))
     costed = [(len(slots) * operations[str(shapes[slots[0]][0])], slots) for slots in parts]
-    costed.sort(key=lambda each: -each[0])
+    costed.sort(key=lambda batch: -batch[0])
     loads = [0] * replicas
     rounds = []
     for first in range(0, len(costed), replicas):

@@ -20,7 +20,9 @@ def order_of(examples: Iterable[Example], run: Run) -> "Order":
 
 
 def draws_an_epoch(examples: Iterable[Example]) -> int:
-    return sum(windows[0].repeats for windows in _clips(each for each in examples if not each.held_out))
+    return sum(
+        windows[0].repeats for windows in _clips(example for example in examples if not example.held_out)
+    )
 
 
 class Order:
@@ -55,7 +57,7 @@ class Order:
     def _arranged(self, epoch: int) -> list[Example]:
         draws = _shuffled(list(self._drawn(epoch)), self._seed, epoch)
         # The direction alternates, so that the step which two epochs share has like sizes too.
-        draws.sort(key=lambda each: (math.prod(each.bucket.shape), each.bucket.shape), reverse=epoch % 2 == 1)
+        draws.sort(key=lambda draw: (math.prod(draw.bucket.shape), draw.bucket.shape), reverse=epoch % 2 == 1)
         first = min(-epoch * self._draws % self._size, self._draws)
         starts = range(first, self._draws - self._size + 1, self._size)
         steps = _shuffled([draws[start : start + self._size] for start in starts], self._seed, "steps", epoch)
@@ -65,7 +67,7 @@ class Order:
         """A clip's random windows take turns, in an order of the clip's own."""
         for windows in self._clips:
             repeats = windows[0].repeats
-            turns = _shuffled(windows, self._seed, windows[0].path) if windows[1:] else windows
+            turns = _shuffled(windows, self._seed, windows[0].path) if len(windows) > 1 else windows
             yield from (turns[draw % len(turns)] for draw in range(epoch * repeats, (epoch + 1) * repeats))
 
 

@@ -33,7 +33,7 @@ class ParentSplit(Versioned):
     windows: dict[str, list[Window]]
     """The windows of each file of which any is held out or measured. An older ancestor's come first."""
     aliases: dict[str, str] = {}
-    """Those files, by the names and sizes that only they have."""
+    """The parent's files, by the names and sizes that only they have."""
 
     @classmethod
     def of(cls, examples: Sequence[Example], fps: float, inherited: "ParentSplit | None") -> "ParentSplit":
@@ -65,7 +65,7 @@ class ParentSplit(Versioned):
         trained.add(
             key for media in seen for key in (_file(media), _size(media, is_hashed=_is_hashed(media)))
         )
-        stored = {file: list(its.values()) for file, its in windows.items()}
+        stored = {file: list(of_file.values()) for file, of_file in windows.items()}
         return cls(trained=trained, windows=inherited.windows | stored, aliases=inherited.aliases | aliases)
 
     def hold_out(self, examples: Sequence[Example], count: int, fps: float) -> list[Example]:

@@ -25,9 +25,10 @@ class Stretches:
         by_file = collections.defaultdict(list)
         for file, span in sorted(spans):
             by_file[file].append(span)
-        self._starts = {file: [start for start, _ in its] for file, its in by_file.items()}
+        self._starts = {file: [start for start, _ in of_file] for file, of_file in by_file.items()}
         self._latest_ends: Mapping[str, list[float]] = {
-            file: list(itertools.accumulate((end for _, end in its), max)) for file, its in by_file.items()
+            file: list(itertools.accumulate((end for _, end in of_file), max))
+            for file, of_file in by_file.items()
         }
 
     def touch(self, file: str, span: Span) -> bool:

@@ -10,7 +10,7 @@ from vft_trainer.runtime.hashing import seed_for
 
 T = TypeVar("T")
 Window = tuple[float, Bucket]
-"""Its start in seconds, and its shape."""
+"""A window's start in seconds, and its shape."""
 
 _RANDOM_WINDOWS = 8
 _RANDOM_STARTS_IN_A_WINDOW = 4

@@ -81,7 +81,7 @@ class Stretch:
         return self.probes["hash"][[sixths * len(self.probes) // 6 for sixths in (1, 3, 5)]].astype(np.uint64)
 
     def bars(self) -> tuple[float, float]:
-        """Those that all frames have. Without a straight edge, black is only a dark background."""
+        """The black bars that all frames have. Without a straight edge, black is only a dark background."""
         lit = self.probes[~self.probes["is_black"]]
         if not len(lit):
             return 0, 0

@@ -31,7 +31,7 @@ def of_video(file: BinaryIO) -> Analysis:
 
 
 def of_frames(frames: Iterable[Pixels], fps: float) -> Analysis:
-    """Of a picture, a frame folder or a window that is decoded already."""
+    """Analyzes a picture, a frame folder or a window that is decoded already."""
     timed = ((frame, (number + 1) / fps) for number, frame in enumerate(frames))
     return _analyzed(timed, lambda frame: frame, lambda frame: frame)
 

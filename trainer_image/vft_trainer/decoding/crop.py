@@ -7,7 +7,7 @@ from vft.spec import Bucket
 from vft_trainer.decoding.media_info import MediaInfo, Pixels, Rejected
 
 _LEAST_SHARE = 0.25
-"""Of each side. The whole frame is decoded at the crop's scale."""
+"""The least share of each side that a crop keeps. The whole frame is decoded at the crop's scale."""
 _THINNEST_BAR = 0.01
 
 

@@ -104,7 +104,7 @@ def _through_filters(frames: Iterator[Timed], filters: list[tuple[str, str]]) ->
     first = next(frames)
     graph = av.filter.Graph()
     source = graph.add("buffer", f"{_layout(first[0])}:time_base=1/1")
-    graph.link_nodes(source, *(graph.add(*each) for each in filters), graph.add("buffersink")).configure()
+    graph.link_nodes(source, *(graph.add(*step) for step in filters), graph.add("buffersink")).configure()
     times: collections.deque[float] = collections.deque()
 
     def ready() -> Iterator[Timed]:

@@ -30,11 +30,11 @@ class Media:
     stamp: str
     size: int
     identity: str = ""
-    """That of the whole file at `key`, once it is known."""
+    """The identity of the whole file at `key`, once it is known."""
     member: str = ""
     offset: int = 0
     revision: int = 1
-    """That of its MediaInfo, once it is known."""
+    """The revision in the file's MediaInfo, once it is known."""
 
     @classmethod
     def of(cls, entry: Entry) -> "Media":

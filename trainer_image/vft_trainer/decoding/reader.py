@@ -61,7 +61,7 @@ class MediaReader:
         return self._isolated(pictures.probe if is_picture else video.probe, ranges, media)
 
     def probe_sound(self, media: Media) -> SoundInfo:
-        """Of a video, or of a sound file. Pictures and frame folders have no track."""
+        """Reads the sound's header from a video or a sound file. Pictures and frame folders have no track."""
         if media.is_folder:
             return SoundInfo()
         ranges, is_picture = self._header(media)

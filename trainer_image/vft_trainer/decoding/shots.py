@@ -180,7 +180,7 @@ class ShotDetector:
         return (before * after.conjugate()).real > 0
 
     def _changes_around(self, first: int, last: int) -> list[list[float]]:
-        """Those of the nearest distinct frames up to the first, and after the last."""
+        """The changes of the nearest distinct frames up to `first`, and of those after `last`."""
         return [[self._changes[frame] for frame in side] for side in self._distinct_around(first, last)]
 
     def _distinct_around(self, first: int, last: int) -> list[list[int]]:
@@ -190,7 +190,7 @@ class ShotDetector:
         ]
 
     def _distinct(self, frames: range) -> Iterator[int]:
-        """These frames, without those that only repeat another for a moment."""
+        """The given frames, without those that only repeat another for a moment."""
         since = self._times[frames.start - frames.step]
         for frame in frames:
             if self._steps[frame] > _REPEAT or abs(self._times[frame] - since) > _LONGEST_REPEAT_SECONDS:

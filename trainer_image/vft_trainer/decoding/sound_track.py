@@ -22,12 +22,12 @@ _PARTIAL_PACKETS = 4
 
 
 class SoundTrack:
-    """Its methods take the file's own timestamps, in seconds."""
+    """A file's sound track. The methods take the file's own timestamps, in seconds."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self.picture = _timeline(file)
-        """That of the file's video, if it has one."""
+        """The timeline of the file's video, if it has one."""
         self._is_unread = True
         self._open()
 
@@ -109,7 +109,7 @@ def _timeline(file: BinaryIO) -> Timeline | None:
 
 
 def _played_stream(container: av.container.InputContainer) -> av.AudioStream | None:
-    """As the ffmpeg program chooses: a default track, then the most channels, then the first."""
+    """The track that the ffmpeg program would choose: a default one, the most channels, then the first."""
     decodable = [stream for stream in container.streams.audio if stream.codec_context is not None]
     if container.streams.audio and not decodable:
         raise Rejected("has a sound codec that FFmpeg cannot decode")

@@ -66,7 +66,9 @@ class Timeline:
         demuxer = self._demuxer
         if demuxer.is_raw:
             demuxer.rewind()
-            return sum(float((each.duration or 0) * each.time_base) for each in demuxer.packets()) or None
+            return (
+                sum(float((packet.duration or 0) * packet.time_base) for packet in demuxer.packets()) or None
+            )
         seconds = stated_length(demuxer, self.origin)
         if seconds and demuxer.format in _LENGTH_IS_ROUGH:
             with contextlib.suppress(av.FFmpegError):  # A damaged end is no reason to reject the start.
@@ -85,7 +87,7 @@ class Timeline:
         for packet in itertools.islice(packets, _PACKETS_TO_SHOW_REORDERING):
             head.append(packet)
             has_both_times = self._demuxer.format == "mov" and packet.pts != packet.dts
-            if has_both_times or not _rise(each.pts for each in head):
+            if has_both_times or not _rise(frame.pts for frame in head):
                 return False
         try:
             return not _rise(frame.pts for frame in self._demuxer.decode(head))

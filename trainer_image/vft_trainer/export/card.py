@@ -31,7 +31,7 @@ def model_card(run: Run, family: Family, step: int) -> str:
     kind = "LoRA" if recipe.lora_rank else "fine-tune"
     roles = [role for role in family.task.roles if role.pipeline_keyword and not role.is_optional]
     conditions = "".join(f"{role.pipeline_keyword}={to_snake(role.kind)}, " for role in roles)
-    helpers = [*family.export.adjustments(), *[load_processor] * bool(_processors(family))]
+    helpers = [*family.export.adjustments(), *([load_processor] if _processors(family) else [])]
     first = ""
     if _needs_merging(recipe):
         first = f" It is for the weights in `model.denoiser`, so first run `vft merge . {_MERGED}`."
@@ -47,7 +47,7 @@ def model_card(run: Run, family: Family, step: int) -> str:
         "To load it, run this in this folder:",
         "",
         "```python",
-        *["from typing import Any", ""] * bool(helpers),
+        *(["from typing import Any", ""] if helpers else []),
         "import diffusers",
         "import torch",
         "import transformers",
@@ -65,7 +65,7 @@ def model_card(run: Run, family: Family, step: int) -> str:
     if recipe.lora_rank:
         lines += ["It has its trained strength at scale 1."]
     if recipe.lora_rank and family.export.comfyui:
-        files = " and ".join(f"`{each.export.file_name(paths.COMFYUI_LORA)}`" for each in family.experts)
+        files = " and ".join(f"`{expert.export.file_name(paths.COMFYUI_LORA)}`" for expert in family.experts)
         lines += [f"For ComfyUI, put {files} into `models/loras`."]
     settings = {"model": recipe.model.to_dict(), "data": data, "train": train}
     return "\n".join([*lines, "", "## Settings", "", "```json", json.dumps(settings, indent=2), "```", ""])

@@ -167,7 +167,9 @@ class FullExporter(Exporter):
             stored[parameter].append(name)
         shapes = {parameter: base.shapes[names[0]] for parameter, names in stored.items()}
         plan = plan_shards(shapes, base.stem, at_least=self.gang.size, tag=f"-{self.lease.writer_id[:8]}")
-        shards = {shard: [name for each in its for name in stored[each]] for shard, its in plan.items()}
+        shards = {
+            shard: [name for piece in pieces for name in stored[piece]] for shard, pieces in plan.items()
+        }
         return _Model(folder, base, parameters, shards)
 
     def _own_weights(self, snapshot: Snapshot) -> Tensors:
@@ -183,8 +185,8 @@ class FullExporter(Exporter):
         for model, shard in self._mine:
             names = {name: model.parameters[name] for name in model.shards[shard]}
             tensors = {
-                name: weights[each] if each in weights else model.base.read(name)
-                for name, each in names.items()
+                name: weights[ours] if ours in weights else model.base.read(name)
+                for name, ours in names.items()
             }
             if len(set(names.values())) < len(names):  # safetensors refuses tensors that share memory.
                 tensors = {name: tensor.clone() for name, tensor in tensors.items()}
@@ -193,7 +195,7 @@ class FullExporter(Exporter):
             self.lease.output.upload(f"{folder}/{file.path}", local)
             local.unlink()
             mine.append(self._verify(folder, file, tensors))
-        files = [file for each in self.gang.gather(mine, in_background=True) for file in each]
+        files = [file for of_a_rank in self.gang.gather(mine, in_background=True) for file in of_a_rank]
         for model in self._models if self.gang.is_main else ():
             size = sum(file.size for file in files if file.path.startswith(f"{model.folder}/"))
             texts = {

@@ -63,8 +63,8 @@ def text_config(lora: Lora, family: Family) -> bytes:
 def _tensors(prefix: str, adapters: Mapping[str, Adapter]) -> Tensors:
     return {
         f"{prefix}{layer}.lora_{half}.weight": tensor
-        for layer, each in adapters.items()
-        for half, tensor in (("A", each.down), ("B", each.up))
+        for layer, adapter in adapters.items()
+        for half, tensor in (("A", adapter.down), ("B", adapter.up))
     }
 
 
@@ -83,5 +83,5 @@ def _renamed(
                 for name in counterpart.names
             )
             up = counterpart.reordered(torch.block_diag(*ups))
-            renamed[theirs] = Adapter(torch.cat([each.down for each in pieces]), up)
+            renamed[theirs] = Adapter(torch.cat([piece.down for piece in pieces]), up)
     return renamed

@@ -31,7 +31,7 @@ FAMILIES: tuple[type[Family], ...] = (
 
 
 def family_for_pipeline(pipeline: str, source: str) -> type[Family]:
-    known = {name: each for each in FAMILIES for name in each.pipelines}
+    known = {name: family for family in FAMILIES for name in family.pipelines}
     if pipeline not in known:
         raise UserError(
             f"model.source {source} is a {pipeline}, and only these can be trained: {', '.join(known)}"
@@ -40,7 +40,7 @@ def family_for_pipeline(pipeline: str, source: str) -> type[Family]:
 
 
 def family_of(model: PinnedModel) -> Family:
-    family = next(each for each in FAMILIES if each.name == model.family)
+    family = next(family for family in FAMILIES if family.name == model.family)
     return family(
         model.configs,
         model.task,

@@ -43,14 +43,14 @@ class StockPipeline:
 
     class_name: str
     index: Config
-    """Its model_index.json."""
+    """The content of the pipeline's model_index.json."""
     text_components: tuple[str, ...]
     video_components: tuple[str, ...]
-    """Those that encode targets and conditions."""
+    """The components that encode targets and conditions."""
     denoisers: tuple[str, ...]
     """All that it needs, trained or not."""
     others: tuple[str, ...]
-    """Those that only sampling needs."""
+    """The components that only sampling needs."""
     stand_ins: Mapping[str, StandIn]
 
     @property
@@ -68,7 +68,7 @@ class Family(ABC):
     encoders_of: ClassVar[str | None] = None
     """The name of a family whose cache entries this one shares."""
     configured_components: ClassVar[tuple[str, ...]] = ()
-    """Those whose configurations its parts need, besides the VAE's, the denoiser's and the scheduler's."""
+    """The components whose configurations the parts need, besides the VAE, the denoiser and the scheduler."""
     sampling_components: ClassVar[tuple[str, ...]] = ("scheduler",)
 
     def __init__(
@@ -101,10 +101,10 @@ class Family(ABC):
         self.vae = self.parts.vae(config, geometry)
         self.denoiser = self.parts.denoiser(config, geometry)
         self.noise = self.parts.noise(config, geometry)
-        self.tasks = {each.name: each for each in self._tasks()}
+        self.tasks = {offered.name: offered for offered in self._tasks()}
         self.task = self.tasks[task or next(iter(self.tasks))]
         self.roles = (*self.task.roles, loss_mask(self.vae))
-        """Those of the denoiser's conditions, and of the loss's."""
+        """The roles of the denoiser's conditions and of the loss mask. A method may add its own."""
         self.limits = self.parts.limits(config, geometry, self.task)
         self.export = self.parts.export(config, self.task)
         self.pipeline = StockPipeline(
@@ -136,7 +136,7 @@ class Family(ABC):
         ]
 
     def trained_components(self, recipe: Recipe) -> list[str]:
-        return [*self.config.trained_folders, *[paths.TEXT_ENCODER] * recipe.has_text_encoder]
+        return [*self.config.trained_folders, *([paths.TEXT_ENCODER] if recipe.has_text_encoder else [])]
 
     def load_loras(self, pipeline: Any, export: Path, recipe: Recipe) -> None:
         """Loads all the LoRAs of an export into the stock pipeline."""

@@ -30,7 +30,7 @@ _NOISED_FRAMES = 4
 
 
 def _takes_portraits(config: ModelConfig) -> bool:
-    """Its makers support either orientation in 1.5's image-to-video model alone."""
+    """Whether the model takes portraits. CogVideoX's makers allow that only in 1.5's image-to-video model."""
     is_1_5 = config.denoiser["patch_size_t"] is not None
     return is_1_5 and bool(config.denoiser["in_channels"] > config.vae["latent_channels"])
 
@@ -40,7 +40,8 @@ class CogVideoXTextEncoder(TrainableTextEncoder):
         embeddings, _ = pipeline.encode_prompt(
             captions, do_classifier_free_guidance=False, max_sequence_length=tokens
         )
-        return [{"embeddings": each} for each in embeddings]  # Padding and all: the denoiser attends to it.
+        # The padding stays, since the denoiser attends to it.
+        return [{"embeddings": embedding} for embedding in embeddings]
 
     def shapes(self, tokens: int) -> Shapes:
         return {"embeddings": (tokens, self.config.denoiser["text_embed_dim"])}
@@ -71,7 +72,7 @@ class CogVideoXNoisedFrameEncoder(CogVideoXFirstFrameEncoder):
         spreads = (0.5 * torch.randn(_NOISED_FRAMES, generator=generator) - 3).exp()
         noises = (spread * torch.randn(pixels.shape, generator=generator) for spread in spreads)
         return {
-            LATENT: torch.cat([self.latent(pipeline, pixels + each.to(pixels)) for each in noises], dim=1)
+            LATENT: torch.cat([self.latent(pipeline, pixels + noise.to(pixels)) for noise in noises], dim=1)
         }
 
     def shapes(self, bucket: Bucket, fps: float) -> Shapes:

@@ -39,7 +39,7 @@ class TokenShare:
     video: slice
     text: slice
     text_tokens: int
-    """Of the whole example. None of them counts unless the denoiser `has_joint_text`."""
+    """The text tokens of the whole example. None of them counts unless the denoiser `has_joint_text`."""
 
 
 class Denoiser(Part, ABC):
@@ -70,7 +70,7 @@ class Denoiser(Part, ABC):
 
     def blocks(self, module: Any) -> list[Any]:
         """The units of recomputation and compilation."""
-        return [each for each in module.modules() if type(each).__name__ in module._repeated_blocks]
+        return [layer for layer in module.modules() if type(layer).__name__ in module._repeated_blocks]
 
     @abstractmethod
     def arguments(self, module: Any, batch: DenoiserInput, data: Data) -> dict[str, Any]:

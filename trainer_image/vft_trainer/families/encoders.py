@@ -38,13 +38,13 @@ class TextEncoder(Part, ABC):
 
 
 class TrainableTextEncoder(TextEncoder, ABC):
-    """One that training can run itself, on tokens. The defaults are T5's. `module` is transformers'."""
+    """A text encoder that training runs on tokens. The defaults are T5's, and `module` is transformers'."""
 
     lora_targets: ClassVar[tuple[str, ...]] = ("q", "k", "v", "o")
     comfyui_name: ClassVar[str | None] = "t5xxl"
 
     def tokenized(self, tokenizer: Any, caption: str, tokens: int) -> Tensors:
-        """Its `ids`, padded, and their `mask`."""
+        """The caption's padded `ids`, and their `mask`."""
         found = tokenizer(
             caption, padding="max_length", max_length=tokens, truncation=True, return_tensors="pt"
         )
@@ -64,7 +64,7 @@ class TrainableTextEncoder(TextEncoder, ABC):
 
 
 class VisionTextEncoder(TextEncoder, ABC):
-    """One that is shown an example's reference pictures together with its caption."""
+    """A text encoder that is shown an example's reference pictures together with its caption."""
 
     @abstractmethod
     def encode_with(
@@ -100,8 +100,8 @@ class Vae(Part, ABC):
         """The normalised `mean` and `std` of each clip."""
         means, stds = self.posterior(vae, pixels)
         shift, scale = (
-            torch.as_tensor(each).float().to(means.device).view(-1, 1, 1, 1)
-            for each in self.normalisation(vae)
+            torch.as_tensor(values).float().to(means.device).view(-1, 1, 1, 1)
+            for values in self.normalisation(vae)
         )
         pairs = zip(means.float(), stds.float(), strict=True)
         return [{"mean": (mean - shift) * scale, "std": std * scale} for mean, std in pairs]
@@ -111,7 +111,7 @@ class ConditionEncoder(ABC):
     """Turns a condition's pixels into its cache entry. `bucket` is its target's."""
 
     components: tuple[str, ...] = ()
-    """Those that it needs besides the VAE."""
+    """The components that the encoder needs besides the VAE."""
 
     def __init__(self, vae: Vae) -> None:
         self.vae = vae

@@ -18,11 +18,11 @@ class ExportFormat:
     comfyui: ClassVar[Naming | None] = None
     """None if ComfyUI does not run the model, and so gets no file."""
     other_namings: ClassVar[tuple[Naming, ...]] = ()
-    """Those that are only read, such as the makers' where ComfyUI's differs."""
+    """The namings that are only read, such as the makers' where ComfyUI's differs."""
     pipeline_loads_loras: ClassVar[bool] = True
     """False if diffusers gave the pipeline no methods for that. The denoiser has its own."""
     unused_components: ClassVar[tuple[str, ...]] = ()
-    """Those that the pipeline is loaded without."""
+    """The components that the pipeline is loaded without."""
 
     def __init__(self, config: ModelConfig, task: TrainingTask) -> None:
         self.config = config
@@ -35,8 +35,8 @@ class ExportFormat:
         return [DIFFUSERS, *filter(None, [self.comfyui]), *self.other_namings]
 
     def file_name(self, file: str) -> str:
-        """That of this denoiser's LoRA for diffusers, or for ComfyUI."""
-        return paths.for_expert(file, self.denoiser_folder) if self.config.trained_folders[1:] else file
+        """The name of this denoiser's LoRA file, given the usual name for diffusers or for ComfyUI."""
+        return paths.for_expert(file, self.denoiser_folder) if len(self.config.trained_folders) > 1 else file
 
     def decoding_precision(self, recipe: Recipe) -> Precision:
         """The VAE's precision in sampling. Most pipelines hand it the denoiser's output as it is."""

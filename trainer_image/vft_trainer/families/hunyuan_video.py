@@ -44,7 +44,7 @@ class HunyuanTextEncoder(TextEncoder):
             *pipeline.encode_prompt(captions, batch_size=len(captions)), strict=True
         ):
             words, glyphs = words[mask.bool()], glyphs[glyph_mask.bool()]
-            mask, glyph_mask = (torch.ones(len(each), dtype=torch.bool) for each in (words, glyphs))
+            mask, glyph_mask = (torch.ones(len(tokens), dtype=torch.bool) for tokens in (words, glyphs))
             entries.append({"embeddings": words, "mask": mask, "glyphs": glyphs, "glyph_mask": glyph_mask})
         return entries
 
@@ -219,7 +219,7 @@ class HunyuanLimits(Limits):
 
 class HunyuanNoise(NoiseSchedule):
     def shift(self, bucket: Bucket) -> float:
-        """That of the makers' trainer, though they sample with 5 to 9."""
+        """The shift of the makers' trainer, though they sample with 5 to 9."""
         return 3
 
 

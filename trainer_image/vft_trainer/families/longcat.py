@@ -50,7 +50,7 @@ class LongCatTextEncoder(TextEncoder):
         return sum(len(pipeline.tokenizer.tokenize(piece)) for part in parts for piece in part)
 
     def encode(self, pipeline: Any, captions: list[str], tokens: int) -> list[Tensors]:
-        return [{"embeddings": each} for each in pipeline.encode_prompt(captions)[0]]
+        return [{"embeddings": embedding} for embedding in pipeline.encode_prompt(captions)[0]]
 
     def shapes(self, tokens: int) -> Shapes:
         return {"embeddings": (tokens, self.config.denoiser["joint_attention_dim"])}
@@ -67,7 +67,7 @@ class LongCatEditTextEncoder(VisionTextEncoder, LongCatTextEncoder):
             caption = cut_to(words - max(excess * words // (excess + tokens), 1), pipeline.tokenizer, caption)
         (picture,) = pictures
         halved = pipeline.image_processor.resize(picture, picture.height // 2, picture.width // 2)
-        return [{"embeddings": each} for each in pipeline.encode_prompt(caption, halved)[0]]
+        return [{"embeddings": embedding} for embedding in pipeline.encode_prompt(caption, halved)[0]]
 
     def picture_tokens(self, bucket: Bucket) -> int:
         return round(bucket.height / 56) * round(bucket.width / 56) + 2
@@ -185,7 +185,7 @@ class LongCatImage(Family):
 
 
 class LongCatImageEdit(LongCatImage):
-    """As its makers train it, a reference is cropped to its target's bucket."""
+    """LongCat's editing task. As in its makers' training, a reference is cropped to its target's bucket."""
 
     name = "longcat-image-edit"
     encoders_of = LongCatImage.name

@@ -57,7 +57,9 @@ class LtxTextEncoder(TrainableTextEncoder):
         embeddings, masks, *_ = pipeline.encode_prompt(
             captions, do_classifier_free_guidance=False, max_sequence_length=tokens
         )
-        return [{"embeddings": each, "mask": mask} for each, mask in zip(embeddings, masks, strict=True)]
+        return [
+            {"embeddings": embedding, "mask": mask} for embedding, mask in zip(embeddings, masks, strict=True)
+        ]
 
     def shapes(self, tokens: int) -> Shapes:
         return {"embeddings": (tokens, self.config.denoiser["caption_channels"]), "mask": (tokens,)}

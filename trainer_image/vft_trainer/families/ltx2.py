@@ -83,7 +83,7 @@ class Ltx2AudioEncoder(AudioEncoder):
         return {"clean": clean, "is_heard": waveform.abs().max()[None] >= _SILENCE}
 
     def log_mel(self, waveform: torch.Tensor) -> torch.Tensor:
-        """As the makers compute it, which diffusers does not: of magnitudes, by channel, time and band."""
+        """The log-mel spectrogram of magnitudes by channel, time and band, as the makers compute it."""
         bands = mel_filter_bank(
             _FFT_SIZE // 2 + 1, self._config["mel_bins"], 0, self.rate / 2, self.rate, "slaney", "slaney"
         )
@@ -103,7 +103,7 @@ class _AudioGate:
     """
 
     is_heard: torch.Tensor
-    """Of the batch that is under way. It holds until the next, so for its backward pass too."""
+    """Which examples of the current batch have sound. It holds through the batch's backward pass too."""
 
     def __call__(self, layer: Any, inputs: Any, output: torch.Tensor) -> torch.Tensor:
         return output * self.is_heard[:, None]

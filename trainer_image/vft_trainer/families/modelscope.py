@@ -30,7 +30,7 @@ class ModelScopeTextEncoder(TrainableTextEncoder):
 
     def encode(self, pipeline: Any, captions: list[str], tokens: int) -> list[Tensors]:
         embeddings, _ = pipeline.encode_prompt(captions, pipeline.device, 1, False)
-        return [{"embeddings": each} for each in embeddings]
+        return [{"embeddings": embedding} for embedding in embeddings]
 
     def shapes(self, tokens: int) -> Shapes:
         return {"embeddings": (tokens, self.config.denoiser["cross_attention_dim"])}
@@ -50,7 +50,7 @@ class ModelScopeVae(Vae):
 
         frames = pixels.transpose(1, 2).flatten(0, 1)
         found = [vae.encode(some).latent_dist for some in frames.split(_FRAMES_AT_ONCE * len(pixels))]
-        return as_clips([each.mean for each in found]), as_clips([each.std for each in found])
+        return as_clips([part.mean for part in found]), as_clips([part.std for part in found])
 
 
 class ModelScopeDenoiser(Denoiser):

@@ -12,7 +12,7 @@ class PackedDenoiser(Denoiser):
         """The noisy latents' tokens, and then each reference's."""
         pictures = (batch.latents, *batch.references)
         return torch.cat(
-            [pixel_unshuffle(each[:, :, 0], 2).flatten(2).transpose(1, 2) for each in pictures], 1
+            [pixel_unshuffle(picture[:, :, 0], 2).flatten(2).transpose(1, 2) for picture in pictures], 1
         )
 
     def as_latents(self, prediction: torch.Tensor, shape: torch.Size) -> torch.Tensor:

@@ -26,11 +26,11 @@ class ModelConfig:
     scheduler: Config
     denoiser: Config
     others: Mapping[str, Config]
-    """Those of the family's `configured_components`."""
+    """The configurations of the family's `configured_components`."""
     denoiser_folder: str
-    """That of the denoiser which this configuration trains."""
+    """The folder of the denoiser that this configuration trains."""
     trained_folders: tuple[str, ...]
-    """Those of all that the run trains."""
+    """The folders of all the denoisers that the run trains."""
     has_plain_captions: bool
     """Whether the run's cached captions lack the text encoder's `variant`, so that its prompts must too."""
     subfolders: Mapping[str, str]

@@ -53,8 +53,11 @@ class QwenTextEncoder(TextEncoder):
     def encode(self, pipeline: Any, captions: list[str], tokens: int) -> list[Tensors]:
         embeddings, masks = pipeline.encode_prompt(captions, max_sequence_length=tokens)
         if masks is not None:
-            embeddings = [each[mask.bool()] for each, mask in zip(embeddings, masks, strict=True)]
-        return [{"embeddings": each, "mask": torch.ones(len(each), dtype=torch.bool)} for each in embeddings]
+            embeddings = [embedding[mask.bool()] for embedding, mask in zip(embeddings, masks, strict=True)]
+        return [
+            {"embeddings": embedding, "mask": torch.ones(len(embedding), dtype=torch.bool)}
+            for embedding in embeddings
+        ]
 
     def shapes(self, tokens: int) -> Shapes:
         return {"embeddings": (tokens, self.config.denoiser["joint_attention_dim"]), "mask": (tokens,)}
@@ -125,7 +128,9 @@ class QwenDenoiser(PackedDenoiser):
 
     def arguments(self, module: Any, batch: DenoiserInput, data: Data) -> dict[str, Any]:
         size = len(batch.latents)
-        grids = [(1, each.shape[3] // 2, each.shape[4] // 2) for each in (batch.latents, *batch.references)]
+        grids = [
+            (1, latent.shape[3] // 2, latent.shape[4] // 2) for latent in (batch.latents, *batch.references)
+        ]
         states = self.packed(batch)
         text, mask = batch.text["embeddings"], batch.text["mask"]
         if batch.length_multiple:

@@ -64,7 +64,8 @@ class WanTextEncoder(TrainableTextEncoder):
         embeddings, _ = pipeline.encode_prompt(
             captions, do_classifier_free_guidance=False, max_sequence_length=tokens
         )
-        return [{"embeddings": each[: each.any(dim=1).sum()]} for each in embeddings]  # The rest is zeros.
+        # The rows after a caption's last token are zeros, and are not stored.
+        return [{"embeddings": embedding[: embedding.any(dim=1).sum()]} for embedding in embeddings]
 
     def shapes(self, tokens: int) -> Shapes:
         return {"embeddings": (tokens, self.config.denoiser["text_dim"])}
@@ -72,7 +73,8 @@ class WanTextEncoder(TrainableTextEncoder):
 
 class WanVae(Vae):
     compiled_modules = "RMS_norm"
-    """Its residual blocks pass frames on in a list, on which Inductor fails once their sizes vary."""
+    """Only the norms are compiled. The residual blocks pass frames on in a list, on which Inductor fails
+    once their sizes vary."""
 
     def normalisation(self, vae: Any) -> tuple[Any, Any]:
         return vae.config.latents_mean, 1 / torch.tensor(vae.config.latents_std)

@@ -26,7 +26,7 @@ class VaceDenoiser(WanDenoiser):
 class VaceLimits(WanLimits):
     @property
     def defaults(self) -> Defaults:
-        """Its makers train only the control blocks, and leave the others as Wan's."""
+        """Wan's defaults, with adapters on the control blocks alone, since VACE's makers train only those."""
         usual = super().defaults
         return replace(usual, lora_targets=tuple(f"vace_blocks.*.{name}" for name in usual.lora_targets))
 

@@ -35,7 +35,7 @@ class ComponentFolder:
         return [name for name in self.names if ".safetensors" not in name or name in weights]
 
     def describe(self, names: Iterable[str], component: str) -> list[ModelFile]:
-        """These files, under the paths that they have in the pinned model."""
+        """Describes the named files, under the paths that they have in the pinned model."""
         return [self._source.describe(self._prefix + name).but(path=f"{component}/{name}") for name in names]
 
     def describe_spare(self, loaded: Collection[str], component: str) -> list[ModelFile]:

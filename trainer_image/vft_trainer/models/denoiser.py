@@ -70,8 +70,8 @@ def trained_shapes(module: Any) -> dict[str, torch.Size]:
 
 def largest_block_bytes(denoiser: Denoiser, module: Any) -> int:
     """The most that ZeRO-3 gathers at once, which may be the text encoder's embedding."""
-    blocks = (sum(each.nbytes for each in block.parameters()) for block in denoiser.blocks(module))
-    return int(max(*blocks, *(each.nbytes for each in module.parameters())))
+    blocks = (sum(parameter.nbytes for parameter in block.parameters()) for block in denoiser.blocks(module))
+    return int(max(*blocks, *(parameter.nbytes for parameter in module.parameters())))
 
 
 def load_stock(denoiser: Denoiser, weights: WeightSource, dtype: torch.dtype) -> Any:

@@ -19,7 +19,7 @@ from vft_trainer.models.lora_reader import linear_shapes, read_lora
 
 
 class InitialLora:
-    """That of one denoiser, with any of the text encoder."""
+    """The LoRA from which one denoiser starts, with any adapters of the text encoder."""
 
     def __init__(self, train: model.Train, family: Family, open_store: OpenStore) -> None:
         assert train.lora.initial
@@ -31,7 +31,7 @@ class InitialLora:
 
     @property
     def rank(self) -> int:
-        return max(len(each.down) for each in self._adapters.values())
+        return max(len(adapter.down) for adapter in self._adapters.values())
 
     def targets(self, usual: Collection[str]) -> list[str]:
         """Patterns for the denoiser's layers that it adapts and the `usual` ones do not select."""
@@ -59,11 +59,13 @@ class InitialLora:
                 " leave that unset"
             )
         weights = {}
-        for layer, each in self._adapters.items():
+        for layer, adapter in self._adapters.items():
             down, up = (f"{layer}.lora_{half}.default.weight" for half in "AB")
-            weights[down] = torch.cat([each.down, first_down(down, shapes[down], seed)[len(each.down) :]])
+            weights[down] = torch.cat(
+                [adapter.down, first_down(down, shapes[down], seed)[len(adapter.down) :]]
+            )
             weights[up] = torch.nn.functional.pad(
-                each.up * lora.rank / lora.alpha, (0, lora.rank - len(each.down))
+                adapter.up * lora.rank / lora.alpha, (0, lora.rank - len(adapter.down))
             )
         return weights
 

@@ -71,11 +71,11 @@ class _Reader:
         self._noise = noise_of(family)
         self._needs_both = len(family.config.trained_folders) > 1
         self.shapes = linear_shapes(build_stock(family.denoiser))
-        """Those of the weights that a LoRA can adapt, by their layers' names."""
+        """The shapes of the weights that a LoRA can adapt, by their layers' names."""
         self._layers = {
-            canonical(theirs): each
+            canonical(theirs): counterpart
             for naming in reversed(family.export.namings)
-            for theirs, each in naming.counterparts(self.shapes).items()
+            for theirs, counterpart in naming.counterparts(self.shapes).items()
         }
         if with_text_encoder and isinstance(part := family.text_encoder, TrainableTextEncoder):
             with torch.device("meta"):
@@ -147,9 +147,13 @@ class _Reader:
         faults = {
             "are no part of a plain LoRA": others,
             "are in the file under two names": repeated,
-            "are no linear layers of this model": [layer for layer, each in found.items() if not each],
+            "are no linear layers of this model": [
+                layer for layer, counterpart in found.items() if not counterpart
+            ],
             "lack a matrix, or are for a model of another size": [
-                layer for layer, each in found.items() if each and not self._fits(layers[layer], each)
+                layer
+                for layer, counterpart in found.items()
+                if counterpart and not self._fits(layers[layer], counterpart)
             ],
         }
         if problems := [f"{some_of(names)} {fault}" for fault, names in faults.items() if names]:
@@ -161,9 +165,9 @@ class _Reader:
             raise UserError(f"{shown} cannot be loaded whole: {'; '.join(problems)}{hint}")
         return {
             name: Adapter(layers[layer]["down"], up * _strength(layer, layers[layer], settings_of[layer]))
-            for layer, each in found.items()
-            if each
-            for name, up in each.parts(layers[layer]["up"], self.shapes).items()
+            for layer, counterpart in found.items()
+            if counterpart
+            for name, up in counterpart.parts(layers[layer]["up"], self.shapes).items()
         }
 
     def _fits(self, parts: Tensors, counterpart: Counterpart) -> bool:
@@ -179,7 +183,9 @@ class _Reader:
 
 def linear_shapes(module: Any) -> dict[str, torch.Size]:
     return {
-        name: each.weight.shape for name, each in module.named_modules() if isinstance(each, torch.nn.Linear)
+        name: layer.weight.shape
+        for name, layer in module.named_modules()
+        if isinstance(layer, torch.nn.Linear)
     }
 
 

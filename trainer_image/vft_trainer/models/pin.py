@@ -76,7 +76,7 @@ def pin(source: Source, model: Model, subfolders: Mapping[str, str] | None = Non
 def completed(config: dict[str, Any], kind: Any) -> dict[str, Any]:
     """Adds the class's defaults, for settings that did not exist when the model was saved."""
     parameters = inspect.signature(kind.__init__).parameters.values()
-    defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
+    defaults = {option.name: option.default for option in parameters if option.default is not option.empty}
     return dict(json.loads(json.dumps(defaults))) | config
 
 

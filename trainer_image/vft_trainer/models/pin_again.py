@@ -19,7 +19,7 @@ def pin_again(earlier: PinnedModel, model: Model, open_store: OpenStore) -> tupl
         in_source = (file.but(path=earlier.source_path(file)) for file in known)
         pinned = pin(StoredSource(open_store(model.source), known=in_source), model, earlier.subfolders)
     pinned = with_denoiser(pinned, model.denoiser, open_store, known=earlier.files)
-    before, now = ({file.path: file.identity for file in each.files} for each in (earlier, pinned))
+    before, now = ({file.path: file.identity for file in model.files} for model in (earlier, pinned))
     needed = {file.path for file in earlier.files if not file.is_of_weights}
     changed = sorted(path for path in needed | now.keys() if before.get(path) != now.get(path))
     spare = [file for file in known if file.path not in now]

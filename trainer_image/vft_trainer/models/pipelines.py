@@ -44,11 +44,11 @@ def assemble(
     kind = getattr(diffusers, pipeline.class_name)
     parameters = list(inspect.signature(kind.__init__).parameters.values())[1:]
     parts = {
-        each.name: None if each.default is each.empty else index.get(each.name, each.default)
-        for each in parameters
+        option.name: None if option.default is option.empty else index.get(option.name, option.default)
+        for option in parameters
     }
     parts = {name: None if isinstance(value, list) else value for name, value in parts.items()}
-    stand_ins = {name: each for name, each in pipeline.stand_ins.items() if name not in dtypes}
+    stand_ins = {name: stand_in for name, stand_in in pipeline.stand_ins.items() if name not in dtypes}
     parts |= stand_ins
     for component, dtype in dtypes.items():
         parts[component] = (loaded or {}).get(component) or _load(

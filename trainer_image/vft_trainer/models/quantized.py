@@ -29,9 +29,9 @@ class Quantization:
 
     def apply_to(self, blocks: Iterable[torch.nn.Module]) -> None:
         """Replaces their frozen layers."""
-        for parent in [each for block in blocks for each in block.modules()]:
+        for parent in [child for block in blocks for child in block.modules()]:
             for name, layer in parent.named_children():
-                is_frozen = not any(each.requires_grad for each in layer.parameters())
+                is_frozen = not any(parameter.requires_grad for parameter in layer.parameters())
                 if is_frozen and (quantized := self.layer_like(layer)):
                     setattr(parent, name, quantized)
 
@@ -165,5 +165,5 @@ def _fp8_product(x: torch.Tensor, by_columns: torch.Tensor) -> torch.Tensor:
 
 
 def _wide(dtype: torch.dtype) -> torch.dtype:
-    """One with fp32's range, which sums of unscaled codes need."""
+    """A dtype with fp32's range, which sums of unscaled codes need."""
     return torch.bfloat16 if dtype == torch.bfloat16 else torch.float32

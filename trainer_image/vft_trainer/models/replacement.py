@@ -45,7 +45,7 @@ def with_denoiser(
 def _single_file(
     family: Family, location: str, open_store: OpenStore, hashed: bool, known: list[ModelFile]
 ) -> ModelFile:
-    if family.config.trained_folders[1:]:
+    if len(family.config.trained_folders) > 1:
         raise UserError(
             "model.denoiser is one file, and model.expert: both needs a full export with both experts"
         )
@@ -60,14 +60,14 @@ def _single_file(
 def _exported_files(
     family: Family, location: str, open_store: OpenStore, hashed: bool, known: list[ModelFile]
 ) -> Iterator[ModelFile]:
-    """Those of every model that the export has: a run may have trained both experts, or the text encoder."""
+    """The files of every model in the export: a run may have trained both experts, or the text encoder."""
     present = [entry.key for entry in open_store(location).list()]
     folders = {key.partition("/")[0] for key in present}
     is_bare = (
         f"{paths.WEIGHTS_STEM}.safetensors" in present or paths.weights_index(paths.WEIGHTS_STEM) in present
     )
     trained = family.config.trained_folders
-    if not (folders.issuperset(trained) or (is_bare and not trained[1:])):
+    if not (folders.issuperset(trained) or (is_bare and len(trained) == 1)):
         raise UserError(
             f"model.denoiser {location} is no .safetensors file,"
             f" and no full export with {' and '.join(trained)}/; a LoRA goes in train.lora.initial"

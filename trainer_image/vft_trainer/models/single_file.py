@@ -39,7 +39,7 @@ class _Place:
 
 
 class SingleFileWeights(Weights):
-    """Its tensors under diffusers' names."""
+    """A single file's tensors, under diffusers' names."""
 
     def __init__(self, folder: Path, family: Family) -> None:
         self._family = family
@@ -74,7 +74,10 @@ def find_places(header: Mapping[str, Any], family: Family, shown: str) -> dict[s
     shapes = stock_shapes(family)
     keys = [key for key in header if not _NOT_OF_THE_DENOISER.search(key)]
     tables = [
-        {canonical(prefix + theirs): each for theirs, each in naming.counterparts(shapes).items()}
+        {
+            canonical(prefix + theirs): counterpart
+            for theirs, counterpart in naming.counterparts(shapes).items()
+        }
         for naming in family.export.namings
         for prefix in _PREFIXES
     ]
@@ -82,18 +85,26 @@ def find_places(header: Mapping[str, Any], family: Family, shown: str) -> dict[s
     table = max(tables, key=lambda table: sum(name in table for name in spelled.values()))
     found = {key: table[name] for key, name in spelled.items() if name in table}
     scales = {key: _scale_of(key, header) for key in found}
-    places = {name: _Place(key, each, scales[key]) for key, each in found.items() for name in each.names}
+    places = {
+        name: _Place(key, counterpart, scales[key])
+        for key, counterpart in found.items()
+        for name in counterpart.names
+    }
     faults: dict[str, Iterable[str]] = {
         "are quantized in another way than fp8": (
             key for key in found if not _is_readable(key, scales[key], header)
         ),
         "have another shape": (
-            key for key, each in found.items() if header[key]["shape"] != _shape_of(each, shapes)
+            key
+            for key, counterpart in found.items()
+            if header[key]["shape"] != _shape_of(counterpart, shapes)
         ),
         "are not the model's": (key for key in keys if key not in found),
         "are missing": (name for name in shapes if name not in places),
     }
-    if problems := [f"{some_of(names)} {fault}" for fault, each in faults.items() if (names := list(each))]:
+    if problems := [
+        f"{some_of(names)} {fault}" for fault, faulty in faults.items() if (names := list(faulty))
+    ]:
         raise UserError(
             f"{shown} does not fit the {family.denoiser.class_name} of model.source: {'; '.join(problems)}"
         )
@@ -103,7 +114,7 @@ def find_places(header: Mapping[str, Any], family: Family, shown: str) -> dict[s
 def _scale_of(key: str, header: Mapping[str, Any]) -> str | None:
     layer, _, kind = key.rpartition(".")
     return next(
-        (name for each in _SCALES if kind == "weight" and (name := f"{layer}.{each}") in header), None
+        (name for suffix in _SCALES if kind == "weight" and (name := f"{layer}.{suffix}") in header), None
     )
 
 

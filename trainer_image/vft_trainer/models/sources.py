@@ -92,7 +92,7 @@ def _promised_size(file: BinaryIO) -> int | None:
     """The size that a safetensors header gives. A cut copy or an LFS pointer would else be found on a GPU."""
     try:
         tensors, start = read_header(file)
-        return start + max(int(each["data_offsets"][1]) for each in tensors.values())
+        return start + max(int(tensor["data_offsets"][1]) for tensor in tensors.values())
     except (ValueError, TypeError, KeyError):
         return None
 

@@ -12,7 +12,7 @@ from vft_trainer.models.pipelines import component_class
 from vft_trainer.models.weights import Weights
 
 PREFIX = f"{paths.TEXT_ENCODER}."
-"""Of its parameters' names."""
+"""The prefix of a trained text encoder's parameter names."""
 
 
 def part_of(family: Family) -> TrainableTextEncoder:

@@ -18,7 +18,7 @@ class WeightSource(Protocol):
 
 
 class Weights:
-    """Those of a folder that `from_pretrained` opens."""
+    """The weights in a folder that `from_pretrained` opens."""
 
     def __init__(self, folder: Path, stem: str = paths.WEIGHTS_STEM) -> None:
         self.folder = folder

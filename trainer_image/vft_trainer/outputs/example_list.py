@@ -40,7 +40,7 @@ _READING_FIELDS = {
     "is_silent": pa.bool_(),
     "sound_revision": _COUNT,
 }
-"""Those of a condition that a list may lack."""
+"""The fields of a condition that a stored list may lack."""
 _SCHEMA = pa.schema(
     {"media": _MEDIA, "start": pa.float64(), "picture": _MEDIA, "caption": _TEXT}
     | {"frames": _COUNT, "height": _COUNT, "width": _COUNT, "latent_key": _TEXT, "text_key": _TEXT}
@@ -97,16 +97,16 @@ def _row(example: Example) -> _Row:
         "latent_key": target.key,
         "text_key": example.text_key,
         "conditions": [
-            {"role": role, "media": _media_row(each.media), "key": each.key, "size": each.size}
-            | {name: getattr(each, name) for name in _READING_FIELDS}
-            for role, each in example.conditions.items()
+            {"role": role, "media": _media_row(condition.media), "key": condition.key, "size": condition.size}
+            | {name: getattr(condition, name) for name in _READING_FIELDS}
+            for role, condition in example.conditions.items()
         ],
         "group": example.group,
         "weight": example.weight,
         "set": example.set_index,
         "repeats": example.repeats,
         "random_window_of": example.random_window_of,
-        "other_captions": [{"text": each.text, "key": each.key} for each in example.other_captions],
+        "other_captions": [{"text": caption.text, "key": caption.key} for caption in example.other_captions],
         "crop": target.crop and astuple(target.crop),
         "duplicates": example.duplicates,
         "held_out": example.held_out,
@@ -121,13 +121,13 @@ def _media_row(media: Media | None) -> _Row | None:
 def _example(row: _Row) -> Example:
     bucket = _bucket(row["frames"], row["height"], row["width"])
     conditions = {
-        each["role"]: Condition(
-            Media(**each["media"]) if each["media"] else None,
-            each["key"],
-            (each["size"][0], each["size"][1]) if each.get("size") else None,
-            **{name: each[name] for name in _READING_FIELDS if name in each},
+        stored["role"]: Condition(
+            Media(**stored["media"]) if stored["media"] else None,
+            stored["key"],
+            (stored["size"][0], stored["size"][1]) if stored.get("size") else None,
+            **{name: stored[name] for name in _READING_FIELDS if name in stored},
         )
-        for each in row["conditions"]
+        for stored in row["conditions"]
     }
     crop = Crop(*row["crop"]) if row.get("crop") else None
     target = Target(Media(**row["media"]), row["start"], bucket, row["latent_key"], crop)
@@ -140,7 +140,7 @@ def _example(row: _Row) -> Example:
         weight=row["weight"],
         set_index=row["set"],
         repeats=row["repeats"],
-        other_captions=tuple(Caption(**each) for each in row["other_captions"]),
+        other_captions=tuple(Caption(**stored) for stored in row["other_captions"]),
         random_window_of=row["random_window_of"],
         duplicates=row.get("duplicates"),
         held_out=row["held_out"],

@@ -21,7 +21,7 @@ _WORTH_NAMING = 1.05
 
 class Settings(Record):
     fields: list[str]
-    """As a spec says them."""
+    """The settings, written as in a spec."""
     speedup: float | None
     """Over the job's own settings, if those fit."""
     changes_result: bool
@@ -32,7 +32,7 @@ class Settings(Record):
             if self.speedup is None
             else ["as now" if self.speedup == 1 else f"{self.speedup:.2f}x as fast"]
         )
-        notes += ["changes the result"] * self.changes_result
+        notes += ["changes the result"] if self.changes_result else []
         return f"Fastest   {', '.join(self.fields)}" + (f" ({'; '.join(notes)})" if notes else "")
 
 
@@ -62,7 +62,7 @@ def fastest_settings(fit: MemoryFit, efficiency: Efficiency) -> Iterator[Setting
 
 
 def _fastest(fit: MemoryFit, seconds: Callable[[MemoryFit], float]) -> MemoryFit | None:
-    """Its own settings, unless others are clearly faster."""
+    """The fit with its own settings, unless others are clearly faster."""
     train = fit.spec.train
     best = fit if fit.fits(train) else None
     for micro_batch_size, zero, level in itertools.product(
@@ -84,7 +84,7 @@ def _fields(fit: MemoryFit, own: Train) -> Iterator[str]:
 
 
 def on_gpus(fit: MemoryFit, gpus: int) -> MemoryFit | None:
-    """The same global batch on so many GPUs, with the rest chosen anew. None if they cannot share it."""
+    """Fits the same global batch on so many GPUs, with the rest chosen anew. None if they cannot share it."""
     spec = fit.spec
     per_node = min(gpus, _GPUS_OF_A_NODE)
     compute = spec.compute.but(nodes=gpus // per_node, gpus_per_node=per_node, context_parallel=None)

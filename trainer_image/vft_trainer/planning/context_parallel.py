@@ -30,21 +30,21 @@ def fit_with_degree(
 
 
 def _degrees(family: Family, spec: ResolvedSpec) -> list[int]:
-    """Those that can be used: first the ones whose groups lie within a node, and the least before others."""
+    """The usable degrees: first those whose groups lie within a node, and lower ones before higher."""
     compute = spec.compute
     even = [
-        each
-        for each in range(1, compute.ranks + 1)
-        if compute.ranks % each == 0 and spec.keeps_all_ranks_busy(each)
+        degree
+        for degree in range(1, compute.ranks + 1)
+        if compute.ranks % degree == 0 and spec.keeps_all_ranks_busy(degree)
     ]
     wanted = [compute.context_parallel] if compute.context_parallel else even
     # A picture goes to one frame of a video's bucket.
-    shortest = (family.limits.nearest_bucket(each.but(frames=1)) for each in spec.data.buckets)
+    shortest = (family.limits.nearest_bucket(bucket.but(frames=1)) for bucket in spec.data.buckets)
     smallest = min(shortest, key=family.geometry.tokens)
     tokens = family.geometry.tokens(smallest)
     most = tokens if family.denoiser.self_attention else 1
-    if usable := [each for each in wanted if each <= most]:
-        return sorted(usable, key=lambda each: ((compute.gpus_per_node or 1) % each != 0, each))
+    if usable := [degree for degree in wanted if degree <= most]:
+        return sorted(usable, key=lambda degree: ((compute.gpus_per_node or 1) % degree != 0, degree))
     cause = (
         f"compute.contextParallel is {compute.context_parallel}"
         if compute.context_parallel

@@ -53,7 +53,7 @@ class Size(Record):
     def line(self) -> str:
         if not self.training_hours:
             return f"{self.gpus:>4}  {self.settings}"
-        gpu_hours = (self.gpus * each for each in self.training_hours)
+        gpu_hours = (self.gpus * hours for hours in self.training_hours)
         return f"{self.gpus:>4}  {_span(self.training_hours):<20}{_span(gpu_hours):<20}{self.settings}"
 
 
@@ -62,7 +62,7 @@ class Estimates(Record):
     gpu_type: GpuType
     measured: MeasuredSpeeds
     tokens: dict[str, int]
-    """Of an example, by bucket, without its text."""
+    """The tokens of an example by bucket, without its text."""
     context_parallel: int
     zero_stage: int
     zero_offload: Offload
@@ -71,7 +71,7 @@ class Estimates(Record):
     """How many blocks have the level before `recompute`."""
     memory: Memory
     host_memory: int
-    """Of a train pod."""
+    """The host memory of a train pod."""
     warning: str | None
     steps: int
     step_time: StepTime
@@ -94,22 +94,22 @@ class Estimates(Record):
         yield f"          ({', '.join(f'{name} {size(count)}' for name, count in self.memory)})"
         yield f"Host      up to {size(self.host_memory)} of memory a node"
         for name, hours in {"Encoding": self.encoding_hours, "Training": self.training_hours}.items():
-            least, most = (duration(3600 * each) for each in hours)
-            yield f"{name:<10}{least} to {most}: {_span(self.gpus * each for each in hours)} GPU-hours"
+            least, most = (duration(3600 * bound) for bound in hours)
+            yield f"{name:<10}{least} to {most}: {_span(self.gpus * bound for bound in hours)} GPU-hours"
         shares = (f"{name} {seconds / self.step_time.total:.0%}" for name, seconds in self.step_time)
         yield f"          ({', '.join(shares)})"
-        for each in self.fastest:
-            yield each.line()
+        for option in self.fastest:
+            yield option.line()
         if self.warning:
             yield f"Warning   {self.warning}"
         yield ""
         yield f"Estimates for the same {counted(self.steps, 'step')} and global batch on other sizes:"
         yield f"GPUs  {'Hours':<20}{'GPU-hours':<20}With"
-        yield from (each.line() for each in self.sizes)
+        yield from (size.line() for size in self.sizes)
 
 
 def _span(values: Iterable[float]) -> str:
-    return " to ".join(f"{each:,.1f}" for each in values)
+    return " to ".join(f"{value:,.1f}" for value in values)
 
 
 def estimate(
@@ -133,7 +133,7 @@ def estimate(
 
     def training_hours(fit: MemoryFit) -> Hours:
         largest_steps = steps * _share_of_the_largest_step(played, fit, run.operations)
-        best, worst = (largest_steps * step_time(fit, each).total / 3600 for each in (at_best, at_worst))
+        best, worst = (largest_steps * step_time(fit, bound).total / 3600 for bound in (at_best, at_worst))
         return best, worst
 
     def on(gpus: int) -> Size:
@@ -177,9 +177,9 @@ def _share_of_the_largest_step(
     train = fit.spec.train
     replicas = fit.spec.compute.ranks // fit.spec.compute.degree
     total = sum(
-        count * max(len(slots) * operations[str(shapes[slots[0]][0])] for slots in each if slots)
+        count * max(len(slots) * operations[str(shapes[slots[0]][0])] for slots in batches if slots)
         for shapes, count in steps.items()
-        for each in micro_batch_rounds(shapes, train.micro_batch_size, replicas, operations)
+        for batches in micro_batch_rounds(shapes, train.micro_batch_size, replicas, operations)
     )
     return total / sum(steps.values()) / (train.global_batch_size / replicas * operations[str(fit.bucket)])
 
@@ -215,13 +215,17 @@ def encoder_operations(vae: Vae, bucket: Bucket) -> float:
 
 def _clips_to_encode(family: Family, missing: Mapping[str, Example], fps: float) -> dict[Bucket, float]:
     """The VAE's work by bucket, in clips. A condition counts by its share of a clip's latent."""
-    targets = collections.Counter(each.bucket for key, each in missing.items() if key == each.target.key)
+    targets = collections.Counter(
+        example.bucket for key, example in missing.items() if key == example.target.key
+    )
     clips = collections.defaultdict[Bucket, float](float, targets)
     for role in (role for role in family.task.roles if not role.joined_to):
-        buckets = (each.bucket for key, each in missing.items() if role.name in each.conditions_in(key))
+        buckets = (
+            example.bucket for key, example in missing.items() if role.name in example.conditions_in(key)
+        )
         for bucket, count in collections.Counter(buckets).items():
             channels, *grid = family.geometry.latent(bucket)
-            latents = (each for each in role.encoder.shapes(bucket, fps).values() if len(each) == 4)
+            latents = (shape for shape in role.encoder.shapes(bucket, fps).values() if len(shape) == 4)
             cells = sum(math.prod(shape[1:]) for shape in latents if shape[0] == channels)
             clips[bucket] += count * cells / math.prod(grid)
     return clips

@@ -78,12 +78,12 @@ class MemoryFit:
         """Fills in what the spec leaves open: with nothing on the host if possible, or else the least."""
         train = self.spec.train
         layouts = allowed_layouts(written)
-        on_the_gpus = [each for each in layouts if each.offload == layouts[0].offload]
+        on_the_gpus = [layout for layout in layouts if layout.offload == layouts[0].offload]
         if not self.spec.compute.gpus_per_node:
             layouts = on_the_gpus
         fitting = [
             *filter(self.fits_without_offloading_activations, on_the_gpus),
-            *(each for each in layouts if self.fits(train.but(zero=each))),
+            *(layout for layout in layouts if self.fits(train.but(zero=layout))),
         ]
         return fitting[0] if fitting else layouts[-1]
 
@@ -101,5 +101,5 @@ class MemoryFit:
 
 
 def allowed_layouts(written: model.Zero) -> list[Zero]:
-    """Those that agree with what the spec says."""
-    return [each for each in ZERO_LAYOUTS if written.as_written().items() <= each.to_dict().items()]
+    """The ZeRO layouts that agree with what the spec says."""
+    return [layout for layout in ZERO_LAYOUTS if written.as_written().items() <= layout.to_dict().items()]

@@ -54,9 +54,11 @@ def cache_bytes(spec: ResolvedSpec, model: PinnedModel, latents: Mapping[str, Ex
     """The size of so many captions' entries, and of the entries of targets and conditions with these keys."""
     family = family_of(model)
     data = spec.data
-    targets = collections.Counter(each.bucket for key, each in latents.items() if key == each.target.key)
+    targets = collections.Counter(
+        example.bucket for key, example in latents.items() if key == example.target.key
+    )
     conditions = collections.Counter(
-        (role, each.bucket) for key, each in latents.items() for role in each.conditions_in(key)
+        (role, example.bucket) for key, example in latents.items() for role in example.conditions_in(key)
     )
     roles = method_of(family, spec.train).roles()
     encoders = {role.name: role.encoder for role in roles if not role.joined_to}

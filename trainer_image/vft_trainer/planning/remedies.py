@@ -42,9 +42,9 @@ def memory_warning(fit: MemoryFit) -> str | None:
     warnings = [] if fit.fits(spec.train) else [shortfall(fit, card)]
     vae = fit.family.vae
     untiled = {
-        vae_bytes(vae, spec.data, each): each
-        for each in spec.data.buckets
-        if not is_tiled(vae, spec.data, each)
+        vae_bytes(vae, spec.data, bucket): bucket
+        for bucket in spec.data.buckets
+        if not is_tiled(vae, spec.data, bucket)
     }
     if (most := max(untiled, default=0)) > allocator_bytes(fit.card_bytes):
         warnings.append(
@@ -77,7 +77,7 @@ def _remedies(fit: MemoryFit) -> Iterator[str]:
     yield from alone
     if not alone and fits_with(needed := list(changes)):
         for name in reversed(changes):
-            if fits_with(fewer := [each for each in needed if each != name]):
+            if fits_with(fewer := [need for need in needed if need != name]):
                 needed = fewer
         yield f"all of {', '.join(needed)}"
     compute = fit.spec.compute

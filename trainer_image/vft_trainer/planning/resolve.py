@@ -102,7 +102,7 @@ def resolve_run(
         model=model,
         captioner=captioner,
         versions=versions,
-        operations={str(each): fit.trace(each, degree=1).training_operations for each in buckets},
+        operations={str(bucket): fit.trace(bucket, degree=1).training_operations for bucket in buckets},
         cache_scheme=scheme,
         location=absolute(spec.storage.output),
     )
@@ -122,7 +122,7 @@ def _captioner(
 
 
 def _continued(previous: Run, output: Store) -> Run:
-    """One that was copied here becomes a run of its own, or both would write to one dashboard."""
+    """The stored run as it goes on. A copy gets a new id, or both would write to one dashboard."""
     run = previous.but(location=output.url())
     if not output.present([paths.EXAMPLE_LIST]):  # Its examples are made anew, by today's scan.
         run = run.but(draws_an_epoch=None, corrections=[], read_differently=[])
@@ -153,7 +153,7 @@ def _refuse_what_the_model_cannot_take(spec: ResolvedSpec, family: Family) -> No
                 f" the nearest that it can is {valid}"
             )
     native = family.limits.defaults.bucket
-    for frames in (frames for each in spec.data.all_sets for frames in each.frames or ()):
+    for frames in (frames for data_set in spec.data.all_sets for frames in data_set.frames or ()):
         if (nearest := family.limits.nearest_bucket(native.but(frames=frames)).frames) != frames:
             raise UserError(
                 f"data.frames has {frames}, which {family.name} cannot take;"
@@ -181,7 +181,7 @@ def _refuse_what_the_model_cannot_take(spec: ResolvedSpec, family: Family) -> No
 def _text_encoder_refusal(train: Train, family: Family) -> str | None:
     if not isinstance(family.text_encoder, TrainableTextEncoder):
         return f"that of {family.name} cannot be trained; only CLIP and the T5s can"
-    if family.config.trained_folders[1:]:
+    if len(family.config.trained_folders) > 1:
         return "the two experts would each train it their own way; train one of them"
     if train.precision == "fp16" and "T5" in family.config.pipeline["text_encoder"][1]:
         return "T5's activations overflow in train.precision fp16; use bf16"
@@ -254,13 +254,13 @@ def _usual_learning_rate(train: Train) -> float:
 
 def _changed_optimizer(before: Train, after: Train) -> list[str]:
     """The two AdamWs have the same state, and Prodigy has another."""
-    names = [each.optimizer.name for each in (before, after)]
-    return [f"train.optimizer.name was {names[0]} and is now {names[1]}"] * (names.count("prodigy") == 1)
+    was, now = before.optimizer.name, after.optimizer.name
+    return [f"train.optimizer.name was {was} and is now {now}"] if (was, now).count("prodigy") == 1 else []
 
 
 def _changed_text_encoder(before: Train, after: Train) -> list[str]:
-    was, now = ("set" if each.text_encoder else "unset" for each in (before, after))
-    return [f"train.textEncoder was {was} and is now {now}"] * (was != now)
+    was, now = ("set" if train.text_encoder else "unset" for train in (before, after))
+    return [f"train.textEncoder was {was} and is now {now}"] if was != now else []
 
 
 def _refuse(changes: list[str], problem: str, remedy: str) -> None:

@@ -21,8 +21,8 @@ def analyze_files(
     data = spec.data
     analyses = Analyses(open_store(spec.storage.cache), data)
     readers = [
-        MediaReader(open_store(media_root(each)), data.fps, data.decode_timeout_seconds)
-        for each in data.all_sets
+        MediaReader(open_store(media_root(data_set)), data.fps, data.decode_timeout_seconds)
+        for data_set in data.all_sets
     ]
 
     def analyze(file: FileToAnalyze) -> bool:
@@ -39,10 +39,10 @@ def analyze_files(
     try:
         with progress.keep_alive():  # A decoder has a time limit of its own.
             progress.report(Progress(done=0, total=len(files)), "files analyzed")
-            for done, each in enumerate(
+            for done, future in enumerate(
                 as_completed([pool.submit(analyze, file) for file in files]), start=1
             ):
-                saved += each.result()
+                saved += future.result()
                 progress.report(Progress(done=done, total=len(files), saved=saved), "files analyzed")
     finally:
         pool.shutdown(wait=False, cancel_futures=True)

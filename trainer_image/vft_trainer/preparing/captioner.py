@@ -35,7 +35,7 @@ class Captioner:
     @torch.inference_mode()
     def describe(self, frames: list[Image.Image]) -> str:
         """Greedy, and one window at a time, so that its words depend on nothing else."""
-        prompt = self._settings.prompt or (_OF_A_VIDEO if frames[1:] else _OF_A_PICTURE)
+        prompt = self._settings.prompt or (_OF_A_VIDEO if len(frames) > 1 else _OF_A_PICTURE)
         for token in self._processor.tokenizer.all_special_tokens:  # One of them stands for a picture.
             prompt = prompt.replace(token, " ")
         content = [*({"type": "image"} for _ in frames), {"type": "text", "text": prompt}]
@@ -52,8 +52,8 @@ class Captioner:
 
 def tidied(answer: str, *, is_cut: bool) -> str:
     """One line, without sentences that come again, as in a small model's loops, or one that is unfinished."""
-    words = "".join(each if each.isprintable() and each != "\ufffd" else " " for each in answer).split()
+    words = "".join(char if char.isprintable() and char != "\ufffd" else " " for char in answer).split()
     sentences = re.split(r"(?<=[.!?]) |(?<=[。\uff01\uff1f])", " ".join(words))
-    if is_cut and sentences[1:] and not sentences[-1].endswith((".", "!", "?")):
+    if is_cut and len(sentences) > 1 and not sentences[-1].endswith((".", "!", "?")):
         sentences.pop()
     return " ".join(dict.fromkeys(filter(None, sentences)))

@@ -11,7 +11,7 @@ from vft.store import Missing, Store
 
 
 def backlog(output: Store, validation: Validation, steps_an_epoch: Fraction) -> list[int]:
-    """Those steps, in order. Step 0 is the base model, and other prompts or settings do not count."""
+    """The steps that lack samples of the current prompts and settings, in order. Step 0 is the base model."""
     if not validation.prompts:
         return []
     final = record_files.find_intact(output, f"{paths.FINAL_EXPORT}/{paths.MANIFEST}", ExportManifest)

@@ -40,7 +40,7 @@ def full_size(sample: Sample, fps: float) -> tuple[str, bytes]:
 
 
 def preview(sample: Sample, fps: float) -> tuple[str, bytes]:
-    """The same for a silent copy that is small enough for the report to hold a hundred."""
+    """The extension and content of a silent copy that is small enough for the report to hold a hundred."""
     frames = sample.frames
     scale = _PREVIEW_SIDE / max(frames.shape[1:3])
     height, width = (max(round(side * scale / 2), 1) * 2 for side in frames.shape[1:3])

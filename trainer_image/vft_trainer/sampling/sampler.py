@@ -75,15 +75,15 @@ class Sampler:
         pipeline.set_progress_bar_config(disable=None, leave=False)
         _set_tiling(pipeline.vae, encoding=recipe.vae_tiled)
         place_models(pipeline, device)
-        models = (each for each in pipeline.components.values() if isinstance(each, torch.nn.Module))
-        layers = (each for model in models for each in model.modules() if isinstance(each, LoraLayer))
+        models = (model for model in pipeline.components.values() if isinstance(model, torch.nn.Module))
+        layers = (layer for model in models for layer in model.modules() if isinstance(layer, LoraLayer))
         self._trained_scaling = {layer: dict(layer.scaling) for layer in layers}
 
     def render(self, prompt: Prompt, conditions: Mapping[str, Any], rendering: Rendering) -> Sample:
         recipe = self._recipe
         strength = 1 if prompt.strength is None else prompt.strength
         for layer, scaling in self._trained_scaling.items():
-            layer.scaling = {adapter: strength * each for adapter, each in scaling.items()}
+            layer.scaling = {adapter: strength * scale for adapter, scale in scaling.items()}
         options = {"num_inference_steps": rendering.steps} | self._format.guide(self.pipeline, rendering)
         (rendered,), *sounds = self.pipeline(
             prompt=prompt.text,

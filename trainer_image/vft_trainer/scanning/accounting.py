@@ -28,15 +28,17 @@ def account_for(
     again = set(found) if report.problems else set()
     problems = [*(problem for problem in report.problems if problem not in again), *found]
     sets = []
-    for index, each in enumerate(report.sets):
+    for index, set_report in enumerate(report.sets):
         own = [example for example in examples if example.set_index == index]
-        prefix = f"{each.name}: " if each.name else ""
-        each = _counted(each, own, [problem for problem in problems if problem.path.startswith(prefix)])
-        usable_seconds = round(each.footage_seconds - each.rejected_seconds, 3)
-        sets.append(each.but(used_seconds=min(_covered_seconds(own, fps), usable_seconds)))
+        prefix = f"{set_report.name}: " if set_report.name else ""
+        set_report = _counted(
+            set_report, own, [problem for problem in problems if problem.path.startswith(prefix)]
+        )
+        usable_seconds = round(set_report.footage_seconds - set_report.rejected_seconds, 3)
+        sets.append(set_report.but(used_seconds=min(_covered_seconds(own, fps), usable_seconds)))
     return _counted(report, examples, problems).but(
         sets=sets,
-        used_seconds=sum(each.used_seconds for each in sets),
+        used_seconds=sum(set_report.used_seconds for set_report in sets),
         problems=sorted(problems, key=lambda problem: problem.path),
     )
 
@@ -62,10 +64,10 @@ def _counted(counts: C, examples: Sequence[Example], problems: Sequence[Problem]
 def _covered_seconds(examples: Iterable[Example], fps: float) -> float:
     """The footage that is in at least one window."""
     total = 0.0
-    videos = sorted((each for each in examples if each.bucket.frames > 1), key=attrgetter("group"))
+    videos = sorted((example for example in examples if example.bucket.frames > 1), key=attrgetter("group"))
     for _, windows in itertools.groupby(videos, attrgetter("group")):
         reached = 0.0
-        for start, frames in sorted((each.target.start, each.bucket.frames) for each in windows):
+        for start, frames in sorted((window.target.start, window.bucket.frames) for window in windows):
             end = start + frames / fps
             total += max(end - max(start, reached), 0)
             reached = max(reached, end)
@@ -101,8 +103,8 @@ def enforce_limits(report: DatasetReport, data: Data, *, where: str) -> None:
             is_all_missing = report.missing == report.listed
             hint = "; data.videoRoot says where an index's paths start" if is_all_missing else ""
             raise UserError(f"{share}, {excess}: {first.path} {first.reason}{hint} ({where})")
-    for each in (each for each in report.sets if not each.used):
-        prefix = f"{each.name}: " if each.name else ""
+    for set_report in (listed for listed in report.sets if not listed.used):
+        prefix = f"{set_report.name}: " if set_report.name else ""
         first = next(p for p in (*report.problems, *report.left_out_windows) if p.path.startswith(prefix))
-        of_set = each.name and f" of the set {each.name}"
+        of_set = set_report.name and f" of the set {set_report.name}"
         raise UserError(f"none of the clips{of_set} is usable: {first.path} {first.reason} ({where})")

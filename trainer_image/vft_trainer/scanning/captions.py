@@ -37,7 +37,7 @@ def normalised_captions(captions: object, where: str, *, per_line: bool = False)
     several = captions if isinstance(captions, list) else [captions]
     if len(several) > MOST_CAPTIONS:
         raise Rejected(f"has {len(several)} captions in {where}, and the limit is {MOST_CAPTIONS}")
-    return "\n".join(filter(None, (_normalised(each, where) for each in several)))
+    return "\n".join(filter(None, (_normalised(caption, where) for caption in several)))
 
 
 def _normalised(caption: object, where: str) -> str:

@@ -77,8 +77,10 @@ class PresentData:
         examples, _ = find_examples(run, self._open_store, scratch, progress, preparation)
         self._contents = _Contents(run, Inventory(run, cache).list_missing_entries(examples, {}).examples)
         sets = run.spec.data.all_sets
-        uncaptioned = ((each.set_index, each.target.media) for each in preparation.examples_to_caption)
-        unanalyzed = ((each.set_index, each.media) for each in preparation.files_to_analyze.values())
+        uncaptioned = (
+            (example.set_index, example.target.media) for example in preparation.examples_to_caption
+        )
+        unanalyzed = ((file.set_index, file.media) for file in preparation.files_to_analyze.values())
         self._unprepared.update(preparation.unanalyzed_paths)
         for set_index, media in (*uncaptioned, *unanalyzed):
             path = sets[set_index].place(media.path)
@@ -115,11 +117,11 @@ class PresentData:
         return f"the data has changed since this run was sealed ({'; '.join(found)})" if found else None
 
     def _deleted(self, paths: set[str], sealed: Sequence[Example]) -> set[str]:
-        """Those of the sealed examples' files that are no longer in their set's store."""
+        """The files of sealed examples that are no longer in their set's store."""
         deleted: set[str] = set()
         for index, data in enumerate(self._run.spec.data.all_sets):
             media = (example.target.media for example in sealed if example.set_index == index)
-            keys = {path: each.key for each in media if (path := data.place(each.path)) in paths}
+            keys = {path: file.key for file in media if (path := data.place(file.path)) in paths}
             present = self._open_store(media_root(data)).present(keys.values())
             deleted.update(path for path, key in keys.items() if key not in present)
         return deleted

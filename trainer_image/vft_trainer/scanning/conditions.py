@@ -72,7 +72,7 @@ class ListedConditions:
         target = self._target
         start, bucket = last
         if not self._has_the_targets_shape(info):
-            sizes = (f"{each.width:.0f}x{each.height:.0f}" for each in (info, target))
+            sizes = (f"{size.width:.0f}x{size.height:.0f}" for size in (info, target))
             return "is {}, where the clip is {}".format(*sizes)
         if info.still:
             return None if role.is_mask or bucket.frames == 1 else "is a picture, where the clip is a video"
@@ -107,7 +107,7 @@ class ClipSound:
             raise Rejected(f"has a sound file, {listed.path}, that {fault}")
 
     def in_window(self, start: float, bucket: Bucket, fps: float) -> Condition:
-        """As yet without its key. A single frame has no sound."""
+        """The condition for one window, as yet without its key. A single frame has no sound."""
         if bucket.frames == 1:
             return Condition(self._media, "", is_silent=True)
         is_silent = self._sound.is_silent_between(start, start + bucket.frames / fps)

@@ -64,11 +64,11 @@ def find_examples(
     remarks: list[str] = []
     masked_sets: list[DataSet] = []
     report = DatasetReport(layout="")
-    for index, (each, buckets) in enumerate(
+    for index, (data_set, buckets) in enumerate(
         zip(data.all_sets, buckets_by_set(data, run.scheme()), strict=True)
     ):
         scan = SetScan(
-            SetFiles(run.spec, each, family, open_store, scratch, progress),
+            SetFiles(run.spec, data_set, family, open_store, scratch, progress),
             index,
             buckets,
             keys,
@@ -78,21 +78,21 @@ def find_examples(
         )
         examples += scan.examples()
         kept_windows += scan.kept_windows
-        remarks += map(each.place, scan.remarks)
-        masked_sets += [each] if scan.has_masks else []
-        problems += (Problem(each.place(p.path), p.reason) if each.name else p for p in scan.problems)
+        remarks += map(data_set.place, scan.remarks)
+        masked_sets += [data_set] if scan.has_masks else []
+        problems += (Problem(data_set.place(p.path), p.reason) if data_set.name else p for p in scan.problems)
         notes = scan.notes
-        unused_files = (files.but(example=each.place(files.example)) for files in notes.unused_files())
+        unused_files = (files.but(example=data_set.place(files.example)) for files in notes.unused_files())
         report = report.but(
             sets=[*report.sets, scan.report()],
             left_out_windows=[
                 *report.left_out_windows,
-                *(Problem(each.place(p.path), p.reason) for p in scan.left_out),
+                *(Problem(data_set.place(p.path), p.reason) for p in scan.left_out),
             ],
             passed_over=[*report.passed_over, *unused_files],
-            unused_columns=[*report.unused_columns, *map(each.place, notes.unused_columns)],
-            unused_indexes=[*report.unused_indexes, *map(each.place, notes.unused_indexes)],
-            index_warnings=[*report.index_warnings, *map(each.place, notes.warnings())],
+            unused_columns=[*report.unused_columns, *map(data_set.place, notes.unused_columns)],
+            unused_indexes=[*report.unused_indexes, *map(data_set.place, notes.unused_indexes)],
+            index_warnings=[*report.index_warnings, *map(data_set.place, notes.warnings())],
             fallback_captions=report.fallback_captions + scan.fallback_captions,
             clips_with_repeated_frames=report.clips_with_repeated_frames + scan.clips_with_repeated_frames,
         )
@@ -100,13 +100,13 @@ def find_examples(
     _refuse_idle_mask_folders(data.all_sets, masked_sets)
     report = report.but(
         layout=counted(len(report.sets), "set") if data.sets else report.sets[0].layout,
-        filtered_out=sum(each.filtered_out for each in report.sets),
+        filtered_out=sum(set_report.filtered_out for set_report in report.sets),
         left_out=len(report.left_out_windows),
-        further_missing_windows=sum(each.further_missing_windows for each in report.sets),
-        further_rejected_windows=sum(each.further_rejected_windows for each in report.sets),
-        footage_seconds=sum(each.footage_seconds for each in report.sets),
-        rejected_seconds=sum(each.rejected_seconds for each in report.sets),
-        videos_of_unknown_length=sum(each.videos_of_unknown_length for each in report.sets),
+        further_missing_windows=sum(set_report.further_missing_windows for set_report in report.sets),
+        further_rejected_windows=sum(set_report.further_rejected_windows for set_report in report.sets),
+        footage_seconds=sum(set_report.footage_seconds for set_report in report.sets),
+        rejected_seconds=sum(set_report.rejected_seconds for set_report in report.sets),
+        videos_of_unknown_length=sum(set_report.videos_of_unknown_length for set_report in report.sets),
         warnings=[*report.index_warnings, *remarks],
     )
     examples = preparation.completed(examples, problems)
@@ -114,7 +114,7 @@ def find_examples(
 
 
 def _refuse_idle_mask_folders(sets: Sequence[DataSet], masked_sets: Sequence[DataSet]) -> None:
-    """Of the sets that share a `maskFolder`, as they do by inheriting it, some may have no masks."""
+    """Raises if no set finds a mask in a `maskFolder`. Of several sets that share one, some may find none."""
     in_use = {data.mask_folder for data in masked_sets}
     for data in sets:
         if data.masks and data.mask_folder and data.mask_folder not in in_use:
@@ -157,7 +157,10 @@ def _warnings(
     limits = family_of(model).limits
     # Buckets for shots are derived before their lengths are known.
     guessed = {
-        b for each in data.all_sets if each.derives_buckets and each.windows == "shots" for b in each.buckets
+        bucket
+        for data_set in data.all_sets
+        if data_set.derives_buckets and data_set.windows == "shots"
+        for bucket in data_set.buckets
     }
     for bucket in data.buckets:
         if trained_on := limits.warning(bucket):
@@ -179,12 +182,12 @@ def _warnings(
             f"{report.without_sound:,} of {counted(report.used, 'clip')} train without sound, and files like"
             f" {sounds[0].example} are not used; a table's column audio gives a clip its sound file"
         )
-    for settings, each in zip(data.all_sets, report.sets, strict=True):
-        unused = each.footage_seconds - each.rejected_seconds - each.used_seconds
-        if unused > max(each.used_seconds, _LEAST_UNUSED_SECONDS) and not (
+    for settings, set_report in zip(data.all_sets, report.sets, strict=True):
+        unused = set_report.footage_seconds - set_report.rejected_seconds - set_report.used_seconds
+        if unused > max(set_report.used_seconds, _LEAST_UNUSED_SECONDS) and not (
             settings.windows or settings.window_seconds
         ):
-            share = f"{duration(unused)} of {duration(each.footage_seconds)} of footage"
+            share = f"{duration(unused)} of {duration(set_report.footage_seconds)} of footage"
             yield settings.place(
                 f"{share} is not used; set data.windows to all, shots or random"
                 " for more than each video's start"

@@ -41,7 +41,7 @@ class Preparation:
         """The examples with their generated captions. Adds to `problems` those that can have none."""
         sets = self._run.spec.data.all_sets
         keys = CacheKeys(self._run)
-        waiting = (each.target for each in examples if each.text_key == TO_BE_GENERATED)
+        waiting = (example.target for example in examples if example.text_key == TO_BE_GENERATED)
         answers = prefetched(self._captions.find, waiting, ahead=_READS_AT_ONCE)
         done = []
         for example in examples:

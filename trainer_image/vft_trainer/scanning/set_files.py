@@ -57,7 +57,7 @@ class Header:
 class SoundHeader:
     sound: SoundInfo
     identity: str
-    """That of a listed sound file. A clip's own track needs none."""
+    """The identity of a listed sound file. A clip's own track needs none."""
 
 
 class SetFiles:
@@ -93,8 +93,8 @@ class SetFiles:
         """A phrase that describes the layout, its clips, and the rest of what it lists."""
         layout, found = list_clips(self.dataset, self._scan_cache)
         self.dataset.close()
-        clips = [each for each in found if isinstance(each, Listed)]
-        return layout, clips, [each for each in found if isinstance(each, Problem)]
+        clips = [clip for clip in found if isinstance(clip, Listed)]
+        return layout, clips, [problem for problem in found if isinstance(problem, Problem)]
 
     def captions(self, files: Sequence[Media]) -> list[str | Rejected]:
         column = self.data.caption_column

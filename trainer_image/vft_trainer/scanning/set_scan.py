@@ -136,7 +136,7 @@ class SetScan:
         """Puts each caption in its file's place. Gives the empty and rejected ones, whose files are named."""
         clips = self._clips
         texts = iter(
-            self._files.captions([each.caption for each in clips if isinstance(each.caption, Media)])
+            self._files.captions([clip.caption for clip in clips if isinstance(clip.caption, Media)])
         )
         others: dict[int, str | Rejected] = {}
         for number, clip in enumerate(clips):
@@ -180,7 +180,7 @@ class SetScan:
 
         if may_need_analysis(self._data):
             return prefetched(analysis, clips, ahead=_ANALYSES_AHEAD)
-        return ((each, None) for each in clips)
+        return ((clip, None) for clip in clips)
 
     def _examples_of(
         self, found: _Found, span: Span, header: Header, text: str, analysis: Analysis | None
@@ -206,7 +206,7 @@ class SetScan:
             listed.check_against((last.start, last.bucket), self._buckets.fps)
         if span.remark:
             self.notes.warn(media.path, span.remark)
-        if clip.window and any(each.bucket != clip.window.bucket for each in windows):
+        if clip.window and any(window.bucket != clip.window.bucket for window in windows):
             self.notes.warn(
                 media.path, "has a window_shape that is none of the run's buckets, and gets another"
             )
@@ -226,7 +226,7 @@ class SetScan:
             if sound:
                 given[AUDIO] = sound.in_window(window.start, window.bucket, self._buckets.fps)
             conditions = self._keys.conditions(target, given)
-            first, *more = (self._keys.caption(each, conditions) for each in texts)
+            first, *more = (self._keys.caption(text, conditions) for text in texts)
             yield Example(
                 target,
                 first.text,
@@ -237,6 +237,6 @@ class SetScan:
                 set_index=self._index,
                 repeats=data.repeats * clip.repeats,
                 other_captions=tuple(more),
-                random_window_of=found.number if self._choice.mode == "random" and windows[1:] else None,
+                random_window_of=found.number if self._choice.mode == "random" and len(windows) > 1 else None,
                 duplicates=(clip.window and clip.window.duplicates) or str(window.appearance or "") or None,
             )

@@ -34,17 +34,17 @@ def defaults_from_footage(
     takes_references = any(role.is_reference for role in method_of(family, spec.train).roles())
     footage = []
     references = 0
-    for each in (each for each in sets if each.derives_buckets or takes_references):
-        files = SetFiles(spec, each, family, open_store, scratch, progress)
+    for data_set in (data for data in sets if data.derives_buckets or takes_references):
+        files = SetFiles(spec, data_set, family, open_store, scratch, progress)
         _, clips, _ = files.list_clips()
         references = max(
             [references, *(sum(role.is_reference for role, _ in clip.conditions) for clip in clips)]
         )
-        if each.derives_buckets:
-            resolutions: Sequence[float] = each.resolutions or [math.sqrt(native.height * native.width)]
-            frames = each.frames or [native.frames]
+        if data_set.derives_buckets:
+            resolutions: Sequence[float] = data_set.resolutions or [math.sqrt(native.height * native.width)]
+            frames = data_set.frames or [native.frames]
             found = survey(files, [clip for clip in clips if not clip.window])
-            if each.windows == "shots":  # A shot may be of any length.
+            if data_set.windows == "shots":  # A shot may be of any length.
                 shorter = (
                     replace(info, seconds=count / spec.data.fps)
                     for info in found
@@ -62,7 +62,7 @@ def defaults_from_footage(
 
 
 def survey(files: SetFiles, clips: Sequence[Listed]) -> collections.Counter[MediaInfo]:
-    """Those of the clips that can be read, by size and length."""
+    """Counts the clips that can be read, by size and length."""
     found = collections.Counter[MediaInfo]()
     for clip, header in zip(clips, files.headers([clip.media for clip in clips]), strict=True):
         if not isinstance(header, Rejected):

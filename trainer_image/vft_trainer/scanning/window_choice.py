@@ -49,7 +49,7 @@ class WindowChoice:
     mode: str
     """The set's `windows`, with its default."""
     filters: Sequence[Filter]
-    """Those on measures."""
+    """The filters on a window's measures."""
     root: str
     """The URL at which the set's paths start."""
     left_out: list[Problem] = field(default_factory=list)
@@ -80,7 +80,7 @@ class WindowChoice:
             return list(self._kept(clip, [listed], content, analysis)) if analysis else [listed]
         if not analysis:
             windows = self._windows(clip, span.info, span.start, content, self.data.max_windows)
-            return [Chosen(*each) for each in windows]
+            return [Chosen(*window) for window in windows]
         self.buckets.choose(span.info, span.start)
         found = list(self._within_pieces(clip, span, content, analysis))
         if not found:
@@ -131,7 +131,7 @@ class WindowChoice:
             )
             with contextlib.suppress(Rejected):  # The shot is too short.
                 windows = self._windows(clip, crop.applied_to(info) if crop else info, start, content, None)
-                yield from (Chosen(*each, crop) for each in windows)
+                yield from (Chosen(*window, crop) for window in windows)
 
     def _kept(
         self, clip: Listed, windows: Iterable[Chosen], content: str, analysis: Analysis

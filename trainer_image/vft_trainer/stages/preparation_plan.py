@@ -35,13 +35,14 @@ def plan_preparation(
     """Writes the list of work for the stage that comes first. None if nothing is lacking."""
     compute = spec.compute
     windows = {
-        generated_caption_key(captioner, spec.data, each.target): each for each in lacking.examples_to_caption
+        generated_caption_key(captioner, spec.data, example.target): example
+        for example in lacking.examples_to_caption
     }
     if not (lacking.files_to_analyze or windows):
         return None
     refuse_to_prepare_again(output, cache, lacking.files_to_analyze.keys() | windows.keys())
-    if files := sorted(lacking.files_to_analyze.values(), key=lambda each: -(each.info.seconds or 0)):
-        seconds = sum(each.info.seconds or 1 for each in files)
+    if files := sorted(lacking.files_to_analyze.values(), key=lambda file: -(file.info.seconds or 0)):
+        seconds = sum(file.info.seconds or 1 for file in files)
         log.info("%s, of %s in all, must be analyzed", counted(len(files), "file"), duration(seconds))
         output.write(paths.TO_ANALYZE, FilesToAnalyze(files=files).model_dump_json().encode())
         return Plan(

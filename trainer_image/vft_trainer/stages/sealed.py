@@ -33,7 +33,7 @@ class Sealed:
     last_step: int
     """Where the run ends, or has stopped early."""
     warning: str | None
-    """That the data is no longer what it was, or that the run will not go on as it began."""
+    """A warning that the data is no longer what it was, or that the run will not go on as it began."""
     unused_changes: str | None
     """The changes to the spec and the data that have come after the last step."""
 
@@ -87,7 +87,7 @@ def find_sealed(run: Run, open_store: OpenStore, scratch: Path, progress: Progre
 def _step_reached(output: Store) -> int:
     result = record_files.find_intact(output, paths.RESULT, Result)
     final = record_files.find_intact(output, f"{paths.FINAL_EXPORT}/{paths.MANIFEST}", ExportManifest)
-    return max([0, *(each.step for each in (result, final) if each), *committed_steps(output)])
+    return max([0, *(record.step for record in (result, final) if record), *committed_steps(output)])
 
 
 def _has_stopped_early(run: Run, output: Store, step: int) -> bool:

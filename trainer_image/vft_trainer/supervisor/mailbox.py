@@ -96,7 +96,7 @@ class Mailbox:
 
     def collectives(self, workers: int) -> tuple[int, ...]:
         paces = self.paces()
-        return tuple(paces[each].collectives if each in paces else 0 for each in range(workers))
+        return tuple(paces[worker].collectives if worker in paces else 0 for worker in range(workers))
 
     def post_outcome(self, worker: int, outcome: Outcome) -> None:
         self._post(f"outcome-{worker}", outcome)

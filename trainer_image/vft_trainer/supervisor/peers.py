@@ -38,7 +38,7 @@ class Peers:
         self.own = PodState()
         self._urls = [f"http://{host}:{request.progress_port}/state" for host in request.peers]
         self._index = index
-        self._others = [each for each in range(request.pods) if each != index]
+        self._others = [pod for pod in range(request.pods) if pod != index]
         self._states: dict[int, PodState] = {}
         self._restarts = 0
         self._http = urllib3.PoolManager(num_pools=request.pods, timeout=2, retries=False)
@@ -46,18 +46,20 @@ class Peers:
             threading.Thread(target=self._keep_polling, daemon=True).start()
 
     def failure(self) -> Outcome | None:
-        """That of another pod's ranks, since the last restart."""
-        return next((each.outcome for each in self._endings().values()), None)
+        """The outcome of another pod's ranks, if they have failed since the last restart."""
+        return next((ending.outcome for ending in self._endings().values()), None)
 
     def are_all_overdue(self, *, is_overdue: bool) -> bool:
         """Takes this pod's state. A peer that does not answer is left to Kubernetes."""
         self.own = self.own.but(is_overdue=is_overdue)
         states = self._states
-        return is_overdue and all(each in states and states[each].is_overdue for each in self._others)
+        return is_overdue and all(peer in states and states[peer].is_overdue for peer in self._others)
 
     def exchange(self, ending: Ending, stop: threading.Event) -> list[Ending] | None:
         """Each pod's ending, once no rank is left anywhere. None if a pod has gone, or this one must."""
-        recent = {number: each for number, each in self.own.endings.items() if number == self._restarts - 1}
+        recent = {
+            number: ending for number, ending in self.own.endings.items() if number == self._restarts - 1
+        }
         self.own = PodState(endings=recent | {self._restarts: ending})
         since = all_answered = time.monotonic()
         while len(endings := self._endings()) < len(self._others):
@@ -66,7 +68,7 @@ class Peers:
             if now - all_answered > _SECONDS_UNREACHABLE or now - since > _SECONDS_TO_STOP or stop.wait(0.05):
                 return None
         self._restarts += 1
-        return [each for _, each in sorted((endings | {self._index: ending}).items())]
+        return [known for _, known in sorted((endings | {self._index: ending}).items())]
 
     def _endings(self) -> dict[int, Ending]:
         found = ((index, state.endings.get(self._restarts)) for index, state in self._states.items())

@@ -20,7 +20,7 @@ class RestartPolicy:
 
     def after(self, endings: Sequence[Ending]) -> RestartInPlace | Outcome:
         """A restart, or the outcome with which the pods end."""
-        cause = stages.first_cause(each.outcome for each in endings)
+        cause = stages.first_cause(ending.outcome for ending in endings)
         if cause.verdict is Verdict.HUNG and (late := late_rank(endings)):
             pod, rank = late
             cause = cause.but(message=f"rank {rank} did not arrive: {cause.message}")
@@ -28,7 +28,9 @@ class RestartPolicy:
                 return cause.but(verdict=Verdict.HARDWARE_FAULT, culprit=Culprit(pod=pod, is_certain=False))
             self._late_pod = pod
         before = self.last.saved if self.last else self.request.saved_step
-        saved = max([before, *(each.outcome.progress.saved for each in endings if each.outcome.progress)])
+        saved = max(
+            [before, *(ending.outcome.progress.saved for ending in endings if ending.outcome.progress)]
+        )
         if saved == before and (self.last or self.request.failures):
             return cause
         self.last = RestartInPlace(
@@ -39,7 +41,7 @@ class RestartPolicy:
 
 def late_rank(endings: Sequence[Ending]) -> tuple[int, int] | None:
     """The pod and the rank that the others were waiting for, if only one pod's ranks are that far behind."""
-    counts = [(count, pod) for pod, each in enumerate(endings) for count in each.collectives]
+    counts = [(count, pod) for pod, ending in enumerate(endings) for count in ending.collectives]
     least, pod = min(counts)
-    behind = [each for count, each in counts if count == least]
+    behind = [pod for count, pod in counts if count == least]
     return (pod, counts.index((least, pod))) if set(behind) == {pod} and len(behind) < len(counts) else None

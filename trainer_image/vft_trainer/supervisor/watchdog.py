@@ -189,7 +189,7 @@ class Watchdog:
         if (
             silence <= LEAST_HANG_SECONDS
             or not paces
-            or not all(each.is_overdue(time.time()) for each in paces)
+            or not all(pace.is_overdue(time.time()) for pace in paces)
         ):
             self._overdue_since = None
             return False

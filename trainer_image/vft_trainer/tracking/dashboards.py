@@ -39,7 +39,7 @@ class _Board(Protocol):
 
 
 class Dashboards:
-    """Those that the spec asks for. One that fails gets a warning, and another try with the next update."""
+    """The dashboards that the spec asks for. One that fails gets a warning, and another try next time."""
 
     def __init__(self, run: Run, output: Store, scratch: Path) -> None:
         self._output = output

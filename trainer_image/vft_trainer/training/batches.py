@@ -55,7 +55,7 @@ class Batches:
         return _read_ahead(self._step, self.order.after(done))
 
     def held_out(self, examples: Sequence[Example]) -> Iterator[HeldOutBatch | Stale]:
-        """The same draws at every step and for any number of ranks.
+        """Yields the held-out draws, which are the same at every step and for any number of ranks.
 
         A rank that has run out gets padding, because ZeRO-3 needs all ranks in each pass.
         """

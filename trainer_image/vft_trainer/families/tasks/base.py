@@ -124,7 +124,10 @@ class TrainingTask:
         for role, pictures in frames.items():
             keywords.setdefault(role.pipeline_keyword or "", []).extend(pictures)
         videos = {role.pipeline_keyword for role in frames if role.is_video}
-        return {name: each if name in videos or each[1:] else each[0] for name, each in keywords.items()}
+        return {
+            name: values if name in videos or len(values) > 1 else values[0]
+            for name, values in keywords.items()
+        }
 
     def augmented(self, conditions: Conditions, generator: torch.Generator) -> Conditions:
         """One example's conditions, varied as in training. The held-out loss has them as they are."""

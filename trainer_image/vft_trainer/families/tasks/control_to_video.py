@@ -83,7 +83,9 @@ class ControlToVideo(TrainingTask):
 
     def clean(self, latent: torch.Tensor, conditions: Conditions) -> torch.Tensor:
         """The pipeline puts each reference in front of those before it."""
-        return torch.cat([*(each.float() for each in reversed(self.references(conditions))), latent], dim=1)
+        return torch.cat(
+            [*(reference.float() for reference in reversed(self.references(conditions))), latent], dim=1
+        )
 
     def denoiser_input(self, inputs: Inputs) -> DenoiserInput:
         entry = inputs.conditions[CONTROL_VIDEO]

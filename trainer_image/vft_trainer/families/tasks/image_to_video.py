@@ -103,7 +103,7 @@ class FirstLastFrameToVideo(ConcatenatedImageToVideo):
     def denoiser_input(self, inputs: Inputs) -> DenoiserInput:
         """The two frames' features go as a batch of twice the size."""
         batch = super().denoiser_input(inputs)
-        paired = {name: each.unflatten(1, (2, -1)).flatten(0, 1) for name, each in batch.keywords.items()}
+        paired = {name: value.unflatten(1, (2, -1)).flatten(0, 1) for name, value in batch.keywords.items()}
         return replace(batch, keywords=paired)
 
     def _mask(self, noisy: torch.Tensor, channels: int) -> torch.Tensor:
@@ -121,7 +121,7 @@ class InPlaceImageToVideo(ImageToVideo):
         self._cells_a_token = vae.geometry.patch[1] ** 2
 
     def completed(self, conditions: Conditions, clean: torch.Tensor) -> Conditions:
-        """These VAEs are causal, so the target's own first latent frame needs no entry."""
+        """Adds the target's own first latent frame. These VAEs are causal, so it needs no cache entry."""
         latent = conditions[FIRST_FRAME][LATENT].float() if FIRST_FRAME in conditions else clean[:, :1]
         return {**super().completed(conditions, clean), FIRST_FRAME: {LATENT: latent}}
 

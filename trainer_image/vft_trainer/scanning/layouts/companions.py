@@ -50,7 +50,9 @@ def find_companions(
     mask_folder: str | None,
 ) -> Companions:
     folders = _folder_patterns(kinds, control_folder, mask_folder)
-    any_folder = re.compile("|".join(["mask", *(each.pattern for each in folders.values())]), re.IGNORECASE)
+    any_folder = re.compile(
+        "|".join(["mask", *(folder.pattern for folder in folders.values())]), re.IGNORECASE
+    )
     named = [file for file in files if any_folder.search(file.path)]
     captioned = {stem_of(file.path) for file in named if extension(file.path) in caption_endings}
     masked_folder = _masked_folder(mask_folder, files)
@@ -77,11 +79,11 @@ def find_companions(
     by_clip: dict[str, dict[str, list[Media]]] = {}
     for clip in clips:
         masks = [(LOSS_MASK, mask) for mask in map(beside.get, stems_for(clip.path)) if mask]
-        parallel = [each for name in _without_a_folder(clip) for each in in_folders.get(name, ())]
+        parallel = [entry for name in _without_a_folder(clip) for entry in in_folders.get(name, ())]
         for kind, file in parallel + masks if mask_folder else masks + parallel:
             by_clip.setdefault(clip.path, {}).setdefault(kind, []).append(file)
-    paired = {file for found in by_clip.values() for its in found.values() for file in its}
-    filed = [each for found in in_folders.values() for each in found]
+    paired = {file for found in by_clip.values() for of_kind in found.values() for file in of_kind}
+    filed = [entry for found in in_folders.values() for entry in found]
     # Unless one of its files is a clip's mask, a folder that is merely called `masks` may hold clips.
     holds_masks = mask_folder or any(kind == LOSS_MASK and file in paired for kind, file in filed)
     spare = (file for kind, file in filed if kind != LOSS_MASK or holds_masks)
@@ -108,7 +110,7 @@ def _file_masks_by_name_alone(
         stems[posixpath.basename(stem)].append(stem)
     for name in in_folders.keys() - names:
         if len(stems.get(name, ())) == 1:
-            in_folders[stems[name][0]] += [each for each in in_folders[name] if each[0] == LOSS_MASK]
+            in_folders[stems[name][0]] += [entry for entry in in_folders[name] if entry[0] == LOSS_MASK]
 
 
 def _folder_patterns(
@@ -129,7 +131,7 @@ def _file_numbered_references(in_folders: dict[str, list[tuple[str, Media]]], cl
     """Moves `a_0` and `a_1` to the clip `a`, unless they are clips' own names."""
     numbered = (found for name in in_folders.keys() - clips if (found := _NUMBERED.fullmatch(name)))
     for found in sorted(numbered, key=lambda found: (int(found[2]), found[0])):
-        in_folders[found[1]] += [each for each in in_folders[found[0]] if each[0] == REFERENCE]
+        in_folders[found[1]] += [entry for entry in in_folders[found[0]] if entry[0] == REFERENCE]
 
 
 def _is_media(file: Media) -> bool:

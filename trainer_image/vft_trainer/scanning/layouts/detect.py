@@ -35,8 +35,8 @@ def list_clips(dataset: Dataset, scan_cache: ScanCache) -> tuple[str, list[Liste
     found: Iterable[Listed | Problem]
     if layout == "table":
         indexes = _tables(dataset)
-        layout = f"table {indexes[0]}" + (f" and {len(indexes) - 1} more" if indexes[1:] else "")
-        found = itertools.chain(*(table.read(dataset, each) for each in indexes))
+        layout = f"table {indexes[0]}" + (f" and {len(indexes) - 1} more" if len(indexes) > 1 else "")
+        found = itertools.chain(*(table.read(dataset, index) for index in indexes))
     elif layout == "lists":
         layout, found = lists.read(dataset)
         indexes = [key for key in dataset.index_files if key.lower() in lists.USUAL_NAMES]
@@ -46,8 +46,8 @@ def list_clips(dataset: Dataset, scan_cache: ScanCache) -> tuple[str, list[Liste
     else:
         indexes, found = [], sidecars.read(dataset, scan_cache)
     if clips := [
-        each if isinstance(each, Problem) else dataset.with_companions(each, dataset.companions)
-        for each in found
+        clip if isinstance(clip, Problem) else dataset.with_companions(clip, dataset.companions)
+        for clip in found
     ]:
         if indexes and not _asks_for_an_index(dataset):
             refuse_if_it_hides_files(dataset, layout, indexes, clips, scan_cache)
@@ -61,7 +61,7 @@ def list_clips(dataset: Dataset, scan_cache: ScanCache) -> tuple[str, list[Liste
             f"data.source {data.source} is read as {layout}, which lists none of the clips in its folder;"
             " add them to it, or set data.layout to sidecars"
         )
-    others = ", ".join(f"{each.count} like {each.example}" for each in unused[:3])
+    others = ", ".join(f"{group.count} like {group.example}" for group in unused[:3])
     raise UserError(
         f"data.source {data.source} does not exist or holds no clips (read as {layout})"
         + (f"; it has {others}, and clips end in {' '.join(sorted(VIDEOS | PICTURES))}" if others else "")
@@ -69,7 +69,7 @@ def list_clips(dataset: Dataset, scan_cache: ScanCache) -> tuple[str, list[Liste
 
 
 def _settings_for_reading(dataset: Dataset) -> list[str]:
-    """Those of the settings for some layouts only that are set. Filters on a window's measures suit all."""
+    """The settings that are set and suit only some layouts. Filters on a window's measures suit all."""
     data = dataset.data
     written = data.to_dict().keys() - (["filters"] if dataset.measured_filters == data.filters else [])
     return [setting for setting in _SETTINGS if setting in written]

@@ -45,7 +45,7 @@ class Listed:
 
     media: Media
     caption: str | Media
-    """Its captions, one on each line, or the file that holds them."""
+    """The clip's captions, one on each line, or the file that holds them."""
     index_place: str | None = None
     conditions: tuple[tuple[Role, Media], ...] = ()
     segment: Segment | None = None
@@ -84,7 +84,7 @@ class Dataset:
         """`output` is the URL of the run's own, which may lie among the clips."""
         self.data = data
         self.roles = [role for role in roles if data.masks or role.name != LOSS_MASK]
-        """Those whose files are used."""
+        """The roles whose files are used."""
         self._kinds = list(dict.fromkeys(role.kind for role in roles))
         self._open_store = open_store
         self._mask_folder = mask_folder(data)
@@ -103,9 +103,9 @@ class Dataset:
         self.has_captioner = has_captioner
         self.is_for_ltx_2 = is_for_ltx_2
         self.measured_filters = [
-            each for each in data.filters or () if normalised_name(each.column) in MEASURES
+            limits for limits in data.filters or () if normalised_name(limits.column) in MEASURES
         ]
-        """Those that are for windows. A table takes away any whose column it has."""
+        """The filters that apply to windows. A table takes away any whose column it has."""
         self.filtered_out = 0
         self.notes = Notes()
         self.remarks: dict[str, None] = {}
@@ -118,13 +118,13 @@ class Dataset:
             found = {}
             stem, ending = posixpath.splitext(self.named)
             masks = [
-                kept + suffix + each
+                kept + suffix + mask_ending
                 for kept in ("", ending)
                 for suffix in MASK_SUFFIXES
-                for each in (".png", ending)
+                for mask_ending in (".png", ending)
             ]
             beside = [".txt", ".TXT", ".json", ".caption", *(masks if self.is_one_video else ())]
-            for key in (self.named, *(stem + each for each in beside)):
+            for key in (self.named, *(stem + tail for tail in beside)):
                 with contextlib.suppress(Missing):
                     found[key] = Media.of(self.store.stat(key))
             masks_elsewhere = self._in_mask_folder().items() if self.is_one_video else ()
@@ -197,15 +197,15 @@ class Dataset:
         keys = [key, *(posixpath.join(base, inner, path) for inner in self._usual_folders)]
         if extension(key) not in endings:  # kohya's scripts leave that out too.
             keys += [path + ending for path in keys for ending in endings]
-        for each in keys:
-            alias = normalised_path(each)
-            if media := self.files.get(each) or self.files.get(alias) or self._aliases.get(alias):
+        for candidate in keys:
+            alias = normalised_path(candidate)
+            if media := self.files.get(candidate) or self.files.get(alias) or self._aliases.get(alias):
                 return self.mark_used(media)
-            if each in self._ours:
-                return self.mark_used(self._ours[each][0])
+            if candidate in self._ours:
+                return self.mark_used(self._ours[candidate][0])
         if extension(key) not in ENDINGS:
-            for each in (each for each in keys if each in self._frame_folders):
-                return Media.of_frames(each, map(self.mark_used, self._frame_folders[each]))
+            for folder in (key for key in keys if key in self._frame_folders):
+                return Media.of_frames(folder, map(self.mark_used, self._frame_folders[folder]))
         return Problem(escape_surrogates(key), NO_FILE)
 
     def mark_used(self, media: Media) -> Media:
@@ -250,7 +250,7 @@ class Dataset:
     def _prefixes(self) -> list[tuple[str, str | None]]:
         """What may be cut from a path's start, and where the rest then starts if not at the index."""
         strip = [self.data.strip_prefix.replace("\\", "/")] if self.data.strip_prefix else []
-        return [*((f"{each.rstrip('/')}/", None) for each in strip), (f"{self.store.url()}/", "")]
+        return [*((f"{prefix.rstrip('/')}/", None) for prefix in strip), (f"{self.store.url()}/", "")]
 
     @functools.cached_property
     def _usual_folders(self) -> list[str]:

@@ -7,7 +7,7 @@ from vft.common.errors import UserError
 from vft.common.text import NotTextError, text_lines
 
 Row = tuple[str, dict[str, object]]
-"""Its place, for messages, and its cells by column."""
+"""A row's place, for messages, and its cells by column."""
 
 MAX_LINE = 1 << 24
 

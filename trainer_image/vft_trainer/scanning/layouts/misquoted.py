@@ -21,7 +21,7 @@ class Record(NamedTuple):
     line: int
     cells: list[str]
     written: str
-    """Its lines as they stand in the file."""
+    """The record's lines as they stand in the file."""
 
 
 def mentions_a_clip(text: str) -> bool:
@@ -90,7 +90,7 @@ class MisquotedRows:
             raise self._cut(longest, index, lengths)
 
     def _is_followed_by_a_space(self, cell: str, rest: str, record: Record) -> bool:
-        """As words are after a comma, in a row that does not have a space before each cell."""
+        """Whether a space follows the delimiter as in prose, in a row that has no space before each cell."""
         return (
             self._delimiter in ",;"
             and not self._is_header_spaced

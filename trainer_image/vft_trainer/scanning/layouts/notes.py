@@ -7,10 +7,10 @@ from vft.runs.dataset_report import UnusedFiles
 from vft_trainer.decoding.media import extension
 
 _MOST_LISTED = 20
-"""Of each kind of note. A dataset may have an index in each of thousands of folders."""
+"""The most notes that are listed of a kind. A dataset may have an index in each of thousands of folders."""
 
 _Kind = tuple[str, str | None]
-"""Of a file that is passed over: its extension, or else what of ours it is."""
+"""The kind of a file that is passed over: its extension, or else which of our outputs it is."""
 
 
 def escape_surrogates(text: str) -> str:
@@ -28,7 +28,7 @@ class Notes:
     _files: collections.Counter[_Kind] = field(default_factory=collections.Counter)
 
     def warn(self, place: str, doubt: str) -> None:
-        """The same doubt about further places is only counted."""
+        """Notes a doubt about a place. The same doubt about further places is only counted."""
         self._places.setdefault(doubt, place)
         self._warnings[doubt] += 1
 

@@ -76,7 +76,7 @@ _MARKERS = re.compile("(?:^|/)(?:" + "|".join(f"({kind.marker})" for kind in _KI
 
 
 def own_output(files: Mapping[str, Media], store: Store, output: str) -> dict[str, str]:
-    """Those of a listing's keys that are ours, each with what it is part of. `output` is this run's URL."""
+    """The listed keys that we wrote, each with what it is part of. `output` is this run's URL."""
     folders: dict[str, list[_Kind]] = {}
     if f"{output}/".startswith(root := f"{store.url()}/"):
         folders[f"{output}/".removeprefix(root)] = [_RUN]

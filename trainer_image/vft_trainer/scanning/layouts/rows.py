@@ -103,7 +103,7 @@ def _parquet(path: Path, name: str, wanted: Collection[str]) -> Iterator[Row]:
         file = pq.ParquetFile(path)
         names = file.schema_arrow.names
         blank = by_normalised_name(dict.fromkeys(names))
-        batches = file.iter_batches(1000, columns=[each for each in names if normalised_name(each) in wanted])
+        batches = file.iter_batches(1000, columns=[name for name in names if normalised_name(name) in wanted])
         for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), start=1):
             yield f"{name} row {number}", blank | by_normalised_name(row)
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:

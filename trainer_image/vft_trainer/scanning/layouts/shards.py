@@ -57,12 +57,12 @@ def read(dataset: Dataset, scan_cache: ScanCache) -> Iterator[Listed | Problem]:
             Problem(clip.media.path, f"has a caption, {lost_captions[key]}, that is a link to no file")
             if key in lost_captions and not clip.caption
             else dataset.with_companions(clip, companions)
-            for key, its in groups.items()
-            for clip in _clips(its, endings)
+            for key, group in groups.items()
+            for clip in _clips(group, endings)
         ]
         usable = (clip for clip in clips if isinstance(clip, Listed))
         used = {
-            each for clip in usable for each in (clip.media, clip.caption, *dict(clip.conditions).values())
+            file for clip in usable for file in (clip.media, clip.caption, *dict(clip.conditions).values())
         }
         for member in (member for member in members if member not in used):
             dataset.notes.pass_over(member.path)
@@ -70,7 +70,7 @@ def read(dataset: Dataset, scan_cache: ScanCache) -> Iterator[Listed | Problem]:
 
 
 def _clips(members: list[Media], endings: tuple[str, ...]) -> list[Listed]:
-    """Those of the members whose names agree up to the first dot, such as `a.1.mp4` and `a.2.mp4`."""
+    """The clips among members whose names agree up to the first dot, such as `a.1.mp4` and `a.2.mp4`."""
     captions: dict[str, Media] = {}
     for ending in endings:
         for member in (member for member in members if extension(member.member) == ending):
@@ -78,15 +78,17 @@ def _clips(members: list[Media], endings: tuple[str, ...]) -> list[Listed]:
     videos = [member for member in members if extension(member.member) in VIDEOS]
     # Beside a video, a picture is its thumbnail, unless it has a name and a caption of its own.
     named = captions.keys() - {stem for video in videos for stem in _shortened(_stem(video))}
-    clips = videos + [each for each in members if each.is_picture and (not videos or _stem(each) in named)]
+    clips = videos + [
+        member for member in members if member.is_picture and (not videos or _stem(member) in named)
+    ]
     stems = set(map(_stem, clips))
     spare = {stem: caption for stem, caption in captions.items() if stem not in stems}
     # `a.caption.txt` may be for `a.left.mp4`. But `a.2.txt` is not for `a.1.mp4`, nor is one among pairs.
-    unnumbered = (each for stem, each in spare.items() if not any(map(str.isdigit, stem.partition(".")[2])))
+    unnumbered = (media for stem, media in spare.items() if not any(map(str.isdigit, stem.partition(".")[2])))
     shared = next(unnumbered, "") if len(spare) == len(captions) else ""
 
     def caption_of(stem: str) -> Media | str:
-        return captions.get(stem) or next((spare[each] for each in _shortened(stem) if each in spare), shared)
+        return captions.get(stem) or next((spare[name] for name in _shortened(stem) if name in spare), shared)
 
     return [Listed(clip, caption_of(_stem(clip))) for clip in clips]
 

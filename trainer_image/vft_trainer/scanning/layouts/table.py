@@ -47,7 +47,7 @@ def read(dataset: Dataset, index: str) -> Iterator[Listed | Problem]:
     likely_captions: dict[str, None] = {}
     with dataset.local_copy(index) as path:
         filters = _take_filters(dataset, rows_of(path, index, known.all(), Notes(), data.quoting), index)
-        names = (normalised_name(each.column) for each in filters)
+        names = (normalised_name(limits.column) for limits in filters)
         required = {f"{name}, which data.filters names": {name} for name in names} | required
         semicolons = has_semicolons(path, index, known.all())
         rows = rows_of(path, index, known.all(), dataset.notes, data.quoting)
@@ -149,10 +149,10 @@ def _take_filters(dataset: Dataset, rows: Iterator[Row], index: str) -> list[Fil
     """The filters that are for this table's rows: all but those on a measure that it has no column for."""
     lacking = dataset.measured_filters
     for _, row in itertools.islice(rows, (1 if has_header(index) else None) if lacking else 0):
-        if not (lacking := [each for each in lacking if normalised_name(each.column) not in row]):
+        if not (lacking := [limits for limits in lacking if normalised_name(limits.column) not in row]):
             break
     dataset.measured_filters = lacking
-    return [each for each in dataset.data.filters or () if each not in lacking]
+    return [limits for limits in dataset.data.filters or () if limits not in lacking]
 
 
 def _clip(
@@ -167,7 +167,7 @@ def _clip(
         reason = f"has more cells than the header in {cells.place}; put quotation marks around its caption"
         return Problem(escape_surrogates(video), reason)
     if prepared.SHAPE in row:  # A picture has no motion, and a row that a user has added has no measures.
-        filters = [each for each in filters if row.get(normalised_name(each.column)) not in {None, ""}]
+        filters = [limits for limits in filters if row.get(normalised_name(limits.column)) not in {None, ""}]
     if not all(map(cells.passes, filters)):
         return None
     try:

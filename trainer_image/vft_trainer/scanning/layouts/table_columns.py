@@ -16,7 +16,7 @@ _Cells = Mapping[str, object]
 
 @dataclass(frozen=True)
 class Columns:
-    """Those of a row that are used, by their meanings."""
+    """The columns of a row that are used, by their meanings."""
 
     video: str | None
     caption: str | None
@@ -30,7 +30,7 @@ class Columns:
     weight: str | None
     has_inverted_mask: bool
     unknown: Sequence[str]
-    """Those that have no meaning, and that `data.ignoreColumns` does not name."""
+    """The columns that have no meaning, and that `data.ignoreColumns` does not name."""
 
     @property
     def mask(self) -> str | None:
@@ -80,7 +80,7 @@ class KnownNames:
         self._weights = usual(columns.WEIGHTS)
         numbers = (*self.filters, *self.ends, *self._durations, *self._repeats, *self._weights)
         self.for_each_segment = {*self.any_captions, *self._single_files, *numbers}
-        """Those that may have a list with an item for each segment of their row."""
+        """The columns that may have a list with an item for each segment of their row."""
 
     def all(self) -> set[str]:
         others = {
