@@ -74,7 +74,7 @@ def test_text_stays_text_for_vft_and_for_kubectl(job, kube):
         ("validation.prompts[0].seed=null", "spec.validation.prompts"),
         ("train.learningRate=", "spec.train.learningRate"),
         ("train.steps.x=1", "x is under a plain value"),
-        ("validation.prompts[1].text=a", "item 1"),
+        ("validation.prompts[1].text=a", "has 0 items, so the index is at most 0"),
         ("data.fallbackCaption=[trigger] walks", "in double quotes"),
         ("metadata.nmae=a", "metadata has name, namespace"),
     ],

@@ -167,8 +167,8 @@ def _work_done(pod: Pod, current: Run, total: int) -> Plan:
     final = intact_export(pod.output, paths.FINAL_EXPORT)
     validation = current.spec.validation
     is_exported = final is not None and final.step == total
-    is_finished = is_exported and result and result.step == total
-    if is_finished and not backlog(pod.output, current.spec.validation, current.steps_an_epoch):
+    has_ended = is_exported and result is not None and result.step == total
+    if result and has_ended and not backlog(pod.output, validation, current.steps_an_epoch):
         log.info("The run is already complete, at step %d", total)
         pod.progress.report(result.progress(), "steps")
         return Plan(complete=True)
