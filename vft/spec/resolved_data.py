@@ -7,12 +7,8 @@ from typing import Any
 
 from vft.spec import data
 from vft.spec.data import Bucket
+from vft.spec.defaults import DataDefaults
 from vft.spec.values import Precision
-
-DERIVED_BUCKETS = "derivedBuckets"
-"""In a run's defaults: for each set, the buckets that follow from its footage, if any do."""
-NULL_INHERITS = "nullInASetInherits"
-"""In a migrated run's defaults: its sets were resolved with null as unset, and must stay as they were."""
 
 _INHERITED = [field.alias or name for name, field in data.SetSettings.model_fields.items()]
 _SHAPES = {"buckets", "resolutions", "frames"}
@@ -39,7 +35,7 @@ class Data(data.Data):
 
     sets: list[DataSet] | None = None  # type: ignore[assignment]
     buckets: list[Bucket]
-    """Those of all sets."""
+    """The buckets of all sets."""
     fps: float
     text_tokens: int
     vae_precision: Precision
@@ -55,24 +51,23 @@ class Data(data.Data):
         return [DataSet.model_construct(**settings, source=self.sources[0], name="")]
 
 
-def with_sets_filled(settings: Mapping[str, Any]) -> dict[str, Any]:
+def with_sets_filled(settings: Mapping[str, Any], defaults: DataDefaults) -> dict[str, Any]:
     """Gives each set its name, its buckets and what it inherits."""
-    filled = dict(settings)
-    derived = filled.pop(DERIVED_BUCKETS, None) or []
-    null_means_none = not filled.pop(NULL_INHERITS, False)
-    written = filled.get("sets") or ()
-    sets = [_without_empty_values(_inheriting(own, filled, null_means_none)) for own in written]
-    filled = _without_empty_values(filled)
-    for each, buckets in zip(sets or [filled], derived, strict=False):
-        each["buckets"] = buckets or each["buckets"]
+    null_means_none = not defaults.null_in_a_set_inherits
+    written = settings.get("sets") or ()
+    sets = [_without_empty_values(_inheriting(own, settings, null_means_none)) for own in written]
+    filled = _without_empty_values(settings)
+    for data_set, buckets in zip(sets or [filled], defaults.derived_buckets or (), strict=False):
+        data_set["buckets"] = [bucket.to_dict() for bucket in buckets] or data_set["buckets"]
     if not sets:
         return filled
-    names = [each.get("name") or _name_from(each["source"]) for each in sets]
-    for index, (each, name) in enumerate(zip(sets, names, strict=True)):
-        each["name"] = name if names.count(name) == 1 else f"{name}-{index}"
-    distinct = {Bucket(**bucket): bucket for each in sets for bucket in each["buckets"]}
+    names = [data_set.get("name") or _name_from(data_set["source"]) for data_set in sets]
+    for index, (data_set, name) in enumerate(zip(sets, names, strict=True)):
+        data_set["name"] = name if names.count(name) == 1 else f"{name}-{index}"
+    distinct = {Bucket(**bucket): bucket for data_set in sets for bucket in data_set["buckets"]}
     # Samples have the first one's size, and should be videos if anything is.
-    return filled | {"sets": sets, "buckets": sorted(distinct.values(), key=lambda each: each["frames"] == 1)}
+    videos_first = sorted(distinct.values(), key=lambda bucket: bucket["frames"] == 1)
+    return filled | {"sets": sets, "buckets": videos_first}
 
 
 def _without_empty_values(settings: Mapping[str, Any]) -> dict[str, Any]:

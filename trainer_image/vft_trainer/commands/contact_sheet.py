@@ -16,7 +16,8 @@ from vft.common.errors import Stale, UserError
 from vft.common.formatting import counted, redacted
 from vft.common.prefetch import prefetched
 from vft.runs.cache_scheme import LOSS_MASK
-from vft.runs.run_record import Run
+from vft.runs.pinned_model import PinnedModel
+from vft.spec.resolved import ResolvedSpec
 from vft.store import open_store
 from vft_trainer.data.example import Example
 from vft_trainer.decoding import marks
@@ -25,6 +26,7 @@ from vft_trainer.decoding.media_info import MediaInfo, Pixels, Rejected
 from vft_trainer.encoding.example_reader import ExampleReader
 from vft_trainer.families import family_of
 from vft_trainer.families.tasks.base import AUDIO, Role
+from vft_trainer.methods import method_of
 from vft_trainer.runtime.hashing import seed_for
 
 CLIPS = 16
@@ -38,16 +40,17 @@ _LEAST_OF_A_SET = 4
 _MASKED_OUT = (255, 0, 255)
 
 
-def draw_sheet(run: Run, examples: list[Example], target: Path) -> None:
-    data = run.spec.data
-    draw = partial(
-        _row, ExampleReader(data, partial(open_store, storage=run.spec.storage)), family_of(run.model).roles
-    )
+def draw_sheet(spec: ResolvedSpec, model: PinnedModel, examples: list[Example], target: Path) -> None:
+    data = spec.data
+    roles = method_of(family_of(model), spec.train).roles()
+    draw = partial(_row, ExampleReader(data, partial(open_store, storage=spec.storage)), roles)
     rows = []
-    for index, each in enumerate(data.all_sets):
+    for index, data_set in enumerate(data.all_sets):
         own = [example for example in examples if example.set_index == index]
-        if each.name:
-            rows.append(_title(f"{each.name}: {counted(len(own), 'clip')} from {redacted(each.source)}"))
+        if data_set.name:
+            rows.append(
+                _title(f"{data_set.name}: {counted(len(own), 'clip')} from {redacted(data_set.source)}")
+            )
         rows += prefetched(draw, sampled(own, len(data.all_sets)), ahead=2)
     sheet = Image.new("RGB", (WIDTH, sum(row.height for row in rows) + MARGIN), "white")
     top = 0
@@ -67,7 +70,8 @@ def sampled(examples: list[Example], sets: int) -> list[Example]:
     for example in examples:
         buckets[example.bucket].append(example)
     picks = (
-        heapq.nsmallest(count, each, key=lambda example: seed_for(example.path)) for each in buckets.values()
+        heapq.nsmallest(count, members, key=lambda example: seed_for(example.path))
+        for members in buckets.values()
     )
     in_turn = filter(None, itertools.chain(*itertools.zip_longest(*picks)))
     return sorted(
@@ -158,5 +162,5 @@ def _details(roles: Sequence[Role], example: Example) -> Iterator[str]:
 
 def _drawable(text: str) -> str:
     """Shortens the text and drops its accents, which Pillow's own font lacks."""
-    letters = (each for each in unicodedata.normalize("NFKD", text) if not unicodedata.combining(each))
+    letters = (char for char in unicodedata.normalize("NFKD", text) if not unicodedata.combining(char))
     return textwrap.shorten("".join(letters), 180, placeholder=" ...")

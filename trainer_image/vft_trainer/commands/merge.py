@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from vft.common.errors import UserError
@@ -20,6 +21,13 @@ from vft_trainer.models.single_file import denoiser_weights
 from vft_trainer.models.weights import Weights
 
 
+@dataclass(frozen=True)
+class MergedModel:
+    folder: Path
+    class_name: str
+    """The class whose `from_pretrained` loads the folder, with its library."""
+
+
 def run(
     lora: Path,
     folder: Path,
@@ -28,7 +36,7 @@ def run(
     strength: float,
     endpoint: str | None,
     denoiser: str | None = None,
-) -> None:
+) -> list[MergedModel]:
     mirror = check = None
     if recipe := _recipe_of(lora):
         model = recipe.base(base, denoiser)
@@ -54,12 +62,14 @@ def run(
                 merge(adapters, weights, folder / component, strength=strength)
             except OSError as error:
                 raise UserError(f"cannot write to {folder}: {error.strerror}") from error
-            library, name = found.family.config.pipeline[component]
-            print(f"Load it with {library}.{name}.from_pretrained({str(folder / component)!r})")
+        classes = found.family.config.pipeline
+    return [
+        MergedModel(folder / component, "{}.{}".format(*classes[component])) for component, _, _ in models
+    ]
 
 
 def _recipe_of(lora: Path) -> Recipe | None:
-    """That of the export which `lora` is, or is a file of."""
+    """The recipe of the export that `lora` is, or that it is a file of."""
     if not lora.exists():
         raise UserError(f"{lora} does not exist; name a LoRA's file, or an export's folder")
     export = LocalExport.find(lora if lora.is_dir() else lora.parent)
@@ -76,8 +86,8 @@ def _models(lora: Path, found: BaseModelFiles) -> Iterator[tuple[str, Weights, d
     """Each component that the LoRA changes, with its weights and the adapters by their tensors' names."""
     for family in found.family.experts:
         adapters = {
-            f"{layer}.weight": each
-            for layer, each in read_lora(str(lora), family, open_store, with_text_encoder=True).items()
+            f"{layer}.weight": adapter
+            for layer, adapter in read_lora(str(lora), family, open_store, with_text_encoder=True).items()
         }
         component = family.config.denoiser_folder
         yield component, denoiser_weights(family, found.folder(component)), adapters

@@ -11,7 +11,8 @@ import torch
 from vft.common.errors import Stale
 from vft.common.prefetch import prefetched
 from vft.common.records import Record
-from vft.runs.run_record import Run
+from vft.runs.pinned_model import PinnedFiles
+from vft.spec.resolved import ResolvedSpec
 from vft.spec.resolved_data import Data
 from vft.store import OpenStore
 from vft_trainer.cache.analyses import Analyses, FileToAnalyze, may_need_analysis
@@ -31,7 +32,7 @@ from vft_trainer.runtime.progress import ProgressReporter
 WINDOWS_SHOWN = 4
 
 _HIGHEST_RATE, _MOST_FRAMES = 30, 1024
-"""Of a window that is searched for cuts. They bound the memory."""
+"""The limits on a window that is searched for cuts. They bound the memory."""
 _MOST_FILES = 200
 _MOST_SECONDS = 1800
 _LARGEST_ON_A_CPU = 2e9
@@ -53,34 +54,39 @@ class ShownWindow(Record):
 
 
 def some_files(files: Sequence[FileToAnalyze]) -> list[FileToAnalyze]:
-    """As many as a check has time for, and at least one."""
-    drawn = heapq.nsmallest(_MOST_FILES, files, key=lambda each: seed_for(each.media.path))
-    totals = itertools.accumulate(each.info.seconds or 0 for each in drawn)
-    chosen = [each for each, total in zip(drawn, totals, strict=True) if total <= _MOST_SECONDS]
-    return chosen or heapq.nsmallest(1, files, key=lambda each: each.info.seconds or 0)
+    """Chooses as many files as a check has time to analyze, and at least one."""
+    drawn = heapq.nsmallest(_MOST_FILES, files, key=lambda file: seed_for(file.media.path))
+    totals = itertools.accumulate(file.info.seconds or 0 for file in drawn)
+    chosen = [file for file, total in zip(drawn, totals, strict=True) if total <= _MOST_SECONDS]
+    return chosen or heapq.nsmallest(1, files, key=lambda file: file.info.seconds or 0)
 
 
 def some_windows(examples: Sequence[Example]) -> list[Example]:
-    return heapq.nsmallest(WINDOWS_SHOWN, examples, key=lambda each: seed_for(each.path))
+    return heapq.nsmallest(WINDOWS_SHOWN, examples, key=lambda example: seed_for(example.path))
 
 
-def is_quick_to_caption(run: Run) -> bool:
-    size = sum(file.size for file in run.captioner.files) if run.captioner else 0
+def is_quick_to_caption(captioner: PinnedFiles | None) -> bool:
+    size = sum(file.size for file in captioner.files) if captioner else 0
     return torch.cuda.is_available() or size <= _LARGEST_ON_A_CPU
 
 
 def caption_here(
-    run: Run, examples: Sequence[Example], open_store: OpenStore, scratch: Path, progress: ProgressReporter
+    spec: ResolvedSpec,
+    captioner: PinnedFiles | None,
+    examples: Sequence[Example],
+    open_store: OpenStore,
+    scratch: Path,
+    progress: ProgressReporter,
 ) -> None:
-    mirror_captioner(run, open_store(run.spec.storage.cache), scratch)
+    mirror_captioner(captioner, spec.data, open_store(spec.storage.cache), scratch)
     device = claim_gpu(0) if torch.cuda.is_available() else torch.device("cpu")
-    caption_examples(run, examples, open_store, progress, device, scratch=scratch)
+    caption_examples(spec, captioner, examples, open_store, progress, device, scratch=scratch)
 
 
-def measurer(run: Run, open_store: OpenStore) -> Callable[[Example], dict[str, float]]:
+def measurer(spec: ResolvedSpec, open_store: OpenStore) -> Callable[[Example], dict[str, float]]:
     """Gives an example's measures, if its file has been analyzed."""
-    data = run.spec.data
-    find = functools.lru_cache(1)(Analyses(open_store(run.spec.storage.cache), data).find)
+    data = spec.data
+    find = functools.lru_cache(1)(Analyses(open_store(spec.storage.cache), data).find)
 
     def measures(example: Example) -> dict[str, float]:
         target = example.target
@@ -91,19 +97,21 @@ def measurer(run: Run, open_store: OpenStore) -> Callable[[Example], dict[str, f
     return measures
 
 
-def shown_windows(run: Run, examples: Sequence[Example], open_store: OpenStore) -> list[ShownWindow]:
+def shown_windows(
+    spec: ResolvedSpec, examples: Sequence[Example], open_store: OpenStore
+) -> list[ShownWindow]:
     """None for a job that has neither a captioner nor an analysis."""
-    data = run.spec.data
-    measures = measurer(run, open_store)
+    data = spec.data
+    measures = measurer(spec, open_store)
     return [
         ShownWindow(
-            path=data.all_sets[each.set_index].place(each.path),
-            bucket=str(each.bucket),
-            crop=str(each.target.crop) if each.target.crop else None,
-            caption=each.caption if each.text_key else None,
-            measures=measures(each),
+            path=data.all_sets[example.set_index].place(example.path),
+            bucket=str(example.bucket),
+            crop=str(example.target.crop) if example.target.crop else None,
+            caption=example.caption if example.text_key else None,
+            measures=measures(example),
         )
-        for each in some_windows(examples)
+        for example in some_windows(examples)
         if data.captioner or any(map(may_need_analysis, data.all_sets))
     ]
 
@@ -120,12 +128,11 @@ def _shots_in(example: Example, data: Data, open_store: OpenStore) -> list[list[
     return [] if isinstance(pixels, MediaInfo) else analyzer.of_frames(pixels, rate).shots.tolist()
 
 
-def cut_warning(run: Run, sampled: Sequence[Example], open_store: OpenStore) -> str | None:
-    data = run.spec.data
+def cut_warning(data: Data, sampled: Sequence[Example], open_store: OpenStore) -> str | None:
     videos = [
-        each
-        for each in sampled
-        if each.bucket.frames > 1 and data.all_sets[each.set_index].windows != "shots"
+        example
+        for example in sampled
+        if example.bucket.frames > 1 and data.all_sets[example.set_index].windows != "shots"
     ]
 
     def cut_in(example: Example) -> str | None:
@@ -134,7 +141,7 @@ def cut_warning(run: Run, sampled: Sequence[Example], open_store: OpenStore) -> 
         except (Rejected, Stale):  # The contact sheet says so.
             return None
         path = data.all_sets[example.set_index].place(example.target.media.path)
-        return f"{path} at {example.target.start + shots[1][0]:.1f} s" if shots[1:] else None
+        return f"{path} at {example.target.start + shots[1][0]:.1f} s" if len(shots) > 1 else None
 
     if not (cuts := list(filter(None, prefetched(cut_in, videos, ahead=2)))):
         return None

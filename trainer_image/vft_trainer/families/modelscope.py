@@ -1,5 +1,6 @@
 """ModelScope text-to-video 1.7B, a UNet whose VAE takes each frame alone."""
 
+from pathlib import Path
 from typing import Any
 
 import diffusers
@@ -12,7 +13,7 @@ from vft.spec.resolved_data import Data
 from vft_trainer.families.base import Family, Parts
 from vft_trainer.families.denoiser import Denoiser, DenoiserInput
 from vft_trainer.families.encoders import TrainableTextEncoder, Vae
-from vft_trainer.families.export import ExportFormat
+from vft_trainer.families.export import ExportFormat, source_lines
 from vft_trainer.families.limits import Defaults, Limits
 from vft_trainer.families.objectives import DiscreteDiffusion, NoiseSchedule, Objective
 from vft_trainer.families.part import Config, Geometry, Shapes, Tensors
@@ -29,7 +30,7 @@ class ModelScopeTextEncoder(TrainableTextEncoder):
 
     def encode(self, pipeline: Any, captions: list[str], tokens: int) -> list[Tensors]:
         embeddings, _ = pipeline.encode_prompt(captions, pipeline.device, 1, False)
-        return [{"embeddings": each} for each in embeddings]
+        return [{"embeddings": embedding} for embedding in embeddings]
 
     def shapes(self, tokens: int) -> Shapes:
         return {"embeddings": (tokens, self.config.denoiser["cross_attention_dim"])}
@@ -49,7 +50,7 @@ class ModelScopeVae(Vae):
 
         frames = pixels.transpose(1, 2).flatten(0, 1)
         found = [vae.encode(some).latent_dist for some in frames.split(_FRAMES_AT_ONCE * len(pixels))]
-        return as_clips([each.mean for each in found]), as_clips([each.std for each in found])
+        return as_clips([part.mean for part in found]), as_clips([part.std for part in found])
 
 
 class ModelScopeDenoiser(Denoiser):
@@ -82,19 +83,24 @@ class ModelScopeNoise(NoiseSchedule):
         return 1
 
 
+def load_unet_lora(unet: object, file: str, rank: int) -> None:
+    """Loads a LoRA with peft, since `load_lora_weights` calls a method that this UNet lacks."""
+    import peft
+    from safetensors.torch import load_file
+
+    lora = {name.removeprefix("unet."): tensor for name, tensor in load_file(file).items()}
+    layers = sorted({name.rpartition(".lora_")[0] for name in lora})
+    config = peft.LoraConfig(r=rank, lora_alpha=rank, target_modules=layers)
+    peft.set_peft_model_state_dict(peft.inject_adapter_in_model(config, unet), lora)
+
+
 class ModelScopeExport(ExportFormat):
+    def load_lora(self, pipeline: Any, export: Path, rank: int) -> None:
+        load_unet_lora(pipeline.unet, str(export / paths.LORA_WEIGHTS), rank)
+
     def lora_lines(self, rank: int) -> list[str]:
-        """Loads it with peft, since `load_lora_weights` calls a method that this UNet lacks."""
-        return [
-            "import peft",
-            "from safetensors.torch import load_file",
-            "",
-            f'stored = load_file(f"{{export}}/{paths.LORA_WEIGHTS}")',
-            'lora = {name.removeprefix("unet."): tensor for name, tensor in stored.items()}',
-            'layers = sorted({name.rpartition(".lora_")[0] for name in lora})',
-            f"config = peft.LoraConfig(r={rank}, lora_alpha={rank}, target_modules=layers)",
-            "peft.set_peft_model_state_dict(peft.inject_adapter_in_model(config, pipeline.unet), lora)",
-        ]
+        call = f'load_unet_lora(pipeline.unet, f"{{export}}/{paths.LORA_WEIGHTS}", rank={rank})'
+        return ["", *source_lines(load_unet_lora), "", call]
 
     def call_settings(self, bucket: Bucket, fps: float, tokens: int) -> dict[str, Any]:
         return self.task.size_keywords(bucket)

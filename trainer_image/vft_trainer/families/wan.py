@@ -9,7 +9,6 @@ import torch
 from torch.nn.functional import pad
 
 from vft.common.errors import UserError
-from vft.runs import paths
 from vft.runs.cache_scheme import FIRST_FRAME
 from vft.runs.manifests import Recipe
 from vft.spec import Bucket, Precision
@@ -65,7 +64,8 @@ class WanTextEncoder(TrainableTextEncoder):
         embeddings, _ = pipeline.encode_prompt(
             captions, do_classifier_free_guidance=False, max_sequence_length=tokens
         )
-        return [{"embeddings": each[: each.any(dim=1).sum()]} for each in embeddings]  # The rest is zeros.
+        # The rows after a caption's last token are zeros, and are not stored.
+        return [{"embeddings": embedding[: embedding.any(dim=1).sum()]} for embedding in embeddings]
 
     def shapes(self, tokens: int) -> Shapes:
         return {"embeddings": (tokens, self.config.denoiser["text_dim"])}
@@ -73,7 +73,8 @@ class WanTextEncoder(TrainableTextEncoder):
 
 class WanVae(Vae):
     compiled_modules = "RMS_norm"
-    """Its residual blocks pass frames on in a list, on which Inductor fails once their sizes vary."""
+    """Only the norms are compiled. The residual blocks pass frames on in a list, on which Inductor fails
+    once their sizes vary."""
 
     def normalisation(self, vae: Any) -> tuple[Any, Any]:
         return vae.config.latents_mean, 1 / torch.tensor(vae.config.latents_std)
@@ -191,13 +192,13 @@ class WanExport(ExportFormat):
     def decoding_precision(self, recipe: Recipe) -> Precision:
         return recipe.vae_precision
 
-    def lora_lines(self, rank: int) -> list[str]:
-        options = f'weight_name="{self.file_name(paths.LORA_WEIGHTS)}"'
-        if self.config.trained_folders[1:]:
-            options += f', adapter_name="{self.denoiser_folder}"'
+    def lora_options(self) -> dict[str, str | bool]:
+        options = super().lora_options()
+        if len(self.config.trained_folders) > 1:
+            options["adapter_name"] = self.denoiser_folder
         if self.denoiser_folder == "transformer_2":
-            options += ", load_into_transformer_2=True"
-        return [f"pipeline.load_lora_weights(export, {options})"]
+            options["load_into_transformer_2"] = True
+        return options
 
 
 class Wan(Family):

@@ -5,15 +5,15 @@ import itertools
 import uuid
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from vft.common.errors import UserError
 from vft.runs import paths, record_files
 from vft.runs.pinned_model import PinnedFiles, PinnedModel
 from vft.runs.run_record import Ancestor, Run, load_run
 from vft.spec import Spec, resolved
+from vft.spec.defaults import DataDefaults, RunDefaults
 from vft.spec.model import Model, Train
-from vft.spec.resolved import ResolvedSpec, identity_changes, overlay, plain_defaults, resolve
+from vft.spec.resolved import ResolvedSpec, identity_changes, resolve, with_plain_defaults
 from vft.store import OpenStore, Store, absolute, default_cache
 from vft_trainer.cache.scheme import cache_scheme
 from vft_trainer.data.buckets import buckets_by_set
@@ -21,8 +21,9 @@ from vft_trainer.families import Family, family_of
 from vft_trainer.families.encoders import TrainableTextEncoder
 from vft_trainer.families.limits import Defaults
 from vft_trainer.families.noise_levels import trained_levels
+from vft_trainer.methods import method_of
 from vft_trainer.models.captioner import pin_captioner
-from vft_trainer.models.initial_lora import InitialLora, lora_defaults
+from vft_trainer.models.initial_lora import InitialLora, fitted_to
 from vft_trainer.models.pin import pin
 from vft_trainer.models.pin_again import pin_again
 from vft_trainer.models.replacement import with_denoiser
@@ -33,8 +34,8 @@ from vft_trainer.planning.lora_size import refuse_too_large_a_lora
 from vft_trainer.planning.memory_fit import MemoryFit
 from vft_trainer.runtime.hardware import GPUS
 
-Survey = Callable[[ResolvedSpec, Family], dict[str, Any]]
-"""Looks at the footage, and gives the defaults of `data` that follow from it."""
+Survey = Callable[[DataDefaults, ResolvedSpec, Family], DataDefaults]
+"""Looks at the footage, and adds the defaults of `data` that follow from it."""
 
 _LIBRARIES = ("videofinetune", "torch", "deepspeed", "diffusers", "transformers", "peft", "av")
 _LEAST_USUAL_FOR_PRODIGY = 0.1
@@ -69,23 +70,24 @@ def resolve_run(
     _refuse_adamws_rates_for_prodigy(spec.train, previous)
     if not previous:
         _refuse_a_distilled_base(spec.model, family)
-        surveyed = survey(spec, family)
-        defaults = overlay(
-            defaults, {"data": with_parents_buckets(surveyed, parent, spec) if parent else surveyed}
-        )
-        if written.train.lora.initial and not parent:
-            defaults = _with_initial_lora(defaults, written.train, family, open_store)
+        data, train = survey(defaults.data, spec, family), defaults.train
+        if parent:
+            data = with_parents_buckets(data, parent.spec.data.all_sets, spec.data.all_sets)
+        elif written.train.lora.initial:
+            loras = [InitialLora(written.train, expert, open_store) for expert in family.experts]
+            train = train.but(lora=fitted_to(loras, train.lora))
+        defaults = defaults.but(data=data, train=train)
         spec = resolve(written, defaults)
     fit = fit_with_degree(family, spec, written.train.zero)
     if spec.train.mode == "lora":
         refuse_too_large_a_lora(family, spec.train.lora, parameters=fit.model.trained // len(family.experts))
     zero = (fit.keep_or_choose_zero if previous or parent else fit.choose_zero)(written.train.zero)
     if not previous:  # The degree and the offload are not kept: each scan chooses them for its GPUs.
-        defaults = overlay(defaults, {"train": {"zero": {"stage": zero.stage}}})
+        defaults = defaults.but(train=defaults.train.but(zero=defaults.train.zero.but(stage=zero.stage)))
     fit = fit.with_train(spec.train.but(zero=zero))
     spec = fit.spec
     versions = {library: importlib.metadata.version(library) for library in _LIBRARIES}
-    scheme = cache_scheme(model, family, spec.data)
+    scheme = cache_scheme(model, family, method_of(family, spec.train).roles(), spec.data)
     captioner = _captioner(spec, previous or parent, open_store, scratch)
     if previous:
         run = _continued(previous, open_store(spec.storage.output))
@@ -100,7 +102,7 @@ def resolve_run(
         model=model,
         captioner=captioner,
         versions=versions,
-        operations={str(each): fit.trace(each, degree=1).training_operations for each in buckets},
+        operations={str(bucket): fit.trace(bucket, degree=1).training_operations for bucket in buckets},
         cache_scheme=scheme,
         location=absolute(spec.storage.output),
     )
@@ -120,7 +122,7 @@ def _captioner(
 
 
 def _continued(previous: Run, output: Store) -> Run:
-    """One that was copied here becomes a run of its own, or both would write to one dashboard."""
+    """The stored run as it goes on. A copy gets a new id, or both would write to one dashboard."""
     run = previous.but(location=output.url())
     if not output.present([paths.EXAMPLE_LIST]):  # Its examples are made anew, by today's scan.
         run = run.but(draws_an_epoch=None, corrections=[], read_differently=[])
@@ -143,14 +145,6 @@ def _continued_model(
     return model
 
 
-def _with_initial_lora(
-    defaults: dict[str, Any], train: Train, family: Family, open_store: OpenStore
-) -> dict[str, Any]:
-    loras = [InitialLora(train, expert, open_store) for expert in family.experts]
-    lora = lora_defaults(loras, family.limits.defaults.lora_targets)
-    return overlay(defaults, {"train": {"lora": lora | {"alpha": lora["rank"]}}})
-
-
 def _refuse_what_the_model_cannot_take(spec: ResolvedSpec, family: Family) -> None:
     for bucket in spec.data.buckets:
         if (valid := family.limits.nearest_bucket(bucket)) != bucket:
@@ -159,7 +153,7 @@ def _refuse_what_the_model_cannot_take(spec: ResolvedSpec, family: Family) -> No
                 f" the nearest that it can is {valid}"
             )
     native = family.limits.defaults.bucket
-    for frames in (frames for each in spec.data.all_sets for frames in each.frames or ()):
+    for frames in (frames for data_set in spec.data.all_sets for frames in data_set.frames or ()):
         if (nearest := family.limits.nearest_bucket(native.but(frames=frames)).frames) != frames:
             raise UserError(
                 f"data.frames has {frames}, which {family.name} cannot take;"
@@ -187,7 +181,7 @@ def _refuse_what_the_model_cannot_take(spec: ResolvedSpec, family: Family) -> No
 def _text_encoder_refusal(train: Train, family: Family) -> str | None:
     if not isinstance(family.text_encoder, TrainableTextEncoder):
         return f"that of {family.name} cannot be trained; only CLIP and the T5s can"
-    if family.config.trained_folders[1:]:
+    if len(family.config.trained_folders) > 1:
         return "the two experts would each train it their own way; train one of them"
     if train.precision == "fp16" and "T5" in family.config.pipeline["text_encoder"][1]:
         return "T5's activations overflow in train.precision fp16; use bf16"
@@ -202,7 +196,7 @@ def pin_model(model: Model, open_store: OpenStore, scratch: Path) -> PinnedModel
     return pin(StoredSource(open_store(model.source)), model)
 
 
-def family_defaults(spec: Spec, usual: Defaults) -> dict[str, Any]:
+def family_defaults(spec: Spec, usual: Defaults) -> RunDefaults:
     particular = {
         "data": {
             "buckets": [usual.bucket.to_dict()],
@@ -221,7 +215,7 @@ def family_defaults(spec: Spec, usual: Defaults) -> dict[str, Any]:
         },
         "storage": {"cache": default_cache(spec.storage.output)},
     }
-    return overlay(plain_defaults(), particular)
+    return with_plain_defaults(particular)
 
 
 def _refuse_a_distilled_base(model: Model, family: Family) -> None:
@@ -260,13 +254,13 @@ def _usual_learning_rate(train: Train) -> float:
 
 def _changed_optimizer(before: Train, after: Train) -> list[str]:
     """The two AdamWs have the same state, and Prodigy has another."""
-    names = [each.optimizer.name for each in (before, after)]
-    return [f"train.optimizer.name was {names[0]} and is now {names[1]}"] * (names.count("prodigy") == 1)
+    was, now = before.optimizer.name, after.optimizer.name
+    return [f"train.optimizer.name was {was} and is now {now}"] if (was, now).count("prodigy") == 1 else []
 
 
 def _changed_text_encoder(before: Train, after: Train) -> list[str]:
-    was, now = ("set" if each.text_encoder else "unset" for each in (before, after))
-    return [f"train.textEncoder was {was} and is now {now}"] * (was != now)
+    was, now = ("set" if train.text_encoder else "unset" for train in (before, after))
+    return [f"train.textEncoder was {was} and is now {now}"] if was != now else []
 
 
 def _refuse(changes: list[str], problem: str, remedy: str) -> None:

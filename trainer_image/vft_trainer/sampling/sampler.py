@@ -1,4 +1,4 @@
-"""The stock pipeline, with an export loaded by the very lines that its model card gives."""
+"""Renders prompts with the stock pipeline, into which an export is loaded as its model card loads it."""
 
 import functools
 import logging
@@ -68,22 +68,22 @@ class Sampler:
             loaded[name] = load_stock(family.denoiser, weights, dtypes[name])
         self.pipeline = pipeline = assemble(family.pipeline, folder, dtypes, torch.device("cpu"), loaded)
         if export and recipe.lora_rank:
-            exec("\n".join(family.lora_lines(recipe)), {"pipeline": pipeline, "export": str(export)})
+            family.load_loras(pipeline, export, recipe)
         for adjust in family.export.adjustments():
             if adjust.__name__ not in recipe.omitted_adjustments:
                 adjust(pipeline)
         pipeline.set_progress_bar_config(disable=None, leave=False)
         _set_tiling(pipeline.vae, encoding=recipe.vae_tiled)
         place_models(pipeline, device)
-        models = (each for each in pipeline.components.values() if isinstance(each, torch.nn.Module))
-        layers = (each for model in models for each in model.modules() if isinstance(each, LoraLayer))
+        models = (model for model in pipeline.components.values() if isinstance(model, torch.nn.Module))
+        layers = (layer for model in models for layer in model.modules() if isinstance(layer, LoraLayer))
         self._trained_scaling = {layer: dict(layer.scaling) for layer in layers}
 
     def render(self, prompt: Prompt, conditions: Mapping[str, Any], rendering: Rendering) -> Sample:
         recipe = self._recipe
         strength = 1 if prompt.strength is None else prompt.strength
         for layer, scaling in self._trained_scaling.items():
-            layer.scaling = {adapter: strength * each for adapter, each in scaling.items()}
+            layer.scaling = {adapter: strength * scale for adapter, scale in scaling.items()}
         options = {"num_inference_steps": rendering.steps} | self._format.guide(self.pipeline, rendering)
         (rendered,), *sounds = self.pipeline(
             prompt=prompt.text,

@@ -19,6 +19,7 @@ from vft_trainer.decoding.media import Media
 from vft_trainer.decoding.media_info import MediaInfo, Rejected
 from vft_trainer.decoding.reader import MediaReader
 from vft_trainer.families import Family
+from vft_trainer.methods import method_of
 from vft_trainer.runtime.hashing import digest
 from vft_trainer.runtime.progress import ProgressReporter
 from vft_trainer.scanning import captions
@@ -56,7 +57,7 @@ class Header:
 class SoundHeader:
     sound: SoundInfo
     identity: str
-    """That of a listed sound file. A clip's own track needs none."""
+    """The identity of a listed sound file. A clip's own track needs none."""
 
 
 class SetFiles:
@@ -75,7 +76,7 @@ class SetFiles:
         output = absolute(spec.storage.output)
         self.dataset = Dataset(
             data,
-            family.roles,
+            method_of(family, spec.train).roles(),
             open_store,
             scratch,
             output=output,
@@ -92,8 +93,8 @@ class SetFiles:
         """A phrase that describes the layout, its clips, and the rest of what it lists."""
         layout, found = list_clips(self.dataset, self._scan_cache)
         self.dataset.close()
-        clips = [each for each in found if isinstance(each, Listed)]
-        return layout, clips, [each for each in found if isinstance(each, Problem)]
+        clips = [clip for clip in found if isinstance(clip, Listed)]
+        return layout, clips, [problem for problem in found if isinstance(problem, Problem)]
 
     def captions(self, files: Sequence[Media]) -> list[str | Rejected]:
         column = self.data.caption_column

@@ -6,14 +6,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+from vft.spec.defaults import DataDefaults
 from vft.spec.resolved import ResolvedSpec
-from vft.spec.resolved_data import DERIVED_BUCKETS
 from vft.store import OpenStore
 from vft_trainer.data.derived_buckets import Footage, derive_buckets
 from vft_trainer.decoding.media_info import MediaInfo, Rejected
 from vft_trainer.families import Family
+from vft_trainer.methods import method_of
 from vft_trainer.runtime.progress import ProgressReporter
 from vft_trainer.scanning.layouts.files import Listed
 from vft_trainer.scanning.segments import span_of
@@ -21,25 +21,30 @@ from vft_trainer.scanning.set_files import SetFiles
 
 
 def defaults_from_footage(
-    spec: ResolvedSpec, family: Family, open_store: OpenStore, scratch: Path, progress: ProgressReporter
-) -> dict[str, Any]:
-    """Those of `data`: each set's derived buckets, and the most references of a clip, where there are any."""
+    defaults: DataDefaults,
+    spec: ResolvedSpec,
+    family: Family,
+    open_store: OpenStore,
+    scratch: Path,
+    progress: ProgressReporter,
+) -> DataDefaults:
+    """Adds each set's derived buckets to the defaults, and the most references that a clip has."""
     native = family.limits.defaults.bucket
     sets = spec.data.all_sets
-    takes_references = any(role.is_reference for role in family.roles)
+    takes_references = any(role.is_reference for role in method_of(family, spec.train).roles())
     footage = []
     references = 0
-    for each in (each for each in sets if each.derives_buckets or takes_references):
-        files = SetFiles(spec, each, family, open_store, scratch, progress)
+    for data_set in (data for data in sets if data.derives_buckets or takes_references):
+        files = SetFiles(spec, data_set, family, open_store, scratch, progress)
         _, clips, _ = files.list_clips()
         references = max(
             [references, *(sum(role.is_reference for role, _ in clip.conditions) for clip in clips)]
         )
-        if each.derives_buckets:
-            resolutions: Sequence[float] = each.resolutions or [math.sqrt(native.height * native.width)]
-            frames = each.frames or [native.frames]
+        if data_set.derives_buckets:
+            resolutions: Sequence[float] = data_set.resolutions or [math.sqrt(native.height * native.width)]
+            frames = data_set.frames or [native.frames]
             found = survey(files, [clip for clip in clips if not clip.window])
-            if each.windows == "shots":  # A shot may be of any length.
+            if data_set.windows == "shots":  # A shot may be of any length.
                 shorter = (
                     replace(info, seconds=count / spec.data.fps)
                     for info in found
@@ -49,16 +54,15 @@ def defaults_from_footage(
                 found.update(set(shorter))
             listed = collections.Counter(clip.window.bucket for clip in clips if clip.window)
             footage.append(Footage(resolutions, frames, found, listed))
-    defaults: dict[str, Any] = {"references": references}
-    if footage:
-        derived = iter(derive_buckets(footage, spec.data.fps, family.limits.nearest_bucket))
-        buckets = (next(derived) if each.derives_buckets else [] for each in sets)
-        defaults[DERIVED_BUCKETS] = [[bucket.to_dict() for bucket in its] for its in buckets]
-    return defaults
+    if not footage:
+        return defaults.but(references=references)
+    derived = iter(derive_buckets(footage, spec.data.fps, family.limits.nearest_bucket))
+    buckets = [next(derived) if data.derives_buckets else [] for data in sets]
+    return defaults.but(references=references, derived_buckets=buckets)
 
 
 def survey(files: SetFiles, clips: Sequence[Listed]) -> collections.Counter[MediaInfo]:
-    """Those of the clips that can be read, by size and length."""
+    """Counts the clips that can be read, by size and length."""
     found = collections.Counter[MediaInfo]()
     for clip, header in zip(clips, files.headers([clip.media for clip in clips]), strict=True):
         if not isinstance(header, Rejected):
