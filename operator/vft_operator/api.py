@@ -39,9 +39,11 @@ def condition(body: Body, kind: str, status: str = "True") -> Body | None:
 
 
 class ApiError(Exception):
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
+    """The API server has refused a request."""
+
+
+class ForbiddenError(ApiError):
+    """The operator may not make the request, as under a role that our chart did not make."""
 
 
 class Api:
@@ -118,5 +120,6 @@ class Api:
             return None
         if response.status >= HTTPStatus.BAD_REQUEST:
             is_json = response.headers.get("Content-Type") == "application/json"
-            raise ApiError(response.status, json.loads(content)["message"] if is_json else response.reason)
+            failure = ForbiddenError if response.status == HTTPStatus.FORBIDDEN else ApiError
+            raise failure(json.loads(content)["message"] if is_json else response.reason)
         return dict(json.loads(content))

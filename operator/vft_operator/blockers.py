@@ -2,10 +2,9 @@
 
 import re
 from datetime import datetime
-from http import HTTPStatus
 
 from vft.protocol.names import PRIORITY_LABEL, QUEUE_LABEL
-from vft_operator.api import Api, ApiError, Body, Kind, condition
+from vft_operator.api import Api, Body, ForbiddenError, Kind, condition
 from vft_operator.observed import Admission, Eviction
 
 _PREAMBLE = re.compile(r'^Error creating: (pods "[^"]*" is forbidden: )?')
@@ -19,9 +18,7 @@ def why_blocked(api: Api, job: Body) -> tuple[str | None, Admission]:
         if workload := _workload_of(api, job):
             return _kueues_reason(workload), _admission(workload)
         return _why_there_is_no_workload(job), Admission()
-    except ApiError as error:
-        if error.status != HTTPStatus.FORBIDDEN:
-            raise
+    except ForbiddenError:
         return None, Admission()  # A role that was not made by our chart may lack these rights.
 
 

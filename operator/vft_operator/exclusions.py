@@ -4,13 +4,12 @@ import logging
 import re
 from collections.abc import Mapping
 from datetime import datetime
-from http import HTTPStatus
 
 from pydantic import AwareDatetime, ValidationError
 
 from vft.common.records import Versioned
 from vft_operator import nodes
-from vft_operator.api import Api, ApiError, Body, Kind
+from vft_operator.api import Api, Body, ForbiddenError, Kind
 from vft_operator.config import ObjectName
 
 log = logging.getLogger(__name__)
@@ -41,9 +40,7 @@ def read(api: Api, place: ObjectName) -> Exclusions | None:
     """None if the operator may not, as under a role that our chart did not make."""
     try:
         body = api.get(Kind.CONFIG_MAP, place.namespace, place.name) or {}
-    except ApiError as error:
-        if error.status != HTTPStatus.FORBIDDEN:
-            raise
+    except ForbiddenError:
         return None
     return _exclusions(api, body)
 

@@ -1,9 +1,8 @@
 """Reads nodes. The operator does without them where it may not, as when it serves only some namespaces."""
 
 from collections.abc import Iterable
-from http import HTTPStatus
 
-from vft_operator.api import Api, ApiError, Body, Kind
+from vft_operator.api import Api, Body, ForbiddenError, Kind
 from vft_operator.config import Pool
 
 _KARPENTER_LABEL = "karpenter.sh/nodepool"
@@ -14,9 +13,7 @@ def pool_nodes(api: Api, pool: Pool) -> dict[str, bool]:
     selector = pool.pod_template.get("spec", {}).get("nodeSelector", {})
     try:
         nodes = api.list(Kind.NODE, "", labels=",".join(f"{key}={value}" for key, value in selector.items()))
-    except ApiError as error:
-        if error.status != HTTPStatus.FORBIDDEN:
-            raise
+    except ForbiddenError:
         return {}
     is_told_by_gpus = pool.gpus_per_node and not pool.gpu_claim_template
     return {
@@ -40,9 +37,7 @@ def _read(api: Api, name: str) -> Body | None:
     """None if there is no such node, and empty if the operator may not know."""
     try:
         return api.get(Kind.NODE, "", name)
-    except ApiError as error:
-        if error.status != HTTPStatus.FORBIDDEN:
-            raise
+    except ForbiddenError:
         return {}
 
 
