@@ -10,7 +10,6 @@ from vft.common.records import Record
 from vft.protocol.pool_defaults import PoolDefaults
 from vft.protocol.status import Status
 from vft.spec import Spec
-from vft.spec.resolved import with_gpus
 from vft_operator.node_affinity import HOSTNAME_LABEL
 from vft_operator.pool_limits import Limits
 
@@ -128,7 +127,4 @@ class Config(_Settings):
         pool.limits.check(spec.compute, name, pool.queue)
         if pool.volcano_queue and (spec.compute.queue or pool.queue):
             raise UserError(f"the pool {name} is scheduled by Volcano, and cannot have a Kueue queue too")
-        wanted = spec.compute.gpus_per_node
-        if wanted and wanted > pool.gpus_per_node:
-            raise UserError(f"compute.gpusPerNode is {wanted}, and a node of {name} has {pool.gpus_per_node}")
-        return with_gpus(pool.applied_to(spec), pool.gpus_per_node if wanted is None else wanted), pool
+        return pool.placed_on(spec, name, pool.gpus_per_node), pool

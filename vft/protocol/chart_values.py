@@ -8,7 +8,6 @@ from pydantic import Field, ValidationError
 from vft.common.errors import UserError, describe
 from vft.protocol.pool_defaults import PoolDefaults
 from vft.spec import Spec
-from vft.spec.resolved import with_gpus
 from vft.spec.yaml_file import all_documents
 
 _REMEDY = "--values takes what `helm get values RELEASE --all` prints"
@@ -20,12 +19,7 @@ class ChartPool(PoolDefaults):
 
     def place(self, spec: Spec) -> Spec:
         """The spec with the pool's defaults, its GPUs a node among them."""
-        wanted = spec.compute.gpus_per_node
-        if wanted and wanted > self.gpus_per_node:
-            raise UserError(
-                f"compute.gpusPerNode is {wanted}, and a node of {self.name} has {self.gpus_per_node}"
-            )
-        return with_gpus(self.applied_to(spec), self.gpus_per_node if wanted is None else wanted)
+        return self.placed_on(spec, self.name, self.gpus_per_node)
 
 
 def pool_of(spec: Spec, values_file: Path) -> ChartPool:

@@ -4,10 +4,11 @@ from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field
 
+from vft.common.errors import UserError
 from vft.common.records import Record
 from vft.spec import Spec
 from vft.spec.model import AddressingStyle, GpuType
-from vft.spec.resolved import overlay
+from vft.spec.resolved import overlay, with_gpus
 from vft.spec.values import Location, ObjectName, Region, Url
 
 
@@ -55,3 +56,10 @@ class PoolDefaults(Record):
         if defaults := {field: value for field, value in compute.items() if value}:
             written = overlay({"compute": defaults}, written)
         return Spec.model_validate(written)
+
+    def placed_on(self, spec: Spec, pool: str, gpus_per_node: int) -> Spec:
+        """The spec with the defaults of the pool of that name, whose nodes have so many GPUs."""
+        wanted = spec.compute.gpus_per_node
+        if wanted and wanted > gpus_per_node:
+            raise UserError(f"compute.gpusPerNode is {wanted}, and a node of {pool} has {gpus_per_node}")
+        return with_gpus(self.applied_to(spec), gpus_per_node if wanted is None else wanted)
