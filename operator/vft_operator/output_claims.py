@@ -6,7 +6,6 @@ is not enough to keep another namespace's run from it.
 
 import hashlib
 import json
-import threading
 from collections.abc import Iterator
 
 from vft.protocol import names
@@ -25,16 +24,13 @@ class OutputClaims:
     def __init__(self, api: Api, config: Config) -> None:
         self._api = api
         self._config = config
-        self._lock = threading.Lock()
         self._by_run: dict[Key, str] = {}
 
     def remember(self, run: Body) -> None:
-        with self._lock:
-            self._by_run[_key(run)] = self.output_of(run)
+        self._by_run[_key(run)] = self.output_of(run)
 
     def forget(self, key: Key) -> None:
-        with self._lock:
-            self._by_run.pop(key, None)
+        self._by_run.pop(key, None)
 
     def output_of(self, run: Body) -> str:
         """A digest of the output. A folder, or a host name without a dot, differs by namespace."""
@@ -65,8 +61,8 @@ class OutputClaims:
 
     def _others_with_its_output(self, run: Body) -> Iterator[Body]:
         output = self.output_of(run)
-        with self._lock:
-            keys = [key for key, named in self._by_run.items() if named == output and key != _key(run)]
+        # A copy, since the watch's thread may change it meanwhile.
+        keys = [key for key, named in self._by_run.copy().items() if named == output and key != _key(run)]
         for key in keys:
             if (other := self._api.get(Kind.RUN, *key)) and self.output_of(other) == output:
                 yield other

@@ -67,7 +67,7 @@ def reconcile(api: Api, config: Config, claims: OutputClaims, key: Key, now: dat
             api.create(kind, body)
     if decision.update_affinity:
         _update_affinity(api, config, run, observed, status)
-    if decision.admitted_size and not _tell_size(api, run, status, decision.admitted_size):
+    if decision.admitted_size and not _tell_size(api, observed, status, decision.admitted_size):
         return _AT_ONCE
     return _AT_ONCE if decision.announce and not status.is_unannounced else decision.again_in
 
@@ -83,7 +83,7 @@ def _checked_children(
     job = None
     if decision.create:
         job = render_job(run, observed.spec, status, config, _node_labels(api, config, status))
-    gang = _gang_without_a_service(api, run, status, job)
+    gang = _gang_without_a_service(api, observed, status, job)
     refusal = job and _refusal(api, Kind.JOB, job)
     if job and config.network_policy:
         policy = render_network_policy(run, config.network_policy)
@@ -122,13 +122,12 @@ def _update_affinity(api: Api, config: Config, run: Body, observed: Observed, st
         api.patch_if_unchanged(Kind.JOB, waiting, affinity_patch(waiting, wanted))
 
 
-def _tell_size(api: Api, run: Body, status: Status, size: int) -> bool:
+def _tell_size(api: Api, observed: Observed, status: Status, size: int) -> bool:
     """Lets the gang's pods through their gate. False if one has changed meanwhile, and must be read again."""
-    metadata = run["metadata"]
-    labels = f"{names.JOB_NAME_LABEL}={names.job_name(metadata['name'], Stage.TRAIN, status.attempt)}"
+    labels = f"{names.JOB_NAME_LABEL}={names.job_name(observed.name, Stage.TRAIN, status.attempt)}"
     told = [
         api.patch_if_unchanged(Kind.POD, pod, gang_size_patch(pod, size))
-        for pod in api.list(Kind.POD, metadata["namespace"], labels=labels)
+        for pod in api.list(Kind.POD, observed.namespace, labels=labels)
         if {"name": names.GANG_SIZE_GATE} in pod["spec"].get("schedulingGates", [])
     ]
     return all(told)
@@ -144,13 +143,12 @@ def _companions(
     yield Kind.SERVICE, render_service(gang, owner=owner)
 
 
-def _gang_without_a_service(api: Api, run: Body, status: Status, new_job: Body | None) -> Body | None:
+def _gang_without_a_service(
+    api: Api, observed: Observed, status: Status, new_job: Body | None
+) -> Body | None:
     if status.stage is not Stage.TRAIN:
         return None
-    place = (
-        run["metadata"]["namespace"],
-        names.job_name(run["metadata"]["name"], status.stage, status.attempt),
-    )
+    place = observed.namespace, names.job_name(observed.name, status.stage, status.attempt)
     return None if api.get(Kind.SERVICE, *place) else new_job or api.get(Kind.JOB, *place)
 
 

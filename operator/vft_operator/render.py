@@ -224,6 +224,10 @@ def _pod(request: StageRequest, pool: Pool, config: Config) -> Body:
     }
 
 
+def _from_secret(secret: str, variable: str) -> Body:
+    return {"name": variable, "valueFrom": {"secretKeyRef": {"name": secret, "key": variable}}}
+
+
 def _container(request: StageRequest) -> Body:
     storage = request.spec.storage
     model = request.spec.model
@@ -236,15 +240,10 @@ def _container(request: StageRequest) -> Body:
         {"name": pod_environment.ADDRESS_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
     ]
     if model.secret_name and request.stage is Stage.SCAN:  # No other stage talks to the Hub.
-        token = {"name": model.secret_name, "key": "HF_TOKEN"}
-        env.append({"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": token}})
-    if (
-        (wandb := request.spec.tracking.wandb)
-        and wandb.secret_name
-        and request.stage in {Stage.TRAIN, Stage.FINISH}
-    ):
-        key = {"name": wandb.secret_name, "key": "WANDB_API_KEY"}
-        env.append({"name": "WANDB_API_KEY", "valueFrom": {"secretKeyRef": key}})
+        env.append(_from_secret(model.secret_name, "HF_TOKEN"))
+    wandb = request.spec.tracking.wandb
+    if wandb and wandb.secret_name and request.stage in {Stage.TRAIN, Stage.FINISH}:
+        env.append(_from_secret(wandb.secret_name, "WANDB_API_KEY"))
     mounts = {"task": _REQUEST_FILE.parent, "scratch": _SCRATCH, "tmp": "/tmp", "shm": "/dev/shm"}
     if request.model_cache:
         mounts["model-cache"] = request.model_cache
