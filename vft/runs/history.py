@@ -3,7 +3,7 @@
 import contextlib
 import json
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from pydantic import AwareDatetime, ValidationError
@@ -116,9 +116,10 @@ def from_lines(content: bytes, url: str) -> list[StepMetrics]:
         raise Damaged(f"{url} is damaged or not ours: {reason}") from error
 
 
-def load_metrics(output: Store) -> list[StepMetrics]:
+def load_metrics(output: Store, part: Callable[[bytes], bytes] = lambda whole: whole) -> list[StepMetrics]:
+    """The metrics in metrics.jsonl, or in the `part` of it that the caller needs."""
     try:
-        return from_lines(output.read(paths.METRICS), output.url(paths.METRICS))
+        return from_lines(part(output.read(paths.METRICS)), output.url(paths.METRICS))
     except Missing:
         return []
     except Damaged as error:  # The run writes it anew from its checkpoint.
@@ -145,15 +146,12 @@ def load_newest_metrics(output: Store) -> list[StepMetrics]:
 
 def load_last_evaluation(output: Store) -> Evaluation | None:
     """The newest held-out loss in metrics.jsonl. Only its own line is parsed."""
-    try:
-        content = output.read(paths.METRICS)
+
+    def its_line(content: bytes) -> bytes:
         start = content.rfind(b"\n", 0, max(content.rfind(b'"heldOut":'), 0)) + 1
-        return last_evaluation(from_lines(content[start:].partition(b"\n")[0], output.url(paths.METRICS)))
-    except Missing:
-        return None
-    except Damaged as error:
-        log.warning("Warning: %s", error)
-        return None
+        return content[start:].partition(b"\n")[0]
+
+    return last_evaluation(load_metrics(output, its_line))
 
 
 def load_last_attempt(output: Store) -> Attempt | None:

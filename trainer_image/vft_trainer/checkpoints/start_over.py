@@ -2,21 +2,17 @@
 
 from vft.common.errors import UserError
 from vft.runs import history, paths, record_files
-from vft.runs.manifests import ExportManifest
-from vft.runs.results import Result
 from vft.spec.resolved import Train
 from vft.store import Store
-from vft_trainer.outputs.exports import intact_export
+from vft_trainer.outputs.exports import intact_export, step_ended_at
 
 
 def refuse_to_start_over(output: Store, train: Train, fork_step: int) -> None:
     """Raises if a run without checkpoints once had one, since training would overwrite its exports."""
-    final = record_files.find_intact(output, f"{paths.FINAL_EXPORT}/{paths.MANIFEST}", ExportManifest)
-    ends = (end.step for end in (final, record_files.find_intact(output, paths.RESULT, Result)) if end)
     resumes = (attempt.first_step for attempt in history.load_attempts(output))
     # The newest export proves nothing, since it is written just before its checkpoint.
     exports = record_files.committed(output, paths.EXPORTS)[:-1]
-    if step := max([*ends, *resumes, *exports, fork_step]):
+    if step := max([step_ended_at(output), *resumes, *exports, fork_step]):
         raise UserError(
             f"the run has trained for {step} steps or more, but {output.url(paths.CHECKPOINTS)} has no"
             f" checkpoint to continue from; restore one, or {how_to_start_again(output, train)}"

@@ -4,9 +4,17 @@ import logging
 
 from vft.runs import paths, record_files
 from vft.runs.manifests import ExportManifest
+from vft.runs.results import Result
 from vft.store import Store
 
 log = logging.getLogger(__name__)
+
+
+def step_ended_at(output: Store) -> int:
+    """The step at which the run last ended, by its result or its final export. It is 0 if it never has."""
+    result = record_files.find_intact(output, paths.RESULT, Result)
+    final = record_files.find_intact(output, f"{paths.FINAL_EXPORT}/{paths.MANIFEST}", ExportManifest)
+    return max((end.step for end in (result, final) if end), default=0)
 
 
 def intact_export(output: Store, folder: str) -> ExportManifest | None:

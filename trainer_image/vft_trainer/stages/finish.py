@@ -2,13 +2,11 @@
 
 from vft.report.page import Reporter
 from vft.runs import history, paths, record_files
-from vft.runs.history import StepMetrics
-from vft.runs.manifests import CheckpointManifest, ExportManifest
+from vft.runs.manifests import ExportManifest
 from vft.runs.ownership import Ownership
-from vft.runs.record_files import Damaged
 from vft.runs.results import EncodeStats, Result
 from vft.runs.run_record import Run
-from vft.store import Missing, Store
+from vft.store import Store
 from vft_trainer.checkpoints.retention import committed_steps, prune
 from vft_trainer.stages.pod import Pod
 from vft_trainer.tracking.dashboards import Dashboards
@@ -30,7 +28,11 @@ def run(pod: Pod) -> None:
 def final_result(output: Store, run: Run) -> Result:
     """Completes the metrics and the report, and gives what belongs in result.json."""
     step = record_files.load(output, f"{paths.FINAL_EXPORT}/{paths.MANIFEST}", ExportManifest).step
-    steps = _metrics(output, step)
+    # The last checkpoint has a complete copy of the metrics, unless it has been deleted to free space.
+    if (steps := history.load_saved_metrics(output, step)) is None:
+        steps = history.load_metrics(output)
+    else:
+        output.write(paths.METRICS, history.to_lines(steps))
     Reporter(output).publish(steps, finished=True)
     ownership = Ownership(output, run)
     for key in [entry.key for entry in output.list(paths.COMPILER_CACHE) if ownership.owns(entry.key)]:
@@ -45,15 +47,3 @@ def final_result(output: Store, run: Run) -> Result:
         conditions_encoded=sum(stats.conditions_encoded for stats in encode_stats),
         texts_encoded=sum(stats.texts_encoded for stats in encode_stats),
     )
-
-
-def _metrics(output: Store, step: int) -> list[StepMetrics]:
-    """The metrics, from the last checkpoint's complete copy unless that has been deleted to free space."""
-    folder = paths.checkpoint(step)
-    try:
-        checkpoint = record_files.load(output, f"{folder}/{paths.MANIFEST}", CheckpointManifest)
-        content = checkpoint.metrics.read(output, folder)
-    except (Damaged, Missing):
-        return history.load_metrics(output)
-    output.write(paths.METRICS, content)
-    return history.from_lines(content, output.url(folder))

@@ -8,14 +8,13 @@ from vft.common.formatting import some_of
 from vft.runs import history, migration, paths, record_files
 from vft.runs.cache_scheme import LOSS_MASK
 from vft.runs.dataset_report import DatasetReport
-from vft.runs.manifests import ExportManifest
-from vft.runs.results import Result
 from vft.runs.run_record import Run
 from vft.store import OpenStore, Store
 from vft_trainer.checkpoints.retention import committed_steps
 from vft_trainer.data.example import Example
 from vft_trainer.data.order import order_of
 from vft_trainer.outputs.example_list import load_examples
+from vft_trainer.outputs.exports import step_ended_at
 from vft_trainer.planning.late_changes import how_to_use_changes, settings_changed_since, spec_used_at
 from vft_trainer.runtime.progress import ProgressReporter
 from vft_trainer.scanning.accounting import account_for
@@ -54,7 +53,7 @@ def find_sealed(run: Run, open_store: OpenStore, scratch: Path, progress: Progre
     has_masks = any(LOSS_MASK in example.conditions for example in examples)
     run = run.but(corrections=migration.corrections_that_apply(run.corrections, has_masks=has_masks))
     order = order_of(examples, run)
-    reached = _step_reached(output)
+    reached = max([step_ended_at(output), *committed_steps(output)])
     if reached > order.total_steps:
         raise UserError(
             f"the run has already reached step {reached}, and the spec now ends it at {order.total_steps}"
@@ -82,12 +81,6 @@ def find_sealed(run: Run, open_store: OpenStore, scratch: Path, progress: Progre
         )
         run = run.but(spec=spec_used_at(run, reached))
     return Sealed(run, examples, report, last_step, ". Also, ".join(filter(None, warnings)) or None, unused)
-
-
-def _step_reached(output: Store) -> int:
-    result = record_files.find_intact(output, paths.RESULT, Result)
-    final = record_files.find_intact(output, f"{paths.FINAL_EXPORT}/{paths.MANIFEST}", ExportManifest)
-    return max([0, *(record.step for record in (result, final) if record), *committed_steps(output)])
 
 
 def _has_stopped_early(run: Run, output: Store, step: int) -> bool:
