@@ -12,7 +12,6 @@ from vft.runs.fetch_folder import FetchFolder
 from vft.runs.manifests import ExportManifest, StoredFile
 from vft.runs.run_record import Run
 from vft.store import Store
-from vft.store.base import sha256_of
 
 _PIECE_BYTES = 8 << 20
 _PIECES_AHEAD = 8
@@ -75,6 +74,4 @@ def _download(
             ahead=_PIECES_AHEAD,
         ):
             advance(copy.write(piece))
-    if sha256_of(draft) != file.sha256:
-        draft.unlink()
-        raise file.mismatch(output, export)
+    file.verify(output, export, draft)

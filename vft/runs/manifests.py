@@ -42,8 +42,12 @@ class StoredFile(Record):
 
     def fetch(self, store: Store, folder: str, target: Path) -> None:
         store.download(f"{folder}/{self.path}", target)
-        if sha256_of(target) != self.sha256:
-            target.unlink()
+        self.verify(store, folder, target)
+
+    def verify(self, store: Store, folder: str, copy: Path) -> None:
+        """Deletes a copy that was downloaded from there, and raises, unless it has this file's content."""
+        if sha256_of(copy) != self.sha256:
+            copy.unlink()
             raise self.mismatch(store, folder)
 
     def mismatch(self, store: Store, folder: str) -> Damaged:
@@ -160,7 +164,7 @@ class Recipe(Record):
             has_text_encoder=train.text_encoder is not None,
             commit=run.model.commit,
             mirror=Mirror.of(run),
-            base_files=_unpinned_files(run.model),
+            base_files=run.model.unpinned_files,
             lora_rank=train.lora.rank if train.mode == "lora" else None,
             precision=train.precision,
             vae_precision=data.vae_precision,
@@ -177,7 +181,7 @@ class Recipe(Record):
         model = run.model if run else mirror and mirror.model
         words = trigger_words(run.spec.data) if run else self.trigger_words
         if self.base_files is None and model:
-            return self.but(mirror=mirror, trigger_words=words, base_files=_unpinned_files(model))
+            return self.but(mirror=mirror, trigger_words=words, base_files=model.unpinned_files)
         return self.but(mirror=mirror, trigger_words=words)
 
     def base(self, copy: str | None = None, denoiser: str | None = None) -> Model:
@@ -187,10 +191,6 @@ class Recipe(Record):
             revision=None if copy else self.commit,
             denoiser=denoiser or self.model.denoiser,
         )
-
-
-def _unpinned_files(model: PinnedModel) -> list[ModelFile]:
-    return [file for file in model.files if file.location or not model.commit]
 
 
 class ExportManifest(Manifest):

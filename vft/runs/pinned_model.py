@@ -34,6 +34,11 @@ class PinnedFiles(Record):
     subfolders: dict[str, str] = {}
     """The source's folder for each component that is not loaded from the folder of its own name."""
 
+    @property
+    def unpinned_files(self) -> list[ModelFile]:
+        """The files that no `commit` pins, and that may therefore change."""
+        return [file for file in self.files if file.location or not self.commit]
+
     def files_of(self, components: Iterable[str], *, with_spare: bool = False) -> list[ModelFile]:
         folders = tuple(f"{component}/" for component in components)
         files = self.files + self.spare_files if with_spare else self.files

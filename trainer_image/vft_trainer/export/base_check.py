@@ -29,9 +29,7 @@ class BaseCheck:
         if recipe.base_files is None:
             return
         recorded = {file.path: file for file in recipe.base_files if file.path.startswith(f"{component}/")}
-        present = {
-            file.path: file for file in model.files_of([component]) if file.location or not model.commit
-        }
+        present = {file.path: file for file in model.unpinned_files if file.path.startswith(f"{component}/")}
         is_replaced = any(file.location for file in (*recorded.values(), *present.values()))
         if self._has_named_denoiser if is_replaced else self._has_named_base:
             return
