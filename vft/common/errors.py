@@ -1,6 +1,7 @@
 """Failures that are explained in one sentence, without a traceback."""
 
-from collections.abc import Iterable, Mapping
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from pydantic import ValidationError
@@ -47,6 +48,15 @@ class CudaStartError(ExplainedError):
 
 class Interrupted(ExplainedError):
     """The work was asked to stop, and did."""
+
+
+@contextlib.contextmanager
+def explaining_os_errors(cannot: str) -> Iterator[None]:
+    """Turns the system's error into the user's. `cannot` begins its message, as in "cannot write a.csv"."""
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"{cannot}: {error.strerror}") from error
 
 
 def describe(error: ValidationError, *, root: str = "", whole: str = "the file") -> str:

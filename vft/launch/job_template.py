@@ -9,7 +9,7 @@ from pathlib import Path
 
 import jinja2
 
-from vft.common.errors import UserError
+from vft.common.errors import UserError, explaining_os_errors
 from vft.common.formatting import printable
 from vft.common.records import Record
 from vft.protocol import names
@@ -51,11 +51,8 @@ def write_job(
         file=printable(shlex.quote(file.name)),
         in_s3=any(value.startswith("s3://") for value in values.values()),
     )
-    try:
-        with file.open("x", encoding="utf-8") as target:
-            target.write(render(seen=None))
-    except OSError as error:
-        raise UserError(f"cannot create {file}: {error.strerror}") from error
+    with explaining_os_errors(f"cannot create {file}"), file.open("x", encoding="utf-8") as target:
+        target.write(render(seen=None))
     try:
         load_manifest(file)
     except UserError:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from vft.common.errors import UserError
+from vft.common.errors import UserError, explaining_os_errors
 
 _IN_EVERY_PAGE = (
     b"""style-src 'unsafe-inline'; img-src data:; media-src data:">\n<link rel="icon" href="data:,">"""
@@ -12,12 +12,10 @@ _HEAD_BYTES = 1024
 
 
 def write_page(file: Path, page: bytes) -> None:
-    try:
+    with explaining_os_errors(f"cannot write {file}"):
         if file.is_file():
             with file.open("rb") as earlier:
                 head = earlier.read(_HEAD_BYTES)
             if head and _IN_EVERY_PAGE not in head:
                 raise UserError(f"{file} exists and is not one of our pages; move it, or name another file")
         file.write_bytes(page)
-    except OSError as error:
-        raise UserError(f"cannot write {file}: {error.strerror}") from error

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from vft.common.errors import UserError
+from vft.common.errors import UserError, explaining_os_errors
 from vft.common.prefetch import prefetched
 from vft.runs import paths, ranking, record_files
 from vft.runs.fetch_folder import FetchFolder
@@ -29,7 +29,7 @@ def download(
     output: Store, export: str, manifest: ExportManifest, folder: Path, *, show_progress: bool = False
 ) -> list[Path]:
     """Downloads an export into `folder`, in place of any that an earlier fetch left there."""
-    try:
+    with explaining_os_errors(f"cannot write to {folder}"):
         destination = FetchFolder(folder, manifest)
         destination.begin()
         total = sum(file.size for file in destination.lacking)
@@ -39,8 +39,6 @@ def download(
             for file in destination.lacking:
                 _download(output, export, file, destination.draft(file), bar.update)
         destination.commit()
-    except OSError as error:
-        raise UserError(f"cannot write to {folder}: {error.strerror}") from error
     return [folder / file.path for file in manifest.files]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from vft.common.errors import UserError
+from vft.common.errors import UserError, explaining_os_errors
 from vft.runs import paths
 from vft.runs.manifests import Recipe
 from vft.spec import Storage
@@ -58,10 +58,8 @@ def run(
             if (folder / component).exists():
                 raise UserError(f"{folder / component} exists; name a new folder")
         for component, weights, adapters in models:
-            try:
+            with explaining_os_errors(f"cannot write to {folder}"):
                 merge(adapters, weights, folder / component, strength=strength)
-            except OSError as error:
-                raise UserError(f"cannot write to {folder}: {error.strerror}") from error
         classes = found.family.config.pipeline
     return [
         MergedModel(folder / component, "{}.{}".format(*classes[component])) for component, _, _ in models

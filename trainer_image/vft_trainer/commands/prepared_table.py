@@ -6,7 +6,7 @@ import posixpath
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from vft.common.errors import UserError
+from vft.common.errors import UserError, explaining_os_errors
 from vft.spec.resolved_data import DataSet
 from vft_trainer.data.example import Example
 from vft_trainer.families.tasks.base import Role
@@ -26,13 +26,11 @@ def write_table(
     """`prefix` leads from where the table's paths start to the set's files."""
     rows = [{**_row(example, data, roles, prefix), **measures(example)} for example in examples]
     present = dict.fromkeys(name for row in rows for name, cell in row.items() if cell != "")
-    try:
-        with file.open("x", encoding="utf-8-sig", newline="") as text:  # Excel takes only this for UTF-8.
-            table = csv.DictWriter(text, list(present), extrasaction="ignore")
-            table.writeheader()
-            table.writerows(rows)
-    except OSError as error:
-        raise UserError(f"cannot write {file}: {error.strerror}") from error
+    encoding = "utf-8-sig"  # Excel takes only this for UTF-8.
+    with explaining_os_errors(f"cannot write {file}"), file.open("x", encoding=encoding, newline="") as text:
+        table = csv.DictWriter(text, list(present), extrasaction="ignore")
+        table.writeheader()
+        table.writerows(rows)
 
 
 def _row(example: Example, data: DataSet, roles: Sequence[Role], prefix: str) -> dict[str, object]:
