@@ -44,7 +44,7 @@ def evaluation_chart(steps: list[StepMetrics], total: int) -> Chart | None:
     lines: dict[str, Points] = {title: list(current.items())}
     for curve in earlier:
         lines[f"By another measure, up to step {max(curve):,}"] = list(curve.items())
-    return _chart(title, note, lines, total, size=(1080, 200), from_zero=False)
+    return _chart(title, note, lines, total, size=(1080, 200))
 
 
 def set_charts(steps: list[StepMetrics], total: int) -> Iterator[Chart]:
@@ -53,7 +53,7 @@ def set_charts(steps: list[StepMetrics], total: int) -> Iterator[Chart]:
     for name, last in measured[-1][1].items() if measured else ():
         note = "Held-out loss." if last.clips == "heldOut" else "Loss on fixed training clips."
         points: Points = [(step, by_set[name].loss) for step, by_set in measured if name in by_set]
-        yield _chart(name, note, {name: points}, total, size=(340, 190), from_zero=False)
+        yield _chart(name, note, {name: points}, total, size=(340, 190))
 
 
 def level_charts(runs: Mapping[str, list[StepMetrics]], total: int) -> Iterator[Chart]:
@@ -65,7 +65,7 @@ def level_charts(runs: Mapping[str, list[StepMetrics]], total: int) -> Iterator[
             for name, steps in runs.items()
         }
         if any(lines.values()):
-            yield _chart(f"At noise level {level}", "", lines, total, size=(340, 150), from_zero=False)
+            yield _chart(f"At noise level {level}", "", lines, total, size=(340, 150))
 
 
 def comparison_chart(runs: Mapping[str, list[StepMetrics]]) -> Chart | None:
@@ -73,11 +73,7 @@ def comparison_chart(runs: Mapping[str, list[StepMetrics]]) -> Chart | None:
         name: [(step.step, step.held_out.loss) for step in steps if step.held_out]
         for name, steps in runs.items()
     }
-    return (
-        _chart("Held-out loss", "", lines, 1, size=(1080, 280), from_zero=False)
-        if any(lines.values())
-        else None
-    )
+    return _chart("Held-out loss", "", lines, 1, size=(1080, 280)) if any(lines.values()) else None
 
 
 def training_charts(steps: list[StepMetrics], total: int) -> Iterator[Chart]:
@@ -108,7 +104,13 @@ def _averaged(points: Points) -> Points:
 
 
 def _chart(
-    title: str, note: str, lines: Mapping[str, Points], total: int, *, size: tuple[int, int], from_zero: bool
+    title: str,
+    note: str,
+    lines: Mapping[str, Points],
+    total: int,
+    *,
+    size: tuple[int, int],
+    from_zero: bool = False,
 ) -> Chart:
     (width, height) = size
     values = [value for points in lines.values() for _, value in points]

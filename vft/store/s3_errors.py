@@ -18,17 +18,13 @@ _FULL = re.compile("Quota|StorageFull|Insufficient(Capacity|Storage)|cap_exceede
 _BAD_CREDENTIALS = {"InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken"}
 
 
-def code_of(error: aws.ClientError) -> str:
-    return error.response.get("Error", {}).get("Code", "")
-
-
 def status_of(error: aws.ClientError) -> int:
     return error.response["ResponseMetadata"]["HTTPStatusCode"]
 
 
 def explain(error: aws.ClientError, cannot: str, url: str) -> ExplainedError:
     """Our error for S3's. It quotes the code and not the message, which may repeat the access key."""
-    code = code_of(error)
+    code = error.response.get("Error", {}).get("Code", "")
     status = status_of(error)
     answer = f"{cannot}: the store answered {status} {code}"
     if code == "NoSuchBucket":
