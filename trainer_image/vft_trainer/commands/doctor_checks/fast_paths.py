@@ -1,7 +1,7 @@
 """Every candidate of every fast path beside the plain one, on parts of real models with random weights."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -97,11 +97,7 @@ def _cpu_adam() -> Iterator[Check]:
     if not is_cpu_adam_built():
         yield skipped(f"optimizer: {name}", "only the trainer image has it; offload uses torch's AdamW here")
         return
-    optimizers: dict[str, Any] = {
-        name: functools.partial(cpu_adam, weight_decay=0.01),
-        "AdamW": torch.optim.AdamW,
-    }
-    yield from _compare_optimizers(optimizers, _CPU, torch.float32)
+    yield from _compare_with_adamw(name, functools.partial(cpu_adam, weight_decay=0.01), _CPU, torch.float32)
 
 
 def _adamw8bit(device: torch.device) -> Iterator[Check]:
@@ -110,21 +106,34 @@ def _adamw8bit(device: torch.device) -> Iterator[Check]:
         optimizer.start(*parameters)
         return optimizer.stepper
 
-    optimizers: dict[str, Any] = {"adamw8bit": in_8_bits, "AdamW": torch.optim.AdamW}
-    yield from _compare_optimizers(optimizers, device, torch.bfloat16)
+    yield from _compare_with_adamw("adamw8bit", in_8_bits, device, torch.bfloat16)
 
 
-def _compare_optimizers(
-    optimizers: dict[str, Any], device: torch.device, tolerance: torch.dtype
+def _compare_with_adamw(
+    name: str, kind: Any, device: torch.device, tolerance: torch.dtype
 ) -> Iterator[Check]:
-    used = ["AdamW"]
+    def updated(optimizer: Any) -> list[torch.Tensor]:
+        return [three_updates(optimizer, _ADAM_VALUES, device)]
+
+    choices = {"AdamW": torch.optim.AdamW, name: kind}
+    yield from _compare_choices("optimizer", choices, updated, tolerance, device)
+
+
+def _compare_choices(
+    setting: str,
+    choices: dict[str, Any],
+    results_of: Callable[[Any], list[torch.Tensor]],
+    tolerance: torch.dtype,
+    device: torch.device,
+) -> Iterator[Check]:
+    """Checks what a user may choose for a setting. The first of the choices is the plain one."""
+    plain = next(iter(choices))
+    used = [plain]
 
     def results() -> list[torch.Tensor]:
-        return [three_updates(optimizers[used[-1]], _ADAM_VALUES, device)]
+        return results_of(choices[used[-1]])
 
-    path = FastPath(
-        "optimizer", list(optimizers), "AdamW", used.append, results, tolerance, Workload("", results)
-    )
+    path = FastPath(setting, list(choices), plain, used.append, results, tolerance, Workload("", results))
     yield from _compare(path, device, has_no_fallback=True)
 
 
@@ -137,18 +146,12 @@ def _quantized_base(device: torch.device) -> Iterator[Check]:
         kinds["fp8 with fp8Matmul"] = Quantization("fp8", fp8_matmul=True)
     layers: dict[str, Any] = {"unset": plain} | {name: kind.layer_like(plain) for name, kind in kinds.items()}
     tokens = torch.randn(sizes.tokens, width, device=device, dtype=sizes.dtype, requires_grad=True)
-    used = ["unset"]
 
-    def results() -> list[torch.Tensor]:
-        output = layers[used[-1]](tokens)
+    def both_passes(layer: torch.nn.Module) -> list[torch.Tensor]:
+        output = layer(tokens)
         return [output.detach(), *torch.autograd.grad(output, tokens, output.detach())]
 
-    workload = Workload("", results)
-    yield from _compare(
-        FastPath("basePrecision", list(layers), "unset", used.append, results, torch.bfloat16, workload),
-        device,
-        has_no_fallback=True,
-    )
+    yield from _compare_choices("basePrecision", layers, both_passes, torch.bfloat16, device)
 
 
 def _attention(device: torch.device) -> Iterator[Check]:
