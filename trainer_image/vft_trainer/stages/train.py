@@ -205,6 +205,7 @@ def _record_settings(pod: Pod, selector: FastPathSelector, recorder: Recorder, l
 def _publishing(pod: Pod, recorder: Recorder, lease: Lease) -> Iterator[None]:
     """What rank 0 does beside the loop."""
     output = open_store(pod.output.url(), pod.request.spec.storage, patient=False)
-    publisher = Publisher(pod.run, recorder, lease.writer_id, output, pod.scratch, pod.progress.keep_alive)
+    own_lease = Lease(output, lease.writer_id)
+    publisher = Publisher(pod.run, recorder, own_lease, pod.scratch, pod.progress.keep_alive)
     with renewing_references(pod.run, pod.cache), publisher:
         yield

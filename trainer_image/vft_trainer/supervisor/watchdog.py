@@ -7,6 +7,7 @@ import signal
 import subprocess
 import threading
 import time
+from dataclasses import dataclass
 
 import psutil
 
@@ -32,28 +33,22 @@ _UNEXPLAINED_VERDICTS = {Verdict.CRASHED, Verdict.HUNG, Verdict.PEER_LOST}
 """Endings that may only be the consequence of an error in native code."""
 
 
+@dataclass
 class Watchdog:
-    def __init__(
-        self,
-        request: StageRequest,
-        index: int,
-        child: subprocess.Popen[bytes],
-        mailbox: Mailbox,
-        peers: Peers,
-    ) -> None:
-        self._peers = peers
-        self._compute = request.spec.compute
-        self._child = child
-        self._mailbox = mailbox
-        self._request = request
-        self._workers = worker_count(request)
-        self._nccl_logs = [NcclLog(mailbox.nccl_log(worker)) for worker in range(self._workers)]
-        self._native_logs = [NativeLog(mailbox.native_log(worker)) for worker in range(self._workers)]
-        self._index = index
-        self._first_rank = index * self._workers
+    request: StageRequest
+    index: int
+    child: subprocess.Popen[bytes]
+    mailbox: Mailbox
+    peers: Peers
+
+    def __post_init__(self) -> None:
+        self._compute = self.request.spec.compute
+        self._workers = worker_count(self.request)
+        self._nccl_logs = [NcclLog(self.mailbox.nccl_log(worker)) for worker in range(self._workers)]
+        self._native_logs = [NativeLog(self.mailbox.native_log(worker)) for worker in range(self._workers)]
         self._stop_time: float | None = None
         self._overdue_since: float | None = None
-        mailbox.beat()
+        self.mailbox.beat()
 
     def wait_for_outcome(self, stop: threading.Event) -> Outcome:
         try:
@@ -67,7 +62,7 @@ class Watchdog:
                 time.sleep(0.05)
             self._read_logs()
             outcome = self._as_the_logs_explain(outcome)
-            if outcome.verdict is Verdict.PEER_LOST and not self._request.peers:
+            if outcome.verdict is Verdict.PEER_LOST and not self.request.peers:
                 stop.wait(_SECONDS_TO_LINGER)
             return outcome
         finally:
@@ -75,8 +70,8 @@ class Watchdog:
             for process in processes:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     process.kill()
-            self._child.wait()
-            if self._request.peers:  # The next ranks need the GPUs, and as PID 1 this must reap these.
+            self.child.wait()
+            if self.request.peers:  # The next ranks need the GPUs, and as PID 1 this must reap these.
                 psutil.wait_procs(processes, timeout=_SECONDS_TO_DIE)
             self._read_logs()
 
@@ -97,8 +92,8 @@ class Watchdog:
         for worker, nccl_log in enumerate(self._nccl_logs):
             who = self._name(worker)
             if memory := nccl_log.memory_just_lacked:
-                causes.append(out_of_memory(memory, who, self._request))
-            if nccl_log.gpu_fault and (fault := gpu_fault(f"{who}: {nccl_log.gpu_fault}", self._index)):
+                causes.append(out_of_memory(memory, who, self.request))
+            if nccl_log.gpu_fault and (fault := gpu_fault(f"{who}: {nccl_log.gpu_fault}", self.index)):
                 causes.append(fault)
             if native := self._native_cause(worker):
                 causes.append(native)
@@ -106,19 +101,19 @@ class Watchdog:
 
     def _native_cause(self, worker: int) -> Outcome | None:
         words = self._native_logs[worker].last_words()
-        return diagnose_native_error(words, self._request, pod=self._index, who=self._name(worker))
+        return diagnose_native_error(words, self.request, pod=self.index, who=self._name(worker))
 
     def _name(self, worker: int) -> str:
-        return f"rank {self._first_rank + worker}"
+        return f"rank {self.index * self._workers + worker}"
 
     def _reported_outcome(self) -> Outcome | None:
         """The pod's outcome, if it has one.
 
         Workers post only after their last upload, so torchrun's slow and fragile exit is not awaited.
         """
-        exited = self._child.poll() is not None
-        dead = {worker for worker, pid in self._mailbox.pids().items() if not psutil.pid_exists(pid)}
-        posted = self._mailbox.outcomes()  # Read last, as a worker posts before it dies.
+        exited = self.child.poll() is not None
+        dead = {worker for worker, pid in self.mailbox.pids().items() if not psutil.pid_exists(pid)}
+        posted = self.mailbox.outcomes()  # Read last, as a worker posts before it dies.
         outcomes = [*posted.values(), *(self._died(worker) for worker in dead - posted.keys())]
         if outcomes:
             cause = stages.first_cause(outcomes)
@@ -134,7 +129,7 @@ class Watchdog:
         self._read_logs()
         rank = self._name(worker)
         message = f"{rank} was killed, perhaps for lack of memory"
-        if stacks := self._mailbox.fatal_log(worker).read_text(errors="replace"):
+        if stacks := self.mailbox.fatal_log(worker).read_text(errors="replace"):
             log.error(stacks)
             message = f"{rank}: {stacks.splitlines()[0]}"
             if message.endswith("Aborted") and (words := self._native_logs[worker].last_words()):
@@ -146,7 +141,7 @@ class Watchdog:
             return None
         if self._stop_time is None:
             self._stop_time = time.time()
-            if len(self._mailbox.pids()) < self._workers:
+            if len(self.mailbox.pids()) < self._workers:
                 return Outcome(verdict=Verdict.INTERRUPTED, message="stopped on request while starting")
             self._signal_workers(signal.SIGTERM)  # Past torchrun, which would kill them after 30 s.
         # Ranks that wait for a dead peer will never save, and must not hold their GPUs to the end of grace.
@@ -159,17 +154,17 @@ class Watchdog:
 
     def _peer_failed(self) -> Outcome | None:
         """NCCL may wait for a dead rank until its time-out."""
-        if not (failure := self._peers.failure()):
+        if not (failure := self.peers.failure()):
             return None
         if failure.verdict is Verdict.HUNG:
             self._signal_workers(signal.SIGUSR1, pause=0.2)
         return Outcome(verdict=Verdict.PEER_LOST, message="the ranks of another pod have failed")
 
     def _hung(self) -> Outcome | None:
-        under_way = self._mailbox.progress() is not None
+        under_way = self.mailbox.progress() is not None
         timeout = self._compute.stall_timeout_seconds if under_way else self._compute.startup_timeout_seconds
         silence = self._seconds_since_heartbeat()
-        if self._peers.are_all_overdue(is_overdue=under_way and self._is_overdue(silence)):
+        if self.peers.are_all_overdue(is_overdue=under_way and self._is_overdue(silence)):
             problem = f"a step has made no progress for {duration(silence)}"
         elif silence > timeout:
             problem = f"no heartbeat for {duration(timeout)}" + ("" if under_way else " while starting")
@@ -185,7 +180,7 @@ class Watchdog:
 
     def _is_overdue(self, silence: float) -> bool:
         """It must have seemed so for a moment, in which ranks that were only asleep with us post again."""
-        paces = self._mailbox.paces().values()
+        paces = self.mailbox.paces().values()
         if (
             silence <= LEAST_HANG_SECONDS
             or not paces
@@ -197,10 +192,10 @@ class Watchdog:
         return time.monotonic() - self._overdue_since > _SECONDS_TO_LINGER
 
     def _seconds_since_heartbeat(self) -> float:
-        return time.time() - self._mailbox.last_beat()
+        return time.time() - self.mailbox.last_beat()
 
     def _step_seconds(self) -> float:
-        progress = self._mailbox.progress()
+        progress = self.mailbox.progress()
         return (
             progress.seconds_left / (progress.total - progress.done)
             if progress and progress.seconds_left
@@ -208,7 +203,7 @@ class Watchdog:
         )
 
     def _signal_workers(self, number: signal.Signals, pause: float = 0) -> None:
-        for pid in self._mailbox.pids().values():
+        for pid in self.mailbox.pids().values():
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, number)
             time.sleep(pause)

@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -11,7 +12,6 @@ from vft.common.errors import ExplainedError, Interrupted, Stale, UserError
 from vft.report.page import Reporter
 from vft.runs import history, paths, record_files
 from vft.runs.run_record import Run
-from vft.store import Store
 from vft_trainer.outputs.lease import Lease
 from vft_trainer.tracking.dashboards import Dashboards
 from vft_trainer.tracking.recorder import Recorder
@@ -22,26 +22,20 @@ _FIRST_PAUSE = 2
 _LONGEST_PAUSE = 60
 
 
+@dataclass
 class Publisher:
     """Publishes while it is entered. Nothing that goes wrong here stops training."""
 
-    def __init__(
-        self,
-        run: Run,
-        recorder: Recorder,
-        writer_id: str,
-        output: Store,
-        scratch: Path,
-        keep_alive: Callable[[], AbstractContextManager[None]],
-    ) -> None:
-        """`output`'s requests must not count as heartbeats, or this thread would hide a hang."""
-        self._recorder = recorder
-        self._key = f"{paths.ATTEMPTS}/{writer_id}.json"
-        self._output = output
-        self._keep_alive = keep_alive
-        self._lease = Lease(output, writer_id)
-        self._reporter = Reporter(output)
-        self._dashboards = Dashboards(run, output, scratch)
+    run: Run
+    recorder: Recorder
+    lease: Lease
+    """Its output's requests must not count as heartbeats, or this thread would hide a hang."""
+    scratch: Path
+    keep_alive: Callable[[], AbstractContextManager[None]]
+
+    def __post_init__(self) -> None:
+        self._reporter = Reporter(self.lease.output)
+        self._dashboards = Dashboards(self.run, self.lease.output, self.scratch)
         self._over = threading.Event()
         self._thread = threading.Thread(target=self._keep_refreshing, daemon=True)
 
@@ -53,7 +47,7 @@ class Publisher:
         self._over.set()
         if error and not isinstance(error, Interrupted | Stale | UserError):  # A restart should not wait.
             return
-        with self._keep_alive():
+        with self.keep_alive():
             self._thread.join()
             self._refresh(error, last=True)
             self._dashboards.close()
@@ -65,13 +59,15 @@ class Publisher:
             pause = min(2 * pause, _LONGEST_PAUSE)
 
     def _refresh(self, ending: BaseException | None = None, *, last: bool = False) -> None:
-        steps = list(self._recorder.steps)
-        attempt = self._recorder.attempt()
+        steps = list(self.recorder.steps)
+        attempt = self.recorder.attempt()
         attempt = attempt.but(ending=str(ending) if ending else None, failed=isinstance(ending, UserError))
         try:
-            self._output.write(self._key, record_files.to_json(attempt))
-            self._lease.check()
-            self._output.write(paths.METRICS, history.to_lines(steps))
+            self.lease.output.write(
+                f"{paths.ATTEMPTS}/{self.lease.writer_id}.json", record_files.to_json(attempt)
+            )
+            self.lease.check()
+            self.lease.output.write(paths.METRICS, history.to_lines(steps))
             self._reporter.publish(steps)
         except ExplainedError as error:
             log.warning("The report was not refreshed: %s", error)

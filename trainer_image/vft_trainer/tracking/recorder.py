@@ -13,17 +13,8 @@ from datetime import UTC, datetime
 import torch
 
 from vft.protocol.stages import Evaluation
-from vft.runs.history import (
-    BANDS,
-    MEAN_LOSS_STEPS,
-    Attempt,
-    Measure,
-    Seconds,
-    StepMetrics,
-    last_evaluation,
-    time_shares,
-    total_rank_seconds,
-)
+from vft.runs import history
+from vft.runs.history import BANDS, MEAN_LOSS_STEPS, Attempt, Measure, Seconds, StepMetrics
 from vft.runs.manifests import CheckpointManifest
 from vft.runs.ranking import current_curve, on_held_out_clips
 from vft_trainer.engine.batch import MicroBatch
@@ -42,35 +33,30 @@ class HeldOutLoss:
     measure: Measure
 
 
+@dataclass
 class Recorder:
     """All ranks keep one, and only rank 0's has the steps of earlier attempts."""
 
-    def __init__(
-        self,
-        gang: Gang,
-        resumed: CheckpointManifest | None,
-        earlier: list[StepMetrics],
-        *,
-        total: int,
-        operations: Mapping[str, int],
-        started_at: datetime,
-        attempts: Sequence[Attempt] = (),
-    ) -> None:
-        """`operations` are those of one example, by bucket. `attempts` are the run's earlier ones."""
-        self._gang = gang
-        self._operations = operations
-        self._started_at = started_at
-        self._attempts = attempts
-        self._earlier_rank_seconds = total_rank_seconds(attempts)
-        self.total = total
+    gang: Gang
+    resumed: CheckpointManifest | None
+    steps: list[StepMetrics]
+    total: int
+    operations: Mapping[str, int]
+    """The operations of one example, by bucket."""
+    started_at: datetime
+    attempts: Sequence[Attempt]
+    """The run's earlier attempts."""
+
+    def __post_init__(self) -> None:
+        self._earlier_rank_seconds = history.total_rank_seconds(self.attempts)
         self.stopped_early = False
-        self.step = self._first_step = resumed.step if resumed else 0
-        self.steps = earlier
-        self.held_out = gang.gather(last_evaluation(earlier))[0]
-        self.recent_losses = collections.deque(resumed.recent_losses if resumed else [], MEAN_LOSS_STEPS)
-        self._device = device_name(gang.device)
+        self.step = self._first_step = self.resumed.step if self.resumed else 0
+        self.held_out = self.gang.gather(history.last_evaluation(self.steps))[0]
+        losses = self.resumed.recent_losses if self.resumed else []
+        self.recent_losses = collections.deque(losses, MEAN_LOSS_STEPS)
+        self._device = device_name(self.gang.device)
         self._step_start = time.monotonic()
-        start_up = (datetime.now(UTC) - started_at).total_seconds()
+        start_up = (datetime.now(UTC) - self.started_at).total_seconds()
         self._seconds = dict.fromkeys(Seconds.model_fields, 0.0) | {"start_up": start_up}
         self._waited = 0.0
 
@@ -104,12 +90,12 @@ class Recorder:
         by_band = torch.zeros(2, len(BANDS), dtype=torch.float64)
         by_band.index_add_(1, bands, torch.stack([result.losses.cpu(), torch.ones(len(bands))]).double())
         drawn = [batch.bucket for batch in batches if not batch.is_padding for _ in batch.weights]
-        own_operations = sum(self._operations[bucket] for bucket in drawn)
+        own_operations = sum(self.operations[bucket] for bucket in drawn)
         own = torch.tensor(
             [len(drawn), own_operations, self._waited, self._peak_memory()], dtype=torch.float64
         )
-        table = self._gang.stack(torch.cat([by_band.flatten(), own]))
-        totals = table[:: self._gang.context.size].sum(dim=0)  # The ranks of a context group have the same.
+        table = self.gang.stack(torch.cat([by_band.flatten(), own]))
+        totals = table[:: self.gang.context.size].sum(dim=0)  # The ranks of a context group have the same.
         sums, counts = totals[:-4].view(2, -1).tolist()
         examples, operations = totals[-4:-2].tolist()
         waits, peaks = table[:, -2:].T.tolist()
@@ -127,7 +113,7 @@ class Recorder:
             gradient_norm=result.gradient_norm,
             learning_rate=result.learning_rate,
             samples_per_second=examples / seconds,
-            mfu=peak and operations / (seconds * peak * self._gang.size),
+            mfu=peak and operations / (seconds * peak * self.gang.size),
             data_wait_seconds=waited,
             peak_memory_bytes=max(peaks),
         )
@@ -137,14 +123,14 @@ class Recorder:
             }
             metrics = metrics.but(loss=loss, loss_by_band=means)
             self.recent_losses.append(loss)
-        if self._gang.is_main:
+        if self.gang.is_main:
             self.steps.append(metrics)
         self.step += 1
         return metrics
 
     def record_evaluation(self, loss: HeldOutLoss) -> None:
         self.held_out = loss.whole
-        if self._gang.is_main:
+        if self.gang.is_main:
             last = self.steps[-1] if self.steps else StepMetrics(step=0, time=datetime.now(UTC))
             self.steps[-1:] = [
                 last.but(
@@ -161,13 +147,13 @@ class Recorder:
 
     def attempt(self) -> Attempt:
         return Attempt(
-            earlier_attempts=len(self._attempts),
+            earlier_attempts=len(self.attempts),
             earlier_rank_seconds=self._earlier_rank_seconds,
             held_out=self.held_out,
             best_held_out=self._best_held_out() if self.stopped_early else None,
-            started_at=self._started_at,
+            started_at=self.started_at,
             updated_at=datetime.now(UTC),
-            ranks=self._gang.size,
+            ranks=self.gang.size,
             device=self._device,
             first_step=self._first_step,
             last_step=self.step,
@@ -177,14 +163,14 @@ class Recorder:
         )
 
     def time_shares(self) -> dict[str, float] | None:
-        return time_shares([*self._attempts, self.attempt()]) if self._gang.is_main else None
+        return history.time_shares([*self.attempts, self.attempt()]) if self.gang.is_main else None
 
     def _best_held_out(self) -> Evaluation | None:
         losses = [loss for step, loss in current_curve(on_held_out_clips(self.steps)).items() if step]
         return Evaluation(loss=min(losses), clips="heldOut") if losses else None
 
     def _peak_memory(self) -> int:
-        if self._gang.device.type == "cpu":
+        if self.gang.device.type == "cpu":
             return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         peak = torch.cuda.max_memory_allocated()
         torch.cuda.reset_peak_memory_stats()
