@@ -217,21 +217,17 @@ def check_job(spec: Spec, scratch: Path, measured: MeasuredSpeeds) -> tuple[Run,
         total = sealed.last_step if sealed else order_of(examples, run).total_steps
         schedule = Schedule.of(run.spec.train, total=total, resumed=resumed)
         rates = rate_stretches(schedule, done=min(resumed.step, total) if resumed else 0, total=total)
-    trained = checked.fit.model.trained
-    return (
-        run,
-        examples,
-        CheckReport(
-            dataset=report,
-            cache=use,
-            trained_parameters=trained,
-            estimates=estimates,
-            is_sealed=bool(sealed),
-            lineage=run.lineage,
-            learning_rates=rates,
-            refusal=refusal,
-            files_to_analyze=len(lacking.files_to_analyze) if lacking else 0,
-            windows_to_caption=len(lacking.examples_to_caption) if lacking else 0,
-            windows=review.shown_windows(run.spec, examples, stores),
-        ),
+    findings = CheckReport(
+        dataset=report,
+        cache=use,
+        trained_parameters=checked.fit.model.trained,
+        estimates=estimates,
+        is_sealed=bool(sealed),
+        lineage=run.lineage,
+        learning_rates=rates,
+        refusal=refusal,
+        files_to_analyze=len(lacking.files_to_analyze) if lacking else 0,
+        windows_to_caption=len(lacking.examples_to_caption) if lacking else 0,
+        windows=review.shown_windows(run.spec, examples, stores),
     )
+    return run, examples, findings

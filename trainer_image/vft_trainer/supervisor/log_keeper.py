@@ -61,9 +61,8 @@ class LogKeeper:
             try:
                 if self._may_write():
                     writer = writer or LogWriter(self._request, self._index, self._started_at)
-                    if (
-                        writer.has_waiting_lines
-                    ):  # From a write that failed. No more are taken until it works.
+                    # They are from a write that failed. No more are taken until it works.
+                    if writer.has_waiting_lines:
                         writer.write()
                     if not writer.has_waiting_lines:
                         writer.add(self._take_lines())

@@ -30,11 +30,9 @@ class Deadlines:
     def posting(self) -> contextlib.AbstractContextManager[None]:
         return repeating(self._post_pace, seconds=1)
 
-    @contextlib.contextmanager
-    def waiting_for_peers(self) -> Iterator[None]:
+    def waiting_for_peers(self) -> contextlib.AbstractContextManager[None]:
         """A peer with a reason to be slow says so itself."""
-        with self._within(max(self._seconds.values(), default=None)):
-            yield
+        return self._within(max(self._seconds.values(), default=None))
 
     @contextlib.contextmanager
     def step(self, phases: Sequence[Phase], batches: Sequence[MicroBatch]) -> Iterator[None]:
