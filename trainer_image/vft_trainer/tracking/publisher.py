@@ -34,6 +34,7 @@ class Publisher:
     keep_alive: Callable[[], AbstractContextManager[None]]
 
     def __post_init__(self) -> None:
+        self._key = f"{paths.ATTEMPTS}/{self.lease.writer_id}.json"
         self._reporter = Reporter(self.lease.output)
         self._dashboards = Dashboards(self.run, self.lease.output, self.scratch)
         self._over = threading.Event()
@@ -63,9 +64,7 @@ class Publisher:
         attempt = self.recorder.attempt()
         attempt = attempt.but(ending=str(ending) if ending else None, failed=isinstance(ending, UserError))
         try:
-            self.lease.output.write(
-                f"{paths.ATTEMPTS}/{self.lease.writer_id}.json", record_files.to_json(attempt)
-            )
+            self.lease.output.write(self._key, record_files.to_json(attempt))
             self.lease.check()
             self.lease.output.write(paths.METRICS, history.to_lines(steps))
             self._reporter.publish(steps)
