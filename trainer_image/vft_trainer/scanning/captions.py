@@ -2,18 +2,20 @@
 
 import functools
 import json
+import re
 import unicodedata
 from collections.abc import Mapping
 
 import regex
 
+from vft.common.errors import UserError
 from vft.common.text import NotTextError, text_of
 from vft.spec.resolved_data import DataSet
 from vft.spec.trigger import TRIGGER_MARK
 from vft.store import Store
 from vft_trainer.decoding.media import Media, extension
 from vft_trainer.decoding.media_info import Rejected
-from vft_trainer.scanning.columns import CAPTIONS, by_normalised_name, first_of, normalised_name
+from vft_trainer.scanning.columns import CAPTIONS, by_normalised_name, first_column, normalised_name
 
 MAX_BYTES = 64 * 1024
 MOST_CAPTIONS = 256
@@ -28,6 +30,8 @@ _UNSPACED = (
 Lao, Khmer and Burmese."""
 _SPACED_LETTER = rf"[\w--{_UNSPACED}]"
 _NOT_WITHIN_A_WORD = rf"(?!(?<={_SPACED_LETTER}){_SPACED_LETTER}|(?<=\w)\p{{Mark}})"
+_MARK = re.escape(TRIGGER_MARK)
+_WITH_ITS_SEPARATOR = re.compile(rf"^{_MARK}[,.:;]?|(?<=,) ?{_MARK},|,? ?{_MARK}(?=[,.:;]|$)|{_MARK}")
 
 
 def normalised_captions(captions: object, where: str, *, per_line: bool = False) -> str:
@@ -78,6 +82,18 @@ def final_captions(captions: str, where: str, data: DataSet) -> list[str]:
     return [_with_trigger(caption, trigger) for caption in lines]
 
 
+def without_marks(caption: str, data: DataSet, run_word: str | None, path: str) -> str:
+    """A set that goes without the run's trigger word loses its marks. Raises if the run has no word."""
+    if TRIGGER_MARK not in caption:
+        return caption
+    if not run_word:
+        raise UserError(
+            f"{data.place(path)} has {TRIGGER_MARK} in its caption, and no word replaces it;"
+            " set data.triggerWord, or remove the mark"
+        )
+    return " ".join(_WITH_ITS_SEPARATOR.sub("", caption).split())
+
+
 def _with_trigger(caption: str, trigger: str) -> str:
     if not trigger:
         return caption
@@ -102,8 +118,8 @@ def _field(text: str, where: str, column: str | None) -> object:
         return record
     names = [normalised_name(column)] if column else CAPTIONS
     fields = by_normalised_name(record)
-    if not fields.keys() & names:
+    if (name := first_column(fields, names)) is None:
         raise Rejected(
             f"has no caption among the fields of {where} ({', '.join(record)}); set data.captionColumn"
         )
-    return first_of(fields, names)
+    return fields[name]

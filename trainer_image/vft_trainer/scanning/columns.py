@@ -95,9 +95,3 @@ def by_normalised_name(record: Mapping[str, object]) -> dict[str, object]:
 
 def first_column(fields: Mapping[str, object], names: Iterable[str]) -> str | None:
     return next((name for name in names if name in fields), None)
-
-
-def first_of(fields: Mapping[str, object], names: Iterable[str]) -> object:
-    """The value of the first of these columns that the row has, even if it is blank."""
-    column = first_column(fields, names)
-    return None if column is None else fields[column]

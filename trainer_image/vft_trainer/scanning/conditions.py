@@ -7,7 +7,6 @@ from dataclasses import replace
 from vft.runs.cache_scheme import LOSS_MASK
 from vft.spec import Bucket
 from vft_trainer.data.example import Condition
-from vft_trainer.data.windows import Window
 from vft_trainer.decoding.media import Media
 from vft_trainer.decoding.media_info import MediaInfo, Rejected, frames_within
 from vft_trainer.families.tasks.base import AUDIO, Role
@@ -40,10 +39,10 @@ class ListedConditions:
                     " or put it in control/ under the clip's name"
                 )
 
-    def check_against(self, last: Window, fps: float) -> None:
-        """Raises if one cannot be cut and cropped as the target is, up to its last window."""
+    def check_against(self, start: float, bucket: Bucket, fps: float) -> None:
+        """Raises if one cannot be cut and cropped as the target is, up to its last window, which is given."""
         for role, (media, header) in self._files.items():
-            if role.is_video and (fault := self._mismatch(role, header.footage, last, fps)):
+            if role.is_video and (fault := self._mismatch(role, header.footage, start, bucket, fps)):
                 raise _rejection(role, media, fault)
 
     def in_bucket(self, bucket: Bucket) -> dict[str, Condition]:
@@ -68,9 +67,8 @@ class ListedConditions:
         ratio = info.width / info.height * self._target.height / self._target.width
         return abs(math.log(ratio)) <= _ASPECT_TOLERANCE
 
-    def _mismatch(self, role: Role, info: MediaInfo, last: Window, fps: float) -> str | None:
+    def _mismatch(self, role: Role, info: MediaInfo, start: float, bucket: Bucket, fps: float) -> str | None:
         target = self._target
-        start, bucket = last
         if not self._has_the_targets_shape(info):
             sizes = (f"{size.width:.0f}x{size.height:.0f}" for size in (info, target))
             return "is {}, where the clip is {}".format(*sizes)

@@ -36,14 +36,9 @@ _LEAST_UNUSED_SECONDS = 30
 
 
 def scan_dataset(
-    run: Run,
-    open_store: OpenStore,
-    scratch: Path,
-    progress: ProgressReporter,
-    preparation: Preparation | None = None,
+    run: Run, open_store: OpenStore, scratch: Path, progress: ProgressReporter, preparation: Preparation
 ) -> tuple[list[Example], DatasetReport]:
     """`preparation` is told what must still be analyzed or captioned."""
-    preparation = preparation or Preparation(run, open_store(run.spec.storage.cache))
     examples, report = find_examples(run, open_store, scratch, progress, preparation)
     report = report.but(truncated_captions=_count_truncated(run, examples, open_store, scratch, progress))
     warnings = _warnings(run.model, run.spec.data, examples, report)
@@ -67,28 +62,18 @@ def find_examples(
     for index, (data_set, buckets) in enumerate(
         zip(data.all_sets, buckets_by_set(data, run.scheme()), strict=True)
     ):
-        scan = SetScan(
-            SetFiles(run.spec, data_set, family, open_store, scratch, progress),
-            index,
-            buckets,
-            keys,
-            groups,
-            preparation,
-            kept_windows,
-        )
+        files = SetFiles(run.spec, data_set, family, open_store, scratch, progress)
+        scan = SetScan(files, index, buckets, keys, groups, preparation, kept_windows)
         examples += scan.examples()
         kept_windows += scan.kept_windows
-        remarks += map(data_set.place, scan.remarks)
+        remarks += map(data_set.place, files.dataset.remarks)
         masked_sets += [data_set] if scan.has_masks else []
-        problems += (Problem(data_set.place(p.path), p.reason) if data_set.name else p for p in scan.problems)
+        problems += _placed(scan.problems, data_set)
         notes = scan.notes
-        unused_files = (files.but(example=data_set.place(files.example)) for files in notes.unused_files())
+        unused_files = (kind.but(example=data_set.place(kind.example)) for kind in notes.unused_files())
         report = report.but(
             sets=[*report.sets, scan.report()],
-            left_out_windows=[
-                *report.left_out_windows,
-                *(Problem(data_set.place(p.path), p.reason) for p in scan.left_out),
-            ],
+            left_out_windows=[*report.left_out_windows, *_placed(scan.left_out, data_set)],
             passed_over=[*report.passed_over, *unused_files],
             unused_columns=[*report.unused_columns, *map(data_set.place, notes.unused_columns)],
             unused_indexes=[*report.unused_indexes, *map(data_set.place, notes.unused_indexes)],
@@ -96,7 +81,7 @@ def find_examples(
             fallback_captions=report.fallback_captions + scan.fallback_captions,
             clips_with_repeated_frames=report.clips_with_repeated_frames + scan.clips_with_repeated_frames,
         )
-        del scan
+        del scan, files
     _refuse_idle_mask_folders(data.all_sets, masked_sets)
     report = report.but(
         layout=counted(len(report.sets), "set") if data.sets else report.sets[0].layout,
@@ -111,6 +96,13 @@ def find_examples(
     )
     examples = preparation.completed(examples, problems)
     return examples, account_for(report, examples, problems, data.fps)
+
+
+def _placed(problems: list[Problem], data: DataSet) -> list[Problem]:
+    """The problems with their set's name before their paths, if it has one."""
+    if not data.name:
+        return problems
+    return [Problem(data.place(problem.path), problem.reason) for problem in problems]
 
 
 def _refuse_idle_mask_folders(sets: Sequence[DataSet], masked_sets: Sequence[DataSet]) -> None:

@@ -16,7 +16,8 @@ class Losses:
     _usable_videos: int = 0
     _usable_windows: int = 0
     _further_windows: int = 0
-    _seconds: dict[str, float] = field(default_factory=dict)
+    seconds_by_content: dict[str, float] = field(default_factory=dict)
+    """The lengths of the files of the rejected clips."""
     _unmeasured: list[Problem] = field(default_factory=list)
 
     def add_usable_video(self, windows: int) -> None:
@@ -26,7 +27,7 @@ class Losses:
     def add_rejected(self, content: str, windows: int, seconds: float) -> None:
         """For a clip whose header could be read. `seconds` is the length of its whole file."""
         self._further_windows += windows - 1
-        self._seconds[content] = seconds
+        self.seconds_by_content[content] = seconds
 
     def add_unmeasured(self, problems: Iterable[Problem]) -> None:
         """For clips whose lengths are not known. Each video is taken for an average one."""
@@ -37,9 +38,6 @@ class Losses:
         average = max(self._usable_windows / self._usable_videos, 1) if self._usable_videos else 1
         unmeasured = sum((problem.reason == NO_FILE) == missing for problem in self._unmeasured)
         return round(unmeasured * (average - 1)) + (0 if missing else self._further_windows)
-
-    def seconds_by_content(self) -> dict[str, float]:
-        return self._seconds
 
     def unmeasured_paths(self) -> Collection[str]:
         return {problem.path for problem in self._unmeasured if problem.reason != NO_FILE}

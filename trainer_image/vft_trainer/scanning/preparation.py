@@ -11,8 +11,7 @@ from vft_trainer.cache.analyses import Analyses, FileToAnalyze
 from vft_trainer.cache.generated_captions import GeneratedCaptions
 from vft_trainer.cache.keys import CacheKeys, analysis_key
 from vft_trainer.data.example import Example
-from vft_trainer.scanning.captions import final_captions
-from vft_trainer.scanning.trigger_marks import without_marks
+from vft_trainer.scanning.captions import final_captions, without_marks
 
 TO_BE_GENERATED = ""
 """The `text_key` of an example that waits for the captioner's words."""

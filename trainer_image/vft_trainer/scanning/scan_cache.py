@@ -56,6 +56,8 @@ class ScanCache:
 
         `work` must give the same for the same `topic` and `key`. The topic starts with a plural noun.
         """
+        if not items:
+            return []
         folder = f"{self._folder}/{topic}"
         adapter = TypeAdapter(returns)
         found: dict[str, Any] = dict.fromkeys(map(key, items))

@@ -109,8 +109,6 @@ class SetFiles:
         return self._scan_cache.map(self._header, files, topic=topic, key=self._version, returns=Header)
 
     def mask_headers(self, files: Sequence[Media]) -> list[Header | Rejected]:
-        if not files:
-            return []
         topic = f"masks-{media_info.PROBE_VERSION}"
         return self._scan_cache.map(self._mask_header, files, topic=topic, key=self._version, returns=Header)
 
@@ -125,7 +123,7 @@ class SetFiles:
             return f"{file[0].version} {file[1]}"
 
         topic = f"sounds-{media_info.PROBE_VERSION}"
-        return self._scan_cache.map(header, files, topic=topic, key=key, returns=SoundHeader) if files else []
+        return self._scan_cache.map(header, files, topic=topic, key=key, returns=SoundHeader)
 
     def _version(self, media: Media) -> str:
         """The length of a frame folder depends on the rate."""

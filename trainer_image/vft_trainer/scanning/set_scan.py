@@ -16,15 +16,14 @@ from vft_trainer.decoding.analysis import Analysis
 from vft_trainer.decoding.media import Media
 from vft_trainer.decoding.media_info import Rejected
 from vft_trainer.families.tasks.base import AUDIO
-from vft_trainer.scanning import captions
 from vft_trainer.scanning.accounting import NO_FILE
+from vft_trainer.scanning.captions import final_captions, without_marks
 from vft_trainer.scanning.conditions import ClipSound, ListedConditions, pictured, sound_file
 from vft_trainer.scanning.layouts.files import Listed
 from vft_trainer.scanning.losses import Losses
 from vft_trainer.scanning.preparation import TO_BE_GENERATED, Preparation
 from vft_trainer.scanning.segments import Span, span_of
 from vft_trainer.scanning.set_files import Header, SetFiles, SoundHeader
-from vft_trainer.scanning.trigger_marks import without_marks
 from vft_trainer.scanning.window_choice import KeptWindow, WindowChoice
 
 _ANALYSES_AHEAD = 16
@@ -61,7 +60,6 @@ class SetScan:
         self._seconds: dict[str, float] = {}
         self.notes = files.dataset.notes
         self.layout, self._clips, self.problems = files.list_clips()
-        self.remarks = files.dataset.remarks
         self.has_masks = any(role.name == LOSS_MASK for clip in self._clips for role, _ in clip.conditions)
         self._losses = Losses()
         self._losses.add_unmeasured(self.problems)
@@ -152,7 +150,7 @@ class SetScan:
         losses = self._losses
         rejected_seconds = sum(
             seconds
-            for content, seconds in losses.seconds_by_content().items()
+            for content, seconds in losses.seconds_by_content.items()
             if self._groups.get(content) not in self._seconds
         )
         unmeasured = (self._data.place(path) not in self._seconds for path in losses.unmeasured_paths())
@@ -190,7 +188,7 @@ class SetScan:
         media = header.applied_to(clip.media)
         content = header.content_of(clip.media)
         is_generated = not text and self._files.dataset.has_captioner
-        texts = [""] if is_generated else captions.final_captions(text, clip.caption_place, data)
+        texts = [""] if is_generated else final_captions(text, clip.caption_place, data)
         texts = [without_marks(text, data, self._files.run_trigger_word, media.path) for text in texts]
         listed = ListedConditions(clip, found.condition_headers, header.footage, self._files.dataset.roles)
         sound = ClipSound(clip, found.sound_header, span, header.footage) if found.sound_header else None
@@ -203,7 +201,7 @@ class SetScan:
         left_out_before = len(self.left_out)
         windows = self._choice.of(clip, span, content, analysis)
         for last in windows[-1:]:
-            listed.check_against((last.start, last.bucket), self._buckets.fps)
+            listed.check_against(last.start, last.bucket, self._buckets.fps)
         if span.remark:
             self.notes.warn(media.path, span.remark)
         if clip.window and any(window.bucket != clip.window.bucket for window in windows):

@@ -90,12 +90,10 @@ class WindowChoice:
 
     def count_by_length(self, clip: Listed, span: Span) -> int:
         """How many windows a clip of this length gives, if it has no cuts and none is left out."""
+        if clip.window:
+            return 1
         try:
-            return (
-                1
-                if clip.window
-                else len(self._windows(clip, span.info, span.start, "", self.data.max_windows))
-            )
+            return len(self._windows(clip, span.info, span.start, "", self.data.max_windows))
         except Rejected:
             return 1
 
@@ -124,11 +122,9 @@ class WindowChoice:
             pieces = [(a, b) for a, b in pieces if a < b and (a == span.start or not _is_one_window(clip))]
         for start, stop in pieces:
             info = replace(span.info, seconds=stop if stop < math.inf else None)
-            crop = (
-                Crop.inside_bars(*analysis.between(start, stop).bars(), info)
-                if self.data.crop_black_bars
-                else None
-            )
+            crop = None
+            if self.data.crop_black_bars:
+                crop = Crop.inside_bars(*analysis.between(start, stop).bars(), info)
             with contextlib.suppress(Rejected):  # The shot is too short.
                 windows = self._windows(clip, crop.applied_to(info) if crop else info, start, content, None)
                 yield from (Chosen(*window, crop) for window in windows)

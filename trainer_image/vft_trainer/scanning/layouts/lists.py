@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from vft.common.errors import UserError
 from vft.runs.cache_scheme import FIRST_FRAME
@@ -15,7 +15,6 @@ VIDEO_LISTS = ("videos.txt", "video.txt")
 CAPTION_LISTS = ("prompts.txt", "prompt.txt", "captions.txt", "caption.txt")
 PICTURE_LISTS = ("images.txt", "image.txt")
 USUAL_NAMES = (*VIDEO_LISTS, *CAPTION_LISTS, *PICTURE_LISTS)
-_CONDITION_LISTS = {FIRST_FRAME: PICTURE_LISTS}
 _AFFIXED = re.compile(r"(.*)(videos?|images?|prompts?|captions?)(.*)\.txt", re.IGNORECASE)
 
 
@@ -58,30 +57,23 @@ def read(dataset: Dataset) -> tuple[str, Iterator[Listed | Problem]]:
     captions = dataset.named if names_captions else partner(CAPTION_LISTS, "captions")
     if not captions and dataset.data.fallback_caption is None and not dataset.has_captioner:
         raise UserError(f"{dataset.index_store.url()} has no prompts.txt, which parallel lists need")
-    kinds = (role.kind for role in dataset.roles if role.kind in _CONDITION_LISTS)
-    found = {kind: partner(_CONDITION_LISTS[kind], "pictures") for kind in kinds}
-    conditions = {kind: name for kind, name in found.items() if name and name != videos}
-    names = [name for name in (videos, captions, *conditions.values()) if name]
-    return f"lists {', '.join(names)}", _pairs(dataset, videos, captions, conditions)
+    takes_a_first_frame = any(role.kind == FIRST_FRAME for role in dataset.roles)
+    pictures = partner(PICTURE_LISTS, "pictures") if takes_a_first_frame else None
+    first_frames = None if pictures == videos else pictures
+    names = filter(None, (videos, captions, first_frames))
+    return f"lists {', '.join(names)}", _pairs(dataset, videos, captions, first_frames)
 
 
 def _pairs(
-    dataset: Dataset, videos: str, captions: str | None, conditions: Mapping[str, str]
+    dataset: Dataset, videos: str, captions: str | None, first_frames: str | None
 ) -> Iterator[Listed | Problem]:
     paths = _lines(dataset, videos)
     texts = _paired_lines(dataset, captions, videos, paths) if captions else []
-    others = [_paired_lines(dataset, name, videos, paths) for name in conditions.values()]
-    for number, (path, caption, *files) in enumerate(itertools.zip_longest(paths, texts, *others), start=1):
+    pictures = _paired_lines(dataset, first_frames, videos, paths) if first_frames else []
+    for number, (path, caption, picture) in enumerate(itertools.zip_longest(paths, texts, pictures), start=1):
         if path:
-            place = f"{captions} line {number}"
-            yield listed(
-                dataset,
-                videos,
-                place,
-                path,
-                caption,
-                {kind: [file] for kind, file in zip(conditions, files, strict=True)},
-            )
+            conditions = {FIRST_FRAME: [picture]} if picture else {}
+            yield listed(dataset, videos, f"{captions} line {number}", path, caption, conditions)
 
 
 def _lines(dataset: Dataset, name: str) -> list[str]:

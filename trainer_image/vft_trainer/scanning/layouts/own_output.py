@@ -16,11 +16,8 @@ from vft_trainer.decoding.media import Media
 
 _HEAD_BYTES = 1 << 16
 _READS_AT_ONCE = 16
-_HASH = "[0-9a-f]{32,64}"
-_CACHE_ENTRY = re.compile(
-    rf"(.*/)?({'|'.join(cache.KINDS)})/([^/]+/)*{_HASH}(\.(safetensors|parquet|npz|claim|([\w-]+\.)?json))?"
-)
-"""A hash with one of these endings, in one of the cache's folders. No clip has such a name."""
+_CACHE_ENTRY = re.compile(rf"(.*/)?({cache.CACHE_FILES.pattern})")
+"""A file of a cache that lies anywhere in the dataset. No clip has such a name."""
 _STEP = r"step-\d{8}"
 
 

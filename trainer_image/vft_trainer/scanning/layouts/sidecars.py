@@ -19,8 +19,15 @@ def has_captions(dataset: Dataset) -> bool:
 
 
 def read(dataset: Dataset, scan_cache: ScanCache) -> Iterator[Listed | Problem]:
-    for clip in _without_our_own(dataset, list(pairs(dataset)), scan_cache):
+    clips = list(pairs(dataset))
+    ours = our_own(dataset, clips, scan_cache)
+    if len(ours) == len(clips):  # A folder of nothing but samples can only be meant for them.
+        ours = {media: mark for media, mark in ours.items() if mark != marks.SAMPLE}
+    for clip in clips:
         if isinstance(clip, Listed):
+            if clip.media in ours:
+                dataset.pass_over_as_ours(clip.media, ours[clip.media])
+                continue
             dataset.mark_used(clip.media)
             if not isinstance(clip.caption, str):
                 dataset.mark_used(clip.caption)
@@ -31,31 +38,11 @@ def our_own(dataset: Dataset, clips: Sequence[Listed | Problem], scan_cache: Sca
     """The contact sheets and samples, with their marks. One that has a caption file is meant as a clip."""
     uncaptioned = (clip.media for clip in clips if isinstance(clip, Listed) and not clip.caption)
     suspects = [] if dataset.named else [media for media in uncaptioned if marks.may_have_one(media)]
-    found = (
-        scan_cache.map(
-            partial(marks.read_mark, dataset.store),
-            suspects,
-            topic="marks",
-            key=attrgetter("version"),
-            returns=str,
-        )
-        if suspects
-        else []
-    )
+    read_mark = partial(marks.read_mark, dataset.store)
+    found = scan_cache.map(read_mark, suspects, topic="marks", key=attrgetter("version"), returns=str)
     return {
         media: mark for media, mark in zip(suspects, found, strict=True) if isinstance(mark, str) and mark
     }
-
-
-def _without_our_own(
-    dataset: Dataset, clips: list[Listed | Problem], scan_cache: ScanCache
-) -> list[Listed | Problem]:
-    ours = our_own(dataset, clips, scan_cache)
-    if len(ours) == len(clips):  # A folder of nothing but samples can only be meant for them.
-        ours = {media: mark for media, mark in ours.items() if mark != marks.SAMPLE}
-    for media, mark in ours.items():
-        dataset.pass_over_as_ours(media, mark)
-    return [clip for clip in clips if isinstance(clip, Problem) or clip.media not in ours]
 
 
 def pairs(dataset: Dataset) -> Iterator[Listed | Problem]:

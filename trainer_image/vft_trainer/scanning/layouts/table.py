@@ -75,9 +75,8 @@ def read(dataset: Dataset, index: str) -> Iterator[Listed | Problem]:
     _require(required, present, index)
     _say_how_masks_are_read(dataset, index, shapes.values())
     meant = {SURPLUS, columns.WINDOW_START, *known.filters, *segment_lists.used}
-    meant |= (
-        {*prepared.COLUMNS, *prepared.FURTHER_CAPTIONS, *MEASURES} if prepared.SHAPE in present else set()
-    )
+    if prepared.SHAPE in present:
+        meant |= {*prepared.COLUMNS, *prepared.FURTHER_CAPTIONS, *MEASURES}
     used_names = {name for used in shapes.values() for name in used.names()}
     unused = [escape_surrogates(name) for name in present if name not in meant | used_names]
     dataset.notes.unused_columns |= dict.fromkeys(unused)
@@ -180,15 +179,10 @@ def _clip(
         }
     except Rejected as rejection:
         return Problem(escape_surrogates(video), escape_surrogates(str(rejection)))
-    clip = listed(
-        dataset,
-        index,
-        cells.place,
-        video,
-        prepared.captions_of(row, caption) if prepared.SHAPE in row else caption,
-        files,
-        caption_file=used.caption_file and row[used.caption_file],
-    )
+    if prepared.SHAPE in row:
+        caption = prepared.captions_of(row, caption)
+    caption_file = used.caption_file and row[used.caption_file]
+    clip = listed(dataset, index, cells.place, video, caption, files, caption_file=caption_file)
     if isinstance(clip, Listed) and used.has_inverted_mask:
         clip = replace(clip, has_inverted_mask=any(role.name == LOSS_MASK for role, _ in clip.conditions))
     if isinstance(clip, Problem) or not (
