@@ -28,8 +28,6 @@ PROBE = np.dtype(
 )
 """`bars` are each one's share of the height, and of the width. Changes are since the probe before."""
 
-Signature = npt.NDArray[np.uint64]
-
 
 @dataclass(frozen=True)
 class Analysis:
@@ -76,7 +74,7 @@ class Stretch:
         """It allows for a keyframe, which changes even a frozen picture a little."""
         return len(self.probes) > 1 and bool(self.probes["is_frozen"][1:].mean() >= 0.75)
 
-    def signature(self) -> Signature:
+    def signature(self) -> npt.NDArray[np.uint64]:
         """The hashes of an early, a middle and a late frame."""
         return self.probes["hash"][[sixths * len(self.probes) // 6 for sixths in (1, 3, 5)]].astype(np.uint64)
 

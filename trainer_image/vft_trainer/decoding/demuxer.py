@@ -74,10 +74,7 @@ class Demuxer:
         self.container.close()
 
     def _open(self) -> None:
-        try:
-            self.container = open_container(self._file, VIDEO_FORMATS)
-        except av.FFmpegError as error:
-            raise UnknownFormat(f"is damaged or not a video ({error.strerror})") from error
+        self.container = open_container(self._file, VIDEO_FORMATS, "a video")
         stream = self.container.streams.best("video")
         if not isinstance(stream, av.VideoStream) or stream.disposition & Disposition.attached_pic:
             raise Rejected("has no video stream")
@@ -90,17 +87,20 @@ class Demuxer:
             self._decoder = av.Codec(name, "r").create("video")
 
 
-def open_container(file: BinaryIO, formats: str) -> av.container.InputContainer:
-    """Opens the file from its start, if it is in one of these formats of FFmpeg's."""
+def open_container(file: BinaryIO, formats: str, noun: str) -> av.container.InputContainer:
+    """Opens the file from its start, or raises that it is not `noun` in one of these formats of FFmpeg's."""
     file.seek(0)
-    return av.open(
-        file,
-        mode="r",
-        # The timestamps that genpts makes up are wrong where H.264 or HEVC reorders frames.
-        container_options={"format_whitelist": formats, "fflags": "-genpts"},
-        options={"max_pixels": str(MAX_PIXELS)},  # Opening a file may already decode frames.
-        metadata_errors="ignore",
-    )
+    try:
+        return av.open(
+            file,
+            mode="r",
+            # The timestamps that genpts makes up are wrong where H.264 or HEVC reorders frames.
+            container_options={"format_whitelist": formats, "fflags": "-genpts"},
+            options={"max_pixels": str(MAX_PIXELS)},  # Opening a file may already decode frames.
+            metadata_errors="ignore",
+        )
+    except av.FFmpegError as error:
+        raise UnknownFormat(f"is damaged or not {noun} ({error.strerror})") from error
 
 
 def tags(stream: av.VideoStream | av.AudioStream) -> dict[str, str]:

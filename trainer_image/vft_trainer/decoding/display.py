@@ -12,12 +12,12 @@ import numpy as np
 from PIL import Image
 
 from vft.spec import Bucket
+from vft_trainer.decoding.colour_tags import UNSPECIFIED
 from vft_trainer.decoding.media_info import Pixels
 from vft_trainer.decoding.stream_description import StreamDescription
 
 Timed = tuple[av.VideoFrame, float]
 
-_UNTAGGED = 2
 _INTERLACED_FIELD_ORDERS = {2, 3, 4, 5}
 
 
@@ -77,7 +77,7 @@ class Display:
         shown_width = frame.width * self._pixel_shape
         scale = max(width / shown_width, height / frame.height)
         # Players take untagged video for BT.709 from HD up, and FFmpeg would take it for BT.601.
-        is_hd = frame.colorspace == _UNTAGGED and (frame.width >= 1280 or frame.height > 576)
+        is_hd = frame.colorspace == UNSPECIFIED and (frame.width >= 1280 or frame.height > 576)
         matrix = "ITU709" if is_hd and not self._is_always_bt601 else None
         if _has_alpha(frame):  # Before scaling, which would mix in the colours of invisible pixels.
             frame = _laid_on(background, frame, matrix)

@@ -83,9 +83,8 @@ class DissolveFinder:
         fitted = curves @ (np.linalg.pinv(curves) @ (energies * weights))[..., None]
         best = np.square(fitted[..., 0] - energies * weights).sum(axis=1).argmin()
         start, end = int(starts[best]), int(ends[best])
-        if (
-            3 * mix.reach < end - start <= 2 * _REACHES[-1]
-        ):  # It may go on beyond the frames that were fitted.
+        # It may go on beyond the frames that were fitted.
+        if 3 * mix.reach < end - start <= 2 * _REACHES[-1]:
             return self.extent(replace(mix, reach=(end - start + 1) // 2), within)
         margin = math.ceil(_MARGIN * (end - start)) if mix.reach > 1 else 0
         return range(max(start + 1 - margin, within.start), min(end + margin, within.stop))

@@ -20,14 +20,7 @@ from vft_trainer.decoding.audio import SoundInfo, Waveform
 from vft_trainer.decoding.crop import Crop
 from vft_trainer.decoding.isolation import LostDecoderError, isolated
 from vft_trainer.decoding.media import Media, frames_in_order
-from vft_trainer.decoding.media_info import (
-    SLACK,
-    WHITE,
-    MediaInfo,
-    Pixels,
-    Rejected,
-    UnknownFormat,
-)
+from vft_trainer.decoding.media_info import SLACK, WHITE, MediaInfo, Pixels, Rejected, UnknownFormat
 from vft_trainer.decoding.range_cache import HEADER_BYTES, LARGEST_READ, RangeCache
 from vft_trainer.runtime.hashing import digest
 
@@ -122,10 +115,8 @@ class MediaReader:
     def _each_frame(self, media: Media, size: Bucket) -> Iterator[Pixels]:
         with self._still_there(media):
             if media.is_folder:
-                work = partial(pictures.decode_with_size, bucket=size, background=WHITE)
-                yield from (
-                    pixels[0] for pixels, _ in self._map_frames(work, self._frames(media), LARGEST_READ)
-                )
+                work = partial(pictures.decode, bucket=size)
+                yield from (pixels[0] for pixels in self._map_frames(work, self._frames(media), LARGEST_READ))
             elif not isinstance(pixels := self.decode(media, size), MediaInfo):
                 yield pixels[0]
 

@@ -9,7 +9,7 @@ import av
 from av.stream import Disposition
 
 from vft_trainer.decoding.demuxer import VIDEO_FORMATS, Demuxer, open_container
-from vft_trainer.decoding.media_info import Rejected, UnknownFormat
+from vft_trainer.decoding.media_info import Rejected
 from vft_trainer.decoding.timeline import Timeline
 
 Packet: TypeAlias = "av.Packet[av.AudioStream]"
@@ -61,8 +61,7 @@ class SoundTrack:
 
     def _packets_near(self, time: float) -> Iterator[Packet]:
         self._rewind()
-        if not self.stream:
-            return iter(())
+        assert self.stream
         try:
             self.container.seek(int(time * av.time_base))
         except av.FFmpegError:  # Some demuxers refuse a time that is past their index.
@@ -95,10 +94,7 @@ class SoundTrack:
         self._is_unread = False
 
     def _open(self) -> None:
-        try:
-            self.container = open_container(self._file, _FORMATS)
-        except av.FFmpegError as error:
-            raise UnknownFormat(f"is damaged or not a sound file ({error.strerror})") from error
+        self.container = open_container(self._file, _FORMATS, "a sound file")
         self.stream = _played_stream(self.container)
 
 
