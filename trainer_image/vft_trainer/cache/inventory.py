@@ -76,17 +76,12 @@ class Inventory:
         unsettled = examples
         while unsettled:
             self._look_up((key for example in unsettled for key in example.latent_keys), with_failures=True)
-            unsettled = self._in_known_entries(unsettled)
-            for place, example in zip(places, unsettled, strict=True):
-                settled[place] = example
-            changed = {
-                place: self.after(failure, example)
-                for place, example in zip(places, unsettled, strict=True)
-                if (failure := next(filter(None, map(self._failure, example.latent_keys)), None))
-            }
-            for place, outcome in changed.items():
-                settled[place] = outcome
-            moved = {place: outcome for place, outcome in changed.items() if isinstance(outcome, Example)}
+            moved = {}
+            for place, example in zip(places, self._in_known_entries(unsettled), strict=True):
+                failure = next(filter(None, map(self._failure, example.latent_keys)), None)
+                settled[place] = outcome = self.after(failure, example) if failure else example
+                if failure and isinstance(outcome, Example):
+                    moved[place] = outcome
             places, unsettled = list(moved), list(moved.values())
         usable = [example for example in settled if isinstance(example, Example)]
         if texts is None and len(usable) < len(examples):

@@ -53,11 +53,8 @@ class CacheKeys:
             )
             sources = [condition.media or target.media for condition in joined.values()]
             details: list[object] = [condition.size] if condition.size else []
-            details += (
-                [{name: bool(condition.media) for name, condition in joined.items()}]
-                if len(joined) > 1
-                else []
-            )
+            if len(joined) > 1:
+                details.append({name: bool(condition.media) for name, condition in joined.items()})
             details += _cropped(target.crop) if is_timed else []
             details += (way for condition in joined.values() for way in condition.reading)
             start = target.start if is_timed else None

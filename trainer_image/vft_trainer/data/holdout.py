@@ -43,12 +43,8 @@ def with_every_set_measured(
     for own in _by_set(examples).values():
         unseen = [example for example in own if example.held_out and _window(example) not in margin]
         is_settled = any(example.measured for example in own)
-        measured.update(
-            map(
-                id,
-                [example for example in unseen if example.measured] if is_settled else _some(unseen, count),
-            )
-        )
+        chosen = [example for example in unseen if example.measured] if is_settled else _some(unseen, count)
+        measured.update(map(id, chosen))
     held_out = {id(example) for example in examples if example.held_out}
     if measured:
         lookalikes = Lookalikes(examples)

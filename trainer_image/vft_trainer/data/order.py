@@ -20,9 +20,7 @@ def order_of(examples: Iterable[Example], run: Run) -> "Order":
 
 
 def draws_an_epoch(examples: Iterable[Example]) -> int:
-    return sum(
-        windows[0].repeats for windows in _clips(example for example in examples if not example.held_out)
-    )
+    return sum(windows[0].repeats for windows in _clips(examples))
 
 
 class Order:
@@ -35,11 +33,10 @@ class Order:
 
     def __init__(self, examples: Iterable[Example], train: Train, epoch_length: int | None = None) -> None:
         """`epoch_length` is the number of draws that `train.epochs` counts in, once a seal has fixed it."""
-        training = [example for example in examples if not example.held_out]
         self._seed = train.seed
         self._size = train.global_batch_size
-        self._clips = list(_clips(training))
-        self._draws = draws_an_epoch(training)
+        self._clips = list(_clips(examples))
+        self._draws = sum(windows[0].repeats for windows in self._clips)
         self._epoch = functools.lru_cache(1)(self._arranged)
         self.total_steps = train.steps or math.ceil(
             (train.epochs or 0) * (epoch_length or self._draws) / self._size
@@ -74,7 +71,7 @@ class Order:
 def _clips(examples: Iterable[Example]) -> Iterator[Sequence[Example]]:
     """What an epoch draws: each example alone, or together with its clip's other random windows."""
     windows = collections.defaultdict(list)
-    for example in examples:
+    for example in (example for example in examples if not example.held_out):
         if example.random_window_of is None:
             yield (example,)
         else:

@@ -1,7 +1,6 @@
 """A fork's held-out split, which is its parent's. Files are known by content, so they may have moved."""
 
 import collections
-import itertools
 import posixpath
 from collections.abc import Sequence
 from dataclasses import replace
@@ -112,32 +111,21 @@ class ParentSplit(Versioned):
             if is_held_out is None:
                 is_held_out = example.group in unseen or held_out.touch(file, span)
             is_measured = (file, span[0], is_held_out) in measured_starts
-            return (
-                replace(example, held_out=is_held_out, measured=is_measured)
-                if is_held_out or is_measured
-                else example
-            )
+            if is_held_out or is_measured:
+                return replace(example, held_out=is_held_out, measured=is_measured)
+            return example
 
         return list(map(marked, examples, files))
 
     def _margin(self, examples: Sequence[Example], files: Sequence[str], fps: float) -> set[int]:
         """The places of the held-out examples that share frames with what was or will be trained on."""
         partly_held_out = {file for example, file in zip(examples, files, strict=True) if example.held_out}
-        trained = Stretches(
-            itertools.chain(
-                (
-                    (file, window.span)
-                    for file in partly_held_out
-                    for window in self.windows.get(file, ())
-                    if not window.held_out
-                ),
-                (
-                    (file, span_of(example, fps))
-                    for example, file in zip(examples, files, strict=True)
-                    if file in partly_held_out and not example.held_out
-                ),
-            )
-        )
+        earlier = [(file, window) for file in partly_held_out for window in self.windows.get(file, ())]
+        spans = [(file, window.span) for file, window in earlier if not window.held_out]
+        for example, file in zip(examples, files, strict=True):
+            if file in partly_held_out and not example.held_out:
+                spans.append((file, span_of(example, fps)))
+        trained = Stretches(spans)
         return {
             place
             for place, (example, file) in enumerate(zip(examples, files, strict=True))

@@ -56,12 +56,10 @@ def caption_examples(
             return Captioner(folder, settings, device)
 
     def shown(example: Example) -> list[Image.Image] | Rejected | None:
+        if captions.find(example.target):
+            return None
         try:
-            return (
-                None
-                if captions.find(example.target)
-                else _some_frames(reader, example, settings.frames, data.fps)
-            )
+            return _some_frames(reader, example, settings.frames, data.fps)
         except Rejected as rejection:
             return rejection
 

@@ -45,11 +45,9 @@ def preview(sample: Sample, fps: float) -> tuple[str, bytes]:
     scale = _PREVIEW_SIDE / max(frames.shape[1:3])
     height, width = (max(round(side * scale / 2), 1) * 2 for side in frames.shape[1:3])
     small = np.stack([np.asarray(Image.fromarray(frame).resize((width, height))) for frame in frames])
-    return (
-        (".mp4", _video(small, fps, None, quality=26))
-        if len(frames) > 1
-        else (".jpg", _picture(small, "JPEG"))
-    )
+    if len(frames) > 1:
+        return ".mp4", _video(small, fps, None, quality=26)
+    return ".jpg", _picture(small, "JPEG")
 
 
 def _picture(frames: Pixels, kind: str) -> bytes:

@@ -76,13 +76,8 @@ def _locations(prompt: Prompt, task: TrainingTask) -> dict[Role, str]:
         # An example may lack a first frame where its own can stand in, but a prompt has none of its own.
         needed = sum(not role.is_optional or kind == FIRST_FRAME for role in its)
         if not needed <= len(locations) <= len(its):
-            problem = (
-                "needs"
-                if len(locations) < needed
-                else f"cannot have more than {len(its)} of"
-                if its
-                else "cannot have"
-            )
+            too_many = f"cannot have more than {len(its)} of" if its else "cannot have"
+            problem = "needs" if len(locations) < needed else too_many
             raise UserError(
                 f"the prompt {prompt.text[:60]!r} {problem} {_FIELDS[kind]}, since the task is {task.name}"
             )
