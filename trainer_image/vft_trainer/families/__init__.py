@@ -41,10 +41,4 @@ def family_for_pipeline(pipeline: str, source: str) -> type[Family]:
 
 def family_of(model: PinnedModel) -> Family:
     family = next(family for family in FAMILIES if family.name == model.family)
-    return family(
-        model.configs,
-        model.task,
-        model.denoisers,
-        has_plain_captions=model.has_plain_captions,
-        subfolders=model.subfolders,
-    )
+    return family(model.configs, model.task, model.denoisers, model.has_plain_captions, model.subfolders)

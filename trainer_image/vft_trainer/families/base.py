@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, ClassVar
@@ -58,6 +58,7 @@ class StockPipeline:
         return (*self.text_components, *self.video_components, *self.denoisers, *self.others)
 
 
+@dataclass(eq=False, repr=False)
 class Family(ABC):
     name: ClassVar[str]
     pipelines: ClassVar[tuple[str, ...]]
@@ -71,19 +72,18 @@ class Family(ABC):
     """The components whose configurations the parts need, besides the VAE, the denoiser and the scheduler."""
     sampling_components: ClassVar[tuple[str, ...]] = ("scheduler",)
 
-    def __init__(
-        self,
-        configs: Mapping[str, Config],
-        task: TaskName | None,
-        trained: Sequence[str],
-        *,
-        has_plain_captions: bool = False,
-        subfolders: Mapping[str, str] | None = None,
-        expert: int = 0,
-    ) -> None:
-        """`trained` are the folders of the run's denoisers, and the parts are for the one at `expert`."""
-        self.configs = configs
-        others = dict(configs)
+    configs: Mapping[str, Config]
+    task_name: TaskName | None
+    """None for the model's default task."""
+    trained: Sequence[str]
+    """The folders of the run's denoisers."""
+    has_plain_captions: bool = False
+    subfolders: Mapping[str, str] = field(default_factory=dict)
+    expert: int = 0
+    """The place in `trained` of the denoiser that the parts are for."""
+
+    def __post_init__(self) -> None:
+        others = dict(self.configs)
         pipeline, vae, scheduler, denoiser = map(others.pop, ("pipeline", "vae", "scheduler", "denoiser"))
         self.config = config = ModelConfig(
             pipeline,
@@ -91,10 +91,10 @@ class Family(ABC):
             scheduler,
             denoiser,
             others,
-            trained[expert],
-            tuple(trained),
-            has_plain_captions,
-            subfolders or {},
+            self.trained[self.expert],
+            tuple(self.trained),
+            self.has_plain_captions,
+            self.subfolders,
         )
         self.geometry = geometry = self._geometry()
         self.text_encoder = self.parts.text_encoder(config, geometry)
@@ -102,7 +102,7 @@ class Family(ABC):
         self.denoiser = self.parts.denoiser(config, geometry)
         self.noise = self.parts.noise(config, geometry)
         self.tasks = {offered.name: offered for offered in self._tasks()}
-        self.task = self.tasks[task or next(iter(self.tasks))]
+        self.task = self.tasks[self.task_name or next(iter(self.tasks))]
         self.roles = (*self.task.roles, loss_mask(self.vae))
         """The roles of the denoiser's conditions and of the loss mask. A method may add its own."""
         self.limits = self.parts.limits(config, geometry, self.task)
@@ -120,20 +120,8 @@ class Family(ABC):
     @property
     def experts(self) -> list["Family"]:
         """The family once for each denoiser that the run trains. Most have one."""
-        folders = self.config.trained_folders
-        return [
-            self
-            if folder == self.config.denoiser_folder
-            else type(self)(
-                self.configs,
-                self.task.name,
-                folders,
-                has_plain_captions=self.config.has_plain_captions,
-                subfolders=self.config.subfolders,
-                expert=index,
-            )
-            for index, folder in enumerate(folders)
-        ]
+        places = range(len(self.trained))
+        return [self if place == self.expert else replace(self, expert=place) for place in places]
 
     def trained_components(self, recipe: Recipe) -> list[str]:
         return [*self.config.trained_folders, *([paths.TEXT_ENCODER] if recipe.has_text_encoder else [])]
@@ -159,7 +147,7 @@ class Family(ABC):
         return ("transformer",)
 
     @classmethod
-    def subfolders(cls, folders: Collection[str]) -> dict[str, str]:
+    def choose_subfolders(cls, folders: Collection[str]) -> dict[str, str]:
         """Given a model's folders, the components that a new run loads from a folder of another name."""
         return {}
 

@@ -19,10 +19,7 @@ from vft_trainer.families.naming import Naming
 from vft_trainer.families.objectives import DiscreteDiffusion, NoiseSchedule, Objective
 from vft_trainer.families.part import Geometry, ModelConfig, Shapes, Tensors
 from vft_trainer.families.tasks.base import LATENT, TrainingTask
-from vft_trainer.families.tasks.image_to_video import (
-    ConcatenatedImageToVideo,
-    PictureEncoder,
-)
+from vft_trainer.families.tasks.image_to_video import ConcatenatedImageToVideo, PictureEncoder
 from vft_trainer.families.tasks.text_to_video import TextToVideo
 
 _NOISED_FRAMES = 4
@@ -48,9 +45,6 @@ class CogVideoXTextEncoder(TrainableTextEncoder):
 
 
 class CogVideoXVae(Vae):
-    def normalisation(self, vae: Any) -> tuple[Any, Any]:
-        return 0, vae.config.scaling_factor
-
     def largest_activation(self, bucket: Bucket) -> int:
         pixels = min(bucket.frames, 9) * bucket.height * bucket.width
         return int(pixels * self.config.vae["block_out_channels"][0])
@@ -148,9 +142,7 @@ class CogVideoXLimits(Limits):
         has_table = (
             config["use_learned_positional_embeddings"] or not config["use_rotary_positional_embeddings"]
         )
-        if has_table and data.text_tokens != self.defaults.text_tokens:
-            return f"data.textTokens must be {self.defaults.text_tokens}, to fit its table of positions"
-        return None
+        return self._unless_default_tokens(data, "to fit its table of positions") if has_table else None
 
     def warning(self, bucket: Bucket) -> str | None:
         native = self.defaults.bucket

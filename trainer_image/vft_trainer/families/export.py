@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -19,8 +20,8 @@ class ExportFormat:
     """None if ComfyUI does not run the model, and so gets no file."""
     other_namings: ClassVar[tuple[Naming, ...]] = ()
     """The namings that are only read, such as the makers' where ComfyUI's differs."""
-    pipeline_loads_loras: ClassVar[bool] = True
-    """False if diffusers gave the pipeline no methods for that. The denoiser has its own."""
+    lora_loader: ClassVar[str] = "load_lora_weights"
+    """The pipeline's method that loads a LoRA, or the denoiser's if diffusers gave the pipeline none."""
     unused_components: ClassVar[tuple[str, ...]] = ()
     """The components that the pipeline is loaded without."""
 
@@ -48,18 +49,12 @@ class ExportFormat:
 
     def load_lora(self, pipeline: Any, export: Path, rank: int) -> None:
         """Loads this denoiser's LoRA from an export into the stock pipeline."""
-        load = (
-            pipeline.load_lora_weights
-            if self.pipeline_loads_loras
-            else pipeline.transformer.load_lora_adapter
-        )
-        load(str(export), **self.lora_options())
+        attrgetter(self.lora_loader)(pipeline)(str(export), **self.lora_options())
 
     def lora_lines(self, rank: int) -> list[str]:
         """Python for the model card that does what `load_lora` does, given `pipeline` and `export`."""
-        method = "load_lora_weights" if self.pipeline_loads_loras else "transformer.load_lora_adapter"
         options = ", ".join(f"{name}={value!r}" for name, value in self.lora_options().items())
-        return [f"pipeline.{method}(export, {options})".replace("'", '"')]
+        return [f"pipeline.{self.lora_loader}(export, {options})".replace("'", '"')]
 
     def adjustments(self) -> list[Callable[[Any], None]]:
         """What a loaded pipeline needs to run as it was trained. The model card has their source."""

@@ -59,9 +59,6 @@ class HunyuanTextEncoder(TextEncoder):
 
 
 class HunyuanVae(Vae):
-    def normalisation(self, vae: Any) -> tuple[Any, Any]:
-        return 0, vae.config.scaling_factor
-
     def posterior(self, vae: Any, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """One clip at a time: the mask of the stock VAE's attention has the wrong shape for a batch."""
         means, stds = zip(*(Vae.posterior(self, vae, clip) for clip in pixels.split(1)), strict=True)
@@ -212,9 +209,7 @@ class HunyuanLimits(Limits):
             return "it is distilled; train the model that it was distilled from"
         if not config["patch_size"] == config["patch_size_t"] == 1:
             return "its transformer has patches, which no released HunyuanVideo 1.5 has"
-        return (
-            None if data.text_tokens == _TOKENS else f"data.textTokens must be {_TOKENS}, as in its pipeline"
-        )
+        return self._unless_default_tokens(data, "as in its pipeline")
 
 
 class HunyuanNoise(NoiseSchedule):
@@ -279,7 +274,7 @@ def _respelled(names: Mapping[str, str], spellings: Mapping[str, str]) -> dict[s
 
 
 class HunyuanExport(ExportFormat):
-    pipeline_loads_loras = False
+    lora_loader = "transformer.load_lora_adapter"
     comfyui = Naming(_COMFYUI)
     other_namings = (
         Naming(_respelled(_COMFYUI, _MAKERS_SPELLINGS | _MAKERS_PROJECTIONS)),

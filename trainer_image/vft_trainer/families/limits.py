@@ -55,6 +55,11 @@ class Limits(Part, ABC):
         """Why this model cannot be trained, or not with these settings, buckets apart."""
         return None
 
+    def _unless_default_tokens(self, data: Data, reason: str) -> str | None:
+        """The refusal of a model that takes no other `data.textTokens` than its default."""
+        tokens = self.defaults.text_tokens
+        return None if data.text_tokens == tokens else f"data.textTokens must be {tokens}, {reason}"
+
     def distilled_sign(self) -> str | None:
         """What shows that the model's own denoiser is distilled, where its configuration does not say so."""
         return None

@@ -23,8 +23,6 @@ from vft_trainer.families.tasks.image_edit import ImageEdit
 from vft_trainer.families.tasks.image_to_video import PictureEncoder
 from vft_trainer.families.tasks.text_to_image import TextToImage
 
-_TOKENS = 512
-
 
 def _stock() -> Any:
     """The stock pipeline's module, imported late since it brings the language model's code with it."""
@@ -127,18 +125,16 @@ class LongCatLimits(Limits):
     defaults = Defaults(
         Bucket(frames=1, height=1024, width=1024),
         fps=1,
-        text_tokens=_TOKENS,
+        text_tokens=512,
         lora_targets=ATTENTION + TEXT_ATTENTION + feed_forward("ff", "ff_context"),
     )
 
     def refusal(self, data: Data) -> str | None:
-        if data.text_tokens != _TOKENS:
-            return f"data.textTokens must be {_TOKENS}, as in its pipeline"
-        return None
+        return self._unless_default_tokens(data, "as in its pipeline")
 
 
 class LongCatExport(ExportFormat):
-    pipeline_loads_loras = False
+    lora_loader = "transformer.load_lora_adapter"
     unused_components: ClassVar[tuple[str, ...]] = ("text_processor",)
     """It only rewrites prompts."""
     comfyui = Naming(

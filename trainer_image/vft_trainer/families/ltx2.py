@@ -236,7 +236,7 @@ class Ltx2(Family):
     sampling_components = ("scheduler", "vocoder")
 
     @classmethod
-    def subfolders(cls, folders: Collection[str]) -> dict[str, str]:
+    def choose_subfolders(cls, folders: Collection[str]) -> dict[str, str]:
         return {"transformer": _FULL_DENOISER} if _FULL_DENOISER in folders else {}
 
     def _geometry(self) -> Geometry:

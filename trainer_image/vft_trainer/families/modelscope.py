@@ -37,9 +37,6 @@ class ModelScopeTextEncoder(TrainableTextEncoder):
 
 
 class ModelScopeVae(Vae):
-    def normalisation(self, vae: Any) -> tuple[Any, Any]:
-        return 0, vae.config.scaling_factor
-
     def largest_activation(self, bucket: Bucket) -> int:
         pixels = min(bucket.frames, _FRAMES_AT_ONCE) * bucket.height * bucket.width
         return int(pixels * self.config.vae["block_out_channels"][0])
@@ -70,9 +67,7 @@ class ModelScopeLimits(Limits):
     )
 
     def refusal(self, data: Data) -> str | None:
-        if data.text_tokens != _TOKENS:
-            return f"data.textTokens must be {_TOKENS}, which is CLIP's length"
-        return None
+        return self._unless_default_tokens(data, "which is CLIP's length")
 
 
 class ModelScopeNoise(NoiseSchedule):

@@ -1,6 +1,5 @@
 """How other programs spell the names of a denoiser's layers, and where they fuse or reorder rows."""
 
-import functools
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -21,6 +20,10 @@ class Counterpart:
         """Either way."""
         return rows.roll(len(rows) // 2, 0) if self.is_swapped else rows
 
+    def shape(self, shapes: Mapping[str, torch.Size]) -> list[int]:
+        """The shape of their tensor, given those of ours."""
+        return [sum(shapes[name][0] for name in self.names), *shapes[self.names[0]][1:]]
+
     def parts(self, rows: torch.Tensor, shapes: Mapping[str, torch.Size]) -> dict[str, torch.Tensor]:
         """Divides their rows among our tensors, whose shapes are given."""
         pieces = self.reordered(rows).split([shapes[name][0] for name in self.names])
@@ -35,6 +38,9 @@ class Naming:
         third piece of a fused tensor, or in `#swap`.
         """
         self.renamed = renamed
+        self._keys = sorted(renamed, key=len, reverse=True)
+        choices = "|".join("(" + key.replace(".", r"\.").replace("*", r"\d+") + ")" for key in self._keys)
+        self._pattern = re.compile(rf"(?<![^.])(?:{choices})(?![^.])")
 
     def counterparts(self, names: Iterable[str]) -> dict[str, Counterpart]:
         """By their names, for these of ours, which may be layers or parameters."""
@@ -47,15 +53,6 @@ class Naming:
             theirs: Counterpart(tuple(ours[mark] for mark in sorted(ours)), "swap" in ours)
             for theirs, ours in pieces.items()
         }
-
-    @functools.cached_property
-    def _keys(self) -> list[str]:
-        return sorted(self.renamed, key=len, reverse=True)
-
-    @functools.cached_property
-    def _pattern(self) -> re.Pattern[str]:
-        choices = "|".join("(" + key.replace(".", r"\.").replace("*", r"\d+") + ")" for key in self._keys)
-        return re.compile(rf"(?<![^.])(?:{choices})(?![^.])")
 
     def _replacement(self, match: re.Match[str]) -> str:
         key = self._keys[(match.lastindex or 0) - 1]

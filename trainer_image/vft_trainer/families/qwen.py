@@ -14,7 +14,7 @@ from vft.spec.model import Rendering
 from vft.spec.resolved_data import Data
 from vft_trainer.families.base import Family, Parts
 from vft_trainer.families.denoiser import DenoiserInput, TokenShare
-from vft_trainer.families.encoders import TextEncoder, Vae, VisionTextEncoder
+from vft_trainer.families.encoders import TextEncoder, VisionTextEncoder
 from vft_trainer.families.export import ExportFormat
 from vft_trainer.families.limits import ATTENTION, TEXT_ATTENTION, Defaults, Limits, feed_forward
 from vft_trainer.families.naming import DIFFUSERS
@@ -25,6 +25,7 @@ from vft_trainer.families.tasks.base import LATENT, TrainingTask
 from vft_trainer.families.tasks.image_edit import ImageEdit
 from vft_trainer.families.tasks.image_to_video import PictureEncoder
 from vft_trainer.families.tasks.text_to_image import TextToImage
+from vft_trainer.families.wan import WanVae
 
 _MOST_TOKENS = 1024
 _MOST_REFERENCES = 8
@@ -43,6 +44,10 @@ def _plus() -> Any:
     return pipeline_qwenimage_edit_plus
 
 
+def _unpadded_entry(embeddings: torch.Tensor) -> Tensors:
+    return {"embeddings": embeddings, "mask": torch.ones(len(embeddings), dtype=torch.bool)}
+
+
 class QwenTextEncoder(TextEncoder):
     is_ragged = True
 
@@ -54,10 +59,7 @@ class QwenTextEncoder(TextEncoder):
         embeddings, masks = pipeline.encode_prompt(captions, max_sequence_length=tokens)
         if masks is not None:
             embeddings = [embedding[mask.bool()] for embedding, mask in zip(embeddings, masks, strict=True)]
-        return [
-            {"embeddings": embedding, "mask": torch.ones(len(embedding), dtype=torch.bool)}
-            for embedding in embeddings
-        ]
+        return list(map(_unpadded_entry, embeddings))
 
     def shapes(self, tokens: int) -> Shapes:
         return {"embeddings": (tokens, self.config.denoiser["joint_attention_dim"]), "mask": (tokens,)}
@@ -89,7 +91,7 @@ class QwenEditTextEncoder(VisionTextEncoder, QwenTextEncoder):
 
         shown = list(map(smaller, pictures)) if _is_plus(self.config) else pictures[0]
         (embeddings,), _ = pipeline.encode_prompt(cut_to(tokens, pipeline.tokenizer, caption), shown)
-        return [{"embeddings": embeddings, "mask": torch.ones(len(embeddings), dtype=torch.bool)}]
+        return [_unpadded_entry(embeddings)]
 
     def picture_tokens(self, bucket: Bucket) -> int:
         pixels = _plus().CONDITION_IMAGE_SIZE if _is_plus(self.config) else _plus().VAE_IMAGE_SIZE
@@ -110,12 +112,8 @@ class QwenReferenceEncoder(PictureEncoder):
         return {LATENT: self.vae.geometry.latent(bucket.but(height=height, width=width))}
 
 
-class QwenVae(Vae):
-    compiled_modules = "RMS_norm"
-    """It is built as Wan's is."""
-
-    def normalisation(self, vae: Any) -> tuple[Any, Any]:
-        return vae.config.latents_mean, 1 / torch.tensor(vae.config.latents_std)
+class QwenVae(WanVae):
+    """Qwen's VAE is built as Wan's is, and gets one frame."""
 
     def largest_activation(self, bucket: Bucket) -> int:
         return int(bucket.height * bucket.width * self.config.vae["base_dim"])

@@ -134,8 +134,8 @@ class WanLimits(Limits):
         return Defaults(bucket, fps, _TOKENS, vae_precision="fp32", lora_targets=targets)
 
     def refusal(self, data: Data) -> str | None:
-        if self.config.denoiser["image_dim"] and data.text_tokens != _TOKENS:
-            return f"data.textTokens must be {_TOKENS}, by which its attention tells text from first frame"
+        if self.config.denoiser["image_dim"]:
+            return self._unless_default_tokens(data, "by which its attention tells text from first frame")
         return None
 
     def warning(self, bucket: Bucket) -> str | None:

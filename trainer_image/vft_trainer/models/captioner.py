@@ -16,7 +16,7 @@ from vft.store import OpenStore, Store
 from vft_trainer.models.component_folder import ComponentFolder
 from vft_trainer.models.identity import fingerprint
 from vft_trainer.models.mirror import mirror_files
-from vft_trainer.models.sources import HubSource, Source, StoredSource, is_hub_id
+from vft_trainer.models.sources import HubSource, Source, open_source
 
 
 def pin_captioner(
@@ -25,15 +25,9 @@ def pin_captioner(
     """Raises unless transformers can have it describe pictures. `earlier` is a pin of the same settings."""
     if earlier and earlier.commit:
         return earlier
-    source: Source
-    if is_hub_id(settings.source):
-        source = HubSource.at_revision(settings, scratch)
-    elif settings.revision:
-        raise UserError(f"data.captioner.revision applies to Hub models, and {settings.source} is not one")
-    else:
-        earlier_files = earlier.files_of([CAPTIONER], with_spare=True) if earlier else []
-        known = (file.but(path=Path(file.path).name) for file in earlier_files)
-        source = StoredSource(open_store(settings.source), known=known)
+    earlier_files = earlier.files_of([CAPTIONER], with_spare=True) if earlier else []
+    known = (file.but(path=Path(file.path).name) for file in earlier_files)
+    source = open_source(settings, open_store, scratch, known)
     folder = ComponentFolder(source, source.paths(), "", f"data.captioner.source {settings.source}")
     names = folder.loaded(TEXT_WEIGHTS_STEM)
     files = folder.describe(names, CAPTIONER)

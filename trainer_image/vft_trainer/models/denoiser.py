@@ -123,11 +123,8 @@ def load_weights(
         place(parameter)
         set_tensor(module, name, parameter)
     for name, buffer in list(module.named_buffers()):
-        set_tensor(
-            module,
-            name,
-            (weights.read(name, buffer.shape) if name in weights else buffer).to(device, copy=True),
-        )
+        value = weights.read(name, buffer.shape) if name in weights else buffer
+        set_tensor(module, name, value.to(device, copy=True))
 
 
 def _initial_values(

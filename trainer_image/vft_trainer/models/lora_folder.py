@@ -1,7 +1,6 @@
 """Finds a LoRA's file in a folder: ours, peft's, the only one, or one of a pair for two experts."""
 
 import contextlib
-import json
 from typing import Any
 
 from vft.common.errors import UserError
@@ -12,8 +11,7 @@ from vft.runs.record_files import Damaged
 from vft.store import Store
 from vft_trainer.families import Family
 from vft_trainer.models.lora_pairs import Noise, noise_by_name, noise_by_timesteps
-
-_MAX_HEADER_BYTES = 100_000_000
+from vft_trainer.models.sources import read_header
 
 
 def noise_of(family: Family) -> Noise | None:
@@ -50,13 +48,11 @@ class LoraFolder:
     def header(self, key: str) -> tuple[list[str], dict[str, Any]]:
         """A file's keys and its metadata. A whole model, named by mistake, is refused by these alone."""
         with self._store.open(self._store.stat(key)) as file:
-            length = int.from_bytes(file.read(8), "little")
             try:
-                header = dict(json.loads(file.read(length if length < _MAX_HEADER_BYTES else 0)))
-                metadata = dict(header.pop("__metadata__", None) or {})
+                tensors, metadata, _ = read_header(file)
+                return list(tensors), dict(metadata or {})
             except (ValueError, TypeError) as error:
                 raise UserError(f"{self.shown(key)} is damaged or not a safetensors file") from error
-        return list(header), metadata
 
     def file_for(self, family: Family) -> tuple[str, bool]:
         """The file for the family's denoiser, and whether it is known to be for that very expert."""

@@ -139,34 +139,24 @@ class _Reader:
             layers[layer][part] = tensor
             settings_of[layer] = _of_component(settings, name.partition(".")[0])
             refuse_a_changed_base(settings_of[layer], shown)
-        found = {layer: self._layers.get(canonical(prefix + layer)) for layer in layers}
+        found = {layer: ours for layer in layers if (ours := self._layers.get(canonical(prefix + layer)))}
         spellings = {counterpart: layer for layer, counterpart in found.items()}
-        repeated += [
-            layer for layer, counterpart in found.items() if counterpart and spellings[counterpart] != layer
-        ]
+        repeated += [layer for layer, counterpart in found.items() if spellings[counterpart] != layer]
         faults = {
             "are no part of a plain LoRA": others,
             "are in the file under two names": repeated,
-            "are no linear layers of this model": [
-                layer for layer, counterpart in found.items() if not counterpart
-            ],
+            "are no linear layers of this model": [layer for layer in layers if layer not in found],
             "lack a matrix, or are for a model of another size": [
-                layer
-                for layer, counterpart in found.items()
-                if counterpart and not self._fits(layers[layer], counterpart)
+                layer for layer, counterpart in found.items() if not self._fits(layers[layer], counterpart)
             ],
         }
         if problems := [f"{some_of(names)} {fault}" for fault, names in faults.items() if names]:
-            hint = (
-                "; a text encoder's need train.textEncoder"
-                if re.search("text_encoder|lora_te", str(problems))
-                else ""
-            )
-            raise UserError(f"{shown} cannot be loaded whole: {'; '.join(problems)}{hint}")
+            if re.search("text_encoder|lora_te", str(problems)):
+                problems.append("a text encoder's need train.textEncoder")
+            raise UserError(f"{shown} cannot be loaded whole: {'; '.join(problems)}")
         return {
             name: Adapter(layers[layer]["down"], up * _strength(layer, layers[layer], settings_of[layer]))
             for layer, counterpart in found.items()
-            if counterpart
             for name, up in counterpart.parts(layers[layer]["up"], self.shapes).items()
         }
 
@@ -174,11 +164,8 @@ class _Reader:
         if not parts.keys() >= {"down", "up"} or parts["down"].dim() != 2:
             return False
         rank, columns = parts["down"].shape
-        rows = sum(self.shapes[name][0] for name in counterpart.names)
-        return rank > 0 and (parts["up"].shape, columns) == (
-            (rows, rank),
-            self.shapes[counterpart.names[0]][1],
-        )
+        rows, inputs = counterpart.shape(self.shapes)
+        return rank > 0 and parts["up"].shape == (rows, rank) and columns == inputs
 
 
 def linear_shapes(module: Any) -> dict[str, torch.Size]:

@@ -39,7 +39,7 @@ def pin(source: Source, model: Model, subfolders: Mapping[str, str] | None = Non
     index = read_json(source, _INDEX, model.source)
     kind = family_for_pipeline(str(index.get("_class_name")), model.source)
     if subfolders is None:
-        subfolders = kind.subfolders({path.partition("/")[0] for path in paths})
+        subfolders = kind.choose_subfolders({path.partition("/")[0] for path in paths})
 
     @functools.cache
     def folder(component: str) -> ComponentFolder:

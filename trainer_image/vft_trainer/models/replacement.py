@@ -6,7 +6,7 @@ from typing import Any
 from vft.common.errors import UserError
 from vft.runs import paths
 from vft.runs.pinned_model import ModelFile, PinnedModel
-from vft.store import OpenStore, split
+from vft.store import OpenStore, Store, split
 from vft_trainer.families import Family, family_of
 from vft_trainer.models import single_file
 from vft_trainer.models.component_folder import ComponentFolder
@@ -52,8 +52,7 @@ def _single_file(
     folder, name = split(location)
     store = open_store(folder)
     file = StoredSource(store, hashed=hashed, known=known, only=name).describe(name)
-    with store.open(store.stat(name)) as content:
-        single_file.find_places(read_header(content)[0], family, f"model.denoiser {location}")
+    _check_fit(family, store, [name], location)
     return file.but(path=f"{family.config.denoiser_folder}/{single_file.FILE_NAME}", location=store.url(name))
 
 
@@ -84,11 +83,16 @@ def _exported_files(
         names.remove("config.json")
         files = [source.describe(name) for name in names]
         if component != paths.TEXT_ENCODER:
-            header: dict[str, Any] = {}
-            for name in (name for name in names if name.endswith(".safetensors")):
-                with store.open(store.stat(name)) as content:
-                    header |= read_header(content)[0]
-            single_file.find_places(header, family, f"model.denoiser {folder}")
+            _check_fit(family, store, [name for name in names if name.endswith(".safetensors")], folder)
         yield from (
             file.but(path=f"{component}/{file.path}", location=store.url(file.path)) for file in files
         )
+
+
+def _check_fit(family: Family, store: Store, names: list[str], location: str) -> None:
+    """Raises unless these files together have the denoiser's tensors."""
+    header: dict[str, Any] = {}
+    for name in names:
+        with store.open(store.stat(name)) as content:
+            header |= read_header(content)[0]
+    single_file.find_places(header, family, f"model.denoiser {location}")

@@ -1,7 +1,7 @@
 """A denoiser in one safetensors file, as its makers or ComfyUI name its tensors."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -90,21 +90,15 @@ def find_places(header: Mapping[str, Any], family: Family, shown: str) -> dict[s
         for key, counterpart in found.items()
         for name in counterpart.names
     }
-    faults: dict[str, Iterable[str]] = {
-        "are quantized in another way than fp8": (
+    faults = {
+        "are quantized in another way than fp8": [
             key for key in found if not _is_readable(key, scales[key], header)
-        ),
-        "have another shape": (
-            key
-            for key, counterpart in found.items()
-            if header[key]["shape"] != _shape_of(counterpart, shapes)
-        ),
-        "are not the model's": (key for key in keys if key not in found),
-        "are missing": (name for name in shapes if name not in places),
+        ],
+        "have another shape": [key for key in found if header[key]["shape"] != found[key].shape(shapes)],
+        "are not the model's": [key for key in keys if key not in found],
+        "are missing": [name for name in shapes if name not in places],
     }
-    if problems := [
-        f"{some_of(names)} {fault}" for fault, faulty in faults.items() if (names := list(faulty))
-    ]:
+    if problems := [f"{some_of(names)} {fault}" for fault, names in faults.items() if names]:
         raise UserError(
             f"{shown} does not fit the {family.denoiser.class_name} of model.source: {'; '.join(problems)}"
         )
@@ -124,7 +118,3 @@ def _is_readable(key: str, scale: str | None, header: Mapping[str, Any]) -> bool
     return header[key]["dtype"] in _FLOATS and (
         not scale or torch.Size(header[scale]["shape"]).numel() in counts
     )
-
-
-def _shape_of(counterpart: Counterpart, shapes: Mapping[str, torch.Size]) -> list[int]:
-    return [sum(shapes[name][0] for name in counterpart.names), *shapes[counterpart.names[0]][1:]]

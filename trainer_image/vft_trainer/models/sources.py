@@ -4,6 +4,7 @@ import contextlib
 import json
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, Protocol, TypeVar
@@ -17,7 +18,7 @@ from vft.common.retry import retried
 from vft.runs.pinned_model import ModelFile
 from vft.spec.data import Captioner
 from vft.spec.model import Model
-from vft.store import Store
+from vft.store import OpenStore, Store
 
 T = TypeVar("T")
 
@@ -36,6 +37,21 @@ class Source(Protocol):
 
     def place(self, path: str, target: Path) -> None:
         """Puts the file there, or a link to it."""
+
+
+def open_source(
+    model: Model | Captioner, open_store: OpenStore, scratch: Path, known: Iterable[ModelFile] = ()
+) -> Source:
+    """The source that a section of the spec names. In a store, `known` files are not hashed again."""
+    if is_hub_id(model.source):
+        return HubSource.at_revision(model, scratch)
+    if model.revision:
+        raise UserError(f"{_field_of(model)}.revision applies to Hub models, and {model.source} is not one")
+    return StoredSource(open_store(model.source), known=known)
+
+
+def _field_of(model: Model | Captioner) -> str:
+    return "model" if isinstance(model, Model) else "data.captioner"
 
 
 def is_hub_id(source: str) -> bool:
@@ -80,53 +96,51 @@ class StoredSource:
         self._store.link_or_download(path, target)
 
 
-def read_header(file: BinaryIO) -> tuple[dict[str, Any], int]:
-    """The tensors that a safetensors file lists, and where their data starts."""
+def read_header(file: BinaryIO) -> tuple[dict[str, Any], Any, int]:
+    """The tensors that a safetensors file lists, its metadata, and where the tensors' data starts."""
     length = int.from_bytes(file.read(8), "little")
-    header = dict(json.loads(file.read(min(length, _MAX_HEADER_BYTES))))
-    header.pop("__metadata__", None)
-    return header, 8 + length
+    header = dict(json.loads(file.read(length if length < _MAX_HEADER_BYTES else 0)))
+    metadata = header.pop("__metadata__", None)
+    return header, metadata, 8 + length
 
 
 def _promised_size(file: BinaryIO) -> int | None:
     """The size that a safetensors header gives. A cut copy or an LFS pointer would else be found on a GPU."""
     try:
-        tensors, start = read_header(file)
+        tensors, _, start = read_header(file)
         return start + max(int(tensor["data_offsets"][1]) for tensor in tensors.values())
     except (ValueError, TypeError, KeyError):
         return None
 
 
+@dataclass(frozen=True)
 class HubSource:
     """One commit of a repository. The client finds its token in HF_TOKEN."""
 
-    def __init__(
-        self, repository: str, commit: str, scratch: Path, *, patient: bool = True, field: str = "model"
-    ) -> None:
-        """`field` is the section of the spec that names it."""
-        self._field = field
-        self._repository = repository
-        self.commit = commit
-        self._scratch = scratch
-        self._patient = patient
+    repository: str
+    commit: str
+    scratch: Path
+    patient: bool = True
+    field: str = "model"
+    """The section of the spec that names the repository."""
 
     @classmethod
     def at_revision(cls, model: Model | Captioner, scratch: Path, *, patient: bool = True) -> "HubSource":
-        field = "model" if isinstance(model, Model) else "data.captioner"
+        field = _field_of(model)
         info = partial(hub.model_info, model.source, revision=model.revision, timeout=30)
         commit = _request(model.source, info, field, patient=patient).sha
         assert commit
         return cls(model.source, commit, scratch, patient=patient, field=field)
 
     def paths(self) -> list[str]:
-        info = self._request(lambda: hub.model_info(self._repository, revision=self.commit, timeout=30))
+        info = self._request(lambda: hub.model_info(self.repository, revision=self.commit, timeout=30))
         return [sibling.rfilename for sibling in info.siblings or []]
 
     def describe(self, path: str) -> ModelFile:
-        url = hub.hf_hub_url(self._repository, path, revision=self.commit)
+        url = hub.hf_hub_url(self.repository, path, revision=self.commit)
         found = self._request(lambda: hub.get_hf_file_metadata(url))
         if found.etag is None or found.size is None:
-            raise UserError(f"the Hub gave no hash or size for {path} of {self._repository}")
+            raise UserError(f"the Hub gave no hash or size for {path} of {self.repository}")
         return ModelFile(path=path, size=found.size, identity=f"hub:{found.etag}")
 
     def read(self, path: str) -> bytes:
@@ -139,17 +153,15 @@ class HubSource:
 
     @contextlib.contextmanager
     def downloaded(self, path: str) -> Iterator[Path]:
-        with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
+        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
             yield self._download(path, folder)
 
     def _download(self, path: str, folder: str | None = None) -> Path:
-        download = partial(
-            hub.hf_hub_download, self._repository, path, revision=self.commit, local_dir=folder
-        )
+        download = partial(hub.hf_hub_download, self.repository, path, revision=self.commit, local_dir=folder)
         return Path(self._request(download))
 
     def _request(self, request: Callable[[], T]) -> T:
-        return _request(self._repository, request, self._field, patient=self._patient)
+        return _request(self.repository, request, self.field, patient=self.patient)
 
 
 def _request(repository: str, request: Callable[[], T], field: str, *, patient: bool) -> T:

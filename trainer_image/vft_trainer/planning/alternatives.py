@@ -27,11 +27,9 @@ class Settings(Record):
     changes_result: bool
 
     def line(self) -> str:
-        notes = (
-            []
-            if self.speedup is None
-            else ["as now" if self.speedup == 1 else f"{self.speedup:.2f}x as fast"]
-        )
+        notes = []
+        if self.speedup is not None:
+            notes.append("as now" if self.speedup == 1 else f"{self.speedup:.2f}x as fast")
         notes += ["changes the result"] if self.changes_result else []
         return f"Fastest   {', '.join(self.fields)}" + (f" ({'; '.join(notes)})" if notes else "")
 

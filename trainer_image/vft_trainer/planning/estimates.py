@@ -27,7 +27,7 @@ from vft_trainer.models.pipelines import component_class
 from vft_trainer.planning.alternatives import SIZES, Settings, fastest_settings, on_gpus
 from vft_trainer.planning.efficiency import MeasuredSpeeds, efficiencies
 from vft_trainer.planning.memory_fit import MemoryFit
-from vft_trainer.planning.needs import training_host_bytes
+from vft_trainer.planning.needs import count_entries, training_host_bytes
 from vft_trainer.planning.remedies import memory_warning
 from vft_trainer.planning.step_time import StepTime, step_time
 from vft_trainer.runtime.hardware import GPUS
@@ -215,17 +215,13 @@ def encoder_operations(vae: Vae, bucket: Bucket) -> float:
 
 def _clips_to_encode(family: Family, missing: Mapping[str, Example], fps: float) -> dict[Bucket, float]:
     """The VAE's work by bucket, in clips. A condition counts by its share of a clip's latent."""
-    targets = collections.Counter(
-        example.bucket for key, example in missing.items() if key == example.target.key
-    )
+    targets, conditions = count_entries(missing)
     clips = collections.defaultdict[Bucket, float](float, targets)
-    for role in (role for role in family.task.roles if not role.joined_to):
-        buckets = (
-            example.bucket for key, example in missing.items() if role.name in example.conditions_in(key)
-        )
-        for bucket, count in collections.Counter(buckets).items():
+    encoders = {role.name: role.encoder for role in family.task.roles if not role.joined_to}
+    for (role, bucket), count in conditions.items():
+        if role in encoders:
             channels, *grid = family.geometry.latent(bucket)
-            latents = (shape for shape in role.encoder.shapes(bucket, fps).values() if len(shape) == 4)
+            latents = (shape for shape in encoders[role].shapes(bucket, fps).values() if len(shape) == 4)
             cells = sum(math.prod(shape[1:]) for shape in latents if shape[0] == channels)
             clips[bucket] += count * cells / math.prod(grid)
     return clips

@@ -32,6 +32,6 @@ def _values_for_comfyui(family: Family, lora: Lora) -> int:
     adapted = {name for name in shapes if any(selects(target, name) for target in lora.targets)}
     total = 0
     for fused in (family.export.comfyui or DIFFUSERS).counterparts(shapes).values():
-        rows = sum(shapes[name][0] for name in fused.names)
+        rows, _ = fused.shape(shapes)
         total += sum(lora.rank * (rows + shapes[name][1]) for name in fused.names if name in adapted)
     return total

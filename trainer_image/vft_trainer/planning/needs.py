@@ -1,12 +1,12 @@
 """The host memory and scratch space that a pod needs for this model. Estimates, on the generous side."""
 
-import collections
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from vft.protocol.stages import Needs
 from vft.runs.pinned_model import PinnedFiles, PinnedModel
-from vft.spec import Precision
+from vft.spec import Bucket, Precision
 from vft.spec.resolved import Compute, ResolvedSpec, Train
 from vft_trainer.data.example import Example, by_latent_key
 from vft_trainer.engine.memory_estimate import state_bytes
@@ -50,16 +50,20 @@ def to_sample(spec: ResolvedSpec, model: PinnedModel) -> Needs:
     )
 
 
+def count_entries(latents: Mapping[str, Example]) -> tuple[Counter[Bucket], Counter[tuple[str, Bucket]]]:
+    """Counts the entries with these keys: targets by bucket, and conditions by role and bucket."""
+    targets = Counter(example.bucket for key, example in latents.items() if key == example.target.key)
+    conditions = Counter(
+        (role, example.bucket) for key, example in latents.items() for role in example.conditions_in(key)
+    )
+    return targets, conditions
+
+
 def cache_bytes(spec: ResolvedSpec, model: PinnedModel, latents: Mapping[str, Example], texts: int) -> int:
     """The size of so many captions' entries, and of the entries of targets and conditions with these keys."""
     family = family_of(model)
     data = spec.data
-    targets = collections.Counter(
-        example.bucket for key, example in latents.items() if key == example.target.key
-    )
-    conditions = collections.Counter(
-        (role, example.bucket) for key, example in latents.items() for role in example.conditions_in(key)
-    )
+    targets, conditions = count_entries(latents)
     roles = method_of(family, spec.train).roles()
     encoders = {role.name: role.encoder for role in roles if not role.joined_to}
     total = texts * _bytes(family.text_encoder.shapes(data.text_tokens).values(), data.text_precision)

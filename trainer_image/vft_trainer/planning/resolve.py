@@ -27,7 +27,7 @@ from vft_trainer.models.initial_lora import InitialLora, fitted_to
 from vft_trainer.models.pin import pin
 from vft_trainer.models.pin_again import pin_again
 from vft_trainer.models.replacement import with_denoiser
-from vft_trainer.models.sources import HubSource, StoredSource, is_hub_id
+from vft_trainer.models.sources import open_source
 from vft_trainer.planning.context_parallel import fit_with_degree
 from vft_trainer.planning.fork import forbidden_changes, inherited_defaults, with_parents_buckets
 from vft_trainer.planning.lora_size import refuse_too_large_a_lora
@@ -189,11 +189,7 @@ def _text_encoder_refusal(train: Train, family: Family) -> str | None:
 
 
 def pin_model(model: Model, open_store: OpenStore, scratch: Path) -> PinnedModel:
-    if is_hub_id(model.source):
-        return pin(HubSource.at_revision(model, scratch), model)
-    if model.revision:
-        raise UserError(f"model.revision applies to Hub models, and {model.source} is not one")
-    return pin(StoredSource(open_store(model.source)), model)
+    return pin(open_source(model, open_store, scratch), model)
 
 
 def family_defaults(spec: Spec, usual: Defaults) -> RunDefaults:
