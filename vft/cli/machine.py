@@ -1,6 +1,5 @@
 """The commands that show whether this machine and this installation work."""
 
-import importlib.metadata
 import json
 import logging
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from vft import client
+from vft import __version__, client
 from vft.cli import jobs
 from vft.cli.options import AsJson, Endpoint
 from vft.client import trainer
@@ -83,4 +82,4 @@ def doctor(
 
 def version() -> None:
     """Print the installed version."""
-    typer.echo(importlib.metadata.version("videofinetune"))
+    typer.echo(__version__)

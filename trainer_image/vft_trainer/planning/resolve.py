@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Callable
 from pathlib import Path
 
+from vft import __version__
 from vft.common.errors import UserError
 from vft.runs import paths, record_files
 from vft.runs.pinned_model import PinnedFiles, PinnedModel
@@ -37,7 +38,7 @@ from vft_trainer.runtime.hardware import GPUS
 Survey = Callable[[DataDefaults, ResolvedSpec, Family], DataDefaults]
 """Looks at the footage, and adds the defaults of `data` that follow from it."""
 
-_LIBRARIES = ("videofinetune", "torch", "deepspeed", "diffusers", "transformers", "peft", "av")
+_LIBRARIES = ("torch", "deepspeed", "diffusers", "transformers", "peft", "av")
 _LEAST_USUAL_FOR_PRODIGY = 0.1
 
 
@@ -86,7 +87,8 @@ def resolve_run(
         defaults = defaults.but(train=defaults.train.but(zero=defaults.train.zero.but(stage=zero.stage)))
     fit = fit.with_train(spec.train.but(zero=zero))
     spec = fit.spec
-    versions = {library: importlib.metadata.version(library) for library in _LIBRARIES}
+    versions = {"videofinetune": __version__}
+    versions |= {library: importlib.metadata.version(library) for library in _LIBRARIES}
     scheme = cache_scheme(model, family, method_of(family, spec.train).roles(), spec.data)
     captioner = _captioner(spec, previous or parent, open_store, scratch)
     if previous:
