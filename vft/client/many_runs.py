@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from vft.client.run_handle import RunHandle
+from vft.client.arguments import local_path, location_text
+from vft.client.run_handle import RunHandle, open_run
 from vft.common.errors import UserError
 from vft.launch.locate import open_cache
 from vft.report.comparison import MOST_RUNS, Comparison
@@ -26,16 +27,22 @@ class ComparisonPage:
 def list_runs(prefix: Path | str, *, endpoint: str | None = None) -> list[ListedRun]:
     """The runs up to three folders below an s3:// prefix or a folder. It raises if there are none."""
     storage = Storage(output="-").but(endpoint=endpoint)
-    return run_list.list_runs(open_store(str(prefix), storage, patient=False))
+    return run_list.list_runs(open_store(location_text(prefix), storage, patient=False))
 
 
-def compare(runs: Sequence[RunHandle], file: Path | str) -> ComparisonPage:
-    """Writes one page of the runs' held-out curves, differing settings and samples."""
+def compare(runs: Sequence[RunHandle | Path | str], file: Path | str) -> ComparisonPage:
+    """Writes one page of the runs' held-out curves, differing settings and samples.
+
+    Each run is a handle, or a location as `open_run` takes it.
+    """
+    if isinstance(runs, str):
+        raise UserError(f"name a list of runs, and not only {runs}")
     if not 2 <= len(runs) <= MOST_RUNS:
         raise UserError(f"name from 2 to {MOST_RUNS} runs, not {len(runs)}; `vft list` takes any number")
-    comparison = Comparison([run.output for run in runs])
-    write_page(Path(file), comparison.page())
-    return ComparisonPage(Path(file), list(comparison.warnings()))
+    file = local_path(file)
+    comparison = Comparison([(run if isinstance(run, RunHandle) else open_run(run)).output for run in runs])
+    write_page(file, comparison.page())
+    return ComparisonPage(file, list(comparison.warnings()))
 
 
 def cache_usage(
@@ -52,5 +59,5 @@ def cache_usage(
     """
     if not days >= 1:
         raise UserError(f"days is {days:g}, and must be at least 1, or running jobs would lose their entries")
-    text = str(location.expanduser().absolute()) if isinstance(location, Path) else location
-    return measure_usage(open_cache(text, namespace=namespace, endpoint=endpoint), days=days, collect=collect)
+    cache = open_cache(location_text(location), namespace=namespace, endpoint=endpoint)
+    return measure_usage(cache, days=days, collect=collect)

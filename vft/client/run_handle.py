@@ -5,16 +5,16 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
+from vft.client.arguments import local_path, location_text, step_number
 from vft.client.job import Job, JobLike, as_job
 from vft.common.errors import ExplainedError, Unavailable, UserError
 from vft.common.formatting import duration
 from vft.launch.cluster import Resource
-from vft.launch.locate import locate, open_output
+from vft.launch.locate import locate, open_output, starting_at
 from vft.protocol.stages import Stage
-from vft.protocol.status import ENDED, Phase, Status
+from vft.protocol.status import CHANGES_UNUSED, ENDED, Phase, Status
 from vft.report.page import Reporter
 from vft.report.page_file import write_page
 from vft.runs import history, paths, record_files, summary
@@ -25,12 +25,14 @@ from vft.runs.kept_logs import read_lines
 from vft.runs.log_choice import LogChoice
 from vft.runs.run_record import load_run
 from vft.spec import Storage
-from vft.store import Store
+from vft.store import Store, absolute
 
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 2.0
 _AT_REST = {*ENDED, Phase.SUSPENDED}
+_MOST_LINK_HOURS = 168
+"""S3 honours a signature for a week at most."""
 
 
 class RunFailedError(ExplainedError):
@@ -67,8 +69,15 @@ class RunHandle:
     """A run on a cluster or in a store. Each call reads what is there now."""
 
     def __init__(self, place: Resource | Storage, *, endpoint: str | None = None) -> None:
-        self._place = place
+        # The working directory may change, and a relative path would then name another run.
+        self._place = place if isinstance(place, Resource) else place.but(output=absolute(place.output))
         self._endpoint = endpoint
+        self._last_storage: Storage | None = None
+        self._store: Store | None = None
+
+    def __getstate__(self) -> dict[str, object]:
+        """A store holds connections, so a pickled handle opens its own."""
+        return vars(self) | {"_store": None}
 
     def __repr__(self) -> str:
         return f"<RunHandle {self.name}>"
@@ -78,10 +87,24 @@ class RunHandle:
         """The resource's name, or else the output's location."""
         return self._place.name if isinstance(self._place, Resource) else self._place.output
 
-    @cached_property
+    @property
     def output(self) -> Store:
-        """The run's files. They are opened on first use, since a resource's status does not need them."""
-        return open_output(self._place, endpoint=self._endpoint)
+        """The run's files. Once a resource is gone or out of reach, they are where they were last found."""
+        storage = self._storage()
+        if self._store is None or storage != self._last_storage:
+            self._store, self._last_storage = open_output(storage, endpoint=self._endpoint), storage
+        return self._store
+
+    def _storage(self) -> Storage:
+        """A resource is asked each time: it gets its pool's endpoint late, and its name may be used again."""
+        if not isinstance(self._place, Resource):
+            return self._place
+        try:
+            return self._place.storage()
+        except ExplainedError:
+            if self._last_storage is None:
+                raise
+            return self._last_storage
 
     def status(self) -> Status:
         """The resource's status, or else what the run's files say. Files cannot tell that a run has died."""
@@ -95,6 +118,8 @@ class RunHandle:
         Once there has been an answer, it waits out an outage of the cluster or the store. It tells
         `on_outage` once, and yields the status again when the outage is over.
         """
+        if timeout is not None and math.isnan(timeout):
+            raise UserError("the timeout is nan, and must be seconds, or None for no limit")
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         last: Status | None = None
         outage: str | None = None
@@ -115,7 +140,7 @@ class RunHandle:
                 last, outage = status, None
             if (seconds_left := deadline - time.monotonic()) <= 0:
                 raise WaitTimeoutError(
-                    f"{self.name} has not ended within {duration(timeout or 0)}"
+                    f"{self.name} has not ended within {duration(max(timeout or 0, 0))}"
                     f" ({last.phase}: {last.message})"
                 )
             time.sleep(min(_POLL_SECONDS, seconds_left))
@@ -125,6 +150,9 @@ class RunHandle:
         for status in self.watch(timeout=timeout):
             if status.phase is Phase.FAILED:
                 raise RunFailedError(f"{self.name} has failed: {status.message}")
+        for condition in status.conditions:
+            if condition.type == CHANGES_UNUSED and condition.status == "True":
+                log.warning("Warning: %s", condition.message)
         return status
 
     def retry(self) -> None:
@@ -141,19 +169,28 @@ class RunHandle:
             load_run(self.output)  # A mistyped location must not pass for a run without steps.
         return history.load_metrics(self.output)
 
-    def log(self, *, failed: bool = False, stage: Stage | None = None, pod: int | None = None) -> list[str]:
+    def log(
+        self, *, failed: bool = False, stage: Stage | str | None = None, pod: int | None = None
+    ) -> list[str]:
         """The lines of a log that a pod has kept in the output. It is chosen as `vft logs` chooses it."""
-        kept = LogChoice(self.output).choose(failed=failed, stage=stage, index=pod)
-        return list(read_lines(self.output, kept, follow=False))
+        if stage not in (None, *Stage):
+            raise UserError(f"the stage is {stage!r}, and must be one of {', '.join(Stage)}")
+        output = self.output
+        kept = LogChoice(output).choose(failed=failed, stage=Stage(stage) if stage else None, index=pod)
+        return list(read_lines(output, kept, follow=False))
 
     def report(self, file: Path | str) -> Path:
         """Writes the page of the run's curves, samples, clips and time, over nothing but an earlier page."""
-        write_page(Path(file), Reporter(self.output).page())
-        return Path(file)
+        file = local_path(file)
+        write_page(file, Reporter(self.output).page())
+        return file
 
     def report_link(self, *, hours: int = 24) -> str:
         """A link to the page that the run keeps up to date. Anyone who has it can open it."""
-        return self.output.link(self.output.stat(paths.REPORT).key, 3600 * hours)
+        if not 1 <= hours <= _MOST_LINK_HOURS:
+            raise UserError(f"hours is {hours}, and must be from 1 to {_MOST_LINK_HOURS}")
+        output = self.output
+        return output.link(output.stat(paths.REPORT).key, int(3600 * hours))
 
     def fetch(
         self, folder: Path | str, *, step: int | str | None = None, show_progress: bool = False
@@ -162,8 +199,9 @@ class RunHandle:
 
         `step` is a number, "final" or "best". The default is the run's result.
         """
-        export, manifest = choose_export(self.output, None if step is None else str(step))
-        files = download(self.output, export, manifest, Path(folder), show_progress=show_progress)
+        folder, output = local_path(folder), self.output
+        export, manifest = choose_export(output, None if step is None else str(step))
+        files = download(output, export, manifest, folder, show_progress=show_progress)
         return FetchedExport(manifest.step, manifest.held_out_loss, files)
 
     def fork(self, job: JobLike, *, name: str, output: Path | str, step: int | str | None = None) -> Job:
@@ -171,20 +209,26 @@ class RunHandle:
 
         `step` is a number, or "best" by held-out loss. The default is the newest when the fork is scanned.
         """
-        saved = record_files.committed(self.output, paths.CHECKPOINTS)
+        parent = self.output
+        saved = record_files.committed(parent, paths.CHECKPOINTS)
         if not saved:
-            raise UserError(f"{self.output.url()} has no checkpoint to fork yet")
+            raise UserError(f"{parent.url()} has no checkpoint to fork yet")
         if step == "best":
-            step = choose_export(self.output, "best")[1].step
+            step = choose_export(parent, "best")[1].step
+        elif step is not None:
+            step = step_number(step, choices='a whole number or "best"')
         if step is not None and step not in saved:
             raise UserError(
-                f"{self.output.url()} has no checkpoint of step {step!r}; it has those of"
+                f"{parent.url()} has no checkpoint of step {step}; it has those of"
                 f" {', '.join(map(str, saved))}"
             )
-        parent = {"run": self.output.url()} | ({"step": step} if step else {})
-        return as_job(job).with_settings(
-            {"metadata.name": name, "storage.output": output, "train.from": parent}
+        origin = {"run": parent.url()} | ({"step": step} if step else {})
+        fork = as_job(job).with_settings(
+            {"metadata.name": name, "storage.output": output, "train.from": origin}
         )
+        if absolute(starting_at(fork.spec.storage, fork.folder).output) == absolute(parent.url()):
+            raise UserError(f"{output} is the parent's own output; give the fork another")
+        return fork
 
     def plan_deletion(self, *, step: int | None = None) -> DeletionPlan:
         """What `delete` would remove now. It raises wherever that would."""
@@ -201,20 +245,21 @@ class RunHandle:
 
     def _deletion_unless_live(self, step: int | None) -> Deletion:
         if step is not None:
-            return Deletion.of_checkpoint(self.output, step)
+            return Deletion.of_checkpoint(self.output, step_number(step))
         if isinstance(self._place, Resource) and (phase := self.status().phase) not in _AT_REST:
             raise UserError(f"{self.name} is live ({phase}), so nothing was deleted; suspend it first")
         return Deletion.of(self.output)
 
 
-def open_run(location: Path | str, *, namespace: str | None = None, endpoint: str | None = None) -> RunHandle:
-    """Opens a run by its resource's name, its job file, or its output's URL or path.
+def open_run(location: JobLike, *, namespace: str | None = None, endpoint: str | None = None) -> RunHandle:
+    """Opens a run by its resource's name, its job or job file, or its output's URL or path.
 
     Text without a slash is a resource's name, and a `Path` never is. `endpoint` is the store's URL as seen
     from here. Neither the cluster nor the store is asked anything yet.
     """
-    text = str(location.expanduser().absolute()) if isinstance(location, Path) else location
-    return RunHandle(locate(text, namespace), endpoint=endpoint)
+    if isinstance(location, Job):
+        return RunHandle(starting_at(location.spec.storage, location.folder), endpoint=endpoint)
+    return RunHandle(locate(location_text(location), namespace), endpoint=endpoint)
 
 
 def _plan_of(deletion: Deletion) -> DeletionPlan:

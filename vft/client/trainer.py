@@ -10,10 +10,11 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 from pydantic import ValidationError
 
+from vft.client.arguments import local_path, plain
 from vft.client.job import Job, JobLike, as_job
 from vft.common import pod_environment, scratch
 from vft.common.errors import ExplainedError, UserError, describe
@@ -47,11 +48,11 @@ def check(
     fail its scan still gives a result, whose `refusal` says why.
     """
     if price is not None and not 0 <= price < math.inf:
-        raise UserError(f"--price is {price:g}, and must be what a GPU-hour costs, such as 2.5")
+        raise UserError(f"the price is {price:g}, and must be what a GPU-hour costs, such as 2.5")
     job = as_job(job)
     spec, currency = job.spec, None
     if values:
-        pool = pool_of(spec, Path(values))
+        pool = pool_of(spec, local_path(values))
         spec = pool.place(spec)
         if pool.price:
             price, currency = pool.price.per_gpu_hour if price is None else price, pool.price.currency
@@ -61,7 +62,7 @@ def check(
         return command.run(
             _seen_at(endpoint, spec),
             job.folder,
-            sheet=Path(sheet) if sheet else None,
+            sheet=local_path(sheet) if sheet else None,
             measured=measured,
             price=price,
             currency=currency,
@@ -70,7 +71,7 @@ def check(
 
 def prepare(job: JobLike, file: Path | str, *, endpoint: str | None = None) -> "PreparedTables":
     """Writes a job's windows, with their captions and measures, as a CSV table for each of its sets."""
-    file = Path(file)
+    file = local_path(file)
     if file.suffix.lower() != ".csv":
         raise UserError(f"{file} must end in .csv")
     if file.exists():
@@ -98,13 +99,16 @@ def sample(
     `validation.rendering`.
     """
     with _explained():
-        valid_prompt = Prompt.model_validate({"text": prompt} if isinstance(prompt, str) else dict(prompt))
-        valid_rendering = Rendering.model_validate(dict(rendering or {}))
+        fields = {"text": prompt} if isinstance(prompt, str) else prompt
+        valid_prompt = Prompt.model_validate(plain(fields, "prompt"))
+        valid_rendering = Rendering.model_validate(plain(rendering or {}, "rendering"))
     with _trainer_loaded():
         from vft_trainer.commands import sample as command
 
-        target = Path(file) if file else None
-        return command.run(Path(export), valid_prompt, valid_rendering, target, base, endpoint, denoiser)
+        target = local_path(file) if file else None
+        return command.run(
+            local_path(export), valid_prompt, valid_rendering, target, base, endpoint, denoiser
+        )
 
 
 def merge(
@@ -118,10 +122,15 @@ def merge(
     endpoint: str | None = None,
 ) -> "list[MergedModel]":
     """Adds a LoRA to the weights of its base model, and gives each component that it wrote below `folder`."""
+    if not math.isfinite(strength):
+        raise UserError(f"the strength is {strength}, and must be a number, such as 1")
+    if expert not in (None, *get_args(Expert)):
+        raise UserError(f"the expert is {expert!r}, and must be one of {', '.join(get_args(Expert))}")
+    lora, folder = local_path(lora), local_path(folder)
     with _trainer_loaded():
         from vft_trainer.commands import merge as command
 
-        return command.run(Path(lora), Path(folder), base, expert, strength, endpoint, denoiser)
+        return command.run(lora, folder, base, expert, strength, endpoint, denoiser)
 
 
 def suggest(job: Job) -> Suggestion:

@@ -7,6 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.harness.specs import LEAST, manifest, spec_with
@@ -40,6 +41,51 @@ def test_a_wrong_setting_is_named():
         client.new_job("harbour", LEAST).with_settings({"train.stesp": 3})
     with pytest.raises(client.UserError, match=r"metadata\.name: must be at most 48"):
         client.new_job("Harbour", LEAST)
+
+
+def test_the_values_of_other_libraries_are_taken():
+    job = client.new_job("harbour", spec_with(train={"steps": np.int64(5), "lora": {"rank": 4}}))
+    settings = {"train.learningRate": np.float32(1e-4), "train.lora.targets": np.array(["to_q"])}
+    train = job.with_settings(settings | {"train.fp8Matmul": np.False_}).spec.train
+    assert (train.steps, train.learning_rate, list(train.lora.targets)) == (5, 1e-4, ["to_q"])
+    assert client.new_job("other", LEAST).with_settings({"train": job.spec.train}).spec == job.spec
+
+
+@pytest.mark.parametrize("text", ["a \u2028 b", "a\x85b\x7f", "a\n b", "\\u2028 🎬"])
+def test_a_prompt_keeps_every_character(text):
+    job = client.new_job("harbour", LEAST).with_settings({"validation.prompts[0].text": text})
+    assert job.spec.validation.prompts[0].text == text
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "words"),
+    [
+        ("validation.prompts[0].text", b"ferry", "is of type bytes"),
+        ("validation.prompts[0].text", float("nan"), "is nan"),
+        ("validation.prompts", [{"text": object()}], r"prompts\[0\].text is of type object"),
+        ("validation.prompts[3].text", "ferry", "the index is at most 0"),
+        ("storage.output", Path("s3://runs") / "harbour", "give the URL as text"),
+        ("train.steps", 0, "greater than"),
+    ],
+)
+def test_a_wrong_value_is_refused_without_naming_an_option(path, value, words):
+    with pytest.raises(client.UserError, match=words) as refusal:
+        client.new_job("harbour", LEAST).with_settings({path: value})
+    assert "--set" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("overrides", ["train.steps=3", {"train.steps": 3}])
+def test_overrides_are_a_list(overrides):
+    with pytest.raises(client.UserError, match="overrides is a list"):
+        client.load_job("job.yaml", overrides)
+
+
+@pytest.mark.parametrize(
+    "options", [{"strength": float("nan")}, {"strength": float("inf")}, {"expert": "high"}]
+)
+def test_merging_refuses_a_wrong_option(options):
+    with pytest.raises(client.UserError, match="must be"):
+        client.merge("lora", "merged", **options)
 
 
 def test_submitting_without_kubectl_says_so(monkeypatch, tmp_path):

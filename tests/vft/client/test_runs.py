@@ -1,11 +1,13 @@
 """Reading, fetching, forking and deleting a stored run from Python."""
 
+import pickle
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from tests.harness.specs import LEAST
+from tests.harness.specs import LEAST, spec_with
 from tests.harness.stored_runs import StoredRun, contents
 from tests.harness.tools import ROOT
 from vft import client
@@ -70,7 +72,9 @@ def test_waiting_raises_on_a_timeout_and_on_a_failure(stored, run):
         run.retry()
 
 
-@pytest.mark.parametrize(("step", "expected"), [(None, None), (1, 1), ("best", 2)])
+@pytest.mark.parametrize(
+    ("step", "expected"), [(None, None), (1, 1), ("best", 2), ("3", 3), (np.int64(2), 2)]
+)
 def test_a_fork_names_its_parents_checkpoint(run, tmp_path, step, expected):
     fork = run.fork(client.new_job("harbour", LEAST), name="second", output="runs/second", step=step)
     assert (fork.name, fork.spec.storage.output) == ("second", "runs/second")
@@ -98,6 +102,76 @@ def test_deleting_spares_a_live_run_and_a_users_files(stored, run, tmp_path):
     assert {*plan.files, *plan.kept} == contents(tmp_path / "runs/harbour").keys()
     assert run.delete() == plan
     assert contents(tmp_path) == {"runs/harbour/notes.txt": b"mine"}
+
+
+def test_a_handle_keeps_its_run_when_the_working_directory_changes(stored, run, tmp_path, monkeypatch):
+    stored.finish()
+    StoredRun(open_store("other/runs/harbour")).train(0.5).finish()
+    others = contents(tmp_path / "other")
+    monkeypatch.chdir("other")
+    run.delete()
+    assert (contents(tmp_path / "other"), contents(tmp_path / "runs")) == (others, {})
+
+
+def test_a_used_handle_can_be_pickled(run):
+    assert run.metrics() == pickle.loads(pickle.dumps(run)).metrics()
+
+
+def test_a_tilde_is_the_home_folder(stored, run, tmp_path, monkeypatch):
+    stored.finish()
+    monkeypatch.setenv("HOME", str(home := tmp_path / "runs"))
+    (home / "job.yaml").write_text(
+        client.new_job("harbour", spec_with(storage={"output": "harbour"})).as_yaml()
+    )
+    assert run.fetch("~/lora").files[0].parent == home / "lora"
+    assert run.report("~/page.html") == home / "page.html"
+    assert run.report("~draft.html") == Path("~draft.html")
+    for location in ("~/job.yaml", "~/harbour", client.load_job("~/job.yaml")):
+        assert client.open_run(location).name == run.name
+    assert not Path("~").exists()
+
+
+def test_a_url_is_never_taken_for_a_folder(stored, run):
+    stored.finish()
+    with pytest.raises(client.UserError, match="is in S3"):
+        run.fetch("s3://weights/harbour")
+    with pytest.raises(client.UserError, match="give the URL as text"):
+        client.open_run(Path("s3://runs/harbour"))
+
+
+@pytest.mark.parametrize("step", [True, 1.5, "best"])
+def test_only_a_whole_number_names_a_checkpoint_to_delete(run, step):
+    with pytest.raises(client.UserError, match="must be a whole number"):
+        run.delete(step=step)
+
+
+def test_a_fork_needs_an_output_of_its_own(run):
+    with pytest.raises(client.UserError, match="the parent's own output"):
+        run.fork(client.new_job("harbour", LEAST), name="second", output="./runs/harbour/")
+
+
+def test_listed_runs_are_compared_by_their_outputs(stored):
+    stored.finish()
+    StoredRun(open_store("runs/quay")).train(0.5).finish()
+    assert client.compare([run.output for run in client.list_runs("runs")], "both.html").file.exists()
+
+
+def test_a_stage_may_be_given_as_text(run, monkeypatch):
+    monkeypatch.setattr(run_handle.LogChoice, "choose", lambda _, *, stage, **others: stage)
+    monkeypatch.setattr(run_handle, "read_lines", lambda _, chosen, follow: [chosen])
+    assert run.log(stage="train")[0] is client.Stage.TRAIN
+    with pytest.raises(client.UserError, match="must be one of scan"):
+        run.log(stage="training")
+
+
+def test_times_that_make_no_sense_are_not_passed_on(stored, run):
+    stored.end_attempt()
+    with pytest.raises(client.WaitTimeoutError, match="within 0s"):
+        run.wait(timeout=-5)
+    with pytest.raises(client.UserError, match="timeout is nan"):
+        run.wait(timeout=float("nan"))
+    with pytest.raises(client.UserError, match="from 1 to 168"):
+        run.report_link(hours=24 * 30)
 
 
 def test_a_cache_is_never_collected_up_to_this_moment(stored):
