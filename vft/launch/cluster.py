@@ -23,9 +23,11 @@ Body = dict[str, Any]
 _KIND = f"{names.PLURAL}.{names.GROUP}"
 _REFUSALS = re.compile(
     r"\((NotFound|Forbidden|BadRequest|Invalid)\)|You must be logged in| is invalid|CRDs are installed"
-    r"|does not match the namespace"
+    r"|does not match the namespace|unable to decode|invalid (namespace|resource name)|name may not be empty"
 )
 """kubectl's words for an answer that asking again will not change."""
+_ANSWER_SECONDS = 300
+"""kubectl itself waits for ever on a server that has stalled. A login in a browser fits in this time."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class Resource:
         is_retried = status.phase in ENDED and retry != status.observed_retry
         if status.observed_generation == body["metadata"]["generation"] and not is_retried:
             return status
-        return status.but(phase=Phase.PENDING, message="Waiting for the operator")
+        return status.but(phase=Phase.PENDING, message="Waiting for the operator", export=None)
 
     def apply(self, document: str) -> "Resource":
         """Creates or changes the resource, and gives it with the namespace that it is in."""
@@ -87,7 +89,11 @@ class Resource:
         command = [*self._kubectl(verb), "--output=json", *what]
         advice = "; a job file, an s3:// URL or a path such as ./output works without a cluster"
         try:
-            answer = subprocess.run(command, input=given, capture_output=True, text=True, check=True)
+            answer = subprocess.run(
+                command, input=given, capture_output=True, text=True, check=True, timeout=_ANSWER_SECONDS
+            )
+        except subprocess.TimeoutExpired as error:
+            raise Unavailable(f"kubectl could not {verb} {self.name} (no answer came)") from error
         except FileNotFoundError as error:
             if verb != "get":
                 raise UserError(f"kubectl is not installed, and is needed to {verb} {self.name}") from error
