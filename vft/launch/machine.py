@@ -74,6 +74,8 @@ class Machine:
             "NCCL_SOCKET_IFNAME": "lo",
             "PYTHONSAFEPATH": "1",  # A script beside the job file must not shadow a module.
         }
+        if search_path := env.get("PYTHONPATH"):  # The stage starts in another folder.
+            env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, search_path.split(os.pathsep)))
         outcome = request.scratch / f"outcome-{index}.json"
         reserve(outcome)
         command = [

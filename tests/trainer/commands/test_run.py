@@ -119,3 +119,16 @@ def test_a_mistake_ends_in_one_line(job, change, words):
     assert "Traceback" not in done.stderr
     if "deadlineSeconds" not in change:
         assert not list(job.output.list()), "a scan that has not accepted the output keeps no log there"
+
+
+def test_the_stages_find_what_a_relative_pythonpath_names(job, tmp_path):
+    (tmp_path / "elsewhere/extras").mkdir(parents=True)
+    (tmp_path / "elsewhere/extras/sitecustomize.py").write_text(
+        "import os, sys\n"
+        "if 'vft_trainer.supervisor' in sys.orig_argv:\n"
+        "    open('found', 'w').close()\n"
+        "    os.kill(os.getppid(), 15)\n"
+    )
+    command, env = [*VFT, "run", job.file()], os.environ | {"PYTHONPATH": "extras"}
+    subprocess.run(command, env=env, cwd=tmp_path / "elsewhere", capture_output=True)
+    assert (tmp_path / "found").exists()
