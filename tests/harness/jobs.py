@@ -66,7 +66,7 @@ class Job:
         )
         run, _ = resolve_run(self.spec, None, pod.store, pod.scratch, derive)
         preparation = Preparation(run, pod.store(run.spec.storage.cache))
-        return scan_dataset(run, pod.store, pod.scratch, pod.progress, preparation)
+        return scan_dataset(run, pod.workspace, preparation)
 
     def weights(self):
         return safetensors.torch.load(self.output.read(f"{paths.FINAL_EXPORT}/{paths.LORA_WEIGHTS}"))

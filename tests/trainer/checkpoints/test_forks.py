@@ -11,6 +11,7 @@ from vft.runs.delete import Deletion
 from vft_trainer.checkpoints.retention import committed_steps
 from vft_trainer.commands.check_report import check_job
 from vft_trainer.planning.efficiency import MeasuredSpeeds
+from vft_trainer.runtime.workspace import local_workspace
 
 pytestmark = pytest.mark.slow
 
@@ -135,11 +136,12 @@ def test_a_copied_output_becomes_a_run_of_its_own(job):
     assert copy.but(train={"steps": 7}).run().json(paths.RUN)["id"] == run["id"]
 
 
-def test_it_decays_from_its_own_rate_as_the_check_shows(job, tmp_path):
+def test_it_decays_from_its_own_rate_as_the_check_shows(job):
     schedule = {"shape": "linear", "finalFraction": 0}
     parent = job.but(train={"steps": 3, "schedule": schedule}, checkpoints={"everySteps": 2}).run()
     fork = fork_of(parent, step=2).but(train={"steps": 5, "learningRate": 0.004})
-    _, _, report = check_job(fork.spec, tmp_path, MeasuredSpeeds())
+    with local_workspace(fork.spec.storage) as workspace:
+        _, _, report = check_job(fork.spec, workspace, MeasuredSpeeds())
     assert "Rate      steps 3 to 5: from 0.004 to 0, linear" in report.lines()
     rates = [step.learning_rate for step in history.load_metrics(fork.run().output)[3:]]
     assert rates == pytest.approx([0.004, 0.002, 0])

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import math
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -19,6 +18,7 @@ from vft_trainer.commands.contact_sheet import draw_sheet
 from vft_trainer.decoding import marks
 from vft_trainer.planning.context_parallel import CannotShareError
 from vft_trainer.planning.efficiency import MeasuredSpeeds
+from vft_trainer.runtime.workspace import local_workspace
 from vft_trainer.scanning.accounting import enforce_limits
 
 log = logging.getLogger(__name__)
@@ -48,9 +48,9 @@ def run(
     speeds = MeasuredSpeeds() if measured is None else MeasuredSpeeds.parse(measured)
     target = sheet.absolute() if sheet else None
     drawn = None
-    with tempfile.TemporaryDirectory(prefix="vft-") as scratch, contextlib.chdir(folder):
+    with local_workspace(spec.storage) as workspace, contextlib.chdir(folder):
         current, examples, report = on_usual_nodes(
-            spec, partial(check_job, scratch=Path(scratch), measured=speeds)
+            spec, partial(check_job, workspace=workspace, measured=speeds)
         )
         if report.estimates and price is not None:
             report = report.but(cost=Cost.of(report.estimates, price, currency))

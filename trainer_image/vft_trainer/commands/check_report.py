@@ -1,8 +1,6 @@
 """Does the scan's work without claiming the output, and puts the result into words."""
 
 from collections.abc import Iterator
-from functools import partial
-from pathlib import Path
 
 from vft.common.errors import UserError
 from vft.common.formatting import counted, size, some_of
@@ -10,7 +8,7 @@ from vft.common.records import Record
 from vft.runs.dataset_report import Counts, DatasetReport
 from vft.runs.run_record import Ancestor, Run
 from vft.spec import Spec
-from vft.store import OpenStore, open_store
+from vft.store import open_store
 from vft_trainer.cache.inventory import Inventory
 from vft_trainer.cache.keys import CacheKeys
 from vft_trainer.commands import review
@@ -24,7 +22,7 @@ from vft_trainer.planning.efficiency import MeasuredSpeeds
 from vft_trainer.planning.estimates import Estimates, estimate
 from vft_trainer.planning.needs import cache_bytes
 from vft_trainer.preparing.analyzing import analyze_files
-from vft_trainer.runtime.progress import ProgressDisplay, ProgressReporter
+from vft_trainer.runtime.workspace import Workspace
 from vft_trainer.scanning.accounting import NO_FILE, account_for
 from vft_trainer.scanning.dataset_scan import scan_dataset
 from vft_trainer.scanning.preparation import TO_BE_GENERATED, Preparation
@@ -145,40 +143,42 @@ def _count_lines(counts: Counts, whole: Counts | None = None) -> Iterator[str]:
 
 
 def _scan_with_a_sample_prepared(
-    run: Run, stores: OpenStore, scratch: Path, progress: ProgressReporter
+    run: Run, workspace: Workspace
 ) -> tuple[list[Example], DatasetReport, Preparation]:
     """Analyzes some of the files that need it, and captions the windows that will be shown."""
 
     def scanned() -> tuple[list[Example], DatasetReport, Preparation]:
-        lacking = Preparation(run, stores(run.spec.storage.cache))
-        return *scan_dataset(run, stores, scratch, progress, lacking), lacking
+        lacking = Preparation(run, workspace.open_store(run.spec.storage.cache))
+        return *scan_dataset(run, workspace, lacking), lacking
 
     examples, report, lacking = scanned()
     if lacking.files_to_analyze:
-        analyze_files(run.spec, review.some_files(list(lacking.files_to_analyze.values())), stores, progress)
+        files = review.some_files(list(lacking.files_to_analyze.values()))
+        analyze_files(run.spec, files, workspace.open_store, workspace.progress)
         examples, report, lacking = scanned()
     uncaptioned = [
         example for example in review.some_windows(examples) if example.text_key == TO_BE_GENERATED
     ]
     if not (uncaptioned and review.is_quick_to_caption(run.captioner)):
         return examples, report, lacking
-    review.caption_here(run.spec, run.captioner, uncaptioned, stores, scratch, progress)
+    review.caption_here(run.spec, run.captioner, uncaptioned, workspace)
     return scanned()
 
 
-def check_job(spec: Spec, scratch: Path, measured: MeasuredSpeeds) -> tuple[Run, list[Example], CheckReport]:
-    stores = partial(open_store, storage=spec.storage)
-    progress = ProgressReporter(display=ProgressDisplay())
-    store_warning = check_output(stores(spec.storage.output, patient=False))
-    checked = check_run(spec, stores, scratch, progress)
+def check_job(
+    spec: Spec, workspace: Workspace, measured: MeasuredSpeeds
+) -> tuple[Run, list[Example], CheckReport]:
+    stores = workspace.open_store
+    store_warning = check_output(open_store(spec.storage.output, spec.storage, patient=False))
+    checked = check_run(spec, workspace)
     run = checked.run
     fps = run.spec.data.fps
     inventory = Inventory(run, stores(run.spec.storage.cache))
     lacking = None
-    if sealed := None if checked.is_new else find_sealed(run, stores, scratch, progress):
+    if sealed := None if checked.is_new else find_sealed(run, workspace):
         examples, report = sealed.examples, sealed.report
     else:
-        examples, report, lacking = _scan_with_a_sample_prepared(run, stores, scratch, progress)
+        examples, report, lacking = _scan_with_a_sample_prepared(run, workspace)
     status = inventory.list_missing_entries(examples)
     texts = CacheKeys(run).by_text_key(status.examples)
     latents = by_latent_key(status.examples)

@@ -1,7 +1,6 @@
 """`vft prepare`: analyzes and captions here what the cache lacks, and writes the result as a table."""
 
 import contextlib
-import tempfile
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,7 +10,7 @@ from vft.runs.dataset_report import DatasetReport
 from vft.runs.run_record import Run
 from vft.spec import Spec
 from vft.spec.resolved_data import DataSet
-from vft.store import OpenStore, absolute, open_store
+from vft.store import absolute
 from vft_trainer.commands import review
 from vft_trainer.commands.check import on_usual_nodes
 from vft_trainer.commands.prepared_table import write_table
@@ -21,7 +20,7 @@ from vft_trainer.decoding.analysis import MEASURES
 from vft_trainer.families import family_of
 from vft_trainer.methods import method_of
 from vft_trainer.preparing.analyzing import analyze_files
-from vft_trainer.runtime.progress import ProgressDisplay, ProgressReporter
+from vft_trainer.runtime.workspace import Workspace, local_workspace
 from vft_trainer.scanning.columns import normalised_name
 from vft_trainer.scanning.dataset_scan import scan_dataset
 from vft_trainer.scanning.preparation import Preparation
@@ -48,23 +47,21 @@ class PreparedTables:
 
 def run(spec: Spec, folder: Path, file: Path) -> PreparedTables:
     """The spec's relative paths start at `folder`. `file` is absolute."""
-    stores = partial(open_store, storage=spec.storage)
     written = []
-    with tempfile.TemporaryDirectory(prefix="vft-") as scratch, contextlib.chdir(folder):
-        current, examples, report = on_usual_nodes(
-            spec, partial(_prepared, stores=stores, scratch=Path(scratch))
-        )
+    with local_workspace(spec.storage) as workspace, contextlib.chdir(folder):
+        current, examples, report = on_usual_nodes(spec, partial(_prepared, workspace=workspace))
         sets = current.spec.data.all_sets
         tables = [file.with_stem(f"{file.stem}-{data.name}") if data.name else file for data in sets]
         for table in filter(Path.exists, tables):
             raise UserError(f"{table} exists, and may have your edits; name another file")
         roles = method_of(family_of(current.model), current.spec.train).roles()
+        measures = review.measurer(current.spec, workspace.open_store)
         for index, (data, table) in enumerate(zip(sets, tables, strict=True)):
             root = absolute(media_root(data))
             is_below = "://" not in root and Path(root).is_relative_to(table.parent)
             prefix = "/".join(Path(root).relative_to(table.parent).parts) if is_below else ""
             own = [example for example in examples if example.set_index == index]
-            write_table(table, own, data, roles, review.measurer(current.spec, stores), prefix=prefix)
+            write_table(table, own, data, roles, measures, prefix=prefix)
             settings = {"source": str(table)} | ({} if is_below else {"videoRoot": root})
             if prefix and data.mask_folder:
                 settings["maskFolder"] = str(mask_root(data))
@@ -91,21 +88,19 @@ def _settings_to_remove(data: DataSet, *, needs_video_root: bool) -> list[str]:
     ]
 
 
-def _prepared(spec: Spec, stores: OpenStore, scratch: Path) -> tuple[Run, list[Example], DatasetReport]:
+def _prepared(spec: Spec, workspace: Workspace) -> tuple[Run, list[Example], DatasetReport]:
     """It leaves the output unclaimed, for the job that is given the table."""
-    progress = ProgressReporter(display=ProgressDisplay())
-    checked = check_run(spec, stores, scratch, progress)
+    checked = check_run(spec, workspace)
     current = checked.run
-    if sealed := None if checked.is_new else find_sealed(current, stores, scratch, progress):
+    if sealed := None if checked.is_new else find_sealed(current, workspace):
         return current, sealed.examples, sealed.report
     while True:
-        lacking = Preparation(current, stores(current.spec.storage.cache))
-        examples, report = scan_dataset(current, stores, scratch, progress, lacking)
+        lacking = Preparation(current, workspace.open_store(current.spec.storage.cache))
+        examples, report = scan_dataset(current, workspace, lacking)
         if lacking.files_to_analyze:
-            analyze_files(current.spec, list(lacking.files_to_analyze.values()), stores, progress)
+            files = list(lacking.files_to_analyze.values())
+            analyze_files(current.spec, files, workspace.open_store, workspace.progress)
         elif lacking.examples_to_caption:
-            review.caption_here(
-                current.spec, current.captioner, lacking.examples_to_caption, stores, scratch, progress
-            )
+            review.caption_here(current.spec, current.captioner, lacking.examples_to_caption, workspace)
         else:
             return current, examples, report

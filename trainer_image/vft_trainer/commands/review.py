@@ -4,7 +4,6 @@ import functools
 import heapq
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 
 import torch
 
@@ -27,7 +26,7 @@ from vft_trainer.models.captioner import mirror_captioner
 from vft_trainer.preparing.captioning import caption_examples
 from vft_trainer.runtime.devices import claim_gpu
 from vft_trainer.runtime.hashing import seed_for
-from vft_trainer.runtime.progress import ProgressReporter
+from vft_trainer.runtime.workspace import Workspace
 
 WINDOWS_SHOWN = 4
 
@@ -71,16 +70,11 @@ def is_quick_to_caption(captioner: PinnedFiles | None) -> bool:
 
 
 def caption_here(
-    spec: ResolvedSpec,
-    captioner: PinnedFiles | None,
-    examples: Sequence[Example],
-    open_store: OpenStore,
-    scratch: Path,
-    progress: ProgressReporter,
+    spec: ResolvedSpec, captioner: PinnedFiles | None, examples: Sequence[Example], workspace: Workspace
 ) -> None:
-    mirror_captioner(captioner, spec.data, open_store(spec.storage.cache), scratch)
+    mirror_captioner(captioner, spec.data, workspace.open_store(spec.storage.cache), workspace.scratch)
     device = claim_gpu(0) if torch.cuda.is_available() else torch.device("cpu")
-    caption_examples(spec, captioner, examples, open_store, progress, device, scratch=scratch)
+    caption_examples(spec, captioner, examples, workspace, device)
 
 
 def measurer(spec: ResolvedSpec, open_store: OpenStore) -> Callable[[Example], dict[str, float]]:

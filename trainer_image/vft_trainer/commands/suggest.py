@@ -3,21 +3,19 @@
 import heapq
 import math
 import statistics
-import tempfile
-from functools import partial
-from pathlib import Path
+from dataclasses import replace
 
 from vft.common.errors import UserError
 from vft.launch.job_template import Suggestion
 from vft.spec import Spec
 from vft.spec.resolved import resolve, with_gpus
-from vft.store import open_store
 from vft_trainer.decoding.media_info import MediaInfo, frames_within
 from vft_trainer.families import family_of
 from vft_trainer.families.limits import Limits
 from vft_trainer.planning.resolve import family_defaults, pin_model
 from vft_trainer.runtime.hashing import seed_for
 from vft_trainer.runtime.progress import ProgressReporter
+from vft_trainer.runtime.workspace import local_workspace
 from vft_trainer.scanning.set_files import SetFiles
 from vft_trainer.scanning.survey import survey
 
@@ -29,12 +27,12 @@ _SIDE_STEP = 8
 
 def run(job: Spec) -> Suggestion:
     written = with_gpus(job, 1)
-    stores = partial(open_store, storage=written.storage, patient=False)
-    with tempfile.TemporaryDirectory(prefix="vft-") as scratch:
-        family = family_of(pin_model(written.model, stores, Path(scratch)))
+    with local_workspace(written.storage, patient=False) as workspace:
+        scratch = workspace.scratch
+        family = family_of(pin_model(written.model, workspace.open_store, scratch))
         spec = resolve(written, family_defaults(written, family.limits.defaults))
         spec = spec.but(storage=spec.storage.but(cache=f"{scratch}/cache"))  # It leaves nothing behind.
-        files = SetFiles(spec, spec.data.all_sets[0], family, stores, Path(scratch), ProgressReporter())
+        files = SetFiles(spec, spec.data.all_sets[0], family, replace(workspace, progress=ProgressReporter()))
         some = heapq.nsmallest(
             _CLIPS_OPENED, files.list_clips()[1], key=lambda clip: seed_for(clip.media.path)
         )

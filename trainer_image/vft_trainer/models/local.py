@@ -3,8 +3,6 @@
 import logging
 import os
 import shutil
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,9 +10,10 @@ from filelock import FileLock
 
 from vft.common.errors import Stale
 from vft.runs.pinned_model import ModelFile, PinnedFiles, PinnedModel
-from vft.store import Missing, OpenStore, Store, split
+from vft.store import Missing, Store, split
 from vft_trainer.models.identity import fingerprint, mirror_key
 from vft_trainer.models.sources import HubSource
+from vft_trainer.runtime.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -24,25 +23,21 @@ class LocalModel:
     model: PinnedFiles
     store: Store
     """The cache for a Hub model, and else the model's own source."""
-    open_store: OpenStore
-    """For files that have a location of their own."""
-    pod_folder: Path
-    shared_folder: Path | None
-    """A volume on which other pods may have left a component, or will find it."""
-    keep_alive: Callable[[], AbstractContextManager[None]]
+    workspace: Workspace
+    """Its stores are for the files that have a location of their own."""
 
     def folder(self, component: str) -> Path:
         """A folder that `from_pretrained` opens, with exactly the files that the scan pinned."""
         files = self.model.files_of([component])
         name = f"{component}-{fingerprint(files)[:32]}"
-        shared = self.shared_folder
+        shared = self.workspace.model_cache
         if shared and (shared / name).is_dir():
             return shared / name
         # Files in a folder are linked, not copied. Links would not be true for other pods, or for long.
         is_copied = all(self._source(file)[0].local_path("") is None for file in files)
-        parent = shared if shared and is_copied and os.access(shared, os.W_OK) else self.pod_folder
+        parent = shared if shared and is_copied and os.access(shared, os.W_OK) else self.workspace.scratch
         folder = parent / name
-        with self.keep_alive(), FileLock(parent / f"{name}.lock"):
+        with self.workspace.progress.keep_alive(), FileLock(parent / f"{name}.lock"):
             if not folder.is_dir():
                 if is_copied:
                     log.info("Downloading %s (%.2f GB)", component, sum(file.size for file in files) / 1e9)
@@ -57,7 +52,7 @@ class LocalModel:
     def _source(self, file: ModelFile) -> tuple[Store, str]:
         if file.location:
             folder, key = split(file.location)
-            return self.open_store(folder), key
+            return self.workspace.open_store(folder), key
         return self.store, mirror_key(file) if self.model.commit else self.model.source_path(file)
 
     def _fetch(self, file: ModelFile, target: Path) -> None:
@@ -77,11 +72,12 @@ def _is_unchanged(file: ModelFile, store: Store, key: str) -> bool:
     return stamp == file.stamp or store.identity(key, stamp) == file.identity
 
 
-def folder_from_source(
-    model: PinnedModel, source: str, open_store: OpenStore, scratch: Path, component: str
-) -> Path:
+def folder_from_source(model: PinnedModel, source: str, workspace: Workspace, component: str) -> Path:
     """Copies a small component straight from the model's source, for a scan that has mirrored nothing yet."""
-    read = HubSource(source, model.commit, scratch).read if model.commit else open_store(source).read
+    scratch = workspace.scratch
+    read = (
+        HubSource(source, model.commit, scratch).read if model.commit else workspace.open_store(source).read
+    )
     (scratch / component).mkdir(exist_ok=True)
     for file in model.files_of([component]):
         (scratch / file.path).write_bytes(read(model.source_path(file)))

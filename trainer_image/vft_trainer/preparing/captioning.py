@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -13,14 +12,13 @@ from vft.common.prefetch import prefetched
 from vft.protocol.stages import Progress
 from vft.runs.pinned_model import CAPTIONER, PinnedFiles
 from vft.spec.resolved import ResolvedSpec
-from vft.store import OpenStore
 from vft_trainer.cache.generated_captions import GeneratedCaption, GeneratedCaptions
 from vft_trainer.data.example import Example
 from vft_trainer.decoding.media_info import MediaInfo, Rejected, too_short
 from vft_trainer.encoding.example_reader import ExampleReader
 from vft_trainer.models.local import LocalModel
 from vft_trainer.preparing.captioner import Captioner
-from vft_trainer.runtime.progress import ProgressReporter
+from vft_trainer.runtime.workspace import Workspace
 
 _LONGEST_SIDE = 672
 """More would multiply the tokens, for details that a caption does not have."""
@@ -31,27 +29,22 @@ def caption_examples(
     spec: ResolvedSpec,
     pinned: PinnedFiles | None,
     examples: Sequence[Example],
-    open_store: OpenStore,
-    progress: ProgressReporter,
+    workspace: Workspace,
     device: torch.device,
-    *,
-    scratch: Path,
-    model_cache: Path | None = None,
 ) -> None:
     """Passes over those that the cache has by now, and loads the model only if any are left."""
     data = spec.data
     settings = data.captioner
     assert settings
     assert pinned
-    cache = open_store(spec.storage.cache)
+    progress = workspace.progress
+    cache = workspace.open_store(spec.storage.cache)
     captions = GeneratedCaptions(cache, pinned, data)
-    reader = ExampleReader(data, open_store)
+    reader = ExampleReader(data, workspace.open_store)
 
     @functools.cache
     def captioner() -> Captioner:
-        folder = LocalModel(pinned, cache, open_store, scratch, model_cache, progress.keep_alive).folder(
-            CAPTIONER
-        )
+        folder = LocalModel(pinned, cache, workspace).folder(CAPTIONER)
         with progress.keep_alive():
             return Captioner(folder, settings, device)
 

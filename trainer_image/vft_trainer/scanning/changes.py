@@ -3,18 +3,16 @@
 import collections
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from vft.common.errors import Stale, Unavailable, UserError
 from vft.common.formatting import counted
 from vft.runs.dataset_report import DatasetReport
 from vft.runs.run_record import Run
-from vft.store import OpenStore
 from vft_trainer.cache.inventory import Inventory
 from vft_trainer.data.example import Example
 from vft_trainer.data.source import media_root
 from vft_trainer.decoding.media import Media
-from vft_trainer.runtime.progress import ProgressReporter
+from vft_trainer.runtime.workspace import Workspace
 from vft_trainer.scanning.dataset_scan import find_examples
 from vft_trainer.scanning.preparation import Preparation
 
@@ -57,24 +55,24 @@ class _Contents:
 class PresentData:
     """The data as it is now. It keeps only hashes, so that the sealed examples have room beside it."""
 
-    def __init__(self, run: Run, open_store: OpenStore, scratch: Path, progress: ProgressReporter) -> None:
+    def __init__(self, run: Run, workspace: Workspace) -> None:
         self._run = run
-        self._open_store = open_store
+        self._workspace = workspace
         self._contents = _Contents(run, ())
         self._unprepared: set[str] = set()
         """Files that are new, or whose analyses or captions were collected: their windows are unknown."""
         self.failure: str | None = None
         """Why the data cannot be read. The run itself needs only its cache."""
         try:
-            self._read(scratch, progress)
+            self._read()
         except (UserError, Unavailable, Stale) as error:
             self.failure = f"the data can no longer be read as it was when this run was sealed: {error}"[:370]
 
-    def _read(self, scratch: Path, progress: ProgressReporter) -> None:
+    def _read(self) -> None:
         run = self._run
-        cache = self._open_store(run.spec.storage.cache)
+        cache = self._workspace.open_store(run.spec.storage.cache)
         preparation = Preparation(run, cache)
-        examples, _ = find_examples(run, self._open_store, scratch, progress, preparation)
+        examples, _ = find_examples(run, self._workspace, preparation)
         self._contents = _Contents(run, Inventory(run, cache).list_missing_entries(examples, {}).examples)
         sets = run.spec.data.all_sets
         uncaptioned = (
@@ -122,6 +120,6 @@ class PresentData:
         for index, data in enumerate(self._run.spec.data.all_sets):
             media = (example.target.media for example in sealed if example.set_index == index)
             keys = {path: file.key for file in media if (path := data.place(file.path)) in paths}
-            present = self._open_store(media_root(data)).present(keys.values())
+            present = self._workspace.open_store(media_root(data)).present(keys.values())
             deleted.update(path for path, key in keys.items() if key not in present)
         return deleted

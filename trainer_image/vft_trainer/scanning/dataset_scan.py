@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,7 +12,6 @@ from vft.runs.dataset_report import DatasetReport, Problem
 from vft.runs.pinned_model import PinnedModel
 from vft.runs.run_record import Run
 from vft.spec.resolved_data import Data, DataSet
-from vft.store import OpenStore
 from vft_trainer.cache.keys import CacheKeys
 from vft_trainer.data.buckets import buckets_by_set
 from vft_trainer.data.example import Example
@@ -23,7 +21,7 @@ from vft_trainer.decoding.media_info import Rejected
 from vft_trainer.families import family_of
 from vft_trainer.models.local import folder_from_source
 from vft_trainer.models.pipelines import assemble
-from vft_trainer.runtime.progress import ProgressReporter
+from vft_trainer.runtime.workspace import Workspace
 from vft_trainer.scanning.accounting import account_for
 from vft_trainer.scanning.preparation import TO_BE_GENERATED, Preparation
 from vft_trainer.scanning.scan_cache import ScanCache
@@ -36,17 +34,17 @@ _LEAST_UNUSED_SECONDS = 30
 
 
 def scan_dataset(
-    run: Run, open_store: OpenStore, scratch: Path, progress: ProgressReporter, preparation: Preparation
+    run: Run, workspace: Workspace, preparation: Preparation
 ) -> tuple[list[Example], DatasetReport]:
     """`preparation` is told what must still be analyzed or captioned."""
-    examples, report = find_examples(run, open_store, scratch, progress, preparation)
-    report = report.but(truncated_captions=_count_truncated(run, examples, open_store, scratch, progress))
+    examples, report = find_examples(run, workspace, preparation)
+    report = report.but(truncated_captions=_count_truncated(run, examples, workspace))
     warnings = _warnings(run.model, run.spec.data, examples, report)
     return examples, report.but(warnings=[*report.warnings, *warnings])
 
 
 def find_examples(
-    run: Run, open_store: OpenStore, scratch: Path, progress: ProgressReporter, preparation: Preparation
+    run: Run, workspace: Workspace, preparation: Preparation
 ) -> tuple[list[Example], DatasetReport]:
     """The part of a scan that needs no tokenizer."""
     data = run.spec.data
@@ -62,7 +60,7 @@ def find_examples(
     for index, (data_set, buckets) in enumerate(
         zip(data.all_sets, buckets_by_set(data, run.scheme()), strict=True)
     ):
-        files = SetFiles(run.spec, data_set, family, open_store, scratch, progress)
+        files = SetFiles(run.spec, data_set, family, workspace)
         scan = SetScan(files, index, buckets, keys, groups, preparation, kept_windows)
         examples += scan.examples()
         kept_windows += scan.kept_windows
@@ -118,18 +116,17 @@ def _refuse_idle_mask_folders(sets: Sequence[DataSet], masked_sets: Sequence[Dat
             )
 
 
-def _count_truncated(
-    run: Run, examples: Sequence[Example], open_store: OpenStore, scratch: Path, progress: ProgressReporter
-) -> int:
+def _count_truncated(run: Run, examples: Sequence[Example], workspace: Workspace) -> int:
     family = family_of(run.model)
 
     @functools.cache
     def pipeline() -> Any:
-        folders = functools.partial(folder_from_source, run.model, run.spec.model.source, open_store, scratch)
-        with progress.keep_alive():
+        folders = functools.partial(folder_from_source, run.model, run.spec.model.source, workspace)
+        with workspace.progress.keep_alive():
             return assemble(family.pipeline, folders, {"tokenizer": torch.float32}, torch.device("cpu"))
 
-    lengths = ScanCache(open_store(run.spec.storage.cache), CacheKeys(run).scans[0], progress).map(
+    cache = workspace.open_store(run.spec.storage.cache)
+    lengths = ScanCache(cache, CacheKeys(run).scans[0], workspace.progress).map(
         lambda caption: family.text_encoder.count_tokens(pipeline(), caption.text),
         [caption for example in examples for caption in example.captions if caption.key != TO_BE_GENERATED],
         topic=f"lengths-{run.scheme().texts}",

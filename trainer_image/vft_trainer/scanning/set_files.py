@@ -5,12 +5,11 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
-from pathlib import Path
 
 from vft.runs.dataset_report import Problem
 from vft.spec.resolved import ResolvedSpec
 from vft.spec.resolved_data import DataSet
-from vft.store import OpenStore, absolute
+from vft.store import absolute
 from vft_trainer.cache.keys import scans_folder
 from vft_trainer.data.source import stored_at
 from vft_trainer.decoding import media_info
@@ -21,7 +20,7 @@ from vft_trainer.decoding.reader import MediaReader
 from vft_trainer.families import Family
 from vft_trainer.methods import method_of
 from vft_trainer.runtime.hashing import digest
-from vft_trainer.runtime.progress import ProgressReporter
+from vft_trainer.runtime.workspace import Workspace
 from vft_trainer.scanning import captions
 from vft_trainer.scanning.layouts.detect import list_clips
 from vft_trainer.scanning.layouts.files import Dataset, Listed
@@ -61,24 +60,17 @@ class SoundHeader:
 
 
 class SetFiles:
-    def __init__(
-        self,
-        spec: ResolvedSpec,
-        data: DataSet,
-        family: Family,
-        open_store: OpenStore,
-        scratch: Path,
-        progress: ProgressReporter,
-    ) -> None:
+    def __init__(self, spec: ResolvedSpec, data: DataSet, family: Family, workspace: Workspace) -> None:
+        open_store = workspace.open_store
         self.data = data
         self._fps = spec.data.fps
-        self._scan_cache = ScanCache(open_store(spec.storage.cache), scans_folder(data), progress)
+        self._scan_cache = ScanCache(open_store(spec.storage.cache), scans_folder(data), workspace.progress)
         output = absolute(spec.storage.output)
         self.dataset = Dataset(
             data,
             method_of(family, spec.train).roles(),
             open_store,
-            scratch,
+            workspace.scratch,
             output=output,
             has_captioner=bool(spec.data.captioner),
             is_for_ltx_2=family.name == "ltx-2",

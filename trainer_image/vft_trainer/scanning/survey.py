@@ -5,28 +5,21 @@ import contextlib
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from vft.spec.defaults import DataDefaults
 from vft.spec.resolved import ResolvedSpec
-from vft.store import OpenStore
 from vft_trainer.data.derived_buckets import Footage, derive_buckets
 from vft_trainer.decoding.media_info import MediaInfo, Rejected
 from vft_trainer.families import Family
 from vft_trainer.methods import method_of
-from vft_trainer.runtime.progress import ProgressReporter
+from vft_trainer.runtime.workspace import Workspace
 from vft_trainer.scanning.layouts.files import Listed
 from vft_trainer.scanning.segments import span_of
 from vft_trainer.scanning.set_files import SetFiles
 
 
 def defaults_from_footage(
-    defaults: DataDefaults,
-    spec: ResolvedSpec,
-    family: Family,
-    open_store: OpenStore,
-    scratch: Path,
-    progress: ProgressReporter,
+    defaults: DataDefaults, spec: ResolvedSpec, family: Family, workspace: Workspace
 ) -> DataDefaults:
     """Adds each set's derived buckets to the defaults, and the most references that a clip has."""
     native = family.limits.defaults.bucket
@@ -35,7 +28,7 @@ def defaults_from_footage(
     footage = []
     references = 0
     for data_set in (data for data in sets if data.derives_buckets or takes_references):
-        files = SetFiles(spec, data_set, family, open_store, scratch, progress)
+        files = SetFiles(spec, data_set, family, workspace)
         _, clips, _ = files.list_clips()
         references = max(
             [references, *(sum(role.is_reference for role, _ in clip.conditions) for clip in clips)]

@@ -9,17 +9,7 @@ from vft_trainer.stages.pod import Pod
 
 
 def run(pod: Pod) -> None:
-    request = pod.request
-    mine = pod.examples(paths.TO_CAPTION)[pod.index :: request.pods]
-    caption_examples(
-        pod.run.spec,
-        pod.run.captioner,
-        mine,
-        pod.store,
-        pod.progress,
-        device_of(pod),
-        scratch=pod.shared_scratch,
-        model_cache=request.model_cache,
-    )
+    mine = pod.examples(paths.TO_CAPTION)[pod.index :: pod.request.pods]
+    caption_examples(pod.run.spec, pod.run.captioner, mine, pod.shared_workspace, device_of(pod))
     if pod.index == 0:
         note_prepared(pod.output, generated_caption_key(pod.run.captioner, pod.run.spec.data, mine[0].target))

@@ -12,6 +12,7 @@ from vft_trainer.data.example import Example
 from vft_trainer.models.local import LocalModel
 from vft_trainer.outputs.example_list import load_examples
 from vft_trainer.runtime.progress import ProgressDisplay, ProgressReporter
+from vft_trainer.runtime.workspace import Workspace
 from vft_trainer.supervisor.mailbox import Mailbox
 
 
@@ -32,6 +33,9 @@ class Pod:
             self.mailbox.post_progress if worker == 0 else None,
             ProgressDisplay(may_draw=index == 0) if is_shown else None,
         )
+        self.workspace = Workspace(self.store, self.scratch, self.progress)
+        self.shared_workspace = Workspace(self.store, self.shared_scratch, self.progress, request.model_cache)
+        """For fetching models, which all of the pod's workers use."""
 
     def store(self, location: str, *, patient: bool = True) -> Store:
         """Opens a store whose requests count as heartbeats, so that an outage is not taken for a hang."""
@@ -59,9 +63,7 @@ class Pod:
     def model(self) -> LocalModel:
         pinned = self.run.model
         store = self.cache if pinned.commit else self.store(self.run.spec.model.source)
-        return LocalModel(
-            pinned, store, self.store, self.shared_scratch, self.request.model_cache, self.progress.keep_alive
-        )
+        return LocalModel(pinned, store, self.shared_workspace)
 
     def examples(self, key: str) -> list[Example]:
         return load_examples(self.output, key, self.run)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 from vft.common.errors import UserError
 from vft.runs import paths, record_files
@@ -10,7 +9,7 @@ from vft.runs.run_record import Run
 from vft.spec import Spec
 from vft.spec.model import Validation
 from vft.spec.trigger import trigger_words, validation_with_trigger
-from vft.store import OpenStore, Store
+from vft.store import Store
 from vft.store.base import no_conditional_writes_warning
 from vft_trainer.checkpoints.fork import Fork
 from vft_trainer.checkpoints.retention import committed_steps
@@ -20,7 +19,7 @@ from vft_trainer.models.initial_lora import InitialLora
 from vft_trainer.outputs.free import refuse_unless_free
 from vft_trainer.planning.memory_fit import MemoryFit
 from vft_trainer.planning.resolve import resolve_run
-from vft_trainer.runtime.progress import ProgressReporter
+from vft_trainer.runtime.workspace import Workspace
 from vft_trainer.sampling.prompts import prompt_bucket, prompt_conditions
 from vft_trainer.scanning.survey import defaults_from_footage
 
@@ -39,14 +38,15 @@ def check_output(output: Store) -> str | None:
     return None if output.check_writable() else no_conditional_writes_warning(output)
 
 
-def check_run(spec: Spec, open_store: OpenStore, scratch: Path, progress: ProgressReporter) -> CheckedRun:
+def check_run(spec: Spec, workspace: Workspace) -> CheckedRun:
     """Resolves the run, and raises for any mistake that can be found before its examples are made."""
+    open_store = workspace.open_store
     output = open_store(spec.storage.output)
     previous = record_files.find(output, paths.RUN, Run)
     if previous is None:
         refuse_unless_free(output)
-    survey = partial(defaults_from_footage, open_store=open_store, scratch=scratch, progress=progress)
-    run, fit = resolve_run(spec, previous, open_store, scratch, survey)
+    survey = partial(defaults_from_footage, workspace=workspace)
+    run, fit = resolve_run(spec, previous, open_store, workspace.scratch, survey)
     run = _with_trigger_in_prompts(run, previous)
     open_store(run.spec.storage.cache).check_writable()
     train = run.spec.train

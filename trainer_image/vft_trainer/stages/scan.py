@@ -51,7 +51,7 @@ def run(pod: Pod) -> Plan:
     if store_warning := check_output(pod.store(spec.storage.output, patient=False)):
         log.warning("Warning: %s", store_warning)
     with pod.progress.keep_alive():
-        checked = check_run(spec, pod.store, pod.scratch, pod.progress)
+        checked = check_run(spec, pod.workspace)
     if not pod.output.present([paths.RESULT]):  # A finished run may turn out to be left as it is.
         pod.mailbox.allow_log()
     is_redirected = _may_redirect(spec.storage.endpoint)
@@ -68,7 +68,7 @@ def _may_redirect(endpoint: str | None) -> bool:
 def _plan(pod: Pod, checked: CheckedRun) -> Plan:
     if warning := memory_warning(checked.fit):
         log.warning("Warning: %s", warning)
-    sealed = None if checked.is_new else find_sealed(checked.run, pod.store, pod.scratch, pod.progress)
+    sealed = None if checked.is_new else find_sealed(checked.run, pod.workspace)
     current = sealed.run if sealed else checked.run
     spec = current.spec
     cache = pod.store(spec.storage.cache)
@@ -149,7 +149,7 @@ def _scan(
 ) -> tuple[list[Example], DatasetReport, str | None]:
     """The examples, their report, and any warning."""
     run = checked.run
-    examples, report = scan_dataset(run, pod.store, pod.scratch, pod.progress, lacking)
+    examples, report = scan_dataset(run, pod.workspace, lacking)
     if lacking.files_to_analyze:  # The counts mean nothing yet.
         return examples, report, None
     log.info("Using %d of %d clips (%s)", report.used, report.listed, report.layout)

@@ -1,7 +1,6 @@
 """What a run that is sealed trains on, which the scan and `vft check` both go by."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from vft.common.errors import UserError
 from vft.common.formatting import some_of
@@ -9,14 +8,14 @@ from vft.runs import history, migration, paths, record_files
 from vft.runs.cache_scheme import LOSS_MASK
 from vft.runs.dataset_report import DatasetReport
 from vft.runs.run_record import Run
-from vft.store import OpenStore, Store
+from vft.store import Store
 from vft_trainer.checkpoints.retention import committed_steps
 from vft_trainer.data.example import Example
 from vft_trainer.data.order import order_of
 from vft_trainer.outputs.example_list import load_examples
 from vft_trainer.outputs.exports import step_ended_at
 from vft_trainer.planning.late_changes import how_to_use_changes, settings_changed_since, spec_used_at
-from vft_trainer.runtime.progress import ProgressReporter
+from vft_trainer.runtime.workspace import Workspace
 from vft_trainer.scanning.accounting import account_for
 from vft_trainer.scanning.changes import PresentData
 from vft_trainer.training.early_stopping import stops_early
@@ -37,11 +36,11 @@ class Sealed:
     """The changes to the spec and the data that have come after the last step."""
 
 
-def find_sealed(run: Run, open_store: OpenStore, scratch: Path, progress: ProgressReporter) -> Sealed | None:
-    output = open_store(run.spec.storage.output)
+def find_sealed(run: Run, workspace: Workspace) -> Sealed | None:
+    output = workspace.open_store(run.spec.storage.output)
     if not output.present([paths.EXAMPLE_LIST]):
         return None
-    present = PresentData(run, open_store, scratch, progress)
+    present = PresentData(run, workspace)
     examples = load_examples(output, paths.EXAMPLE_LIST, run)
     report = record_files.find_intact(output, paths.DATASET_REPORT, DatasetReport) or DatasetReport(
         layout="unknown"
@@ -74,7 +73,7 @@ def find_sealed(run: Run, open_store: OpenStore, scratch: Path, progress: Progre
                 f"an upgrade corrects this run after step {reached}: {'; '.join(run.corrections)}"
             )
     elif changed := [*settings_changed_since(run, reached), *filter(None, [new_data])]:
-        advice = how_to_use_changes(run.spec.train, output, open_store)
+        advice = how_to_use_changes(run.spec.train, output, workspace.open_store)
         unused = (
             f"{some_of(changed)}, but no step used that: the run had already ended at step {reached}, and its"
             f" weights are unchanged. {advice}"
