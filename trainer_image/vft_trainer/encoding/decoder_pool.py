@@ -33,34 +33,30 @@ class Decoded:
     conditions: Mapping[Role, Pixels | Waveform]
 
 
+@dataclass
 class DecoderPool:
-    def __init__(
-        self,
-        reader: ExampleReader,
-        inventory: Inventory,
-        roles: Sequence[Role],
-        missing: Mapping[str, Example],
-        batch_size: Callable[[Bucket], int],
-        claim: Callable[[Sequence[str]], bool],
-    ) -> None:
+    reader: ExampleReader
+    inventory: Inventory
+    roles: Sequence[Role]
+    missing: Mapping[str, Example]
+    batch_size: Callable[[Bucket], int]
+    claim: Callable[[Sequence[str]], bool]
+
+    def __post_init__(self) -> None:
         """Starts decoding, so that the first clips are ready by the time that the VAE is."""
-        self._claim = claim
-        self._reader = reader
-        self._inventory = inventory
-        self._roles = {role.name: role for role in roles}
-        self._batch_size = batch_size
+        self._roles_by_name = {role.name: role for role in self.roles}
         self.seconds_waited = 0.0
-        keys = sorted(missing, key=lambda key: missing[key].bucket.shape)
-        work = [(example, list(its)) for example, its in itertools.groupby(keys, missing.__getitem__)]
+        keys = sorted(self.missing, key=lambda key: self.missing[key].bucket.shape)
+        work = [(example, list(its)) for example, its in itertools.groupby(keys, self.missing.__getitem__)]
         self.buckets = [example.bucket for example, _ in work]
         """That of each example to be decoded."""
         distinct = set(self.buckets)
         listed = {role for example, _ in work for role in example.conditions}
-        clips = 1 + sum(role.is_video for role in roles if role.name in listed)
+        clips = 1 + sum(role.is_video for role in self.roles if role.name in listed)
         largest = max(
             (3 * clips * bucket.frames * bucket.height * bucket.width for bucket in distinct), default=1
         )
-        wanted = pod_environment.cpu_count() + 2 * max(map(batch_size, distinct), default=0)
+        wanted = pod_environment.cpu_count() + 2 * max(map(self.batch_size, distinct), default=0)
         ahead = max(min(wanted, _MOST_BYTES_AHEAD // largest), 2)
         self._decoded = prefetched(lambda item: self._decode_if_ours(*item), work, ahead=ahead)
 
@@ -78,7 +74,7 @@ class DecoderPool:
                 yield batch
                 batch = []
             batch.append(entry)
-            if len(batch) == self._batch_size(entry.example.bucket):
+            if len(batch) == self.batch_size(entry.example.bucket):
                 yield batch
                 batch = []
         if batch:
@@ -92,7 +88,7 @@ class DecoderPool:
             since = time.monotonic()
 
     def _decode_if_ours(self, example: Example, keys: list[str]) -> list[Decoded | None]:
-        return self._decode(example, keys) if self._claim(keys) else [None] * len(keys)
+        return self._decode(example, keys) if self.claim(keys) else [None] * len(keys)
 
     def _decode(self, example: Example, keys: list[str]) -> list[Decoded | None]:
         """Decodes these entries of an example, and its target at most once for all of them."""
@@ -108,15 +104,15 @@ class DecoderPool:
 
     def _frames(self, example: Example) -> Pixels | EncodeFailure:
         try:
-            frames = self._reader.target(example)
+            frames = self.reader.target(example)
         except Rejected as rejection:
             return EncodeFailure(reason=str(rejection))
         return EncodeFailure(footage=frames) if isinstance(frames, MediaInfo) else frames
 
     def _entry(self, example: Example, key: str, frames: Pixels | None) -> Decoded | None:
         try:
-            roles = map(self._roles.__getitem__, example.conditions_in(key))
-            conditions = {role: self._condition(role, example, frames) for role in roles}
+            roles = map(self._roles_by_name.__getitem__, example.conditions_in(key))
+            conditions = {role: self._condition(role, example, frames) for role in self.roles}
         except Rejected as rejection:
             self._record(EncodeFailure(reason=str(rejection)), example, key)
             return None
@@ -124,16 +120,16 @@ class DecoderPool:
 
     def _condition(self, role: Role, example: Example, frames: Pixels | None) -> Pixels | Waveform:
         if isinstance(role.encoder, AudioEncoder):
-            return self._reader.audio(example, role.encoder)
+            return self.reader.audio(example, role.encoder)
         if example.conditions[role.name].media:
-            return self._reader.condition(example, role)
+            return self.reader.condition(example, role)
         assert frames is not None
         return frames[role.target_frames]
 
     def _record(self, failure: EncodeFailure, example: Example, key: str) -> Example | None:
         """Records a failure, and gives the example in a shorter bucket if there is one that it fills."""
-        self._inventory.record(failure, key)
-        outcome = self._inventory.after(failure, example)
+        self.inventory.record(failure, key)
+        outcome = self.inventory.after(failure, example)
         if isinstance(outcome, Problem):
             log.warning("Rejected: %s %s", outcome.path, outcome.reason)
             return None

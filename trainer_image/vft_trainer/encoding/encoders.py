@@ -57,29 +57,24 @@ class Encoded:
     """What a message calls its source."""
 
 
+@dataclass
 class Encoders:
-    def __init__(
-        self,
-        family: Family,
-        spec: ResolvedSpec,
-        folders: Folders,
-        fast_paths: FastPathSelector,
-        keep_alive: Callable[[], contextlib.AbstractContextManager[None]],
-    ) -> None:
-        self._family = family
-        self._data = spec.data
-        self._compile = spec.train.compile
-        self._folders = folders
-        self._fast_paths = fast_paths
-        self._device = fast_paths.device
-        self._keep_alive = keep_alive
+    family: Family
+    spec: ResolvedSpec
+    folders: Folders
+    fast_paths: FastPathSelector
+    keep_alive: Callable[[], contextlib.AbstractContextManager[None]]
+
+    def __post_init__(self) -> None:
+        self._data = self.spec.data
+        self._device = self.fast_paths.device
         self.seconds_worked = 0.0
 
     def batch_size(self, bucket: Bucket) -> int:
         budget = _BYTES_FOR_A_BATCH_ON_A_CPU
         if self._device.type == "cuda":
             budget = torch.cuda.get_device_properties(self._device).total_memory // 2
-        return min(max(budget // vae_bytes(self._family.vae, self._data, bucket), 1), _MOST_CLIPS)
+        return min(max(budget // vae_bytes(self.family.vae, self._data, bucket), 1), _MOST_CLIPS)
 
     def texts(
         self, captions: Sequence[tuple[Caption, Example]], reader: ExampleReader
@@ -87,7 +82,7 @@ class Encoders:
         """The captions' entries, and None for each whose references cannot be read."""
         if not captions:
             return
-        encoder = self._family.text_encoder
+        encoder = self.family.text_encoder
         dtype = DTYPES[self._data.text_precision]
         pipeline = self._pipeline(encoder.components, dtype, torch.device("cpu"))
         encoder.prepare(pipeline)
@@ -120,7 +115,7 @@ class Encoders:
 
     def _references(self, example: Example, reader: ExampleReader) -> list[Image.Image]:
         """Nothing if one is unusable, which the pod that encodes its latent records."""
-        roles = (role for role in self._family.roles if role.is_reference and role.name in example.conditions)
+        roles = (role for role in self.family.roles if role.is_reference and role.name in example.conditions)
         try:
             return [Image.fromarray(reader.condition(example, role)[0]) for role in roles]
         except Rejected:
@@ -132,9 +127,9 @@ class Encoders:
             return
         gc.collect()  # The text encoder's memory is needed.
         pipeline = self._pipeline(
-            self._family.pipeline.video_components, DTYPES[self._data.vae_precision], self._device
+            self.family.pipeline.video_components, DTYPES[self._data.vae_precision], self._device
         )
-        with self._keep_alive():
+        with self.keep_alive():
             compiler_cache.load()
             vae = self._choose_fast_paths(pipeline.vae, decoders.buckets)
         for batch in decoders:
@@ -148,7 +143,7 @@ class Encoders:
 
     def _choose_fast_paths(self, module: Any, buckets: list[Bucket]) -> FastVae:
         """Tries them on the bucket that is most of the work: on a GPU on a batch, and else on a corner."""
-        vae = self._family.vae
+        vae = self.family.vae
         counts = collections.Counter(buckets)
         work = {bucket: count * math.prod(bucket.shape) for bucket, count in counts.items()}
         bucket = max(work, key=work.__getitem__)
@@ -166,11 +161,12 @@ class Encoders:
         start = bucket.but(frames=min(bucket.frames, _FRAMES_TIMED))
         timed = Workload(f"{size} x {start} in {self._data.vae_precision}", partial(encode, start.frames))
         fast = FastVae(module, vae.compiled_modules, partial(encode, bucket.frames), timed)
-        fast.choose(self._fast_paths, self._compile, sum(work.values()) / size / math.prod(start.shape))
+        batches = sum(work.values()) / size / math.prod(start.shape)
+        fast.choose(self.fast_paths, self.spec.train.compile, batches)
         return fast
 
     def _encode(self, pipeline: Any, batch: list[Decoded]) -> Iterator[Encoded]:
-        vae = self._family.vae
+        vae = self.family.vae
         bucket = batch[0].example.bucket
         pipeline.vae.use_tiling = is_tiled(vae, self._data, bucket)
         dtype = DTYPES[self._data.vae_precision]
@@ -196,7 +192,7 @@ class Encoders:
             yield Encoded("target", entry.key, _on_host(tensors, dtype), entry.example.path)
 
     def _pipeline(self, components: tuple[str, ...], dtype: torch.dtype, device: torch.device) -> Any:
-        return assemble(self._family.pipeline, self._folders, dict.fromkeys(components, dtype), device)
+        return assemble(self.family.pipeline, self.folders, dict.fromkeys(components, dtype), device)
 
     def _on_device(self, clips: list[Pixels]) -> torch.Tensor:
         """A batch in [-1, 1], channels first. The frames travel in 8 bits."""

@@ -75,32 +75,25 @@ class Snapshot:
         return tensors
 
 
+@dataclass
 class ShardedState:
-    def __init__(
-        self,
-        shapes: Mapping[str, torch.Size],
-        optimizer: Optimizer,
-        masters: list[torch.Tensor],
-        fragments: Mapping[str, Fragment],
-        average: MovingAverage | None,
-        gang: Gang,
-        *,
-        is_replicated: bool,
-    ) -> None:
-        self.parts = (WEIGHT, *optimizer.parts, *([EMA] if average else []))
-        self.exported_part = EMA if average else WEIGHT
-        self._average = average
-        self.owners = _balanced(shapes, gang.size)
+    shapes: Mapping[str, torch.Size]
+    optimizer: Optimizer
+    masters: list[torch.Tensor]
+    fragments: Mapping[str, Fragment]
+    average: MovingAverage | None
+    gang: Gang
+    is_replicated: bool
+
+    def __post_init__(self) -> None:
+        self.parts = (WEIGHT, *self.optimizer.parts, *([EMA] if self.average else []))
+        self.exported_part = EMA if self.average else WEIGHT
+        self.owners = _balanced(self.shapes, self.gang.size)
         """The rank that saves each parameter."""
-        self._shapes = shapes
-        self._optimizer = optimizer
-        self._masters = masters
-        self._fragments = fragments
-        self._gang = gang
         self._to_copy = {
             name: fragment
-            for name, fragment in fragments.items()
-            if not is_replicated or self.owners[name] == gang.rank
+            for name, fragment in self.fragments.items()
+            if not self.is_replicated or self.owners[name] == self.gang.rank
         }
 
     @torch.no_grad()
@@ -112,7 +105,7 @@ class ShardedState:
                 for name, fragment in self._to_copy.items()
             }
 
-        return Snapshot(self._to_copy, {part: copied(part) for part in parts}, self._shapes, self._gang)
+        return Snapshot(self._to_copy, {part: copied(part) for part in parts}, self.shapes, self.gang)
 
     @torch.no_grad()
     def set_weight(self, name: str, whole: torch.Tensor) -> None:
@@ -123,37 +116,37 @@ class ShardedState:
     @torch.no_grad()
     def whole_weight(self, name: str) -> torch.Tensor:
         """From the masters, on the device. All ranks must call this."""
-        whole = torch.zeros(self._shapes[name], device=self._gang.device)
+        whole = torch.zeros(self.shapes[name], device=self.gang.device)
         if fragment := self._to_copy.get(name):
-            fragment.of_parameter(whole).copy_(fragment.of_masters(self._masters))
+            fragment.of_parameter(whole).copy_(fragment.of_masters(self.masters))
         dist.all_reduce(whole)
         return whole
 
     @torch.no_grad()
     def restore_average(self, read: Callable[[str, str], torch.Tensor], updates: int | None) -> None:
         """`train.ema` may have been added or removed since the checkpoint."""
-        if self._average and updates:
-            self._average.updates = updates
-            for name in self._shapes:
-                self._set(self._average.values, name, read(name, EMA))
+        if self.average and updates:
+            self.average.updates = updates
+            for name in self.shapes:
+                self._set(self.average.values, name, read(name, EMA))
 
     @torch.no_grad()
     def restore_optimizer(self, read: Callable[[str, str], torch.Tensor]) -> None:
-        for part in self._optimizer.parts:
+        for part in self.optimizer.parts:
             values = self._values(part)
-            for name in self._shapes:
+            for name in self.shapes:
                 self._set(values, name, read(name, part))
-            for master, value in zip(self._masters, values, strict=True):
-                self._optimizer.write(master, part, value)
+            for master, value in zip(self.masters, values, strict=True):
+                self.optimizer.write(master, part, value)
 
     def _set(self, values: list[torch.Tensor], name: str, whole: torch.Tensor) -> None:
-        if fragment := self._fragments.get(name):
+        if fragment := self.fragments.get(name):
             fragment.of_masters(values).copy_(fragment.of_parameter(whole))
 
     def _values(self, part: str) -> list[torch.Tensor]:
-        if self._average and part == EMA:
-            return self._average.values
-        return [master if part == WEIGHT else self._optimizer.read(master, part) for master in self._masters]
+        if self.average and part == EMA:
+            return self.average.values
+        return [master if part == WEIGHT else self.optimizer.read(master, part) for master in self.masters]
 
 
 def _balanced(shapes: Mapping[str, torch.Size], ranks: int) -> dict[str, int]:

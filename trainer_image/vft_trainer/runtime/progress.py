@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import NoReturn
 
 from tqdm import tqdm
@@ -60,20 +61,17 @@ class ProgressDisplay:
         self._bar.update(progress.done - self._bar.n)
 
 
+@dataclass
 class ProgressReporter:
     """A worker's heartbeat and progress. Made without arguments, it tells no one."""
 
-    def __init__(
-        self,
-        beat: Callable[[], None] = lambda: None,
-        post: Callable[[Progress], None] | None = None,
-        display: ProgressDisplay | None = None,
-    ) -> None:
-        self.beat = beat
+    beat: Callable[[], None] = lambda: None
+    post: Callable[[Progress], None] | None = None
+    display: ProgressDisplay | None = None
+
+    def __post_init__(self) -> None:
         self.network: Network | None = None
         """Goes with every report, once the gang has measured it."""
-        self._post = post
-        self._display = display
         self._pace: collections.deque[tuple[float, int]] = collections.deque(maxlen=200)
 
     def report(self, progress: Progress, unit: str) -> None:
@@ -85,10 +83,10 @@ class ProgressReporter:
         gain = progress.done - done_then
         left = (progress.total - progress.done) * (now - since) / gain if gain > 0 else None
         progress = progress.but(seconds_left=left, network=self.network)
-        if self._post:
-            self._post(progress)
-        if self._display:
-            self._display.show(progress, unit)
+        if self.post:
+            self.post(progress)
+        if self.display:
+            self.display.show(progress, unit)
 
     def keep_alive(self) -> AbstractContextManager[None]:
         """Keeps the heartbeat going during a long call that has time-outs of its own."""

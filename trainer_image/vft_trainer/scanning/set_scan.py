@@ -39,38 +39,31 @@ class _Found:
     """None if the model has no sound."""
 
 
+@dataclass
 class SetScan:
-    def __init__(
-        self,
-        files: SetFiles,
-        index: int,
-        buckets: Buckets,
-        keys: CacheKeys,
-        groups: dict[str, str],
-        preparation: Preparation,
-        earlier_windows: Iterable[KeptWindow],
-    ) -> None:
-        """`groups` has a name for each content that any set has met, so that copies share one."""
-        self._files = files
-        self._data = files.data
-        self._index = index
-        self._buckets = buckets
-        self._keys = keys
-        self._groups = groups
+    files: SetFiles
+    index: int
+    buckets: Buckets
+    keys: CacheKeys
+    groups: dict[str, str]
+    """A name for each content that any set has met, so that copies share one."""
+    preparation: Preparation
+    earlier_windows: Iterable[KeptWindow]
+
+    def __post_init__(self) -> None:
+        self._data = self.files.data
+        dataset = self.files.dataset
         self._seconds: dict[str, float] = {}
-        self.notes = files.dataset.notes
-        self.layout, self._clips, self.problems = files.list_clips()
+        self.notes = dataset.notes
+        self.layout, self._clips, self.problems = self.files.list_clips()
         self.has_masks = any(role.name == LOSS_MASK for clip in self._clips for role, _ in clip.conditions)
         self._losses = Losses()
         self._losses.add_unmeasured(self.problems)
-        self._preparation = preparation
-        mode = self._data.windows or (
-            "all" if self._data.window_seconds or files.dataset.is_one_video else "first"
-        )
+        mode = self._data.windows or ("all" if self._data.window_seconds or dataset.is_one_video else "first")
         self._choice = WindowChoice(
-            self._data, buckets, mode, files.dataset.measured_filters, files.dataset.store.url()
+            self._data, self.buckets, mode, dataset.measured_filters, dataset.store.url()
         )
-        self._choice.compare_with(earlier_windows, self._clips)
+        self._choice.compare_with(self.earlier_windows, self._clips)
         self.kept_windows = self._choice.kept
         self.left_out = self._choice.left_out
         self.fallback_captions = 0
@@ -97,7 +90,7 @@ class SetScan:
 
     def _with_headers(self) -> Iterator[_Found]:
         """Takes the clips out of their list, one at a time."""
-        files, clips = self._files, self._clips
+        files, clips = self.files, self._clips
 
         def without_masks(clip: Listed) -> list[Media]:
             return [clip.media, *(media for role, media in pictured(clip) if not role.is_mask)]
@@ -127,15 +120,13 @@ class SetScan:
             self._losses.add_unmeasured([problem])
             return
         windows = self._choice.count_by_length(clip, span) if span else 1
-        seconds = header.footage.seconds if any(bucket.frames > 1 for bucket in self._buckets) else None
+        seconds = header.footage.seconds if any(bucket.frames > 1 for bucket in self.buckets) else None
         self._losses.add_rejected(header.content_of(clip.media), windows, seconds or 0)
 
     def _read_caption_files(self) -> dict[int, str | Rejected]:
         """Puts each caption in its file's place. Gives the empty and rejected ones, whose files are named."""
         clips = self._clips
-        texts = iter(
-            self._files.captions([clip.caption for clip in clips if isinstance(clip.caption, Media)])
-        )
+        texts = iter(self.files.captions([clip.caption for clip in clips if isinstance(clip.caption, Media)]))
         others: dict[int, str | Rejected] = {}
         for number, clip in enumerate(clips):
             if isinstance(clip.caption, Media):
@@ -151,14 +142,14 @@ class SetScan:
         rejected_seconds = sum(
             seconds
             for content, seconds in losses.seconds_by_content.items()
-            if self._groups.get(content) not in self._seconds
+            if self.groups.get(content) not in self._seconds
         )
         unmeasured = (self._data.place(path) not in self._seconds for path in losses.unmeasured_paths())
         return SetReport(
             name=self._data.name,
             source=self._data.source,
             layout=self.layout,
-            filtered_out=self._files.dataset.filtered_out,
+            filtered_out=self.files.dataset.filtered_out,
             left_out=len(self.left_out),
             further_missing_windows=losses.further_windows(missing=True),
             further_rejected_windows=losses.further_windows(missing=False),
@@ -169,7 +160,7 @@ class SetScan:
 
     def _with_analyses(self, clips: Iterator[_Found]) -> Iterator[tuple[_Found, Analysis | Rejected | None]]:
         """Reads them ahead. It keeps only the last few, for a film's further segments: each is large."""
-        find = functools.lru_cache(_ANALYSES_AHEAD)(self._preparation.analyses.find)
+        find = functools.lru_cache(_ANALYSES_AHEAD)(self.preparation.analyses.find)
 
         def analysis(found: _Found) -> tuple[_Found, Analysis | Rejected | None]:
             if isinstance(found.header, Rejected) or not self._choice.needs_analysis(found.clip):
@@ -187,44 +178,42 @@ class SetScan:
         clip = found.clip
         media = header.applied_to(clip.media)
         content = header.content_of(clip.media)
-        is_generated = not text and self._files.dataset.has_captioner
+        is_generated = not text and self.files.dataset.has_captioner
         texts = [""] if is_generated else final_captions(text, clip.caption_place, data)
-        texts = [without_marks(text, data, self._files.run_trigger_word, media.path) for text in texts]
-        listed = ListedConditions(clip, found.condition_headers, header.footage, self._files.dataset.roles)
+        texts = [without_marks(text, data, self.files.run_trigger_word, media.path) for text in texts]
+        listed = ListedConditions(clip, found.condition_headers, header.footage, self.files.dataset.roles)
         sound = ClipSound(clip, found.sound_header, span, header.footage) if found.sound_header else None
         if not analysis and self._choice.needs_analysis(clip):
-            self._buckets.choose(span.info, span.start)  # What is too short need not be analyzed.
-            self._preparation.ask_for_analysis(
-                FileToAnalyze(set_index=self._index, media=media, info=header.footage)
+            self.buckets.choose(span.info, span.start)  # What is too short need not be analyzed.
+            self.preparation.ask_for_analysis(
+                FileToAnalyze(set_index=self.index, media=media, info=header.footage)
             )
             return
         left_out_before = len(self.left_out)
         windows = self._choice.of(clip, span, content, analysis)
         for last in windows[-1:]:
-            listed.check_against(last.start, last.bucket, self._buckets.fps)
+            listed.check_against(last.start, last.bucket, self.buckets.fps)
         if span.remark:
             self.notes.warn(media.path, span.remark)
         if clip.window and any(window.bucket != clip.window.bucket for window in windows):
             self.notes.warn(
                 media.path, "has a window_shape that is none of the run's buckets, and gets another"
             )
-        group = self._groups.setdefault(
-            content, (clip.window and clip.window.group) or data.place(media.path)
-        )
+        group = self.groups.setdefault(content, (clip.window and clip.window.group) or data.place(media.path))
         if header.footage.seconds and (not windows or windows[0].bucket.frames > 1):
             self._seconds[group] = header.footage.seconds
         if not header.footage.still:
             self._losses.add_usable_video(len(windows) + len(self.left_out) - left_out_before)
-        is_slow = (header.footage.rate or math.inf) < 0.99 * self._buckets.fps
+        is_slow = (header.footage.rate or math.inf) < 0.99 * self.buckets.fps
         for window in windows:
             self.fallback_captions += not (text or is_generated)
             self.clips_with_repeated_frames += is_slow and window.bucket.frames > 1
-            target = self._keys.target(media, window.start, window.bucket, window.crop)
+            target = self.keys.target(media, window.start, window.bucket, window.crop)
             given = listed.in_bucket(window.bucket)
             if sound:
-                given[AUDIO] = sound.in_window(window.start, window.bucket, self._buckets.fps)
-            conditions = self._keys.conditions(target, given)
-            first, *more = (self._keys.caption(text, conditions) for text in texts)
+                given[AUDIO] = sound.in_window(window.start, window.bucket, self.buckets.fps)
+            conditions = self.keys.conditions(target, given)
+            first, *more = (self.keys.caption(text, conditions) for text in texts)
             yield Example(
                 target,
                 first.text,
@@ -232,7 +221,7 @@ class SetScan:
                 conditions,
                 group,
                 weight=data.loss_weight if clip.weight == 1 else data.loss_weight * clip.weight,
-                set_index=self._index,
+                set_index=self.index,
                 repeats=data.repeats * clip.repeats,
                 other_captions=tuple(more),
                 random_window_of=found.number if self._choice.mode == "random" and len(windows) > 1 else None,
