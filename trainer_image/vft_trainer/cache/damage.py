@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from vft.common.errors import Stale
 from vft.common.prefetch import prefetched
 from vft.common.records import Versioned
-from vft.protocol.stages import Progress
 from vft.runs import paths, record_files
 from vft.runs.own_files import OWN_FILES
 from vft.store import Store
@@ -47,6 +46,6 @@ def verify_if_damage_recurs(
     log.info("%d cache entries were damaged, so all %d of the run's are checked", len(notes), len(distinct))
     cache.delete(receipt)
     for done, _ in enumerate(prefetched(verify, distinct, ahead=_READS_AT_ONCE), start=1):
-        progress.report(Progress(done=done, total=len(distinct)), "cache entries")
+        progress.count(done, len(distinct), "cache entries")
     for note in notes:
         output.delete(note)

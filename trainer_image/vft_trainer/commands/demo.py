@@ -2,6 +2,7 @@
 
 import logging
 import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,6 @@ import torch
 
 from vft.common.errors import UserError
 from vft.launch.local import visible_gpus
-from vft.protocol.stages import Progress
 from vft_trainer.commands.toy import model as toy
 from vft_trainer.commands.toy.clips import moving_shapes, write_dataset
 from vft_trainer.decoding.media_info import Pixels
@@ -74,8 +74,7 @@ def _prepare(folder: Path, clips: dict[str, Pixels]) -> None:
     torch.set_num_threads(1)
     progress = ProgressReporter(display=ProgressDisplay())
 
-    def report(done: int) -> None:
-        progress.report(Progress(done=done, total=_VAE_STEPS), "steps of the VAE")
+    report = partial(progress.count, total=_VAE_STEPS, unit="steps of the VAE")
 
     toy.fit_vae(pipeline.vae, pixels, steps=_VAE_STEPS, on_step=report)
     pipeline.save_pretrained(folder / "model")

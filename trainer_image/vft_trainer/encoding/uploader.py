@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Self
 
 from vft.common.errors import UserError
-from vft.protocol.stages import Progress
 from vft.runs import paths, record_files
 from vft.runs.results import EncodeStats
 from vft.store import Store
@@ -67,7 +66,7 @@ class Uploader:
     def _report(self, more: int) -> None:
         self._done += more
         total = max(self.total, self._done)  # An example that moves to another bucket may need more.
-        self.progress.report(Progress(done=self._done, total=total, saved=self._done), "cache entries")
+        self.progress.count(self._done, total, "cache entries", saved=self._done)
 
     def _upload(self, entry: Encoded | None) -> EntryKind | None:
         """Gives the entry's kind, if it is new to the cache."""

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
 from vft.common import pod_environment
-from vft.protocol.stages import Progress
 from vft.spec.resolved import ResolvedSpec
 from vft.store import OpenStore
 from vft_trainer.cache.analyses import Analyses, FileToAnalyze
@@ -38,11 +37,10 @@ def analyze_files(
     pool = ThreadPoolExecutor(pod_environment.cpu_count() + 1)
     try:
         with progress.keep_alive():  # A decoder has a time limit of its own.
-            progress.report(Progress(done=0, total=len(files)), "files analyzed")
-            for done, future in enumerate(
-                as_completed([pool.submit(analyze, file) for file in files]), start=1
-            ):
+            progress.count(0, len(files), "files analyzed")
+            futures = [pool.submit(analyze, file) for file in files]
+            for done, future in enumerate(as_completed(futures), start=1):
                 saved += future.result()
-                progress.report(Progress(done=done, total=len(files), saved=saved), "files analyzed")
+                progress.count(done, len(files), "files analyzed", saved=saved)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)

@@ -9,7 +9,6 @@ from PIL import Image
 
 from vft.common import pod_environment
 from vft.common.prefetch import prefetched
-from vft.protocol.stages import Progress
 from vft.runs.pinned_model import CAPTIONER, PinnedFiles
 from vft.spec.resolved import ResolvedSpec
 from vft_trainer.cache.generated_captions import GeneratedCaption, GeneratedCaptions
@@ -67,7 +66,7 @@ def caption_examples(
         elif frames:
             captions.add(example.target, GeneratedCaption(text=captioner().describe(frames)))
         saved += frames is not None
-        progress.report(Progress(done=done, total=len(examples), saved=saved), "captions")
+        progress.count(done, len(examples), "captions", saved=saved)
 
 
 def _some_frames(reader: ExampleReader, example: Example, count: int, fps: float) -> list[Image.Image]:

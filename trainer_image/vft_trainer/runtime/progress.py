@@ -88,6 +88,10 @@ class ProgressReporter:
         if self.display:
             self.display.show(progress, unit)
 
+    def count(self, done: int, total: int, unit: str, *, saved: int = 0) -> None:
+        """Reports work that has no figures besides how much of it is done."""
+        self.report(Progress(done=done, total=total, saved=saved), unit)
+
     def keep_alive(self) -> AbstractContextManager[None]:
         """Keeps the heartbeat going during a long call that has time-outs of its own."""
         return repeating(self.beat, seconds=1)

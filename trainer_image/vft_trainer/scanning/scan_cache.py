@@ -13,7 +13,6 @@ from pydantic import TypeAdapter
 
 from vft.common.errors import UserError
 from vft.common.prefetch import prefetched
-from vft.protocol.stages import Progress
 from vft.runs.record_files import Damaged
 from vft.store import Missing, Store
 from vft_trainer.data import parquet
@@ -84,7 +83,7 @@ class ScanCache:
                 rows = []
                 saved = time.monotonic()
             if done % 100 == 1 or done == len(new):
-                self._progress.report(Progress(done=done, total=len(new)), topic.partition("-")[0])
+                self._progress.count(done, len(new), topic.partition("-")[0])
 
         if len(shards) > _MOST_SHARDS:
             self._save(folder, self._batches(shards))

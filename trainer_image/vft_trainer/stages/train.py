@@ -9,7 +9,6 @@ from functools import partial
 import torch
 
 from vft.common.formatting import counted
-from vft.protocol.stages import Progress
 from vft.runs import history, paths, record_files
 from vft.runs.ownership import refuse_shared_folders
 from vft.runs.run_record import Run
@@ -89,7 +88,7 @@ def run(pod: Pod) -> None:
     engines = build_engines(method, laid_out, bases.of_module, gang, selector)
 
     def report_saved(step: int) -> None:
-        pod.progress.report(Progress(done=step, total=total, saved=step), "steps")
+        pod.progress.count(step, total, "steps", saved=step)
 
     resumed, earlier = restore_latest(
         pod.run, pod.output, pod.scratch, engines, gang, on_fallback=report_saved
