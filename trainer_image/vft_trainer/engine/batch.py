@@ -1,6 +1,6 @@
 """What a step's passes are given."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -28,12 +28,8 @@ class View:
 
     @classmethod
     def of_one(cls, noised: Noised, level: float, text: Tensors, conditions: Conditions) -> "View":
-        def batched(tensors: Tensors) -> Tensors:
-            return {name: tensor[None] for name, tensor in tensors.items()}
-
-        of_roles = {role: batched(tensors) for role, tensors in conditions.items()}
-        inputs = Inputs(noised.latent[None], noised.timestep[None], batched(text), of_roles)
-        return cls(inputs, noised.target[None], [level])
+        inputs = Inputs(noised.latent, noised.timestep, text, conditions)
+        return cls(inputs, noised.target, [level]).with_each(lambda tensor, _: tensor[None])
 
     @classmethod
     def joined(cls, views: Sequence["View"], *, is_pinned: bool = False) -> "View":
@@ -61,21 +57,26 @@ class View:
     def on(self, device: torch.device, precision: Precision) -> "View":
         """The view on the device, and in the run's precision. Targets and timesteps are not rounded."""
 
-        def moved(tensor: torch.Tensor, name: str = "") -> torch.Tensor:
+        def moved(tensor: torch.Tensor, name: str) -> torch.Tensor:
             tensor = tensor.to(device, non_blocking=True)
             is_rounded = tensor.is_floating_point() and name not in {TARGET, TIMESTEP}
             return tensor.to(DTYPES[precision]) if is_rounded else tensor
 
-        def all_moved(tensors: Tensors) -> Tensors:
-            return {name: moved(tensor, name) for name, tensor in tensors.items()}
+        return self.with_each(moved)
+
+    def with_each(self, change: Callable[[torch.Tensor, str], torch.Tensor]) -> "View":
+        """The view with every tensor changed. `change` is also given the tensor's name."""
+
+        def changed(tensors: Tensors) -> Tensors:
+            return {name: change(tensor, name) for name, tensor in tensors.items()}
 
         inputs = Inputs(
-            noisy=moved(self.inputs.noisy),
-            timestep=moved(self.inputs.timestep, TIMESTEP),
-            text=all_moved(self.inputs.text),
-            conditions={role: all_moved(tensors) for role, tensors in self.inputs.conditions.items()},
+            noisy=change(self.inputs.noisy, ""),
+            timestep=change(self.inputs.timestep, TIMESTEP),
+            text=changed(self.inputs.text),
+            conditions={role: changed(tensors) for role, tensors in self.inputs.conditions.items()},
         )
-        return View(inputs, moved(self.target, TARGET), self.levels)
+        return View(inputs, change(self.target, TARGET), self.levels)
 
 
 Views = Mapping[str, View]
@@ -113,9 +114,6 @@ def blank_view(family: Family, spec: ResolvedSpec, bucket: Bucket, size: int, de
             for name, shape in shapes.items()
         }
 
-    def batched(tensors: Mapping[str, torch.Tensor]) -> Tensors:
-        return {name: torch.stack([tensor] * size) for name, tensor in tensors.items()}
-
     data = spec.data
     task = family.task
     references = [role for role in family.roles if role.is_reference]
@@ -135,8 +133,5 @@ def blank_view(family: Family, spec: ResolvedSpec, bucket: Bucket, size: int, de
     if spec.train.text_encoder:
         text = ones({"mask": (tokens,)}) | {"ids": torch.zeros(tokens, dtype=torch.long, device=device)}
 
-    latents = torch.stack([clean] * size)
-    timestep = torch.full((size,), 500, device=device)
-    of_roles = {role: batched(tensors) for role, tensors in noised.items()}
-    inputs = Inputs(latents, timestep, batched(text), of_roles)
-    return View(inputs, latents.clone(), [0.5] * size)
+    inputs = Inputs(clean, torch.full((), 500, device=device), text, noised)
+    return View(inputs, clean, [0.5] * size).with_each(lambda tensor, _: torch.stack([tensor] * size))

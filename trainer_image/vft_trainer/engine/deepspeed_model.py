@@ -31,8 +31,8 @@ class LoadedModel:
     ) -> None:
         """`lent` are the frozen parameters of other models on the same base, which this one shares."""
         train = plan.train
-        module = plan.empty_module(gang.context)
-        self.model = Model(plan, data, module, gang.device, gang.context)
+        self.model = plan.empty_model(data, gang.device, gang.context)
+        module = self.model.module
         self.shapes = trained_shapes(module)
         self.in_fp32 = {name for name, _ in module.named_parameters() if wants_fp32(module, name)}
         self.config = deepspeed_config(

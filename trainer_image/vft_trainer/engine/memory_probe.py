@@ -13,7 +13,6 @@ from vft.spec.resolved import ResolvedSpec
 from vft_trainer.engine.batch import blank_batch
 from vft_trainer.engine.context_group import ContextGroup
 from vft_trainer.engine.method import Method, Phase
-from vft_trainer.engine.model import Model
 from vft_trainer.engine.recompute import Recomputation
 from vft_trainer.engine.recompute_plan import RecomputePlan
 from vft_trainer.models.denoiser import set_tensor
@@ -28,12 +27,8 @@ class MemoryProbe:
         self._phase = phase
         context = ContextGroup(size=spec.compute.degree)
         plans = method.models()
-        modules = torch.nn.ModuleList(plan.empty_module(context) for plan in plans.values())
-        _share_one_buffer(modules, device)
-        self._models = {
-            name: Model(plan, spec.data, module, device, context)
-            for (name, plan), module in zip(plans.items(), modules, strict=True)
-        }
+        self._models = {name: plan.empty_model(spec.data, device, context) for name, plan in plans.items()}
+        _share_one_buffer(torch.nn.ModuleList(model.module for model in self._models.values()), device)
         blocks = [model.blocks for model in self._models.values()]
         self._recomputation = Recomputation(blocks, RecomputePlan("none"))
         family = plans[phase.model].family

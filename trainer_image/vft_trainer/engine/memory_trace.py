@@ -253,13 +253,11 @@ def _empty_models(
     plans: Mapping[str, ModelPlan], spec: ResolvedSpec, context: ContextGroup
 ) -> dict[str, Model]:
     """The models on the meta device, sharing their frozen weights as they do in training."""
-    models = {}
+    models = {name: plan.empty_model(spec.data, _META, context) for name, plan in plans.items()}
     lent = collections.defaultdict[object, dict[str, Any]](dict)
-    for name, plan in plans.items():
-        module = plan.empty_module(context).to(_META)
-        borrow_weights(module, lent[plan.frozen_weights])
-        lent[plan.frozen_weights] |= frozen_parameters(module)
-        models[name] = Model(plan, spec.data, module, _META, context)
+    for model in models.values():
+        borrow_weights(model.module.to(_META), lent[model.plan.frozen_weights])
+        lent[model.plan.frozen_weights] |= frozen_parameters(model.module)
     return models
 
 

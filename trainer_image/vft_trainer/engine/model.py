@@ -42,11 +42,11 @@ class ModelPlan:
         """Models for which this is equal hold only one copy of the weights that they do not train."""
         return self.base, self.train.precision, self.train.base_precision
 
-    def empty_module(self, context: ContextGroup) -> Any:
-        """The model's module on the meta device, prepared for this rank's share of each example."""
+    def empty_model(self, data: Data, device: torch.device, context: ContextGroup) -> "Model":
+        """The model without weights, prepared for this rank's share of each example."""
         module = build_empty(self.family, self.train, is_trained=self.is_trained)
         share_examples(self.family.denoiser, module, context)
-        return module
+        return Model(self, data, module, device, context)
 
 
 @dataclass(frozen=True)
