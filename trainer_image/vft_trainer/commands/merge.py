@@ -1,9 +1,12 @@
 """`vft merge`: adds a LoRA to its base's denoiser, and to its text encoder if that was trained too."""
 
+import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+
+import safetensors.torch
 
 from vft.common.errors import UserError, explaining_os_errors
 from vft.runs import paths
@@ -11,10 +14,9 @@ from vft.runs.manifests import Recipe
 from vft.spec import Storage
 from vft.spec.model import Expert, Model
 from vft.store import open_store
-from vft_trainer.export.base_check import BaseCheck
-from vft_trainer.export.base_model import BaseModelFiles
+from vft_trainer.export.base_model import BaseCheck, BaseModelFiles
 from vft_trainer.export.local_export import LocalExport
-from vft_trainer.export.merge import merge
+from vft_trainer.export.shards import plan_shards, shard_index
 from vft_trainer.models import text_encoder
 from vft_trainer.models.lora_reader import Adapter, read_lora
 from vft_trainer.models.single_file import denoiser_weights
@@ -51,7 +53,7 @@ def run(
     with tempfile.TemporaryDirectory(prefix="vft-") as scratch:
         storage = Storage(output="-", endpoint=endpoint)
         found = BaseModelFiles(
-            model.but(expert=expert or model.expert), storage, Path(scratch), mirror, check, recipe
+            model.but(expert=expert or model.expert), storage, Path(scratch), mirror, check
         )
         models = list(_models(lora, found))  # All are checked before any is written.
         for component, _, _ in models:
@@ -59,7 +61,7 @@ def run(
                 raise UserError(f"{folder / component} exists; name a new folder")
         for component, weights, adapters in models:
             with explaining_os_errors(f"cannot write to {folder}"):
-                merge(adapters, weights, folder / component, strength=strength)
+                _merge(adapters, weights, folder / component, strength=strength)
         classes = found.family.config.pipeline
     return [
         MergedModel(folder / component, "{}.{}".format(*classes[component])) for component, _, _ in models
@@ -97,3 +99,21 @@ def _models(lora: Path, found: BaseModelFiles) -> Iterator[tuple[str, Weights, d
                 weights,
                 {name: adapters[ours] for name, ours in names.items() if ours in adapters},
             )
+
+
+def _merge(adapters: Mapping[str, Adapter], base: Weights, target: Path, *, strength: float) -> None:
+    """`adapters` go by the names of the tensors that they change. `target` appears only when complete."""
+    shards = plan_shards(base.shapes, base.stem)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=f"{target.name}.part-") as scratch:
+        (draft := Path(scratch, target.name)).mkdir()
+        for shard, names in shards.items():
+            tensors = {name: base.read(name) for name in names}
+            for name in adapters.keys() & names:
+                change = strength * adapters[name].up @ adapters[name].down
+                tensors[name] = (tensors[name].float() + change).to(tensors[name].dtype)
+            safetensors.torch.save_file(tensors, draft / shard, {"format": "pt"})
+        size = sum(file.stat().st_size for file in draft.iterdir())
+        (draft / paths.weights_index(base.stem)).write_bytes(shard_index(shards, size))
+        shutil.copyfile(base.folder / "config.json", draft / "config.json")
+        draft.rename(target)

@@ -13,8 +13,7 @@ from vft.spec.model import Prompt, Rendering
 from vft.spec.trigger import prompt_with_trigger, rendering_with_trigger
 from vft.store import open_store
 from vft_trainer.decoding import marks
-from vft_trainer.export.base_check import BaseCheck
-from vft_trainer.export.base_model import BaseModelFiles
+from vft_trainer.export.base_model import BaseCheck, BaseModelFiles
 from vft_trainer.export.local_export import LocalExport
 from vft_trainer.runtime.devices import claim_gpu
 from vft_trainer.sampling.files import extension_for, full_size
@@ -47,7 +46,7 @@ def run(
         verified = local.linked_into(Path(scratch, "export"))
         check = BaseCheck(recipe, has_named_base=bool(base), has_named_denoiser=bool(denoiser))
         mirror = None if base else recipe.mirror
-        found = BaseModelFiles(recipe.base(base, denoiser), storage, Path(scratch), mirror, check, recipe)
+        found = BaseModelFiles(recipe.base(base, denoiser), storage, Path(scratch), mirror, check)
         stores = partial(open_store, storage=storage, patient=False)
         family = found.family
         bucket = prompt_bucket(prompt, recipe.bucket, family.limits, has_lora=bool(recipe.lora_rank))
