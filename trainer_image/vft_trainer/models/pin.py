@@ -10,12 +10,14 @@ from vft.common.errors import UserError
 from vft.runs.paths import TEXT_ENCODER, TEXT_WEIGHTS_STEM, WEIGHTS_STEM
 from vft.runs.pinned_model import ModelFile, PinnedModel
 from vft.spec.model import Model
+from vft.store import OpenStore
 from vft_trainer.families import Family, family_for_pipeline
 from vft_trainer.families.encoders import TrainableTextEncoder
 from vft_trainer.models.component_folder import ComponentFolder, read_json
 from vft_trainer.models.identity import fingerprint
 from vft_trainer.models.pipelines import component_class
-from vft_trainer.models.sources import Source
+from vft_trainer.models.replacement import with_denoiser
+from vft_trainer.models.sources import Source, StoredSource
 
 _INDEX = "model_index.json"
 _CONFIG_FILES = {"scheduler": "scheduler_config.json", "guider": "guider_config.json"}
@@ -71,6 +73,25 @@ def pin(source: Source, model: Model, subfolders: Mapping[str, str] | None = Non
         subfolders=dict(subfolders),
         configs={part: dict(config) for part, config in family.configs.items()},
     )
+
+
+def pin_again(earlier: PinnedModel, model: Model, open_store: OpenStore) -> tuple[PinnedModel, list[str]]:
+    """The model as it is now, and a phrase for each file that is not what it was.
+
+    Weights that no loader reads may come and go, and the run keeps its cache keys.
+    """
+    known = earlier.files + earlier.spare_files
+    pinned = earlier
+    if not earlier.commit:
+        in_source = (file.but(path=earlier.source_path(file)) for file in known)
+        pinned = pin(StoredSource(open_store(model.source), known=in_source), model, earlier.subfolders)
+    pinned = with_denoiser(pinned, model.denoiser, open_store, known=earlier.files)
+    before, now = ({file.path: file.identity for file in model.files} for model in (earlier, pinned))
+    needed = {file.path for file in earlier.files if not file.is_of_weights}
+    changed = sorted(path for path in needed | now.keys() if before.get(path) != now.get(path))
+    spare = [file for file in known if file.path not in now]
+    pinned = pinned.but(has_plain_captions=earlier.has_plain_captions, spare_files=spare)
+    return pinned, [f"the model's {path} has changed" for path in changed]
 
 
 def completed(config: dict[str, Any], kind: Any) -> dict[str, Any]:

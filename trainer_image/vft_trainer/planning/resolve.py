@@ -25,8 +25,7 @@ from vft_trainer.families.noise_levels import trained_levels
 from vft_trainer.methods import method_of
 from vft_trainer.models.captioner import pin_captioner
 from vft_trainer.models.initial_lora import InitialLora, fitted_to
-from vft_trainer.models.pin import pin
-from vft_trainer.models.pin_again import pin_again
+from vft_trainer.models.pin import pin, pin_again
 from vft_trainer.models.replacement import with_denoiser
 from vft_trainer.models.sources import open_source
 from vft_trainer.planning.context_parallel import fit_with_degree

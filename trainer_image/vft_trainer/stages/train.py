@@ -45,8 +45,7 @@ from vft_trainer.stages.gpu import compiler_cache_of, device_of
 from vft_trainer.stages.pod import Pod
 from vft_trainer.tracking.publisher import Publisher
 from vft_trainer.tracking.recorder import Recorder
-from vft_trainer.training.batches import Batches
-from vft_trainer.training.captions import ReadCaption, tokenizing
+from vft_trainer.training.batches import Batches, ReadCaption, tokenizing
 from vft_trainer.training.deadlines import Deadlines
 from vft_trainer.training.loop import Loop
 from vft_trainer.training.schedule import Schedule

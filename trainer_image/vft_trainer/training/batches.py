@@ -2,9 +2,10 @@
 
 import itertools
 import math
+import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -19,15 +20,30 @@ from vft_trainer.data.order import Order
 from vft_trainer.engine.batch import MicroBatch, View, Views
 from vft_trainer.engine.gang import Gang
 from vft_trainer.engine.method import CachedExample, Method, Randomness
+from vft_trainer.families.encoders import TrainableTextEncoder
+from vft_trainer.families.part import Tensors
 from vft_trainer.runtime.devices import use_one_thread
 from vft_trainer.runtime.hashing import seed_for
-from vft_trainer.training.captions import ReadCaption
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _STEPS_AHEAD = 2
 _HELD_OUT_QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9)
+
+
+ReadCaption = Callable[[Caption], Tensors]
+"""Gives what the denoiser's module takes for a caption: its cached embeddings, or its tokens."""
+
+
+def tokenizing(part: TrainableTextEncoder, tokenizer: Any, tokens: int) -> ReadCaption:
+    lock = threading.Lock()  # A tokenizer keeps the padding of its last call, and batches load on threads.
+
+    def read(caption: Caption) -> Tensors:
+        with lock:
+            return part.tokenized(tokenizer, caption.text, tokens)
+
+    return read
 
 
 @dataclass(frozen=True)
