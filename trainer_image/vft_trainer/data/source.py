@@ -1,11 +1,10 @@
 """What a set's source names: a folder, or one file in it."""
 
 import posixpath
-from dataclasses import replace
 
 from vft.spec.resolved_data import DataSet
 from vft.store import absolute
-from vft_trainer.decoding.media import VIDEOS, Media, extension
+from vft_trainer.decoding.media import VIDEOS, extension
 
 TABLES = {".csv", ".json", ".jsonl", ".parquet", ".tsv"}
 
@@ -37,13 +36,6 @@ def mask_root(data: DataSet) -> str:
     """The location of `data.maskFolder`."""
     path = posixpath.normpath(f"{_as_path(absolute(media_root(data)))}/{mask_folder(data) or ''}")
     return path.replace("/s3:/", "s3://", 1) if path.startswith("/s3:/") else path
-
-
-def stored_at(data: DataSet, media: Media) -> tuple[str, Media]:
-    """The location of the store that has one of a set's files, and the file with its key there."""
-    if not media.key.startswith("../"):
-        return media_root(data), media
-    return mask_root(data), replace(media, key=media.key.removeprefix(f"{mask_folder(data)}/"))
 
 
 def _as_path(location: str) -> str:

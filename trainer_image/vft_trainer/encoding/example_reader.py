@@ -1,12 +1,10 @@
 """Decodes an example's target and conditions, from the store of its set."""
 
-import functools
-
 from vft.runs.cache_scheme import LOSS_MASK
 from vft.spec.resolved_data import Data
 from vft.store import OpenStore
 from vft_trainer.data.example import Example
-from vft_trainer.data.source import stored_at
+from vft_trainer.data.set_readers import SetReaders
 from vft_trainer.decoding.audio import Waveform, silence
 from vft_trainer.decoding.masks import whitened
 from vft_trainer.decoding.media import Media
@@ -22,9 +20,7 @@ class ExampleReader:
     def __init__(self, data: Data, open_store: OpenStore) -> None:
         self._fps = data.fps
         self._sets = data.all_sets
-        self._reader_at = functools.cache(
-            lambda root: MediaReader(open_store(root), data.fps, data.decode_timeout_seconds)
-        )
+        self._readers = SetReaders(data, open_store)
 
     def target(self, example: Example) -> Pixels | MediaInfo:
         """Its frames; or the true length, if it is too short."""
@@ -74,5 +70,4 @@ class ExampleReader:
         return pixels
 
     def _locate(self, example: Example, media: Media) -> tuple[MediaReader, Media]:
-        root, stored = stored_at(self._sets[example.set_index], media)
-        return self._reader_at(root), stored
+        return self._readers.locate(self._sets[example.set_index], media)

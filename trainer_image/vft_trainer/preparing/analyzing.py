@@ -7,9 +7,8 @@ from vft.common import pod_environment
 from vft.spec.resolved import ResolvedSpec
 from vft.store import OpenStore
 from vft_trainer.cache.analyses import Analyses, FileToAnalyze
-from vft_trainer.data.source import media_root
+from vft_trainer.data.set_readers import SetReaders
 from vft_trainer.decoding.media_info import Rejected
-from vft_trainer.decoding.reader import MediaReader
 from vft_trainer.runtime.progress import ProgressReporter
 
 
@@ -19,16 +18,14 @@ def analyze_files(
     """Passes over those that the cache has by now."""
     data = spec.data
     analyses = Analyses(open_store(spec.storage.cache), data)
-    readers = [
-        MediaReader(open_store(media_root(data_set)), data.fps, data.decode_timeout_seconds)
-        for data_set in data.all_sets
-    ]
+    readers = SetReaders(data, open_store)
 
     def analyze(file: FileToAnalyze) -> bool:
         if analyses.find(file.media):
             return False
+        reader, stored = readers.locate(data.all_sets[file.set_index], file.media)
         try:
-            analyses.add(file.media, readers[file.set_index].analyze(file.media, file.info))
+            analyses.add(file.media, reader.analyze(stored, file.info))
         except Rejected as rejection:
             analyses.add(file.media, rejection)
         return True

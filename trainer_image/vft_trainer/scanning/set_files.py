@@ -11,12 +11,11 @@ from vft.spec.resolved import ResolvedSpec
 from vft.spec.resolved_data import DataSet
 from vft.store import absolute
 from vft_trainer.cache.keys import scans_folder
-from vft_trainer.data.source import stored_at
+from vft_trainer.data.set_readers import SetReaders
 from vft_trainer.decoding import media_info
 from vft_trainer.decoding.audio import SoundInfo
 from vft_trainer.decoding.media import Media
 from vft_trainer.decoding.media_info import MediaInfo, Rejected
-from vft_trainer.decoding.reader import MediaReader
 from vft_trainer.families import Family
 from vft_trainer.methods import method_of
 from vft_trainer.runtime.hashing import digest
@@ -77,9 +76,7 @@ class SetFiles:
         )
         self.run_trigger_word = spec.data.trigger_word
         """The word that the set has inherited, unless it gives its own or none."""
-        self._reader_at = functools.cache(
-            lambda root: MediaReader(open_store(root), self._fps, spec.data.decode_timeout_seconds)
-        )
+        self._readers = SetReaders(spec.data, open_store)
 
     def list_clips(self) -> tuple[str, list[Listed], list[Problem]]:
         """A phrase that describes the layout, its clips, and the rest of what it lists."""
@@ -108,7 +105,7 @@ class SetFiles:
         """Each file comes with whether it is listed as a clip's sound, and is not the clip itself."""
 
         def header(file: tuple[Media, bool]) -> SoundHeader:
-            reader, stored = self._locate(file[0])
+            reader, stored = self._readers.locate(self.data, file[0])
             return SoundHeader(reader.probe_sound(stored), reader.identity(stored) if file[1] else "")
 
         def key(file: tuple[Media, bool]) -> str:
@@ -121,17 +118,13 @@ class SetFiles:
         """The length of a frame folder depends on the rate."""
         return f"{media.version} {self._fps}" if media.is_folder else media.version
 
-    def _locate(self, media: Media) -> tuple[MediaReader, Media]:
-        root, stored = stored_at(self.data, media)
-        return self._reader_at(root), stored
-
     def _mask_header(self, media: Media) -> Header:
         header = self._header(media)
-        reader, stored = self._locate(media)
+        reader, stored = self._readers.locate(self.data, media)
         return replace(header, is_coloured=reader.has_colours(stored, header.footage))
 
     def _header(self, media: Media) -> Header:
-        reader, stored = self._locate(media)
+        reader, stored = self._readers.locate(self.data, media)
         identity = reader.identity(stored)
         header = Header(reader.probe(stored), None if identity == media.stamp else identity)
         if not media.member:
