@@ -112,7 +112,7 @@ class DecoderPool:
     def _entry(self, example: Example, key: str, frames: Pixels | None) -> Decoded | None:
         try:
             roles = map(self._roles_by_name.__getitem__, example.conditions_in(key))
-            conditions = {role: self._condition(role, example, frames) for role in self.roles}
+            conditions = {role: self._condition(role, example, frames) for role in roles}
         except Rejected as rejection:
             self._record(EncodeFailure(reason=str(rejection)), example, key)
             return None
