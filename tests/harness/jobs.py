@@ -17,7 +17,6 @@ from vft.store import open_store
 from vft_trainer.methods import method_of
 from vft_trainer.planning.resolve import resolve_run
 from vft_trainer.scanning.dataset_scan import scan_dataset
-from vft_trainer.scanning.preparation import Preparation
 from vft_trainer.scanning.survey import defaults_from_footage
 from vft_trainer.stages.pod import Pod
 from vft_trainer.stages.worker import run_stage
@@ -65,8 +64,7 @@ class Job:
             defaults_from_footage, open_store=pod.store, scratch=pod.scratch, progress=pod.progress
         )
         run, _ = resolve_run(self.spec, None, pod.store, pod.scratch, derive)
-        preparation = Preparation(run, pod.store(run.spec.storage.cache))
-        return scan_dataset(run, pod.workspace, preparation)
+        return scan_dataset(run, pod.workspace)[:2]
 
     def weights(self):
         return safetensors.torch.load(self.output.read(f"{paths.FINAL_EXPORT}/{paths.LORA_WEIGHTS}"))

@@ -147,22 +147,17 @@ def _scan_with_a_sample_prepared(
 ) -> tuple[list[Example], DatasetReport, Preparation]:
     """Analyzes some of the files that need it, and captions the windows that will be shown."""
 
-    def scanned() -> tuple[list[Example], DatasetReport, Preparation]:
-        lacking = Preparation(run, workspace.open_store(run.spec.storage.cache))
-        return *scan_dataset(run, workspace, lacking), lacking
-
-    examples, report, lacking = scanned()
+    examples, report, lacking = scan_dataset(run, workspace)
     if lacking.files_to_analyze:
-        files = review.some_files(list(lacking.files_to_analyze.values()))
-        analyze_files(run.spec, files, workspace.open_store, workspace.progress)
-        examples, report, lacking = scanned()
+        analyze_files(run.spec, review.some_files(list(lacking.files_to_analyze.values())), workspace)
+        examples, report, lacking = scan_dataset(run, workspace)
     uncaptioned = [
         example for example in review.some_windows(examples) if example.text_key == TO_BE_GENERATED
     ]
     if not (uncaptioned and review.is_quick_to_caption(run.captioner)):
         return examples, report, lacking
     review.caption_here(run.spec, run.captioner, uncaptioned, workspace)
-    return scanned()
+    return scan_dataset(run, workspace)
 
 
 def check_job(
@@ -208,9 +203,7 @@ def check_job(
     report = report.but(warnings=[*report.warnings, *others])
     estimates = None
     if report.draws_an_epoch and run.spec.compute.gpus_per_node:
-        estimates = estimate(
-            run, checked.fit, examples, status.missing_latents, len(status.missing_texts), measured
-        )
+        estimates = estimate(run, checked.fit, examples, status, measured)
     rates = []
     if report.draws_an_epoch:
         resumed = checked.fork.checkpoint if checked.fork else newest_checkpoint(stores(spec.storage.output))

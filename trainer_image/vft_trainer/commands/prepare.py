@@ -23,7 +23,6 @@ from vft_trainer.preparing.analyzing import analyze_files
 from vft_trainer.runtime.workspace import Workspace, local_workspace
 from vft_trainer.scanning.columns import normalised_name
 from vft_trainer.scanning.dataset_scan import scan_dataset
-from vft_trainer.scanning.preparation import Preparation
 from vft_trainer.stages.preflight import check_run
 from vft_trainer.stages.sealed import find_sealed
 
@@ -95,11 +94,9 @@ def _prepared(spec: Spec, workspace: Workspace) -> tuple[Run, list[Example], Dat
     if sealed := None if checked.is_new else find_sealed(current, workspace):
         return current, sealed.examples, sealed.report
     while True:
-        lacking = Preparation(current, workspace.open_store(current.spec.storage.cache))
-        examples, report = scan_dataset(current, workspace, lacking)
+        examples, report, lacking = scan_dataset(current, workspace)
         if lacking.files_to_analyze:
-            files = list(lacking.files_to_analyze.values())
-            analyze_files(current.spec, files, workspace.open_store, workspace.progress)
+            analyze_files(current.spec, list(lacking.files_to_analyze.values()), workspace)
         elif lacking.examples_to_caption:
             review.caption_here(current.spec, current.captioner, lacking.examples_to_caption, workspace)
         else:

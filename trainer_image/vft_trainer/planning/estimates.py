@@ -15,6 +15,7 @@ from vft.runs.run_record import Run
 from vft.spec import Bucket
 from vft.spec.model import GpuType, Offload, Recompute
 from vft.spec.resolved import ResolvedSpec
+from vft_trainer.cache.inventory import CacheStatus
 from vft_trainer.cache.scheme import is_tiled
 from vft_trainer.data.example import Example, Shape
 from vft_trainer.data.micro_batches import micro_batch_rounds
@@ -113,14 +114,9 @@ def _span(values: Iterable[float]) -> str:
 
 
 def estimate(
-    run: Run,
-    fit: MemoryFit,
-    examples: Sequence[Example],
-    missing: Mapping[str, Example],
-    texts: int,
-    measured: MeasuredSpeeds,
+    run: Run, fit: MemoryFit, examples: Sequence[Example], status: CacheStatus, measured: MeasuredSpeeds
 ) -> Estimates:
-    """`missing` and `texts` are what must still be encoded."""
+    """`status` says what must still be encoded."""
     train = run.spec.train
     compute = run.spec.compute
     at_best, at_worst = efficiencies(run.spec, measured)
@@ -163,7 +159,7 @@ def estimate(
         warning=memory_warning(fit),
         steps=steps,
         step_time=step_time(fit, at_best),
-        encoding_hours=_encoding_hours(run.spec, run.model, fit.family, missing, texts),
+        encoding_hours=_encoding_hours(run.spec, run.model, fit.family, status),
         training_hours=training_hours(fit),
         fastest=list(fastest_settings(fit, at_best)),
         sizes=[on(gpus) for gpus in SIZES],
@@ -184,9 +180,7 @@ def _share_of_the_largest_step(
     return total / sum(steps.values()) / (train.global_batch_size / replicas * operations[str(fit.bucket)])
 
 
-def _encoding_hours(
-    spec: ResolvedSpec, model: PinnedModel, family: Family, missing: Mapping[str, Example], texts: int
-) -> Hours:
+def _encoding_hours(spec: ResolvedSpec, model: PinnedModel, family: Family, status: CacheStatus) -> Hours:
     data = spec.data
     compute = spec.compute
     # Two operations for each parameter and token, and two bytes for each parameter.
@@ -195,10 +189,10 @@ def _encoding_hours(
         count
         * encoder_operations(family.vae, bucket)
         * (_TILING_OVERHEAD if is_tiled(family.vae, data, bucket) else 1)
-        for bucket, count in _clips_to_encode(family, missing, data.fps).items()
+        for bucket, count in _clips_to_encode(family, status.missing_latents, data.fps).items()
     )
     peak = GPUS[compute.gpu_type].peak_of_convolutions(data.vae_precision)
-    at_the_peak = (clips + texts * a_text) / (peak * compute.ranks * 3600)
+    at_the_peak = (clips + len(status.missing_texts) * a_text) / (peak * compute.ranks * 3600)
     best, worst = (at_the_peak / share for share in _ENCODING_SHARES_OF_THE_PEAK)
     return best, worst
 

@@ -5,20 +5,17 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 
 from vft.common import pod_environment
 from vft.spec.resolved import ResolvedSpec
-from vft.store import OpenStore
 from vft_trainer.cache.analyses import Analyses, FileToAnalyze
 from vft_trainer.data.set_readers import SetReaders
 from vft_trainer.decoding.media_info import Rejected
-from vft_trainer.runtime.progress import ProgressReporter
+from vft_trainer.runtime.workspace import Workspace
 
 
-def analyze_files(
-    spec: ResolvedSpec, files: Sequence[FileToAnalyze], open_store: OpenStore, progress: ProgressReporter
-) -> None:
+def analyze_files(spec: ResolvedSpec, files: Sequence[FileToAnalyze], workspace: Workspace) -> None:
     """Passes over those that the cache has by now."""
     data = spec.data
-    analyses = Analyses(open_store(spec.storage.cache), data)
-    readers = SetReaders(data, open_store)
+    analyses = Analyses(workspace.open_store(spec.storage.cache), data)
+    readers = SetReaders(data, workspace.open_store)
 
     def analyze(file: FileToAnalyze) -> bool:
         if analyses.find(file.media):
@@ -33,11 +30,11 @@ def analyze_files(
     saved = 0
     pool = ThreadPoolExecutor(pod_environment.cpu_count() + 1)
     try:
-        with progress.keep_alive():  # A decoder has a time limit of its own.
-            progress.count(0, len(files), "files analyzed")
+        with workspace.progress.keep_alive():  # A decoder has a time limit of its own.
+            workspace.progress.count(0, len(files), "files analyzed")
             futures = [pool.submit(analyze, file) for file in files]
             for done, future in enumerate(as_completed(futures), start=1):
                 saved += future.result()
-                progress.count(done, len(files), "files analyzed", saved=saved)
+                workspace.progress.count(done, len(files), "files analyzed", saved=saved)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)

@@ -14,7 +14,6 @@ from vft_trainer.data.source import media_root
 from vft_trainer.decoding.media import Media
 from vft_trainer.runtime.workspace import Workspace
 from vft_trainer.scanning.dataset_scan import find_examples
-from vft_trainer.scanning.preparation import Preparation
 
 
 def _file_hash(media: Media) -> int:
@@ -71,8 +70,7 @@ class PresentData:
     def _read(self) -> None:
         run = self._run
         cache = self._workspace.open_store(run.spec.storage.cache)
-        preparation = Preparation(run, cache)
-        examples, _ = find_examples(run, self._workspace, preparation)
+        examples, _, preparation = find_examples(run, self._workspace)
         self._contents = _Contents(run, Inventory(run, cache).list_missing_entries(examples, {}).examples)
         sets = run.spec.data.all_sets
         uncaptioned = (

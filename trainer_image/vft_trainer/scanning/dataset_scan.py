@@ -33,23 +33,20 @@ _LEAST_UNUSED_SECONDS = 30
 """With less, a warning about unused footage would be noise."""
 
 
-def scan_dataset(
-    run: Run, workspace: Workspace, preparation: Preparation
-) -> tuple[list[Example], DatasetReport]:
-    """`preparation` is told what must still be analyzed or captioned."""
-    examples, report = find_examples(run, workspace, preparation)
+def scan_dataset(run: Run, workspace: Workspace) -> tuple[list[Example], DatasetReport, Preparation]:
+    """The examples, their report, and what must still be analyzed or captioned."""
+    examples, report, preparation = find_examples(run, workspace)
     report = report.but(truncated_captions=_count_truncated(run, examples, workspace))
     warnings = _warnings(run.model, run.spec.data, examples, report)
-    return examples, report.but(warnings=[*report.warnings, *warnings])
+    return examples, report.but(warnings=[*report.warnings, *warnings]), preparation
 
 
-def find_examples(
-    run: Run, workspace: Workspace, preparation: Preparation
-) -> tuple[list[Example], DatasetReport]:
+def find_examples(run: Run, workspace: Workspace) -> tuple[list[Example], DatasetReport, Preparation]:
     """The part of a scan that needs no tokenizer."""
     data = run.spec.data
     family = family_of(run.model)
     keys = CacheKeys(run)
+    preparation = Preparation(run, workspace.open_store(run.spec.storage.cache))
     groups: dict[str, str] = {}
     examples: list[Example] = []
     problems: list[Problem] = []
@@ -93,7 +90,7 @@ def find_examples(
         warnings=[*report.index_warnings, *remarks],
     )
     examples = preparation.completed(examples, problems)
-    return examples, account_for(report, examples, problems, data.fps)
+    return examples, account_for(report, examples, problems, data.fps), preparation
 
 
 def _placed(problems: list[Problem], data: DataSet) -> list[Problem]:

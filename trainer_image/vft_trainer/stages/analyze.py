@@ -10,6 +10,6 @@ from vft_trainer.stages.pod import Pod
 
 def run(pod: Pod) -> None:
     files = record_files.load(pod.output, paths.TO_ANALYZE, FilesToAnalyze).files
-    analyze_files(pod.run.spec, files[pod.index :: pod.request.pods], pod.store, pod.progress)
+    analyze_files(pod.run.spec, files[pod.index :: pod.request.pods], pod.workspace)
     if pod.index == 0:
         note_prepared(pod.output, analysis_key(files[0].media, pod.run.spec.data.fps))

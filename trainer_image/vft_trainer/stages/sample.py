@@ -72,15 +72,9 @@ class _Renderer:
                 (folder / file.path).parent.mkdir(exist_ok=True)
                 file.fetch(pod.output, export, folder / file.path)
         with pod.progress.keep_alive():
-            family = self._family
-            sampler = Sampler(
-                family,
-                pod.model.folder,
-                self._recipe,
-                folder if step else None,
-                self._device,
-            )
-        for name in family.pipeline.denoisers:
+            weights = folder if step else None
+            sampler = Sampler(self._family, pod.model.folder, self._recipe, weights, self._device)
+        for name in self._family.pipeline.denoisers:
             getattr(sampler.pipeline, name).register_forward_hook(lambda *_: pod.progress.beat())
         return sampler
 

@@ -72,9 +72,8 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
     current = sealed.run if sealed else checked.run
     spec = current.spec
     cache = pod.store(spec.storage.cache)
-    lacking = Preparation(current, cache)
-    examples, report, doubt = (
-        (sealed.examples, sealed.report, sealed.warning) if sealed else _scan(pod, checked, lacking)
+    examples, report, doubt, lacking = (
+        (sealed.examples, sealed.report, sealed.warning, None) if sealed else _scan(pod, checked)
     )
     unused = sealed.unused_changes if sealed else None
     if doubt := ". Also, ".join(filter(None, [doubt, unused])) or None:
@@ -101,9 +100,7 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
     elif current.fork_step and not committed_steps(pod.output):
         refuse_to_start_over(pod.output, current.spec.train, current.fork_step)
     with pod.progress.keep_alive():
-        if first := plan_preparation(
-            current.spec, current.captioner, lacking, pod.output, cache, pod.scratch
-        ):
+        if lacking and (first := plan_preparation(spec, current.captioner, lacking, pod.workspace)):
             return first
     write_references(current, examples, cache)
     _mirror(pod, current.model, current.spec.model.source, cache)
@@ -144,20 +141,18 @@ def _input_warning(report: DatasetReport, doubt: str | None) -> str | None:
     return ". Also, ".join(filter(None, [doubt, *warnings])) or None
 
 
-def _scan(
-    pod: Pod, checked: CheckedRun, lacking: Preparation
-) -> tuple[list[Example], DatasetReport, str | None]:
-    """The examples, their report, and any warning."""
+def _scan(pod: Pod, checked: CheckedRun) -> tuple[list[Example], DatasetReport, str | None, Preparation]:
+    """The examples, their report, any warning, and what must still be analyzed or captioned."""
     run = checked.run
-    examples, report = scan_dataset(run, pod.workspace, lacking)
+    examples, report, lacking = scan_dataset(run, pod.workspace)
     if lacking.files_to_analyze:  # The counts mean nothing yet.
-        return examples, report, None
+        return examples, report, None, lacking
     log.info("Using %d of %d clips (%s)", report.used, report.listed, report.layout)
     for warning in report.warnings:
         log.warning("Warning: %s", warning)
     publish_report(report, run.spec.data, pod.output)
     doubt = fork_warning(run, split(run, examples, pod.output, checked.fork))
-    return examples, report, doubt
+    return examples, report, doubt, lacking
 
 
 def _work_done(pod: Pod, current: Run, total: int) -> Plan:
