@@ -60,9 +60,7 @@ class Job:
     def scan_dataset(self):
         """The examples and the report, whatever the limits."""
         pod = Pod(self.request(Stage.SCAN), 0)
-        derive = partial(
-            defaults_from_footage, open_store=pod.store, scratch=pod.scratch, progress=pod.progress
-        )
+        derive = partial(defaults_from_footage, workspace=pod.workspace)
         run, _ = resolve_run(self.spec, None, pod.store, pod.scratch, derive)
         return scan_dataset(run, pod.workspace)[:2]
 

@@ -51,7 +51,7 @@ def untrained(run, name=None):
     """The model of that name, or else the only one, as the run starts with it."""
     plans = run.method.models()
     (plan,) = [plans[name]] if name else plans.values()
-    module = plan.empty_model(run.spec.data, torch.device("cpu"), ContextGroup()).module
+    module = plan.empty_model(run.spec.data, CPU, ContextGroup()).module
     weights = base_weights(run.pod, run.family).of_module(plan.base)
     load_weights(module, weights, plan.train.seed, CPU, lambda _: None)
     return Model(plan, run.spec.data, module, CPU)
