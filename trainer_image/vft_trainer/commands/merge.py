@@ -14,7 +14,8 @@ from vft.runs.manifests import Recipe
 from vft.spec import Storage
 from vft.spec.model import Expert, Model
 from vft.store import open_store
-from vft_trainer.export.base_model import BaseCheck, BaseModelFiles
+from vft_trainer.export.base_check import BaseCheck
+from vft_trainer.export.base_model import BaseModelFiles
 from vft_trainer.export.local_export import LocalExport
 from vft_trainer.export.shards import plan_shards, shard_index
 from vft_trainer.models import text_encoder

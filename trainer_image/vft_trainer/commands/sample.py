@@ -13,7 +13,8 @@ from vft.spec.model import Prompt, Rendering
 from vft.spec.trigger import prompt_with_trigger, rendering_with_trigger
 from vft.store import open_store
 from vft_trainer.decoding import marks
-from vft_trainer.export.base_model import BaseCheck, BaseModelFiles
+from vft_trainer.export.base_check import BaseCheck
+from vft_trainer.export.base_model import BaseModelFiles
 from vft_trainer.export.local_export import LocalExport
 from vft_trainer.runtime.devices import claim_gpu
 from vft_trainer.sampling.files import extension_for, full_size
