@@ -13,9 +13,10 @@ _FEW, _MANY = 10_000, 100_000
 
 def measure(_folder):
     for kind in KINDS:
-        for name, prepare in {"Near-duplicates": _search, "Holding out": _split}.items():
+        # A split takes a tenth of a second, in which one pause would count for much.
+        for name, prepare, rounds in (("Near-duplicates", _search, 1), ("Holding out", _split, 3)):
             few, many = (prepare(appearances(kind, count)) for count in (_FEW, _MANY))
-            before, larger, after = _seconds(few), _seconds(many), _seconds(few)
+            before, larger, after = (min(_seconds(work) for _ in range(rounds)) for work in (few, many, few))
             smaller = (before + after) / 2
             detail = f"{larger:.2f} s for {_MANY:,} windows, {smaller:.2f} s for {_FEW:,}"
             yield Row(f"{name}, ten times the windows: {kind}", larger / smaller, "x", detail, at_most=15)

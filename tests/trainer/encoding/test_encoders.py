@@ -96,3 +96,14 @@ def test_the_encoder_does_not_wait_for_an_upload(s3_job, s3, proxy, clips, monke
     proxy.rule = hold_until_all_are_encoded
     assert job.but(storage={"endpoint": proxy.endpoint}).stage(Stage.ENCODE).verdict is Verdict.COMPLETE
     assert sorted(arrived) == list(range(6))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+@torch.inference_mode()
+def test_the_lean_norm_of_ltx_gives_the_stock_bits_and_leaves_its_input(dtype):
+    vae = TOYS["LTX"].build().vae
+    states = (300 * torch.randn(2, 8, 3, 4, 5)).to(dtype).movedim(1, -1)
+    given, expected = states.clone(), vae.encoder.norm_out(states)
+    causal_vae.switch(vae, on=True)
+    torch.testing.assert_close(vae.encoder.norm_out(states), expected, atol=0, rtol=0)
+    assert torch.equal(states, given)

@@ -98,11 +98,21 @@ def _downsample(layer: Any, x: torch.Tensor) -> torch.Tensor:
     return torch.unflatten(layer.conv(frames), 0, (len(x), -1)).transpose(1, 2)
 
 
+def _rms_norm(layer: Any, x: torch.Tensor) -> Any:
+    """LTX's norm. On 16-bit values it gives the stock result with one fp32 copy of them, and not four."""
+    if layer.weight is not None or x.element_size() > 2:
+        return type(layer).forward(layer, x)
+    wide = x.float()
+    scale = torch.rsqrt(wide.square_().mean(-1, keepdim=True) + layer.eps)
+    return wide.copy_(x).mul_(scale).to(x.dtype)
+
+
 _FORWARDS: dict[str, Callable[..., Any]] = {
     "WanCausalConv3d": _after_zeros,
     "QwenImageCausalConv3d": _after_zeros,
     "CogVideoXCausalConv3d": _after_copies,
     "CogVideoXDownsample3D": _downsample,
     "LTXVideoCausalConv3d": _after_copies_in_ltx,
+    "RMSNorm": _rms_norm,
 }
 _CAN_FOLD = {"CogVideoXCausalConv3d": _repeats_first_frame, "LTXVideoCausalConv3d": _is_plain_and_causal}
