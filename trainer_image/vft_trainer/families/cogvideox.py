@@ -45,6 +45,9 @@ class CogVideoXTextEncoder(TrainableTextEncoder):
 
 
 class CogVideoXVae(Vae):
+    def normalisation(self, vae: Any) -> tuple[Any, Any]:
+        return 0, vae.config.scaling_factor
+
     def largest_activation(self, bucket: Bucket) -> int:
         pixels = min(bucket.frames, 9) * bucket.height * bucket.width
         return int(pixels * self.config.vae["block_out_channels"][0])

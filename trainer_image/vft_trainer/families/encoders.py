@@ -83,9 +83,9 @@ class Vae(Part, ABC):
     compiled_modules: ClassVar[str] = "Res"
     """Part of the class names of the modules that are compiled."""
 
+    @abstractmethod
     def normalisation(self, vae: Any) -> tuple[Any, Any]:
         """A shift and a scale, for all channels or for each: the latent is (z - shift) * scale."""
-        return 0, vae.config.scaling_factor
 
     @abstractmethod
     def largest_activation(self, bucket: Bucket) -> int:

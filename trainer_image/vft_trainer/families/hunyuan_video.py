@@ -64,6 +64,9 @@ class HunyuanVae(Vae):
         means, stds = zip(*(Vae.posterior(self, vae, clip) for clip in pixels.split(1)), strict=True)
         return torch.cat(means), torch.cat(stds)
 
+    def normalisation(self, vae: Any) -> tuple[Any, Any]:
+        return 0, vae.config.scaling_factor
+
     def largest_activation(self, bucket: Bucket) -> int:
         return int(bucket.frames * bucket.height * bucket.width * self.config.vae["block_out_channels"][0])
 

@@ -37,6 +37,9 @@ class ModelScopeTextEncoder(TrainableTextEncoder):
 
 
 class ModelScopeVae(Vae):
+    def normalisation(self, vae: Any) -> tuple[Any, Any]:
+        return 0, vae.config.scaling_factor
+
     def largest_activation(self, bucket: Bucket) -> int:
         pixels = min(bucket.frames, _FRAMES_AT_ONCE) * bucket.height * bucket.width
         return int(pixels * self.config.vae["block_out_channels"][0])
