@@ -10,7 +10,7 @@ from PIL import Image
 
 from vft.protocol.stages import Stage
 from vft.runs import paths
-from vft.spec.model import Prompt, Rendering
+from vft.spec.rendering import Prompt, Rendering
 from vft_trainer.data.order import order_of
 from vft_trainer.encoding.example_reader import ExampleReader
 from vft_trainer.engine.context_group import ContextGroup

@@ -7,7 +7,7 @@ import typer
 
 from vft import client
 from vft.cli.options import AsJson, Endpoint, JobFile, Overrides
-from vft.client import trainer
+from vft.client.trainer import jobs as trainer
 from vft.common.errors import ExplainedError, UserError
 from vft.common.formatting import counted, first_line, printable
 from vft.launch.job_template import Suggestion, write_job

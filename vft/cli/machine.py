@@ -10,7 +10,7 @@ import typer
 from vft import __version__, client
 from vft.cli import jobs
 from vft.cli.options import AsJson, Endpoint
-from vft.client import trainer
+from vft.client.trainer import jobs as trainer
 
 log = logging.getLogger(__name__)
 

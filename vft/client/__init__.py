@@ -15,7 +15,9 @@ from vft.client.run_handle import (
     WaitTimeoutError,
     open_run,
 )
-from vft.client.trainer import check, merge, prepare, sample
+from vft.client.trainer.jobs import check, prepare
+from vft.client.trainer.sampling import sample
+from vft.client.trainer.weights import merge
 from vft.common.errors import ExplainedError, Interrupted, Unavailable, UserError
 from vft.protocol.stages import Stage
 from vft.protocol.status import Phase, Status

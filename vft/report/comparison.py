@@ -14,7 +14,7 @@ from vft.runs import history, paths, ranking, record_files, summary
 from vft.runs.history import Measure, StepMetrics
 from vft.runs.run_list import differing_settings
 from vft.runs.run_record import Run, load_run
-from vft.spec.model import Prompt
+from vft.spec.rendering import Prompt
 from vft.store import Store
 
 MOST_RUNS = 10

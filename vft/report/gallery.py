@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from vft.runs import paths, record_files
 from vft.runs.manifests import RenderedSample, SamplesManifest, StoredFile
 from vft.runs.record_files import Damaged
-from vft.spec.model import Prompt
+from vft.spec.rendering import Prompt
 from vft.store import Missing, Store
 
 _MOST_COLUMNS = 8

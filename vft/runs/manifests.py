@@ -13,7 +13,8 @@ from vft.runs.pinned_model import ModelFile, PinnedModel
 from vft.runs.record_files import Damaged, RelativePath
 from vft.runs.run_record import Run
 from vft.spec import Bucket, Precision
-from vft.spec.model import AddressingStyle, Model, Prompt, Rendering
+from vft.spec.model import AddressingStyle, Model
+from vft.spec.rendering import Prompt, Rendering
 from vft.spec.trigger import trigger_words
 from vft.store import Store, absolute
 from vft.store.base import sha256_of

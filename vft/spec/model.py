@@ -6,7 +6,9 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, StrictBool, StrictInt
 
-from vft.spec.data import Bucket, Data
+from vft.spec.data import Data
+from vft.spec.rendering import Prompt, Rendering
+from vft.spec.scoring import Scoring
 from vft.spec.section import IDENTITY, Rule, Section
 from vft.spec.values import (
     Beta,
@@ -285,6 +287,8 @@ class Compute(Section):
     and the largest bucket fits by estimate, within a node where possible."""
     analysis_pods: Annotated[StrictInt, Field(ge=1, le=999)] = 16
     """The most CPU pods that look for shots and measure the footage at once."""
+    sample_pods: Annotated[StrictInt, Field(ge=1, le=999)] = 1
+    """The most one-GPU pods that render and score the validation samples at once."""
     gpu_type: GpuType = "H100"
     """The GPUs that estimates of memory and time assume. It selects no nodes; the pool does."""
     image: Annotated[str, Field(max_length=512, pattern=r"^\S+$")] | None = None
@@ -368,45 +372,9 @@ class Checkpoints(Periodic):
 
 
 class Exports(Section):
-    keep_last: Count = 5
-    """How many of the newest exports stay. One is written with each scheduled checkpoint."""
-
-
-class Prompt(Section):
-    text: Annotated[str, Field(min_length=1, max_length=4096)]
-    """What to render. `data.triggerWord` replaces `[trigger]` in it, and is not added otherwise."""
-    image: Location | None = None
-    """The first frame, or the one picture to edit: an `s3://` URL or a path."""
-    last_image: Location | None = None
-    """The URL or path of the last frame, for `firstLastFrameToVideo`."""
-    control_video: Location | None = None
-    """The URL or path of the control video, for `controlToVideo`."""
-    control_mask: Location | None = None
-    """The URL or path of a picture or video that is white where the control video is generated anew."""
-    references: Annotated[list[Location], Field(min_length=1, max_length=8)] | None = None
-    """The URLs or paths of reference pictures, for `imageEdit` or `controlToVideo`."""
-    seed: Seed = 0
-    """Decides the noise, which is the same at every step."""
-    frames: Count | None = None
-    """The sample's length; the first bucket's if unset."""
-    height: Count | None = None
-    """The sample's height in pixels; the first bucket's if unset."""
-    width: Count | None = None
-    """The sample's width in pixels; the first bucket's if unset."""
-    strength: Annotated[float, Field(ge=-10, le=10)] | None = None
-    """Multiplies the LoRA: 1, as if unset, is the strength that it was trained at."""
-
-    def bucket(self, usual: Bucket) -> Bucket:
-        return usual.but(**self.model_dump(include={"frames", "height", "width"}, exclude_none=True))
-
-
-class Rendering(Section):
-    steps: Annotated[StrictInt, Field(ge=1, le=1000)] | None = None
-    """Denoising steps; the stock pipeline's if unset."""
-    guidance_scale: Annotated[float, Field(ge=1, le=100)] | None = None
-    """The strength of guidance, which 1 turns off; the stock pipeline's if unset."""
-    negative_prompt: Annotated[str, Field(max_length=4096)] | None = None
-    """What guidance steers away from."""
+    keep_last: Count | None = None
+    """How many of the newest exports stay; one is written with each scheduled checkpoint. If unset, the
+    newest five stay, and so do up to 20 LoRAs that have samples, at even distances."""
 
 
 class EarlyStopping(Section):
@@ -429,7 +397,9 @@ class Validation(Periodic):
     prompts: Annotated[list[Prompt], Field(min_length=1, max_length=16)] | None = None
     """The prompts that the stock pipeline renders with the run's exports."""
     rendering: Rendering = Rendering()
-    """The pipeline's settings."""
+    """The seeds, the strengths and the pipeline's settings with which the prompts are rendered."""
+    scoring: Scoring | None = None
+    """Switches on the scores that need a model: likeness, copies, and how well a prompt is followed."""
     early_stopping: EarlyStopping | None = None
     """Ends the run when the held-out loss has stopped falling."""
 

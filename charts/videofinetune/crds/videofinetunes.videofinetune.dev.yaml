@@ -939,6 +939,11 @@ spec:
                     type: integer
                     minimum: 1
                     maximum: 999
+                  samplePods:
+                    description: The most one-GPU pods that render and score the validation samples at once.
+                    type: integer
+                    minimum: 1
+                    maximum: 999
                   gpuType:
                     description: The GPUs that estimates of memory and time assume. It selects no nodes; the pool does.
                     type: string
@@ -1085,7 +1090,7 @@ spec:
                 type: object
                 properties:
                   keepLast:
-                    description: How many of the newest exports stay. One is written with each scheduled checkpoint.
+                    description: "How many of the newest exports stay; one is written with each scheduled checkpoint. If unset, the\nnewest five stay, and so do up to 20 LoRAs that have samples, at even distances."
                     type: integer
                     minimum: 1
                     maximum: 99999999
@@ -1168,7 +1173,7 @@ spec:
                             - rule: self.matches('^(s3://[^/]|/)')
                               message: must be an s3:// URL, or an absolute path on a volume that the pods mount
                         seed:
-                          description: Decides the noise, which is the same at every step.
+                          description: Decides the noise, which is the same at every step. If unset, each of `rendering.seeds` is used.
                           type: integer
                           minimum: 0
                           maximum: 4294967295
@@ -1188,14 +1193,32 @@ spec:
                           minimum: 1
                           maximum: 99999999
                         strength:
-                          description: 'Multiplies the LoRA: 1, as if unset, is the strength that it was trained at.'
+                          description: Multiplies the LoRA, which was trained at 1. If unset, each of `rendering.strengths` is used.
                           type: number
                           minimum: -10
                           maximum: 10
                   rendering:
-                    description: The pipeline's settings.
+                    description: The seeds, the strengths and the pipeline's settings with which the prompts are rendered.
                     type: object
                     properties:
+                      seeds:
+                        description: Each prompt that has no seed of its own is rendered with each of these; with 0 if unset.
+                        type: array
+                        minItems: 1
+                        maxItems: 16
+                        items:
+                          type: integer
+                          minimum: 0
+                          maximum: 4294967295
+                      strengths:
+                        description: Each prompt that has no strength of its own is rendered at each of these; at 1 if unset.
+                        type: array
+                        minItems: 1
+                        maxItems: 8
+                        items:
+                          type: number
+                          minimum: -10
+                          maximum: 10
                       steps:
                         description: Denoising steps; the stock pipeline's if unset.
                         type: integer
@@ -1210,6 +1233,35 @@ spec:
                         description: What guidance steers away from.
                         type: string
                         maxLength: 4096
+                      adapters:
+                        description: Other LoRAs that are applied while rendering, such as a speed LoRA. The base model gets them too.
+                        type: array
+                        minItems: 1
+                        maxItems: 8
+                        items:
+                          type: object
+                          required:
+                          - source
+                          properties:
+                            source:
+                              description: A safetensors file, a folder that has one, or another run's export.
+                              type: string
+                              minLength: 1
+                              maxLength: 1024
+                            strength:
+                              description: Multiplies this LoRA.
+                              type: number
+                              minimum: -10
+                              maximum: 10
+                  scoring:
+                    description: 'Switches on the scores that need a model: likeness, copies, and how well a prompt is followed.'
+                    type: object
+                    properties:
+                      featureModel:
+                        description: 'The model whose features give likeness and copies: a Hub id, an `s3://` prefix or a folder.'
+                        type: string
+                        minLength: 1
+                        maxLength: 1024
                   earlyStopping:
                     description: Ends the run when the held-out loss has stopped falling.
                     type: object

@@ -9,7 +9,7 @@ import safetensors.torch
 from tests.harness.stored_runs import command, contents
 from vft.common.errors import UserError
 from vft.runs import paths
-from vft.spec.model import Prompt, Rendering
+from vft.spec.rendering import Prompt, Rendering
 from vft_trainer.commands import merge, sample
 
 pytestmark = pytest.mark.slow

@@ -13,7 +13,7 @@ from tests.harness.toys import ONE_OF_EACH
 from vft.protocol.stages import Stage
 from vft.runs import paths
 from vft.runs.manifests import Recipe
-from vft.spec.model import Prompt, Rendering
+from vft.spec.rendering import Prompt, Rendering
 from vft_trainer.data.example import Caption
 from vft_trainer.encoding.encoders import Encoders
 from vft_trainer.engine.fast_paths.selector import FastPathSelector

@@ -18,7 +18,7 @@ from tests.harness.toys import ONE_OF_EACH, TOYS
 from vft.protocol.stages import Stage, Verdict
 from vft.runs import paths, record_files
 from vft.runs.manifests import Recipe
-from vft.spec.model import Prompt, Rendering
+from vft.spec.rendering import Prompt, Rendering
 from vft_trainer.sampling import files
 from vft_trainer.sampling.files import Sample, Sound
 from vft_trainer.sampling.sampler import Sampler

@@ -9,7 +9,7 @@ from tests.harness.footage import plain, write_clip
 from vft.runs import paths, record_files
 from vft.runs.manifests import ExportManifest, Recipe, SamplesManifest, StoredFile
 from vft.runs.run_record import load_run
-from vft.spec.model import Rendering
+from vft.spec.rendering import Rendering
 from vft_trainer.commands import demo
 from vft_trainer.commands.contact_sheet import draw_sheet
 from vft_trainer.commands.toy.clips import moving_shapes, write_dataset

@@ -9,7 +9,7 @@ from vft.protocol.stages import Stage
 from vft.runs import paths
 from vft.runs.manifests import Recipe
 from vft.runs.run_record import load_run
-from vft.spec.model import Prompt
+from vft.spec.rendering import Prompt
 from vft.spec.resolved_data import DataSet
 from vft.spec.trigger import prompt_with_trigger
 from vft_trainer.scanning import captions

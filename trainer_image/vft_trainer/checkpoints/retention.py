@@ -73,7 +73,7 @@ def prune(output: Store, run: Run, steps: Sequence[StepMetrics], *, newest: int)
         kept_checkpoints |= set(saved[-spec.checkpoints.keep_last :])
         kept_checkpoints |= {step for step in saved if is_kept_for_good(run, step)}
         to_sample = backlog(output, spec.validation, run.steps_an_epoch)
-        kept_exports |= {*exported[-spec.exports.keep_last :], *to_sample}
+        kept_exports |= {*exported[-(spec.exports.keep_last or 5) :], *to_sample}
         wanted = {key for key, step in exports.items() if step in kept_exports}
         for step in kept_checkpoints:
             listed = (file.path for file in (manifests[step].metrics, *manifests[step].files))

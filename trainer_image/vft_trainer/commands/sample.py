@@ -9,7 +9,7 @@ import torch
 from vft.common.errors import UserError
 from vft.runs import paths
 from vft.spec import Storage
-from vft.spec.model import Prompt, Rendering
+from vft.spec.rendering import Prompt, Rendering
 from vft.spec.trigger import prompt_with_trigger, rendering_with_trigger
 from vft.store import open_store
 from vft_trainer.decoding import marks

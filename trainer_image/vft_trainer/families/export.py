@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from vft.runs import paths
 from vft.runs.manifests import Recipe
 from vft.spec import Bucket, Precision
-from vft.spec.model import Rendering
+from vft.spec.rendering import Rendering
 from vft_trainer.families.naming import DIFFUSERS, Naming
 from vft_trainer.families.part import ModelConfig
 from vft_trainer.families.tasks.base import TrainingTask

@@ -12,7 +12,7 @@ from torch.nn.functional import pad
 
 from vft.runs.cache_scheme import FIRST_FRAME
 from vft.spec import Bucket
-from vft.spec.model import Rendering
+from vft.spec.rendering import Rendering
 from vft.spec.resolved_data import Data
 from vft_trainer.families.base import Family, Parts, StandIn
 from vft_trainer.families.denoiser import Denoiser, DenoiserInput, TokenShare

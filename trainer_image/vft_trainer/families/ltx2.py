@@ -8,7 +8,7 @@ import torch
 from transformers.audio_utils import mel_filter_bank
 
 from vft.spec import Bucket
-from vft.spec.model import Rendering
+from vft.spec.rendering import Rendering
 from vft.spec.resolved_data import Data
 from vft_trainer.families.base import Family, Parts
 from vft_trainer.families.denoiser import Denoiser, DenoiserInput

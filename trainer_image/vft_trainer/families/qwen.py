@@ -10,7 +10,7 @@ from PIL import Image
 from torch.nn.functional import pad
 
 from vft.spec import Bucket
-from vft.spec.model import Rendering
+from vft.spec.rendering import Rendering
 from vft.spec.resolved_data import Data
 from vft_trainer.families.base import Family, Parts
 from vft_trainer.families.denoiser import DenoiserInput, TokenShare

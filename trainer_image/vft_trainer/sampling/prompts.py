@@ -7,7 +7,7 @@ from PIL import Image
 from vft.common.errors import UserError
 from vft.runs.cache_scheme import FIRST_FRAME
 from vft.spec import Bucket
-from vft.spec.model import Prompt
+from vft.spec.rendering import Prompt
 from vft.store import OpenStore, split
 from vft_trainer.decoding.media import Media
 from vft_trainer.decoding.media_info import WHITE, MediaInfo, Rejected, too_short

@@ -12,7 +12,7 @@ from peft.tuners.lora import LoraLayer
 
 from vft.common.errors import UserError
 from vft.runs.manifests import Recipe
-from vft.spec.model import Prompt, Rendering
+from vft.spec.rendering import Prompt, Rendering
 from vft_trainer.families import Family
 from vft_trainer.models import single_file
 from vft_trainer.models.denoiser import load_stock
@@ -87,7 +87,7 @@ class Sampler:
         options = {"num_inference_steps": rendering.steps} | self._format.guide(self.pipeline, rendering)
         (rendered,), *sounds = self.pipeline(
             prompt=prompt.text,
-            generator=torch.Generator().manual_seed(prompt.seed),
+            generator=torch.Generator().manual_seed(prompt.seed or 0),
             output_type="np",
             return_dict=False,
             **self._format.call_settings(prompt.bucket(recipe.bucket), recipe.fps, recipe.text_tokens),

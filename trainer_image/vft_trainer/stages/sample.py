@@ -14,7 +14,7 @@ from vft.report.page import Reporter
 from vft.runs import paths, record_files
 from vft.runs.manifests import ExportManifest, Recipe, RenderedSample, SamplesManifest, StoredFile
 from vft.runs.record_files import Damaged
-from vft.spec.model import Prompt
+from vft.spec.rendering import Prompt
 from vft.store import Missing
 from vft_trainer.families import family_of
 from vft_trainer.sampling import files
