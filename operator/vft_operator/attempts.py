@@ -14,6 +14,7 @@ from vft_operator import bad_nodes, gang_size, waiting
 from vft_operator.config import Pool
 from vft_operator.job_outcome import is_blocked_by_sidecars, job_outcome, startup_timeout
 from vft_operator.observed import Observed, ObservedJob
+from vft_operator.recommendation import with_recommendation
 from vft_operator.status_fields import with_progress, without_time_left
 
 
@@ -29,7 +30,7 @@ def follow_job(observed: Observed, status: Status, pool: Pool | None, now: datet
     spec = observed.spec
     pool = pool or Pool(gpus_per_node=0)
     status = with_progress(status, job, expects_rdma=pool.fabric.rdma and spec.compute.gpus_per_node != 0)
-    status = gang_size.with_observed_size(status, spec, job)
+    status = with_recommendation(gang_size.with_observed_size(status, spec, job), job)
     if job.is_training:
         status = status.but(failed_placements=0)
     if outcome := job_outcome(job, now) or startup_timeout(job, spec.compute.startup_timeout_seconds, now):
@@ -66,6 +67,9 @@ def _while_queued(job: ObservedJob, status: Status, pool: Pool, now: datetime) -
 
 def _while_admitted(job: ObservedJob, status: Status, spec: Spec, pool: Pool, now: datetime) -> Status:
     timeout = pool.placement_timeout_seconds
+    if is_blocked_by_sidecars(job, now) and job.stage is Stage.SAMPLE:  # As many as ran share what is left.
+        plan = (status.plan or Plan()).but(sample_pods=sum(bool(pod.outcome) for pod in job.pods))
+        return begin(status, job.stage).but(plan=plan)
     if is_blocked_by_sidecars(job, now):  # The scan shares out what is left among new pods.
         return begin(status, Stage.SCAN)
     if reason := bad_nodes.reason_to_move(job, status, pool.health):
@@ -134,6 +138,6 @@ def _advance(outcome: Outcome, job: ObservedJob, status: Status, observed: Obser
     if following := stage_after(job.stage, plan):
         return begin(status, following)
     export = paths.final_export_of(observed.spec.storage.output)
-    message = "; ".join(filter(None, [f"The weights are in {export}", status.warning]))
+    message = "; ".join(filter(None, [f"The weights are in {export}", status.advice, status.warning]))
     done = status.but(phase=Phase.SUCCEEDED, message=message, export=export)
     return without_time_left(done).but(stage=None, rescans=0)

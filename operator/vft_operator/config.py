@@ -124,7 +124,7 @@ class Config(_Settings):
             )
             raise UserError(f"compute.pool is {name}, and {choices}")
         pool = pools[name]
-        pool.limits.check(spec.compute, name, pool.queue)
+        pool.limits.check(spec.compute, name, pool.queue, pool.gpus_per_node)
         if pool.volcano_queue and (spec.compute.queue or pool.queue):
             raise UserError(f"the pool {name} is scheduled by Volcano, and cannot have a Kueue queue too")
         return pool.placed_on(spec, name, pool.gpus_per_node), pool

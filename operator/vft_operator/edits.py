@@ -28,6 +28,8 @@ def follow_spec(observed: Observed, now: datetime) -> Status:
         last_failure=None,
         not_before=None,
         export=None,
+        recommended_step=None,
+        verdict=None,
         warning=None,
         avoided_nodes=(),
         previews=Previews(jobs=status.previews.jobs),

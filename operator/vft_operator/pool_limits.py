@@ -21,10 +21,14 @@ class Limits(Record):
     def serves(self, namespace: str) -> bool:
         return self.namespaces is None or namespace in self.namespaces
 
-    def check(self, compute: Compute, pool: str, pools_queue: str | None) -> None:
+    def check(self, compute: Compute, pool: str, pools_queue: str | None, gpus_per_node: int) -> None:
         """Raises if the run asks for more. With `queues`, a run cannot do without a queue."""
         if self.max_nodes is not None and compute.nodes > self.max_nodes:
             raise UserError(f"compute.nodes is {compute.nodes}, and the pool {pool} allows {self.max_nodes}")
+        if self.max_nodes is not None and compute.sample_pods > (
+            most := self.max_nodes * max(gpus_per_node, 1)
+        ):
+            raise UserError(f"compute.samplePods is {compute.sample_pods}, and the pool {pool} allows {most}")
         if self.queues is not None and not (compute.queue or pools_queue):
             raise UserError(f"the pool {pool} needs compute.queue, and allows {_listed(self.queues)}")
         for field, value, allowed in (

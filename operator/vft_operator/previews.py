@@ -1,4 +1,4 @@
-"""The one-GPU Jobs that render validation samples while the gang trains.
+"""The Jobs of one-GPU pods that render validation samples while the gang trains.
 
 One exists only while the gang is under way, so it never takes a GPU that the gang is waiting for. Whatever
 it leaves undone falls to the next one, or to the sample stage after training.
@@ -12,6 +12,7 @@ from vft.protocol.status import Previews, Status
 from vft_operator import bad_nodes
 from vft_operator.job_outcome import job_outcome, startup_timeout
 from vft_operator.observed import Observed, ObservedJob
+from vft_operator.recommendation import with_recommendation
 
 WAITING = "samples wait for a free GPU, or for the end of training"
 
@@ -30,6 +31,7 @@ def follow_previews(observed: Observed, status: Status, gang: ObservedJob | None
         due=max((step for step in [previews.due, *offers] if step is not None), default=None)
     )
     if job := current_preview(observed, status):
+        status = with_recommendation(status, job)
         previews = _follow(previews, job, observed.spec.compute.startup_timeout_seconds, now)
         if (outcome := job_outcome(job, now)) and (node := bad_nodes.suspect(job, outcome)):
             status = bad_nodes.with_suspect(status, node, outcome)
@@ -46,5 +48,5 @@ def _follow(previews: Previews, job: ObservedJob, timeout: int, now: datetime) -
         return previews.but(note=f"rendering up to step {previews.taken}" if placed else waiting)
     if outcome.verdict is not Verdict.COMPLETE:
         return previews.but(active=False, note=f"{job.name} failed: {outcome.message}")
-    warning = outcome.progress and outcome.progress.warning
+    warning = next((pod.progress.warning for pod in job.pods if pod.progress and pod.progress.warning), None)
     return previews.but(active=False, note=warning or f"rendered up to step {previews.taken}")

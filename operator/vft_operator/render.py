@@ -86,7 +86,8 @@ def _pod_count(stage: Stage, spec: Spec, status: Status) -> int:
     """A plan comes from a pod, so it gets no more pods than the spec allows."""
     if stage is Stage.TRAIN:
         return status.nodes or spec.compute.nodes
-    most = spec.compute.analysis_pods if stage is Stage.ANALYZE else spec.compute.ranks
+    compute = spec.compute
+    most = {Stage.ANALYZE: compute.analysis_pods, Stage.SAMPLE: compute.sample_pods}.get(stage, compute.ranks)
     return min(STAGES[stage].pods(spec, status.plan or Plan()), most)
 
 

@@ -39,8 +39,8 @@ def with_progress(status: Status, job: ObservedJob, *, expects_rdma: bool) -> St
         status = status.but(
             network=str(network), gigabytes_per_second=network.gigabytes_per_second, warning=warning
         )
-    if first.warning:
-        status = status.but(warning=first.warning)
+    if warnings := [report.warning for report in reports if report.warning]:
+        status = status.but(warning=warnings[0])
     if first.held_out:
         status = status.but(held_out=str(first.held_out), held_out_loss=float(f"{first.held_out.loss:.4g}"))
     if job.stage is Stage.TRAIN or first.loss is not None:

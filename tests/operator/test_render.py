@@ -99,11 +99,12 @@ def test_a_pool_gives_its_image_its_gpu_type_and_its_store():
 
 
 def test_a_plan_gets_no_more_pods_than_the_spec_allows():
-    plan = Plan(encode_pods=10**6, analyze_pods=10**6)
+    plan = Plan(encode_pods=10**6, analyze_pods=10**6, sample_pods=10**6)
     counts = [
-        job(stage, status={"plan": plan})["spec"]["parallelism"] for stage in (Stage.ENCODE, Stage.ANALYZE)
+        job(stage, status={"plan": plan})["spec"]["parallelism"]
+        for stage in (Stage.ENCODE, Stage.ANALYZE, Stage.SAMPLE)
     ]
-    assert counts == [8, 16]
+    assert counts == [8, 16, 1]
 
 
 def test_a_pod_requests_its_share_or_what_its_model_needs():

@@ -1,11 +1,12 @@
 """Samples beside the gang and after it, as tables."""
 
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 
 from tests.harness.observations import NOW, STEP_40, decided, during, ended, running
-from vft.protocol.stages import Culprit, Evaluation, Needs, Plan, Stage, Verdict
+from vft.protocol.stages import Culprit, Evaluation, Needs, Plan, Progress, Recommendation, Stage, Verdict
 from vft.protocol.status import Phase, Previews
 from vft_operator.observed import ObservedJob, ObservedPod
 
@@ -89,3 +90,30 @@ def test_a_sample_stage_that_fails_for_good_is_a_warning(verdict, failures):
     )
     assert decided(done).status.phase is Phase.SUCCEEDED
     assert "; the samples were not rendered: no room" in decided(done).status.message
+
+
+def judged(step, newest):
+    advice = Recommendation(step=step, reason=f"Step {step} is recommended.", newest=newest)
+    return Progress(done=1, total=1, recommendation=advice)
+
+
+def test_the_verdict_of_the_pod_that_has_seen_most_reaches_the_status():
+    assert beside(running(progress=judged(20, 20))).status.recommended_step == 20
+    pods = [running(progress=judged(*steps), index=index) for index, steps in enumerate([(20, 20), (30, 40)])]
+    status = decided(during(Stage.SAMPLE, *pods, status={"plan": PLAN})).status
+    assert (status.recommended_step, status.verdict, status.progress) == (
+        30,
+        "Step 30 is recommended.",
+        "2/2",
+    )
+    last = replace(ended(Verdict.COMPLETE), progress=judged(30, 40))
+    status = decided(during(Stage.FINISH, last, complete=True, status={"plan": PLAN})).status
+    assert status.message.endswith("exports/final; step 30 is recommended")
+
+
+def test_pods_that_sidecars_keep_from_their_gpus_leave_their_share_to_the_others():
+    done = replace(ended(Verdict.COMPLETE), finished=False)
+    waiting = [ObservedPod(name=f"p{index}", index=index) for index in (1, 2)]
+    observed = during(Stage.SAMPLE, done, *waiting, size=3, status={"plan": PLAN.but(sample_pods=3)})
+    status = decided(observed, NOW + timedelta(minutes=1)).status
+    assert (status.stage, status.attempt, status.plan.sample_pods) == (Stage.SAMPLE, 6, 1)

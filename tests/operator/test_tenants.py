@@ -112,6 +112,7 @@ def test_the_exclusion_of_a_node_that_karpenter_has_removed_is_over():
     [
         ({"namespaces": ["other"]}, {}, "compute.pool is h100, and this namespace has no pool"),
         ({"maxNodes": 4}, {"nodes": 5}, "compute.nodes is 5, and the pool h100 allows 4"),
+        ({"maxNodes": 2}, {"samplePods": 17}, "compute.samplePods is 17, and the pool h100 allows 16"),
         ({"queues": ["team"]}, {}, "needs compute.queue, and allows team"),
         ({"queues": ["team"]}, {"queue": "theirs"}, "compute.queue is theirs, and the pool h100 allows team"),
         (

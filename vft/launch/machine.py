@@ -8,14 +8,18 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vft.common import pod_environment
 from vft.common.scratch import reserve
+from vft.launch.locate import starting_at
+from vft.launch.previews import previewing
 from vft.protocol.stage_table import STAGES, gpus_per_pod
 from vft.protocol.stages import Address, Outcome, Plan, Stage, StageRequest, Verdict
 from vft.spec import Spec
+from vft.store import open_store
 
 
 @dataclass(frozen=True)
@@ -37,18 +41,19 @@ class Machine:
     folder: Path
     """Where the spec's relative paths start."""
     scratch: Path
+    is_quiet: bool = False
+    """Whether the pods' logs go only into the run's output."""
 
     def run(
         self, stage: Stage, spec: Spec, plan: Plan, *, should_stop: Callable[[], bool] = lambda: False
     ) -> list[Outcome]:
         """Gives each pod's outcome. Once `should_stop` says so, the stage is stopped in good order."""
         (self.scratch / "models").mkdir(exist_ok=True)
-        count = STAGES[stage].pods(spec, plan)
-        with tempfile.TemporaryDirectory(dir=self.scratch) as here:
+        with tempfile.TemporaryDirectory(dir=self.scratch) as here, self._previews(stage, spec, plan):
             request = StageRequest(
                 stage=stage,
                 spec=spec,
-                pods=count if STAGES[stage].gpus else min(count, pod_environment.cpu_count()),
+                pods=self._pod_count(stage, spec, plan),
                 scratch=Path(here),
                 model_cache=self.scratch / "models",
                 rendezvous=Address(host="127.0.0.1", port=free_port()) if stage is Stage.TRAIN else None,
@@ -63,6 +68,22 @@ class Machine:
                         process.terminate()
                 time.sleep(0.05)
             return [pod.outcome() for pod in pods]
+
+    def _pod_count(self, stage: Stage, spec: Spec, plan: Plan) -> int:
+        """Independent pods are no more than there are GPUs, or else cores, for them."""
+        count = STAGES[stage].pods(spec, plan)
+        if not STAGES[stage].has_independent_pods:
+            return count
+        return min(count, len(self.gpus) if gpus_per_pod(stage, spec) else pod_environment.cpu_count())
+
+    def _previews(self, stage: Stage, spec: Spec, plan: Plan) -> AbstractContextManager[None]:
+        """Renders samples beside the gang, on any GPUs that it leaves."""
+        spare = replace(self, gpus=self.gpus[spec.compute.ranks :], is_quiet=True)
+        if not (stage is Stage.TRAIN and plan.sample and spec.compute.gpus_per_node and spare.gpus):
+            return nullcontext()
+        storage = starting_at(spec.storage, self.folder)
+        output = open_store(storage.output, storage, patient=False)
+        return previewing(output, lambda over: spare.run(Stage.SAMPLE, spec, plan, should_stop=over))
 
     def _start(self, request: StageRequest, index: int) -> _Pod:
         share = gpus_per_pod(request.stage, request.spec)
@@ -86,7 +107,11 @@ class Machine:
             str(outcome),
         ]
         # A session of its own, so that Ctrl-C reaches the stage only as an orderly stop.
-        return _Pod(subprocess.Popen(command, cwd=self.folder, env=env, start_new_session=True), outcome)
+        shown = subprocess.DEVNULL if self.is_quiet else None
+        process = subprocess.Popen(
+            command, cwd=self.folder, env=env, stdout=shown, stderr=shown, start_new_session=True
+        )
+        return _Pod(process, outcome)
 
 
 def free_port() -> int:

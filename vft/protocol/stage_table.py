@@ -78,8 +78,10 @@ STAGES = {
         Phase.SAMPLING,
         "Rendering samples; the weights are exported",
         is_due=lambda plan, last: plan.sample is not None,
+        pods=lambda spec, plan: plan.sample_pods,
         gpus="one",
         needs=lambda plan: plan.sample,
+        has_independent_pods=True,
         skip_warning="the samples were not rendered",
     ),
     Stage.FINISH: StageDefinition(

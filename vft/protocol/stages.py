@@ -90,6 +90,7 @@ class Plan(Record):
     train: Needs = Needs()
     sample: Needs | None = None
     """Unset if there are no prompts."""
+    sample_pods: int = 1
     warning: str | None = None
     """A warning that the model may not fit. It holds until the first step."""
     store_warning: str | None = None
@@ -151,6 +152,15 @@ class Straggler(Record):
     """The rank's time for the same work, divided by that of its peers."""
 
 
+class Recommendation(Record):
+    """The gist of the verdict on a run's samples."""
+
+    step: int | None = None
+    reason: str
+    newest: int
+    """The newest step that was judged."""
+
+
 class Progress(Record):
     """How far one pod is: in clips, cache entries, steps or samples, by its stage."""
 
@@ -169,6 +179,7 @@ class Progress(Record):
     straggler: Straggler | None = None
     gpu_time: dict[str, float] | None = None
     """Each use's share of the whole run's. Only the first pod says."""
+    recommendation: Recommendation | None = None
 
     @property
     def held_out_loss(self) -> float | None:

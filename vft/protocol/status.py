@@ -104,6 +104,10 @@ class Status(Record):
     """The last loss at fixed noise and timesteps."""
     held_out: str | None = None
     """The held-out loss as text, marked (train) if it is measured on training clips."""
+    recommended_step: int | None = None
+    """The step to ship, by the scores of the samples so far."""
+    verdict: str | None = None
+    """Why that step is recommended, or why none is."""
     time_left: str | None = None
     """Until the current stage ends, at its recent pace."""
     seconds_left: int | None = None
@@ -181,3 +185,14 @@ class Status(Record):
     """What the scan found left to do."""
     previews: Previews = Previews()
     """The Jobs that render validation samples beside the training gang."""
+
+    @property
+    def advice(self) -> str | None:
+        """The verdict in a few words, for the message of a run that has succeeded."""
+        if not self.verdict:
+            return None
+        return (
+            f"step {self.recommended_step} is recommended"
+            if self.recommended_step
+            else "no step is recommended"
+        )

@@ -42,6 +42,10 @@ def evaluation_chart(steps: list[StepMetrics], total: int) -> Chart | None:
         note = "The same noise and timesteps each time. No clips are held out, so it cannot show overfitting."
     *earlier, current = ranking.curves(steps)
     lines: dict[str, Points] = {title: list(current.items())}
+    beside = [(step.step, step.training_clips_loss) for step in steps if step.step in current]
+    if on_training_clips := [(float(step), loss) for step, loss in beside if loss is not None]:
+        lines["On a few training clips"] = on_training_clips
+        note += " If it rises while that on training clips falls, the model overfits."
     for curve in earlier:
         lines[f"By another measure, up to step {max(curve):,}"] = list(curve.items())
     return _chart(title, note, lines, total, size=(1080, 200))

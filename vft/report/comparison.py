@@ -9,7 +9,7 @@ from vft.common.errors import UserError
 from vft.protocol.status import Status
 from vft.report import charts
 from vft.report.environment import TEMPLATES
-from vft.report.gallery import Cell, Gallery, spread
+from vft.report.gallery import Cell, Gallery, shown_prompts, spread
 from vft.runs import history, paths, ranking, record_files, summary
 from vft.runs.history import Measure, StepMetrics
 from vft.runs.run_list import differing_settings
@@ -31,6 +31,7 @@ class StoredRun:
     steps: list[StepMetrics]
     status: Status
     gpu_hours: float
+    exported: list[int]
 
     @classmethod
     def load(cls, output: Store) -> "StoredRun":
@@ -38,15 +39,16 @@ class StoredRun:
         steps = history.load_metrics(output)
         attempts = history.load_attempts(output)
         hours = history.total_rank_seconds(attempts) / 3600
-        return cls(output, run, steps, summary.status_from(output, steps, attempts), hours)
+        status = summary.status_from(output, steps, attempts)
+        return cls(output, run, steps, status, hours, record_files.committed(output, paths.EXPORTS))
 
 
 @dataclass(frozen=True)
 class SampleTable:
     prompt: Prompt
     headings: list[str]
-    rows: dict[str, list[Cell]]
-    """By run."""
+    rows: dict[str, list[tuple[int | None, Cell]]]
+    """By run: each column's step and sample."""
 
 
 class Comparison:
@@ -110,19 +112,33 @@ def _lowest(steps: Sequence[StepMetrics]) -> StepMetrics | None:
 
 
 def _sample_tables(runs: Mapping[str, StoredRun]) -> Iterator[SampleTable]:
-    """For each prompt: the steps that its runs have all rendered, and each one's last if those differ."""
+    """For each prompt: the steps that its runs have all rendered, and each one's last and recommended."""
     rendered = {name: record_files.committed(run.output, paths.SAMPLES) for name, run in runs.items()}
-    prompts = {name: runs[name].run.spec.validation.prompts or [] for name in runs if rendered[name]}
-    cells = functools.cache(lambda name, step: Gallery(runs[name].output).cells(step))
-    for key, prompt in {repr(asked): asked for of_a_run in prompts.values() for asked in of_a_run}.items():
-        own = {name: rendered[name] for name, asked in prompts.items() if prompt in asked}
-        shared = spread(sorted(set.intersection(*map(set, own.values()))), _MOST_STEPS)
-        headings = [f"Step {step:,}" if step else "Base model" for step in shared]
-        columns = dict.fromkeys(own, shared)
-        if len({steps[-1] for steps in own.values()}) > 1:
-            headings.append(f"Last: steps {', '.join(f'{steps[-1]:,}' for steps in own.values())}")
-            columns = {name: [*shared, steps[-1]] for name, steps in own.items()}
-        rows = {
-            name: [cells(name, step).get(key, Cell()) for step in steps] for name, steps in columns.items()
+    grids = {name: runs[name].run.spec.validation.grid for name in runs if rendered[name]}
+    prompts = list(
+        {repr(prompt): prompt for grid in grids.values() for prompt in shown_prompts(grid)}.values()
+    )
+    column = functools.cache(lambda name, step: Gallery(runs[name].output).column(step, prompts))
+    for row, prompt in enumerate(prompts):
+        own = [name for name, grid in grids.items() if prompt in itertools.chain(*grid)]
+        shared = spread(sorted(set.intersection(*(set(rendered[name]) for name in own))), _MOST_STEPS)
+        columns: dict[str, Sequence[int | None]] = {
+            f"Step {step:,}" if step else "Base model": [step] * len(own) for step in shared
         }
-        yield SampleTable(prompt, headings, rows)
+        if len(set(last := [rendered[name][-1] for name in own])) > 1:
+            columns[f"Last: steps {_listed(last)}"] = last
+        recommended = [runs[name].status.recommended_step for name in own]
+        if any(step not in {None, end, *shared} for step, end in zip(recommended, last, strict=True)):
+            columns[f"Recommended: steps {_listed(recommended)}"] = recommended
+        rows = {
+            name: [
+                (steps[place], Cell() if steps[place] is None else column(name, steps[place])[row])
+                for steps in columns.values()
+            ]
+            for place, name in enumerate(own)
+        }
+        yield SampleTable(prompt, list(columns), rows)
+
+
+def _listed(steps: Sequence[int | None]) -> str:
+    return ", ".join("none" if step is None else f"{step:,}" for step in steps)

@@ -1,17 +1,24 @@
-"""The validation samples as a table, with a row for each prompt and a column for each step."""
+"""The validation samples as a table, with a row for each prompt and seed, and a column for each step."""
 
 import base64
 import contextlib
+import itertools
 import mimetypes
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from vft.runs import paths, record_files
 from vft.runs.manifests import RenderedSample, SamplesManifest, StoredFile
 from vft.runs.record_files import Damaged
+from vft.runs.scores import Scores, load_scores
 from vft.spec.rendering import Prompt
 from vft.store import Missing, Store
 
+Item = TypeVar("Item")
+
 _MOST_COLUMNS = 8
+_MOST_ROWS = 24
 
 
 @dataclass(frozen=True)
@@ -19,6 +26,7 @@ class Cell:
     source: str | None = None
     """A data URL."""
     problem: str | None = None
+    scores: Scores | None = None
 
 
 @dataclass(frozen=True)
@@ -26,6 +34,7 @@ class Table:
     steps: list[int]
     steps_left_out: int
     rows: list[tuple[Prompt, list[Cell]]]
+    rows_left_out: int
 
 
 class Gallery:
@@ -35,37 +44,51 @@ class Gallery:
         self._output = output
         self._sources: dict[StoredFile, str] = {}
 
-    def table(self, prompts: list[Prompt]) -> Table:
+    def table(self, grid: Sequence[Sequence[Prompt]], recommended: int | None) -> Table:
         every = record_files.committed(self._output, paths.SAMPLES)
-        steps = spread(every, _MOST_COLUMNS)
+        steps = spread(every, _MOST_COLUMNS, including=recommended)
+        prompts = shown_prompts(grid)
         known, self._sources = self._sources, {}
-        columns = [self._column(step, known) for step in steps]
-        rows = [(prompt, [column.get(repr(prompt), Cell()) for column in columns]) for prompt in prompts]
-        return Table(steps, len(every) - len(steps), rows)
+        columns = [self.column(step, prompts, known) for step in steps]
+        rows = [(prompt, [column[row] for column in columns]) for row, prompt in enumerate(prompts)]
+        return Table(steps, len(every) - len(steps), rows, sum(map(len, grid)) - len(rows))
 
-    def cells(self, step: int) -> dict[str, Cell]:
-        """By the `repr` of their prompts."""
-        return self._column(step, self._sources)
-
-    def _column(self, step: int, known: dict[StoredFile, str]) -> dict[str, Cell]:
+    def column(
+        self, step: int, prompts: Sequence[Prompt], known: Mapping[StoredFile, str] = {}
+    ) -> list[Cell]:
+        """A cell for each prompt. `known` has previews that need not be read again."""
         folder = paths.samples(step)
 
-        def cell(sample: RenderedSample) -> Cell:
-            if (file := sample.preview) is None:
-                return Cell(problem=sample.problem)
+        def place(prompt: Prompt) -> str:
+            return repr(prompt if step else prompt.but(strength=None))  # The base model has no strength.
+
+        def cell(sample: RenderedSample | None) -> Cell:
+            if not (sample and sample.file and (file := sample.preview)):
+                return Cell(problem=sample.problem if sample else None)
             self._sources[file] = known.get(file) or _data_url(file.path, file.read(self._output, folder))
-            return Cell(self._sources[file])
+            return Cell(self._sources[file], scores=scores.get(sample.file.path))
 
         with contextlib.suppress(Damaged, Missing):  # They may be being rendered anew.
             manifest = record_files.load(self._output, f"{folder}/{paths.MANIFEST}", SamplesManifest)
-            return {repr(sample.prompt): cell(sample) for sample in manifest.samples}
-        return {}
+            scores = load_scores(self._output, manifest).samples
+            samples = {place(sample.prompt): sample for sample in manifest.samples}
+            return [cell(samples.get(place(prompt))) for prompt in prompts]
+        return [Cell()] * len(prompts)
 
 
-def spread(steps: list[int], most: int) -> list[int]:
-    """The first, the last, and some at even distances between."""
-    places = {round(column * (len(steps) - 1) / (most - 1)) for column in range(most)}
-    return [step for place, step in enumerate(steps) if place in places]
+def shown_prompts(grid: Sequence[Sequence[Prompt]]) -> list[Prompt]:
+    """Every prompt, each with as many of its seeds and strengths as a page has room for."""
+    each = max(_MOST_ROWS // max(len(grid), 1), 1)
+    return list(itertools.chain.from_iterable(spread(variants, each) for variants in grid))
+
+
+def spread(items: Sequence[Item], most: int, *, including: Item | None = None) -> list[Item]:
+    """The first, the last, and some at even distances between, of which `including` replaces the nearest."""
+    places = {round(column * (len(items) - 1) / max(most - 1, 1)) for column in range(most)}
+    if including in items and (wanted := items.index(including)) not in places:
+        places.remove(min(sorted(places)[1:-1], key=lambda place: abs(place - wanted)))
+        places.add(wanted)
+    return [item for place, item in enumerate(items) if place in places]
 
 
 def _data_url(path: str, content: bytes) -> str:

@@ -13,6 +13,7 @@ from vft.runs import history, paths, ranking, record_files, summary
 from vft.runs.dataset_report import DatasetReport
 from vft.runs.history import StepMetrics
 from vft.runs.run_record import load_run
+from vft.runs.verdict import load_verdict
 from vft.store import Store
 
 _PROBLEMS_SHOWN = 200
@@ -49,6 +50,7 @@ class Reporter:
         saved, exported = (
             record_files.committed(output, folder) for folder in (paths.CHECKPOINTS, paths.EXPORTS)
         )
+        verdict = load_verdict(output)
         page = TEMPLATES.get_template("report.html.jinja").render(
             name=output.url().rpartition("/")[2],
             now=datetime.now(UTC),
@@ -63,7 +65,8 @@ class Reporter:
             level_charts=list(charts.level_charts({"": steps}, total)),
             set_charts=list(charts.set_charts(steps, total)),
             charts=list(charts.training_charts(steps, total)),
-            gallery=self._gallery.table(run.spec.validation.prompts or []),
+            gallery=self._gallery.table(run.spec.validation.grid, verdict.recommended if verdict else None),
+            verdict=verdict,
             spent={label: spent[use] for use, label in _USES.items()},
             attempts=attempts,
             saved=saved,

@@ -18,8 +18,9 @@ from vft.store import Entry, Store
 from vft.store.folder import without_draft_mark
 from vft.store.links import LinkedFolders
 
-LATENTS, TEXTS, ANALYSES, CAPTIONS, MODELS, SCANS, LISTS = KINDS = tuple(
-    f"v1/{kind}" for kind in ("latents", "texts", "analyses", "captions", "models", "scans", "lists")
+LATENTS, TEXTS, ANALYSES, CAPTIONS, MODELS, SAMPLES, SCANS, LISTS = KINDS = tuple(
+    f"v1/{kind}"
+    for kind in ("latents", "texts", "analyses", "captions", "models", "samples", "scans", "lists")
 )
 RECEIPTS = "receipts"
 """In a dataset's folder under SCANS: files that vouch for the presence of entries."""
@@ -31,6 +32,7 @@ _NAMES = {
     ANALYSES: rf"{_HASH}\.(npz|failure-[\d.]+s\.json)",
     CAPTIONS: rf"{_HASH}/{_HASH}\.json",
     MODELS: "[0-9a-f]{64}",
+    SAMPLES: rf"(records/{_HASH}\.json|(previews/)?{_HASH}\.(mp4|png|jpg))",
     SCANS: rf"{_HASH}/({RECEIPTS}/{_HASH}\.json|[a-z]+(-[0-9a-f]+)?/{_HASH}\.parquet)",
     LISTS: rf"{_HASH}\.(json|claim)",
 }

@@ -1,5 +1,6 @@
 """`vft fetch`: chooses one of a run's exports and downloads it."""
 
+import logging
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,15 +11,18 @@ from vft.common.prefetch import prefetched
 from vft.runs import paths, ranking, record_files
 from vft.runs.fetch_folder import FetchFolder
 from vft.runs.manifests import ExportManifest, StoredFile
-from vft.runs.run_record import Run
+from vft.runs.run_record import Run, load_run
+from vft.runs.verdict import RunVerdict
 from vft.store import Store
+
+log = logging.getLogger(__name__)
 
 _PIECE_BYTES = 8 << 20
 _PIECES_AHEAD = 8
 
 
 def choose_export(output: Store, which: str | None) -> tuple[str, ExportManifest]:
-    """The folder and the manifest of an export. `which` is final, best, a step, or None for the default."""
+    """The folder and the manifest of an export. `which` is final, best, recommended, a step, or None."""
     folder = _folder_of(output, which)
     manifest = record_files.load(output, f"{folder}/{paths.MANIFEST}", ExportManifest)
     run = record_files.find_intact(output, paths.RUN, Run) if manifest.recipe.base_files is None else None
@@ -45,6 +49,8 @@ def download(
 def _folder_of(output: Store, which: str | None) -> str:
     if which == "best":
         return ranking.best_export(output)
+    if which == "recommended":
+        which = str(_recommended_step(output))
     steps = record_files.committed(output, paths.EXPORTS)
     others = f"--step takes {', '.join(map(str, steps))}" if steps else "it has no export yet"
     if which is None or which == "final":
@@ -53,10 +59,22 @@ def _folder_of(output: Store, which: str | None) -> str:
         is_final = which or ranking.result_export(output) == paths.FINAL_EXPORT
         return paths.FINAL_EXPORT if is_final else ranking.best_export(output)
     if not which.isdecimal():
-        raise UserError(f"--step is {which!r}, and must be final, best or a number")
+        raise UserError(f"--step is {which!r}, and must be final, best, recommended or a number")
     if int(which) not in steps:
         raise UserError(f"{output.url()} has no such export; {others}")
     return paths.export(int(which))
+
+
+def _recommended_step(output: Store) -> int:
+    if (verdict := record_files.find(output, paths.VERDICT, RunVerdict)) is None:
+        has_prompts = load_run(output).spec.validation.prompts
+        cause = "its samples have not been scored yet" if has_prompts else "that takes validation.prompts"
+        raise UserError(f"{output.url()} has no verdict: {cause}")
+    if verdict.recommended is None:
+        raise UserError(f"{verdict.reason} To fetch a step all the same, give its number")
+    if verdict.strength != 1:
+        log.warning("Use it at strength %g, at which it is recommended", verdict.strength)
+    return verdict.recommended
 
 
 def _download(

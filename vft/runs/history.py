@@ -45,6 +45,8 @@ class StepMetrics(Versioned):
     held_out_by_set: dict[str, Evaluation] | None = None
     held_out_by_level: dict[str, float] | None = None
     held_out_measure: Measure | None = None
+    training_clips_loss: float | None = None
+    """Beside a loss on held-out clips: the same measure on a few training clips."""
     gradient_norm: float | None = None
     learning_rate: float | None = None
     samples_per_second: float | None = None
@@ -54,12 +56,14 @@ class StepMetrics(Versioned):
 
     def scalars(self) -> dict[str, float]:
         """The figures as a flat mapping, for dashboards."""
-        figures = self.model_dump(exclude={"format_version", "step"})
+        figures = self.model_dump(exclude={"format_version", "step", "training_clips_loss"})
         plain = {name: value for name, value in figures.items() if isinstance(value, int | float)}
         plain |= {f"fixedNoiseLossByLevel/{at}": loss for at, loss in (self.held_out_by_level or {}).items()}
         plain |= {f"lossByBand/{band}": loss for band, loss in (self.loss_by_band or {}).items()}
         if self.held_out:
             plain[f"fixedNoiseLoss/{self.held_out.clips}"] = self.held_out.loss
+        if self.training_clips_loss is not None:
+            plain["fixedNoiseLoss/training"] = self.training_clips_loss
         for name, held_out in (self.held_out_by_set or {}).items():
             plain[f"fixedNoiseLossBySet/{name}/{held_out.clips}"] = held_out.loss
         return plain

@@ -205,15 +205,23 @@ class ExportManifest(Manifest):
 
 
 class RenderedSample(Record):
-    """One prompt's sample: either a file and its preview, or a problem."""
+    """One sample: either a file and its preview, or a problem."""
 
     prompt: Prompt
+    """Its seed and its strength are set."""
+    key: str | None = None
+    """A digest of all that made it. Unset if only its prompt and its manifest's `rendering` are known."""
     file: StoredFile | None = None
     preview: StoredFile | None = None
     problem: str | None = None
 
 
 class SamplesManifest(Versioned):
+    format_version: int = 2
     step: int
     rendering: Rendering
     samples: list[RenderedSample]
+
+    @staticmethod
+    def migrated(stored: dict[str, Any]) -> dict[str, Any]:
+        return migration.samples_manifest(stored)

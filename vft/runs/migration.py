@@ -117,6 +117,12 @@ def export_manifest(stored: Json) -> Json:
     return stored | {"recipe": recipe}
 
 
+def samples_manifest(stored: Json) -> Json:
+    """Migrates the manifest of a step's samples of version 1, which left out a strength of 1."""
+    samples = [sample | {"prompt": {"strength": 1} | sample["prompt"]} for sample in stored["samples"]]
+    return stored | {"samples": samples}
+
+
 def _pinned_model(stored: Json) -> Json:
     return stored | {"hasPlainCaptions": _has_first_recipe(stored)}
 

@@ -35,6 +35,7 @@ BY_STEP = {
 
 EXPORT_FOLDERS = re.compile(rf"{paths.EXPORTS}/{_STEP}|{paths.FINAL_EXPORT}")
 
+_SAMPLE = rf"(\d{{3}}(-seed-\d+(-strength-[-.\de]+)?)?|moved-{_ID})"
 _WANDB_FILES = r"media/.+|config\.yaml|output\.log|requirements\.txt|wandb-(metadata|summary)\.json"
 _FIXED = (paths.RUN, paths.RESULT, paths.METRICS, paths.REPORT, paths.VERDICT, paths.LEASE, paths.LOCK)
 _OF_THE_DATASET = (paths.DATASET_REPORT, paths.CANDIDATES, paths.EXAMPLE_LIST, paths.PARENT_SPLIT)
@@ -45,7 +46,7 @@ _OWN = [
     rf"({paths.ATTEMPTS}|{paths.ENCODE_STATS})/{_ID}\.json",
     rf"{paths.DAMAGE}/[0-9a-f]+\.json",
     rf"{paths.COMPILER_CACHE}/v1/({'|'.join(Stage)})-\d+\.bin",
-    rf"{paths.SAMPLES}/{_STEP}/((manifest|scores)\.json|(previews/)?\d{{3}}\.(mp4|png|jpg))",
+    rf"{paths.SAMPLES}/{_STEP}/((manifest|scores|records/{_SAMPLE})\.json|(previews/)?{_SAMPLE}\.(mp4|png|jpg))",
     LOG_FILES.pattern,
     rf"{paths.TENSORBOARD}/events\.out\.tfevents\.\d+",
     rf"{paths.WANDB}/(offline-run-{_ID}/)?(run-{_ID}\.wandb|files/({_WANDB_FILES}))",

@@ -1,7 +1,7 @@
 """What an encode pod and a whole run record when they finish."""
 
 from vft.common.records import Versioned
-from vft.protocol.stages import Evaluation, Progress
+from vft.protocol.stages import Evaluation, Progress, Recommendation
 from vft.runs.run_record import Timing
 
 
@@ -23,8 +23,14 @@ class Result(Versioned):
     held_out: Evaluation | None = None
     loss: float | None = None
     gradient_norm: float | None = None
+    recommendation: Recommendation | None = None
 
     def progress(self) -> Progress:
         return Progress(
-            done=self.step, total=self.step, saved=self.step, loss=self.loss, held_out=self.held_out
+            done=self.step,
+            total=self.step,
+            saved=self.step,
+            loss=self.loss,
+            held_out=self.held_out,
+            recommendation=self.recommendation,
         )

@@ -13,6 +13,7 @@ from vft.protocol.status import Phase
 from vft.runs import cache, history, paths, record_files, summary
 from vft.runs.results import Result
 from vft.runs.run_record import Run
+from vft.runs.verdict import load_verdict
 from vft.spec.differences import UNSET, differing
 from vft.spec.resolved import ResolvedSpec
 from vft.store import Store
@@ -30,6 +31,8 @@ class ListedRun(Record):
     step: int | None = None
     held_out_loss: float | None = None
     held_out: str | None = None
+    recommended_step: int | None = None
+    verdict: str | None = None
     gpu_hours: float = 0.0
     settings: dict[str, str] = {}
     """The run's settings that are not the same in all the listed runs."""
@@ -66,7 +69,7 @@ def lines(runs: Sequence[ListedRun]) -> Iterator[str]:
     """A value that most runs share is given once, below the table."""
     counts = collections.Counter(setting for run in runs for setting in run.settings.items())
     usual = [setting for setting, count in counts.items() if count > len(runs) / 2]
-    rows = [["NAME", "STATE", "STEP", "HELD-OUT", "GPU-HOURS", "SETTINGS"]]
+    rows = [["NAME", "STATE", "STEP", "HELD-OUT", "RECOMMENDED", "GPU-HOURS", "SETTINGS"]]
     for run in runs:
         own = " ".join("=".join(setting) for setting in run.settings.items() if setting not in usual)
         cells = [
@@ -74,6 +77,7 @@ def lines(runs: Sequence[ListedRun]) -> Iterator[str]:
             run.phase,
             f"{run.step or 0}",
             run.held_out or "-",
+            str(run.recommended_step or "none") if run.verdict else "-",
             f"{run.gpu_hours:.2f}",
             own,
         ]
@@ -89,7 +93,7 @@ def _visit(root: Store, folder: str) -> tuple[ListedRun, ResolvedSpec] | list[st
     output = root.within(folder) if folder else root
     try:
         if run := record_files.find(output, paths.RUN, Run):
-            return _listed(output, folder or "."), run.spec
+            return _listed(output, folder or ".", has_prompts=bool(run.spec.validation.prompts)), run.spec
     except UserError as error:
         if not folder:
             raise
@@ -98,11 +102,17 @@ def _visit(root: Store, folder: str) -> tuple[ListedRun, ResolvedSpec] | list[st
     return list(root.folders(folder))
 
 
-def _listed(output: Store, name: str) -> ListedRun:
+def _listed(output: Store, name: str, *, has_prompts: bool) -> ListedRun:
     listed = ListedRun(name=name, output=output.url(), phase=Phase.PENDING)
     if (last := history.load_last_attempt(output)) is None:
         return listed
     result = record_files.find_intact(output, paths.RESULT, Result)
+    if result:
+        advice = result.recommendation
+    else:
+        advice = verdict.recommendation() if has_prompts and (verdict := load_verdict(output)) else None
+    if advice:
+        listed = listed.but(recommended_step=advice.step, verdict=advice.reason)
     known = last.best_held_out or (result and result.held_out) or last.held_out
     held_out = known or history.load_last_evaluation(output)
     return listed.but(

@@ -53,6 +53,8 @@ class Run(Versioned):
     """The defaults as they were at the first scan. Later scans lay the user's spec over them."""
     model: PinnedModel
     captioner: PinnedFiles | None = None
+    prompt_files: dict[str, str] = {}
+    """The identity of each picture or video that a prompt names, by its location."""
     versions: dict[str, str]
     operations: dict[str, int] = {}
     """By bucket: what training on one example takes, without recomputation."""

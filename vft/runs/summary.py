@@ -9,6 +9,7 @@ from vft.protocol.status import Phase, Status
 from vft.runs import history, paths, ranking, record_files
 from vft.runs.history import Attempt, StepMetrics
 from vft.runs.results import Result
+from vft.runs.verdict import load_verdict
 from vft.store import Store
 
 
@@ -36,6 +37,8 @@ def status_from(output: Store, steps: list[StepMetrics], attempts: list[Attempt]
         goodput=goodput(history.time_shares(attempts)),
         warning=history.STOPPED_EARLY if last.stopped_early else None,
     )
+    if (verdict := load_verdict(output)) and verdict.candidates:
+        status = status.but(recommended_step=verdict.recommended, verdict=verdict.reason)
     is_finished = record_files.find_intact(output, paths.RESULT, Result) is not None
     phase = phase_of(output, last, is_finished=is_finished)
     if phase is Phase.SUCCEEDED:
@@ -60,9 +63,8 @@ def phase_of(output: Store, last: Attempt, *, is_finished: bool) -> Phase:
 
 def succeeded(status: Status, output: Store) -> Status:
     export = output.url(ranking.result_export(output))
-    return status.but(
-        phase=Phase.SUCCEEDED, message=f"The weights are in {export}", export=export, time_left=None
-    )
+    message = "; ".join(filter(None, [f"The weights are in {export}", status.advice]))
+    return status.but(phase=Phase.SUCCEEDED, message=message, export=export, time_left=None)
 
 
 def closing_lines(output: Store, shown: str) -> Iterator[str]:
@@ -72,6 +74,10 @@ def closing_lines(output: Store, shown: str) -> Iterator[str]:
     if export != paths.FINAL_EXPORT:
         yield f"That is the best step, as the run stopped early; the last is in {shown}/{paths.FINAL_EXPORT}"
     yield f"The report is {shown}/{paths.REPORT}"
+    if verdict := load_verdict(output):
+        yield from map(printable, [*verdict.notes, verdict.reason])
+        if verdict.recommended:
+            yield f"Its weights are in {shown}/{paths.export(verdict.recommended)}"
 
 
 def moment(time: datetime) -> str:
@@ -85,6 +91,7 @@ def lines(status: Status) -> Iterator[str]:
         "Time left": status.time_left,
         "Loss": status.loss,
         "Held-out": status.held_out,
+        "Verdict": status.verdict,
         "Saved step": status.saved_step,
         "Samples": status.previews.note,
         "Network": status.network,

@@ -3,7 +3,9 @@
 from typing import Literal
 
 from vft.common.records import Record, Versioned
+from vft.protocol.stages import Recommendation
 from vft.runs import paths, record_files
+from vft.runs.scores import Scores
 from vft.store import Store
 
 Rejection = Literal["copying", "freezing", "leaking"]
@@ -31,6 +33,20 @@ class RunVerdict(Versioned):
     base: Candidate | None = None
     """The scores of the model before it was trained."""
     candidates: list[Candidate] = []
+    footage: Scores = Scores()
+    """What is usual in the run's own footage."""
+    notes: list[str] = []
+    """A sentence for each thing that could not be checked."""
+
+    def to_json(self) -> bytes:
+        """Unlike other records, it writes its nulls, so that `recommended` is always there."""
+        return self.model_dump_json(indent=2).encode() + b"\n"
+
+    def recommendation(self) -> Recommendation | None:
+        """What the status shows, once there is a candidate."""
+        if not self.candidates:
+            return None
+        return Recommendation(step=self.recommended, reason=self.reason, newest=self.candidates[-1].step)
 
 
 def load_verdict(output: Store) -> RunVerdict | None:

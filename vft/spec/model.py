@@ -412,6 +412,11 @@ class Validation(Periodic):
         ),
     )
 
+    @property
+    def grid(self) -> list[list[Prompt]]:
+        """For each prompt, its variants: one for each sample that a step gets."""
+        return [self.rendering.variants(prompt) for prompt in self.prompts or []]
+
 
 class Wandb(Section):
     project: Annotated[str, Field(max_length=128, pattern=r"^[^/\\#?%:]+$")]

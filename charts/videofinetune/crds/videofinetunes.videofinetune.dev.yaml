@@ -1568,6 +1568,12 @@ spec:
               heldOut:
                 description: The held-out loss as text, marked (train) if it is measured on training clips.
                 type: string
+              recommendedStep:
+                description: The step to ship, by the scores of the samples so far.
+                type: integer
+              verdict:
+                description: Why that step is recommended, or why none is.
+                type: string
               timeLeft:
                 description: Until the current stage ends, at its recent pace.
                 type: string
@@ -1779,6 +1785,8 @@ spec:
                         type: integer
                       scratchBytes:
                         type: integer
+                  samplePods:
+                    type: integer
                   warning:
                     description: A warning that the model may not fit. It holds until the first step.
                     type: string

@@ -46,6 +46,7 @@ def test_it_opens_from_a_link_and_users_text_stays_text(s3_job, s3, clips, tmp_p
     assert all_videos_play(chromium) == 3
     assert text_of(chromium, "#samples thead").split() == ["Base", "model", "Step", "3", "Step", "6"]
     assert text_of(chromium, "#samples tbody th") == HOSTILE
+    assert job.json(paths.VERDICT)["reason"] in text_of(chromium, "#verdict")
     assert "<b onclick=x>.mp4 is empty" in text_of(chromium, "#dataset")
     assert text_of(chromium, "#evaluation h2") == "Loss on fixed training clips"
     assert len(chromium.find_elements("css selector", "#evaluation circle")) == 3
@@ -91,6 +92,7 @@ def test_a_long_run_shows_its_first_and_last_samples_and_some_between(job):
     page = Reporter(job.but(validation=validation, train={"steps": 9}).run().output).page().decode()
     assert (page.count("<video"), "Base model" in page, "<th>Step 9<" in page) == (8, True, True)
     assert "with 2 more steps" in page
+    assert "Export deleted" not in page
 
 
 def test_runs_are_compared_on_one_page(job, tmp_path, chromium):

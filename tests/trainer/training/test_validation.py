@@ -25,6 +25,18 @@ def test_the_held_out_loss_ignores_the_noise_of_training(job):
     assert {band for step in steps for band in step.loss_by_band} == {"0.4-0.6"}
 
 
+def test_training_clips_are_measured_beside_the_held_out_ones(job):
+    """Of two clips one is held out, so the mean of the two losses is that of a run which measures both."""
+    job = job.but(train={"steps": 8, "learningRate": 0.05})
+    both = history.load_metrics(job.but(train={"steps": 1}).run().output)[0]
+    first, *_, last = history.load_metrics(
+        job.elsewhere("2").but(validation={"holdoutClips": 1}).run().output
+    )
+    assert both.training_clips_loss is None
+    assert (first.held_out.loss + first.training_clips_loss) / 2 == pytest.approx(both.held_out.loss)
+    assert last.scalars()["fixedNoiseLoss/training"] < first.training_clips_loss
+
+
 def test_an_expert_must_be_left_some_timesteps(job_for):
     job = job_for("Wan A14B high").but(model={"expert": "both"}, train={"timesteps": {"max": 0.5}})
     assert "leave nothing to the expert" in job.refusal()

@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
 from vft.common.errors import ExplainedError
-from vft.runs.cache import CacheReferences
+from vft.runs.cache import SAMPLES, CacheReferences
 from vft.runs.run_record import Run
 from vft.store import Store, absolute
 from vft_trainer.cache.analyses import may_need_analysis
 from vft_trainer.cache.keys import CacheKeys, analysis_key, generated_caption_key
 from vft_trainer.data.example import Example
 from vft_trainer.models.identity import mirror_key
+from vft_trainer.outputs.sample_folder import SampleFolder
+from vft_trainer.outputs.sample_grid import cells_of, key_in_cache
 from vft_trainer.runtime.periodic import repeating
 
 log = logging.getLogger(__name__)
@@ -37,6 +39,8 @@ def write_references(run: Run, examples: Sequence[Example], cache: Store) -> Non
     models = (pinned for pinned in (run.model, run.captioner) if pinned and pinned.commit)
     mirrored = (file for model in models for file in model.files if not file.location)
     references.add([keys.caption("").key, *map(mirror_key, mirrored)])
+    samples = SampleFolder(cache, SAMPLES)
+    references.add(key for cell in cells_of(run, None) for key in samples.keys_of(key_in_cache(cell, run)))
     cache.write(keys.references, references.model_dump_json().encode())
 
 

@@ -17,7 +17,7 @@ from vft.runs.record_files import Damaged
 from vft.runs.run_record import Run
 from vft.spec.resolved import ResolvedSpec
 from vft.store import Store
-from vft_trainer.sampling.backlog import backlog
+from vft_trainer.checkpoints.kept_exports import exports_to_keep
 
 log = logging.getLogger(__name__)
 
@@ -72,8 +72,7 @@ def prune(output: Store, run: Run, steps: Sequence[StepMetrics], *, newest: int)
         kept_checkpoints, kept_exports = kept_as_best(spec, steps, saved=saved, exported=exported)
         kept_checkpoints |= set(saved[-spec.checkpoints.keep_last :])
         kept_checkpoints |= {step for step in saved if is_kept_for_good(run, step)}
-        to_sample = backlog(output, spec.validation, run.steps_an_epoch)
-        kept_exports |= {*exported[-(spec.exports.keep_last or 5) :], *to_sample}
+        kept_exports = exports_to_keep(output, run, steps, exported, best=kept_exports)
         wanted = {key for key, step in exports.items() if step in kept_exports}
         for step in kept_checkpoints:
             listed = (file.path for file in (manifests[step].metrics, *manifests[step].files))

@@ -58,6 +58,7 @@ spec:
       - text: a red square slides right
       - text: a blue disc falls down
     rendering:
+      seeds: [0, 1]
       steps: 20
       guidanceScale: 1
 """

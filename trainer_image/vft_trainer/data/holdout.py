@@ -59,6 +59,16 @@ def with_every_set_measured(
     return _marked(examples, held_out, measured)
 
 
+def beside_the_held_out(examples: Sequence[Example]) -> list[Example]:
+    """A few training examples of each set that has held-out ones to measure, and no more than of those."""
+    chosen = []
+    for own in _by_set(examples).values():
+        if count := sum(example.measured and example.held_out for example in own):
+            trained = (example for example in own if not example.held_out)
+            chosen += _some(trained, min(count, _TRAINING_EXAMPLES_MEASURED))
+    return chosen
+
+
 def _nothing_left(count: int, total: int, set_index: int | None = None, *, cause: str = "") -> UserError:
     where = "" if set_index is None else f" in data.sets[{set_index}]"
     return UserError(

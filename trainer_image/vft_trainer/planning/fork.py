@@ -22,6 +22,7 @@ def inherited_defaults(parent: Run) -> RunDefaults:
         "model": spec.model.model_dump(include={"revision", "task", "expert", "denoiser"}),
         "train": spec.train.model_dump(include=of_the_weights),
         "validation": {"holdoutClips": spec.validation.holdout_clips},
+        "exports": {"keepLast": None},
         "storage": {"cache": spec.storage.cache},
     }
     defaults = RunDefaults.model_validate(overlay(parent.defaults.to_dict(), fixed))

@@ -8,6 +8,7 @@ from vft.runs.results import EncodeStats, Result
 from vft.runs.run_record import Run
 from vft.store import Store
 from vft_trainer.checkpoints.retention import committed_steps, prune
+from vft_trainer.judging.evidence import publish_verdict
 from vft_trainer.stages.pod import Pod
 from vft_trainer.tracking.dashboards import Dashboards
 
@@ -26,13 +27,14 @@ def run(pod: Pod) -> None:
 
 
 def final_result(output: Store, run: Run) -> Result:
-    """Completes the metrics and the report, and gives what belongs in result.json."""
+    """Completes the metrics, the verdict and the report, and gives what belongs in result.json."""
     step = record_files.load(output, f"{paths.FINAL_EXPORT}/{paths.MANIFEST}", ExportManifest).step
     # The last checkpoint has a complete copy of the metrics, unless it has been deleted to free space.
     if (steps := history.load_saved_metrics(output, step)) is None:
         steps = history.load_metrics(output)
     else:
         output.write(paths.METRICS, history.to_lines(steps))
+    verdict = publish_verdict(output, run, steps) if run.spec.validation.prompts else None
     Reporter(output).publish(steps, finished=True)
     ownership = Ownership(output, run)
     for key in [entry.key for entry in output.list(paths.COMPILER_CACHE) if ownership.owns(entry.key)]:
@@ -43,6 +45,7 @@ def final_result(output: Store, run: Run) -> Result:
         loss=history.mean_loss(steps),
         held_out=steps[-1].held_out if steps else None,
         gradient_norm=steps[-1].gradient_norm if steps else None,
+        recommendation=verdict.recommendation() if verdict else None,
         latents_encoded=sum(stats.latents_encoded for stats in encode_stats),
         conditions_encoded=sum(stats.conditions_encoded for stats in encode_stats),
         texts_encoded=sum(stats.texts_encoded for stats in encode_stats),

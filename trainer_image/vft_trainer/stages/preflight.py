@@ -20,6 +20,7 @@ from vft_trainer.outputs.free import refuse_unless_free
 from vft_trainer.planning.memory_fit import MemoryFit
 from vft_trainer.planning.resolve import resolve_run
 from vft_trainer.runtime.workspace import Workspace
+from vft_trainer.sampling.prompt_files import pin_prompt_files
 from vft_trainer.sampling.prompts import prompt_bucket, prompt_conditions
 from vft_trainer.scanning.survey import defaults_from_footage
 
@@ -59,6 +60,7 @@ def check_run(spec: Spec, workspace: Workspace) -> CheckedRun:
     for prompt in run.spec.validation.prompts or []:
         bucket = prompt_bucket(prompt, run.spec.data.buckets[0], family.limits, has_lora=train.mode == "lora")
         prompt_conditions(prompt, family.task, bucket, run.spec.data.fps, open_store)
+    run = run.but(prompt_files=pin_prompt_files(run.spec.validation.prompts or [], open_store))
     fork = Fork.pending(run, open_store)
     return CheckedRun(fork.with_lineage(run) if fork else run, previous is None, fit, fork)
 
@@ -68,7 +70,7 @@ def _with_trigger_in_prompts(run: Run, previous: Run | None) -> Run:
     validation, words = run.spec.validation, trigger_words(run.spec.data)
     if previous and len(words) != 1:
         begun_with = previous.spec.validation
-        if (begun_with.prompts, begun_with.rendering) == (validation.prompts, validation.rendering):
+        if (begun_with.grid, begun_with.rendering) == (validation.grid, validation.rendering):
             return run
     return run.but(spec=run.spec.but(validation=validation_with_trigger(validation, words)))
 

@@ -15,6 +15,7 @@ from vft.runs.ownership import refuse_shared_folders
 from vft.runs.pinned_model import PinnedModel
 from vft.runs.results import Result
 from vft.runs.run_record import Run
+from vft.spec import Spec
 from vft.store import Store
 from vft_trainer.cache.damage import verify_if_damage_recurs
 from vft_trainer.cache.inventory import Inventory
@@ -92,7 +93,7 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
     pod.mailbox.allow_log()
     if done.trained:
         _mirror(pod, current.model, current.spec.model.source, cache)
-        return done.but(sample=to_sample)
+        return done.but(sample=to_sample, sample_pods=_sample_pods(spec))
 
     if checked.fork:
         with pod.progress.keep_alive():
@@ -126,12 +127,18 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
         encode=needs.to_encode(current.spec, current.model),
         train=needs.to_train(current.spec, current.model, examples, [checked.fit, *smaller]),
         sample=to_sample,
+        sample_pods=_sample_pods(spec),
         warning=warning,
         input_warning=_input_warning(report, doubt),
         unused_changes=unused,
         smaller_gangs=tuple(fit.spec.compute.nodes for fit in smaller),
         trains_on_any_size=True,
     )
+
+
+def _sample_pods(spec: Spec) -> int:
+    """No more than a step has samples."""
+    return max(min(spec.compute.sample_pods, sum(map(len, spec.validation.grid))), 1)
 
 
 def _input_warning(report: DatasetReport, doubt: str | None) -> str | None:
@@ -163,7 +170,7 @@ def _work_done(pod: Pod, current: Run, total: int) -> Plan:
     validation = current.spec.validation
     is_exported = final is not None and final.step == total
     has_ended = is_exported and result is not None and result.step == total
-    if result and has_ended and not backlog(pod.output, validation, current.steps_an_epoch):
+    if result and has_ended and not backlog(pod.output, current):
         log.info("The run is already complete, at step %d", total)
         pod.progress.report(result.progress(), "steps")
         return Plan(complete=True)
@@ -172,6 +179,8 @@ def _work_done(pod: Pod, current: Run, total: int) -> Plan:
         refuse_to_start_over(pod.output, current.spec.train, current.fork_step)
     refuse_shared_folders(pod.output, current)
     pod.output.delete(paths.RESULT)
+    if not validation.prompts:  # Nothing would bring it up to date.
+        pod.output.delete(paths.VERDICT)
     return Plan(trained=is_trained)
 
 

@@ -19,6 +19,7 @@ from vft_trainer.cache.reader import CacheReader
 from vft_trainer.cache.references import renewing_references
 from vft_trainer.checkpoints.reader import restore_latest
 from vft_trainer.checkpoints.writer import CheckpointWriter
+from vft_trainer.data.holdout import beside_the_held_out
 from vft_trainer.data.order import Order, order_of
 from vft_trainer.engine import network
 from vft_trainer.engine.builder import build_engines
@@ -114,7 +115,8 @@ def run(pod: Pod) -> None:
     batches = batches_of(pod, family, method, order, gang)
     measured = [example for example in examples if example.measured]
     set_names = [data_set.name for data_set in spec.data.all_sets]
-    validator = Validator(engines, gang, batches, measured, set_names, family.denoiser.variant)
+    trained = beside_the_held_out(examples)
+    validator = Validator(engines, gang, batches, measured, trained, set_names, family.denoiser.variant)
     deadlines = Deadlines(partial(pod.mailbox.post_pace, pod.worker))
     with deadlines.posting():
         with _publishing(pod, recorder, lease) if gang.is_main else contextlib.nullcontext():

@@ -7,7 +7,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Protocol
@@ -20,6 +20,7 @@ from vft.runs import paths, record_files
 from vft.runs.history import StepMetrics
 from vft.runs.manifests import SamplesManifest
 from vft.runs.run_record import Run
+from vft.runs.verdict import RunVerdict, load_verdict
 from vft.store import Store
 
 log = logging.getLogger(__name__)
@@ -30,10 +31,12 @@ _SECONDS_TO_CONNECT = 30
 class _Board(Protocol):
     has_step: int
     has_samples: int
-    """The last steps whose metrics and whose samples it has been given."""
+    """The last step whose metrics it has been given, and the last whose samples it had when it was opened."""
 
     def add_step(self, metrics: StepMetrics) -> None: ...
-    def add_sample(self, step: int, number: int, prompt: str, preview: Path) -> None: ...
+    def add_sample(self, step: int, name: str, caption: str, preview: Path) -> None: ...
+    def add_scores(self, step: int, scores: Mapping[str, float]) -> None: ...
+    def add_verdict(self, verdict: RunVerdict) -> None: ...
     def flush(self) -> None: ...
     def close(self) -> None: ...
 
@@ -47,6 +50,8 @@ class Dashboards:
         tracking = run.spec.tracking
         self._openers: dict[str, Callable[[Path], _Board]] = {}
         self._boards: dict[str, _Board] = {}
+        self._given: set[tuple[object, ...]] = set()
+        """What each board has been given. Several pods finish their steps and their scores in any order."""
         if tracking.tensorboard:
             self._openers["TensorBoard"] = partial(_TensorBoard, output)
         if tracking.wandb:
@@ -69,20 +74,36 @@ class Dashboards:
                 board.add_step(metrics)
                 board.has_step = metrics.step
         for step in record_files.committed(self._output, paths.SAMPLES):
-            if step > board.has_samples:
-                for number, prompt, preview in self._previews(step):
-                    board.add_sample(step, number, prompt, preview)
-                board.has_samples = step
+            if step > board.has_samples and (name, step) not in self._given:
+                for sample, caption, preview in self._previews(step):
+                    board.add_sample(step, sample, caption, preview)
+                self._given.add((name, step))
+        if (verdict := load_verdict(self._output)) and verdict.candidates:
+            self._add_verdict(name, verdict)
         board.flush()
 
-    def _previews(self, step: int) -> Iterator[tuple[int, str, Path]]:
+    def _add_verdict(self, name: str, verdict: RunVerdict) -> None:
+        board = self._boards[name]
+        for candidate in filter(None, [verdict.base, *verdict.candidates]):
+            suffix = "" if candidate.strength == 1 else f"/strength {candidate.strength:g}"
+            scores = {f"scores/{score}{suffix}": value for score, value in candidate.scores.items()}
+            if new := {
+                tag: value for tag, value in scores.items() if (name, candidate.step, tag) not in self._given
+            }:
+                board.add_scores(candidate.step, new)
+                self._given.update((name, candidate.step, tag) for tag in new)
+        if (told := (name, verdict.candidates[-1].step, verdict.reason)) not in self._given:
+            board.add_verdict(verdict)
+            self._given.add(told)
+
+    def _previews(self, step: int) -> Iterator[tuple[str, str, Path]]:
         folder = paths.samples(step)
         manifest = record_files.load(self._output, f"{folder}/{paths.MANIFEST}", SamplesManifest)
-        for number, sample in enumerate(manifest.samples):
+        for sample in manifest.samples:
             if sample.preview:
                 local = self._scratch / f"{step}-{Path(sample.preview.path).name}"
                 sample.preview.fetch(self._output, folder, local)
-                yield number, sample.prompt.text, local
+                yield Path(sample.preview.path).stem, sample.prompt.text, local
 
 
 def _or_warn(name: str, action: Callable[[], None]) -> None:
@@ -114,14 +135,25 @@ class _TensorBoard:
         values = [{"tag": name, "simple_value": value} for name, value in metrics.scalars().items()]
         self._write(metrics.step, metrics.time.timestamp(), values)
 
-    def add_sample(self, step: int, number: int, prompt: str, preview: Path) -> None:
+    def add_sample(self, step: int, name: str, caption: str, preview: Path) -> None:
         with av.open(preview) as container:
             rate = container.streams.video[0].average_rate or 1
             frames: list[Image.Image] = [frame.to_image() for frame in container.decode(video=0)]  # type: ignore[no-untyped-call]
         gif = io.BytesIO()  # The one kind of moving picture that TensorBoard shows.
         frames[0].save(gif, "GIF", save_all=True, append_images=frames[1:], duration=int(1000 / rate), loop=0)
         image = {"width": frames[0].width, "height": frames[0].height, "encoded_image_string": gif.getvalue()}
-        self._write(step, time.time(), [{"tag": f"samples/{number:03d}", "image": image}])
+        self._write(step, time.time(), [{"tag": f"samples/{name}", "image": image}])
+
+    def add_scores(self, step: int, scores: Mapping[str, float]) -> None:
+        self._write(step, time.time(), [{"tag": tag, "simple_value": value} for tag, value in scores.items()])
+
+    def add_verdict(self, verdict: RunVerdict) -> None:
+        from tensorboardX.summary import text
+
+        summary = text("verdict", verdict.reason)
+        self._writer.write_event(
+            self._event(step=verdict.candidates[-1].step, wall_time=time.time(), summary=summary)
+        )
 
     def flush(self) -> None:
         self._writer.flush()
@@ -175,14 +207,21 @@ class _Wandb:
         )
         self._run.define_metric("*", step_metric="step")
         self._run.define_metric("samples/*", step_metric="sampleStep")
+        self._run.define_metric("scores/*", step_metric="scoreStep")
         self.has_step, self.has_samples = (self._run.summary.get(key, -1) for key in ("step", "sampleStep"))
 
     def add_step(self, metrics: StepMetrics) -> None:
         self._run.log(metrics.scalars() | {"step": metrics.step})
 
-    def add_sample(self, step: int, number: int, prompt: str, preview: Path) -> None:
+    def add_sample(self, step: int, name: str, caption: str, preview: Path) -> None:
         kind = partial(self._wandb.Video, format="mp4") if preview.suffix == ".mp4" else self._wandb.Image
-        self._run.log({f"samples/{number:03d}": kind(str(preview), caption=prompt), "sampleStep": step})
+        self._run.log({f"samples/{name}": kind(str(preview), caption=caption), "sampleStep": step})
+
+    def add_scores(self, step: int, scores: Mapping[str, float]) -> None:
+        self._run.log({**scores, "scoreStep": step})
+
+    def add_verdict(self, verdict: RunVerdict) -> None:
+        self._run.summary.update({"recommendedStep": verdict.recommended, "verdict": verdict.reason})
 
     def flush(self) -> None:
         """Does nothing, since the client sends in the background."""

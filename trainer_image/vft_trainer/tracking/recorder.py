@@ -31,6 +31,8 @@ class HeldOutLoss:
     """Empty if there is one set."""
     by_level: dict[str, float]
     measure: Measure
+    on_training_clips: float | None
+    """Set if `whole` is on held-out clips."""
 
 
 @dataclass
@@ -138,6 +140,7 @@ class Recorder:
                     held_out_by_set=loss.by_set or None,
                     held_out_by_level=loss.by_level or None,
                     held_out_measure=loss.measure,
+                    training_clips_loss=loss.on_training_clips,
                 )
             ]
 

@@ -34,6 +34,8 @@ class Validator:
     batches: Batches
     examples: Sequence[Example]
     """The examples that are measured. A set has held-out ones, or else a few from training."""
+    trained_examples: Sequence[Example]
+    """Those that are measured beside the held-out ones, so that the gap between the two shows overfitting."""
     set_names: Sequence[str]
     denoiser_variant: str | None
     """Any way in which the denoiser computes that makes its losses unlike earlier ones."""
@@ -41,8 +43,9 @@ class Validator:
     def measure(self, step: int, before_each: Callable[[object], object]) -> HeldOutLoss:
         """`before_each` sees each draw first, and must raise on all ranks if one is Stale."""
         with self.engines.exported_weights():
-            draws = self._losses(before_each)
-        if not all(math.isfinite(draw.loss) for draw in draws):
+            draws = self._losses(self.examples, before_each)
+            trained = self._losses(self.trained_examples, before_each) if self.trained_examples else []
+        if not all(math.isfinite(draw.loss) for draw in (*draws, *trained)):
             raise UserError(
                 f"the held-out loss is not finite at step {step}, so these weights were not saved;"
                 " lower train.learningRate, or use train.precision: bf16 in place of fp16"
@@ -63,16 +66,20 @@ class Validator:
             )
             for level in sorted({draw.level for draw in draws})
         }
+        on_training_clips = statistics.fmean(draw.loss for draw in trained) if trained else None
         if self.gang.is_main:
             name = "Held-out loss" if held_out else "Loss on fixed training clips"
             parts = "".join(f"; {name} {loss}" for name, loss in by_set.items())
+            parts += f"; on training clips {on_training_clips:.5f}" if trained else ""
             log.info("%s at step %d: %.5f%s", name, step, whole.loss, parts)
-        return HeldOutLoss(whole, by_set, by_level, self._measure(counted, by_level))
+        return HeldOutLoss(whole, by_set, by_level, self._measure(counted, by_level), on_training_clips)
 
-    def _losses(self, before_each: Callable[[object], object]) -> list[_DrawLoss]:
+    def _losses(
+        self, examples: Sequence[Example], before_each: Callable[[object], object]
+    ) -> list[_DrawLoss]:
         """The loss of every draw on every replica."""
         own = []
-        for draw in self.batches.held_out(self.examples):
+        for draw in self.batches.held_out(examples):
             before_each(draw)
             assert not isinstance(draw, Stale)
             by_level = self.engines.evaluate(self.batches.method.evaluate, draw.batch)
