@@ -34,7 +34,7 @@ def step_seconds(job, device):
     }
     for (batch,) in list(run.batches.after(0)):
         start = time.monotonic()
-        loss = phase.losses(models, batch).mean()
+        loss = phase.losses(models, batch).values.mean()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(trained, 1)
         adam.step()

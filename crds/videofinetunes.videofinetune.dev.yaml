@@ -685,6 +685,45 @@ spec:
                         type: number
                         minimum: 0
                         exclusiveMinimum: true
+                  preservation:
+                    description: Keeps the base model's predictions for captions in which a class word replaces the trigger word.
+                    type: object
+                    required:
+                    - classWord
+                    properties:
+                      classWord:
+                        description: What stands in for the trigger word, such as `person`.
+                        type: string
+                        minLength: 1
+                        maxLength: 256
+                      weight:
+                        description: Multiplies the loss on the captions with the class word.
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                  guidedTarget:
+                    description: Trains a base whose guidance is distilled, so that it keeps that guidance.
+                    type: object
+                    properties:
+                      scale:
+                        description: The guidance that is distilled into the base.
+                        type: number
+                        maximum: 100
+                        minimum: 1
+                        exclusiveMinimum: true
+                  distillation:
+                    description: Trains a student that samples in a few steps, from the model with its `model.adapters` as teacher.
+                    type: object
+                    properties:
+                      steps:
+                        description: The denoising steps in which the student samples, without guidance.
+                        type: integer
+                        minimum: 1
+                        maximum: 16
+                  preference:
+                    description: Teaches the model to prefer each example to the clip in its `rejected` column.
+                    type: object
+                    properties: {}
                   steps:
                     description: Optimizer steps in the run. Raise it to continue a finished run. A fork's include its parent's.
                     type: integer
@@ -905,6 +944,8 @@ spec:
                   message: 'fp8Matmul needs basePrecision: fp8'
                 - rule: self.?mode.orValue('lora') == 'lora' || !has(self.lora)
                   message: 'lora does not apply in mode: full'
+                - rule: '!has(self.distillation) && !has(self.preference) || [has(self.distillation), has(self.preference), has(self.preservation), has(self.guidedTarget)].exists_one(isSet, isSet)'
+                  message: distillation and preference each exclude the other methods
               compute:
                 description: Where it runs.
                 type: object

@@ -44,6 +44,7 @@ BAD = {
         bad(train={"basePrecision": "int8", "fp8Matmul": True}),
         "needs basePrecision: fp8",
     ),
+    "two methods": (bad(train={"distillation": {}, "guidedTarget": {}}), "each exclude the other methods"),
     "unknown optimizer": (bad(train={"optimizer": {"name": "adam"}}), "spec.train.optimizer.name"),
     "offload at stage 0": (bad(train={"zero": {"stage": 0, "offload": "optimizer"}}), "stage above 0"),
     "half a bucket": (bad(data={"buckets": [{"frames": 9, "width": 32}]}), "spec.data.buckets[0].height"),

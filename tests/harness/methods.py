@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from vft_trainer.engine.method import Phase
+from vft_trainer.engine.method import Losses, Phase
 from vft_trainer.engine.model import ModelPlan
 from vft_trainer.methods.noising import Noiser, denoising_loss
 
@@ -20,7 +20,7 @@ class _TestMethod:
         return self._family.roles
 
     def evaluate(self, models, views):
-        return {views["whole"].levels[0]: denoising_loss(models["student"], views["whole"])}
+        return {views["whole"].levels[0]: Losses(denoising_loss(models["student"], views["whole"]))}
 
 
 class Anchored(_TestMethod):
@@ -44,7 +44,7 @@ class Anchored(_TestMethod):
     def _loss(self, models, views):
         whole, start = denoising_loss(models["student"], views["whole"]), views["start"]
         tuned, base = (models[name].predict(start.inputs).target for name in ("student", "base"))
-        return whole * distance(tuned, start.target) + 10 * distance(tuned, base)
+        return Losses(whole * distance(tuned, start.target) + 10 * distance(tuned, base))
 
 
 class Alternating(_TestMethod):
@@ -64,7 +64,7 @@ class Alternating(_TestMethod):
         def phase(model, other, name):
             def loss(models, views):
                 own, theirs = (models[each].predict(views[name].inputs).target for each in (model, other))
-                return distance(own, views[name].target) + 10 * distance(own, theirs)
+                return Losses(distance(own, views[name].target) + 10 * distance(own, theirs))
 
             return Phase(model, (name,), loss)
 
@@ -77,4 +77,4 @@ class Wasteful(Anchored):
 
     def _loss(self, models, views):
         models["student"].predict(views["start"].inputs)
-        return denoising_loss(models["student"], views["whole"])
+        return Losses(denoising_loss(models["student"], views["whole"]))

@@ -1,9 +1,12 @@
 """Lays out line charts, which the template draws as SVG."""
 
+import collections
 import math
 import statistics
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+
+from pydantic.alias_generators import to_snake
 
 from vft.runs import ranking
 from vft.runs.history import BANDS, StepMetrics
@@ -99,6 +102,21 @@ def training_charts(steps: list[StepMetrics], total: int) -> Iterator[Chart]:
     for (title, note), lines in drawn.items():
         if any(lines.values()):
             yield _chart(title, note, lines, total, size=(340, 190), from_zero="loss" not in title.lower())
+    yield from _figure_charts(steps, total)
+
+
+def _figure_charts(steps: list[StepMetrics], total: int) -> Iterator[Chart]:
+    """What the run's method measures besides its loss, in training and at fixed noise."""
+    figures = collections.defaultdict[str, dict[str, Points]](dict)
+    for step in steps:
+        for line, values in (("In training", step.figures), ("At fixed noise", step.held_out_figures)):
+            for name, value in (values or {}).items():
+                figures[name].setdefault(line, []).append((step.step, value))
+    for name, lines in figures.items():
+        title = to_snake(name).replace("_", " ").capitalize()
+        yield _chart(
+            title, "", {line: _averaged(points) for line, points in lines.items()}, total, size=(340, 190)
+        )
 
 
 def _averaged(points: Points) -> Points:
@@ -120,7 +138,7 @@ def _chart(
     values = [value for points in lines.values() for _, value in points]
     low, high = 0 if from_zero else min(values), max(values)
     if high - low <= 1e-6 * abs(high):
-        low, high = 0, high or 1
+        low, high = min(low, 0), max(high, 0) or 1
     y_ticks = _round_numbers(low, high)
     low, high = y_ticks[0], y_ticks[-1]
     total = max(total, 1, *(round(points[-1][0]) for points in lines.values() if points))

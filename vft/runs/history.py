@@ -41,7 +41,10 @@ class StepMetrics(Versioned):
     time: AwareDatetime
     loss: float | None = None
     loss_by_band: dict[str, float] | None = None
+    figures: dict[str, float] | None = None
+    """The means of what the run's method measures besides its loss."""
     held_out: Evaluation | None = None
+    held_out_figures: dict[str, float] | None = None
     held_out_by_set: dict[str, Evaluation] | None = None
     held_out_by_level: dict[str, float] | None = None
     held_out_measure: Measure | None = None
@@ -60,6 +63,8 @@ class StepMetrics(Versioned):
         plain = {name: value for name, value in figures.items() if isinstance(value, int | float)}
         plain |= {f"fixedNoiseLossByLevel/{at}": loss for at, loss in (self.held_out_by_level or {}).items()}
         plain |= {f"lossByBand/{band}": loss for band, loss in (self.loss_by_band or {}).items()}
+        plain |= {f"figures/{name}": value for name, value in (self.figures or {}).items()}
+        plain |= {f"fixedNoiseFigures/{name}": value for name, value in (self.held_out_figures or {}).items()}
         if self.held_out:
             plain[f"fixedNoiseLoss/{self.held_out.clips}"] = self.held_out.loss
         if self.training_clips_loss is not None:

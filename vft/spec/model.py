@@ -7,6 +7,11 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field, StrictBool, StrictInt
 
 from vft.spec.data import Data
+from vft.spec.methods.base import MethodSettings
+from vft.spec.methods.distillation import Distillation
+from vft.spec.methods.guided_target import GuidedTarget
+from vft.spec.methods.preference import Preference
+from vft.spec.methods.preservation import Preservation
 from vft.spec.rendering import Prompt, Rendering
 from vft.spec.scoring import Scoring
 from vft.spec.section import IDENTITY, Rule, Section
@@ -195,6 +200,14 @@ class Train(Section):
     """The adapter's shape."""
     text_encoder: TextEncoder | None = None
     """Trains the text encoder too."""
+    preservation: Preservation | None = None
+    """Keeps the base model's predictions for captions in which a class word replaces the trigger word."""
+    guided_target: GuidedTarget | None = None
+    """Trains a base whose guidance is distilled, so that it keeps that guidance."""
+    distillation: Distillation | None = None
+    """Trains a student that samples in a few steps, from the model with its `model.adapters` as teacher."""
+    preference: Preference | None = None
+    """Teaches the model to prefer each example to the clip in its `rejected` column."""
     steps: Count | None = None
     """Optimizer steps in the run. Raise it to continue a finished run. A fork's include its parent's."""
     epochs: Count | None = None
@@ -269,7 +282,19 @@ class Train(Section):
             lambda train: train.mode == "lora" or "lora" not in train.model_fields_set,
             is_about_written_fields=True,
         ),
+        Rule(
+            "distillation and preference each exclude the other methods",
+            "!has(self.distillation) && !has(self.preference) || [has(self.distillation),"
+            " has(self.preference), has(self.preservation), has(self.guidedTarget)].exists_one(isSet, isSet)",
+            lambda train: not (train.distillation or train.preference) or len(train.methods) == 1,
+        ),
     )
+
+    @property
+    def methods(self) -> list[MethodSettings]:
+        """The sections that change what a step does. Plain fine-tuning has none."""
+        sections = (self.preservation, self.guided_target, self.distillation, self.preference)
+        return [section for section in sections if section]
 
 
 class Compute(Section):

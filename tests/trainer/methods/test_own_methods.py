@@ -48,7 +48,7 @@ def in_plain_pytorch(job):
             optimizer = optimizers[phase.model]
             optimizer.zero_grad()
             for batch in micro_batches:
-                (phase.loss(models, batch.views).sum() / run.spec.train.global_batch_size).backward()
+                (phase.loss(models, batch.views).values.sum() / run.spec.train.global_batch_size).backward()
             torch.nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], 1)
             optimizer.step()
     return {name: weight.detach() for name, weight in weights.items()}

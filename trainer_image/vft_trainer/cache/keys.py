@@ -9,6 +9,7 @@ from vft.runs.pinned_model import PinnedFiles
 from vft.runs.run_record import Run
 from vft.spec import Bucket
 from vft.spec.resolved_data import Data, DataSet
+from vft.spec.trigger import trigger_words
 from vft.store import absolute
 from vft_trainer.data.example import NO_CONDITIONS, Caption, Condition, Example, Target
 from vft_trainer.data.source import media_root
@@ -23,6 +24,8 @@ class CacheKeys:
         self._data = run.spec.data
         self._scheme = scheme = run.scheme()
         self._train = run.spec.train
+        self._methods = run.spec.train.methods
+        self._trigger_words = trigger_words(run.spec.data)
         self._empty = self.caption("")
         self.scans = [scans_folder(data_set) for data_set in self._data.all_sets]
         self.receipt = f"{self.scans[0]}/{cache.RECEIPTS}/{short_digest(scheme.latents, scheme.texts)}.json"
@@ -95,9 +98,22 @@ class CacheKeys:
         """The captions that training reads from the cache. A dropped one is the empty prompt, not zeros."""
         if not self._train.text_encoder:
             # A caption that is still to be generated has no key.
-            yield from (caption for caption in example.captions if caption.key)
+            drawn = [caption for caption in example.captions if caption.key]
             if self._train.caption_dropout:
-                yield self.caption("", example.conditions) if self._scheme.roles_in_texts else self._empty
+                drawn.append(
+                    self.caption("", example.conditions) if self._scheme.roles_in_texts else self._empty
+                )
+            for caption in drawn:
+                yield caption
+                yield from self.beside(caption, example).values()
+
+    def beside(self, caption: Caption, example: Example) -> dict[str, Caption]:
+        """The further captions that the run's method needs when this one is drawn, by their names."""
+        return {
+            name: self.caption(text, example.conditions)
+            for method in self._methods
+            for name, text in method.other_captions(caption.text, self._trigger_words).items()
+        }
 
     def by_text_key(self, examples: Iterable[Example]) -> dict[str, Example]:
         """For each such caption, an example that has it."""

@@ -36,6 +36,8 @@ class StepResult:
     """The norm over all phases, before clipping. None if one was not finite, and its update was skipped."""
     learning_rate: float
     """The rate of the first phase."""
+    figures: dict[str, list[float]]
+    """The values that the losses gave beside themselves, for each of this rank's examples."""
 
 
 class Engines:
@@ -83,9 +85,17 @@ class Engines:
     def train(self, phases: Sequence[Phase], micro_batches: Sequence[MicroBatch], rate: float) -> StepResult:
         """Takes one step. A model with a learning rate of its own follows the schedule in proportion."""
         updates = []
+        figures = collections.defaultdict[str, list[torch.Tensor]](list)
+
+        def losses_in(phase: Phase, batch: MicroBatch) -> torch.Tensor:
+            losses = phase.losses(self.models, batch)
+            for name, values in losses.figures.items():
+                figures[name].append(values.detach()[: 0 if batch.is_padding else None])
+            return losses.values
+
         for phase in phases:
             proportion = self.models[phase.model].plan.train.learning_rate / self._train.learning_rate
-            losses_of = functools.partial(phase.losses, self.models)
+            losses_of = functools.partial(losses_in, phase)
             updates.append(self.trained[phase.model].train(micro_batches, losses_of, rate * proportion))
         norms = [update.gradient_norm for update in updates if update.gradient_norm is not None]
         counted = [batch for batch in micro_batches if not batch.is_padding]
@@ -96,6 +106,7 @@ class Engines:
             ],
             gradient_norm=math.hypot(*norms) if len(norms) == len(updates) else None,
             learning_rate=updates[0].learning_rate,
+            figures={name: torch.cat(values).tolist() for name, values in figures.items()},
         )
 
     @torch.no_grad()

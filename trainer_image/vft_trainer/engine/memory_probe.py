@@ -51,7 +51,7 @@ class MemoryProbe:
 
     def _passes(self) -> bool:
         try:
-            self._phase.losses(self._models, self._batch).mean().backward()
+            self._phase.losses(self._models, self._batch).values.mean().backward()
         except torch.OutOfMemoryError:
             return False
         return True

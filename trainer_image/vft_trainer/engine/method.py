@@ -1,7 +1,7 @@
 """What the engine asks of a training method. The methods themselves are in `vft_trainer.methods`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import torch
@@ -23,6 +23,8 @@ class CachedExample:
     """With `mean`, the distribution of the target's latent."""
     conditions: Conditions
     text: Tensors
+    other_texts: Mapping[str, Tensors] = field(default_factory=dict)
+    """The captions that the method's settings ask for beside that one, by their names."""
 
 
 @dataclass(frozen=True)
@@ -41,25 +43,34 @@ class Randomness:
 
 
 @dataclass(frozen=True)
+class Losses:
+    values: torch.Tensor
+    """Each example's loss, in fp32."""
+    figures: Mapping[str, torch.Tensor] = field(default_factory=dict)
+    """Other values for each example, whose means go into the metrics under these names."""
+
+
+@dataclass(frozen=True)
 class Phase:
     """One update of one model, from all of a step's micro-batches."""
 
     model: str
     views: tuple[str, ...]
     """The views that the loss needs. It is reported at the noise levels of the first."""
-    loss: Callable[[Models, Views], torch.Tensor]
-    """Gives each example's loss in fp32, from as many passes of any models as it needs.
+    loss: Callable[[Models, Views], Losses]
+    """Gives each example's loss, from as many passes of any models as it needs.
 
     Only the updated model's passes have gradients, and each of those must count towards the loss.
     """
 
-    def losses(self, models: Models, batch: MicroBatch) -> torch.Tensor:
+    def losses(self, models: Models, batch: MicroBatch) -> Losses:
         """Each example's loss times its weight, for a micro-batch that is on the host."""
         updated = models[self.model]
         usable = {name: replace(model, has_gradients=name == self.model) for name, model in models.items()}
         precision = updated.plan.train.precision
         views = {name: batch.views[name].on(updated.device, precision) for name in self.views}
-        return self.loss(usable, views) * batch.weights.to(updated.device, non_blocking=True)
+        losses = self.loss(usable, views)
+        return replace(losses, values=losses.values * batch.weights.to(updated.device, non_blocking=True))
 
 
 class Method(Protocol):
@@ -77,5 +88,5 @@ class Method(Protocol):
     def phases(self, step: int) -> Sequence[Phase]:
         """The updates of a step, in order. Estimates take every step to be like step 1."""
 
-    def evaluate(self, models: Models, views: Views) -> Mapping[float, torch.Tensor]:
+    def evaluate(self, models: Models, views: Views) -> Mapping[float, Losses]:
         """The loss of one held-out example, by noise level. No pass has gradients."""

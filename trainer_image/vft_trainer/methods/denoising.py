@@ -2,11 +2,9 @@
 
 import functools
 
-import torch
-
 from vft.spec.resolved import Train
 from vft_trainer.engine.batch import Views
-from vft_trainer.engine.method import CachedExample, Phase, Randomness
+from vft_trainer.engine.method import CachedExample, Losses, Phase, Randomness
 from vft_trainer.engine.model import ModelPlan, Models
 from vft_trainer.families import Family
 from vft_trainer.families.tasks.base import Role
@@ -36,9 +34,9 @@ class Denoising:
     def phases(self, step: int) -> list[Phase]:
         return [Phase(name, (name,), functools.partial(_loss_of, name)) for name in self._plans]
 
-    def evaluate(self, models: Models, views: Views) -> dict[float, torch.Tensor]:
+    def evaluate(self, models: Models, views: Views) -> dict[float, Losses]:
         return {view.levels[0]: _loss_of(name, models, views) for name, view in views.items()}
 
 
-def _loss_of(name: str, models: Models, views: Views) -> torch.Tensor:
-    return denoising_loss(models[name], views[name])
+def _loss_of(name: str, models: Models, views: Views) -> Losses:
+    return Losses(denoising_loss(models[name], views[name]))

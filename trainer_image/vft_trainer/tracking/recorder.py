@@ -31,6 +31,7 @@ class HeldOutLoss:
     """Empty if there is one set."""
     by_level: dict[str, float]
     measure: Measure
+    figures: dict[str, float]
     on_training_clips: float | None
     """Set if `whole` is on held-out clips."""
 
@@ -118,6 +119,7 @@ class Recorder:
             mfu=peak and operations / (seconds * peak * self.gang.size),
             data_wait_seconds=waited,
             peak_memory_bytes=max(peaks),
+            figures=self._means(result.figures) if result.figures else None,
         )
         if math.isfinite(loss):
             means = {
@@ -130,6 +132,12 @@ class Recorder:
         self.step += 1
         return metrics
 
+    def _means(self, figures: Mapping[str, list[float]]) -> dict[str, float]:
+        """Each figure's mean over all ranks' examples, where that is finite."""
+        of_replicas = self.gang.gather(figures)[:: self.gang.context.size]
+        values = {name: [value for own in of_replicas for value in own[name]] for name in figures}
+        return {name: statistics.fmean(found) for name, found in values.items() if math.isfinite(sum(found))}
+
     def record_evaluation(self, loss: HeldOutLoss) -> None:
         self.held_out = loss.whole
         if self.gang.is_main:
@@ -140,6 +148,7 @@ class Recorder:
                     held_out_by_set=loss.by_set or None,
                     held_out_by_level=loss.by_level or None,
                     held_out_measure=loss.measure,
+                    held_out_figures=loss.figures or None,
                     training_clips_loss=loss.on_training_clips,
                 )
             ]

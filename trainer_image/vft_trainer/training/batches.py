@@ -124,7 +124,10 @@ class Batches:
             for role, condition in example.conditions.items()
             if role not in self.joined_roles
         }
-        return CachedExample(example.bucket, mean, std, conditions, self.read_caption(caption))
+        others = {
+            name: self.read_caption(other) for name, other in self.keys.beside(caption, example).items()
+        }
+        return CachedExample(example.bucket, mean, std, conditions, self.read_caption(caption), others)
 
     def _collate(self, examples: Sequence[Example], draws: Sequence[Views], *, seed: int) -> MicroBatch:
         is_pinned = self.gang.device.type == "cuda"

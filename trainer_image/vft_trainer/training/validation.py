@@ -13,6 +13,7 @@ from vft.runs.history import Measure
 from vft_trainer.data.example import Example
 from vft_trainer.engine.engines import Engines
 from vft_trainer.engine.gang import Gang
+from vft_trainer.engine.method import Losses
 from vft_trainer.runtime.hashing import short_digest
 from vft_trainer.tracking.recorder import HeldOutLoss
 from vft_trainer.training.batches import Batches
@@ -25,6 +26,7 @@ class _DrawLoss:
     set_index: int
     level: float
     loss: float
+    figures: dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -66,19 +68,25 @@ class Validator:
             )
             for level in sorted({draw.level for draw in draws})
         }
+        figures = {
+            name: statistics.fmean(draw.figures[name] for draw in draws if draw.set_index in counted)
+            for name in draws[0].figures
+        }
         on_training_clips = statistics.fmean(draw.loss for draw in trained) if trained else None
         if self.gang.is_main:
             name = "Held-out loss" if held_out else "Loss on fixed training clips"
             parts = "".join(f"; {name} {loss}" for name, loss in by_set.items())
             parts += f"; on training clips {on_training_clips:.5f}" if trained else ""
             log.info("%s at step %d: %.5f%s", name, step, whole.loss, parts)
-        return HeldOutLoss(whole, by_set, by_level, self._measure(counted, by_level), on_training_clips)
+        return HeldOutLoss(
+            whole, by_set, by_level, self._measure(counted, by_level), figures, on_training_clips
+        )
 
     def _losses(
         self, examples: Sequence[Example], before_each: Callable[[object], object]
     ) -> list[_DrawLoss]:
         """The loss of every draw on every replica."""
-        own = []
+        own: list[tuple[int, float, Losses]] = []
         for draw in self.batches.held_out(examples):
             before_each(draw)
             assert not isinstance(draw, Stale)
@@ -86,7 +94,13 @@ class Validator:
             if not draw.batch.is_padding:
                 own += [(draw.set_index, level, loss) for level, loss in by_level.items()]
         # They are read only now, so that the host never waits for the GPU between two passes.
-        of_ranks = self.gang.gather([_DrawLoss(index, level, loss.item()) for index, level, loss in own])
+        read = [
+            _DrawLoss(
+                index, level, loss.values.item(), {name: one.item() for name, one in loss.figures.items()}
+            )
+            for index, level, loss in own
+        ]
+        of_ranks = self.gang.gather(read)
         return [draw for of_rank in of_ranks[:: self.gang.context.size] for draw in of_rank]
 
     def _measure(self, sets: Sequence[int], levels: Iterable[str]) -> Measure:

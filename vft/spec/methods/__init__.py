@@ -1,0 +1,1 @@
+"""The sections of `train` that choose another method than plain fine-tuning, one in each file."""

@@ -1,0 +1,7 @@
+"""`train.preference`."""
+
+from vft.spec.methods.base import MethodSettings
+
+
+class Preference(MethodSettings):
+    pass
