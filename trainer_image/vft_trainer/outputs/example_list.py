@@ -41,6 +41,11 @@ _READING_FIELDS = {
     "sound_revision": _COUNT,
 }
 """The fields of a condition that a stored list may lack."""
+_PLAIN_FIELDS = (
+    *("caption", "text_key", "group", "weight", "repeats", "random_window_of", "duplicates"),
+    *("held_out", "measured"),
+)
+"""The fields of an example that are stored as they are, each in the column of its name."""
 _SCHEMA = pa.schema(
     {"media": _MEDIA, "start": pa.float64(), "picture": _MEDIA, "caption": _TEXT}
     | {"frames": _COUNT, "height": _COUNT, "width": _COUNT, "latent_key": _TEXT, "text_key": _TEXT}
@@ -92,25 +97,17 @@ def _row(example: Example) -> _Row:
         "media": _media_row(target.media),
         "start": target.start,
         "picture": _media_row(first_frame.media if first_frame else None),
-        "caption": example.caption,
         **dict(zip(("frames", "height", "width"), target.bucket.shape, strict=True)),
         "latent_key": target.key,
-        "text_key": example.text_key,
         "conditions": [
             {"role": role, "media": _media_row(condition.media), "key": condition.key, "size": condition.size}
             | {name: getattr(condition, name) for name in _READING_FIELDS}
             for role, condition in example.conditions.items()
         ],
-        "group": example.group,
-        "weight": example.weight,
         "set": example.set_index,
-        "repeats": example.repeats,
-        "random_window_of": example.random_window_of,
         "other_captions": [{"text": caption.text, "key": caption.key} for caption in example.other_captions],
         "crop": target.crop and astuple(target.crop),
-        "duplicates": example.duplicates,
-        "held_out": example.held_out,
-        "measured": example.measured,
+        **{name: getattr(example, name) for name in _PLAIN_FIELDS},
     }
 
 
@@ -133,18 +130,10 @@ def _example(row: _Row) -> Example:
     target = Target(Media(**row["media"]), row["start"], bucket, row["latent_key"], crop)
     return Example(
         target,
-        row["caption"],
-        row["text_key"],
-        conditions or NO_CONDITIONS,
-        group=row["group"],
-        weight=row["weight"],
+        conditions=conditions or NO_CONDITIONS,
         set_index=row["set"],
-        repeats=row["repeats"],
         other_captions=tuple(Caption(**stored) for stored in row["other_captions"]),
-        random_window_of=row["random_window_of"],
-        duplicates=row.get("duplicates"),
-        held_out=row["held_out"],
-        measured=row["measured"],
+        **{name: row[name] for name in _PLAIN_FIELDS if name in row},
     )
 
 
