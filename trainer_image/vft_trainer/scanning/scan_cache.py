@@ -6,6 +6,7 @@ import re
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -47,13 +48,14 @@ class ScanCache:
         items: Sequence[T],
         *,
         topic: str,
-        key: Callable[[T], str],
         returns: type[R],
+        key: Callable[[T], str] = attrgetter("version"),
         at_once: int = 48,
     ) -> list[R | Rejected]:
         """The result of `work` for each item, from an earlier scan if there was one.
 
         `work` must give the same for the same `topic` and `key`. The topic starts with a plural noun.
+        Items that are files need no `key`: they go by their versions.
         """
         if not items:
             return []

@@ -4,27 +4,22 @@ import functools
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from operator import attrgetter
 
 from vft.runs.dataset_report import Problem
 from vft.spec.resolved import ResolvedSpec
 from vft.spec.resolved_data import DataSet
-from vft.store import absolute
-from vft_trainer.cache.keys import scans_folder
 from vft_trainer.data.set_readers import SetReaders
 from vft_trainer.decoding import media_info
 from vft_trainer.decoding.audio import SoundInfo
 from vft_trainer.decoding.media import Media
 from vft_trainer.decoding.media_info import MediaInfo, Rejected
 from vft_trainer.families import Family
-from vft_trainer.methods import method_of
 from vft_trainer.runtime.hashing import digest
 from vft_trainer.runtime.workspace import Workspace
 from vft_trainer.scanning import captions
 from vft_trainer.scanning.layouts.detect import list_clips
 from vft_trainer.scanning.layouts.files import Dataset, Listed
 from vft_trainer.scanning.layouts.printed_lists import as_list
-from vft_trainer.scanning.scan_cache import ScanCache
 
 _FINGERPRINT_BYTES = 1 << 16
 
@@ -60,27 +55,17 @@ class SoundHeader:
 
 class SetFiles:
     def __init__(self, spec: ResolvedSpec, data: DataSet, family: Family, workspace: Workspace) -> None:
-        open_store = workspace.open_store
         self.data = data
         self._fps = spec.data.fps
-        self._scan_cache = ScanCache(open_store(spec.storage.cache), scans_folder(data), workspace.progress)
-        output = absolute(spec.storage.output)
-        self.dataset = Dataset(
-            data,
-            method_of(family, spec.train).roles(),
-            open_store,
-            workspace.scratch,
-            output=output,
-            has_captioner=bool(spec.data.captioner),
-            is_for_ltx_2=family.name == "ltx-2",
-        )
+        self.dataset = Dataset(spec, data, family, workspace)
+        self._scan_cache = self.dataset.scan_cache
         self.run_trigger_word = spec.data.trigger_word
         """The word that the set has inherited, unless it gives its own or none."""
-        self._readers = SetReaders(spec.data, open_store)
+        self._readers = SetReaders(spec.data, workspace.open_store)
 
     def list_clips(self) -> tuple[str, list[Listed], list[Problem]]:
         """A phrase that describes the layout, its clips, and the rest of what it lists."""
-        layout, found = list_clips(self.dataset, self._scan_cache)
+        layout, found = list_clips(self.dataset)
         self.dataset.close()
         clips = [clip for clip in found if isinstance(clip, Listed)]
         return layout, clips, [problem for problem in found if isinstance(problem, Problem)]
@@ -90,7 +75,7 @@ class SetFiles:
         per_line = self.data.caption_per_line
         read = functools.partial(captions.read_caption, self.dataset.store, column=column, per_line=per_line)
         topic = f"captions-{digest(column, per_line)[:8]}"
-        texts = self._scan_cache.map(read, files, topic=topic, key=attrgetter("version"), returns=str)
+        texts = self._scan_cache.map(read, files, topic=topic, returns=str)
         return list(map(_with_lists_read, texts, files))
 
     def headers(self, files: Sequence[Media]) -> list[Header | Rejected]:

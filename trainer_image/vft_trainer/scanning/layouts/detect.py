@@ -12,7 +12,6 @@ from vft_trainer.scanning.layouts import lists, shards, sidecars, table
 from vft_trainer.scanning.layouts.files import Dataset, Listed
 from vft_trainer.scanning.layouts.old_index import refuse_if_it_hides_files
 from vft_trainer.scanning.layouts.splits import other_splits
-from vft_trainer.scanning.scan_cache import ScanCache
 
 _SETTINGS = {
     "videoRoot": {"lists", "table"},
@@ -25,7 +24,7 @@ _SETTINGS = {
 }
 
 
-def list_clips(dataset: Dataset, scan_cache: ScanCache) -> tuple[str, list[Listed | Problem]]:
+def list_clips(dataset: Dataset) -> tuple[str, list[Listed | Problem]]:
     """A phrase that describes the layout, and its clips."""
     data = dataset.data
     layout = _layout(dataset)
@@ -42,15 +41,15 @@ def list_clips(dataset: Dataset, scan_cache: ScanCache) -> tuple[str, list[Liste
         indexes = [key for key in dataset.index_files if key.lower() in lists.USUAL_NAMES]
     elif layout == "webdataset":
         indexes = [key for key in dataset.index_files if extension(key) == ".tar"]
-        found = shards.read(dataset, scan_cache)
+        found = shards.read(dataset)
     else:
-        indexes, found = [], sidecars.read(dataset, scan_cache)
+        indexes, found = [], sidecars.read(dataset)
     if clips := [
         clip if isinstance(clip, Problem) else dataset.with_companions(clip, dataset.companions)
         for clip in found
     ]:
         if indexes and not _asks_for_an_index(dataset):
-            refuse_if_it_hides_files(dataset, layout, indexes, clips, scan_cache)
+            refuse_if_it_hides_files(dataset, layout, indexes, clips)
         return layout, clips
     if dataset.filtered_out:
         raise UserError(f"none of the {dataset.filtered_out} rows of the {layout} passes data.filters")

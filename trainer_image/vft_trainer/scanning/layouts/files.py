@@ -6,20 +6,25 @@ import functools
 import posixpath
 import re
 import tempfile
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vft.common.errors import UserError
 from vft.runs.cache_scheme import LOSS_MASK
 from vft.runs.dataset_report import Problem
+from vft.spec.resolved import ResolvedSpec
 from vft.spec.resolved_data import DataSet
-from vft.store import Missing, Store
+from vft.store import Missing, Store, absolute
+from vft_trainer.cache.keys import scans_folder
 from vft_trainer.data.source import mask_folder, mask_root, split_source
 from vft_trainer.decoding.analysis import MEASURES
 from vft_trainer.decoding.media import PICTURES, SOUNDS, VIDEOS, Media, extension
 from vft_trainer.decoding.media_info import Rejected
+from vft_trainer.families import Family
 from vft_trainer.families.tasks.base import REFERENCE, Role
+from vft_trainer.methods import method_of
+from vft_trainer.runtime.workspace import Workspace
 from vft_trainer.scanning.accounting import NO_FILE
 from vft_trainer.scanning.columns import normalised_name
 from vft_trainer.scanning.layouts.companions import MASK_SUFFIXES, Companions, find_companions
@@ -27,6 +32,7 @@ from vft_trainer.scanning.layouts.notes import Notes, escape_surrogates
 from vft_trainer.scanning.layouts.own_output import own_output
 from vft_trainer.scanning.layouts.paths import normalised_path, stem_of, stems_for
 from vft_trainer.scanning.layouts.prepared import ListedWindow
+from vft_trainer.scanning.scan_cache import ScanCache
 from vft_trainer.scanning.segments import Segment
 
 ENDINGS = (*sorted(VIDEOS), *sorted(PICTURES))
@@ -70,19 +76,11 @@ def caption_endings(data: DataSet) -> tuple[str, ...]:
 class Dataset:
     """A dataset's files. An index's paths are looked up in a listing, so they cannot lead out of it."""
 
-    def __init__(
-        self,
-        data: DataSet,
-        roles: Sequence[Role],
-        open_store: Callable[[str], Store],
-        scratch: Path,
-        *,
-        output: str,
-        has_captioner: bool = False,
-        is_for_ltx_2: bool = False,
-    ) -> None:
-        """`output` is the URL of the run's own, which may lie among the clips."""
+    def __init__(self, spec: ResolvedSpec, data: DataSet, family: Family, workspace: Workspace) -> None:
+        open_store = workspace.open_store
+        roles = method_of(family, spec.train).roles()
         self.data = data
+        self.scan_cache = ScanCache(open_store(spec.storage.cache), scans_folder(data), workspace.progress)
         self.roles = [role for role in roles if data.masks or role.name != LOSS_MASK]
         """The roles whose files are used."""
         self._kinds = list(dict.fromkeys(role.kind for role in roles))
@@ -92,16 +90,17 @@ class Dataset:
             raise UserError(
                 f"data.maskFolder {data.mask_folder} holds the clips themselves; name a folder of masks alone"
             )
-        self._scratch = scratch
-        self._output = output
+        self._scratch = workspace.scratch
+        self._output = absolute(spec.storage.output)
+        """The URL of the run's own output, which may lie among the clips."""
         self._ours: dict[str, tuple[Media, str]] = {}
         """What our own commands left among the files, with what each is. Only an index can name these."""
         folder, self.named = split_source(data.source)
         self.index_store = open_store(folder)
         self.store = open_store(data.video_root) if data.video_root else self.index_store
         self.is_one_video = extension(self.named or "") in VIDEOS
-        self.has_captioner = has_captioner
-        self.is_for_ltx_2 = is_for_ltx_2
+        self.has_captioner = bool(spec.data.captioner)
+        self.is_for_ltx_2 = family.name == "ltx-2"
         self.measured_filters = [
             limits for limits in data.filters or () if normalised_name(limits.column) in MEASURES
         ]

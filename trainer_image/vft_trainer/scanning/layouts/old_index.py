@@ -3,7 +3,6 @@
 import posixpath
 from collections.abc import Callable, Collection, Sequence
 from functools import cache, partial
-from operator import attrgetter
 
 from vft.common.errors import UserError
 from vft.common.formatting import some_of
@@ -13,18 +12,13 @@ from vft_trainer.scanning.captions import read_caption
 from vft_trainer.scanning.layouts import sidecars
 from vft_trainer.scanning.layouts.files import Dataset, Listed
 from vft_trainer.scanning.layouts.splits import other_splits
-from vft_trainer.scanning.scan_cache import ScanCache
 
 _SECONDS_OF_ONE_COPY = 600
 """Files that were copied or uploaded together differ in age by chance, and by about this much at most."""
 
 
 def refuse_if_it_hides_files(
-    dataset: Dataset,
-    layout: str,
-    indexes: Collection[str],
-    listed: Sequence[Listed | Problem],
-    scan_cache: ScanCache,
+    dataset: Dataset, layout: str, indexes: Collection[str], listed: Sequence[Listed | Problem]
 ) -> None:
     """`layout` is the phrase for what was detected, and its `indexes` gave the `listed` clips."""
     folders = {posixpath.dirname(index) for index in indexes}
@@ -39,9 +33,9 @@ def refuse_if_it_hides_files(
         indexed = max(times().get(index, 0) for index in indexes)
         return times().get(file.key, 0) > indexed + _SECONDS_OF_ONE_COPY
 
-    if hidden := _hidden_clips(dataset, found, folders, is_newer, listed, scan_cache):
+    if hidden := _hidden_clips(dataset, found, folders, is_newer, listed):
         cause = f"which leaves out {some_of(hidden)}"
-    elif overruled := _overruled_captions(dataset, found, is_newer, listed, scan_cache):
+    elif overruled := _overruled_captions(dataset, found, is_newer, listed):
         cause = f"whose captions differ from the newer ones in {some_of(overruled)}"
     else:
         return
@@ -58,7 +52,6 @@ def _hidden_clips(
     folders: Collection[str],
     is_newer: Callable[[Media], bool],
     listed: Sequence[Listed | Problem],
-    scan_cache: ScanCache,
 ) -> list[str]:
     """The unlisted clips that lie outside the folders of the indexes, or were captioned after them.
 
@@ -83,7 +76,7 @@ def _hidden_clips(
         )
         and is_hidden(clip)
     ]
-    ours = sidecars.our_own(dataset, hidden, scan_cache)
+    ours = sidecars.our_own(dataset, hidden)
     return [clip.media.path for clip in hidden if clip.media not in ours]
 
 
@@ -92,7 +85,6 @@ def _overruled_captions(
     found: Sequence[Listed],
     is_newer: Callable[[Media], bool],
     listed: Sequence[Listed | Problem],
-    scan_cache: ScanCache,
 ) -> list[str]:
     """The caption files that are newer than the indexes, and say something else of their clips.
 
@@ -113,7 +105,7 @@ def _overruled_captions(
         if clip.media.path in files and isinstance(clip.caption, str):
             in_the_index.setdefault(files[clip.media.path], []).extend(clip.caption.split("\n"))
     read = partial(read_caption, dataset.store, column=None, per_line=False)
-    texts = scan_cache.map(read, list(in_the_index), topic="sidecars", key=attrgetter("version"), returns=str)
+    texts = dataset.scan_cache.map(read, list(in_the_index), topic="sidecars", returns=str)
     return [
         file.path
         for (file, captions), text in zip(in_the_index.items(), texts, strict=True)

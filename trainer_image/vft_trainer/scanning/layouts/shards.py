@@ -16,7 +16,6 @@ from vft_trainer.decoding.media_info import Rejected
 from vft_trainer.scanning.layouts.files import Dataset, Listed, caption_endings
 from vft_trainer.scanning.layouts.notes import escape_surrogates
 from vft_trainer.scanning.layouts.paths import normalised_path
-from vft_trainer.scanning.scan_cache import ScanCache
 
 _MOST_LINKS_IN_A_ROW = 8
 
@@ -29,10 +28,10 @@ class _Contents:
     broken_links: list[str]
 
 
-def read(dataset: Dataset, scan_cache: ScanCache) -> Iterator[Listed | Problem]:
+def read(dataset: Dataset) -> Iterator[Listed | Problem]:
     shards = [dataset.mark_used(file) for key, file in dataset.files.items() if extension(key) == ".tar"]
     walk = partial(_walk, dataset.store)
-    found = scan_cache.map(walk, shards, topic="shards-2", key=lambda shard: shard.version, returns=_Contents)
+    found = dataset.scan_cache.map(walk, shards, topic="shards-2", returns=_Contents)
     for shard, contents in zip(shards, found, strict=True):
         if isinstance(contents, Rejected):  # It cannot count as one clip: it may have held thousands.
             raise UserError(f"the shard {dataset.store.url(shard.key)} {contents}")

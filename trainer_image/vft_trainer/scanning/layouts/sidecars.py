@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 from functools import partial
-from operator import attrgetter
 
 from vft.runs.dataset_report import Problem
 from vft_trainer.decoding import marks
@@ -11,16 +10,15 @@ from vft_trainer.decoding.media import PICTURES, VIDEOS, Media, extension
 from vft_trainer.scanning.layouts.files import Dataset, Listed, caption_endings
 from vft_trainer.scanning.layouts.notes import escape_surrogates
 from vft_trainer.scanning.layouts.paths import stem_of
-from vft_trainer.scanning.scan_cache import ScanCache
 
 
 def has_captions(dataset: Dataset) -> bool:
     return any(isinstance(clip, Listed) and clip.caption for clip in pairs(dataset))
 
 
-def read(dataset: Dataset, scan_cache: ScanCache) -> Iterator[Listed | Problem]:
+def read(dataset: Dataset) -> Iterator[Listed | Problem]:
     clips = list(pairs(dataset))
-    ours = our_own(dataset, clips, scan_cache)
+    ours = our_own(dataset, clips)
     if len(ours) == len(clips):  # A folder of nothing but samples can only be meant for them.
         ours = {media: mark for media, mark in ours.items() if mark != marks.SAMPLE}
     for clip in clips:
@@ -34,12 +32,12 @@ def read(dataset: Dataset, scan_cache: ScanCache) -> Iterator[Listed | Problem]:
         yield clip
 
 
-def our_own(dataset: Dataset, clips: Sequence[Listed | Problem], scan_cache: ScanCache) -> dict[Media, str]:
+def our_own(dataset: Dataset, clips: Sequence[Listed | Problem]) -> dict[Media, str]:
     """The contact sheets and samples, with their marks. One that has a caption file is meant as a clip."""
     uncaptioned = (clip.media for clip in clips if isinstance(clip, Listed) and not clip.caption)
     suspects = [] if dataset.named else [media for media in uncaptioned if marks.may_have_one(media)]
     read_mark = partial(marks.read_mark, dataset.store)
-    found = scan_cache.map(read_mark, suspects, topic="marks", key=attrgetter("version"), returns=str)
+    found = dataset.scan_cache.map(read_mark, suspects, topic="marks", returns=str)
     return {
         media: mark for media, mark in zip(suspects, found, strict=True) if isinstance(mark, str) and mark
     }
