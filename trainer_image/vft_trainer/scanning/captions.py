@@ -58,6 +58,11 @@ def _normalised(caption: object, where: str) -> str:
     return " ".join((caption or "").split())
 
 
+def caption_endings(data: DataSet) -> tuple[str, ...]:
+    """The endings of a clip's own caption file, in order of preference."""
+    return (".json", ".txt", ".caption") if data.caption_column else (".txt", ".json", ".caption")
+
+
 def read_caption(store: Store, file: Media, column: str | None, per_line: bool) -> str:
     is_json = extension(file.path) == ".json"
     if file.size > MAX_BYTES * (16 if is_json else 1):

@@ -12,8 +12,10 @@ from dataclasses import dataclass
 
 from vft.common.errors import UserError
 from vft.runs.cache_scheme import LOSS_MASK
+from vft.spec.resolved_data import DataSet
 from vft_trainer.decoding.media import PICTURES, VIDEOS, Media, extension
 from vft_trainer.families.tasks.base import CONTROL_MASK, CONTROL_VIDEO, LAST_FRAME, REFERENCE
+from vft_trainer.scanning.captions import caption_endings
 from vft_trainer.scanning.layouts.paths import normalised_path, stem_of, stems_for
 from vft_trainer.scanning.layouts.stray_masks import MASK_SUFFIX, stray_masks
 
@@ -42,19 +44,15 @@ class Companions:
 
 
 def find_companions(
-    files: Collection[Media],
-    kinds: Sequence[str],
-    caption_endings: Collection[str],
-    *,
-    control_folder: str | None,
-    mask_folder: str | None,
+    files: Collection[Media], kinds: Sequence[str], data: DataSet, mask_folder: str | None
 ) -> Companions:
-    folders = _folder_patterns(kinds, control_folder, mask_folder)
+    """`mask_folder` is the way from the set's root to `data.maskFolder`."""
+    folders = _folder_patterns(kinds, data.control_folder, mask_folder)
     any_folder = re.compile(
         "|".join(["mask", *(folder.pattern for folder in folders.values())]), re.IGNORECASE
     )
     named = [file for file in files if any_folder.search(file.path)]
-    captioned = {stem_of(file.path) for file in named if extension(file.path) in caption_endings}
+    captioned = {stem_of(file.path) for file in named if extension(file.path) in caption_endings(data)}
     masked_folder = _masked_folder(mask_folder, files)
     beside: dict[str, Media] = {}
     in_folders: dict[str, list[tuple[str, Media]]] = collections.defaultdict(list)

@@ -68,11 +68,6 @@ class Listed:
         return self.index_place or f"{posixpath.splitext(self.media.path)[0]}.txt"
 
 
-def caption_endings(data: DataSet) -> tuple[str, ...]:
-    """The endings of a clip's own caption file, in order of preference."""
-    return (".json", ".txt", ".caption") if data.caption_column else (".txt", ".json", ".caption")
-
-
 class Dataset:
     """A dataset's files. An index's paths are looked up in a listing, so they cannot lead out of it."""
 
@@ -145,13 +140,7 @@ class Dataset:
         return self.companions_among(self.files.values())
 
     def companions_among(self, files: Collection[Media]) -> Companions:
-        return find_companions(
-            files,
-            self._kinds,
-            caption_endings(self.data),
-            control_folder=self.data.control_folder,
-            mask_folder=self._mask_folder,
-        )
+        return find_companions(files, self._kinds, self.data, self._mask_folder)
 
     def with_companions(self, clip: Listed, companions: Companions) -> Listed | Problem:
         """The clip with the files that lie beside it, of each kind for which its index names none."""

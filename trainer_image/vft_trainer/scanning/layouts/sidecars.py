@@ -7,7 +7,8 @@ from functools import partial
 from vft.runs.dataset_report import Problem
 from vft_trainer.decoding import marks
 from vft_trainer.decoding.media import PICTURES, VIDEOS, Media, extension
-from vft_trainer.scanning.layouts.files import Dataset, Listed, caption_endings
+from vft_trainer.scanning.captions import caption_endings
+from vft_trainer.scanning.layouts.files import Dataset, Listed
 from vft_trainer.scanning.layouts.notes import escape_surrogates
 from vft_trainer.scanning.layouts.paths import stem_of
 
