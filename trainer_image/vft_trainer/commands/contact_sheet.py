@@ -52,11 +52,8 @@ def draw_sheet(spec: ResolvedSpec, model: PinnedModel, examples: list[Example], 
                 _title(f"{data_set.name}: {counted(len(own), 'clip')} from {redacted(data_set.source)}")
             )
         rows += prefetched(draw, sampled(own, len(data.all_sets)), ahead=2)
-    sheet = Image.new("RGB", (WIDTH, sum(row.height for row in rows) + MARGIN), "white")
-    top = 0
-    for row in rows:
-        sheet.paste(row, (0, top))
-        top += row.height
+    rows.append(Image.new("RGB", (WIDTH, MARGIN), "white"))
+    sheet = Image.fromarray(np.vstack([np.asarray(row) for row in rows]))
     try:
         sheet.save(target, exif=marks.exif(marks.CONTACT_SHEET))
     except (OSError, ValueError) as error:

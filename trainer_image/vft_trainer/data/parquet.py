@@ -25,20 +25,21 @@ _WRITING = {
 @contextlib.contextmanager
 def written(schema: pa.Schema, batches: Iterable[pa.RecordBatch], *, version: int = 1) -> Iterator[Path]:
     versioned = schema.with_metadata({"formatVersion": str(version)})
-    with _temporary() as path:
-        with pq.ParquetWriter(path, versioned, **_WRITING) as writer:
+    with tempfile.NamedTemporaryFile(suffix=".parquet") as file:
+        with pq.ParquetWriter(file.name, versioned, **_WRITING) as writer:
             for batch in batches:
                 writer.write_batch(batch)
                 pa.default_memory_pool().release_unused()
-        yield path
+        yield Path(file.name)
 
 
 def batches(store: Store, key: str, *, newest_version: int = 1) -> Iterator[pa.RecordBatch]:
-    with _temporary() as path:
-        with store.open(store.stat(key)) as source, path.open("wb") as copy:
+    with tempfile.NamedTemporaryFile(suffix=".parquet") as copy:
+        with store.open(store.stat(key)) as source:
             shutil.copyfileobj(source, copy, _PIECE_BYTES)
+        copy.flush()
         try:
-            with pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False) as file:
+            with pq.ParquetFile(copy.name, page_checksum_verification=True, pre_buffer=False) as file:
                 check_version(
                     int((file.metadata.metadata or {})[b"formatVersion"]), newest_version, store.url(key)
                 )
@@ -46,9 +47,3 @@ def batches(store: Store, key: str, *, newest_version: int = 1) -> Iterator[pa.R
         except (pa.ArrowException, OSError, KeyError) as error:
             raise Damaged(f"{store.url(key)} is damaged: {error}") from error
     pa.default_memory_pool().release_unused()
-
-
-@contextlib.contextmanager
-def _temporary() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory() as folder:
-        yield Path(folder, "rows.parquet")

@@ -17,13 +17,13 @@ class RangeCache:
         if not media.size:
             raise Rejected("is empty")
         self._store = store
-        self._media = media
+        self.media = media
         self._at_once = at_once
         self._held: collections.deque[tuple[int, bytes]] = collections.deque(maxlen=4)
         self.preload(0)
 
     def preload(self, offset: int) -> None:
-        media = self._media
+        media = self.media
         if (length := min(self._at_once, media.size - offset)) > 0:
             content = self._store.read_range(media.key, media.stamp, media.offset + offset, length)
             if not content:

@@ -51,14 +51,14 @@ class MediaReader:
         if media.is_folder:
             return self._probe_folder(media)
         ranges, is_picture = self._header(media)
-        return self._isolated(pictures.probe if is_picture else video.probe, ranges, media)
+        return self._isolated(pictures.probe if is_picture else video.probe, ranges)
 
     def probe_sound(self, media: Media) -> SoundInfo:
         """Reads the sound's header from a video or a sound file. Pictures and frame folders have no track."""
         if media.is_folder:
             return SoundInfo()
         ranges, is_picture = self._header(media)
-        return SoundInfo() if is_picture else self._isolated(audio.probe, ranges, media)
+        return SoundInfo() if is_picture else self._isolated(audio.probe, ranges)
 
     def has_colours(self, mask: Media, info: MediaInfo) -> bool:
         """Whether a mask is coloured, in any part of its length. The time limit is for each minute of it."""
@@ -90,7 +90,7 @@ class MediaReader:
             is_picture = pictures.has_signature(ranges.fetch(0, _SIGNATURE_BYTES))
             decode = pictures.decode_any if is_picture else video.decode
             work = partial(decode, bucket=bucket, fps=self._fps, start=start, background=background)
-            return self._isolated(work, ranges, media)
+            return self._isolated(work, ranges)
 
     def decode_cropped(
         self, media: Media, bucket: Bucket, start: float, crop: Crop | None, *, background: int = WHITE
@@ -110,7 +110,7 @@ class MediaReader:
             )
         with self._still_there(media):
             minutes = max((info.seconds or video.MAX_HOURS * 3600) / 60, 1)
-            return self._isolated(analyzer.of_video, self._unchanged(media, 0), media, minutes)
+            return self._isolated(analyzer.of_video, self._unchanged(media, 0), minutes)
 
     def _each_frame(self, media: Media, size: Bucket) -> Iterator[Pixels]:
         with self._still_there(media):
@@ -128,9 +128,7 @@ class MediaReader:
             ranges = self._unchanged(media, start)
             if pictures.has_signature(ranges.fetch(0, _SIGNATURE_BYTES)):
                 return audio.silence(samples)
-            return self._isolated(
-                partial(audio.decode, start=start, samples=samples, rate=rate), ranges, media
-            )
+            return self._isolated(partial(audio.decode, start=start, samples=samples, rate=rate), ranges)
 
     @contextlib.contextmanager
     def _still_there(self, media: Media) -> Iterator[None]:
@@ -201,15 +199,14 @@ class MediaReader:
     ) -> Iterator[T]:
         def read(frame: Media) -> T:
             try:
-                return self._isolated(work, RangeCache(self._store, frame, at_once), frame)
+                return self._isolated(work, RangeCache(self._store, frame, at_once))
             except Rejected as rejection:  # Its type says whether the verdict lasts.
                 raise type(rejection)(f"has a frame, {_name(frame)}, that {rejection}") from rejection
 
         return prefetched(read, frames, ahead=_FRAMES_AT_ONCE)
 
-    def _isolated(
-        self, work: Callable[[BinaryIO], T], ranges: RangeCache, media: Media, times: float = 1
-    ) -> T:
+    def _isolated(self, work: Callable[[BinaryIO], T], ranges: RangeCache, times: float = 1) -> T:
+        media = ranges.media
         try:
             return isolated(work, ranges.fetch, media.size, seconds=times * self._seconds)
         except LostDecoderError as error:
