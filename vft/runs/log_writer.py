@@ -10,7 +10,8 @@ from vft.common.errors import UserError
 from vft.protocol.stages import Outcome, Stage, StageRequest
 from vft.runs import paths, record_files
 from vft.runs.kept_logs import BETWEEN_BEATS, KeptLog, PodState, files_by_log
-from vft.store import Missing, open_store
+from vft.store import open_store
+from vft.store.base import exists
 from vft.store.links import LinkedFolders
 
 PART_BYTES = 128 << 10
@@ -63,12 +64,7 @@ class LogWriter:
 
     def _has_no_run(self) -> bool:
         """Whether the run has been deleted, or its volume is not mounted here. A first scan has none yet."""
-        try:
-            if self._log.stage is not Stage.SCAN:
-                self._output.stat(paths.RUN)
-        except Missing:
-            return True
-        return False
+        return self._log.stage is not Stage.SCAN and not exists(self._output, paths.RUN)
 
     def _write_state(self, outcome: Outcome | None) -> None:
         now = datetime.now(UTC)

@@ -139,3 +139,12 @@ def opened(data: bytes | Path) -> BinaryIO:
 def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def exists(store: Store, key: str) -> bool:
+    """Whether there is such a file. Unlike `Store.present`, it lists no folder."""
+    try:
+        store.stat(key)
+    except Missing:
+        return False
+    return True

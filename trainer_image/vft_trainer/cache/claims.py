@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from vft.common.prefetch import prefetched
 from vft.runs.cache import LISTS
 from vft.store import Missing, Store
+from vft.store.base import exists
 from vft_trainer.runtime.hashing import short_digest
 
 _ABANDONED_SECONDS = 900
@@ -28,7 +29,7 @@ class Claims:
         claim = _claim(keys[-1])
         if self._cache.create(claim, self._owner) or self._is_free(claim):
             self._held.add(keys[-1])
-            if not all(map(self._exists, keys)):
+            if not all(exists(self._cache, key) for key in keys):
                 return True
             self.release(keys[-1])
         else:
@@ -50,11 +51,6 @@ class Claims:
             pending = held
             beat()
             time.sleep(1)
-
-    def _exists(self, key: str) -> bool:
-        with contextlib.suppress(Missing):
-            return bool(self._cache.stat(key))
-        return False
 
     def _is_free(self, claim: str) -> bool:
         with contextlib.suppress(Missing):

@@ -16,6 +16,7 @@ from vft.runs.dataset_report import Problem
 from vft.spec.resolved import ResolvedSpec
 from vft.spec.resolved_data import DataSet
 from vft.store import Missing, Store, absolute
+from vft.store.base import exists
 from vft_trainer.cache.keys import scans_folder
 from vft_trainer.data.source import mask_folder, mask_root, split_source
 from vft_trainer.decoding.analysis import MEASURES
@@ -203,11 +204,9 @@ class Dataset:
     @contextlib.contextmanager
     def local_copy(self, index: str) -> Iterator[Path]:
         self._used.add(index)
+        if not exists(self.index_store, index):
+            raise UserError(f"data.source {self.index_store.url(index)} does not exist")
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
-            try:
-                self.index_store.stat(index)
-            except Missing as error:
-                raise UserError(f"data.source {self.index_store.url(index)} does not exist") from error
             if not (path := self.index_store.local_path(index)):
                 self.index_store.download(index, path := Path(folder, "index"))
             yield path
