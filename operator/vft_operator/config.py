@@ -10,8 +10,8 @@ from vft.common.records import Record
 from vft.protocol.pool_defaults import PoolDefaults
 from vft.protocol.status import Status
 from vft.spec import Spec
+from vft.spec.model import Compute
 from vft_operator.node_affinity import HOSTNAME_LABEL
-from vft_operator.pool_limits import Limits
 
 
 class _Settings(Record):
@@ -46,6 +46,35 @@ class Health(_Settings):
     max_excluded_nodes: int = 4
     node_label: str = HOSTNAME_LABEL
     """A label with another value on each node, by which pods are kept off one."""
+
+
+class Limits(Record):
+    """What an administrator lets the runs in a pool ask for. A list that is not set allows anything."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    namespaces: list[str] | None = None
+    queues: list[str] | None = None
+    queue_priorities: list[str] | None = None
+    priority_classes: list[str] | None = None
+    max_nodes: int | None = None
+
+    def serves(self, namespace: str) -> bool:
+        return self.namespaces is None or namespace in self.namespaces
+
+    def check(self, compute: Compute, pool: str, pools_queue: str | None) -> None:
+        """Raises if the run asks for more. With `queues`, a run cannot do without a queue."""
+        if self.max_nodes is not None and compute.nodes > self.max_nodes:
+            raise UserError(f"compute.nodes is {compute.nodes}, and the pool {pool} allows {self.max_nodes}")
+        if self.queues is not None and not (compute.queue or pools_queue):
+            raise UserError(f"the pool {pool} needs compute.queue, and allows {_listed(self.queues)}")
+        for field, value, allowed in (
+            ("queue", None if compute.queue == pools_queue else compute.queue, self.queues),
+            ("queuePriority", compute.queue_priority, self.queue_priorities),
+            ("priorityClassName", compute.priority_class_name, self.priority_classes),
+        ):
+            if value and allowed is not None and value not in allowed:
+                raise UserError(f"compute.{field} is {value}, and the pool {pool} allows {_listed(allowed)}")
 
 
 class Pool(_Settings, PoolDefaults):
@@ -128,3 +157,7 @@ class Config(_Settings):
         if pool.volcano_queue and (spec.compute.queue or pool.queue):
             raise UserError(f"the pool {name} is scheduled by Volcano, and cannot have a Kueue queue too")
         return pool.placed_on(spec, name, pool.gpus_per_node), pool
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names) or "none"

@@ -19,8 +19,7 @@ from vft.protocol.status import Status
 from vft.spec import Spec
 from vft.spec.model import GpuType
 from vft.spec.resolved import overlay
-from vft_operator.config import Config, Pool, Scan
-from vft_operator.pool_limits import Limits
+from vft_operator.config import Config, Limits, Pool, Scan
 from vft_operator.render import render_job
 
 SCHEMA = json.loads((CHART / "values.schema.json").read_text())

@@ -1,12 +1,16 @@
 """What the decoders of videos and of pictures have in common."""
 
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import numpy.typing as npt
 
 from vft.common.formatting import counted
+
+F = TypeVar("F")
 
 VERSION = 1
 """Part of every latent's cache key. Raise it when ordinary files would give other pixels."""
@@ -50,6 +54,24 @@ class MediaInfo:
 def frames_within(seconds: float, fps: float) -> int:
     """How many of the times 0, 1/fps, 2/fps and so on come before the end of a video of that length."""
     return max(math.ceil((seconds - SLACK) * fps), 0)
+
+
+def resample(
+    frames: Iterable[tuple[F, float]], convert: Callable[[F], Pixels], count: int, fps: float, start: float
+) -> Pixels | float:
+    """`count` frames, at `start`, 1/fps later and so on; or the last end time, if that comes too soon.
+
+    Each of `frames` comes with the time at which it leaves the screen. Only those taken are converted.
+    """
+    taken: list[Pixels] = []
+    end = 0.0
+    for frame, end in frames:
+        due = min(frames_within(end - start, fps), count) - len(taken)
+        if due > 0:
+            taken += [convert(frame)] * due
+        if len(taken) == count:
+            return np.stack(taken)
+    return end
 
 
 def too_short(seconds: float, fps: float, needed: int) -> Rejected:

@@ -14,9 +14,8 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from vft.spec import Bucket
 from vft_trainer.decoding import colour_tags
-from vft_trainer.decoding.media_info import WHITE, MediaInfo, Pixels, Rejected, limit_pixels
+from vft_trainer.decoding.media_info import WHITE, MediaInfo, Pixels, Rejected, limit_pixels, resample
 from vft_trainer.decoding.picture_colours import PictureColours
-from vft_trainer.decoding.resampling import resample
 
 Image.MAX_IMAGE_PIXELS = None  # Ours is lower, and its message is clearer.
 pillow_heif.register_heif_opener()

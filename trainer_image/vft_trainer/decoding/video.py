@@ -12,8 +12,7 @@ from vft.spec import Bucket
 from vft_trainer.decoding.colour_tags import UNSPECIFIED, transfer_of_profile
 from vft_trainer.decoding.demuxer import Demuxer
 from vft_trainer.decoding.display import Display
-from vft_trainer.decoding.media_info import WHITE, MediaInfo, Pixels, Rejected, refuse_hdr
-from vft_trainer.decoding.resampling import resample
+from vft_trainer.decoding.media_info import WHITE, MediaInfo, Pixels, Rejected, refuse_hdr, resample
 from vft_trainer.decoding.revisions import revision
 from vft_trainer.decoding.stream_description import StreamDescription
 from vft_trainer.decoding.timeline import Timeline

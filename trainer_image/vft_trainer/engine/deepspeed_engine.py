@@ -26,8 +26,7 @@ from vft_trainer.engine.deepspeed_model import LoadedModel, allow_several_passes
 from vft_trainer.engine.gang import Gang
 from vft_trainer.engine.model import Model
 from vft_trainer.engine.moving_average import MovingAverage
-from vft_trainer.engine.optimizers.adamw import AdamW
-from vft_trainer.engine.optimizers.base import Optimizer, settings_of
+from vft_trainer.engine.optimizers.base import AdamW, Optimizer, settings_of
 from vft_trainer.engine.optimizers.prodigy import Prodigy
 from vft_trainer.engine.sharded_state import WEIGHT, Fragment, ShardedState
 from vft_trainer.families.part import Tensors

@@ -1,7 +1,8 @@
-"""What the engine and the checkpoints need of an optimizer."""
+"""What the engine and the checkpoints need of an optimizer, and the plain one."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
@@ -44,6 +45,19 @@ class Optimizer(ABC):
     def end_step(self, learning_rate: float) -> float:
         """Follows each step on all ranks, skipped or not. Gives the rate that the update really had."""
         return learning_rate
+
+
+@dataclass
+class AdamW(Optimizer):
+    """AdamW with its moments in fp32."""
+
+    stepper: torch.optim.Optimizer
+    """torch's AdamW, or DeepSpeed's for the CPU."""
+
+    def start(self, master: torch.Tensor) -> None:
+        place = master.device if self.stepper.defaults.get("fused") else "cpu"
+        step = torch.zeros((), device=place) if isinstance(self.stepper, torch.optim.AdamW) else 0
+        self.stepper.state[master] = {"step": step} | {part: torch.zeros_like(master) for part in MOMENTS}
 
 
 def settings_of(train: Train) -> dict[str, Any]:
