@@ -1,6 +1,5 @@
 """`vft delete`: removes a run's own files, and leaves the cache and all others."""
 
-import collections
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from vft.common.errors import UserError
 from vft.common.formatting import counted, duration, printable, size, some_of
+from vft.common.grouping import grouped
 from vft.runs import history, paths, record_files
 from vft.runs.kept_logs import LOG_FILES, files_by_log, load_state
 from vft.runs.own_files import OWN_FILES
@@ -96,11 +96,9 @@ class Deletion:
     def lines(self) -> Iterator[str]:
         subject = "The run" if self.step is None else f"The checkpoint of step {self.step}"
         yield printable(f"{subject} in {self.output.url()} has:")
-        parts = collections.defaultdict(list)
-        for entry in self.own:
-            parts["".join(entry.key.partition("/")[:2])].append(entry.size)
-        for name, sizes in sorted(parts.items()):
-            yield f"  {name:16}{counted(len(sizes), 'file'):>12}{size(sum(sizes)):>10}"
+        parts = grouped(self.own, lambda entry: "".join(entry.key.partition("/")[:2]))
+        for name, files in sorted(parts.items()):
+            yield f"  {name:16}{counted(len(files), 'file'):>12}{size(sum(file.size for file in files)):>10}"
         stays = "The cache stays" if self.step is None else "The rest of the run stays, with all its exports"
         yield printable(stays + (f", and so will {some_of(self.others)}." if self.others else "."))
         if self.links:

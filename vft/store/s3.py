@@ -1,7 +1,6 @@
 """A store in S3."""
 
 import bisect
-import collections
 import contextlib
 import copy
 import functools
@@ -22,6 +21,7 @@ from botocore.config import Config
 from urllib3.exceptions import HTTPError
 
 from vft.common.errors import ExplainedError, Stale, Unavailable, UserError
+from vft.common.grouping import grouped
 from vft.common.pod_environment import ADDRESS_VARIABLE
 from vft.common.prefetch import prefetched
 from vft.common.retry import retried
@@ -121,10 +121,8 @@ class S3Store(Store):
         return Entry(key, size, _stamp(head["ETag"], size), head["LastModified"].timestamp())
 
     def present(self, keys: Iterable[str]) -> set[str]:
-        folders = collections.defaultdict(set)
-        for key in keys:
-            folders[key.rpartition("/")[0]].add(key)
-        return {key for folder, wanted in folders.items() for key in self._look_for(folder, wanted)}
+        folders = grouped(keys, lambda key: key.rpartition("/")[0])
+        return {key for folder, wanted in folders.items() for key in self._look_for(folder, set(wanted))}
 
     def identity(self, key: str, stamp: str) -> str:
         return stamp

@@ -1,6 +1,5 @@
 """Draws some of a dataset's clips from the very pixels that the encoder would get."""
 
-import collections
 import heapq
 import itertools
 import textwrap
@@ -14,6 +13,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from vft.common.errors import Stale, UserError
 from vft.common.formatting import counted, redacted
+from vft.common.grouping import grouped
 from vft.common.prefetch import prefetched
 from vft.runs.cache_scheme import LOSS_MASK
 from vft.runs.pinned_model import PinnedModel
@@ -63,9 +63,7 @@ def draw_sheet(spec: ResolvedSpec, model: PinnedModel, examples: list[Example], 
 def sampled(examples: list[Example], sets: int) -> list[Example]:
     """Some of one set's examples, from each bucket in turn, and the same ones every time."""
     count = max(CLIPS // sets, _LEAST_OF_A_SET)
-    buckets = collections.defaultdict(list)
-    for example in examples:
-        buckets[example.bucket].append(example)
+    buckets = grouped(examples, lambda example: example.bucket)
     picks = (
         heapq.nsmallest(count, members, key=lambda example: seed_for(example.path))
         for members in buckets.values()

@@ -3,12 +3,12 @@
 The choice ignores the seed, so that runs on the same clips can be compared.
 """
 
-import collections
 import heapq
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from vft.common.errors import UserError
+from vft.common.grouping import grouped
 from vft_trainer.data.appearance import Lookalikes
 from vft_trainer.data.example import Example
 from vft_trainer.data.holdout_choice import HoldoutChoice, rank
@@ -79,10 +79,7 @@ def _some(examples: Iterable[Example], count: int) -> list[Example]:
 
 
 def _by_set(examples: Iterable[Example]) -> dict[int, list[Example]]:
-    sets = collections.defaultdict(list)
-    for example in examples:
-        sets[example.set_index].append(example)
-    return dict(sets)
+    return grouped(examples, lambda example: example.set_index)
 
 
 def _marked(

@@ -4,6 +4,7 @@ import collections
 import itertools
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 
+from vft.common.grouping import grouped
 from vft_trainer.data.appearance import Lookalikes
 from vft_trainer.data.example import Example
 from vft_trainer.data.spans import Stretches, span_of
@@ -27,9 +28,7 @@ class HoldoutChoice:
         self._withheld_clips: set[Hashable] = set()
         self._lacking = count
         self._trained_by_set = collections.Counter(example.set_index for example in examples)
-        self._groups: dict[str, list[int]] = collections.defaultdict(list)
-        for place, example in enumerate(examples):
-            self._groups[example.group].append(place)
+        self._groups = grouped(range(len(examples)), lambda place: examples[place].group)
         self._choose()
 
     def overlapping(self, fps: float) -> Iterator[int]:
@@ -119,10 +118,8 @@ class HoldoutChoice:
     def _windows_from_the_end(self, groups: Iterable[str]) -> Iterator[list[int]]:
         """Each window that is not chosen yet, with its places in all sets."""
         for group in sorted(groups, key=lambda group: (-len(self._groups[group]), rank(group))):
-            by_start = collections.defaultdict(list)
-            for place in self._groups[group]:
-                if place not in self.chosen:
-                    by_start[self._examples[place].target.start].append(place)
+            places = (place for place in self._groups[group] if place not in self.chosen)
+            by_start = grouped(places, lambda place: self._examples[place].target.start)
             yield from (by_start[start] for start in sorted(by_start, reverse=True))
 
     def _room(self, asked: int, most_excess: int) -> int:

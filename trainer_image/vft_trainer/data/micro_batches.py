@@ -1,8 +1,8 @@
 """Divides a step's examples into micro-batches, and those among the replicas."""
 
-import collections
 from collections.abc import Mapping, Sequence
 
+from vft.common.grouping import grouped
 from vft_trainer.data.example import Shape
 
 Slots = Sequence[int]
@@ -17,9 +17,7 @@ def micro_batch_rounds(
     A micro-batch has one shape, and is the same for any number of replicas. From ZeRO-2 up replicas wait
     for each other in every round, so a round has like costs; below that only their sums matter.
     """
-    by_shape = collections.defaultdict(list)
-    for slot, shape in enumerate(shapes):
-        by_shape[shape].append(slot)
+    by_shape = grouped(range(len(shapes)), lambda slot: shapes[slot])
     parts = (alike[at : at + size] for alike in by_shape.values() for at in range(0, len(alike), size))
     costed = [(len(slots) * operations[str(shapes[slots[0]][0])], slots) for slots in parts]
     costed.sort(key=lambda batch: -batch[0])

@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from vft.common.errors import UserError
+from vft.common.grouping import grouped
 from vft.runs.cache_scheme import LOSS_MASK
 from vft.spec.resolved_data import DataSet
 from vft_trainer.decoding.media import PICTURES, VIDEOS, Media, extension
@@ -103,9 +104,7 @@ def _file_masks_by_name_alone(
     in_folders: dict[str, list[tuple[str, Media]]], names: Collection[str], clips: Collection[Media]
 ) -> None:
     """Moves the mask `a` to the clip `takes/day1/a`, if no other clip has that name."""
-    stems = collections.defaultdict(list)
-    for stem in (stem for clip in clips for stem in stems_for(clip.path)):
-        stems[posixpath.basename(stem)].append(stem)
+    stems = grouped((stem for clip in clips for stem in stems_for(clip.path)), posixpath.basename)
     for name in in_folders.keys() - names:
         if len(stems.get(name, ())) == 1:
             in_folders[stems[name][0]] += [entry for entry in in_folders[name] if entry[0] == LOSS_MASK]

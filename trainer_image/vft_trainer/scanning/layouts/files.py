@@ -1,6 +1,5 @@
 """The files of a dataset, and finding the one that an index names."""
 
-import collections
 import contextlib
 import functools
 import posixpath
@@ -11,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vft.common.errors import UserError
+from vft.common.grouping import grouped
 from vft.runs.cache_scheme import LOSS_MASK
 from vft.runs.dataset_report import Problem
 from vft.spec.resolved import ResolvedSpec
@@ -249,11 +249,8 @@ class Dataset:
 
     @functools.cached_property
     def _frame_folders(self) -> dict[str, list[Media]]:
-        folders = collections.defaultdict(list)
-        for key, media in self.files.items():
-            if media.is_picture:
-                folders[posixpath.dirname(key)].append(media)
-        return dict(folders)
+        pictures = (media for media in self.files.values() if media.is_picture)
+        return grouped(pictures, lambda media: posixpath.dirname(media.key))
 
     def _in_mask_folder(self) -> dict[str, Media]:
         """The videos and pictures in `data.maskFolder`, by their keys from the set's root."""

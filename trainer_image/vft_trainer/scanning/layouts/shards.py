@@ -1,6 +1,5 @@
 """The WebDataset layout: in a tar file, `KEY.mp4` has its caption in `KEY.txt` or `KEY.json`."""
 
-import collections
 import posixpath
 import tarfile
 from collections.abc import Iterator
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from vft.common.errors import UserError
+from vft.common.grouping import grouped
 from vft.common.ranges import ranged_file
 from vft.runs.dataset_report import Problem
 from vft.store import Store
@@ -50,9 +50,8 @@ def read(dataset: Dataset) -> Iterator[Listed | Problem]:
             for name, offset, size in contents.members
         ]
         companions = dataset.companions_among(members)
-        groups = collections.defaultdict(list)
-        for member in (member for member in members if member not in companions.files):
-            groups[_key(member.member)].append(member)
+        others = (member for member in members if member not in companions.files)
+        groups = grouped(others, lambda member: _key(member.member))
         clips = [
             Problem(clip.media.path, f"has a caption, {lost_captions[key]}, that is a link to no file")
             if key in lost_captions and not clip.caption

@@ -6,6 +6,7 @@ import re
 import statistics
 from collections.abc import Collection
 
+from vft.common.grouping import grouped
 from vft_trainer.decoding.media import Media
 from vft_trainer.scanning.layouts.paths import stem_of, stems_for
 
@@ -19,9 +20,7 @@ _UP_TO_A_FOLDER_OF_MASKS = re.compile(
 
 def stray_masks(media: Collection[Media], mask_folder: str | None) -> dict[Media, str]:
     """The files of each folder that is named for masks and mostly has clips' names, each with the reason."""
-    by_parent = collections.defaultdict(list)
-    for file in media:
-        by_parent[posixpath.dirname(file.member or file.key)].append(file)
+    by_parent = grouped(media, lambda file: posixpath.dirname(file.member or file.key))
     by_folder: dict[str, list[Media]] = collections.defaultdict(list)
     for parent, files in by_parent.items():
         found = _UP_TO_A_FOLDER_OF_MASKS.match(f"{parent}/")
