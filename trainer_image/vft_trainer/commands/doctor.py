@@ -14,9 +14,8 @@ from vft.spec import Spec
 from vft_trainer.commands.doctor_checks import collective, driver, fabric, gpu, locked_memory, store, training
 from vft_trainer.commands.doctor_checks.check import Check, skipped
 from vft_trainer.commands.doctor_checks.nodes import Nodes, wait_for
-from vft_trainer.commands.doctor_checks.probe import probe
+from vft_trainer.commands.doctor_checks.probe import SECONDS_FOR_A_DEVICE, probe
 
-_SECONDS_FOR_A_DEVICE = 180
 _SECONDS_FOR_THE_FAST_PATHS = 1200
 
 
@@ -84,7 +83,7 @@ def check_fabric(nodes: Nodes, expected: int | None, scratch: Path) -> Iterator[
         fabric.NAME,
         "fabric",
         {"nodes_json": nodes.model_dump_json(), "gpus": gpus, "scratch": str(scratch)},
-        seconds=nodes.wait_seconds + _SECONDS_FOR_A_DEVICE,
+        seconds=nodes.wait_seconds + SECONDS_FOR_A_DEVICE,
         remedy=fabric.REMEDY,
         environments=[{"LOCAL_RANK": str(rank)} for rank in range(gpus or 1)],
     )
@@ -94,7 +93,7 @@ def check_gpus(expected: int | None) -> Generator[Check, None, list[str]]:
     found = [skipped(driver.NAME, "--gpus is 0")]
     if expected != 0:
         arguments = {"expected": expected}
-        found = probe(driver.NAME, "driver", arguments, seconds=_SECONDS_FOR_A_DEVICE, remedy=gpu.REMEDY)
+        found = probe(driver.NAME, "driver", arguments, remedy=gpu.REMEDY)
     yield from found
     if found[-1].result != "passed":
         yield skipped(
@@ -103,9 +102,7 @@ def check_gpus(expected: int | None) -> Generator[Check, None, list[str]]:
         return []
     healthy = []
     for index, name in enumerate(visible_gpus()):
-        found = probe(
-            f"gpu {index}", "gpu", {"index": index}, seconds=_SECONDS_FOR_A_DEVICE, remedy=gpu.REMEDY
-        )
+        found = probe(f"gpu {index}", "gpu", {"index": index}, remedy=gpu.REMEDY)
         yield from found
         if found[-1].result == "passed":
             healthy.append(name)
@@ -121,7 +118,6 @@ def check_collective(gpus: int, scratch: Path) -> list[Check]:
         collective.NAME,
         "collective",
         {"ranks": ranks, "on_gpus": bool(gpus), "rendezvous_file": str(scratch / "rendezvous")},
-        seconds=_SECONDS_FOR_A_DEVICE,
         remedy=collective.REMEDY,
         environments=[loopback | {"LOCAL_RANK": str(rank)} for rank in range(ranks)],
     )

@@ -32,6 +32,7 @@ _HEAD_SIZE = 64
 _TEXT_TOKENS = 226
 _TIME_WIDTH = 512
 _ADAM_VALUES = 1 << 22
+_NO_FALLBACK = "runs that ask for it may fail or go wrong"
 _NOT_ON_A_CPU = "runs compile only on a GPU, unless they ask for it"
 
 
@@ -54,7 +55,7 @@ def checks(on_gpu: bool) -> Iterator[Check]:
     torch.manual_seed(0)
     yield from _compare(optimizer_path(device, lambda: _ADAM_VALUES), device)
     yield from _cpu_adam()
-    yield from _adamw8bit(device)
+    yield from _compare_with_adamw("adamw8bit", _adamw8bit, device, torch.bfloat16)
     yield from _quantized_base(device)
     yield from _attention(device)
     yield from _blocks(device)
@@ -69,7 +70,7 @@ def _compare(
     *,
     subject: str = "",
     times_plain: bool = True,
-    has_no_fallback: bool = False,
+    if_it_fails: str = "runs will do without it",
 ) -> Iterator[Check]:
     """Checks each candidate, and leaves the first that works switched on, as a run would."""
     assert path.workload
@@ -82,10 +83,7 @@ def _compare(
     for candidate in (name for name in path.candidates if name != path.plain):
         name = f"{subject}{path.name}: {candidate}"
         if isinstance(found := comparison.problem(candidate) or comparison.seconds(candidate, device), str):
-            outcome = (
-                "runs that ask for it may fail or go wrong" if has_no_fallback else "runs will do without it"
-            )
-            yield failed(name, f"{found}; {outcome}, so check the driver and the image")
+            yield failed(name, f"{found}; {if_it_fails}, so check the driver and the image")
         else:
             working.append(candidate)
             yield passed(name, f"agrees; {1000 * found:,.1f} ms{beside}")
@@ -100,13 +98,10 @@ def _cpu_adam() -> Iterator[Check]:
     yield from _compare_with_adamw(name, functools.partial(cpu_adam, weight_decay=0.01), _CPU, torch.float32)
 
 
-def _adamw8bit(device: torch.device) -> Iterator[Check]:
-    def in_8_bits(parameters: list[torch.nn.Parameter]) -> torch.optim.Optimizer:
-        optimizer = AdamW8bit(parameters, torch.optim.AdamW(parameters).defaults)
-        optimizer.start(*parameters)
-        return optimizer.stepper
-
-    yield from _compare_with_adamw("adamw8bit", in_8_bits, device, torch.bfloat16)
+def _adamw8bit(parameters: list[torch.nn.Parameter]) -> torch.optim.Optimizer:
+    optimizer = AdamW8bit(parameters, torch.optim.AdamW(parameters).defaults)
+    optimizer.start(*parameters)
+    return optimizer.stepper
 
 
 def _compare_with_adamw(
@@ -134,7 +129,7 @@ def _compare_choices(
         return results_of(choices[used[-1]])
 
     path = FastPath(setting, list(choices), plain, used.append, results, tolerance, Workload("", results))
-    yield from _compare(path, device, has_no_fallback=True)
+    yield from _compare(path, device, if_it_fails=_NO_FALLBACK)
 
 
 def _quantized_base(device: torch.device) -> Iterator[Check]:
@@ -190,7 +185,7 @@ def _blocks(device: torch.device) -> Iterator[Check]:
         recomputation.plan = RecomputePlan(cast(Recompute, level))
 
     path = FastPath("recompute", LEVELS, "none", switch_to, one_pass, sizes.dtype, Workload("", one_pass))
-    yield from _compare(path, device, has_no_fallback=True)
+    yield from _compare(path, device, if_it_fails=_NO_FALLBACK)
     if device.type != "cuda":
         yield skipped("compilation: blocks", _NOT_ON_A_CPU)
         return

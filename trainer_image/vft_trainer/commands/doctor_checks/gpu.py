@@ -32,7 +32,8 @@ def checks(index: int) -> Iterator[Check]:
     elif not multiplies_exactly(device):
         yield failed(name, f"{card} gives wrong matrix products; {REMEDY}")
     else:
-        rate = _operations_a_second(device)
+        multiply, operations = products(device, _SIDE, _PRODUCTS)
+        rate = operations / fastest_seconds(multiply, device)
         peak = peak_operations(device_name(device))
         share = f" ({rate / peak:.0%} of its peak)" if peak else ""
         memory = 2 * _gigabytes_copied_a_second(device, from_host=False)  # Each is read and written.
@@ -43,11 +44,6 @@ def checks(index: int) -> Iterator[Check]:
             yield failed(name, f"{speeds}; see `nvidia-smi -q -d PERFORMANCE` for what throttles it")
         else:
             yield passed(name, speeds, hostLink=host)
-
-
-def _operations_a_second(device: torch.device) -> float:
-    multiply, operations = products(device, _SIDE, _PRODUCTS)
-    return operations / fastest_seconds(multiply, device)
 
 
 def _gigabytes_copied_a_second(device: torch.device, *, from_host: bool) -> float:

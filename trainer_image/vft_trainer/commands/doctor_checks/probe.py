@@ -18,14 +18,16 @@ from vft_trainer.commands.doctor_checks.check import Check, failed
 from vft_trainer.supervisor.environment import with_library_defaults
 from vft_trainer.supervisor.parent_death import end_with_parent
 
+SECONDS_FOR_A_DEVICE = 180
+
 
 def probe(
     name: str,
     module: str,
     arguments: Mapping[str, object],
     *,
-    seconds: float,
     remedy: str,
+    seconds: float = SECONDS_FOR_A_DEVICE,
     environments: Sequence[Mapping[str, str]] = ({},),
 ) -> list[Check]:
     """What `checks(**arguments)` of that module yields, in a process for each environment.
