@@ -144,7 +144,8 @@ def main() -> None:
     parser.add_argument("--metrics", metavar="URL", type=urlsplit, help="where to serve Prometheus metrics")
     arguments = parser.parse_args()
     log_to_stderr()
-    config = Config.load(arguments.config).but(webhook_url=os.environ.get(webhook.URL_VARIABLE) or None)
+    config = Config.model_validate_json(arguments.config.read_bytes())
+    config = config.but(webhook_url=os.environ.get(webhook.URL_VARIABLE) or None)
     if arguments.metrics:
         prometheus_client.start_http_server(arguments.metrics.port, arguments.metrics.hostname)
 

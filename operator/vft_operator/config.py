@@ -1,6 +1,5 @@
 """The administrator's description of the cluster's hardware, as the chart renders it from its values."""
 
-from pathlib import Path
 from typing import Any
 
 from pydantic import ConfigDict, Field
@@ -126,10 +125,6 @@ class Config(_Settings):
     network_policy: NetworkPolicy | None = None
     """If it is set, each run gets a policy of its own."""
     webhook_url: str | None = Field(default=None, repr=False)
-
-    @classmethod
-    def load(cls, path: Path) -> "Config":
-        return cls.model_validate_json(path.read_bytes())
 
     def pool_name(self, spec: Spec) -> str:
         return spec.compute.pool or self.default_pool

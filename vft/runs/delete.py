@@ -111,12 +111,9 @@ class Deletion:
         with ThreadPoolExecutor(32) as pool:
             for batch in (manifests, keys - manifests):
                 list(pool.map(self.output.delete, batch))
-        if self.step is None:
-            self.output.discard_unfinished("", self.owns)
-            if self.owns(paths.RUN):
-                self.output.delete(paths.RUN)
-        else:
-            self.output.discard_unfinished(paths.checkpoint(self.step), self.owns)
+        self.output.discard_unfinished("" if self.step is None else paths.checkpoint(self.step), self.owns)
+        if self.step is None and self.owns(paths.RUN):
+            self.output.delete(paths.RUN)
 
 
 def _seconds_until_surely_stopped(output: Store, start_up_seconds: int) -> float:

@@ -50,7 +50,9 @@ class _Decoder:
         self._pipe.recv()
         while True:
             since = time.monotonic()
-            done, message = self._receive(seconds)
+            if seconds < 0 or not self._pipe.poll(seconds):
+                raise TimeoutError
+            done, message = self._pipe.recv()
             if done:
                 return message
             seconds -= time.monotonic() - since
@@ -60,11 +62,6 @@ class _Decoder:
         self._process.kill()
         self._pipe.close()
         return self._process.wait()
-
-    def _receive(self, seconds: float) -> Any:
-        if seconds < 0 or not self._pipe.poll(seconds):
-            raise TimeoutError
-        return self._pipe.recv()
 
 
 _idle: queue.SimpleQueue[_Decoder] = queue.SimpleQueue()

@@ -27,7 +27,7 @@ csv.field_size_limit(MAX_LINE)
 
 
 @dataclass(frozen=True)
-class _Table:
+class Table:
     path: Path
     name: str
     lines_above: int
@@ -43,7 +43,7 @@ def rows_of(
     path: Path, name: str, known: Collection[str], notes: Notes, quoting: Quoting | None = None
 ) -> Iterator[Row]:
     """`quoting` is `data.quoting`. A user who sets it vouches for the table's quotation marks."""
-    table = _find_header(path, name, known)
+    table = find_header(path, name, known)
     records = _records(table, is_quoted=_is_quoted(table) if quoting is None else quoting == "standard")
     if (first := next(records, None)) is None:
         return
@@ -62,11 +62,7 @@ def rows_of(
         yield f"{name} line {record.line}", row
 
 
-def delimiter_of(path: Path, name: str, known: Collection[str]) -> str:
-    return _find_header(path, name, known).delimiter
-
-
-def _find_header(path: Path, name: str, known: Collection[str]) -> _Table:
+def find_header(path: Path, name: str, known: Collection[str]) -> Table:
     """The header is the early line with the most known columns."""
     lines = list(itertools.islice(lines_of(path, name), _MOST_LINES_ABOVE_THE_HEADER + 1))
     stated = _EXCELS_DELIMITER.match(lines[0]) if lines else None
@@ -80,9 +76,9 @@ def _find_header(path: Path, name: str, known: Collection[str]) -> _Table:
 
     candidates = [number for number in range(bool(stated), len(lines)) if lines[number].strip()]
     if not candidates:
-        return _Table(path, name, len(lines), usual[0])
+        return Table(path, name, len(lines), usual[0])
     above = max(candidates, key=known_columns)
-    return _Table(path, name, above, delimiter(lines[above]))
+    return Table(path, name, above, delimiter(lines[above]))
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -90,7 +86,7 @@ def _cells(line: str, delimiter: str) -> list[str]:
     return cells
 
 
-def _check_lines_above(table: _Table, columns: int, notes: Notes) -> None:
+def _check_lines_above(table: Table, columns: int, notes: Notes) -> None:
     """Refuses a row above the header. A title that mentions a clip is only pointed out."""
     above = itertools.islice(lines_of(table.path, table.name), table.lines_above)
     for number, line in enumerate(above, start=1):
@@ -105,7 +101,7 @@ def _check_lines_above(table: _Table, columns: int, notes: Notes) -> None:
             notes.warn(place, "names a clip above the header, where it is not read")
 
 
-def _is_quoted(table: _Table) -> bool:
+def _is_quoted(table: Table) -> bool:
     """Whether quotation marks enclose the table's cells.
 
     A TSV is often written without quoting, and a caption may then start with a quotation mark. It is read so
@@ -116,7 +112,7 @@ def _is_quoted(table: _Table) -> bool:
     return any('"' in line and _QUOTED_BETWEEN_TABS.search(line) for _, line in table.numbered_lines())
 
 
-def _records(table: _Table, *, is_quoted: bool) -> Iterator[Record]:
+def _records(table: Table, *, is_quoted: bool) -> Iterator[Record]:
     """The header and the rows that are not blank."""
     written: list[str] = []
 

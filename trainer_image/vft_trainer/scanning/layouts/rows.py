@@ -36,7 +36,7 @@ def rows_of(
 
 def has_semicolons(path: Path, name: str, wanted: Collection[str]) -> bool:
     """Whether semicolons separate the table's cells."""
-    return _is_delimited(name) and delimited.delimiter_of(path, name, wanted) == ";"
+    return _is_delimited(name) and delimited.find_header(path, name, wanted).delimiter == ";"
 
 
 def _is_delimited(name: str) -> bool:
