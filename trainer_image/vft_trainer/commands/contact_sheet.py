@@ -1,6 +1,5 @@
 """Draws some of a dataset's clips from the very pixels that the encoder would get."""
 
-import collections
 import heapq
 import itertools
 import textwrap
@@ -14,6 +13,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from vft.common.errors import Stale, UserError
 from vft.common.formatting import counted, redacted
+from vft.common.grouping import grouped
 from vft.common.prefetch import prefetched
 from vft.runs.cache_scheme import LOSS_MASK
 from vft.runs.pinned_model import PinnedModel
@@ -52,11 +52,8 @@ def draw_sheet(spec: ResolvedSpec, model: PinnedModel, examples: list[Example], 
                 _title(f"{data_set.name}: {counted(len(own), 'clip')} from {redacted(data_set.source)}")
             )
         rows += prefetched(draw, sampled(own, len(data.all_sets)), ahead=2)
-    sheet = Image.new("RGB", (WIDTH, sum(row.height for row in rows) + MARGIN), "white")
-    top = 0
-    for row in rows:
-        sheet.paste(row, (0, top))
-        top += row.height
+    rows.append(Image.new("RGB", (WIDTH, MARGIN), "white"))
+    sheet = Image.fromarray(np.vstack([np.asarray(row) for row in rows]))
     try:
         sheet.save(target, exif=marks.exif(marks.CONTACT_SHEET))
     except (OSError, ValueError) as error:
@@ -66,9 +63,7 @@ def draw_sheet(spec: ResolvedSpec, model: PinnedModel, examples: list[Example], 
 def sampled(examples: list[Example], sets: int) -> list[Example]:
     """Some of one set's examples, from each bucket in turn, and the same ones every time."""
     count = max(CLIPS // sets, _LEAST_OF_A_SET)
-    buckets = collections.defaultdict(list)
-    for example in examples:
-        buckets[example.bucket].append(example)
+    buckets = grouped(examples, lambda example: example.bucket)
     picks = (
         heapq.nsmallest(count, members, key=lambda example: seed_for(example.path))
         for members in buckets.values()

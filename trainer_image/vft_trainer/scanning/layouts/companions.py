@@ -11,9 +11,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from vft.common.errors import UserError
+from vft.common.grouping import grouped
 from vft.runs.cache_scheme import LOSS_MASK
+from vft.spec.resolved_data import DataSet
 from vft_trainer.decoding.media import PICTURES, VIDEOS, Media, extension
 from vft_trainer.families.tasks.base import CONTROL_MASK, CONTROL_VIDEO, LAST_FRAME, REFERENCE
+from vft_trainer.scanning.captions import caption_endings
 from vft_trainer.scanning.layouts.paths import normalised_path, stem_of, stems_for
 from vft_trainer.scanning.layouts.stray_masks import MASK_SUFFIX, stray_masks
 
@@ -42,19 +45,15 @@ class Companions:
 
 
 def find_companions(
-    files: Collection[Media],
-    kinds: Sequence[str],
-    caption_endings: Collection[str],
-    *,
-    control_folder: str | None,
-    mask_folder: str | None,
+    files: Collection[Media], kinds: Sequence[str], data: DataSet, mask_folder: str | None
 ) -> Companions:
-    folders = _folder_patterns(kinds, control_folder, mask_folder)
+    """`mask_folder` is the way from the set's root to `data.maskFolder`."""
+    folders = _folder_patterns(kinds, data.control_folder, mask_folder)
     any_folder = re.compile(
         "|".join(["mask", *(folder.pattern for folder in folders.values())]), re.IGNORECASE
     )
     named = [file for file in files if any_folder.search(file.path)]
-    captioned = {stem_of(file.path) for file in named if extension(file.path) in caption_endings}
+    captioned = {stem_of(file.path) for file in named if extension(file.path) in caption_endings(data)}
     masked_folder = _masked_folder(mask_folder, files)
     beside: dict[str, Media] = {}
     in_folders: dict[str, list[tuple[str, Media]]] = collections.defaultdict(list)
@@ -105,9 +104,7 @@ def _file_masks_by_name_alone(
     in_folders: dict[str, list[tuple[str, Media]]], names: Collection[str], clips: Collection[Media]
 ) -> None:
     """Moves the mask `a` to the clip `takes/day1/a`, if no other clip has that name."""
-    stems = collections.defaultdict(list)
-    for stem in (stem for clip in clips for stem in stems_for(clip.path)):
-        stems[posixpath.basename(stem)].append(stem)
+    stems = grouped((stem for clip in clips for stem in stems_for(clip.path)), posixpath.basename)
     for name in in_folders.keys() - names:
         if len(stems.get(name, ())) == 1:
             in_folders[stems[name][0]] += [entry for entry in in_folders[name] if entry[0] == LOSS_MASK]

@@ -1,6 +1,5 @@
 """The WebDataset layout: in a tar file, `KEY.mp4` has its caption in `KEY.txt` or `KEY.json`."""
 
-import collections
 import posixpath
 import tarfile
 from collections.abc import Iterator
@@ -8,15 +7,16 @@ from dataclasses import dataclass
 from functools import partial
 
 from vft.common.errors import UserError
+from vft.common.grouping import grouped
 from vft.common.ranges import ranged_file
 from vft.runs.dataset_report import Problem
 from vft.store import Store
 from vft_trainer.decoding.media import PICTURES, VIDEOS, Media, extension
 from vft_trainer.decoding.media_info import Rejected
-from vft_trainer.scanning.layouts.files import Dataset, Listed, caption_endings
+from vft_trainer.scanning.captions import caption_endings
+from vft_trainer.scanning.layouts.files import Dataset, Listed
 from vft_trainer.scanning.layouts.notes import escape_surrogates
 from vft_trainer.scanning.layouts.paths import normalised_path
-from vft_trainer.scanning.scan_cache import ScanCache
 
 _MOST_LINKS_IN_A_ROW = 8
 
@@ -29,10 +29,10 @@ class _Contents:
     broken_links: list[str]
 
 
-def read(dataset: Dataset, scan_cache: ScanCache) -> Iterator[Listed | Problem]:
+def read(dataset: Dataset) -> Iterator[Listed | Problem]:
     shards = [dataset.mark_used(file) for key, file in dataset.files.items() if extension(key) == ".tar"]
     walk = partial(_walk, dataset.store)
-    found = scan_cache.map(walk, shards, topic="shards-2", key=lambda shard: shard.version, returns=_Contents)
+    found = dataset.scan_cache.map(walk, shards, topic="shards-2", returns=_Contents)
     for shard, contents in zip(shards, found, strict=True):
         if isinstance(contents, Rejected):  # It cannot count as one clip: it may have held thousands.
             raise UserError(f"the shard {dataset.store.url(shard.key)} {contents}")
@@ -50,9 +50,8 @@ def read(dataset: Dataset, scan_cache: ScanCache) -> Iterator[Listed | Problem]:
             for name, offset, size in contents.members
         ]
         companions = dataset.companions_among(members)
-        groups = collections.defaultdict(list)
-        for member in (member for member in members if member not in companions.files):
-            groups[_key(member.member)].append(member)
+        others = (member for member in members if member not in companions.files)
+        groups = grouped(others, lambda member: _key(member.member))
         clips = [
             Problem(clip.media.path, f"has a caption, {lost_captions[key]}, that is a link to no file")
             if key in lost_captions and not clip.caption
