@@ -102,6 +102,8 @@ class Inventory:
     def after(self, failure: EncodeFailure, example: Example) -> Example | Problem:
         """What becomes of an example. One that is shorter than its header said may fill another bucket."""
         path = self._sets[example.set_index].place(example.path)
+        if example.rejected:
+            return Problem(path, self._fault_of_pair(example, failure))
         if failure.footage is None:
             return Problem(path, failure.reason or "")
         try:
@@ -141,6 +143,14 @@ class Inventory:
                 found[place] = self._keys.in_bucket(example, example.bucket)
         self._look_up((key for place in combined for key in found[place].latent_keys), with_failures=True)
         return found
+
+    def _fault_of_pair(self, pair: Example, failure: EncodeFailure) -> str:
+        """`failure` is that of the pair's first entry that has one."""
+        preferred, rejected = pair.clips
+        reason = failure.reason or "is shorter than its header says"
+        if any(map(self._failure, preferred.latent_keys)):
+            return reason
+        return f"has a rejected clip, {rejected.target.media.path}, that {reason}"
 
     def _is_known(self, key: str) -> bool:
         return key in self._known or self._failure(key) is not None

@@ -9,6 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from vft_trainer.data.example import Example
+from vft_trainer.data.shared_clips import SharedClips
 
 MOST_DIFFERING_BITS = 30
 """Near-duplicates differ in at most so many of 192 bits.
@@ -63,6 +64,7 @@ class Lookalikes:
 
     def __init__(self, examples: Sequence[Example]) -> None:
         self._examples = examples
+        self._shared_clips = SharedClips(examples)
         self._by_name: dict[str, list[int]] = collections.defaultdict(list)
         places: list[int] = []
         columns = np.empty((4, len(examples)), np.uint64)
@@ -76,7 +78,10 @@ class Lookalikes:
         self._columns = columns[:, : len(places)]
 
     def of(self, place: int) -> list[int]:
-        """The places of the examples that look like this one. It may be among them."""
+        """The places of the examples that look like this one or share a clip with it, maybe its own too."""
+        return self._near_duplicates(place) + self._shared_clips.of(place)
+
+    def _near_duplicates(self, place: int) -> list[int]:
         if not (text := self._examples[place].duplicates):
             return []
         if appearance := Appearance.parse(text):

@@ -1,7 +1,7 @@
 """The example: all that one draw of training needs, from the scan to the batch."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import MappingProxyType
 
 from vft.spec import Bucket
@@ -69,6 +69,15 @@ class Caption:
 
 
 @dataclass(frozen=True, slots=True)
+class RejectedClip:
+    """The clip to which an example is preferred. It has the entries that it would have as an example."""
+
+    target: Target
+    conditions: Mapping[str, Condition]
+    group: str
+
+
+@dataclass(frozen=True, slots=True)
 class Example:
     target: Target
     caption: str
@@ -92,6 +101,18 @@ class Example:
     """Whether it is never trained on."""
     measured: bool = False
     """Whether the held-out loss, or what stands in for it, is measured on it."""
+    rejected: RejectedClip | None = None
+    """With this, the example is a pair."""
+
+    @property
+    def clips(self) -> tuple["Example", ...]:
+        """The example itself, or for a pair the preferred and the rejected clip, each as an example alone."""
+        if not (other := self.rejected):
+            return (self,)
+        alone = replace(self, rejected=None)
+        return alone, replace(
+            alone, target=other.target, conditions=other.conditions, group=other.group, measured=False
+        )
 
     @property
     def captions(self) -> tuple[Caption, ...]:
@@ -112,10 +133,9 @@ class Example:
 
     @property
     def latent_keys(self) -> list[str]:
-        """The distinct cache keys of its target and its conditions."""
-        return list(
-            dict.fromkeys([self.target.key, *(condition.key for condition in self.conditions.values())])
-        )
+        """The distinct cache keys of its target and its conditions, and of those of any rejected clip."""
+        keys = [self.target.key, *(condition.key for condition in self.conditions.values())]
+        return list(dict.fromkeys(keys + self.clips[1].latent_keys if self.rejected else keys))
 
     def content_hash(self) -> int:
         """Covers what the user's files say of it, and nothing that a correction to decoding changes."""
@@ -125,7 +145,8 @@ class Example:
             (condition.media.identity, condition.is_inverted) for condition in listed if condition.media
         )
         captions = tuple(caption.text for caption in self.captions)
-        return hash((window, conditions, captions, self.weight, self.repeats))
+        rejected = self.rejected and self.rejected.target.media.identity
+        return hash((window, conditions, captions, self.weight, self.repeats, rejected))
 
     def conditions_in(self, key: str) -> dict[str, Condition]:
         """The example's conditions that this cache entry holds."""
@@ -139,7 +160,7 @@ def path_at(media: Media, start: float) -> str:
 def by_latent_key(examples: Iterable[Example]) -> dict[str, Example]:
     """For each cache entry of theirs, the first example that it can be encoded from."""
     found: dict[str, Example] = {}
-    for example in examples:
-        for key in example.latent_keys:
-            found.setdefault(key, example)
+    for clip in (clip for example in examples for clip in example.clips):
+        for key in clip.latent_keys:
+            found.setdefault(key, clip)
     return found

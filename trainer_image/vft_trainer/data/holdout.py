@@ -80,12 +80,16 @@ def _likeness(examples: Sequence[Example]) -> str:
     """The cause, for examples of which none can be held out."""
     if all(len(own) == 1 for own in _by_set(examples).values()):
         return " in some set, since each has only one clip"
+    if examples[0].rejected:
+        return ", since the pairs share their clips; add pairs of other clips, or hold out none"
     return ", since the clips are near-duplicates of each other; add other footage, or hold out none"
 
 
 def _some(examples: Iterable[Example], count: int) -> list[Example]:
-    distinct = {example.path: example for example in examples}
-    return [distinct[path] for path in heapq.nsmallest(count, distinct, key=rank)]
+    """So many clips, each with all the pairs in which it is preferred."""
+    distinct = {(example.path, example.rejected and example.rejected.group): example for example in examples}
+    by_path = grouped(distinct.values(), lambda example: example.path)
+    return [example for path in heapq.nsmallest(count, by_path, key=rank) for example in by_path[path]]
 
 
 def _by_set(examples: Iterable[Example]) -> dict[int, list[Example]]:

@@ -76,7 +76,8 @@ class HoldoutChoice:
             if sizes[group] > room or places[0] in self.chosen:
                 return None
             found = self._with_all_copies(places, room)
-            setbacks += found is None and any(self._examples[place].duplicates for place in places)
+            own = (self._examples[place] for place in places)
+            setbacks += found is None and any(example.duplicates or example.rejected for example in own)
             return found
 
         for largest in order:

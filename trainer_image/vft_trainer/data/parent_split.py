@@ -10,6 +10,7 @@ from vft.common.records import Record, Versioned
 from vft.runs.cache import KeySet
 from vft_trainer.data.example import Example
 from vft_trainer.data.holdout import hold_out, with_every_set_measured
+from vft_trainer.data.shared_clips import with_shared_clips_held_out
 from vft_trainer.data.spans import Span, Stretches, span_of
 from vft_trainer.decoding.media import Media
 from vft_trainer.runtime.hashing import short_digest
@@ -38,6 +39,9 @@ class ParentSplit(Versioned):
     def of(cls, examples: Sequence[Example], fps: float, inherited: "ParentSplit | None") -> "ParentSplit":
         """The split of a parent with these examples. It has `inherited` one if it is a fork itself."""
         inherited = inherited or cls(trained=KeySet(), windows={})
+        # A clip of several pairs may be held out in one and trained on in another, which then counts.
+        clips = (clip for example in examples for clip in example.clips)
+        examples = sorted(clips, key=lambda clip: not clip.held_out)
         marked = {_file(example.target.media) for example in examples if example.held_out or example.measured}
         windows: dict[str, dict[tuple[Span, bool], Window]] = {}
         for example in examples:
@@ -73,13 +77,18 @@ class ParentSplit(Versioned):
         No frame that is measured as held out has been trained on by an ancestor, or will be by the fork.
         """
         files = [self._file(example.target.media) for example in examples]
-        marked = self._marked(examples, files, fps)
+        marked = with_shared_clips_held_out(self._marked(examples, files, fps))
         margin = self._margin(marked, files, fps)
         if count and not any(example.held_out for place, example in enumerate(marked) if place not in margin):
-            seen = {example.group for example in examples if self._may_have_trained_on(example.target.media)}
+            seen = {
+                example.group
+                for example in examples
+                if any(self._may_have_trained_on(clip.target.media) for clip in example.clips)
+            }
             if fresh := [example for example in examples if example.group not in seen]:
                 chosen = iter(hold_out(fresh, count, fps))
                 marked = [example if example.group in seen else next(chosen) for example in marked]
+                marked = with_shared_clips_held_out(marked)
                 margin = self._margin(marked, files, fps)
             elif not margin:
                 raise UserError(
@@ -119,6 +128,10 @@ class ParentSplit(Versioned):
 
     def _margin(self, examples: Sequence[Example], files: Sequence[str], fps: float) -> set[int]:
         """The places of the held-out examples that share frames with what was or will be trained on."""
+        rejected = {place: example.clips[1] for place, example in enumerate(examples) if example.rejected}
+        places = [*range(len(examples)), *rejected]
+        examples = [*examples, *rejected.values()]
+        files = [*files, *(self._file(clip.target.media) for clip in rejected.values())]
         partly_held_out = {file for example, file in zip(examples, files, strict=True) if example.held_out}
         earlier = [(file, window) for file in partly_held_out for window in self.windows.get(file, ())]
         spans = [(file, window.span) for file, window in earlier if not window.held_out]
@@ -128,7 +141,7 @@ class ParentSplit(Versioned):
         trained = Stretches(spans)
         return {
             place
-            for place, (example, file) in enumerate(zip(examples, files, strict=True))
+            for place, example, file in zip(places, examples, files, strict=True)
             if example.held_out
             and (
                 trained.touch(file, span_of(example, fps))

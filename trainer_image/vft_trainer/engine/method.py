@@ -25,6 +25,8 @@ class CachedExample:
     text: Tensors
     other_texts: Mapping[str, Tensors] = field(default_factory=dict)
     """The captions that the method's settings ask for beside that one, by their names."""
+    rejected: "CachedExample | None" = None
+    """The clip to which the example is preferred, with the same caption."""
 
 
 @dataclass(frozen=True)

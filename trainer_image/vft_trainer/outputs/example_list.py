@@ -16,7 +16,7 @@ from vft.runs.run_record import Run
 from vft.spec import Bucket
 from vft.store import Store
 from vft_trainer.data import parquet
-from vft_trainer.data.example import NO_CONDITIONS, Caption, Condition, Example, Target
+from vft_trainer.data.example import NO_CONDITIONS, Caption, Condition, Example, RejectedClip, Target
 from vft_trainer.decoding.crop import Crop
 from vft_trainer.decoding.media import Media
 
@@ -46,16 +46,15 @@ _PLAIN_FIELDS = (
     *("held_out", "measured"),
 )
 """The fields of an example that are stored as they are, each in the column of its name."""
+_CONDITIONS = pa.list_(
+    pa.struct({"role": _TEXT, "media": _MEDIA, "key": _TEXT, "size": pa.list_(_COUNT)} | _READING_FIELDS)
+)
+_REJECTED_FIELDS = {"media": _MEDIA, "latent_key": _TEXT, "conditions": _CONDITIONS, "group": _TEXT}
+"""The columns in which a pair's rejected clip differs from its preferred one."""
 _SCHEMA = pa.schema(
     {"media": _MEDIA, "start": pa.float64(), "picture": _MEDIA, "caption": _TEXT}
     | {"frames": _COUNT, "height": _COUNT, "width": _COUNT, "latent_key": _TEXT, "text_key": _TEXT}
-    | {
-        "conditions": pa.list_(
-            pa.struct(
-                {"role": _TEXT, "media": _MEDIA, "key": _TEXT, "size": pa.list_(_COUNT)} | _READING_FIELDS
-            )
-        )
-    }
+    | {"conditions": _CONDITIONS, "rejected": pa.struct(_REJECTED_FIELDS)}
     | {"group": _TEXT, "weight": pa.float64(), "set": _COUNT, "repeats": _COUNT, "random_window_of": _COUNT}
     | {"other_captions": pa.list_(pa.struct({"text": _TEXT, "key": _TEXT}))}
     | {"crop": pa.list_(_COUNT), "duplicates": _TEXT}
@@ -104,6 +103,7 @@ def _row(example: Example) -> _Row:
             | {name: getattr(condition, name) for name in _READING_FIELDS}
             for role, condition in example.conditions.items()
         ],
+        "rejected": example.rejected and _row(example.clips[1]),  # The schema takes only its own columns.
         "set": example.set_index,
         "other_captions": [{"text": caption.text, "key": caption.key} for caption in example.other_captions],
         "crop": target.crop and astuple(target.crop),
@@ -128,9 +128,11 @@ def _example(row: _Row) -> Example:
     }
     crop = Crop(*row["crop"]) if row.get("crop") else None
     target = Target(Media(**row["media"]), row["start"], bucket, row["latent_key"], crop)
+    other = _example(row | row["rejected"] | {"rejected": None}) if row.get("rejected") else None
     return Example(
         target,
         conditions=conditions or NO_CONDITIONS,
+        rejected=other and RejectedClip(other.target, other.conditions, other.group),
         set_index=row["set"],
         other_captions=tuple(Caption(**stored) for stored in row["other_captions"]),
         **{name: row[name] for name in _PLAIN_FIELDS if name in row},

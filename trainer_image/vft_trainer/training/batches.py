@@ -117,6 +117,9 @@ class Batches:
         )
 
     def _read(self, example: Example, caption: Caption) -> CachedExample:
+        if example.rejected:
+            preferred, rejected = (self._read(clip, caption) for clip in example.clips)
+            return replace(preferred, rejected=rejected)
         entries = {key: self.cache.read(key) for key in example.latent_keys}
         mean, std = (entries[example.target.key].pop(name).float() for name in ("mean", "std"))
         conditions = {
