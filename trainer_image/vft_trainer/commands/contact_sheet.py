@@ -119,18 +119,29 @@ def _row(reader: ExampleReader, roles: Sequence[Role], example: Example) -> Imag
 def _strips(
     reader: ExampleReader, roles: Sequence[Role], example: Example, pixels: Pixels
 ) -> Iterator[Pixels]:
-    """Some frames of the target, and under them those of each listed condition."""
+    """Some frames of the target, and under them those of any rejected clip and each listed condition."""
 
     def some(frames: Pixels) -> Pixels:
         return frames.take(np.unique(np.linspace(0, len(frames) - 1, FRAMES).round().astype(int)), axis=0)
 
     yield some(pixels)
+    if example.rejected:
+        yield some(_rejected_frames(reader, example.clips[1]))
     for role in (role for role, _ in _listed(roles, example) if role.name != AUDIO):
         frames = some(reader.condition(example, role))
         if role.name == LOSS_MASK:  # Over its target, where a mask that is out of place shows.
             tint = 0.75 * (1 - frames.mean(axis=-1, keepdims=True) / 255)
             frames = (some(pixels) * (1 - tint) + np.array(_MASKED_OUT) * tint).astype(np.uint8)
         yield frames
+
+
+def _rejected_frames(reader: ExampleReader, clip: Example) -> Pixels:
+    try:
+        if isinstance(pixels := reader.target(clip), MediaInfo):
+            raise Rejected("is shorter than its header says")
+    except Rejected as rejection:
+        raise Rejected(f"has a rejected clip, {clip.target.media.path}, that {rejection}") from rejection
+    return pixels
 
 
 def _listed(roles: Sequence[Role], example: Example) -> Iterator[tuple[Role, Media]]:
@@ -142,6 +153,8 @@ def _listed(roles: Sequence[Role], example: Example) -> Iterator[tuple[Role, Med
 
 def _details(roles: Sequence[Role], example: Example) -> Iterator[str]:
     yield str(example.bucket)
+    if example.rejected:
+        yield f"preferred to {example.rejected.target.media.path}"
     if example.target.crop:
         yield f"crop {example.target.crop}"
     if example.held_out:

@@ -42,6 +42,10 @@ def _row(example: Example, data: DataSet, roles: Sequence[Role], prefix: str) ->
         if (condition := example.conditions.get(role.name)) and condition.media:
             column = columns.INVERTED_MASK if condition.is_inverted else columns.CONDITIONS[role.kind][0]
             files.setdefault(column, []).append(posixpath.join(prefix, condition.media.path))
+    if example.rejected:
+        files[columns.USUAL_REJECTED] = [
+            posixpath.join(prefix, example.rejected.target.media.path.rstrip("/"))
+        ]
     texts = {
         "video": posixpath.join(prefix, target.media.path.rstrip("/")),
         "caption": example.caption,

@@ -28,6 +28,22 @@ PICTURES = ("image", "image_path", "image_file_name", "target_image", "img_path"
 VIDEO_IDS = ("videoid", "video_id")
 """They name a whole film, and so its file only in a row that lists segments."""
 
+
+def _sides(*words: str) -> tuple[str, ...]:
+    """A word alone comes last, since it may also head a column of verdicts."""
+    nouns = ("video", "video_path", "clip", "image", "image_path", "path", "file", "file_name")
+    return (
+        *(f"{word}_{noun}" for word in words for noun in nouns),
+        *(f"video_{word}" for word in words),
+        *words,
+    )
+
+
+PREFERRED = _sides("chosen", "preferred", "winner", "win")
+"""They name the clip only in a table that also has one of `REJECTED`."""
+REJECTED = _sides("rejected", "loser", "lose")
+USUAL_REJECTED = "rejected"
+
 INVERTED_MASK = "inverted_mask"
 """A loss mask in which black counts."""
 LTX_VIDEO, LTX_MASK = "media_path", "video_mask"

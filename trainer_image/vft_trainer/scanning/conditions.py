@@ -7,6 +7,7 @@ from dataclasses import replace
 from vft.runs.cache_scheme import LOSS_MASK
 from vft.spec import Bucket
 from vft_trainer.data.example import Condition
+from vft_trainer.decoding.audio import SoundInfo
 from vft_trainer.decoding.media import Media
 from vft_trainer.decoding.media_info import MediaInfo, Rejected, frames_within
 from vft_trainer.families.tasks.base import AUDIO, Role
@@ -60,18 +61,13 @@ class ListedConditions:
 
     def _size(self, role: Role, info: MediaInfo, bucket: Bucket) -> tuple[int, int]:
         """A picture that has the shape of its edit is cropped as that is, so that the two stay aligned."""
-        shape = bucket if bucket.frames == 1 and self._has_the_targets_shape(info) else info
+        shape = bucket if bucket.frames == 1 and not shape_mismatch(info, self._target) else info
         return role.encoder.size(bucket, shape.width / shape.height)
-
-    def _has_the_targets_shape(self, info: MediaInfo) -> bool:
-        ratio = info.width / info.height * self._target.height / self._target.width
-        return abs(math.log(ratio)) <= _ASPECT_TOLERANCE
 
     def _mismatch(self, role: Role, info: MediaInfo, start: float, bucket: Bucket, fps: float) -> str | None:
         target = self._target
-        if not self._has_the_targets_shape(info):
-            sizes = (f"{size.width:.0f}x{size.height:.0f}" for size in (info, target))
-            return "is {}, where the clip is {}".format(*sizes)
+        if fault := shape_mismatch(info, target):
+            return fault
         if info.still:
             return None if role.is_mask or bucket.frames == 1 else "is a picture, where the clip is a video"
         if not info.seconds:
@@ -105,11 +101,7 @@ class ClipSound:
             raise Rejected(f"has a sound file, {listed.path}, that {fault}")
 
     def in_window(self, start: float, bucket: Bucket, fps: float) -> Condition:
-        """The condition for one window, as yet without its key. A single frame has no sound."""
-        if bucket.frames == 1:
-            return Condition(self._media, "", is_silent=True)
-        is_silent = self._sound.is_silent_between(start, start + bucket.frames / fps)
-        return Condition(self._media, "", is_silent=is_silent, sound_revision=self._sound.revision)
+        return sound_in_window(self._sound, self._media, start, bucket, fps)
 
     def _mismatch(self, clip: Listed, span: Span, target: MediaInfo) -> str | None:
         """A segment's sound must be cut as its video is, since only their lengths tell where it starts."""
@@ -124,6 +116,25 @@ class ClipSound:
                 " segment, or neither"
             )
         return None
+
+
+def shape_mismatch(info: MediaInfo, target: MediaInfo) -> str | None:
+    """Says that a file has another aspect ratio than its clip, if it has."""
+    ratio = info.width / info.height * target.height / target.width
+    if abs(math.log(ratio)) <= _ASPECT_TOLERANCE:
+        return None
+    sizes = (f"{size.width:.0f}x{size.height:.0f}" for size in (info, target))
+    return "is {}, where the clip is {}".format(*sizes)
+
+
+def sound_in_window(
+    sound: SoundInfo, listed: Media | None, start: float, bucket: Bucket, fps: float
+) -> Condition:
+    """The condition for one window, as yet without its key. A single frame has no sound."""
+    if bucket.frames == 1:
+        return Condition(listed, "", is_silent=True)
+    is_silent = sound.is_silent_between(start, start + bucket.frames / fps)
+    return Condition(listed, "", is_silent=is_silent, sound_revision=sound.revision)
 
 
 def pictured(clip: Listed) -> list[tuple[Role, Media]]:

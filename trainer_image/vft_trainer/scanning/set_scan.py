@@ -21,6 +21,7 @@ from vft_trainer.scanning.captions import final_captions, without_marks
 from vft_trainer.scanning.conditions import ClipSound, ListedConditions, pictured, sound_file
 from vft_trainer.scanning.layouts.files import Listed
 from vft_trainer.scanning.losses import Losses
+from vft_trainer.scanning.pairs import Pairs
 from vft_trainer.scanning.preparation import TO_BE_GENERATED, Preparation
 from vft_trainer.scanning.segments import Span, span_of
 from vft_trainer.scanning.set_files import Header, SetFiles, SoundHeader
@@ -57,6 +58,7 @@ class SetScan:
         self.notes = dataset.notes
         self.layout, self._clips, self.problems = self.files.list_clips()
         self.has_masks = any(role.name == LOSS_MASK for clip in self._clips for role, _ in clip.conditions)
+        self._pairs = Pairs(self.files, self._clips, self.buckets, self.keys, self.groups)
         self._losses = Losses()
         self._losses.add_unmeasured(self.problems)
         mode = self._data.windows or ("all" if self._data.window_seconds or dataset.is_one_video else "first")
@@ -80,6 +82,7 @@ class SetScan:
                 if isinstance(header, Rejected):
                     raise Rejected(str(header))
                 span = span_of(clip.segment, header.footage)
+                span = self._pairs.common_span(clip, header, span)
                 if isinstance(text, Rejected):
                     raise Rejected(f"has a caption file that {text}" if str(text) == NO_FILE else str(text))
                 if isinstance(analysis, Rejected):
@@ -226,4 +229,5 @@ class SetScan:
                 other_captions=tuple(more),
                 random_window_of=found.number if self._choice.mode == "random" and len(windows) > 1 else None,
                 duplicates=(clip.window and clip.window.duplicates) or str(window.appearance or "") or None,
+                rejected=self._pairs.rejected_clip(clip, target, given),
             )

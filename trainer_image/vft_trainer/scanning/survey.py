@@ -14,6 +14,7 @@ from vft_trainer.families import Family
 from vft_trainer.methods import method_of
 from vft_trainer.runtime.workspace import Workspace
 from vft_trainer.scanning.layouts.files import Listed
+from vft_trainer.scanning.pairs import shorter_span
 from vft_trainer.scanning.segments import span_of
 from vft_trainer.scanning.set_files import SetFiles
 
@@ -57,10 +58,14 @@ def defaults_from_footage(
 def survey(files: SetFiles, clips: Sequence[Listed]) -> collections.Counter[MediaInfo]:
     """Counts the clips that can be read, by size and length."""
     found = collections.Counter[MediaInfo]()
+    rejected = [clip.rejected for clip in clips if clip.rejected]
+    rejected_headers = dict(zip(rejected, files.headers(rejected), strict=True))
     for clip, header in zip(clips, files.headers([clip.media for clip in clips]), strict=True):
         if not isinstance(header, Rejected):
             with contextlib.suppress(Rejected):
                 span = span_of(clip.segment, header.footage)
+                if clip.rejected and not isinstance(other := rejected_headers[clip.rejected], Rejected):
+                    span = shorter_span(span, clip, other.footage)
                 seconds = span.info.seconds and span.info.seconds - span.start
                 found[replace(span.info, seconds=seconds, rate=None)] += 1
     return found

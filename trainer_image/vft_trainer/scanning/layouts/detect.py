@@ -31,6 +31,11 @@ def list_clips(dataset: Dataset) -> tuple[str, list[Listed | Problem]]:
     for setting in _settings_for_reading(dataset):
         if layout not in _SETTINGS[setting] and dataset.index_files:
             raise UserError(f"data.{setting} does not apply to {data.source}, whose layout is {layout}")
+    if dataset.has_pairs and layout != "table" and dataset.index_files:
+        raise UserError(
+            f"train.preference needs a table with the columns chosen, rejected and caption, and data.source"
+            f" {data.source} is read as {layout}; set it to such a table"
+        )
     found: Iterable[Listed | Problem]
     if layout == "table":
         indexes = _tables(dataset)
@@ -93,7 +98,7 @@ def _layout(dataset: Dataset) -> str:
         return layout
     if chosen != "auto":
         return chosen
-    if _standard_tables(dataset):
+    if _standard_tables(dataset) or (dataset.has_pairs and _other_tables(dataset)):
         return "table"
     has_paths = lists.find(dataset, lists.VIDEO_LISTS) or lists.find(dataset, lists.PICTURE_LISTS)
     # `video.txt` may also be the caption of `video.mp4`.

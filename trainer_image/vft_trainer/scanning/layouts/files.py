@@ -61,6 +61,8 @@ class Listed:
     window: ListedWindow | None = None
     has_inverted_mask: bool = False
     """Whether black marks what counts in its loss mask."""
+    rejected: Media | None = None
+    """The clip to which it is preferred."""
 
     @property
     def caption_place(self) -> str:
@@ -96,6 +98,7 @@ class Dataset:
         self.store = open_store(data.video_root) if data.video_root else self.index_store
         self.is_one_video = extension(self.named or "") in VIDEOS
         self.has_captioner = bool(spec.data.captioner)
+        self.has_pairs = bool(spec.train.preference)
         self.is_for_ltx_2 = family.name == "ltx-2"
         self.measured_filters = [
             limits for limits in data.filters or () if normalised_name(limits.column) in MEASURES

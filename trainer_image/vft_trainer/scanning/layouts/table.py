@@ -16,8 +16,8 @@ from vft_trainer.decoding.media_info import Rejected
 from vft_trainer.families.tasks.base import AUDIO, REFERENCE
 from vft_trainer.scanning import columns
 from vft_trainer.scanning.captions import normalised_captions
-from vft_trainer.scanning.columns import normalised_name
-from vft_trainer.scanning.layouts import prepared
+from vft_trainer.scanning.columns import first_column, normalised_name
+from vft_trainer.scanning.layouts import pair_columns, prepared
 from vft_trainer.scanning.layouts.cells import Cells, has_value
 from vft_trainer.scanning.layouts.delimited import SURPLUS
 from vft_trainer.scanning.layouts.files import ENDINGS, SOUND_ENDINGS, Dataset, Listed
@@ -38,6 +38,8 @@ def read(dataset: Dataset, index: str) -> Iterator[Listed | Problem]:
     known = KnownNames(data, dataset.roles, may_be_for_ltx=dataset.is_for_ltx_2 and _has_ltx_name(index))
     paths = set(known.videos)
     required = {"of paths; set data.videoColumn, or data.layout if it is no index": paths}
+    if dataset.has_pairs:
+        required["of rejected clips, which train.preference needs; name it rejected"] = set(known.rejected)
     if data.caption_column or (data.fallback_caption is None and not dataset.has_captioner):
         required["of captions; set data.captionColumn"] = known.any_captions
 
@@ -59,6 +61,10 @@ def read(dataset: Dataset, index: str) -> Iterator[Listed | Problem]:
             if (used := shapes.get(shape := known.shape_of(row))) is None:
                 used = known.of(row)
                 paths.update(filter(None, [used.video]))
+                if first_column(row, known.rejected):
+                    paths.update(known.preferred)
+                if dataset.has_pairs:
+                    pair_columns.refuse_two_preferred_clips(dataset, index, row)
                 if not shapes and has_header(index):
                     _require(required, row.keys(), index)
                 shapes[shape] = used
@@ -75,6 +81,8 @@ def read(dataset: Dataset, index: str) -> Iterator[Listed | Problem]:
     _require(required, present, index)
     _say_how_masks_are_read(dataset, index, shapes.values())
     meant = {SURPLUS, columns.WINDOW_START, *known.filters, *segment_lists.used}
+    if dataset.has_pairs:
+        meant.update(used.rejected for used in shapes.values() if used.rejected)
     if prepared.SHAPE in present:
         meant |= {*prepared.COLUMNS, *prepared.FURTHER_CAPTIONS, *MEASURES}
     used_names = {name for used in shapes.values() for name in used.names()}
@@ -183,6 +191,10 @@ def _clip(
         caption = prepared.captions_of(row, caption)
     caption_file = used.caption_file and row[used.caption_file]
     clip = listed(dataset, index, cells.place, video, caption, files, caption_file=caption_file)
+    if isinstance(clip, Listed) and dataset.has_pairs:
+        clip = pair_columns.with_rejected(dataset, index, clip, cells, used.rejected)
+    elif used.rejected and not dataset.has_pairs:
+        pair_columns.note_unused_pair(dataset, index, cells, used.rejected)
     if isinstance(clip, Listed) and used.has_inverted_mask:
         clip = replace(clip, has_inverted_mask=any(role.name == LOSS_MASK for role, _ in clip.conditions))
     if isinstance(clip, Problem) or not (

@@ -19,6 +19,8 @@ class Columns:
     """The columns of a row that are used, by their meanings."""
 
     video: str | None
+    rejected: str | None
+    """The column of the clip to which the row prefers its own. Only `train.preference` uses it."""
     caption: str | None
     caption_file: str | None
     conditions: Mapping[str, Sequence[str]]
@@ -56,6 +58,12 @@ class KnownNames:
             return (normalised_name(name),) if name else ()
 
         self.videos = given(data.video_column) or usual((*columns.VIDEOS, *columns.PICTURES))
+        self.preferred = () if data.video_column else usual(columns.PREFERRED)
+        self.rejected = tuple(name for name in usual(columns.REJECTED) if name not in self.videos)
+        self._videos_of_pairs = given(data.video_column) or usual(
+            (*columns.VIDEOS, *columns.PREFERRED, *columns.PICTURES)
+        )
+        self._rejected_names = frozenset(self.rejected)
         self._video_ids = () if data.video_column else usual(columns.VIDEO_IDS)
         self.filters = {normalised_name(limits.column) for limits in data.filters or ()}
         self.captions = given(data.caption_column) or usual(columns.CAPTIONS)
@@ -85,6 +93,8 @@ class KnownNames:
     def all(self) -> set[str]:
         others = {
             *self.videos,
+            *self.preferred,
+            *self.rejected,
             *self._video_ids,
             *self.for_each_segment,
             *self._window_starts,
@@ -96,14 +106,16 @@ class KnownNames:
         return others.union(*self._conditions.values(), *self._numbered_references.values())
 
     def video_column(self, row: _Cells) -> str | None:
-        if column := next((name for name in self.videos if row.get(name) not in (None, "")), None):
+        videos = self.videos if self._rejected_names.isdisjoint(row) else self._videos_of_pairs
+        if column := next((name for name in videos if row.get(name) not in (None, "")), None):
             return column
         has_only_an_id = first_column(row, self.segment_lists) and not first_column(row, self.videos)
         return first_column(row, self._video_ids) if has_only_an_id else None
 
     def shape_of(self, row: _Cells) -> tuple[object, ...]:
         """Rows that agree in this have the same `Columns`."""
-        filled = frozenset(name for name in row.keys() & self._single_files if has_value(row[name]))
+        files = (row.keys() & self._single_files) | self._rejected_names.intersection(row)
+        filled = frozenset(name for name in files if has_value(row[name]))
         return self.video_column(row), filled, *row
 
     def of(self, row: _Cells) -> Columns:
@@ -118,6 +130,7 @@ class KnownNames:
         accounted_for = self.all() | self._ignored
         return Columns(
             video=video,
+            rejected=next((name for name in self.rejected if has_value(row.get(name))), None),
             caption=first_column(row, self.captions),
             caption_file=first_column(row, self._caption_files),
             conditions=conditions,
