@@ -22,7 +22,7 @@ from vft_trainer.families import Family, family_of
 from vft_trainer.families.encoders import TrainableTextEncoder
 from vft_trainer.families.limits import Defaults
 from vft_trainer.families.noise_levels import trained_levels
-from vft_trainer.methods import method_of
+from vft_trainer.methods import method_of, preference
 from vft_trainer.models.captioner import pin_captioner
 from vft_trainer.models.initial_lora import InitialLora, fitted_to
 from vft_trainer.models.pin import pin, pin_again
@@ -67,6 +67,10 @@ def resolve_run(
         spec = resolve(written, defaults)
     family = family_of(model)
     _refuse_what_the_model_cannot_take(spec, family)
+    if spec.train.preference and (cause := preference.refusal(family, spec)):
+        raise UserError(f"train.preference is set, but {cause}")
+    if earlier := previous or parent:
+        preference.refuse_to_switch(earlier.spec.train, spec.train, is_a_fork=not previous)
     _refuse_adamws_rates_for_prodigy(spec.train, previous)
     if not previous:
         _refuse_a_distilled_base(spec.model, family)

@@ -109,5 +109,6 @@ class Validator:
         keys = [(example.path, example.text_key, example.latent_keys) for example in examples]
         has_masks = any(LOSS_MASK in example.conditions for example in examples)
         masking = f"masks with a floor of {self.batches.train.mask_floor:g}" if has_masks else None
-        details = ", ".join(filter(None, [masking, self.denoiser_variant]))
+        preference = self.batches.train.preference
+        details = ", ".join(filter(None, [masking, self.denoiser_variant, preference and preference.measure]))
         return Measure(examples=short_digest(sorted(keys)), noise=", ".join(levels), loss=details or None)
