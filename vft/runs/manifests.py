@@ -3,12 +3,15 @@
 import hashlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from vft.common.errors import UserError
 from vft.common.records import Record, Versioned
-from vft.runs import migration
+from vft.runs import migration, paths
+from vft.runs.card_facts import CardFacts
+from vft.runs.export_names import check_name, named_path, short_name
 from vft.runs.pinned_model import ModelFile, PinnedModel
 from vft.runs.record_files import Damaged, RelativePath
 from vft.runs.run_record import Run
@@ -19,6 +22,10 @@ from vft.spec.trigger import trigger_words
 from vft.store import Store, absolute
 from vft.store.base import sha256_of
 
+GALLERY = "gallery"
+"""The folder, in a fetched or published export, of the samples that its card shows."""
+
+COMFYUI_STEM = Path(paths.COMFYUI_LORA).stem
 _SECOND_EXPERT = "transformer_2"
 
 
@@ -150,6 +157,8 @@ class Recipe(Record):
     text_tokens: int
     trigger_words: list[str] | None = None
     """The distinct trigger words of the run's sets. Unset if they are not known."""
+    withheld: list[Literal["source", "denoiser"]] = []
+    """The fields of `model` that have only a name, since their addresses were left out in publishing."""
 
     @classmethod
     def of(cls, run: Run) -> "Recipe":
@@ -187,21 +196,75 @@ class Recipe(Record):
 
     def base(self, copy: str | None = None, denoiser: str | None = None) -> Model:
         """The very model that was trained, or a `copy` of it elsewhere, with any other `denoiser`."""
+        if "source" in self.withheld and not copy:
+            raise _withheld(f"its base, {self.model.source}", "--base")
+        if "denoiser" in self.withheld and not denoiser:
+            raise _withheld(f"the weights that it was trained on, {self.model.denoiser}", "--denoiser")
         return self.model.but(
             source=copy or self.model.source,
             revision=None if copy else self.commit,
             denoiser=denoiser or self.model.denoiser,
         )
 
+    def without_addresses(self) -> "Recipe":
+        """The recipe for strangers. Of the places that it names, only a model on the Hub stays."""
+        model = self.model
+        withheld: list[Literal["source", "denoiser"]] = []
+        if not self.commit:
+            model = model.but(source=short_name(model.source))
+            withheld.append("source")
+        if model.denoiser:
+            model = model.but(denoiser=short_name(model.denoiser))
+            withheld.append("denoiser")
+        return self.but(model=model.but(secret_name=None), withheld=withheld, mirror=None, base_files=[])
+
+
+def _withheld(what: str, option: str) -> UserError:
+    return UserError(f"this export was published without the address of {what}; name your copy with {option}")
+
 
 class ExportManifest(Manifest):
     format_version: int = 2
     recipe: Recipe
     held_out_loss: float | None = None
+    renamed: dict[RelativePath, RelativePath] | None = None
+    """The path of each file that has been given another name, by its usual path."""
+    card: CardFacts | None = None
 
     @staticmethod
     def migrated(stored: dict[str, Any]) -> dict[str, Any]:
         return migration.export_manifest(stored)
+
+    def has(self, path: str) -> bool:
+        return any(file.path == path for file in self.files)
+
+    def path_of(self, usual: str) -> str:
+        """Where this export has the file that a run's own exports have at `usual`."""
+        return (self.renamed or {}).get(usual, usual)
+
+    def usual_path(self, path: str) -> str:
+        """Where a run's own exports have the file that this one has at `path`."""
+        return next((usual for usual, own in (self.renamed or {}).items() if own == path), path)
+
+    @property
+    def comfyui_files(self) -> list[StoredFile]:
+        return [file for file in self.files if self.usual_path(file.path).startswith(COMFYUI_STEM)]
+
+    @property
+    def loaded_files(self) -> list[StoredFile]:
+        """The files that diffusers loads."""
+        for_others = (paths.MODEL_CARD, f"{GALLERY}/", COMFYUI_STEM)
+        return [file for file in self.files if not self.usual_path(file.path).startswith(for_others)]
+
+    def named(self, name: str) -> "ExportManifest":
+        """The manifest with its LoRA's files called by this name. Its card must then be made again."""
+        check_name(name)
+        if not self.recipe.lora_rank:
+            raise UserError("full weights must keep the names by which diffusers finds them; name the folder")
+        usual = [self.usual_path(file.path) for file in self.files]
+        files = [file.but(path=named_path(path, name)) for path, file in zip(usual, self.files, strict=True)]
+        renamed = {path: file.path for path, file in zip(usual, files, strict=True) if file.path != path}
+        return self.but(files=files, renamed=renamed)
 
 
 class RenderedSample(Record):

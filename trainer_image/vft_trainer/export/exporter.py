@@ -12,19 +12,22 @@ import torch
 from vft.common.errors import ExplainedError
 from vft.runs import paths
 from vft.runs.manifests import ExportManifest, Recipe, StoredFile
+from vft.runs.model_card import with_card
 from vft.runs.ownership import Ownership
 from vft.runs.run_record import Run
 from vft_trainer.engine.engines import Engines
 from vft_trainer.engine.gang import Gang
 from vft_trainer.engine.model import ModelPlan
 from vft_trainer.engine.sharded_state import Snapshot
-from vft_trainer.export.card import model_card
-from vft_trainer.export.lora_file import TEXT_CONFIG, lora_files, text_config
+from vft_trainer.export.card import facts_of, run_name
+from vft_trainer.export.header import header_for
+from vft_trainer.export.lora_file import TEXT_CONFIG, lora_content, lora_files, text_config, trained_adapters
 from vft_trainer.export.shards import plan_shards, shard_index
+from vft_trainer.export.weights_file import write_weights
 from vft_trainer.families import Family
 from vft_trainer.families.part import Tensors
 from vft_trainer.models.base_weights import BaseWeights
-from vft_trainer.models.text_encoder import parameter_name
+from vft_trainer.models.text_encoder import parameter_name, part_of
 from vft_trainer.models.weights import Weights
 from vft_trainer.outputs.lease import Lease
 from vft_trainer.runtime.devices import DTYPES
@@ -59,12 +62,9 @@ class Exporter(ABC):
         if self.gang.is_main and output.present([manifest_key := f"{folder}/{paths.MANIFEST}"]):
             self.lease.check()
             output.delete(manifest_key)  # It must not vouch for files that are about to be replaced.
-        files = self._write(folder, weights)
+        files = self._write(folder, step, weights)
         if not self.gang.is_main:
             return
-        files.append(self._put(folder, paths.MODEL_CARD, model_card(self.run, self.family, step).encode()))
-        # Listed before the commit checks the lease, so that none of these can be a successor's.
-        earlier = {entry.key.removeprefix(f"{folder}/") for entry in output.list(folder)}
         manifest = ExportManifest(
             step=step,
             files=files,
@@ -72,9 +72,13 @@ class Exporter(ABC):
             recipe=Recipe.of(self.run),
             held_out_loss=held_out_loss,
         )
+        manifest, card = with_card(manifest, facts_of(self.run, self.family))
+        self._put(folder, paths.MODEL_CARD, card)
+        # Listed before the commit checks the lease, so that none of these can be a successor's.
+        earlier = {entry.key.removeprefix(f"{folder}/") for entry in output.list(folder)}
         self.lease.commit(f"{folder}/{paths.MANIFEST}", manifest)
         ownership = Ownership(output, self.run)
-        for path in earlier - {paths.MANIFEST, *(file.path for file in files)}:
+        for path in earlier - {paths.MANIFEST, *(file.path for file in manifest.files)}:
             if ownership.owns(f"{folder}/{path}"):
                 output.delete(f"{folder}/{path}")
 
@@ -85,8 +89,11 @@ class Exporter(ABC):
         )
 
     @abstractmethod
-    def _write(self, folder: str, weights: Tensors) -> list[StoredFile]:
+    def _write(self, folder: str, step: int, weights: Tensors) -> list[StoredFile]:
         """Writes the weights' files. Rank 0 must learn of every rank's."""
+
+    def _header(self, step: int, family: Family) -> dict[str, str]:
+        return header_for(run_name(self.run), step, Recipe.of(self.run), family)
 
     def _put(self, folder: str, path: str, content: bytes) -> StoredFile:
         self.lease.create_or_replace(f"{folder}/{path}", content)
@@ -114,18 +121,20 @@ class LoraExporter(Exporter):
         names = (stored for model in self._exported for stored in self.engines.stored_names(model).values())
         return snapshot.collect(self.engines.exported_part, dict.fromkeys(names, 0))
 
-    def _write(self, folder: str, weights: Tensors) -> list[StoredFile]:
+    def _write(self, folder: str, step: int, weights: Tensors) -> list[StoredFile]:
         if not self.gang.is_main:
             return []
         files = []
         for model, plan in self._exported.items():
             own = {name: weights[stored] for name, stored in self.engines.stored_names(model).items()}
             base_shapes = self.base.denoisers[plan.base].shapes
-            for path, tensors in lora_files(own, plan.train.lora, plan.family, base_shapes).items():
-                file = self._put(folder, path, safetensors.torch.save(tensors, {"format": "pt"}))
+            adapters = trained_adapters(own, plan.train.lora)
+            for path, tensors in lora_files(adapters, plan.family, base_shapes).items():
+                file = self._put(folder, path, lora_content(path, tensors, self._header(step, plan.family)))
                 files.append(self._verify(folder, file, tensors))
         if self.base.text_encoder:
-            files.append(self._put(folder, TEXT_CONFIG, text_config(self.run.spec.train.lora, self.family)))
+            config = text_config(self.run.spec.train.lora.rank, part_of(self.family).lora_targets)
+            files.append(self._put(folder, TEXT_CONFIG, config))
         return files
 
 
@@ -179,8 +188,9 @@ class FullExporter(Exporter):
             for name, weight in snapshot.collect(self.engines.exported_part, self._owners).items()
         }
 
-    def _write(self, folder: str, weights: Tensors) -> list[StoredFile]:
+    def _write(self, folder: str, step: int, weights: Tensors) -> list[StoredFile]:
         mine = []
+        families = {plan.base: plan.family for plan in self._exported.values()}
         local = self.scratch / "shard.safetensors"
         for model, shard in self._mine:
             names = {name: model.parameters[name] for name in model.shards[shard]}
@@ -190,7 +200,7 @@ class FullExporter(Exporter):
             }
             if len(set(names.values())) < len(names):  # safetensors refuses tensors that share memory.
                 tensors = {name: tensor.clone() for name, tensor in tensors.items()}
-            safetensors.torch.save_file(tensors, local, {"format": "pt"})
+            write_weights(local, tensors, self._header(step, families.get(model.folder, self.family)))
             file = StoredFile.of(local, f"{model.folder}/{shard}")
             self.lease.output.upload(f"{folder}/{file.path}", local)
             local.unlink()

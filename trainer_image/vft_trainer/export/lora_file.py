@@ -1,12 +1,14 @@
 """The files of a LoRA's export."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 
 from vft.runs import paths
+from vft.runs.manifests import COMFYUI_STEM
 from vft.spec.resolved import Lora
+from vft_trainer.export.weights_file import serialized
 from vft_trainer.families import Family
 from vft_trainer.families.naming import Naming
 from vft_trainer.families.part import Tensors
@@ -17,25 +19,27 @@ TEXT_WEIGHTS = f"{paths.TEXT_ENCODER_LORA}/{paths.PEFT_WEIGHTS}"
 TEXT_CONFIG = f"{paths.TEXT_ENCODER_LORA}/{paths.PEFT_CONFIG}"
 
 
-def lora_files(
-    trained: Tensors, lora: Lora, family: Family, shapes: Mapping[str, torch.Size]
-) -> dict[str, Tensors]:
-    """The tensors of each file, for one denoiser whose own have these `shapes`.
-
-    B carries the strength, since loaders that ignore alpha take it for the rank.
-    """
-    export = family.export
+def trained_adapters(trained: Tensors, lora: Lora) -> dict[str, Adapter]:
+    """B carries the strength, since loaders that ignore alpha take it for the rank."""
     layers = (name.partition(".lora_A.")[0] for name in trained if ".lora_A." in name)
-    adapters = {
+    return {
         layer: Adapter(
             trained[f"{layer}.lora_A.default.weight"],
             trained[f"{layer}.lora_B.default.weight"] * (lora.alpha / lora.rank),
         )
         for layer in layers
     }
+
+
+def lora_files(
+    lora: Mapping[str, Adapter], family: Family, shapes: Mapping[str, torch.Size]
+) -> dict[str, Tensors]:
+    """The tensors of each file, for one denoiser whose own have these `shapes`."""
+    export = family.export
+    adapters = dict(lora)
     of_text = {
         name.removeprefix(text_encoder.PREFIX): adapters.pop(name)
-        for name in list(adapters)
+        for name in lora
         if name.startswith(text_encoder.PREFIX)
     }
     prefix = export.denoiser_folder.removesuffix("_2")  # Both experts' files are read under one name.
@@ -52,11 +56,16 @@ def lora_files(
     return files
 
 
-def text_config(lora: Lora, family: Family) -> bytes:
+def lora_content(path: str, tensors: Tensors, header: Mapping[str, str]) -> bytes:
+    """The bytes of one of `lora_files`. Its header says which program's names its tensors have."""
+    program = "peft" if path == TEXT_WEIGHTS else "comfyui" if path.startswith(COMFYUI_STEM) else "diffusers"
+    return serialized(tensors, {**header, "modelspec.implementation": program})
+
+
+def text_config(rank: int, targets: Sequence[str]) -> bytes:
     """peft's settings for the text encoder's adapter."""
-    targets = text_encoder.part_of(family).lora_targets
     return json.dumps(
-        {"peft_type": "LORA", "r": lora.rank, "lora_alpha": lora.rank, "target_modules": targets}
+        {"peft_type": "LORA", "r": rank, "lora_alpha": rank, "target_modules": targets}
     ).encode()
 
 
@@ -79,7 +88,7 @@ def _renamed(
     for theirs, counterpart in naming.counterparts(rows).items():
         if pieces := [adapters[name] for name in counterpart.names if name in adapters]:
             ups = (
-                adapters[name].up if name in adapters else torch.zeros(rows[name], 0)
+                adapters[name].up if name in adapters else pieces[0].up.new_zeros(rows[name], 0)
                 for name in counterpart.names
             )
             up = counterpart.reordered(torch.block_diag(*ups))
