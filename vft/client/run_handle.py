@@ -19,11 +19,13 @@ from vft.report.page import Reporter
 from vft.report.page_file import write_page
 from vft.runs import history, paths, record_files, summary
 from vft.runs.delete import Deletion
+from vft.runs.export_names import short_name, step_name
 from vft.runs.fetch import choose_export, download
 from vft.runs.history import StepMetrics
 from vft.runs.kept_logs import read_lines
 from vft.runs.log_choice import LogChoice
 from vft.runs.run_record import load_run
+from vft.runs.shipment import shipment_of
 from vft.spec import Storage
 from vft.store import Store, absolute
 
@@ -193,15 +195,27 @@ class RunHandle:
         return output.link(output.stat(paths.REPORT).key, int(3600 * hours))
 
     def fetch(
-        self, folder: Path | str, *, step: int | str | None = None, show_progress: bool = False
+        self,
+        folder: Path | str,
+        *,
+        step: int | str | None = None,
+        named: bool = False,
+        name: str | None = None,
+        show_progress: bool = False,
     ) -> FetchedExport:
         """Downloads an export and verifies it. The same call continues a download that broke off.
 
-        `step` is a number, "final" or "best". The default is the run's result.
+        `step` is a number, "final", "best" or "recommended". The default is the run's result. If `named`, a
+        LoRA's files are called after the run and the step, and with a `name` by that.
         """
         folder, output = local_path(folder), self.output
         export, manifest = choose_export(output, None if step is None else str(step))
-        files = download(output, export, manifest, folder, show_progress=show_progress)
+        if named and name is None:
+            name = step_name(short_name(self.name), manifest.step)
+        shipment = shipment_of(output, export, manifest, name)
+        files = download(
+            output, export, shipment.manifest, folder, shipment.made, show_progress=show_progress
+        )
         return FetchedExport(manifest.step, manifest.held_out_loss, files)
 
     def fork(self, job: JobLike, *, name: str, output: Path | str, step: int | str | None = None) -> Job:

@@ -47,6 +47,10 @@ class FetchFolder:
         """Where a file is downloaded. It is named for its content, so that only the same is continued."""
         return self._folder / _draft_key(file)
 
+    def write_draft(self, file: StoredFile, content: bytes) -> None:
+        self.draft(file).parent.mkdir(parents=True, exist_ok=True)
+        self.draft(file).write_bytes(content)
+
     def commit(self) -> None:
         """Puts the complete drafts in place. Meanwhile there is no manifest, so a mix is never used."""
         self._store.delete(paths.MANIFEST)
