@@ -132,7 +132,11 @@ def stock_pipeline(run):
 
 def as_the_card_says(job):
     """Runs the lines of the final export's model card: its `pipeline`, and the `settings` to call it with."""
-    folder, names = job.output.local_path(paths.FINAL_EXPORT), {}
+    return loaded_by_its_card(job.output.local_path(paths.FINAL_EXPORT))
+
+
+def loaded_by_its_card(folder):
+    names = {}
     (lines,) = re.findall(r"```python\n(.*?)\n```", (folder / paths.MODEL_CARD).read_text(), re.DOTALL)
     with contextlib.chdir(folder):
         exec(lines, names)
