@@ -22,7 +22,8 @@ def short_name(location: str) -> str:
 
 
 def step_name(run: str, step: int) -> str:
-    ending = f"-step-{step}"
+    """A LoRA that no one run has trained is at step 0, and its name then has no step."""
+    ending = f"-step-{step}" if step else ""
     return run[: _MOST_CHARACTERS - len(ending)] + ending
 
 

@@ -3,6 +3,7 @@
 The stored export never changes. What is fetched has a manifest of its own, which lists what was added.
 """
 
+import logging
 from dataclasses import dataclass, field
 
 from vft.common.errors import UserError
@@ -14,6 +15,8 @@ from vft.runs.export_names import short_name
 from vft.runs.manifests import ExportManifest, StoredFile
 from vft.runs.model_card import with_card
 from vft.store import Store
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,11 @@ def shipment_of(output: Store, export: str, manifest: ExportManifest, name: str 
     """`export` is the folder that has `manifest`. With a `name`, the LoRA's files are called by it."""
     if name is not None:
         manifest = manifest.named(name)
-    evidence, samples = evidence_for(output, manifest.step)
+    try:
+        evidence, samples = evidence_for(output, manifest.step)
+    except UserError as error:  # Someone who may read only the exports still gets the weights.
+        log.warning("Warning: the model card has no samples or scores, since %s", error)
+        evidence, samples = None, {}
     if evidence is None and name is None:
         return Shipment(manifest)
     facts = card_facts(output, export, manifest, short_name(output.url()))

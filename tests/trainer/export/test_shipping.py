@@ -156,6 +156,11 @@ def test_a_fetched_card_shows_the_trigger_the_samples_and_the_scores(harbour, tm
     assert gallery(contents(folder)) == [b"unchecked", b"conditioned", b"other seed"]
     assert "lacks a sample" in caplog.text
 
+    output.write(paths.VERDICT, b'{"formatVersion": 99}')
+    command("fetch", output.url(), folder)
+    assert contents(folder).keys() == contents(output.local_path(paths.FINAL_EXPORT)).keys()
+    assert "has no samples or scores" in caplog.text
+
 
 @pytest.mark.parametrize(
     ("toy", "changes", "names"),
@@ -221,6 +226,15 @@ def test_a_published_run_is_private_has_no_address_and_still_works(harbour, hub,
     assert rendered(copy, base=str(toy_model()), denoiser=denoiser) == rendered(tmp_path / "lora")
 
 
+@pytest.mark.release
+def test_a_run_in_a_bucket_is_published_without_the_bucket_or_the_endpoint(s3_job, hub):
+    storage = s3_job.but(train={"steps": 1}).run().spec.storage
+    command("publish", storage.output, REPOSITORY, "--endpoint", storage.endpoint)
+    assert paths.LORA_WEIGHTS in hub.files(REPOSITORY)
+    for secret in ("s3://", storage.output.split("/")[2], storage.endpoint):
+        assert secret.encode() not in everything_sent(hub)
+
+
 def test_a_model_of_the_hub_stays_the_base_and_its_mirror_is_withheld(harbour, hub, toy_model, tmp_path):
     hub.push("makers/toy", toy_model())
     output = harbour.but(model={"source": "makers/toy"}, train={"steps": 1}).run().output
@@ -241,6 +255,8 @@ def test_a_publish_goes_only_where_it_was_meant_to_and_replaces_only_its_own(
     add_samples(output, 2)
     command("fetch", output.url(), folder)
     (folder / "notes.txt").write_text("private notes")
+    assert "step 2 has rendered copies" in command("publish", output.url(), REPOSITORY, "--public")
+    assert not hub.commits
     assert "Left out 2 samples" in publish("--public")
     assert gallery(hub.files(REPOSITORY)) == [b"checked", b"other seed"]
     assert b"unchecked" not in everything_sent(hub)

@@ -150,7 +150,7 @@ def _contents(
     origin = {"modelspec.merged_from": ", ".join(facts.converted_from)}
     contents = {}
     for expert, lora in zip(family.experts, loras, strict=True):
-        header = header_for(facts.name, step or None, recipe, expert) | origin
+        header = header_for(facts.name, step, recipe, expert) | origin
         for path, tensors in lora_files(lora, expert, shapes).items():
             contents[path] = lora_content(path, tensors, header)
         prefix = text_encoder.PREFIX

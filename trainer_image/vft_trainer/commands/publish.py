@@ -9,7 +9,6 @@ from pathlib import Path
 
 from vft.common.errors import UserError
 from vft.runs import paths
-from vft.runs.card_facts import Evidence
 from vft.runs.export_names import short_name, step_name
 from vft.runs.fetch import choose_export, download
 from vft.runs.shipment import shipment_of
@@ -56,8 +55,11 @@ def run(
         if named and name is None:
             name = step_name(manifest.card.name if manifest.card else export.folder.name, manifest.step)
         copy = public_copy(export, name=name, samples=samples, license=license)
-        if copy.manifest.card and copy.manifest.card.evidence:
-            _warn_of_copying(copy.manifest.card.evidence)
+        if (evidence := manifest.card and manifest.card.evidence) and evidence.copies:
+            is_chosen = (
+                step is not None or isinstance(source, Path) or evidence.recommended_strength is not None
+            )
+            _object_to_copying(manifest.step, refuse=public and not is_chosen)
         commit = destination.publish(copy, f"Publish step {manifest.step}" if manifest.step else "Publish")
     files = [*(file.path for file in copy.manifest.files), paths.MANIFEST]
     return Publication(destination.url, commit, public, manifest.step, choice, files, copy.withheld_samples)
@@ -71,7 +73,7 @@ def _on_this_machine(
     if isinstance(source, Path):
         if (export := LocalExport.find(source)) is None:
             raise UserError(f"{source} has no {paths.MANIFEST}; name a folder that `vft fetch` has filled")
-        yield export, "the folder's"
+        yield export, "from the folder"
         return
     step, choice = (step, "as asked") if step is not None else _default_step(source)
     stored, manifest = choose_export(source, step)
@@ -92,9 +94,8 @@ def _default_step(output: Store) -> tuple[str | None, str]:
     return "recommended", "which the run's verdict recommends"
 
 
-def _warn_of_copying(evidence: Evidence) -> None:
-    if evidence.copies:
-        log.warning(
-            "Warning: this step has rendered copies of its footage. They are not published, but whoever has"
-            " the weights can render them again"
-        )
+def _object_to_copying(step: int, *, refuse: bool) -> None:
+    problem = f"step {step} has rendered copies of its footage, and whoever has its weights can do so too"
+    if refuse:
+        raise UserError(f"{problem}; choose another with --step, or give --step {step} to publish it anyway")
+    log.warning("Warning: %s. The copies themselves are not published", problem)

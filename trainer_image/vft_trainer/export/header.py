@@ -16,8 +16,8 @@ _ARCHITECTURES = {"wan": "wan2.1", "qwen-image": "Qwen-Image", "qwen-image-edit"
 _TIMESTEPS = 1000
 
 
-def header_for(name: str, step: int | None, recipe: Recipe, family: Family) -> dict[str, str]:
-    """`name` is the run's. A LoRA that no one run has trained has no `step`."""
+def header_for(name: str, step: int, recipe: Recipe, family: Family) -> dict[str, str]:
+    """`name` is the run's. A LoRA that no one run has trained is at `step` 0."""
     architecture = _ARCHITECTURES.get(family.name, family.name)
     base = recipe.model.source if recipe.commit else short_name(recipe.model.source)
     if recipe.model.denoiser:
@@ -27,12 +27,12 @@ def header_for(name: str, step: int | None, recipe: Recipe, family: Family) -> d
         "modelspec.sai_model_spec": "1.0.0",
         "modelspec.architecture": f"{architecture}/lora" if recipe.lora_rank else architecture,
         "modelspec.implementation": "diffusers",
-        "modelspec.title": name if step is None else step_name(name, step),
+        "modelspec.title": step_name(name, step),
         "modelspec.resolution": f"{recipe.bucket.width}x{recipe.bucket.height}",
         "modelspec.timestep_range": _timestep_range(family),
         "modelspec.trigger_phrase": ", ".join(words),
         "ss_output_name": name,
-        "ss_steps": step,
+        "ss_steps": step or None,
         "ss_sd_model_name": base,
         "ss_base_model_version": family.name.replace("-", "_").replace(".", "_"),
         "ss_network_dim": recipe.lora_rank,
