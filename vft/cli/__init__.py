@@ -36,7 +36,7 @@ S3 credentials are this machine's own: the AWS_* variables or ~/.aws.
 _COMMANDS: tuple[Callable[..., None], ...] = (
     *(jobs.init, jobs.check, jobs.prepare, jobs.run, jobs.manifest),
     *(runs.status, runs.logs, runs.report, runs.list_runs, runs.compare, runs.delete),
-    *(exports.fetch, sampling.sample, exports.merge, runs.cache),
+    *(exports.fetch, sampling.sample, exports.merge, exports.convert, exports.publish, runs.cache),
     *(machine.demo, machine.doctor, machine.version),
 )
 """The commands, in the order in which `vft --help` lists them."""

@@ -17,7 +17,7 @@ from vft.client.run_handle import (
 )
 from vft.client.trainer.jobs import check, prepare
 from vft.client.trainer.sampling import sample
-from vft.client.trainer.weights import merge
+from vft.client.trainer.weights import convert, merge, publish
 from vft.common.errors import ExplainedError, Interrupted, Unavailable, UserError
 from vft.protocol.stages import Stage
 from vft.protocol.status import Phase, Status
@@ -46,12 +46,14 @@ __all__ = [
     "cache_usage",
     "check",
     "compare",
+    "convert",
     "list_runs",
     "load_job",
     "merge",
     "new_job",
     "open_run",
     "prepare",
+    "publish",
     "run_here",
     "sample",
     "submit",

@@ -1,6 +1,7 @@
 """`vft fetch`: chooses one of a run's exports and downloads it."""
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from tqdm import tqdm
@@ -10,15 +11,18 @@ from vft.common.prefetch import prefetched
 from vft.runs import paths, ranking, record_files
 from vft.runs.fetch_folder import FetchFolder
 from vft.runs.manifests import ExportManifest, StoredFile
-from vft.runs.run_record import Run
+from vft.runs.run_record import Run, load_run
+from vft.runs.verdict import RunVerdict
 from vft.store import Store
+
+log = logging.getLogger(__name__)
 
 _PIECE_BYTES = 8 << 20
 _PIECES_AHEAD = 8
 
 
 def choose_export(output: Store, which: str | None) -> tuple[str, ExportManifest]:
-    """The folder and the manifest of an export. `which` is final, best, a step, or None for the default."""
+    """The folder and the manifest of an export. `which` is final, best, recommended, a step, or None."""
     folder = _folder_of(output, which)
     manifest = record_files.load(output, f"{folder}/{paths.MANIFEST}", ExportManifest)
     run = record_files.find_intact(output, paths.RUN, Run) if manifest.recipe.base_files is None else None
@@ -26,9 +30,18 @@ def choose_export(output: Store, which: str | None) -> tuple[str, ExportManifest
 
 
 def download(
-    output: Store, export: str, manifest: ExportManifest, folder: Path, *, show_progress: bool = False
+    output: Store,
+    export: str,
+    manifest: ExportManifest,
+    folder: Path,
+    made: Mapping[str, bytes] | None = None,
+    *,
+    show_progress: bool = False,
 ) -> list[Path]:
-    """Downloads an export into `folder`, in place of any that an earlier fetch left there."""
+    """Downloads an export into `folder`, in place of any that an earlier fetch left there.
+
+    `made` has the content of those of the manifest's files that the stored export lacks.
+    """
     with explaining_os_errors(f"cannot write to {folder}"):
         destination = FetchFolder(folder, manifest)
         destination.begin()
@@ -37,7 +50,11 @@ def download(
             total=total, unit="B", unit_scale=True, leave=False, disable=None if show_progress else True
         ) as bar:
             for file in destination.lacking:
-                _download(output, export, file, destination.draft(file), bar.update)
+                if made and file.path in made:
+                    destination.write_draft(file, made[file.path])
+                else:
+                    stored = file.but(path=manifest.usual_path(file.path))
+                    _download(output, export, stored, destination.draft(file), bar.update)
         destination.commit()
     return [folder / file.path for file in manifest.files]
 
@@ -45,6 +62,8 @@ def download(
 def _folder_of(output: Store, which: str | None) -> str:
     if which == "best":
         return ranking.best_export(output)
+    if which == "recommended":
+        which = str(_recommended_step(output))
     steps = record_files.committed(output, paths.EXPORTS)
     others = f"--step takes {', '.join(map(str, steps))}" if steps else "it has no export yet"
     if which is None or which == "final":
@@ -53,10 +72,22 @@ def _folder_of(output: Store, which: str | None) -> str:
         is_final = which or ranking.result_export(output) == paths.FINAL_EXPORT
         return paths.FINAL_EXPORT if is_final else ranking.best_export(output)
     if not which.isdecimal():
-        raise UserError(f"--step is {which!r}, and must be final, best or a number")
+        raise UserError(f"--step is {which!r}, and must be final, best, recommended or a number")
     if int(which) not in steps:
         raise UserError(f"{output.url()} has no such export; {others}")
     return paths.export(int(which))
+
+
+def _recommended_step(output: Store) -> int:
+    if (verdict := record_files.find(output, paths.VERDICT, RunVerdict)) is None:
+        has_prompts = load_run(output).spec.validation.prompts
+        cause = "its samples have not been scored yet" if has_prompts else "that takes validation.prompts"
+        raise UserError(f"{output.url()} has no verdict: {cause}")
+    if verdict.recommended is None:
+        raise UserError(f"{verdict.reason} To fetch a step all the same, give its number")
+    if verdict.strength != 1:
+        log.warning("Use it at strength %g, at which it is recommended", verdict.strength)
+    return verdict.recommended
 
 
 def _download(

@@ -32,8 +32,7 @@ class LocalExport:
 
     def verify(self) -> list[StoredFile]:
         """The files that diffusers loads. Raises if one is gone or has changed."""
-        for_others = (paths.MODEL_CARD, Path(paths.COMFYUI_LORA).stem)
-        files = [file for file in self.manifest.files if not file.path.startswith(for_others)]
+        files = self.manifest.loaded_files
         for file in files:
             path = self.folder / file.path
             if not path.is_file():
@@ -48,6 +47,7 @@ class LocalExport:
     def linked_into(self, folder: Path) -> Path:
         """A new folder of only the verified files, for loaders that would take whatever they find."""
         for file in self.verify():
-            (folder / file.path).parent.mkdir(parents=True, exist_ok=True)
-            (folder / file.path).symlink_to((self.folder / file.path).absolute())
+            link = folder / self.manifest.usual_path(file.path)
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to((self.folder / file.path).absolute())
         return folder

@@ -59,11 +59,13 @@ class LoraFolder:
         if self._named:
             return self._named, False
         noise = noise_of(family)
-        if noise and self.has(ours := paths.for_expert(paths.LORA_WEIGHTS, family.config.denoiser_folder)):
+        path_of = self._manifest.path_of if self._manifest else str
+        ours = path_of(paths.for_expert(paths.LORA_WEIGHTS, family.config.denoiser_folder))
+        if noise and self.has(ours):
             return ours, True
         if self._manifest and not self._manifest.recipe.lora_rank:
             raise UserError(f"{self._shown} has full weights, and no LoRA; give it as model.denoiser")
-        usual = [name for name in (paths.LORA_WEIGHTS, paths.PEFT_WEIGHTS) if self.has(name)]
+        usual = [name for name in (path_of(paths.LORA_WEIGHTS), paths.PEFT_WEIGHTS) if self.has(name)]
         if usual and (self._manifest or len(family.config.trained_folders) == 1):
             return usual[0], False
         files = self._weight_files()
