@@ -1,7 +1,7 @@
 """`vft fetch`: chooses one of a run's exports and downloads it."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from tqdm import tqdm
@@ -30,9 +30,18 @@ def choose_export(output: Store, which: str | None) -> tuple[str, ExportManifest
 
 
 def download(
-    output: Store, export: str, manifest: ExportManifest, folder: Path, *, show_progress: bool = False
+    output: Store,
+    export: str,
+    manifest: ExportManifest,
+    folder: Path,
+    made: Mapping[str, bytes] | None = None,
+    *,
+    show_progress: bool = False,
 ) -> list[Path]:
-    """Downloads an export into `folder`, in place of any that an earlier fetch left there."""
+    """Downloads an export into `folder`, in place of any that an earlier fetch left there.
+
+    `made` has the content of those of the manifest's files that the stored export lacks.
+    """
     with explaining_os_errors(f"cannot write to {folder}"):
         destination = FetchFolder(folder, manifest)
         destination.begin()
@@ -41,7 +50,11 @@ def download(
             total=total, unit="B", unit_scale=True, leave=False, disable=None if show_progress else True
         ) as bar:
             for file in destination.lacking:
-                _download(output, export, file, destination.draft(file), bar.update)
+                if made and file.path in made:
+                    destination.write_draft(file, made[file.path])
+                else:
+                    stored = file.but(path=manifest.usual_path(file.path))
+                    _download(output, export, stored, destination.draft(file), bar.update)
         destination.commit()
     return [folder / file.path for file in manifest.files]
 
