@@ -70,3 +70,14 @@ class PinnedModel(PinnedFiles):
     @property
     def denoisers(self) -> list[str]:
         return [self.denoiser, *filter(None, [self.second_denoiser])]
+
+
+class PinnedLora(Record):
+    """Exactly which files a frozen LoRA has, and how strongly it is applied."""
+
+    source: str
+    strength: float
+    fingerprint: str
+    """Covers its files' content, the component that each is for, and its strength, but no file's name."""
+    files: list[ModelFile]
+    """Each has a `location`. Its `path` is that of a peft adapter in the folder of its component."""

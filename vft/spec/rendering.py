@@ -1,15 +1,16 @@
 """The fields of `validation` that say which samples are rendered, and how."""
 
 from collections.abc import Iterable
-from typing import Annotated, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import Field, StrictInt
 
 from vft.spec.data import Bucket
 from vft.spec.section import Section
-from vft.spec.values import Count, Location, Seed
+from vft.spec.values import Count, Location, Seed, Share
 
 Strength = Annotated[float, Field(ge=-10, le=10)]
+SamplerName = Literal["euler", "unipc", "lcm"]
 Value = TypeVar("Value")
 
 
@@ -45,7 +46,9 @@ class StackedLora(Section):
     source: Location
     """A safetensors file, a folder that has one, or another run's export."""
     strength: Strength = 1
-    """Multiplies this LoRA."""
+    """Multiplies this LoRA. A prompt's strength does not."""
+    expert: Literal["highNoise", "lowNoise"] | None = None
+    """The one expert of Wan 2.2 A14B that gets this LoRA. If unset, the source must have a LoRA for each."""
 
 
 class Rendering(Section):
@@ -61,6 +64,12 @@ class Rendering(Section):
     """What guidance steers away from."""
     adapters: Annotated[list[StackedLora], Field(min_length=1, max_length=8)] | None = None
     """Other LoRAs that are applied while rendering, such as a speed LoRA. The base model gets them too."""
+    shift: Annotated[float, Field(ge=0.1, le=100)] | None = None
+    """Spaces the noise levels evenly and then shifts them by this, as ComfyUI's `simple` schedule does."""
+    sigmas: Annotated[list[Share], Field(min_length=1, max_length=100)] | None = None
+    """The noise level at which each step starts, from 1 down, in place of `steps` and `shift`."""
+    sampler: SamplerName | None = None
+    """How a step reaches the next noise level. If unset, `euler` with `sigmas`, and else the model's own."""
 
     def variants(self, prompt: Prompt) -> list[Prompt]:
         """The prompt with each of its seeds at each of its strengths, which are then all set."""

@@ -182,7 +182,7 @@ def test_a_picture_is_tiled_as_in_training_and_frames_only_for_lack_of_memory(
     for _ in range(3):
         sampler.render(Prompt(text="a"), {"image": Image.new("RGB", (64, 32))}, Rendering(steps=2))
     assert [tiled for name, tiled in seen if name == "encode"] == [is_tiled] * 3
-    assert [tiled for name, tiled in seen if name == "decode"] == [False, False, True, True]
+    assert [tiled for name, tiled in seen if name == "decode"] == [False, False, True, False]
 
 
 @pytest.mark.parametrize(

@@ -123,6 +123,10 @@ class Family(ABC):
         places = range(len(self.trained))
         return [self if place == self.expert else replace(self, expert=place) for place in places]
 
+    def for_denoiser(self, folder: str) -> "Family":
+        """The family as a run of only this one of the pipeline's denoisers would have it."""
+        return replace(self, trained=(folder,), expert=0)
+
     def trained_components(self, recipe: Recipe) -> list[str]:
         return [*self.config.trained_folders, *([paths.TEXT_ENCODER] if recipe.has_text_encoder else [])]
 

@@ -1,7 +1,7 @@
 """The part of a family that knows how its exports are loaded and used."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, ClassVar
@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from vft.runs import paths
 from vft.runs.manifests import Recipe
 from vft.spec import Bucket, Precision
-from vft.spec.rendering import Rendering
+from vft.spec.rendering import Rendering, SamplerName
 from vft_trainer.families.naming import DIFFUSERS, Naming
 from vft_trainer.families.part import ModelConfig
 from vft_trainer.families.tasks.base import TrainingTask
@@ -24,6 +24,8 @@ class ExportFormat:
     """The pipeline's method that loads a LoRA, or the denoiser's if diffusers gave the pipeline none."""
     unused_components: ClassVar[tuple[str, ...]] = ()
     """The components that the pipeline is loaded without."""
+    diffusion_samplers: ClassVar[Mapping[SamplerName, str]] = {}
+    """For a model that is no flow model, the diffusers scheduler of each sampler that suits it."""
 
     def __init__(self, config: ModelConfig, task: TrainingTask) -> None:
         self.config = config
@@ -63,6 +65,14 @@ class ExportFormat:
     def call_settings(self, bucket: Bucket, fps: float, tokens: int) -> dict[str, Any]:
         """The keywords with which the pipeline renders what was trained."""
         return self.task.size_keywords(bucket) | {"max_sequence_length": tokens}
+
+    def shift_for_few_steps(self) -> float | None:
+        """The shift for a speed LoRA's steps, if the stock scheduler would waste the last near level 0."""
+        return None
+
+    def is_leftover(self, key: str) -> bool:
+        """Whether a key is one that speed LoRAs for this model keep from another model, to no effect."""
+        return False
 
     def guide(self, pipeline: Any, rendering: Rendering) -> dict[str, Any]:
         """Sets up guidance, and gives the call's keywords for it. None leaves the pipeline's own value."""

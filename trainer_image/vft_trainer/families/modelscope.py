@@ -1,7 +1,8 @@
 """ModelScope text-to-video 1.7B, a UNet whose VAE takes each frame alone."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import diffusers
 import torch
@@ -9,6 +10,7 @@ import torch
 from vft.runs import paths
 from vft.spec import Bucket
 from vft.spec.model import Expert
+from vft.spec.rendering import SamplerName
 from vft.spec.resolved_data import Data
 from vft_trainer.families.base import Family, Parts
 from vft_trainer.families.denoiser import Denoiser, DenoiserInput
@@ -93,6 +95,12 @@ def load_unet_lora(unet: object, file: str, rank: int) -> None:
 
 
 class ModelScopeExport(ExportFormat):
+    diffusion_samplers: ClassVar[Mapping[SamplerName, str]] = {
+        "euler": "EulerDiscreteScheduler",
+        "unipc": "UniPCMultistepScheduler",
+        "lcm": "LCMScheduler",
+    }
+
     def load_lora(self, pipeline: Any, export: Path, rank: int) -> None:
         load_unet_lora(pipeline.unet, str(export / paths.LORA_WEIGHTS), rank)
 

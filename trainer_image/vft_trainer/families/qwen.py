@@ -174,6 +174,10 @@ class QwenExport(ExportFormat):
     def adjustments(self) -> list[Callable[[Any], None]]:
         return [restore_positions] if self.task.roles else []
 
+    def shift_for_few_steps(self) -> float | None:
+        """The stock scheduler stretches the last level to 0.02. Qwen-Image-Lightning's makers use this."""
+        return 3
+
     def guide(self, pipeline: Any, rendering: Rendering) -> dict[str, Any]:
         """Without a negative prompt it would turn guidance off."""
         return {

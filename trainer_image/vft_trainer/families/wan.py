@@ -1,6 +1,7 @@
 """Wan 2.1 and 2.2, with FLF2V, TI2V-5B and the two experts of A14B."""
 
 import html
+import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -33,6 +34,7 @@ from vft_trainer.families.tasks.text_to_video import TextToVideo
 _TOKENS = 512
 _CLIP_TOKENS = 257
 _EXPERTS = ("transformer", "transformer_2")
+_OF_CLIP = re.compile(r"[._](k_img|v_img)\.|(^|[._])img_emb[._]")
 _MOST_SHIFT = 5
 """FLF2V samples with 16, at which training would see hardly any detail."""
 _HIGH_NOISE_SHIFT = 12
@@ -199,6 +201,16 @@ class WanExport(ExportFormat):
         if self.denoiser_folder == "transformer_2":
             options["load_into_transformer_2"] = True
         return options
+
+    def shift_for_few_steps(self) -> float | None:
+        """UniPC has the makers' levels. Some copies name the Euler scheduler, which shifts them twice."""
+        return self.config.scheduler.get("shift")
+
+    def is_leftover(self, key: str) -> bool:
+        """lightx2v's low-noise LoRA for A14B has the layers with which Wan 2.1 reads CLIP's features."""
+        denoiser = self.config.denoiser
+        has_first_frame = denoiser["in_channels"] > self.config.vae["z_dim"]
+        return has_first_frame and not denoiser["image_dim"] and bool(_OF_CLIP.search(key))
 
 
 class Wan(Family):

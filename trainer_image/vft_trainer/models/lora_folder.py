@@ -1,14 +1,14 @@
 """Finds a LoRA's file in a folder: ours, peft's, the only one, or one of a pair for two experts."""
 
 import contextlib
-from typing import Any
+from typing import Any, BinaryIO, Protocol
 
 from vft.common.errors import UserError
 from vft.common.formatting import counted, some_of
 from vft.runs import paths, record_files
 from vft.runs.manifests import ExportManifest
 from vft.runs.record_files import Damaged
-from vft.store import Store
+from vft.store import OpenStore, Store, split
 from vft_trainer.families import Family
 from vft_trainer.models.lora_pairs import Noise, noise_by_name, noise_by_timesteps
 from vft_trainer.models.sources import read_header
@@ -21,13 +21,33 @@ def noise_of(family: Family) -> Noise | None:
     return "high" if family.config.denoiser_folder == family.pipeline.denoisers[0] else "low"
 
 
+class LoraFiles(Protocol):
+    """The files from which a LoRA is read."""
+
+    def has(self, key: str) -> bool: ...
+
+    def read(self, key: str) -> bytes: ...
+
+    def shown(self, key: str) -> str: ...
+
+    def header(self, key: str) -> tuple[list[str], dict[str, Any]]: ...
+
+
+def header_of(file: BinaryIO, shown: str) -> tuple[list[str], dict[str, Any]]:
+    """A file's keys and its metadata. A whole model, named by mistake, is refused by these alone."""
+    try:
+        tensors, metadata, _ = read_header(file)
+        return list(tensors), dict(metadata or {})
+    except (ValueError, TypeError) as error:
+        raise UserError(f"{shown} is damaged or not a safetensors file") from error
+
+
 class LoraFolder:
     """Where a LoRA is. In an export's folder only the manifest's files count, as others may lie there."""
 
     def __init__(self, store: Store, shown: str, *, named: str | None = None) -> None:
         """A file that the user has `named`, and that the manifest does not list, is no part of the export."""
-        self.read = store.read
-        self._store = store
+        self.store = store
         self._shown = shown
         self._named = named
         self._manifest = None
@@ -36,23 +56,33 @@ class LoraFolder:
         if named and not self.has(named):
             self._manifest = None
 
+    @classmethod
+    def at(cls, location: str, open_store: OpenStore, shown: str) -> "LoraFolder":
+        """`location` is a file or a folder."""
+        parent, name = split(location)
+        if name.lower().endswith(".safetensors"):
+            return cls(open_store(parent), shown, named=name)
+        return cls(open_store(location), shown)
+
+    def text_encoder_file(self) -> str | None:
+        file = f"{paths.TEXT_ENCODER_LORA}/{paths.PEFT_WEIGHTS}"
+        return file if not self._named and self.has(file) else None
+
+    def read(self, key: str) -> bytes:
+        return self.store.read(key)
+
     def has(self, key: str) -> bool:
         if self._manifest:
             return any(file.path == key for file in self._manifest.files)
-        return bool(self._store.present([key]))
+        return bool(self.store.present([key]))
 
     def shown(self, key: str) -> str:
         """What messages call one of its files."""
         return self._shown if self._named else f"{self._shown.rstrip('/')}/{key}"
 
     def header(self, key: str) -> tuple[list[str], dict[str, Any]]:
-        """A file's keys and its metadata. A whole model, named by mistake, is refused by these alone."""
-        with self._store.open(self._store.stat(key)) as file:
-            try:
-                tensors, metadata, _ = read_header(file)
-                return list(tensors), dict(metadata or {})
-            except (ValueError, TypeError) as error:
-                raise UserError(f"{self.shown(key)} is damaged or not a safetensors file") from error
+        with self.store.open(self.store.stat(key)) as file:
+            return header_of(file, self.shown(key))
 
     def file_for(self, family: Family) -> tuple[str, bool]:
         """The file for the family's denoiser, and whether it is known to be for that very expert."""
@@ -81,7 +111,7 @@ class LoraFolder:
     def _weight_files(self) -> list[str]:
         files = sorted(
             entry.key
-            for entry in self._store.list()
+            for entry in self.store.list()
             if entry.key.lower().endswith(".safetensors")
             and "/." not in f"/{entry.key}"
             and not entry.key.startswith(f"{paths.TEXT_ENCODER_LORA}/")

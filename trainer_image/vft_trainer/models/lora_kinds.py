@@ -7,6 +7,12 @@ from typing import Any
 from vft.common.errors import UserError
 from vft.common.formatting import some_of
 
+KEY_PREFIXES = (
+    r"(?:base_model\.model\.|pipe\.\w+\.)?"
+    r"(?:(?:model\.)?diffusion_model\.|transformer\.|unet\.|lora_unet__?|lora_transformer_|lycoris_)?"
+    r"(?:transformer_[12]\.)?"
+)
+"""A pattern for what the usual trainers write before a layer's name."""
 _KINDS = {
     "is a LoKr": r"\.lokr_[wt]\d",
     "is a LoHa": r"\.hada_[wt]\d",

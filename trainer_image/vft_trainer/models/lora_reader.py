@@ -1,6 +1,7 @@
 """Reads a LoRA as any usual trainer saves it: whole and at its own strength, or not at all."""
 
 import json
+import logging
 import math
 import posixpath
 import re
@@ -16,20 +17,21 @@ from vft.common.errors import UserError
 from vft.common.formatting import some_of
 from vft.common.text import NotTextError, text_of
 from vft.runs import paths
-from vft.store import OpenStore, split
+from vft.store import OpenStore
 from vft_trainer.families import Family
 from vft_trainer.families.encoders import TrainableTextEncoder
 from vft_trainer.families.naming import Counterpart, canonical
 from vft_trainer.families.part import Tensors
 from vft_trainer.models import text_encoder
 from vft_trainer.models.denoiser import build_stock
-from vft_trainer.models.lora_folder import LoraFolder, noise_of
-from vft_trainer.models.lora_kinds import refuse_a_changed_base, refuse_other_kinds
+from vft_trainer.models.lora_differences import DifferenceReader, is_difference
+from vft_trainer.models.lora_folder import LoraFiles, LoraFolder, noise_of
+from vft_trainer.models.lora_kinds import KEY_PREFIXES, refuse_a_changed_base, refuse_other_kinds
+
+log = logging.getLogger(__name__)
 
 _KEY = re.compile(
-    r"(?:base_model\.model\.|pipe\.\w+\.)?"
-    r"(?:(?:model\.)?diffusion_model\.|transformer\.|unet\.|lora_unet__?|lora_transformer_|lycoris_)?"
-    r"(?:transformer_[12]\.)?"
+    rf"{KEY_PREFIXES}"
     r"(?P<layer>.+)\.(?:(?P<alpha>alpha)|lora[._](?P<half>A|B|down|up)(?:\.default)?(?:\.weight)?)"
 )
 _HALVES = {"A": "down", "B": "up", "down": "down", "up": "up"}
@@ -45,6 +47,14 @@ class Adapter:
     up: torch.Tensor
 
 
+@dataclass(frozen=True)
+class LoraContent:
+    adapters: dict[str, Adapter]
+    """By their layers' names."""
+    differences: Tensors
+    """What is added as it is to some parameters, by their names."""
+
+
 def read_lora(
     location: str, family: Family, open_store: OpenStore, *, with_text_encoder: bool, setting: str = ""
 ) -> dict[str, Adapter]:
@@ -53,24 +63,32 @@ def read_lora(
     `location` is a file or a folder. `setting` is the field that names it.
     """
     shown = f"{setting} {location}".strip()
-    reader = _Reader(family, with_text_encoder=with_text_encoder)
-    parent, name = split(location)
-    is_file = name.lower().endswith(".safetensors")
-    folder = LoraFolder(open_store(parent if is_file else location), shown, named=name if is_file else None)
+    reader = LoraReader(family, with_text_encoder=with_text_encoder)
+    folder = LoraFolder.at(location, open_store, shown)
     file, is_of_this_expert = folder.file_for(family)
-    adapters = reader.read(folder, file, is_of_this_expert=is_of_this_expert)
-    if not is_file and folder.has(file := f"{paths.TEXT_ENCODER_LORA}/{paths.PEFT_WEIGHTS}"):
+    adapters = reader.read(folder, file, is_of_this_expert=is_of_this_expert).adapters
+    if text_file := folder.text_encoder_file():
         if not with_text_encoder:
             raise UserError(f"{shown} has a LoRA of the text encoder too; set train.textEncoder")
-        adapters |= reader.read(folder, file, text_encoder.PREFIX)
+        adapters |= reader.read(folder, text_file, text_encoder.PREFIX).adapters
     return adapters
 
 
-class _Reader:
-    def __init__(self, family: Family, *, with_text_encoder: bool) -> None:
+def names_its_experts(keys: Collection[str]) -> bool:
+    """Whether a file's keys say which of two experts each is for."""
+    return any(map(_OF_AN_EXPERT.match, keys))
+
+
+class LoraReader:
+    def __init__(self, family: Family, *, with_text_encoder: bool, is_frozen: bool = False) -> None:
+        """A LoRA that `is_frozen` is never trained on, so it may also have differences, and convolutions."""
         self._noise = noise_of(family)
         self._needs_both = len(family.config.trained_folders) > 1
-        self.shapes = linear_shapes(build_stock(family.denoiser))
+        self._with_text_encoder = with_text_encoder
+        self._is_leftover = family.export.is_leftover
+        denoiser = build_stock(family.denoiser)
+        self._differences = DifferenceReader(denoiser, family.export.namings) if is_frozen else None
+        self.shapes = linear_shapes(denoiser) | (_convolution_shapes(denoiser) if is_frozen else {})
         """The shapes of the weights that a LoRA can adapt, by their layers' names."""
         self._layers = {
             canonical(theirs): counterpart
@@ -86,26 +104,48 @@ class _Reader:
                     self._layers[canonical(prefix + name)] = Counterpart((ours,))
 
     def read(
-        self, folder: LoraFolder, file: str, prefix: str = "", *, is_of_this_expert: bool = True
-    ) -> dict[str, Adapter]:
+        self, folder: LoraFiles, file: str, prefix: str = "", *, is_of_this_expert: bool = True
+    ) -> LoraContent:
         """One file. `prefix` says which model its names are inside."""
         shown = folder.shown(file)
         keys, metadata = folder.header(file)
-        refuse_other_kinds(keys, shown)
+        differences = set(filter(is_difference, keys)) if self._differences and not prefix else set()
+        refuse_other_kinds([key for key in keys if key not in differences], shown)
         if not keys:
             raise UserError(f"{shown} is empty")
-        if not any("lora" in key for key in keys):
+        if not differences and not any("lora" in key for key in keys):
             raise UserError(
                 f"{shown} is no LoRA, since it has only {some_of(keys)}; a denoiser's full weights go in"
                 " model.denoiser"
             )
         keys = self._own_keys(keys, shown, is_of_this_expert=is_of_this_expert)
+        if self._differences:
+            keys = self._without_leftovers(keys, shown)
         settings = _settings(folder, file, metadata)
         try:
             tensors = safetensors.torch.load(folder.read(file))
         except SafetensorError as error:
             raise UserError(f"{shown} is damaged or not a safetensors file ({error})") from error
-        return self._adapters({key: tensors[key].float() for key in keys}, settings, prefix, shown)
+        halves = {key: tensors.pop(key).float() for key in keys if key not in differences}
+        if not self._differences:
+            return LoraContent(self._adapters(halves, settings, prefix, shown), {})
+        halves = {key: half.flatten(1) if half.dim() > 2 else half for key, half in halves.items()}
+        return LoraContent(
+            self._adapters(halves, settings, prefix, shown),
+            self._differences.read({key: tensors[key].float() for key in keys if key in differences}, shown),
+        )
+
+    def _without_leftovers(self, keys: list[str], shown: str) -> list[str]:
+        """A file that has nothing else keeps them, and is then refused for them."""
+        leftovers = list(filter(self._is_leftover, keys))
+        if len(leftovers) in {0, len(keys)}:
+            return keys
+        log.warning(
+            "Warning: %s has %s, for layers that only an earlier model has; no program applies them here",
+            shown,
+            some_of(leftovers, 1),
+        )
+        return [key for key in keys if not self._is_leftover(key)]
 
     def _own_keys(self, keys: Collection[str], shown: str, *, is_of_this_expert: bool) -> list[str]:
         """All of a file's keys, or this expert's where it has those of both."""
@@ -151,7 +191,7 @@ class _Reader:
             ],
         }
         if problems := [f"{some_of(names)} {fault}" for fault, names in faults.items() if names]:
-            if re.search("text_encoder|lora_te", str(problems)):
+            if not self._with_text_encoder and re.search("text_encoder|lora_te", str(problems)):
                 problems.append("a text encoder's need train.textEncoder")
             raise UserError(f"{shown} cannot be loaded whole: {'; '.join(problems)}")
         return {
@@ -176,7 +216,16 @@ def linear_shapes(module: Any) -> dict[str, torch.Size]:
     }
 
 
-def _settings(folder: LoraFolder, file: str, metadata: Mapping[str, Any]) -> dict[str, Any]:
+def _convolution_shapes(module: Any) -> dict[str, torch.Size]:
+    """Each convolution's weight as the matrix that a LoRA's two halves multiply to."""
+    return {
+        name: layer.weight.flatten(1).shape
+        for name, layer in module.named_modules()
+        if isinstance(layer, torch.nn.Conv2d | torch.nn.Conv3d)
+    }
+
+
+def _settings(folder: LoraFiles, file: str, metadata: Mapping[str, Any]) -> dict[str, Any]:
     """peft's, from where diffusers keeps them in the header, or from its own file."""
     shown = folder.shown(file)
     config = posixpath.join(posixpath.dirname(file), paths.PEFT_CONFIG)

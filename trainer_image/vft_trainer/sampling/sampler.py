@@ -1,8 +1,9 @@
 """Renders prompts with the stock pipeline, into which an export is loaded as its model card loads it."""
 
+import contextlib
 import functools
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,13 @@ from vft.spec.rendering import Prompt, Rendering
 from vft_trainer.families import Family
 from vft_trainer.models import single_file
 from vft_trainer.models.denoiser import load_stock
+from vft_trainer.models.lora_merging import FrozenLora, add_to_models
 from vft_trainer.models.pipelines import Folders, assemble
 from vft_trainer.models.placement import place_models
 from vft_trainer.runtime.devices import DTYPES
+from vft_trainer.runtime.hashing import seed_for
 from vft_trainer.sampling.files import Sample, Sound
+from vft_trainer.sampling.schedulers import scheduler_for, step_count
 
 log = logging.getLogger(__name__)
 
@@ -27,21 +31,18 @@ log = logging.getLogger(__name__)
 def _set_tiling(vae: Any, *, encoding: bool) -> None:
     """Has the VAE encode as in training, and decode in tiles, which leave seams, only for lack of memory."""
     decode = vae.decode
-    needs_tiles = False
 
     def decode_in_tiles_if_need_be(*args: Any, **kwargs: Any) -> Any:
-        nonlocal needs_tiles
+        """Each sample tries whole frames first, or it would depend on the sizes of those before it."""
         try:
-            vae.use_tiling = needs_tiles
+            with contextlib.suppress(torch.OutOfMemoryError):
+                vae.use_tiling = False
+                return decode(*args, **kwargs)
+            log.info("Decoding in tiles, since the GPU has no room for whole frames")
+            vae.use_tiling = True
             return decode(*args, **kwargs)
-        except torch.OutOfMemoryError:
-            if needs_tiles:
-                raise
         finally:
             vae.use_tiling = encoding
-        log.info("Decoding in tiles, since the GPU has no room for whole frames")
-        needs_tiles = True
-        return decode_in_tiles_if_need_be(*args, **kwargs)
 
     vae.decode = decode_in_tiles_if_need_be
     vae.use_tiling = encoding
@@ -49,9 +50,18 @@ def _set_tiling(vae: Any, *, encoding: bool) -> None:
 
 class Sampler:
     def __init__(
-        self, family: Family, folders: Folders, recipe: Recipe, export: Path | None, device: torch.device
+        self,
+        family: Family,
+        folders: Folders,
+        recipe: Recipe,
+        export: Path | None,
+        device: torch.device,
+        stacked: Sequence[FrozenLora] = (),
     ) -> None:
-        """With no `export` it renders with the base model."""
+        """With no `export` it renders with the base model. `stacked` has the rendering's `adapters`."""
+        self._family = family
+        self._device = device
+        self._has_stacked = bool(stacked)
         self._format = family.export
         self._recipe = recipe
         exported = family.trained_components(recipe) if not recipe.lora_rank else []
@@ -67,6 +77,7 @@ class Sampler:
             weights = single_file.SingleFileWeights(folder(name), family)
             loaded[name] = load_stock(family.denoiser, weights, dtypes[name])
         self.pipeline = pipeline = assemble(family.pipeline, folder, dtypes, torch.device("cpu"), loaded)
+        add_to_models(stacked, pipeline.components, device)
         if export and recipe.lora_rank:
             family.load_loras(pipeline, export, recipe)
         for adjust in family.export.adjustments():
@@ -80,20 +91,25 @@ class Sampler:
         self._trained_scaling = {layer: dict(layer.scaling) for layer in layers}
 
     def render(self, prompt: Prompt, conditions: Mapping[str, Any], rendering: Rendering) -> Sample:
+        assert self._has_stacked or not rendering.adapters, "the sampler was not given the stacked LoRAs"
         recipe = self._recipe
         strength = 1 if prompt.strength is None else prompt.strength
         for layer, scaling in self._trained_scaling.items():
             layer.scaling = {adapter: strength * scale for adapter, scale in scaling.items()}
-        options = {"num_inference_steps": rendering.steps} | self._format.guide(self.pipeline, rendering)
-        (rendered,), *sounds = self.pipeline(
-            prompt=prompt.text,
-            generator=torch.Generator().manual_seed(prompt.seed or 0),
-            output_type="np",
-            return_dict=False,
-            **self._format.call_settings(prompt.bucket(recipe.bucket), recipe.fps, recipe.text_tokens),
-            **conditions,
-            **{name: value for name, value in options.items() if value is not None},
-        )
+        seed = prompt.seed or 0
+        with self._set_up_for_one_sample(seed):
+            pipeline = self.pipeline
+            pipeline.scheduler = scheduler_for(pipeline.scheduler, rendering, self._family, seed)
+            options = {"num_inference_steps": step_count(rendering)} | self._format.guide(pipeline, rendering)
+            (rendered,), *sounds = pipeline(
+                prompt=prompt.text,
+                generator=torch.Generator().manual_seed(seed),
+                output_type="np",
+                return_dict=False,
+                **self._format.call_settings(prompt.bucket(recipe.bucket), recipe.fps, recipe.text_tokens),
+                **conditions,
+                **{name: value for name, value in options.items() if value is not None},
+            )
         waveform = sounds[0][0].float().cpu().numpy() if sounds else None
         if not np.isfinite(rendered).all() or (waveform is not None and not np.isfinite(waveform).all()):
             raise UserError("the pipeline's output is not finite")
@@ -101,3 +117,18 @@ class Sampler:
         if waveform is None:
             return Sample(frames)
         return Sample(frames, Sound(waveform, self.pipeline.vocoder.config.output_sampling_rate))
+
+    @contextlib.contextmanager
+    def _set_up_for_one_sample(self, seed: int) -> Iterator[None]:
+        """Puts back the scheduler and any guider, and seeds what draws noise without the call's generator."""
+        stock = {name: getattr(self.pipeline, name) for name in self._family.pipeline.others}
+        gpus = [self._device] if self._device.type == "cuda" else []
+        try:
+            with torch.random.fork_rng(gpus):
+                torch.default_generator.manual_seed(other_seed := seed_for(seed, "without a generator"))
+                if gpus:
+                    torch.cuda.manual_seed(other_seed)
+                yield
+        finally:
+            for name, component in stock.items():
+                setattr(self.pipeline, name, component)
