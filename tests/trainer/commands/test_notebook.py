@@ -40,7 +40,7 @@ def test_the_notebook_trains_forks_and_fetches(toy_model, tmp_path, monkeypatch,
     assert parent["step"] == min((2, 4), key=notebook["curve"].get)
     assert any("step" in line for line in notebook["second"].log(stage=client.Stage.TRAIN))
 
-    assert client.sample("lora", "red", rendering={"steps": 1}).stat().st_size
+    assert client.sample("lora", "red", rendering={"steps": 1})[0].stat().st_size
     (merged,) = client.merge("lora", "merged")
     assert merged.class_name == "diffusers.CogVideoXTransformer3DModel"
     assert (merged.folder / "config.json").exists()

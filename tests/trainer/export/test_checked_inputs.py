@@ -7,10 +7,10 @@ import pytest
 import safetensors.torch
 
 from tests.harness.stored_runs import command, contents
+from vft import client
 from vft.common.errors import UserError
 from vft.runs import paths
-from vft.spec.rendering import Prompt, Rendering
-from vft_trainer.commands import merge, sample
+from vft_trainer.commands import merge
 
 pytestmark = pytest.mark.slow
 
@@ -25,9 +25,7 @@ def merged(lora, folder, **options):
 
 def render(export, **options):
     file = export.parent / "sample.mp4"
-    sample.run(
-        export, Prompt(text="a"), Rendering(steps=1), file, **{"base": None, "endpoint": None} | options
-    )
+    client.sample(export, "a", rendering={"steps": 1}, file=file, **options)
 
 
 def change(file):

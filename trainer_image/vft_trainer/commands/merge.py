@@ -17,8 +17,10 @@ from vft.store import open_store
 from vft_trainer.export.base_check import BaseCheck
 from vft_trainer.export.base_model import BaseModelFiles
 from vft_trainer.export.local_export import LocalExport
+from vft_trainer.export.merged import MergeManifest, merged_recipe
 from vft_trainer.export.shards import plan_shards, shard_index
 from vft_trainer.models import text_encoder
+from vft_trainer.models.lora_merging import with_change
 from vft_trainer.models.lora_reader import Adapter, read_lora
 from vft_trainer.models.single_file import denoiser_weights
 from vft_trainer.models.weights import Weights
@@ -53,20 +55,20 @@ def run(
         raise UserError(f"{lora} is for one of two experts; say which with --expert")
     with tempfile.TemporaryDirectory(prefix="vft-") as scratch:
         storage = Storage(output="-", endpoint=endpoint)
-        found = BaseModelFiles(
-            model.but(expert=expert or model.expert), storage, Path(scratch), mirror, check
-        )
+        model = model.but(expert=expert or model.expert)
+        found = BaseModelFiles(model, storage, Path(scratch), mirror, check)
         models = list(_models(lora, found))  # All are checked before any is written.
-        for component, _, _ in models:
+        components = [component for component, _, _ in models]
+        for component in components:
             if (folder / component).exists():
                 raise UserError(f"{folder / component} exists; name a new folder")
+        merged = merged_recipe(recipe, model, found.pinned, components).but(mirror=mirror)
+        manifest = MergeManifest(recipe=merged, strength=strength, components=components)
         for component, weights, adapters in models:
             with explaining_os_errors(f"cannot write to {folder}"):
-                _merge(adapters, weights, folder / component, strength=strength)
+                _merge(adapters, weights, folder / component, manifest)
         classes = found.family.config.pipeline
-    return [
-        MergedModel(folder / component, "{}.{}".format(*classes[component])) for component, _, _ in models
-    ]
+    return [MergedModel(folder / component, "{}.{}".format(*classes[component])) for component in components]
 
 
 def _recipe_of(lora: Path) -> Recipe | None:
@@ -102,7 +104,7 @@ def _models(lora: Path, found: BaseModelFiles) -> Iterator[tuple[str, Weights, d
             )
 
 
-def _merge(adapters: Mapping[str, Adapter], base: Weights, target: Path, *, strength: float) -> None:
+def _merge(adapters: Mapping[str, Adapter], base: Weights, target: Path, manifest: MergeManifest) -> None:
     """`adapters` go by the names of the tensors that they change. `target` appears only when complete."""
     shards = plan_shards(base.shapes, base.stem)
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -111,10 +113,11 @@ def _merge(adapters: Mapping[str, Adapter], base: Weights, target: Path, *, stre
         for shard, names in shards.items():
             tensors = {name: base.read(name) for name in names}
             for name in adapters.keys() & names:
-                change = strength * adapters[name].up @ adapters[name].down
-                tensors[name] = (tensors[name].float() + change).to(tensors[name].dtype)
+                change = manifest.strength * adapters[name].up @ adapters[name].down
+                tensors[name] = with_change(tensors[name], change)
             safetensors.torch.save_file(tensors, draft / shard, {"format": "pt"})
         size = sum(file.stat().st_size for file in draft.iterdir())
         (draft / paths.weights_index(base.stem)).write_bytes(shard_index(shards, size))
         shutil.copyfile(base.folder / "config.json", draft / "config.json")
+        manifest.write_into(draft)
         draft.rename(target)

@@ -1,59 +1,100 @@
-"""`vft sample`: renders one prompt with an export."""
+"""`vft sample`: renders prompts with an export or with merged weights, and loads the model once."""
 
+import logging
 import tempfile
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from vft.common.errors import UserError
+from vft.common.formatting import counted
 from vft.runs import paths
+from vft.runs.manifests import Recipe
 from vft.spec import Storage
 from vft.spec.rendering import Prompt, Rendering
 from vft.spec.trigger import prompt_with_trigger, rendering_with_trigger
-from vft.store import open_store
-from vft_trainer.decoding import marks
+from vft.store import OpenStore, open_store
 from vft_trainer.export.base_check import BaseCheck
 from vft_trainer.export.base_model import BaseModelFiles
-from vft_trainer.export.local_export import LocalExport
+from vft_trainer.export.local_export import LocalExport, StoredExport
+from vft_trainer.export.merged import MERGE_MANIFEST, MergedFolder
+from vft_trainer.families import Family
+from vft_trainer.models.lora_pins import read_pinned_loras
 from vft_trainer.runtime.devices import claim_gpu
-from vft_trainer.sampling.files import extension_for, full_size
+from vft_trainer.sampling.checks import check_rendering
+from vft_trainer.sampling.files import full_size
+from vft_trainer.sampling.names import refuse_to_overwrite, sample_files
 from vft_trainer.sampling.prompts import prompt_bucket, prompt_conditions
 from vft_trainer.sampling.sampler import Sampler
 
+log = logging.getLogger(__name__)
+
+Weights = LocalExport | StoredExport | MergedFolder
+
+
+def weights_in(folder: Path) -> Weights:
+    if found := LocalExport.find(folder) or MergedFolder.find(folder):
+        return found
+    raise UserError(
+        f"{folder} has no {paths.MANIFEST}, {paths.RUN} or */{MERGE_MANIFEST}; name a run, or a folder that"
+        " `vft fetch` or `vft merge` has filled"
+    )
+
 
 def run(
-    export: Path,
-    prompt: Prompt,
+    weights: Weights,
+    prompts: Sequence[Prompt],
     rendering: Rendering,
-    file: Path | None,
-    base: str | None,
-    endpoint: str | None,
+    storage: Storage,
+    *,
+    file: Path | None = None,
+    base: str | None = None,
     denoiser: str | None = None,
-) -> Path:
-    if (local := LocalExport.find(export)) is None:
-        raise UserError(f"{export} has no {paths.MANIFEST}; name a folder that `vft fetch` has filled")
-    recipe = local.manifest.recipe
-    prompt = prompt_with_trigger(prompt, recipe.trigger_words)
+) -> Iterator[Path]:
+    """Yields each file once it is written. `storage` says how S3 is reached."""
+    recipe = weights.recipe
+    prompts = [prompt_with_trigger(prompt, recipe.trigger_words) for prompt in prompts]
     rendering = rendering_with_trigger(rendering, recipe.trigger_words)
-    storage = Storage(output="-", endpoint=endpoint)
-    extension = extension_for(prompt.bucket(recipe.bucket).frames)
-    file = file or Path(f"sample{extension}")
-    if file.suffix.lower() != extension or not file.parent.is_dir():
-        raise UserError(f"--file must end in {extension}, and be in a folder that exists")
-    if marks.is_someone_elses(file, marks.SAMPLE):
-        raise UserError(f"{file} exists and is not one of our samples; move it, or name another with --file")
+    grid = [rendering.variants(prompt) for prompt in prompts]
+    files = sample_files(grid, file, recipe.bucket)
+    stores = partial(open_store, storage=storage, patient=False)
     with tempfile.TemporaryDirectory(prefix="vft-") as scratch:
-        verified = local.linked_into(Path(scratch, "export"))
         check = BaseCheck(recipe, has_named_base=bool(base), has_named_denoiser=bool(denoiser))
         mirror = None if base else recipe.mirror
         found = BaseModelFiles(recipe.base(base, denoiser), storage, Path(scratch), mirror, check)
-        stores = partial(open_store, storage=storage, patient=False)
         family = found.family
-        bucket = prompt_bucket(prompt, recipe.bucket, family.limits, has_lora=bool(recipe.lora_rank))
-        conditions = prompt_conditions(prompt, family.task, bucket, recipe.fps, stores)
+        conditions = _conditions(prompts, family, recipe, stores)
+        pinned = check_rendering(rendering, family, stores, has_lora=bool(recipe.lora_rank))
+        if (count := sum(map(len, grid))) > 1:
+            log.info("Rendering %d samples of %s", count, counted(len(prompts), "prompt"))
+        verified = weights.linked_into(Path(scratch, "export"))
+        folders = {
+            name: verified / name if (verified / name).is_dir() else found.folder(name)
+            for name in family.pipeline.components
+        }
         device = claim_gpu(0) if torch.cuda.is_available() else torch.device("cpu")
-        sampler = Sampler(family, found.folder, recipe, verified, device)
-        sample = sampler.render(prompt, conditions, rendering)
-    open_store(str(file.parent)).write(file.name, full_size(sample, recipe.fps)[1])
-    return file
+        sampler = Sampler(
+            family, folders.__getitem__, recipe, verified, device, read_pinned_loras(pinned, family, stores)
+        )
+        for variants, targets, its_conditions in zip(grid, files, conditions, strict=True):
+            for variant, target in zip(variants, targets, strict=True):
+                _, content = full_size(sampler.render(variant, its_conditions, rendering), recipe.fps)
+                refuse_to_overwrite(target)  # Hours may have passed since it was first checked.
+                open_store(str(target.parent.absolute())).write(target.name, content)
+                yield target
+
+
+def _conditions(
+    prompts: Sequence[Prompt], family: Family, recipe: Recipe, stores: OpenStore
+) -> list[dict[str, Any]]:
+    """The conditions of each prompt. Prompts that differ only in their text share theirs."""
+    decoded: dict[str, dict[str, Any]] = {}
+    keys = [prompt.model_dump_json(exclude={"text"}) for prompt in prompts]
+    for key, prompt in zip(keys, prompts, strict=True):
+        if key not in decoded:
+            bucket = prompt_bucket(prompt, recipe.bucket, family.limits, has_lora=bool(recipe.lora_rank))
+            decoded[key] = prompt_conditions(prompt, family.task, bucket, recipe.fps, stores)
+    return [decoded[key] for key in keys]

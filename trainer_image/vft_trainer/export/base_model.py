@@ -40,26 +40,26 @@ class BaseModelFiles:
                 source: Source = HubSource.at_revision(model, scratch, patient=not mirror)
             else:
                 source = StoredSource(self._open_store(model.source), hashed=False)
-            self._pinned = pin(source, model, recipe.subfolders if recipe else None)
-            self._place: _Place = lambda file, target: source.place(self._pinned.source_path(file), target)
+            self.pinned = pin(source, model, recipe.subfolders if recipe else None)
+            self._place: _Place = lambda file, target: source.place(self.pinned.source_path(file), target)
         except ExplainedError as error:
             if mirror is None:
                 raise
             log.warning("Using the model's mirror in %s, because %s", mirror.cache, error)
             storage = storage.but(addressing_style=mirror.addressing_style, region=mirror.region)
             cache = open_store(mirror.cache, storage, patient=False)
-            self._pinned = mirror.model
+            self.pinned = mirror.model
             self._place = partial(place_from_mirror, cache)
-        self._pinned = with_denoiser(self._pinned, model.denoiser, self._open_store, hashed=False)
+        self.pinned = with_denoiser(self.pinned, model.denoiser, self._open_store, hashed=False)
         has_plain_captions = bool(recipe and recipe.has_plain_captions)
-        self.family = family_of(self._pinned.but(has_plain_captions=has_plain_captions))
+        self.family = family_of(self.pinned.but(has_plain_captions=has_plain_captions))
 
     def folder(self, component: str) -> Path:
         if self._check:
-            self._check.compare(component, self._pinned, self._open_store)
+            self._check.compare(component, self.pinned, self._open_store)
         folder = self._scratch / component
         folder.mkdir()
-        for file in self._pinned.files_of([component]):
+        for file in self.pinned.files_of([component]):
             if file.location:
                 store, key = split(file.location)
                 self._open_store(store).link_or_download(key, self._scratch / file.path)

@@ -1,14 +1,14 @@
-"""An export in a folder on this machine, which is what its manifest says and nothing else that lies there."""
+"""An export for use on this machine. It is what its manifest says, and nothing else that lies there."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 from vft.common.errors import UserError
 from vft.runs import paths, record_files
-from vft.runs.manifests import ExportManifest, StoredFile
+from vft.runs.manifests import ExportManifest, Recipe, StoredFile
 from vft.runs.ownership import output_around
 from vft.runs.run_record import Run
-from vft.store import open_store
+from vft.store import Store, open_store
 from vft.store.base import sha256_of
 
 
@@ -26,14 +26,17 @@ class LocalExport:
         run = record_files.find_intact(open_store(str(output)), paths.RUN, Run) if output else None
         return cls(folder, manifest.but(recipe=manifest.recipe.completed_from(run)))
 
+    @property
+    def recipe(self) -> Recipe:
+        return self.manifest.recipe
+
     def lists(self, file: Path) -> bool:
         """Whether a file is one of the export's, under any name."""
         return sha256_of(file) in {listed.sha256 for listed in self.manifest.files}
 
     def verify(self) -> list[StoredFile]:
         """The files that diffusers loads. Raises if one is gone or has changed."""
-        for_others = (paths.MODEL_CARD, Path(paths.COMFYUI_LORA).stem)
-        files = [file for file in self.manifest.files if not file.path.startswith(for_others)]
+        files = _loaded_files(self.manifest)
         for file in files:
             path = self.folder / file.path
             if not path.is_file():
@@ -51,3 +54,35 @@ class LocalExport:
             (folder / file.path).parent.mkdir(parents=True, exist_ok=True)
             (folder / file.path).symlink_to((self.folder / file.path).absolute())
         return folder
+
+
+@dataclass(frozen=True)
+class StoredExport:
+    """An export in a run's output, which is not fetched until it is needed."""
+
+    output: Store
+    folder: str
+    manifest: ExportManifest
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.manifest.recipe
+
+    def linked_into(self, folder: Path) -> Path:
+        """A new folder of only the verified files, which are downloaded if they are not on this machine."""
+        link_verified(_loaded_files(self.manifest), self.output, self.folder, folder)
+        return folder
+
+
+def link_verified(files: list[StoredFile], store: Store, folder: str, target: Path) -> None:
+    """Puts a store's files into `target`. Raises if one is gone or has changed."""
+    for file in files:
+        (target / file.path).parent.mkdir(parents=True, exist_ok=True)
+        store.link_or_download(store.stat(f"{folder}/{file.path}").key, target / file.path)
+        file.verify(store, folder, target / file.path)
+
+
+def _loaded_files(manifest: ExportManifest) -> list[StoredFile]:
+    """The files that diffusers loads."""
+    for_others = (paths.MODEL_CARD, Path(paths.COMFYUI_LORA).stem)
+    return [file for file in manifest.files if not file.path.startswith(for_others)]

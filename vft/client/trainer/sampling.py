@@ -1,37 +1,102 @@
 """Renders prompts with a model on this machine."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from vft.client.arguments import local_path, plain
+from vft.client.arguments import local_path, location_text, plain
 from vft.client.trainer.loading import explained, trainer_loaded
+from vft.common.errors import UserError
+from vft.launch.cluster import Resource
+from vft.launch.locate import locate, open_output
+from vft.runs import paths, record_files
+from vft.runs.fetch import choose_export
+from vft.runs.manifests import ExportManifest
+from vft.runs.run_record import load_run
+from vft.spec import Storage
 from vft.spec.rendering import Prompt, Rendering
+from vft.store import Store, open_store, split
+
+PromptLike = str | Mapping[str, Any]
 
 
 def sample(
-    export: Path | str,
-    prompt: str | Mapping[str, Any],
+    source: Path | str,
+    prompts: PromptLike | Sequence[PromptLike],
     *,
     rendering: Mapping[str, Any] | None = None,
+    step: int | str | None = None,
     file: Path | str | None = None,
     base: str | None = None,
     denoiser: str | None = None,
+    namespace: str | None = None,
     endpoint: str | None = None,
-) -> Path:
-    """Renders a prompt with a fetched export, and gives the file that it wrote.
+    on_written: Callable[[Path], object] = lambda _: None,
+) -> list[Path]:
+    """Renders each prompt at each seed and strength, and gives the files that it wrote.
 
-    The prompt is its text, or has the fields of one of `validation.prompts`. `rendering` has those of
-    `validation.rendering`.
+    `source` is an export's folder or URL, a folder that `merge` filled, or a run as `open_run` takes it, of
+    which `step` chooses an export as it does for `fetch`. A prompt is its text, or has the fields of one of
+    `validation.prompts`. `rendering` has those of `validation.rendering`.
     """
     with explained():
-        fields = {"text": prompt} if isinstance(prompt, str) else prompt
-        valid_prompt = Prompt.model_validate(plain(fields, "prompt"))
+        valid_prompts = _prompts(plain(prompts, "prompts"))
         valid_rendering = Rendering.model_validate(plain(rendering or {}, "rendering"))
+        storage = Storage(output="-", endpoint=endpoint)
+    target = local_path(file) if file else None
+    location = location_text(source)
+    if Path(location).is_dir() and not Path(location, paths.RUN).exists():
+        _refuse_a_step(step, location)
+        export = None
+    else:
+        with explained():
+            storage = _storage_of(location, namespace, endpoint)
+        export = _choose_export(storage, step)
+    written = []
     with trainer_loaded():
         from vft_trainer.commands import sample as command
+        from vft_trainer.export.local_export import StoredExport
 
-        target = local_path(file) if file else None
-        return command.run(
-            local_path(export), valid_prompt, valid_rendering, target, base, endpoint, denoiser
+        weights = StoredExport(*export) if export else command.weights_in(Path(location))
+        for path in command.run(
+            weights, valid_prompts, valid_rendering, storage, file=target, base=base, denoiser=denoiser
+        ):
+            written.append(path)
+            on_written(path)
+    return written
+
+
+def _prompts(given: Any) -> list[Prompt]:
+    listed = given if isinstance(given, list) else [given]
+    if not listed:
+        raise UserError("there is no prompt to render; give at least one")
+    return [
+        Prompt.model_validate({"text": prompt} if isinstance(prompt, str) else prompt) for prompt in listed
+    ]
+
+
+def _storage_of(location: str, namespace: str | None, endpoint: str | None) -> Storage:
+    """A folder wins over a resource of the same name, as an export's folder does."""
+    place = Storage(output=location) if Path(location).is_dir() else locate(location, namespace)
+    storage = place.storage() if isinstance(place, Resource) else place
+    if "://" not in storage.output and not Path(storage.output).is_dir():
+        raise UserError(
+            f"{storage.output} is no folder; name a run, or what `vft fetch` or `vft merge` wrote"
         )
+    return storage.but(endpoint=endpoint or storage.endpoint)
+
+
+def _choose_export(storage: Storage, step: int | str | None) -> tuple[Store, str, ExportManifest]:
+    """The store, the folder there and the manifest of a run's export, or of an export in S3."""
+    output = open_output(storage, endpoint=None)
+    if manifest := record_files.find(output, paths.MANIFEST, ExportManifest):
+        _refuse_a_step(step, output.url())
+        parent, folder = split(output.url())
+        return open_store(parent, storage, patient=False), folder, manifest
+    load_run(output)  # A mistyped location must not pass for a run without exports.
+    return output, *choose_export(output, None if step is None else str(step))
+
+
+def _refuse_a_step(step: int | str | None, location: str) -> None:
+    if step is not None:
+        raise UserError(f"--step chooses among a run's exports, and {location} is not a run's output")

@@ -45,7 +45,7 @@ _MERGED = _Kind(
     "a model's weights",
     rf"{_COMPONENTS}/config\.json",
     (r'"(_class_name|transformers_version)"\s*:',),
-    re.compile(rf"{_COMPONENTS}/(config\.json|[^/]+\.safetensors(\.index\.json)?)"),
+    re.compile(rf"{_COMPONENTS}/((config|merged)\.json|[^/]+\.safetensors(\.index\.json)?)"),
 )
 _DEMO = _Kind(
     "the demo",
