@@ -129,3 +129,8 @@ def test_a_run_an_export_and_a_stacked_lora_may_be_in_s3(s3_job, s3, loads):
     stacked = one(output, *endpoint, "--strength", 0, "--adapter", export)
     assert distance(stacked, of_run) < distance(one(output, *endpoint, "--strength", 0), of_run) / 50
     assert "holds no run" in command("sample", f"{output}-typo", "a", *endpoint)
+
+
+def test_a_mistyped_folder_is_not_blamed_on_the_cluster(loads, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path.cwd()))  # It has no kubectl.
+    assert "lroa is no folder, so it was taken for a run's name" in command("sample", "lroa", "a")

@@ -6,7 +6,7 @@ from typing import Any
 
 from vft.client.arguments import local_path, location_text, plain
 from vft.client.trainer.loading import explained, trainer_loaded
-from vft.common.errors import UserError
+from vft.common.errors import ExplainedError, UserError
 from vft.launch.cluster import Resource
 from vft.launch.locate import locate, open_output
 from vft.runs import paths, record_files
@@ -78,7 +78,10 @@ def _prompts(given: Any) -> list[Prompt]:
 def _storage_of(location: str, namespace: str | None, endpoint: str | None) -> Storage:
     """A folder wins over a resource of the same name, as an export's folder does."""
     place = Storage(output=location) if Path(location).is_dir() else locate(location, namespace)
-    storage = place.storage() if isinstance(place, Resource) else place
+    try:
+        storage = place.storage() if isinstance(place, Resource) else place
+    except ExplainedError as error:  # A mistyped folder must not look like a fault of the cluster.
+        raise type(error)(f"{location} is no folder, so it was taken for a run's name: {error}") from error
     if "://" not in storage.output and not Path(storage.output).is_dir():
         raise UserError(
             f"{storage.output} is no folder; name a run, or what `vft fetch` or `vft merge` wrote"
