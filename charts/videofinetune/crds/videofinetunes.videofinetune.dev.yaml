@@ -1248,11 +1248,41 @@ spec:
                               type: string
                               minLength: 1
                               maxLength: 1024
+                              x-kubernetes-validations:
+                              - rule: self.matches('^(s3://[^/]|/)')
+                                message: must be an s3:// URL, or an absolute path on a volume that the pods mount
                             strength:
-                              description: Multiplies this LoRA.
+                              description: Multiplies this LoRA. A prompt's strength does not.
                               type: number
                               minimum: -10
                               maximum: 10
+                            expert:
+                              description: The one expert of Wan 2.2 A14B that gets this LoRA. If unset, the source must have a LoRA for each.
+                              type: string
+                              enum:
+                              - highNoise
+                              - lowNoise
+                      shift:
+                        description: Spaces the noise levels evenly and then shifts them by this, as ComfyUI's `simple` schedule does.
+                        type: number
+                        minimum: 0.1
+                        maximum: 100
+                      sigmas:
+                        description: The noise level at which each step starts, from 1 down, in place of `steps` and `shift`.
+                        type: array
+                        minItems: 1
+                        maxItems: 100
+                        items:
+                          type: number
+                          minimum: 0
+                          maximum: 1
+                      sampler:
+                        description: How a step reaches the next noise level. If unset, `euler` with `sigmas`, and else the model's own.
+                        type: string
+                        enum:
+                        - euler
+                        - unipc
+                        - lcm
                   scoring:
                     description: 'Switches on the scores that need a model: likeness, copies, and how well a prompt is followed.'
                     type: object

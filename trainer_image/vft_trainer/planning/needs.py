@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from vft.protocol.stages import Needs
-from vft.runs.pinned_model import PinnedFiles, PinnedModel
+from vft.runs.pinned_model import PinnedFiles, PinnedLora, PinnedModel
 from vft.spec import Bucket, Precision
 from vft.spec.resolved import Compute, ResolvedSpec, Train
 from vft_trainer.data.example import Example, by_latent_key
@@ -41,11 +41,12 @@ def to_encode(spec: ResolvedSpec, model: PinnedModel) -> Needs:
     )
 
 
-def to_sample(spec: ResolvedSpec, model: PinnedModel) -> Needs:
+def to_sample(spec: ResolvedSpec, model: PinnedModel, stacked: Iterable[PinnedLora] = ()) -> Needs:
     """A sample pod's needs: the whole pipeline, and an export that may be as large as its denoiser."""
     weights = _size(model, family_of(model).pipeline.components)
+    loras = sum(file.size for lora in stacked for file in lora.files) * _widening("fp32")
     return Needs(
-        memory_bytes=_process(spec.compute) + weights * _widening(spec.train.precision),
+        memory_bytes=_process(spec.compute) + weights * _widening(spec.train.precision) + loras,
         scratch_bytes=weights + _size(model, _trained_components(model, spec.train)) + _SPARE_SCRATCH_BYTES,
     )
 

@@ -20,7 +20,7 @@ from vft_trainer.outputs.free import refuse_unless_free
 from vft_trainer.planning.memory_fit import MemoryFit
 from vft_trainer.planning.resolve import resolve_run
 from vft_trainer.runtime.workspace import Workspace
-from vft_trainer.sampling.prompts import prompt_bucket, prompt_conditions
+from vft_trainer.sampling.checks import check_sampling
 from vft_trainer.scanning.survey import defaults_from_footage
 
 
@@ -56,9 +56,7 @@ def check_run(spec: Spec, workspace: Workspace) -> CheckedRun:
         shapes = trained_shapes(build_empty(family, train))
         for expert in family.experts:
             InitialLora(train, expert, open_store).weights(train.lora, shapes, train.seed)
-    for prompt in run.spec.validation.prompts or []:
-        bucket = prompt_bucket(prompt, run.spec.data.buckets[0], family.limits, has_lora=train.mode == "lora")
-        prompt_conditions(prompt, family.task, bucket, run.spec.data.fps, open_store)
+    run = run.but(stacked_loras=check_sampling(run.spec, family, open_store, run.stacked_loras))
     fork = Fork.pending(run, open_store)
     return CheckedRun(fork.with_lineage(run) if fork else run, previous is None, fit, fork)
 

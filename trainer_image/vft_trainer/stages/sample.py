@@ -17,6 +17,7 @@ from vft.runs.record_files import Damaged
 from vft.spec.rendering import Prompt
 from vft.store import Missing
 from vft_trainer.families import family_of
+from vft_trainer.models.lora_pins import read_pinned_loras
 from vft_trainer.sampling import files
 from vft_trainer.sampling.backlog import backlog
 from vft_trainer.sampling.prompts import prompt_conditions
@@ -45,6 +46,7 @@ class _Renderer:
         self._family = family_of(pod.run.model)
         self._recipe = Recipe.of(pod.run)
         self._validation = pod.run.spec.validation
+        self._stacked = read_pinned_loras(pod.run.stacked_loras, self._family, pod.store)
         self._done = 0
         self._warning: str | None = None
 
@@ -73,7 +75,9 @@ class _Renderer:
                 file.fetch(pod.output, export, folder / file.path)
         with pod.progress.keep_alive():
             weights = folder if step else None
-            sampler = Sampler(self._family, pod.model.folder, self._recipe, weights, self._device)
+            sampler = Sampler(
+                self._family, pod.model.folder, self._recipe, weights, self._device, self._stacked
+            )
         for name in self._family.pipeline.denoisers:
             getattr(sampler.pipeline, name).register_forward_hook(lambda *_: pod.progress.beat())
         return sampler

@@ -78,7 +78,11 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
     unused = sealed.unused_changes if sealed else None
     if doubt := ". Also, ".join(filter(None, [doubt, unused])) or None:
         log.warning("Warning: %s", doubt)
-    to_sample = needs.to_sample(current.spec, current.model) if spec.validation.prompts else None
+    to_sample = (
+        needs.to_sample(current.spec, current.model, current.stacked_loras)
+        if spec.validation.prompts
+        else None
+    )
     done = _work_done(pod, current, sealed.last_step) if sealed else Plan()
     done = done.but(input_warning=doubt, unused_changes=unused)
     if done.complete:
