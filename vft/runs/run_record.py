@@ -7,7 +7,7 @@ from vft.common.errors import Stale, UserError
 from vft.common.records import Record, Versioned
 from vft.runs import migration, paths
 from vft.runs.cache_scheme import CacheScheme
-from vft.runs.pinned_model import PinnedFiles, PinnedModel
+from vft.runs.pinned_model import PinnedFiles, PinnedLora, PinnedModel
 from vft.runs.record_files import find
 from vft.spec.defaults import RunDefaults
 from vft.spec.resolved import ResolvedSpec
@@ -55,6 +55,8 @@ class Run(Versioned):
     captioner: PinnedFiles | None = None
     prompt_files: dict[str, str] = {}
     """The identity of each picture or video that a prompt names, by its location."""
+    stacked_loras: list[PinnedLora] = []
+    """The LoRAs of `validation.rendering.adapters`, as the last scan found them."""
     versions: dict[str, str]
     operations: dict[str, int] = {}
     """By bucket: what training on one example takes, without recomputation."""

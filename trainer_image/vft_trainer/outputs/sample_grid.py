@@ -30,13 +30,14 @@ def cells_of(run: Run, export: ExportManifest | None) -> list[Cell]:
     if export is None:
         validation = validation.but(rendering=validation.rendering.but(strengths=None))
     recipe = Recipe.of(run)
-    files = export.files if export else []
+    files = export.loaded_files if export else []
     shared = [
         run.model.fingerprint,
         run.model.task,
         sorted(file.sha256 for file in files if file.path.endswith(".safetensors")),
         recipe.model_dump(mode="json", include=_RECIPE_FIELDS),
-        pipeline_settings(validation.rendering).to_dict(),
+        pipeline_settings(validation.rendering).but(adapters=None).to_dict(),
+        [lora.fingerprint for lora in run.stacked_loras],
     ]
     cells = []
     for number, variants in enumerate(validation.grid):

@@ -1,5 +1,6 @@
 """Fills the cells of a step's grid: by copying what was rendered before, and else by rendering."""
 
+import functools
 import gc
 import logging
 import tempfile
@@ -17,6 +18,8 @@ from vft.runs.record_files import Damaged
 from vft.runs.run_record import Run
 from vft.store import Missing, Store
 from vft_trainer.families import family_of
+from vft_trainer.models.lora_merging import FrozenLora
+from vft_trainer.models.lora_pins import read_pinned_loras
 from vft_trainer.models.pipelines import Folders
 from vft_trainer.outputs.sample_folder import SampleFiles, SampleFolder
 from vft_trainer.outputs.sample_grid import Cell, key_in_cache
@@ -72,17 +75,23 @@ class Renderer:
             self._sampler = None
             gc.collect()  # A pipeline has cycles, and the next model needs its memory.
 
+    @functools.cached_property
+    def _stacked(self) -> list[FrozenLora]:
+        return read_pinned_loras(self.run.stacked_loras, self._family, self.workspace.open_store)
+
     def _load(self, export: ExportManifest | None, folder: Path) -> Sampler | Exception:
         """The sampler, or what is wrong with the export's files, which each sample then fails with."""
         progress = self.workspace.progress
         try:
             if export:
-                for file in export.files:
+                for file in export.loaded_files:
                     (folder / file.path).parent.mkdir(exist_ok=True)
                     file.fetch(self.output, paths.export(export.step), folder / file.path)
             with progress.keep_alive():
                 weights = folder if export else None
-                sampler = Sampler(self._family, self.model_folders, self._recipe, weights, self.device)
+                sampler = Sampler(
+                    self._family, self.model_folders, self._recipe, weights, self.device, self._stacked
+                )
         except (Damaged, Missing) as error:
             return error
         for name in self._family.pipeline.denoisers:
