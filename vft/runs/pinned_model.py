@@ -1,4 +1,4 @@
-"""The exact files of the model and the captioner that a run uses."""
+"""The exact files of the model, the captioner and the scoring models that a run uses."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -52,6 +52,13 @@ class PinnedFiles(Record):
 
 CAPTIONER = "captioner"
 """The one component of a captioner's files."""
+
+FEATURE_MODEL, PROMPT_MODEL = "featureModel", "promptModel"
+"""The models that score samples, by their fields. Each name is also its model's one component."""
+
+
+class ScoringModel(PinnedFiles):
+    source: str
 
 
 class PinnedModel(PinnedFiles):

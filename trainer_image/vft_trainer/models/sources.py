@@ -16,13 +16,23 @@ from huggingface_hub import errors as hub_errors
 from vft.common.errors import Unavailable, UserError
 from vft.common.retry import retried
 from vft.runs.pinned_model import ModelFile
-from vft.spec.data import Captioner
 from vft.spec.model import Model
 from vft.store import OpenStore, Store
 
 T = TypeVar("T")
 
 _MAX_HEADER_BYTES = 100_000_000
+
+
+@dataclass(frozen=True)
+class NamedModel:
+    """A model other than the one that is trained, as a field or an option names it."""
+
+    field: str
+    source: str
+    revision: str | None = None
+    is_needed: bool = True
+    """Whether the run cannot do without it, so that a busy Hub is worth a long wait."""
 
 
 class Source(Protocol):
@@ -40,18 +50,23 @@ class Source(Protocol):
 
 
 def open_source(
-    model: Model | Captioner, open_store: OpenStore, scratch: Path, known: Iterable[ModelFile] = ()
+    model: Model | NamedModel, open_store: OpenStore, scratch: Path, known: Iterable[ModelFile] = ()
 ) -> Source:
     """The source that a section of the spec names. In a store, `known` files are not hashed again."""
     if is_hub_id(model.source):
-        return HubSource.at_revision(model, scratch)
+        return HubSource.at_revision(model, scratch, patient=isinstance(model, Model) or model.is_needed)
     if model.revision:
-        raise UserError(f"{_field_of(model)}.revision applies to Hub models, and {model.source} is not one")
+        field = _revision_field(_field_of(model))
+        raise UserError(f"{field} applies to Hub models, and {model.source} is not one")
     return StoredSource(open_store(model.source), known=known)
 
 
-def _field_of(model: Model | Captioner) -> str:
-    return "model" if isinstance(model, Model) else "data.captioner"
+def _field_of(model: Model | NamedModel) -> str:
+    return "model.source" if isinstance(model, Model) else model.field
+
+
+def _revision_field(source_field: str) -> str:
+    return f"{source_field.removesuffix('.source')}.revision"
 
 
 def is_hub_id(source: str) -> bool:
@@ -121,11 +136,11 @@ class HubSource:
     commit: str
     scratch: Path
     patient: bool = True
-    field: str = "model"
-    """The section of the spec that names the repository."""
+    field: str = "model.source"
+    """The field of the spec that names the repository."""
 
     @classmethod
-    def at_revision(cls, model: Model | Captioner, scratch: Path, *, patient: bool = True) -> "HubSource":
+    def at_revision(cls, model: Model | NamedModel, scratch: Path, *, patient: bool = True) -> "HubSource":
         field = _field_of(model)
         info = partial(hub.model_info, model.source, revision=model.revision, timeout=30)
         commit = _request(model.source, info, field, patient=patient).sha
@@ -180,15 +195,15 @@ def _explained(repository: str, field: str) -> Iterator[None]:
     try:
         yield
     except hub_errors.HFValidationError as error:
-        raise UserError(f"{field}.source {repository} is neither a folder nor a valid Hub id") from error
+        raise UserError(f"{field} {repository} is neither a folder nor a valid Hub id") from error
     except hub_errors.GatedRepoError as error:
         raise UserError(f"the model {repository} is gated: accept its terms, and {token}") from error
     except hub_errors.RevisionNotFoundError as error:
-        raise UserError(f"{field}.revision is no branch, tag or commit of {repository}") from error
+        raise UserError(f"{_revision_field(field)} is no branch, tag or commit of {repository}") from error
     except hub_errors.HfHubHTTPError as error:
         status = error.response.status_code
         if status in {401, 403, 404}:
-            problem = f"{field}.source {repository} is no folder, and the Hub shows no such model ({status})"
+            problem = f"{field} {repository} is no folder, and the Hub shows no such model ({status})"
             raise UserError(f"{problem}; if it is private, {token}") from error
         raise Unavailable(f"the Hub answered {status} for {repository}") from error
     # So a download reports any failure of its first request.

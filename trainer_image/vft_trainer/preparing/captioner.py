@@ -4,11 +4,10 @@ import re
 from pathlib import Path
 
 import torch
-import transformers
 from PIL import Image
 
 from vft.spec import data
-from vft_trainer.models.captioner import load_processor
+from vft_trainer.models.vision_language import VisionLanguageModel
 
 # Cached captions do not depend on these, so a change needs a new field or a new key.
 _OF_A_VIDEO = (
@@ -25,29 +24,19 @@ _OF_A_PICTURE = (
 class Captioner:
     def __init__(self, folder: Path, settings: data.Captioner, device: torch.device) -> None:
         self._settings = settings
-        self._processor = load_processor(folder)
-        dtype = torch.bfloat16 if device.type == "cuda" else torch.float32
-        model = transformers.AutoModelForImageTextToText.from_pretrained(
-            folder, dtype=dtype, trust_remote_code=False
-        )
-        self._model = model.to(device).eval()
+        self._model = VisionLanguageModel(folder, device)
 
     @torch.inference_mode()
     def describe(self, frames: list[Image.Image]) -> str:
         """Greedy, and one window at a time, so that its words depend on nothing else."""
         prompt = self._settings.prompt or (_OF_A_VIDEO if len(frames) > 1 else _OF_A_PICTURE)
-        for token in self._processor.tokenizer.all_special_tokens:  # One of them stands for a picture.
-            prompt = prompt.replace(token, " ")
-        content = [*({"type": "image"} for _ in frames), {"type": "text", "text": prompt}]
-        text = self._processor.apply_chat_template(
-            [{"role": "user", "content": content}], add_generation_prompt=True
-        )
-        inputs = self._processor(text=[text], images=[frames], return_tensors="pt")
-        inputs = inputs.to(self._model.device, dtype=self._model.dtype)
+        inputs = self._model.asked(frames, prompt)
         most = self._settings.max_tokens
-        tokens = self._model.generate(**inputs, do_sample=False, num_beams=1, max_new_tokens=most)
+        tokens = self._model.network.generate(**inputs, do_sample=False, num_beams=1, max_new_tokens=most)
         answer = tokens[0, inputs["input_ids"].shape[1] :]
-        return tidied(self._processor.decode(answer, skip_special_tokens=True), is_cut=len(answer) >= most)
+        return tidied(
+            self._model.processor.decode(answer, skip_special_tokens=True), is_cut=len(answer) >= most
+        )
 
 
 def tidied(answer: str, *, is_cut: bool) -> str:
