@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from vft.runs import cache
+from vft.runs import cache, scores
 from vft.runs.cache_scheme import FIRST_FRAME
 from vft.runs.pinned_model import PinnedFiles
 from vft.runs.run_record import Run
@@ -132,8 +132,18 @@ def generated_caption_key(captioner: PinnedFiles | None, data: Data, target: Tar
     assert settings
     assert captioner
     folder = short_digest(captioner.fingerprint, settings.prompt, settings.frames, settings.max_tokens)
-    window = (float(target.start), float(data.fps), target.bucket.shape, *_cropped(target.crop))
-    return f"{cache.CAPTIONS}/{folder}/{short_digest(_content(target.media), window)}.json"
+    return f"{cache.CAPTIONS}/{folder}/{short_digest(_content(target.media), _window(target, data.fps))}.json"
+
+
+def scoring_key(target: Target, fps: float, feature_model: PinnedFiles | None = None) -> str:
+    """The key of what scoring keeps of a window: its sketch, or else this model's features of it."""
+    model = feature_model and feature_model.fingerprint
+    name = short_digest("scoring", scores.VERSION, model, _content(target.media), _window(target, fps))
+    return f"{cache.ANALYSES}/{name}.npz"
+
+
+def _window(target: Target, fps: float) -> tuple[object, ...]:
+    return float(target.start), float(fps), target.bucket.shape, *_cropped(target.crop)
 
 
 def _cropped(crop: Crop | None) -> list[object]:

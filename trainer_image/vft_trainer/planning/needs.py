@@ -18,6 +18,8 @@ _GIB = 1 << 30
 _PROCESS_BYTES = {"cpu": 1 * _GIB, "gpu": 6 * _GIB}
 """Python, torch and the data in flight; with a GPU, also CUDA's and NCCL's libraries and buffers."""
 _SPARE_SCRATCH_BYTES = 2 * _GIB
+SCORING_BYTES = 1 * _GIB
+"""The footage's features, and the windows that are being decoded."""
 _PINNED = 2
 """torch rounds the pinned memory of DeepSpeed's offloaded weights up to powers of two."""
 
@@ -41,12 +43,20 @@ def to_encode(spec: ResolvedSpec, model: PinnedModel) -> Needs:
     )
 
 
-def to_sample(spec: ResolvedSpec, model: PinnedModel) -> Needs:
-    """A sample pod's needs: the whole pipeline, and an export that may be as large as its denoiser."""
+def to_sample(spec: ResolvedSpec, model: PinnedModel, scoring_models: Iterable[PinnedFiles] = ()) -> Needs:
+    """A sample pod's needs: the whole pipeline, and an export that may be as large as its denoiser.
+
+    It frees the pipeline before it scores, and then loads one scoring model at a time.
+    """
+    scorers = [sum(file.size for file in scorer.files) for scorer in scoring_models]
+    scoring = max(scorers) * _widening("fp32") + SCORING_BYTES if scorers else 0
     weights = _size(model, family_of(model).pipeline.components)
     return Needs(
-        memory_bytes=_process(spec.compute) + weights * _widening(spec.train.precision),
-        scratch_bytes=weights + _size(model, _trained_components(model, spec.train)) + _SPARE_SCRATCH_BYTES,
+        memory_bytes=_process(spec.compute) + max(weights * _widening(spec.train.precision), scoring),
+        scratch_bytes=weights
+        + _size(model, _trained_components(model, spec.train))
+        + sum(scorers)
+        + _SPARE_SCRATCH_BYTES,
     )
 
 
