@@ -34,9 +34,13 @@ def save_toy_captioner(folder):
 
 
 def real_captioner():
+    return real_model("HuggingFaceTB/SmolVLM-256M-Instruct")
+
+
+def real_model(name):
     """From the real Hub, which the tests' own processes are kept from."""
-    patterns = ["*.json", "*.txt", "model.safetensors"]
-    call = f"snapshot_download('HuggingFaceTB/SmolVLM-256M-Instruct', allow_patterns={patterns})"
+    patterns = ["*.json", "*.txt", "*.model", "model.safetensors"]
+    call = f"snapshot_download({name!r}, allow_patterns={patterns})"
     code = f"import huggingface_hub; print(huggingface_hub.{call})"
     env = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
     env |= REAL_HUB | {"HF_HUB_DISABLE_TELEMETRY": "1"}

@@ -1,0 +1,60 @@
+"""The command that scores videos."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+from vft import client
+from vft.cli.options import AsJson, Endpoint, Namespace, Run
+from vft.common.formatting import printable
+from vft.runs.scores import ScoredVideos, Scores
+
+_FIGURES = ("motion", "flicker", "sharpness", "likeness", "similarity", "adherence")
+
+
+def score(
+    run: Run,
+    videos: Annotated[list[str], typer.Argument(help="Videos or pictures: paths or s3:// URLs.")],
+    prompt: Annotated[str | None, typer.Option(help="What all of them should show.")] = None,
+    feature_model: Annotated[
+        str | None,
+        typer.Option(help="For likeness and copies, as facebook/dinov2-small. Default: the run's."),
+    ] = None,
+    prompt_model: Annotated[str | None, typer.Option(help="For adherence. Default: the run's.")] = None,
+    namespace: Namespace = None,
+    endpoint: Endpoint = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score videos against a run's footage, as the run scores its samples.
+
+    It measures motion, flicker and sharpness, and with a feature model also likeness and copies.
+    """
+    scored = client.score(
+        run,
+        videos,
+        prompt=prompt,
+        feature_model=feature_model,
+        prompt_model=prompt_model,
+        namespace=namespace,
+        endpoint=endpoint,
+    )
+    typer.echo(scored.model_dump_json() if as_json else "\n".join(_table(scored)))
+    for problem in scored.problems:
+        typer.echo(f"Warning: {printable(problem)}", err=True)
+    if not as_json and not scored.problems and all(video.is_copy is None for video in scored.videos):
+        typer.echo("For likeness and copies, add --feature-model facebook/dinov2-small", err=True)
+
+
+def _table(scored: ScoredVideos) -> Iterator[str]:
+    rows: list[tuple[str, Scores]] = [(printable(video.file), video) for video in scored.videos]
+    rows.append(("(the footage)", scored.footage))
+    shown = [name for name in _FIGURES if any(getattr(scores, name) is not None for _, scores in rows)]
+    width = max(len(label) for label, _ in rows)
+    yield f"{'':{width}}{''.join(f'{name:>12}' for name in shown)}  faults"
+    for label, scores in rows:
+        figures = (getattr(scores, name) for name in shown)
+        cells = "".join(f"{'-' if figure is None else f'{figure:.3f}':>12}" for figure in figures)
+        nearest = printable(scores.nearest or "")
+        faults = (f"copy of {nearest}" if fault == "copy" else fault for fault in scores.faults)
+        yield f"{label:{width}}{cells}  {', '.join(faults)}".rstrip()
