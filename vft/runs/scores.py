@@ -166,12 +166,13 @@ def store_scores(output: Store, step: int, scorers: Mapping[str, ScorerResults])
     output.write(_path(step), record_files.to_json(StepScores.of(scorers)))
 
 
-def forget_failures(output: Store) -> None:
-    """Has each scorer that met a problem try its steps again. The scores that it did give stay until then."""
+def forget_failures(output: Store, run: Run) -> None:
+    """Has each scorer that met a problem try its steps again, unless the run still lacks its model."""
+    usable = {PIXELS, *run.scoring_models}
     for step in record_files.committed(output, paths.SAMPLES):
         stored = _stored(output, step).scorers
-        if failed := {name: part.but(version="") for name, part in stored.items() if part.problems}:
-            store_scores(output, step, stored | failed)
+        if failed := [name for name, results in stored.items() if results.problems and name in usable]:
+            store_scores(output, step, stored | {name: stored[name].but(version="") for name in failed})
 
 
 def _stored(output: Store, step: int) -> StepScores:

@@ -17,7 +17,7 @@ _HEAVY = (
     "tests.harness.call",
     "tests.harness.ranks",
 )
-_HEAVY_COMMANDS = {"init", "check", "prepare", "sample", "merge", "demo", "doctor"}
+_HEAVY_COMMANDS = {"init", "check", "prepare", "sample", "score", "merge", "demo", "doctor"}
 
 
 def _is_heavy():

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -147,6 +148,7 @@ def test_default_models_are_mirrored_and_one_that_cannot_be_had_costs_only_its_s
     assert found.problems == [
         "scoring adherence failed: the scan could not get the default validation.scoring.promptModel"
     ]
+    job.stage(Stage.SCAN)
     assert is_done(job, manifest)
 
     hub.push(DEFAULT_PROMPT_MODEL, Path(prompt_model))
@@ -225,6 +227,26 @@ def test_the_command_scores_any_videos_in_the_order_given(job_on, feature_model,
     assert {(video["likeness"], video["isCopy"]) for video in videos} == {(None, None)}
     scored = client.score(job.output.url(), files, feature_model=feature_model)
     assert [video.is_copy for video in scored.videos] == [False, True, False, False]
+
+
+@pytest.mark.release
+def test_a_finished_run_without_prompts_takes_on_a_model_for_the_command(job_on, tmp_path):
+    job = job_on(CLIPS).but(train={"steps": 1})
+    job.but(validation={"scoring": None}).run()
+    assert job.stage(Stage.SCAN).plan.complete
+    assert client.score(job.output.url(), tmp_path / "footage/a.mp4").videos[0].is_copy
+
+
+@pytest.mark.release
+def test_pods_that_score_at_once_leave_the_scores_that_one_would(job_on):
+    job = job_on(CLIPS).prepare()
+    manifests = [store_samples(job.output, step, {"one": film(0), "two": film(2)}) for step in (1, 2, 3)]
+    with ThreadPoolExecutor() as pods:
+        list(pods.map(lambda steps: in_new_process(score, job.output.url(), *steps), [(1, 2), (2, 1)]))
+    alone = score(job.output.url(), 3)
+    assert all(
+        is_done(job, manifest) and load_scores(job.output, manifest) == alone for manifest in manifests
+    )
 
 
 @pytest.mark.cuda

@@ -1,15 +1,16 @@
 """`vft score`: scores any videos against a run's footage."""
 
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 import torch
 
-from vft.common.errors import Stale
+from vft.common.errors import Stale, UserError
 from vft.runs.pinned_model import FEATURE_MODEL, PROMPT_MODEL, ScoringModel
 from vft.runs.run_record import Run
-from vft.runs.scores import PIXELS, ScoredVideo, ScoredVideos, Scores, StepScores
+from vft.runs.scores import PIXELS, ScoredVideo, ScoredVideos, Scores, StepScores, scorer_versions
 from vft.spec import Storage
 from vft.spec.rendering import Prompt
 from vft.spec.scoring import NO_MODEL, Scoring
@@ -22,7 +23,10 @@ from vft_trainer.runtime.devices import claim_gpu
 from vft_trainer.runtime.workspace import Workspace, local_workspace
 from vft_trainer.scoring.footage import Footage
 from vft_trainer.scoring.panel import Panel
+from vft_trainer.scoring.reading import Frames
 from vft_trainer.scoring.scorer import Video
+
+log = logging.getLogger(__name__)
 
 _OPTIONS = {FEATURE_MODEL: "--feature-model", PROMPT_MODEL: "--prompt-model"}
 
@@ -41,18 +45,12 @@ def run(
         start = _start_of_relative_paths(stored, output, job_folder)
 
         def open_store(location: str) -> Store:
-            return workspace.open_store(
-                location if "://" in location else str(start / Path(location).expanduser())
-            )
+            found = location if "://" in location else str(start / Path(location).expanduser())
+            return workspace.open_store(found)
 
         cache = open_store(stored.spec.storage.cache)
         footage = Footage.of(stored, output, cache, open_store)
-        videos = {}
-        for file in files:
-            folder, name = split(file)
-            read = partial(footage.read_like_a_window, workspace.open_store(folder), name)
-            read()  # A file that is no video is the caller's mistake, and no failure of a scorer.
-            videos[file] = Video(read, prompt)
+        videos = {file: Video(_reader_of(file, footage, workspace), prompt) for file in files}
         models = _models(stored, sources, workspace, has_prompt=prompt is not None)
         panel = Panel(
             footage,
@@ -65,21 +63,26 @@ def run(
             {name: result for name in (PIXELS, *models) for result in panel.score(name, [videos])}
         )
     problems = found.problems
-    scoring = stored.spec.validation.scoring
     if (
-        scoring
-        and NO_MODEL not in (scoring.feature_model, sources[FEATURE_MODEL])
+        FEATURE_MODEL in scorer_versions(stored)
         and FEATURE_MODEL not in models
+        and not sources[FEATURE_MODEL]
     ):
         problems = [
             *problems,
             "the run could not get its default feature model; name one with --feature-model",
         ]
-    return ScoredVideos(
-        videos=[_scored(file, found.samples[file]) for file in files],
-        footage=found.footage,
-        problems=problems,
-    )
+    scored = [_scored(file, found.samples[file]) for file in files]
+    return ScoredVideos(videos=scored, footage=found.footage, problems=problems)
+
+
+def _reader_of(file: str, footage: Footage, workspace: Workspace) -> Callable[[], Frames]:
+    """Raises if the file is no video. That is the caller's mistake, and no failure of a scorer."""
+    folder, name = split(file)
+    read = partial(footage.read_like_a_window, workspace.open_store(folder), name)
+    if (frames := read()).is_cut:
+        log.warning("Warning: only the first %.0f s of %s are scored", len(frames.pixels) / frames.fps, file)
+    return read
 
 
 def _scored(file: str, scores: Scores) -> ScoredVideo:
@@ -125,7 +128,7 @@ def _folder_of(name: str, model: ScoringModel, cache: Store, workspace: Workspac
     """A Hub model comes from the run's mirror if that has it, and else through the Hub client's own cache."""
     try:
         return LocalModel(model, cache, workspace).folder(name)
-    except Stale:
+    except (Stale, UserError):
         if not model.commit:
             raise
     hub = HubSource(model.source, model.commit, workspace.scratch, patient=False, field=_OPTIONS[name])

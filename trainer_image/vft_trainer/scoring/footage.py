@@ -18,7 +18,7 @@ from vft.runs.run_record import Run
 from vft.spec.rendering import Prompt
 from vft.spec.resolved_data import Data
 from vft.spec.trigger import trigger_words
-from vft.store import Missing, OpenStore, Store
+from vft.store import OpenStore, Store
 from vft_trainer.cache.keys import scoring_key
 from vft_trainer.data.example import Example
 from vft_trainer.data.set_readers import SetReaders
@@ -120,7 +120,7 @@ class Footage:
     def cached(self, key: str, parse: Callable[[bytes], T | None]) -> T | None:
         try:
             return parse(self._cache.read(key))
-        except Missing:
+        except UserError:  # It is absent, or the cache is closed to whoever runs `vft score`.
             return None
 
     def keep(self, key: str, content: bytes) -> None:

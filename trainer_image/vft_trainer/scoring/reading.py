@@ -1,9 +1,8 @@
 """Decodes videos and windows alike: at the run's frame rate, and cropped and scaled as in training."""
 
-import logging
 import math
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from vft.common.errors import UserError
 from vft.spec import Bucket
@@ -11,8 +10,6 @@ from vft.store import Store
 from vft_trainer.decoding.media import Media
 from vft_trainer.decoding.media_info import MediaInfo, Pixels, Rejected, frames_within
 from vft_trainer.decoding.reader import MediaReader
-
-log = logging.getLogger(__name__)
 
 _LARGEST_SHORTER_SIDE = 360
 _MOST_FRAMES = 400
@@ -23,6 +20,8 @@ _FEWEST_FRAMES = 3
 class Frames:
     pixels: Pixels
     fps: float
+    is_cut: bool = False
+    """Whether the video goes on after them."""
 
 
 def as_scored(bucket: Bucket) -> Bucket:
@@ -45,9 +44,7 @@ def read_video(store: Store, key: str, buckets: Collection[Bucket], fps: float) 
             raise Rejected("has no frames")
     except Rejected as rejection:
         raise UserError(f"{store.url(key)} {rejection}") from rejection
-    if frames_within(info.seconds or 0, decoded.fps) > _MOST_FRAMES:
-        log.warning("Warning: only the first %.0f s of %s are scored", _MOST_FRAMES / fps, store.url(key))
-    return decoded
+    return replace(decoded, is_cut=frames_within(info.seconds or 0, decoded.fps) > _MOST_FRAMES)
 
 
 def _misfit(bucket: Bucket, info: MediaInfo) -> tuple[float, float]:

@@ -45,8 +45,9 @@ def score_steps(
     problems: list[str] = []
     with workspace.progress.keep_alive():
         cache = workspace.open_store(run.spec.storage.cache)
+        footage = Footage.of(run, output, cache, workspace.open_store)
         panel = Panel(
-            footage := Footage.of(run, output, cache, workspace.open_store),
+            footage,
             run.spec.validation.scoring or Scoring(),
             run.scoring_models,
             lambda name: LocalModel(run.scoring_models[name], cache, workspace).folder(name),
@@ -63,9 +64,8 @@ def score_steps(
                 for step, results in zip(lacking, panel.score(name, lacking.values()), strict=True):
                     _add(output, run, step, name, results)
                     problems += results.problems
-        for (
-            manifest
-        ) in pending:  # Its scores may all be there, beside those of a scorer that is switched off.
+        # A step may have had all its scores, beside those of a scorer that is now switched off.
+        for manifest in pending:
             if not is_scored(output, run, manifest):
                 store_scores(output, manifest.step, current_results(output, run, manifest.step))
     problems = list(dict.fromkeys(problems))
@@ -105,5 +105,5 @@ def _add(output: Store, run: Run, step: int, name: str, new: ScorerResults) -> N
     results = current_results(output, run, step)
     old = results[name]
     problems = list(dict.fromkeys([*old.problems, *new.problems]))
-    results[name] = old.but(samples=old.samples | new.samples, footage=new.footage, problems=problems)
+    results[name] = old.but(samples=new.samples | old.samples, footage=new.footage, problems=problems)
     store_scores(output, step, results)
