@@ -20,6 +20,7 @@ ON_A_CPU = {
     "shots": ("shots",),
     "near-duplicates": ("near_duplicates",),
     "fork-split": ("fork_split",),
+    "scoring": ("scoring",),
     "checkpoint": ("checkpoint",),
     "memory": ("memory",),
     "restart": ("restart",),
