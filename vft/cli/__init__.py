@@ -7,7 +7,7 @@ from pathlib import Path
 
 import typer
 
-from vft.cli import exports, jobs, machine, runs, sampling
+from vft.cli import exports, jobs, machine, runs, sampling, scoring
 from vft.common import scratch
 from vft.common.errors import ExplainedError
 from vft.common.logs import log_to_stderr
@@ -36,7 +36,7 @@ S3 credentials are this machine's own: the AWS_* variables or ~/.aws.
 _COMMANDS: tuple[Callable[..., None], ...] = (
     *(jobs.init, jobs.check, jobs.prepare, jobs.run, jobs.manifest),
     *(runs.status, runs.logs, runs.report, runs.list_runs, runs.compare, runs.delete),
-    *(exports.fetch, sampling.sample, exports.merge, runs.cache),
+    *(exports.fetch, sampling.sample, scoring.score, exports.merge, runs.cache),
     *(machine.demo, machine.doctor, machine.version),
 )
 """The commands, in the order in which `vft --help` lists them."""

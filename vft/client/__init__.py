@@ -17,6 +17,7 @@ from vft.client.run_handle import (
 )
 from vft.client.trainer.jobs import check, prepare
 from vft.client.trainer.sampling import sample
+from vft.client.trainer.scoring import score
 from vft.client.trainer.weights import merge
 from vft.common.errors import ExplainedError, Interrupted, Unavailable, UserError
 from vft.protocol.stages import Stage
@@ -24,6 +25,7 @@ from vft.protocol.status import Phase, Status
 from vft.runs.cache import CacheUsage
 from vft.runs.history import StepMetrics
 from vft.runs.run_list import ListedRun
+from vft.runs.scores import ScoredVideos
 
 __all__ = [
     "CacheUsage",
@@ -37,6 +39,7 @@ __all__ = [
     "Phase",
     "RunFailedError",
     "RunHandle",
+    "ScoredVideos",
     "Stage",
     "Status",
     "StepMetrics",
@@ -54,5 +57,6 @@ __all__ = [
     "prepare",
     "run_here",
     "sample",
+    "score",
     "submit",
 ]

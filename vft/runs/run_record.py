@@ -7,7 +7,7 @@ from vft.common.errors import Stale, UserError
 from vft.common.records import Record, Versioned
 from vft.runs import migration, paths
 from vft.runs.cache_scheme import CacheScheme
-from vft.runs.pinned_model import PinnedFiles, PinnedModel
+from vft.runs.pinned_model import PinnedFiles, PinnedModel, ScoringModel
 from vft.runs.record_files import find
 from vft.spec.defaults import RunDefaults
 from vft.spec.resolved import ResolvedSpec
@@ -53,6 +53,8 @@ class Run(Versioned):
     """The defaults as they were at the first scan. Later scans lay the user's spec over them."""
     model: PinnedModel
     captioner: PinnedFiles | None = None
+    scoring_models: dict[str, ScoringModel] = {}
+    """By their fields in `validation.scoring`. A default model that could not be had is absent."""
     versions: dict[str, str]
     operations: dict[str, int] = {}
     """By bucket: what training on one example takes, without recomputation."""

@@ -1258,10 +1258,25 @@ spec:
                     type: object
                     properties:
                       featureModel:
-                        description: 'The model whose features give likeness and copies: a Hub id, an `s3://` prefix or a folder.'
+                        description: "The image model whose features give likeness and find copies: a Hub id, an `s3://` prefix, a folder, or\n`none`. If unset it is facebook/dinov2-small, provided that the Hub can be reached."
                         type: string
                         minLength: 1
                         maxLength: 1024
+                      promptModel:
+                        description: "The model that judges how well a sample follows its prompt: a SigLIP or CLIP, a video-language model,\nor `none`. If unset it is google/siglip-base-patch16-224, provided that the Hub can be reached."
+                        type: string
+                        minLength: 1
+                        maxLength: 1024
+                      classWord:
+                        description: "What the prompt model reads in place of a trigger word, such as \"a woman\". If unset, the trigger word\nis left out."
+                        type: string
+                        minLength: 1
+                        maxLength: 256
+                      maxWindows:
+                        description: Samples are searched for copies of at most this many training windows, spread over the sets.
+                        type: integer
+                        minimum: 1
+                        maximum: 20000
                   earlyStopping:
                     description: Ends the run when the held-out loss has stopped falling.
                     type: object

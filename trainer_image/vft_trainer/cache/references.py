@@ -6,10 +6,11 @@ from contextlib import AbstractContextManager
 
 from vft.common.errors import ExplainedError
 from vft.runs.cache import CacheReferences
+from vft.runs.pinned_model import FEATURE_MODEL
 from vft.runs.run_record import Run
 from vft.store import Store, absolute
 from vft_trainer.cache.analyses import may_need_analysis
-from vft_trainer.cache.keys import CacheKeys, analysis_key, generated_caption_key
+from vft_trainer.cache.keys import CacheKeys, analysis_key, generated_caption_key, scoring_key
 from vft_trainer.data.example import Example
 from vft_trainer.models.identity import mirror_key
 from vft_trainer.runtime.periodic import repeating
@@ -34,7 +35,11 @@ def write_references(run: Run, examples: Sequence[Example], cache: Store) -> Non
         references.add(
             generated_caption_key(run.captioner, run.spec.data, example.target) for example in examples
         )
-    models = (pinned for pinned in (run.model, run.captioner) if pinned and pinned.commit)
+    if run.spec.validation.prompts or run.scoring_models:
+        for model in (None, *filter(None, [run.scoring_models.get(FEATURE_MODEL)])):
+            references.add(scoring_key(example.target, run.spec.data.fps, model) for example in examples)
+    pins = (run.model, run.captioner, *run.scoring_models.values())
+    models = (pinned for pinned in pins if pinned and pinned.commit)
     mirrored = (file for model in models for file in model.files if not file.location)
     references.add([keys.caption("").key, *map(mirror_key, mirrored)])
     cache.write(keys.references, references.model_dump_json().encode())

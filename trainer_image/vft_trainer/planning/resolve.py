@@ -27,6 +27,7 @@ from vft_trainer.models.captioner import pin_captioner
 from vft_trainer.models.initial_lora import InitialLora, fitted_to
 from vft_trainer.models.pin import pin, pin_again
 from vft_trainer.models.replacement import with_denoiser
+from vft_trainer.models.scoring_models import pin_scoring_models
 from vft_trainer.models.sources import open_source
 from vft_trainer.planning.context_parallel import fit_with_degree
 from vft_trainer.planning.fork import forbidden_changes, inherited_defaults, with_parents_buckets
@@ -90,8 +91,10 @@ def resolve_run(
     versions |= {library: importlib.metadata.version(library) for library in _LIBRARIES}
     scheme = cache_scheme(model, family, method_of(family, spec.train).roles(), spec.data)
     captioner = _captioner(spec, previous or parent, open_store, scratch)
+    earlier_pins = earlier.scoring_models if (earlier := previous or parent) else {}
+    scoring_models = pin_scoring_models(spec.validation, earlier_pins, open_store, scratch)
     if previous:
-        run = _continued(previous, open_store(spec.storage.output))
+        run = _continued(previous, open_store(spec.storage.output)).but(scoring_models=scoring_models)
         return run.but(
             spec=spec, model=model, captioner=captioner, versions=versions, cache_scheme=scheme
         ), fit
@@ -102,6 +105,7 @@ def resolve_run(
         defaults=defaults,
         model=model,
         captioner=captioner,
+        scoring_models=scoring_models,
         versions=versions,
         operations={str(bucket): fit.trace(bucket, degree=1).training_operations for bucket in buckets},
         cache_scheme=scheme,

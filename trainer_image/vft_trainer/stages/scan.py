@@ -12,9 +12,9 @@ from vft.protocol.stages import Plan
 from vft.runs import paths, record_files
 from vft.runs.dataset_report import DatasetReport
 from vft.runs.ownership import refuse_shared_folders
-from vft.runs.pinned_model import PinnedModel
 from vft.runs.results import Result
 from vft.runs.run_record import Run
+from vft.runs.scores import forget_failures
 from vft.store import Store
 from vft_trainer.cache.damage import verify_if_damage_recurs
 from vft_trainer.cache.inventory import Inventory
@@ -24,6 +24,7 @@ from vft_trainer.checkpoints.retention import committed_steps
 from vft_trainer.checkpoints.start_over import refuse_to_start_over
 from vft_trainer.data.example import Example
 from vft_trainer.models.mirror import mirror
+from vft_trainer.models.scoring_models import mirror_scoring_models
 from vft_trainer.outputs.example_list import as_parquet
 from vft_trainer.outputs.exports import intact_export
 from vft_trainer.planning import needs
@@ -78,11 +79,16 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
     unused = sealed.unused_changes if sealed else None
     if doubt := ". Also, ".join(filter(None, [doubt, unused])) or None:
         log.warning("Warning: %s", doubt)
-    to_sample = needs.to_sample(current.spec, current.model) if spec.validation.prompts else None
+    scorers = current.scoring_models.values()
+    to_sample = needs.to_sample(spec, current.model, scorers) if spec.validation.prompts else None
     done = _work_done(pod, current, sealed.last_step) if sealed else Plan()
     done = done.but(input_warning=doubt, unused_changes=unused)
     if done.complete:
-        if current.id != pod.run.id:  # It is a copy. Otherwise a complete run is left as it is.
+        # A complete run is left as it is, unless it is a copy, or has new models for `vft score`.
+        if has_new_scorers := current.scoring_models != pod.run.scoring_models:
+            write_references(current, examples, cache)
+            _mirror(pod, current, cache)
+        if has_new_scorers or current.id != pod.run.id:
             pod.output.write(paths.RUN, record_files.to_json(current))
         return done
     if not sealed:
@@ -91,7 +97,8 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
     _claim_output(pod.output, current, is_new=checked.is_new)
     pod.mailbox.allow_log()
     if done.trained:
-        _mirror(pod, current.model, current.spec.model.source, cache)
+        write_references(current, examples, cache)
+        _mirror(pod, current, cache)
         return done.but(sample=to_sample)
 
     if checked.fork:
@@ -103,7 +110,7 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
         if lacking and (first := plan_preparation(spec, current.captioner, lacking, pod.workspace)):
             return first
     write_references(current, examples, cache)
-    _mirror(pod, current.model, current.spec.model.source, cache)
+    _mirror(pod, current, cache)
     keys = CacheKeys(current)
     texts = (caption.key for example in examples for caption in keys.captions(example))
     entries = itertools.chain((key for example in examples for key in example.latent_keys), texts)
@@ -157,6 +164,7 @@ def _scan(pod: Pod, checked: CheckedRun) -> tuple[list[Example], DatasetReport, 
 
 def _work_done(pod: Pod, current: Run, total: int) -> Plan:
     """What is left of a sealed run. It reopens a finished one that now has more steps, or other prompts."""
+    forget_failures(pod.output, current)
     result = record_files.find_intact(pod.output, paths.RESULT, Result)
     saved = committed_steps(pod.output)
     final = intact_export(pod.output, paths.FINAL_EXPORT)
@@ -183,6 +191,7 @@ def _claim_output(output: Store, run: Run, *, is_new: bool) -> None:
         raise UserError(f"another run has just claimed {output.url()}; choose another storage.output")
 
 
-def _mirror(pod: Pod, model: PinnedModel, source: str, cache: Store) -> None:
+def _mirror(pod: Pod, run: Run, cache: Store) -> None:
     with pod.progress.keep_alive():
-        mirror(model, source, cache, pod.scratch)
+        mirror(run.model, run.spec.model.source, cache, pod.scratch)
+        mirror_scoring_models(run.spec.validation, run.scoring_models, cache, pod.scratch)
