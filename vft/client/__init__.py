@@ -17,13 +17,15 @@ from vft.client.run_handle import (
 )
 from vft.client.trainer.jobs import check, prepare
 from vft.client.trainer.sampling import sample
-from vft.client.trainer.weights import merge
+from vft.client.trainer.scoring import score
+from vft.client.trainer.weights import convert, merge, publish
 from vft.common.errors import ExplainedError, Interrupted, Unavailable, UserError
 from vft.protocol.stages import Stage
 from vft.protocol.status import Phase, Status
 from vft.runs.cache import CacheUsage
 from vft.runs.history import StepMetrics
 from vft.runs.run_list import ListedRun
+from vft.runs.scores import ScoredVideos
 
 __all__ = [
     "CacheUsage",
@@ -37,6 +39,7 @@ __all__ = [
     "Phase",
     "RunFailedError",
     "RunHandle",
+    "ScoredVideos",
     "Stage",
     "Status",
     "StepMetrics",
@@ -46,13 +49,16 @@ __all__ = [
     "cache_usage",
     "check",
     "compare",
+    "convert",
     "list_runs",
     "load_job",
     "merge",
     "new_job",
     "open_run",
     "prepare",
+    "publish",
     "run_here",
     "sample",
+    "score",
     "submit",
 ]

@@ -1,4 +1,4 @@
-"""The exact files of the model and the captioner that a run uses."""
+"""The exact files of the model, the captioner and the scoring models that a run uses."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -53,6 +53,13 @@ class PinnedFiles(Record):
 CAPTIONER = "captioner"
 """The one component of a captioner's files."""
 
+FEATURE_MODEL, PROMPT_MODEL = "featureModel", "promptModel"
+"""The models that score samples, by their fields. Each name is also its model's one component."""
+
+
+class ScoringModel(PinnedFiles):
+    source: str
+
 
 class PinnedModel(PinnedFiles):
     """Exactly which files the run trains from."""
@@ -70,3 +77,14 @@ class PinnedModel(PinnedFiles):
     @property
     def denoisers(self) -> list[str]:
         return [self.denoiser, *filter(None, [self.second_denoiser])]
+
+
+class PinnedLora(Record):
+    """Exactly which files a frozen LoRA has, and how strongly it is applied."""
+
+    source: str
+    strength: float
+    fingerprint: str
+    """Covers its files' content, the component that each is for, and its strength, but no file's name."""
+    files: list[ModelFile]
+    """Each has a `location`. Its `path` is that of a peft adapter in the folder of its component."""

@@ -25,7 +25,7 @@ def test_fetch_takes_the_final_the_best_or_any_step(job, tmp_path):
     stored = job.output.read(f"{paths.export(2)}/{paths.LORA_WEIGHTS}")
     assert (tmp_path / "lora" / paths.LORA_WEIGHTS).read_bytes() == stored
     assert "no such export; --step takes 1, 2, 3, 4" in fetched("--step", 7)
-    assert "must be final, best or a number" in fetched("--step", "last")
+    assert "must be final, best, recommended or a number" in fetched("--step", "last")
 
     job.output.write(f"{paths.export(3)}/{paths.LORA_WEIGHTS}", stored)
     assert "does not match the checksum" in fetched("--step", 3)

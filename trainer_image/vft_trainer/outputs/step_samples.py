@@ -26,14 +26,15 @@ class StepSamples:
         self._present: dict[str, RenderedSample] = {}
 
     def is_committed(self) -> bool:
-        """Whether the manifest lists exactly the grid."""
-        listed = [(sample.key, sample.prompt) for sample in self._listed()]
-        return listed == [(cell.key, cell.prompt) for cell in self.cells]
+        """Whether the manifest lists exactly the grid, under today's settings."""
+        samples, has_same_settings = self._listed()
+        listed = [(sample.key, sample.prompt) for sample in samples]
+        return has_same_settings and listed == [(cell.key, cell.prompt) for cell in self.cells]
 
     def lacking(self) -> list[Cell]:
         """The cells that have neither their sample nor a failure of it."""
         self._present = self._folder.samples()
-        for sample in self._listed():  # A manifest may be all that tells of its samples.
+        for sample in self._listed()[0]:  # A manifest may be all that tells of its samples.
             if sample.file and (name := PurePosixPath(sample.file.path).stem) not in self._present:
                 self._folder.write_record(name, sample, replace=False)
                 if self._folder.read(name, sample.key):
@@ -69,11 +70,12 @@ class StepSamples:
                 self._folder.delete(name, sample)
         return True
 
-    def _listed(self) -> list[RenderedSample]:
+    def _listed(self) -> tuple[list[RenderedSample], bool]:
+        """The manifest's samples, and whether it has today's settings."""
         manifest = record_files.find_intact(self._output, self._manifest_key, SamplesManifest)
         if manifest and pipeline_settings(manifest.rendering) == pipeline_settings(self._rendering):
-            return with_keys(manifest.samples, self.cells)
-        return manifest.samples if manifest else []
+            return with_keys(manifest.samples, self.cells), True
+        return manifest.samples if manifest else [], False
 
     def _make_way(self, name: str) -> None:
         """Removes the sample that has this name, and keeps a copy if another cell needs it."""
