@@ -2,6 +2,9 @@
 
 import csv
 
+SQUARE, DISC = "a-red-square-slides-right.mp4", "a-blue-disc-falls-down.mp4"
+"""The files of the fixture `clips`."""
+
 
 def write_pairs(folder, *rows, header=("chosen", "rejected", "caption"), name="pairs.csv"):
     """A row that is shorter than the header gets one caption for the rest."""
