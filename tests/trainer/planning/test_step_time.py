@@ -108,15 +108,3 @@ def test_more_gpus_finish_the_same_batch_sooner_and_cost_more():
     assert [each.spec.compute.degree for each in sizes.values()] == [1, 2, 16]
     one, eight, many = (step_time(each, AS_ON_THE_SHEET).total for each in sizes.values())
     assert (one > eight > many, one < 8 * eight < 64 * many) == (True, True)
-
-
-def test_each_pass_of_a_method_is_counted():
-    """Preferences make two passes with a backward pass, and two through the base without."""
-    compute = {"gpusPerNode": 2, "contextParallel": 2}
-    train = {"recompute": "none", "zero": {"stage": 3}, "lora": {"rank": 1}}
-    plain, pairs = (
-        step_time(two_blocks_of_wan(compute, **train, preference=each), AS_ON_THE_SHEET)
-        for each in (None, {})
-    )
-    assert pairs.collectives / plain.collectives == pytest.approx(3, rel=0.01)
-    assert 2.5 < pairs.arithmetic / plain.arithmetic < 3

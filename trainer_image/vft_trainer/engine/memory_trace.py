@@ -79,10 +79,6 @@ class MemoryTrace:
     attention_calls: frozenset[AttentionCall]
     exchanged: int
     """With the ranks that share the example, itself included."""
-    exchanged_without_gradients: int
-    """The part of that which belongs to the passes that have no backward pass."""
-    weights_used: int
-    """A model's weights count once for each forward pass through it, and once for each backward pass."""
 
     @property
     def saved_in_blocks(self) -> int:
@@ -125,12 +121,9 @@ class _CountingGroup(ContextGroup):
 class _Counter(TorchFunctionMode):
     """Counts one phase."""
 
-    def __init__(self, models: Iterable[Model], exchanges: Sequence[int]) -> None:
-        """`exchanges` grows by the size of each exchange with the other ranks."""
+    def __init__(self, models: Iterable[Model]) -> None:
         super().__init__()
         self._models = list(models)
-        self._exchanges = exchanges
-        self.exchanged_without_gradients = self.weights_used = 0
         self.blocks = collections.defaultdict[int, BlockTrace](BlockTrace)
         self.outside = BlockTrace()
         self.attention_operations = self.other_operations = self.without_gradients = self.shared_inputs = 0
@@ -194,11 +187,9 @@ class _Counter(TorchFunctionMode):
             self._current.saved += storage.nbytes()
 
     def _start_pass(self, *_: Any) -> None:
-        self._before_pass = self._all_attention, self._products.get_total_flops(), len(self._exchanges)
+        self._before_pass = self._all_attention, self._products.get_total_flops()
 
-    def _end_pass(self, module: Any, *_: Any) -> None:
-        weights = sum(parameter.nbytes for parameter in module.parameters())
-        self.weights_used += 2 * weights if torch.is_grad_enabled() else weights
+    def _end_pass(self, *_: Any) -> None:
         attention = self._all_attention - self._before_pass[0]
         others = self._products.get_total_flops() - self._before_pass[1]
         if torch.is_grad_enabled():
@@ -206,7 +197,6 @@ class _Counter(TorchFunctionMode):
             self.other_operations += others
         else:
             self.without_gradients += attention + others
-            self.exchanged_without_gradients += sum(self._exchanges[self._before_pass[2] :])
 
     def _enter(self, index: int, _: Any, *arguments: Any) -> None:
         if not torch.is_grad_enabled():
@@ -233,7 +223,7 @@ def trace_memory(
     phases = []
     for phase in method.phases(1):
         batch = blank_batch(models[phase.model].plan.family, spec, bucket, size, _META, phase.views)
-        phases.append(counter := _Counter(models.values(), context.sizes))
+        phases.append(counter := _Counter(models.values()))
         with counter.counting():
             phase.losses(models, batch)
     largest = max(phases, key=lambda counter: counter.saved)
@@ -256,8 +246,6 @@ def trace_memory(
         shared_block_inputs=largest.shared_inputs,
         attention_calls=frozenset(call for counter in phases for call in counter.attention_calls),
         exchanged=sum(context.sizes),
-        exchanged_without_gradients=sum(counter.exchanged_without_gradients for counter in phases),
-        weights_used=sum(counter.weights_used for counter in phases),
     )
 
 

@@ -41,16 +41,13 @@ def step_time(fit: MemoryFit, efficiency: Efficiency) -> StepTime:
     # A ring uses all of a node's network cards at once, and an all-to-all each GPU's own.
     ring = node_link if compute.nodes == 1 else min(node_link, network * compute.gpus_per_node)
     is_within_a_node = compute.gpus_per_node % compute.degree == 0
-    backward = (model.exchanged - model.exchanged_without_gradients) * (1 + recomputed_share)
-    exchanged = examples * (model.exchanged + backward) * (1 - 1 / compute.degree)
-    collectives = (
-        _zero_traffic(train, model.weights_used, model.trained, passes) * (1 - 1 / compute.ranks) / ring
-    )
+    exchanged = examples * model.exchanged * (2 + recomputed_share) * (1 - 1 / compute.degree)
+    collectives = _zero_traffic(train, model.weights, model.trained, passes) * (1 - 1 / compute.ranks) / ring
     collectives += exchanged / (node_link if is_within_a_node else network)
 
     stepped_on_host = 0 if train.zero.offload == "none" else model.trained / compute.ranks
     moved = stepped_on_host * (4 * passes + DTYPES[train.precision].itemsize)
-    moved += passes * model.weights_used / compute.ranks if train.zero.offload == "all" else 0
+    moved += 2 * passes * model.weights / compute.ranks if train.zero.offload == "all" else 0
     moved += 2 * examples * sum(block.inputs for block, level in plan.of_blocks(model) if level == "offload")
     return StepTime(
         arithmetic=examples * (model.training_operations + again) / (efficiency.arithmetic * peak),
@@ -60,10 +57,10 @@ def step_time(fit: MemoryFit, efficiency: Efficiency) -> StepTime:
     )
 
 
-def _zero_traffic(train: Train, weights_used: int, trained: int, passes: int) -> int:
+def _zero_traffic(train: Train, weights: int, trained: int, passes: int) -> int:
     """The bytes that a rank sends in a step, in a ring of many. Gradients go in fp32."""
     if train.zero.stage == 3:
-        return passes * (weights_used + 4 * trained)
+        return passes * (2 * weights + 4 * trained)
     reductions = passes if train.zero.stage == 2 else 1
     updated = DTYPES[train.precision].itemsize * trained if train.zero.stage else 0
     return reductions * 8 * trained + updated
