@@ -9,7 +9,7 @@ import torch
 from tests.harness.footage import frames_of, write_clip
 from tests.harness.pairs import DISC, SQUARE, preferring
 from tests.harness.reference import as_the_card_says, parts_of, unguided_call, untrained
-from tests.harness.released import released_family, resolved
+from tests.harness.released import planned, released_family, resolved
 from tests.harness.specs import spec_with
 from tests.harness.tiers import quick_only
 from tests.trainer.methods.test_own_methods import last_weights
@@ -175,6 +175,18 @@ def test_it_starts_level_with_its_reference_and_learns_to_rank_the_pair(job_for,
     assert last.held_out_figures["rankedRightly"] > 0.5
 
 
+def test_the_estimate_holds_both_clips_activations_and_recomputes_one_at_a_time():
+    small = {"buckets": [{"frames": 1, "height": 128, "width": 128}]}
+    written = (
+        spec_with(model={"source": WAN}, data=small, train={"preference": each}) for each in (None, {})
+    )
+    plain, pairs = (planned(Spec.model_validate(each), num_layers=1).model for each in written)
+    assert pairs.weights == plain.weights
+    assert pairs.saved_in_blocks == pytest.approx(2 * plain.saved_in_blocks, rel=0.01)
+    assert pairs.saved_in_largest_block == plain.saved_in_largest_block
+    assert 2.5 < pairs.training_operations / plain.training_operations < 3
+
+
 def first_views(job):
     run = parts_of(job.prepare())
     return run, next(run.batches.after(0))[0].views.values()
@@ -259,9 +271,13 @@ def test_the_preferred_clips_share_of_samples_rises_and_falls_with_swapped_label
         [read_entry(base.cache, examples[name].target.key)[0]["mean"] for name in (SQUARE, DISC)]
     )
 
-    def share_and_blur(trained):
+    def share_and_blur(taught=None):
         """The square's share of the samples, and their distance from the nearer clip."""
-        pipeline, _ = as_the_card_says(trained)
+        pipeline, _ = as_the_card_says(base)
+        if taught:
+            pipeline.load_lora_weights(
+                taught.output.local_path(paths.FINAL_EXPORT), weight_name=paths.LORA_WEIGHTS
+            )
         settings = unguided_call(run, pipeline, examples[SQUARE]) | {"num_videos_per_prompt": 48}
         settings |= {"output_type": "latent", "num_inference_steps": 12}
         samples = pipeline(generator=torch.Generator().manual_seed(0), **settings).frames
@@ -276,7 +292,7 @@ def test_the_preferred_clips_share_of_samples_rises_and_falls_with_swapped_label
         return share_and_blur(preferring(on_the_base, pair, **settings).run())
 
     usual, high = {"learningRate": None}, {"learningRate": 2e-3}
-    share, blur = share_and_blur(base)
+    share, blur = share_and_blur()
     found = {
         "defaults": taught("defaults", (SQUARE, DISC), usual),
         "swapped": taught("swapped", (DISC, SQUARE), usual),
