@@ -723,7 +723,18 @@ spec:
                   preference:
                     description: Teaches the model to prefer each example to the clip in its `rejected` column.
                     type: object
-                    properties: {}
+                    properties:
+                      beta:
+                        description: How closely the model is held to its reference. The higher, the less change settles a pair.
+                        type: number
+                        maximum: 100000
+                        minimum: 0
+                        exclusiveMinimum: true
+                      preferredWeight:
+                        description: Multiplies a plain loss on the preferred clip, which keeps the model from getting worse at both.
+                        type: number
+                        minimum: 0
+                        maximum: 100000
                   steps:
                     description: Optimizer steps in the run. Raise it to continue a finished run. A fork's include its parent's.
                     type: integer
