@@ -26,6 +26,7 @@ def test_an_installed_wheel_runs_the_demo_and_the_demo_learns(tmp_path):
 
     printed = subprocess.check_output([tmp_path / "env/bin/vft", "demo"], cwd=tmp_path, text=True)
     assert printed.endswith("The report is vft-demo/runs/demo/report.html\n")
+    assert "\nStep 600 is recommended: it has the lowest held-out loss" in printed
     output = open_store(str(tmp_path / "vft-demo/runs/demo"))
     first, *_, last = (step.held_out for step in history.load_metrics(output) if step.held_out)
     assert (last.clips, last.loss < first.loss / 5) == ("heldOut", True)

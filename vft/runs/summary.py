@@ -73,11 +73,11 @@ def closing_lines(output: Store, shown: str) -> Iterator[str]:
     yield f"The weights are in {shown}/{export}"
     if export != paths.FINAL_EXPORT:
         yield f"That is the best step, as the run stopped early; the last is in {shown}/{paths.FINAL_EXPORT}"
-    yield f"The report is {shown}/{paths.REPORT}"
     if verdict := load_verdict(output):
         yield from map(printable, [*verdict.notes, verdict.reason])
         if verdict.recommended:
             yield f"Its weights are in {shown}/{paths.export(verdict.recommended)}"
+    yield f"The report is {shown}/{paths.REPORT}"
 
 
 def moment(time: datetime) -> str:

@@ -52,6 +52,11 @@ def test_both_get_one_run_with_every_step_once_and_the_samples(job):
         6,
     ]
 
+    verdict = job.json(paths.VERDICT)
+    motion = [one["scores"]["motion"] for one in (verdict["base"], *verdict["candidates"])]
+    assert [event.value for event in board.Scalars("scores/motion")] == pytest.approx(motion)
+    assert board.Tensors("verdict/text_summary")[-1].tensor_proto.string_val == [verdict["reason"].encode()]
+
     (file,) = (entry for entry in job.output.list(paths.WANDB) if entry.key.endswith(".wandb"))
     found = list(records(job.output.read(file.key)))
     run = next(record.run for record in found if record.HasField("run"))
@@ -61,8 +66,11 @@ def test_both_get_one_run_with_every_step_once_and_the_samples(job):
         for record in found
     ]
     assert [
-        (row["step"], row.get("loss")) for row in rows if "step" in row and "sampleStep" not in row
+        (row["step"], row.get("loss"))
+        for row in rows
+        if "step" in row and not row.keys() & {"sampleStep", "scoreStep"}
     ] == list(enumerate(losses))
+    assert [row["scores/motion"] for row in rows if "scoreStep" in row] == motion
     samples = [row for row in rows if "sampleStep" in row]
     assert [row["sampleStep"] for row in samples] == [0, 3, 6]
     assert all(
