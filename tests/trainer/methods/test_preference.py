@@ -121,7 +121,7 @@ def with_three_clips(job):
 LAYOUTS = [(stage, *rest) for stage in (0, 2, 3) for rest in (("none", 1), ("all", 2))]
 
 
-@pytest.mark.parametrize(("stage", "recompute", "degree"), quick_only(LAYOUTS, [(3, "all", 2)]))
+@pytest.mark.parametrize(("stage", "recompute", "degree"), quick_only(LAYOUTS, [(2, "all", 2)]))
 def test_it_trains_as_in_plain_pytorch(job_for, stage, recompute, degree):
     job = with_three_clips(job_for("Wan 2.1")).but(
         train=REVEALING | {"zero": {"stage": stage}, "recompute": recompute},

@@ -132,7 +132,7 @@ def _example(row: _Row) -> Example:
     return Example(
         target,
         conditions=conditions or NO_CONDITIONS,
-        rejected=other and RejectedClip(other.target, other.conditions, other.group),
+        rejected=RejectedClip(other.target, other.conditions, other.group) if other else None,
         set_index=row["set"],
         other_captions=tuple(Caption(**stored) for stored in row["other_captions"]),
         **{name: row[name] for name in _PLAIN_FIELDS if name in row},
