@@ -257,6 +257,24 @@ def test_it_cannot_begin_where_its_reference_would_lack_what_a_run_has_learned(j
 
 
 @pytest.mark.release
+def test_a_fine_tune_in_model_adapters_is_in_the_model_and_in_its_reference(job_for):
+    job = preferring(job_for("Wan 2.1"), (SQUARE, DISC)).but(train={"steps": 2})
+    tuned = job.elsewhere("tuned").but(train={"preference": None, "steps": 12}).run()
+    of_the_base, *_, of_the_fine_tune = history.load_metrics(tuned.output)
+    job = job.but(model={"adapters": [{"source": tuned.output.url(paths.FINAL_EXPORT)}]}).run()
+    start = history.load_metrics(job.output)[0]
+    assert of_the_fine_tune.held_out.loss < 0.95 * of_the_base.held_out.loss
+    assert start.held_out_figures["preferredError"] == pytest.approx(of_the_fine_tune.held_out.loss, rel=1e-4)
+    assert start.held_out.loss == pytest.approx(math.log(2))
+
+    fork = job.elsewhere("fork").but(model={"adapters": None}, train={"from": {"run": job.output.url()}})
+    fork = fork.but(train={"steps": 3}).prepare()
+    assert (
+        fork.json(paths.RUN)["spec"]["model"]["adapters"] == job.json(paths.RUN)["spec"]["model"]["adapters"]
+    )
+
+
+@pytest.mark.release
 def test_the_preferred_clips_share_of_samples_rises_and_falls_with_swapped_labels(job_for, clips):
     for caption in clips.glob("*.txt"):
         caption.write_text("a shape")

@@ -110,5 +110,6 @@ class Validator:
         has_masks = any(LOSS_MASK in example.conditions for example in examples)
         masking = f"masks with a floor of {self.batches.train.mask_floor:g}" if has_masks else None
         preference = self.batches.train.preference
-        details = ", ".join(filter(None, [masking, self.denoiser_variant, preference and preference.measure]))
+        of_method = preference.measure if preference else None
+        details = ", ".join(filter(None, [masking, self.denoiser_variant, of_method]))
         return Measure(examples=short_digest(sorted(keys)), noise=", ".join(levels), loss=details or None)
