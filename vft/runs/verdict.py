@@ -36,7 +36,7 @@ class RunVerdict(Versioned):
     footage: Scores = Scores()
     """What is usual in the run's own footage."""
     notes: list[str] = []
-    """A sentence for each thing that could not be checked."""
+    """A sentence for each thing that could not be checked, and for each usual fault of the winner."""
 
     def to_json(self) -> bytes:
         """Unlike other records, it writes its nulls, so that `recommended` is always there."""

@@ -117,3 +117,30 @@ def test_an_interval_holds_the_true_mean_95_times_in_100(count):
     intervals = [interval([draw.gauss(3, 2) for _ in range(count)]) for _ in range(1500)]
     assert statistics.fmean(low < 3 < high for low, high in intervals) == pytest.approx(0.95, abs=0.015)
     assert interval([1.0]) is None
+
+
+def test_it_says_so_if_candidates_are_out_only_for_their_deleted_exports():
+    gone = [step(100, 0.6, has_export=False), step(200, 0.6, faults=["copy"], has_export=False)]
+    for last in (step(300, 0.4), step(300, 0.4, faults=["copy"])):
+        assert "1 candidate would pass, but can no longer be fetched" in judge(None, [*gone, last]).reason
+
+
+def test_a_step_does_not_win_while_one_of_its_samples_has_not_been_checked_for_copies():
+    samples = step(200, 0.6).samples
+    unchecked = samples | {"case 0": samples["case 0"].but(similarity=None, likeness=None)}
+    assert judge(None, [step(100, 0.4), Contender(200, 1, unchecked)]).recommended == 100
+
+
+@pytest.mark.parametrize(
+    ("details", "notes"),
+    [
+        ({"faults": ["blurred"] * 2}, []),
+        ({"faults": ["blurred"] * 3}, ["Most samples of the recommended step are blurred."]),
+        (
+            {"faults": ["unlike"] * 3, "untriggered": [None] * 4},
+            ["Most samples of the recommended step are unlike the footage."],
+        ),
+    ],
+)
+def test_a_winner_with_faults_is_not_recommended_in_silence(details, notes):
+    assert list(step(100, 0.4, **details).warnings()) == notes

@@ -1,7 +1,7 @@
 """One step at one strength, with the scores of its samples."""
 
 import statistics
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from vft.runs.scores import Fault, Scores
@@ -50,6 +50,22 @@ class Contender:
         return (
             max(self.share_with("flickering", self.samples), self.share_with("blurred", self.samples)) > 0.5
         )
+
+    def warnings(self) -> Iterator[str]:
+        """A sentence for each fault that most of its samples have, and that does not keep it from winning."""
+        shares = {
+            "flicker": self.share_with("flickering", self.samples),
+            "are blurred": self.share_with("blurred", self.samples),
+            "are unlike the footage": self.share_with("unlike", self.values("likeness")),
+        }
+        for fault, share in shares.items():
+            if share > 0.5:
+                yield f"Most samples of the recommended step {fault}."
+
+    def has_all(self, score: str, cases: Collection[Case]) -> bool:
+        """Whether it has the score at all, and for each of its samples that is of one of these cases."""
+        values = self.values(score)
+        return bool(values) and all(case in values for case in self.samples if case in cases)
 
     def candidate(self, rejected_for: list[Rejection]) -> Candidate:
         found = {score: list(values.values()) for score in _SCORES if (values := self.values(score))}

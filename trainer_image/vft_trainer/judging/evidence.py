@@ -43,8 +43,12 @@ def current_verdict(output: Store, run: Run, steps: Sequence[StepMetrics]) -> Ru
         footage = scores.footage if scores.samples else footage
     base = next((contender for contender in contenders if not contender.step), None)
     trained = [contender for contender in contenders if contender.step]
+    verdict = judge(base, trained)
     notes = [*dict.fromkeys(problems), *_unchecked(trained, run)]
-    return judge(base, trained).but(footage=footage, notes=notes)
+    for contender in trained:
+        if (contender.step, contender.strength) == (verdict.recommended, verdict.strength):
+            notes += contender.warnings()
+    return verdict.but(footage=footage, notes=notes)
 
 
 def _by_strength(
@@ -62,6 +66,7 @@ def _by_strength(
             found[strength][repr(prompt.but(strength=None))] = scores.samples.get(sample.file.path, Scores())
     if not manifest.step:
         return found
+    found.pop(0, None)  # That is the base model.
     # Prompts with a strength of their own are few, and that strength would be judged on them alone.
     fullest = max(map(len, found.values()), default=0)
     usual = validation.rendering.strengths or [1]

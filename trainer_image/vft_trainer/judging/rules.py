@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Iterator, Sequence
 
-from vft.common.formatting import some_of
+from vft.common.formatting import counted, some_of
 from vft.runs.verdict import Candidate, RunVerdict
 from vft_trainer.judging.contender import Contender
 from vft_trainer.judging.intervals import is_clearly_above
@@ -16,11 +16,12 @@ def judge(base: Contender | None, contenders: Sequence[Contender]) -> RunVerdict
     candidates = [contender.candidate(contender.rejections(base)) for contender in contenders]
     verdict = RunVerdict(reason="", base=base.candidate([]) if base else None, candidates=candidates)
     # A step whose scores are still to come, or were lost, must not win for want of a check.
-    checks = [score for score in _CHECKS if any(contender.values(score) for contender in contenders)]
+    checks = {score: {case for one in contenders for case in one.values(score)} for score in _CHECKS}
     passing = [
         contender
         for contender, candidate in zip(contenders, candidates, strict=True)
-        if contender.has_export and not candidate.rejected_for and all(map(contender.values, checks))
+        if contender.has_export and not candidate.rejected_for
+        if all(contender.has_all(score, cases) for score, cases in checks.items() if cases)
     ]
     rejections = list(_rejections(candidates))
     if not passing:
@@ -119,3 +120,5 @@ def _rejections(candidates: Sequence[Candidate]) -> Iterator[str]:
             yield f"{len(steps)} candidates are rejected for {reason}, the first at step {steps[0]}"
         else:
             yield f"a candidate at step {steps[0]} is rejected for {reason}"
+    if gone := sum(not candidate.has_export and not candidate.rejected_for for candidate in candidates):
+        yield f"{counted(gone, 'candidate')} would pass, but can no longer be fetched"
