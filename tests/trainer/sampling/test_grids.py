@@ -173,3 +173,30 @@ def test_samples_that_have_only_a_manifest_of_version_1_are_kept(job, rendered):
     assert rendered == []
     asking(job, "red", "a").run()
     assert rendered == [("red", 0, 1)] * 2
+
+
+def test_a_sample_that_has_been_deleted_is_rendered_again(job, rendered):
+    job = asking(job, "a", "red").run()
+    before = listed(job)
+    job.output.delete(f"{paths.samples(1)}/001.mp4")
+    rendered.clear()
+    assert (listed(job.run()), rendered) == (before, [("red", 0, 1)])
+
+
+def test_a_sample_that_has_moved_leaves_no_copy_under_another_prompts_number(job):
+    job = asking(job, "a", "red", seeds=[0, 1]).run()
+    asking(job, "red", "a", seeds=[1, 0]).run()
+    assert videos(job, 0) == ["000-seed-0.mp4", "000.mp4", "001-seed-0.mp4", "001.mp4"]
+
+
+def test_the_former_last_step_of_an_extended_run_gets_the_new_prompts(job):
+    """It is a candidate, and would else escape whatever they show."""
+    job = asking(job, "a").run()
+    job = asking(job, "a", "red").but(train={"steps": 2}).run()
+    assert set(listed(job, 1)) == set(listed(job, 2)) == {("a", 0, 1), ("red", 0, 1)}
+
+
+def test_strength_0_is_shown_and_is_no_candidate(job):
+    job = asking(job, "a", strengths=[0, 1]).run()
+    assert ("a", 0, 0) in listed(job)
+    assert [candidate["strength"] for candidate in job.json(paths.VERDICT)["candidates"]] == [1]

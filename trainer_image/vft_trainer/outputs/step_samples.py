@@ -26,10 +26,14 @@ class StepSamples:
         self._present: dict[str, RenderedSample] = {}
 
     def is_committed(self) -> bool:
-        """Whether the manifest lists exactly the grid, under today's settings."""
+        """Whether the manifest lists exactly the grid, under today's settings, and its files are there."""
         samples, has_same_settings = self._listed()
         listed = [(sample.key, sample.prompt) for sample in samples]
-        return has_same_settings and listed == [(cell.key, cell.prompt) for cell in self.cells]
+        if not has_same_settings or listed != [(cell.key, cell.prompt) for cell in self.cells]:
+            return False
+        folder = self._folder.folder
+        files = {f"{folder}/{sample.file.path}" for sample in samples if sample.file}
+        return files <= {entry.key for entry in self._output.list(folder)}
 
     def lacking(self) -> list[Cell]:
         """The cells that have neither their sample nor a failure of it."""
@@ -65,8 +69,10 @@ class StepSamples:
         samples = [self._present[cell.name].but(prompt=cell.prompt) for cell in self.cells]
         manifest = SamplesManifest(step=self.step, rendering=self._rendering, samples=samples)
         self._output.write(self._manifest_key, record_files.to_json(manifest))
+        names, keys = {cell.name for cell in self.cells}, {cell.key for cell in self.cells}
         for name, sample in self._present.items():
-            if name.startswith(_MOVED):
+            has_moved = name not in names and sample.key in keys
+            if has_moved or name.startswith(_MOVED):
                 self._folder.delete(name, sample)
         return True
 

@@ -19,8 +19,10 @@ def to_render(output: Store, run: Run) -> list[tuple[StepSamples, ExportManifest
         return []
     final = record_files.find_intact(output, f"{paths.FINAL_EXPORT}/{paths.MANIFEST}", ExportManifest)
     exports: dict[int, ExportManifest | None] = {0: None}
+    sampled = set(output.folders(paths.SAMPLES))
     for step in record_files.committed(output, paths.EXPORTS):
         is_due = validation.is_due(step, run.steps_an_epoch) or (final and step == final.step)
+        is_due = is_due or paths.samples(step) in sampled  # It was due once, and is still a candidate.
         key = f"{paths.export(step)}/{paths.MANIFEST}"
         if is_due and (export := record_files.find_intact(output, key, ExportManifest)):
             exports[step] = export
