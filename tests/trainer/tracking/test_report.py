@@ -26,6 +26,16 @@ def text_of(chromium, selector):
     return chromium.find_element("css selector", selector).text
 
 
+def line_count(chromium, selector):
+    """The most lines that the text of any such element takes."""
+    script = """return [...document.querySelectorAll(arguments[0])].map(element => {
+        const range = document.createRange();
+        range.selectNodeContents(element);
+        return range.getClientRects().length;
+    })"""
+    return max(chromium.execute_script(script, selector))
+
+
 def all_videos_play(chromium):
     script = (
         "return [...document.querySelectorAll('video')].map(v => v.videoWidth > 0 && v.played.length > 0)"
@@ -60,6 +70,7 @@ def test_it_opens_from_a_link_and_users_text_stays_text(s3_job, s3, clips, tmp_p
     assert chromium.execute_script(
         "const e = document.documentElement; return e.scrollWidth <= e.clientWidth"
     )
+    assert line_count(chromium, "#samples .recommended") == 1
     chromium.get(job.output.link(f"{paths.samples(6)}/000.mp4", 60))
     assert all_videos_play(chromium) == 1
 
@@ -119,5 +130,7 @@ def test_runs_are_compared_on_one_page(job, tmp_path, chromium):
     assert text_of(chromium, "#samples thead") == "Base model Step 2 Last: steps 2, 3, 2"
     chromium.execute_script("document.querySelector('#samples').scrollIntoView()")  # They play when seen.
     assert all_videos_play(chromium) == 9
+    chromium.set_window_size(420, 900)
+    assert line_count(chromium, "#settings tr + tr th") == 1
     assert not chromium.find_elements("css selector", "script, img, i")
     assert not chromium.get_log("browser")
