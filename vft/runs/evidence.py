@@ -64,7 +64,8 @@ def _in_order_of_showing(samples: Sequence[RenderedSample], strength: float) -> 
     """Every prompt comes once before any comes again, and nearest to this strength first. No score counts."""
     turns: collections.Counter[str] = collections.Counter()
     numbered = []
-    for sample in sorted(samples, key=lambda sample: abs(_strength_of(sample.prompt) - strength)):
+    own = [sample for sample in samples if _strength_of(sample.prompt)]  # Strength 0 shows the base model.
+    for sample in sorted(own, key=lambda sample: abs(_strength_of(sample.prompt) - strength)):
         turns[sample.prompt.text] += 1
         numbered.append((turns[sample.prompt.text], sample))
     return [sample for _, sample in sorted(numbered, key=lambda pair: pair[0])]

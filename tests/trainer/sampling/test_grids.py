@@ -9,6 +9,7 @@ from PIL import Image
 from vft.protocol.stages import Stage, Verdict
 from vft.runs import cache, paths, record_files
 from vft.runs.delete import Deletion
+from vft.runs.evidence import evidence_for
 from vft.store.folder import FolderStore
 from vft_trainer.sampling.sampler import Sampler
 
@@ -196,7 +197,8 @@ def test_the_former_last_step_of_an_extended_run_gets_the_new_prompts(job):
     assert set(listed(job, 1)) == set(listed(job, 2)) == {("a", 0, 1), ("red", 0, 1)}
 
 
-def test_strength_0_is_shown_and_is_no_candidate(job):
+def test_strength_0_is_rendered_and_is_neither_a_candidate_nor_on_the_card(job):
     job = asking(job, "a", strengths=[0, 1]).run()
     assert ("a", 0, 0) in listed(job)
     assert [candidate["strength"] for candidate in job.json(paths.VERDICT)["candidates"]] == [1]
+    assert [sample.strength for sample in evidence_for(job.output, 1)[0].samples] == [1]
