@@ -7,7 +7,7 @@ from ruamel.yaml import YAML
 
 from vft.runs import paths, record_files
 from vft.runs.manifests import RenderedSample, SamplesManifest, StoredFile
-from vft.runs.scores import Scores, StepScores
+from vft.runs.scores import Scores, StepScores, sample_key
 from vft.runs.verdict import Candidate, RunVerdict
 from vft.spec.rendering import Prompt, Rendering, StackedLora
 
@@ -30,7 +30,7 @@ def add_samples(output, step):
         file = StoredFile.of_content(content, f"{number:03d}.mp4")
         output.write(f"{folder}/{file.path}", content)
         samples.append(RenderedSample(prompt=prompt, file=file))
-        scores[file.sha256] = score
+        scores[sample_key(samples[-1])] = score
     rendering = Rendering(adapters=[StackedLora(source="s3://private-bucket/speed.safetensors")])
     manifest = SamplesManifest(step=step, rendering=rendering, samples=samples)
     output.write(f"{folder}/{paths.MANIFEST}", record_files.to_json(manifest))

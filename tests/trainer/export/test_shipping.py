@@ -66,9 +66,8 @@ def everything_sent(hub):
 
 
 def rendered(export, **options):
-    return client.sample(
-        export, "a", rendering={"steps": 1}, file=export / "mine.mp4", **options
-    ).read_bytes()
+    [file] = client.sample(export, "a", rendering={"steps": 1}, file=export / "mine.mp4", **options)
+    return file.read_bytes()
 
 
 @pytest.mark.parametrize(
