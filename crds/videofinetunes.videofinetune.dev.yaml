@@ -1616,6 +1616,9 @@ spec:
               recommendedStep:
                 description: The step to ship, by the scores of the samples so far.
                 type: integer
+              recommendedStrength:
+                description: The strength at which to use that step.
+                type: number
               verdict:
                 description: Why that step is recommended, or why none is.
                 type: string

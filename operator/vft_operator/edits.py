@@ -19,7 +19,7 @@ def follow_spec(observed: Observed, now: datetime) -> Status:
     status = status.but(observed_generation=observed.generation, observed_retry=observed.retry)
     if not (edited or retried):
         return status
-    status = without_time_left(status).but(
+    status = without_time_left(status.judged(None)).but(
         phase=Phase.PENDING,
         plan=None,
         failures=0,
@@ -28,8 +28,6 @@ def follow_spec(observed: Observed, now: datetime) -> Status:
         last_failure=None,
         not_before=None,
         export=None,
-        recommended_step=None,
-        verdict=None,
         warning=None,
         avoided_nodes=(),
         previews=Previews(jobs=status.previews.jobs),

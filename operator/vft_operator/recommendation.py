@@ -8,4 +8,4 @@ def with_recommendation(status: Status, job: ObservedJob) -> Status:
     """Sampling pods judge at different times, and the one that has seen the newest step counts."""
     reports = (pod.progress.recommendation for pod in job.pods if pod.progress)
     newest = max(filter(None, reports), key=lambda report: report.newest, default=None)
-    return status.but(recommended_step=newest.step, verdict=newest.reason) if newest else status
+    return status.judged(newest) if newest else status

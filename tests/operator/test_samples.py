@@ -93,7 +93,7 @@ def test_a_sample_stage_that_fails_for_good_is_a_warning(verdict, failures):
 
 
 def judged(step, newest):
-    advice = Recommendation(step=step, reason=f"Step {step} is recommended.", newest=newest)
+    advice = Recommendation(step=step, strength=0.7, reason=f"Step {step} is recommended.", newest=newest)
     return Progress(done=1, total=1, recommendation=advice)
 
 
@@ -108,7 +108,7 @@ def test_the_verdict_of_the_pod_that_has_seen_most_reaches_the_status():
     )
     last = replace(ended(Verdict.COMPLETE), progress=judged(30, 40))
     status = decided(during(Stage.FINISH, last, complete=True, status={"plan": PLAN})).status
-    assert status.message.endswith("exports/final; step 30 is recommended")
+    assert status.message.endswith("exports/final; step 30 at strength 0.7 is recommended")
 
 
 def test_pods_that_sidecars_keep_from_their_gpus_leave_their_share_to_the_others():

@@ -37,6 +37,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def step_at(step: int, strength: float | None) -> str:
+    """A step, with its strength unless that is the trained one."""
+    return str(step) if strength in {None, 1} else f"{step} at strength {strength:g}"
+
+
 def some_of(names: Sequence[str], shown: int = 3) -> str:
     """The first few, and how many more there are."""
     return ", ".join(names[:shown]) + (f" and {len(names) - shown:,} more" if len(names) > shown else "")

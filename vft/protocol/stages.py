@@ -156,6 +156,7 @@ class Recommendation(Record):
     """The gist of the verdict on a run's samples."""
 
     step: int | None = None
+    strength: float | None = None
     reason: str
     newest: int
     """The newest step that was judged."""

@@ -5,8 +5,9 @@ from typing import Literal
 
 from pydantic import AwareDatetime
 
+from vft.common.formatting import step_at
 from vft.common.records import Record
-from vft.protocol.stages import Plan, Stage
+from vft.protocol.stages import Plan, Recommendation, Stage
 from vft.spec.model import AddressingStyle
 
 
@@ -106,6 +107,8 @@ class Status(Record):
     """The held-out loss as text, marked (train) if it is measured on training clips."""
     recommended_step: int | None = None
     """The step to ship, by the scores of the samples so far."""
+    recommended_strength: float | None = None
+    """The strength at which to use that step."""
     verdict: str | None = None
     """Why that step is recommended, or why none is."""
     time_left: str | None = None
@@ -186,13 +189,19 @@ class Status(Record):
     previews: Previews = Previews()
     """The Jobs that render validation samples beside the training gang."""
 
+    def judged(self, recommendation: Recommendation | None) -> "Status":
+        """With the verdict on the samples, or without any."""
+        if recommendation is None:
+            return self.but(recommended_step=None, recommended_strength=None, verdict=None)
+        return self.but(
+            recommended_step=recommendation.step,
+            recommended_strength=recommendation.strength,
+            verdict=recommendation.reason,
+        )
+
     @property
     def advice(self) -> str | None:
         """The verdict in a few words, for the message of a run that has succeeded."""
-        if not self.verdict:
-            return None
-        return (
-            f"step {self.recommended_step} is recommended"
-            if self.recommended_step
-            else "no step is recommended"
-        )
+        if self.recommended_step is None:
+            return "no step is recommended" if self.verdict else None
+        return f"step {step_at(self.recommended_step, self.recommended_strength)} is recommended"

@@ -118,7 +118,11 @@ def _sample_tables(runs: Mapping[str, StoredRun]) -> Iterator[SampleTable]:
     prompts = list(
         {repr(prompt): prompt for grid in grids.values() for prompt in shown_prompts(grid)}.values()
     )
-    column = functools.cache(lambda name, step: Gallery(runs[name].output).column(step, prompts))
+
+    @functools.cache
+    def column(name: str, step: int) -> list[Cell]:
+        return Gallery(runs[name].output).column(step, prompts, runs[name].run.spec.validation.rendering)
+
     for row, prompt in enumerate(prompts):
         own = [name for name, grid in grids.items() if prompt in itertools.chain(*grid)]
         shared = spread(sorted(set.intersection(*(set(rendered[name]) for name in own))), _MOST_STEPS)
@@ -132,8 +136,8 @@ def _sample_tables(runs: Mapping[str, StoredRun]) -> Iterator[SampleTable]:
             columns[f"Recommended: steps {_listed(recommended)}"] = recommended
         rows = {
             name: [
-                (steps[place], Cell() if steps[place] is None else column(name, steps[place])[row])
-                for steps in columns.values()
+                (step, Cell() if step is None else column(name, step)[row])
+                for step in (steps[place] for steps in columns.values())
             ]
             for place, name in enumerate(own)
         }

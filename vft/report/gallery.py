@@ -12,7 +12,8 @@ from vft.runs import paths, record_files
 from vft.runs.manifests import RenderedSample, SamplesManifest, StoredFile
 from vft.runs.record_files import Damaged
 from vft.runs.scores import Scores, load_scores
-from vft.spec.rendering import Prompt
+from vft.spec.model import Validation
+from vft.spec.rendering import Prompt, Rendering
 from vft.store import Missing, Store
 
 Item = TypeVar("Item")
@@ -27,6 +28,8 @@ class Cell:
     """A data URL."""
     problem: str | None = None
     scores: Scores | None = None
+    is_outdated: bool = False
+    """Whether it was rendered with other settings than the run has now."""
 
 
 @dataclass(frozen=True)
@@ -44,17 +47,18 @@ class Gallery:
         self._output = output
         self._sources: dict[StoredFile, str] = {}
 
-    def table(self, grid: Sequence[Sequence[Prompt]], recommended: int | None) -> Table:
+    def table(self, validation: Validation, recommended: int | None) -> Table:
+        grid = validation.grid
         every = record_files.committed(self._output, paths.SAMPLES)
         steps = spread(every, _MOST_COLUMNS, including=recommended)
         prompts = shown_prompts(grid)
         known, self._sources = self._sources, {}
-        columns = [self.column(step, prompts, known) for step in steps]
+        columns = [self.column(step, prompts, validation.rendering, known) for step in steps]
         rows = [(prompt, [column[row] for column in columns]) for row, prompt in enumerate(prompts)]
         return Table(steps, len(every) - len(steps), rows, sum(map(len, grid)) - len(rows))
 
     def column(
-        self, step: int, prompts: Sequence[Prompt], known: Mapping[StoredFile, str] = {}
+        self, step: int, prompts: Sequence[Prompt], rendering: Rendering, known: Mapping[StoredFile, str] = {}
     ) -> list[Cell]:
         """A cell for each prompt. `known` has previews that need not be read again."""
         folder = paths.samples(step)
@@ -66,10 +70,11 @@ class Gallery:
             if not (sample and sample.file and (file := sample.preview)):
                 return Cell(problem=sample.problem if sample else None)
             self._sources[file] = known.get(file) or _data_url(file.path, file.read(self._output, folder))
-            return Cell(self._sources[file], scores=scores.get(sample.file.path))
+            return Cell(self._sources[file], scores=scores.get(sample.file.path), is_outdated=is_outdated)
 
         with contextlib.suppress(Damaged, Missing):  # They may be being rendered anew.
             manifest = record_files.load(self._output, f"{folder}/{paths.MANIFEST}", SamplesManifest)
+            is_outdated = manifest.rendering.pipeline_settings != rendering.pipeline_settings
             scores = load_scores(self._output, manifest).samples
             samples = {place(sample.prompt): sample for sample in manifest.samples}
             return [cell(samples.get(place(prompt))) for prompt in prompts]

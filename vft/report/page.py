@@ -65,7 +65,7 @@ class Reporter:
             level_charts=list(charts.level_charts({"": steps}, total)),
             set_charts=list(charts.set_charts(steps, total)),
             charts=list(charts.training_charts(steps, total)),
-            gallery=self._gallery.table(run.spec.validation.grid, verdict.recommended if verdict else None),
+            gallery=self._gallery.table(run.spec.validation, verdict.recommended if verdict else None),
             verdict=verdict,
             spent={label: spent[use] for use, label in _USES.items()},
             attempts=attempts,

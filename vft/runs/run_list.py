@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from vft.common.errors import UserError
-from vft.common.formatting import redacted, safe_to_show
+from vft.common.formatting import redacted, safe_to_show, step_at
 from vft.common.prefetch import prefetched
 from vft.common.records import Record
 from vft.protocol.status import Phase
@@ -32,6 +32,7 @@ class ListedRun(Record):
     held_out_loss: float | None = None
     held_out: str | None = None
     recommended_step: int | None = None
+    recommended_strength: float | None = None
     verdict: str | None = None
     gpu_hours: float = 0.0
     settings: dict[str, str] = {}
@@ -77,7 +78,7 @@ def lines(runs: Sequence[ListedRun]) -> Iterator[str]:
             run.phase,
             f"{run.step or 0}",
             run.held_out or "-",
-            str(run.recommended_step or "none") if run.verdict else "-",
+            _recommended(run),
             f"{run.gpu_hours:.2f}",
             own,
         ]
@@ -86,6 +87,12 @@ def lines(runs: Sequence[ListedRun]) -> Iterator[str]:
     yield from ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
     if shared := " ".join(f"{path}={value}" for path, value in usual if value != UNSET):
         yield safe_to_show(f"Unless shown: {shared}")
+
+
+def _recommended(run: ListedRun) -> str:
+    if run.recommended_step is None:
+        return "none" if run.verdict else "-"
+    return step_at(run.recommended_step, run.recommended_strength)
 
 
 def _visit(root: Store, folder: str) -> tuple[ListedRun, ResolvedSpec] | list[str]:
@@ -112,7 +119,9 @@ def _listed(output: Store, name: str, *, has_prompts: bool) -> ListedRun:
     else:
         advice = verdict.recommendation() if has_prompts and (verdict := load_verdict(output)) else None
     if advice:
-        listed = listed.but(recommended_step=advice.step, verdict=advice.reason)
+        listed = listed.but(
+            recommended_step=advice.step, recommended_strength=advice.strength, verdict=advice.reason
+        )
     known = last.best_held_out or (result and result.held_out) or last.held_out
     held_out = known or history.load_last_evaluation(output)
     return listed.but(

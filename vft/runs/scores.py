@@ -69,6 +69,12 @@ class ScorerResults(Record):
     footage: Scores = Scores()
     problems: list[str] = []
 
+    def only_copies(self) -> "ScorerResults":
+        copies = {key: scores for key, scores in self.samples.items() if "copy" in scores.faults}
+        return ScorerResults(
+            samples={key: Scores(nearest=scores.nearest, faults=["copy"]) for key, scores in copies.items()}
+        )
+
 
 class StepScores(Versioned):
     samples: dict[str, Scores]
@@ -135,9 +141,12 @@ def scorer_versions(run: Run) -> dict[str, str]:
 
 
 def current_results(output: Store, run: Run, step: int) -> dict[str, ScorerResults]:
-    """The stored results of each of the run's scorers. They are empty where they are absent or outdated."""
+    """The stored results of each of the run's scorers. They are empty where they are absent or outdated.
+
+    Of a scorer that has been switched off, the copies that it found stay: they are copies still.
+    """
     stored = _stored(output, step).scorers
-    return {
+    return {name: results.only_copies() for name, results in stored.items()} | {
         name: stored[name]
         if name in stored and stored[name].version == version
         else ScorerResults(version=version)
@@ -148,7 +157,7 @@ def current_results(output: Store, run: Run, step: int) -> dict[str, ScorerResul
 def is_scored(output: Store, run: Run, manifest: SamplesManifest) -> bool:
     """Whether today's scorers, and no others, have each scored the manifest's samples or failed to."""
     keys = {sample_key(sample) for sample in manifest.samples if sample.file}
-    stored = _stored(output, manifest.step).scorers
+    stored = {name: part for name, part in _stored(output, manifest.step).scorers.items() if part.version}
     is_current = {name: results.version for name, results in stored.items()} == scorer_versions(run)
     return not keys or (is_current and all(keys <= results.samples.keys() for results in stored.values()))
 

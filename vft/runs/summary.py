@@ -37,8 +37,8 @@ def status_from(output: Store, steps: list[StepMetrics], attempts: list[Attempt]
         goodput=goodput(history.time_shares(attempts)),
         warning=history.STOPPED_EARLY if last.stopped_early else None,
     )
-    if (verdict := load_verdict(output)) and verdict.candidates:
-        status = status.but(recommended_step=verdict.recommended, verdict=verdict.reason)
+    if verdict := load_verdict(output):
+        status = status.judged(verdict.recommendation())
     is_finished = record_files.find_intact(output, paths.RESULT, Result) is not None
     phase = phase_of(output, last, is_finished=is_finished)
     if phase is Phase.SUCCEEDED:

@@ -46,7 +46,9 @@ class RunVerdict(Versioned):
         """What the status shows, once there is a candidate."""
         if not self.candidates:
             return None
-        return Recommendation(step=self.recommended, reason=self.reason, newest=self.candidates[-1].step)
+        return Recommendation(
+            step=self.recommended, strength=self.strength, reason=self.reason, newest=self.candidates[-1].step
+        )
 
 
 def load_verdict(output: Store) -> RunVerdict | None:

@@ -71,6 +71,11 @@ class Rendering(Section):
     sampler: SamplerName | None = None
     """How a step reaches the next noise level. If unset, `euler` with `sigmas`, and else the model's own."""
 
+    @property
+    def pipeline_settings(self) -> "Rendering":
+        """The settings that all of a grid's samples share."""
+        return self.but(seeds=None, strengths=None)
+
     def variants(self, prompt: Prompt) -> list[Prompt]:
         """The prompt with each of its seeds at each of its strengths, which are then all set."""
         return [

@@ -17,11 +17,11 @@ pytestmark = pytest.mark.slow
 EACH_STEP = {"everySteps": 1, "prompts": [{"text": "a disc"}], "rendering": {"steps": 1}}
 
 
-def mark_as_copies(job, steps):
+def mark_as_copies(job, steps, scorer=PIXELS):
     for step in steps:
         results = current_results(job.output, load_run(job.output), step)
-        samples = {key: scores.but(faults=["copy"]) for key, scores in results[PIXELS].samples.items()}
-        store_scores(job.output, step, {PIXELS: results[PIXELS].but(samples=samples)})
+        samples = {key: scores.but(faults=["copy"]) for key, scores in results[scorer].samples.items()}
+        store_scores(job.output, step, results | {scorer: results[scorer].but(samples=samples)})
 
 
 def test_the_recommended_export_outlives_keep_last_and_is_fetched(job, tmp_path):
@@ -60,6 +60,25 @@ def test_scoring_is_added_without_rendering_and_a_scorer_that_fails_costs_only_i
     assert any("division by zero" in note for note in verdict["notes"])
     assert "likeness" in job.run().json(paths.VERDICT)["candidates"][0]["scores"]
     assert job.stage(Stage.SCAN).plan.complete
+
+
+def test_a_copy_stays_one_when_scoring_is_switched_off(job, tmp_path):
+    scoring = {"featureModel": str(save_toy_feature_model(tmp_path / "features")), "promptModel": "none"}
+    job = job.but(validation=EACH_STEP | {"scoring": scoring}, train={"steps": 2}).run()
+    mark_as_copies(job, [2], scorer="featureModel")
+    job = job.but(validation={"scoring": None}).run()
+    verdict = job.json(paths.VERDICT)
+    assert (verdict["recommended"], verdict["candidates"][1]["rejectedFor"]) == (1, ["copying"])
+    assert "likeness" not in verdict["candidates"][0]["scores"]
+    assert job.stage(Stage.SCAN).plan.complete
+
+
+def test_samples_that_cannot_be_rendered_anew_are_marked_and_not_judged(job):
+    job = job.but(validation=EACH_STEP, train={"steps": 3}, exports={"keepLast": 1}).run()
+    gone = {1, 2, 3}.difference(record_files.committed(job.output, paths.EXPORTS))
+    job.but(validation={"rendering": {"steps": 2}}).run()
+    assert job.output.read(paths.REPORT).count(b"With earlier settings") == len(gone) > 0
+    assert gone.isdisjoint(one["step"] for one in job.json(paths.VERDICT)["candidates"])
 
 
 @pytest.mark.release

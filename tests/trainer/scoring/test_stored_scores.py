@@ -74,7 +74,7 @@ def test_only_what_lacks_scores_is_scored(job_on, feature_model, tmp_path):
 
     job.prepare()
     assert not is_done(job, manifest)
-    assert score(job.output.url(), 1).samples["000.mp4"] == plain
+    assert score(job.output.url(), 1).samples["000.mp4"] == plain.but(nearest=first.nearest, faults=["copy"])
     assert is_done(job, manifest)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from vft.runs.manifests import ExportManifest, Recipe, RenderedSample
 from vft.runs.run_record import Run
-from vft.spec.rendering import Prompt, Rendering
+from vft.spec.rendering import Prompt
 from vft_trainer.runtime.hashing import seed_for, short_digest
 
 _FILE_FIELDS = ("image", "last_image", "control_video", "control_mask", "references")
@@ -36,7 +36,7 @@ def cells_of(run: Run, export: ExportManifest | None) -> list[Cell]:
         run.model.task,
         sorted(file.sha256 for file in files if file.path.endswith(".safetensors")),
         recipe.model_dump(mode="json", include=_RECIPE_FIELDS),
-        pipeline_settings(validation.rendering).but(adapters=None).to_dict(),
+        validation.rendering.pipeline_settings.but(adapters=None).to_dict(),
         [lora.fingerprint for lora in run.stacked_loras],
     ]
     cells = []
@@ -54,11 +54,6 @@ def cells_of(run: Run, export: ExportManifest | None) -> list[Cell]:
             contents = [(field, run.prompt_files.get(location)) for field, location in files_of(prompt)]
             cells.append(Cell(name, prompt, short_digest(shared, own, contents)))
     return cells
-
-
-def pipeline_settings(rendering: Rendering) -> Rendering:
-    """The settings that all of a grid's samples share."""
-    return rendering.but(seeds=None, strengths=None)
 
 
 def files_of(prompt: Prompt) -> Iterator[tuple[str, str]]:

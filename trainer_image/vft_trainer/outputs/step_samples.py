@@ -8,7 +8,7 @@ from vft.runs.manifests import RenderedSample, SamplesManifest
 from vft.spec.rendering import Rendering
 from vft.store import Store
 from vft_trainer.outputs.sample_folder import SampleFiles, SampleFolder
-from vft_trainer.outputs.sample_grid import Cell, pipeline_settings, with_keys
+from vft_trainer.outputs.sample_grid import Cell, with_keys
 
 _MOVED = "moved-"
 
@@ -69,7 +69,7 @@ class StepSamples:
         samples = [self._present[cell.name].but(prompt=cell.prompt) for cell in self.cells]
         manifest = SamplesManifest(step=self.step, rendering=self._rendering, samples=samples)
         self._output.write(self._manifest_key, record_files.to_json(manifest))
-        names, keys = {cell.name for cell in self.cells}, {cell.key for cell in self.cells}
+        names, keys = {cell.name for cell in self.cells}, {sample.key for sample in samples if sample.file}
         for name, sample in self._present.items():
             has_moved = name not in names and sample.key in keys
             if has_moved or name.startswith(_MOVED):
@@ -79,7 +79,7 @@ class StepSamples:
     def _listed(self) -> tuple[list[RenderedSample], bool]:
         """The manifest's samples, and whether it has today's settings."""
         manifest = record_files.find_intact(self._output, self._manifest_key, SamplesManifest)
-        if manifest and pipeline_settings(manifest.rendering) == pipeline_settings(self._rendering):
+        if manifest and manifest.rendering.pipeline_settings == self._rendering.pipeline_settings:
             return with_keys(manifest.samples, self.cells), True
         return manifest.samples if manifest else [], False
 

@@ -6,7 +6,7 @@ from vft.runs.manifests import ExportManifest, SamplesManifest
 from vft.runs.run_record import Run
 from vft.runs.scores import is_scored
 from vft.store import Store
-from vft_trainer.outputs.sample_grid import cells_of, pipeline_settings
+from vft_trainer.outputs.sample_grid import cells_of
 from vft_trainer.outputs.step_samples import StepSamples
 
 _READS_AT_ONCE = 16
@@ -53,9 +53,9 @@ def judged_manifests(output: Store, run: Run) -> list[SamplesManifest]:
         return record_files.find_intact(output, f"{paths.samples(step)}/{paths.MANIFEST}", SamplesManifest)
 
     steps = record_files.committed(output, paths.SAMPLES) if validation.prompts else []
-    settings = pipeline_settings(validation.rendering)
+    settings = validation.rendering.pipeline_settings
     found = prefetched(load, steps, ahead=_READS_AT_ONCE)
-    return [manifest for manifest in found if manifest and pipeline_settings(manifest.rendering) == settings]
+    return [manifest for manifest in found if manifest and manifest.rendering.pipeline_settings == settings]
 
 
 def _unrendered(output: Store, run: Run) -> set[int]:
