@@ -17,8 +17,8 @@ from tests.harness.toys import ONE_OF_EACH
 from vft.common.errors import Stale, UserError
 from vft.runs import paths
 from vft.store import open_store
-from vft_trainer.models.lora_merging import with_change
 from vft_trainer.models.lora_pins import read_pinned_loras
+from vft_trainer.models.rounding import with_change
 from vft_trainer.runtime.devices import claim_gpu
 
 pytestmark = pytest.mark.slow

@@ -20,8 +20,8 @@ from vft_trainer.export.local_export import LocalExport
 from vft_trainer.export.merged import MergeManifest, merged_recipe
 from vft_trainer.export.shards import plan_shards, shard_index
 from vft_trainer.models import text_encoder
-from vft_trainer.models.lora_merging import with_change
 from vft_trainer.models.lora_reader import Adapter, read_lora
+from vft_trainer.models.rounding import with_change
 from vft_trainer.models.single_file import denoiser_weights
 from vft_trainer.models.weights import Weights
 

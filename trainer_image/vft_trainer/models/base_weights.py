@@ -1,12 +1,14 @@
 """The weights that a run starts from."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 
+from vft_trainer.models.lora_merging import FrozenLora, change_to
 from vft_trainer.models.text_encoder import parameter_name
-from vft_trainer.models.weights import Weights, WeightSource
+from vft_trainer.models.weights import AdaptedWeights, Weights, WeightSource
 
 
 @dataclass(frozen=True)
@@ -15,11 +17,15 @@ class BaseWeights:
     """The denoisers that the run trains, by their folders."""
     text_encoder: Weights | None
     """The text encoder, if the run trains it."""
+    adapters: Sequence[FrozenLora] = ()
+    """The LoRAs of `model.adapters`, which every model of the run has beneath it."""
 
     def of_module(self, folder: str) -> WeightSource:
         """The weights of that denoiser's module, under the names that the module has for them."""
         denoiser = self.denoisers[folder]
-        return _WithTextEncoder(denoiser, self.text_encoder) if self.text_encoder else denoiser
+        base = _WithTextEncoder(denoiser, self.text_encoder) if self.text_encoder else denoiser
+        contents = [(lora.of_module(folder), lora.strength) for lora in self.adapters]
+        return AdaptedWeights(base, partial(change_to, contents)) if contents else base
 
 
 class _WithTextEncoder:

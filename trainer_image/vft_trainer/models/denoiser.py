@@ -15,7 +15,8 @@ from vft_trainer.families import Family
 from vft_trainer.families.denoiser import Denoiser
 from vft_trainer.models import text_encoder
 from vft_trainer.models.quantized import Quantization, QuantizedLayer
-from vft_trainer.models.weights import WeightSource
+from vft_trainer.models.rounding import with_change
+from vft_trainer.models.weights import AdaptedWeights, WeightSource
 from vft_trainer.runtime.devices import DTYPES
 from vft_trainer.runtime.hashing import seed_for
 
@@ -139,12 +140,21 @@ def _initial_values(
         elif ".lora_A." in name:
             yield name, first_down(name, empty.shape, seed).to(device, empty.dtype)
         elif not isinstance(layer, QuantizedLayer) or attribute == "bias":
-            yield name, weights.read(stored, empty.shape).to(device, empty.dtype, copy=True)
+            weight = weights.read(stored, empty.shape).to(device, empty.dtype, copy=True)
+            change = _change_to(weights, stored, empty.shape, device)
+            yield name, weight if change is None else with_change(weight, change)
         elif attribute == "weight":
             weight = weights.read(stored, empty.shape).to(device)
-            codes, scale = layer.quantization.quantize(weight, layer.scale.dtype)
+            change = _change_to(weights, stored, empty.shape, device)
+            codes, scale = layer.quantization.quantize(weight, layer.scale.dtype, change)
             yield name, codes
             yield f"{owner}.scale", scale
+
+
+def _change_to(
+    weights: WeightSource, name: str, shape: torch.Size, device: torch.device
+) -> torch.Tensor | None:
+    return weights.change_to(name, shape, device) if isinstance(weights, AdaptedWeights) else None
 
 
 def first_down(name: str, shape: torch.Size, seed: int) -> torch.Tensor:

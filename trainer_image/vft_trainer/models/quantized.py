@@ -13,6 +13,7 @@ import torch
 from torch.nn import functional
 
 from vft.spec.model import BasePrecision
+from vft_trainer.models.rounding import rounded_stochastically, with_change
 
 _FP8 = torch.float8_e4m3fn
 _LARGEST_FP8 = torch.finfo(_FP8).max
@@ -20,6 +21,9 @@ _INT8_GROUP = 64
 """Weights that share a scale. With one for a whole row, outliers would cost the rest their precision."""
 _FP8_ALIGNMENT = 16
 """CUDA's fp8 kernels need both sizes of a weight to be multiples of this."""
+_MAGNITUDES_IN_A_BYTE = 128
+_VALUES_LOOKED_AT = 1024
+"""So many weights in bf16 have about 500 magnitudes, and lie within one row of any released model."""
 
 
 @dataclass(frozen=True)
@@ -52,17 +56,34 @@ class Quantization:
             return QuantizedLayer(layer, self, _Convolution, geometry)
         return None
 
-    def quantize(self, weight: torch.Tensor, dtype: torch.dtype) -> tuple[torch.Tensor, torch.Tensor]:
-        """The codes, and for each row their scales in `dtype`."""
+    def quantize(
+        self, weight: torch.Tensor, dtype: torch.dtype, change: torch.Tensor | None = None
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """The codes of the weight plus any adapters' `change`, and for each row their scales in `dtype`.
+
+        Weights of 16 bits lie anywhere between two codes, so even a small change takes its due share of them
+        to the next code, at no further error. Those from a file in fp8 lie at a few places between fp8's
+        codes, and are rounded stochastically instead.
+        """
         is_fp8 = self.precision == "fp8"
+        is_stochastic = change is not None and is_fp8 and _had_8_bits(weight)
+        if change is not None:
+            weight = with_change(weight.float() if weight.itemsize == 1 else weight, change)
         largest = _LARGEST_FP8 if is_fp8 else 127
         width = math.prod(weight.shape[1:])
         group = width if is_fp8 or width % _INT8_GROUP else _INT8_GROUP
         groups = weight.reshape(len(weight), -1, group).float()
         scale = (groups.abs().amax(dim=2, keepdim=True) / largest).to(dtype)
         shares = (groups / scale.where(scale > 0, 1)).clamp_(-largest, largest)
+        if is_stochastic:
+            shares = rounded_stochastically(shares, _FP8)
         codes = shares.to(_FP8).view(torch.uint8) if is_fp8 else shares.round_().to(torch.int8)
         return codes.view(weight.shape), scale
+
+
+def _had_8_bits(weight: torch.Tensor) -> bool:
+    """Whether it has as few magnitudes as a byte can hold, whatever type it has been widened to since."""
+    return len(set(weight.flatten()[:_VALUES_LOOKED_AT].float().abs().tolist())) <= _MAGNITUDES_IN_A_BYTE
 
 
 def dequantize(codes: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:

@@ -1,6 +1,8 @@
 """A component's safetensors files, read one tensor at a time."""
 
 import json
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
@@ -15,6 +17,22 @@ class WeightSource(Protocol):
     def __contains__(self, name: str) -> bool: ...
 
     def read(self, name: str, shape: torch.Size | None = None) -> torch.Tensor: ...
+
+
+@dataclass(frozen=True)
+class AdaptedWeights:
+    """Weights with frozen adapters on them. `load_weights` adds the two, since it knows each one's type."""
+
+    base: WeightSource
+    change_to: Callable[[str, torch.Size, torch.device], torch.Tensor | None]
+    """Gives what the adapters add to a parameter, in fp32, or None if they leave it as it is."""
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.base
+
+    def read(self, name: str, shape: torch.Size | None = None) -> torch.Tensor:
+        """The base's own tensor."""
+        return self.base.read(name, shape)
 
 
 class Weights:
