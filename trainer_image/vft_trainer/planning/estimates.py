@@ -28,7 +28,7 @@ from vft_trainer.models.pipelines import component_class
 from vft_trainer.planning.alternatives import SIZES, Settings, fastest_settings, on_gpus
 from vft_trainer.planning.efficiency import MeasuredSpeeds, efficiencies
 from vft_trainer.planning.memory_fit import MemoryFit
-from vft_trainer.planning.needs import count_entries, training_host_bytes
+from vft_trainer.planning.needs import adapter_bytes, count_entries, training_host_bytes
 from vft_trainer.planning.remedies import memory_warning
 from vft_trainer.planning.step_time import StepTime, step_time
 from vft_trainer.runtime.hardware import GPUS
@@ -155,7 +155,7 @@ def estimate(
         recompute=plan.level,
         faster_blocks=plan.faster_blocks,
         memory=fit.memory(train),
-        host_memory=training_host_bytes(fit),
+        host_memory=training_host_bytes(fit) + adapter_bytes(run.adapters, compute),
         warning=memory_warning(fit),
         steps=steps,
         step_time=step_time(fit, at_best),

@@ -1,5 +1,7 @@
 """Refuses a LoRA whose files could not be exported."""
 
+from collections.abc import Collection
+
 from vft.common.errors import UserError
 from vft.spec.resolved import Lora
 from vft_trainer.families import Family
@@ -23,6 +25,17 @@ def refuse_too_large_a_lora(family: Family, lora: Lora, *, parameters: int) -> N
         raise UserError(
             f"the LoRA's largest file would have {values:,} values, and the limit is {_MOST_VALUES:,};"
             f" lower train.lora.rank to {most_rank}, or name fewer train.lora.targets"
+        )
+
+
+def refuse_too_large_an_export(family: Family, lora: Lora, frozen_rank: int, layers: Collection[str]) -> None:
+    """The export has frozen adapters of these `layers` joined in, which together add `frozen_rank`."""
+    joined = lora.but(rank=lora.rank + frozen_rank, targets=[*lora.targets, *layers])
+    if (values := _values_for_comfyui(family, joined)) > _MOST_VALUES:
+        raise UserError(
+            f"with model.adapters joined in, the export would have rank {joined.rank}, and its file can hold"
+            f" {joined.rank * _MOST_VALUES // values}; lower train.lora.rank, or an adapter's rank with"
+            " `vft convert --rank`"
         )
 
 

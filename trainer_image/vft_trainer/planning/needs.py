@@ -77,14 +77,18 @@ def cache_bytes(spec: ResolvedSpec, model: PinnedModel, latents: Mapping[str, Ex
 
 
 def to_train(
-    spec: ResolvedSpec, model: PinnedModel, examples: Sequence[Example], fits: Sequence[MemoryFit]
+    spec: ResolvedSpec,
+    model: PinnedModel,
+    examples: Sequence[Example],
+    fits: Sequence[MemoryFit],
+    adapters: Iterable[PinnedLora] = (),
 ) -> Needs:
     """`fits` are of each size that the gang may have. A pod of a smaller one holds a larger share."""
     disk_cache = int(spec.compute.disk_cache_gigabytes * 1e9)
     captions = sum(1 + len(example.other_captions) for example in examples)
     entries = min(cache_bytes(spec, model, by_latent_key(examples), captions), disk_cache)
     return Needs(
-        memory_bytes=max(map(training_host_bytes, fits)),
+        memory_bytes=max(map(training_host_bytes, fits)) + adapter_bytes(adapters, spec.compute),
         scratch_bytes=_size(model, _trained_components(model, spec.train))
         + max(map(_saved_bytes, fits))
         + entries
@@ -110,6 +114,12 @@ def training_host_bytes(fit: MemoryFit) -> int:
     if fit.recompute(train).level == "offload":  # The trial offloads every block's input.
         held += model.block_inputs * train.micro_batch_size * compute.gpus_per_node
     return compute.gpus_per_node * _PROCESS_BYTES["gpu"] + held
+
+
+def adapter_bytes(adapters: Iterable[PinnedLora], compute: Compute) -> int:
+    """What frozen adapters add to a train pod's memory. Each rank reads them, and one also exports them."""
+    size = sum(file.size for adapter in adapters for file in adapter.files)
+    return size * _widening("fp32") * (2 * (compute.gpus_per_node or 1) + 4)
 
 
 def _saved_bytes(fit: MemoryFit) -> int:
