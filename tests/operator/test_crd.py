@@ -72,6 +72,7 @@ OTHER_VALUES = {
     "model.task": "imageToVideo",
     "model.expert": "lowNoise",
     "model.denoiser": "s3://weights/merge.safetensors",
+    "model.adapters": [{"source": "s3://runs/zqx/exports/final"}],
     "data.controlFolder": "depth",
     "data.maskFolder": "../stills_masks",
     "train.mode": "full",
@@ -107,6 +108,17 @@ def test_a_set_cannot_change(kube):
     assert dry_run(kube, with_sets(repeats=4)).stderr == ""
     assert "spec.data.sets: Invalid value" in dry_run(kube, with_sets(repeats=5)).stderr
     assert "absolute path" in dry_run(kube, with_sets(source="stills")).stderr
+
+
+def test_a_frozen_adapter_cannot_change(kube):
+    def with_adapter(**fields):
+        return manifest(spec_with(model={"adapters": [{"source": "s3://runs/zqx/exports/final"} | fields]}))
+
+    kube.apply(with_adapter(strength=1))
+    assert dry_run(kube, with_adapter(strength=1.0)).stderr == ""
+    for change in ({"strength": 0.5}, {"strength": 1, "trainingOnly": True}):
+        assert "spec.model.adapters: Invalid value" in dry_run(kube, with_adapter(**change)).stderr
+    assert "absolute path" in dry_run(kube, with_adapter(source="zqx.safetensors")).stderr
 
 
 def test_a_sets_empty_value_is_kept_and_so_is_a_null_that_reaches_the_server(kube):

@@ -90,7 +90,7 @@ def _forbid_relative_paths(spec: Schema) -> None:
     paths = [f"{place}.{name}" for place in ("data", "data.sets") for name in ("source", "videoRoot")]
     files = ("image", "lastImage", "controlVideo", "controlMask", "references")
     paths += [f"validation.prompts.{name}" for name in files]
-    paths += ["validation.rendering.adapters.source"]
+    paths += ["model.adapters.source", "validation.rendering.adapters.source"]
     paths += ["model.denoiser", "train.from.run", "train.lora.initial", "storage.output", "storage.cache"]
     for path in paths:
         field = functools.reduce(

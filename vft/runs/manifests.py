@@ -12,7 +12,7 @@ from vft.common.records import Record, Versioned
 from vft.runs import migration, paths
 from vft.runs.card_facts import CardFacts
 from vft.runs.export_names import check_name, named_path, short_name
-from vft.runs.pinned_model import ModelFile, PinnedModel
+from vft.runs.pinned_model import JoinedAdapter, ModelFile, PinnedModel
 from vft.runs.record_files import Damaged, RelativePath
 from vft.runs.run_record import Run
 from vft.spec import Bucket, Precision
@@ -147,6 +147,8 @@ class Recipe(Record):
     """The files of the base that no `commit` pins, as they were trained on. Unset if that is not known."""
     lora_rank: int | None = None
     """Unset for full weights."""
+    joined_adapters: list[JoinedAdapter] | None = None
+    """The frozen LoRAs that are part of the weights. `model` names none, since they are not needed again."""
     has_text_encoder: bool = False
     precision: Precision
     vae_precision: Precision
@@ -168,14 +170,17 @@ class Recipe(Record):
         source = model.source if run.model.commit else absolute(model.source)
         denoiser = model.denoiser and absolute(model.denoiser)
         return cls(
-            model=model.but(source=source, denoiser=denoiser, task=run.model.task, secret_name=None),
+            model=model.but(
+                source=source, denoiser=denoiser, task=run.model.task, adapters=None, secret_name=None
+            ),
             has_plain_captions=run.model.has_plain_captions,
             subfolders=run.model.subfolders,
             has_text_encoder=train.text_encoder is not None,
             commit=run.model.commit,
             mirror=Mirror.of(run),
             base_files=run.model.unpinned_files,
-            lora_rank=train.lora.rank if train.mode == "lora" else None,
+            lora_rank=run.exported_rank if train.mode == "lora" else None,
+            joined_adapters=[part for adapter in run.exported_adapters for part in adapter.joined] or None,
             precision=train.precision,
             vae_precision=data.vae_precision,
             vae_tiled=data.buckets[0] in run.scheme().tiled_buckets,
@@ -184,6 +189,12 @@ class Recipe(Record):
             text_tokens=data.text_tokens,
             trigger_words=trigger_words(data),
         )
+
+    @property
+    def all_trigger_words(self) -> list[str]:
+        """The run's own trigger words, and then those of the LoRAs that are joined in."""
+        joined = (word for adapter in self.joined_adapters or [] for word in adapter.trigger_words)
+        return list(dict.fromkeys([*(self.trigger_words or []), *joined]))
 
     def completed_from(self, run: Run | None) -> "Recipe":
         """With what an older export does not record, and its run or its mirror does."""

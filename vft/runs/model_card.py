@@ -44,6 +44,7 @@ def _model_card(manifest: ExportManifest, facts: CardFacts) -> str:
     sections = [
         _front_matter(recipe, facts, evidence),
         _introduction(manifest, facts),
+        _joined_adapters(recipe),
         _samples(evidence),
         _scores(evidence),
         _usage(manifest, facts),
@@ -81,6 +82,22 @@ def _introduction(manifest: ExportManifest, facts: CardFacts) -> list[str]:
     lines.append("The base model's licence applies.")
     if words := recipe.trigger_words:
         lines += ["", "## Trigger", "", f"Put {' or '.join(map(_code, words))} into the prompt."]
+    return lines
+
+
+def _joined_adapters(recipe: Recipe) -> list[str]:
+    if not recipe.joined_adapters:
+        return []
+    lines = [
+        "## Joined LoRAs",
+        "",
+        "These are part of it, so do not load them too. Their licences apply.",
+        "",
+    ]
+    for adapter in recipe.joined_adapters:
+        words = " or ".join(map(_code, adapter.trigger_words))
+        trigger = f", with the trigger {words}" if words else ""
+        lines.append(f"- {_code(adapter.name)} at strength {adapter.strength:g}{trigger}")
     return lines
 
 

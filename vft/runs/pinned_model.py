@@ -1,7 +1,10 @@
 """The exact files of the model and the captioner that a run uses."""
 
+from collections import Counter
 from collections.abc import Iterable
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from vft.common.records import Record
 from vft.runs.record_files import RelativePath
@@ -81,3 +84,34 @@ class PinnedLora(Record):
     """Covers its files' content, the component that each is for, and its strength, but no file's name."""
     files: list[ModelFile]
     """Each has a `location`. Its `path` is that of a peft adapter in the folder of its component."""
+
+
+class JoinedAdapter(Record):
+    """A frozen LoRA that is part of an export. It has no address, so it can be published."""
+
+    name: str
+    strength: float
+    trigger_words: list[str] = []
+    checksums: dict[str, str]
+    """The SHA-256 of its file for each component, by which a later run knows it."""
+
+    def times(self, strength: float) -> "JoinedAdapter":
+        return self.but(strength=self.strength * strength)
+
+
+class PinnedAdapter(PinnedLora):
+    """One of `model.adapters`, as the first scan found it. Later stages read the run's copy of its files."""
+
+    checksums: dict[str, Annotated[str, Field(pattern="^[0-9a-f]{64}$")]]
+    """The SHA-256 of each file, by its `path`. The copy is named after it."""
+    training_only: bool
+    ranks: dict[str, int] = {}
+    """For each component, the largest rank that it adds to a layer of the export."""
+    joined: list[JoinedAdapter] = []
+    """What the export gets from it: this LoRA, and any that were joined into it when it was exported."""
+
+
+def added_rank(adapters: Iterable[PinnedAdapter]) -> int:
+    """By how much these adapters raise the rank of an export. Those of different experts do not add up."""
+    ranks = sum((Counter(adapter.ranks) for adapter in adapters), Counter[str]())
+    return max(ranks.values(), default=0)

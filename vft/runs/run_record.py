@@ -7,7 +7,7 @@ from vft.common.errors import Stale, UserError
 from vft.common.records import Record, Versioned
 from vft.runs import migration, paths
 from vft.runs.cache_scheme import CacheScheme
-from vft.runs.pinned_model import PinnedFiles, PinnedLora, PinnedModel
+from vft.runs.pinned_model import PinnedAdapter, PinnedFiles, PinnedLora, PinnedModel, added_rank
 from vft.runs.record_files import find
 from vft.spec.defaults import RunDefaults
 from vft.spec.resolved import ResolvedSpec
@@ -52,6 +52,8 @@ class Run(Versioned):
     defaults: RunDefaults
     """The defaults as they were at the first scan. Later scans lay the user's spec over them."""
     model: PinnedModel
+    adapters: list[PinnedAdapter] = []
+    """The LoRAs of `model.adapters`. A fork has its parent's."""
     captioner: PinnedFiles | None = None
     prompt_files: dict[str, str] = {}
     """The identity of each picture or video that a prompt names, by its location."""
@@ -82,6 +84,16 @@ class Run(Versioned):
     @staticmethod
     def migrated(stored: dict[str, Any]) -> dict[str, Any]:
         return migration.run(stored)
+
+    @property
+    def exported_adapters(self) -> list[PinnedAdapter]:
+        """The frozen adapters that are in the run's samples and exports."""
+        return [adapter for adapter in self.adapters if not adapter.training_only]
+
+    @property
+    def exported_rank(self) -> int:
+        """The rank of every layer of an exported LoRA."""
+        return self.spec.train.lora.rank + added_rank(self.adapters)
 
     @property
     def steps_an_epoch(self) -> Fraction:

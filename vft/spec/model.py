@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, StrictBool, StrictInt
 
+from vft.spec.adapters import FrozenAdapter
 from vft.spec.data import Data
 from vft.spec.rendering import Prompt, Rendering
 from vft.spec.scoring import Scoring
@@ -65,6 +66,10 @@ class Model(Section):
     denoiser: Annotated[Location | None, IDENTITY] = None
     """In place of the source's denoiser: one safetensors file in diffusers', the makers' or ComfyUI's
     naming, or an earlier run's full export."""
+    adapters: Annotated[
+        Annotated[list[FrozenAdapter], Field(min_length=1, max_length=8)] | None, IDENTITY
+    ] = None
+    """Frozen LoRAs beneath the one that is trained. The export is one LoRA that has them joined in."""
     secret_name: ObjectName | None = None
     """A Secret whose `HF_TOKEN` opens a gated or private Hub model or captioner."""
 

@@ -22,6 +22,8 @@ MINIMAL_SPEC = {
     "storage": {"output": "-"},
 }
 """Only what is required, and that meaningless."""
+_ITEM_NOUNS = {"data.sets": "set", "model.adapters": "adapter"}
+"""The lists of the identity that are compared item by item."""
 
 
 class Lora(model.Lora):
@@ -115,9 +117,9 @@ def identity_changes(before: ResolvedSpec, after: ResolvedSpec) -> list[str]:
 
 
 def _differences(name: str, old: Any, new: Any) -> Iterator[str]:
-    if name == "data.sets" and old and new:
+    if name in _ITEM_NOUNS and old and new:
         if len(old) != len(new):
-            yield f"{name} had {counted(len(old), 'set')} and has now {len(new)}"
+            yield f"{name} had {counted(len(old), _ITEM_NOUNS[name])} and has now {len(new)}"
             return
         for index, (before, after) in enumerate(zip(old, new, strict=True)):
             for key in before:

@@ -80,6 +80,7 @@ def run(
 
     recipe = recipe.but(
         lora_rank=rank,
+        joined_adapters=[adapter for lora in given for adapter in lora.joined_adapters] or None,
         has_text_encoder=paths.TEXT_ENCODER in errors,
         trigger_words=_trigger_words(given, family),
     )

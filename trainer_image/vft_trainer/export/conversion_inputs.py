@@ -9,7 +9,7 @@ from vft.common.errors import UserError
 from vft.runs import paths
 from vft.runs.export_names import short_name
 from vft.runs.manifests import ExportManifest, Recipe
-from vft.runs.pinned_model import PinnedModel
+from vft.runs.pinned_model import JoinedAdapter, PinnedModel
 from vft.spec.model import Expert, Model
 from vft.store import OpenStore, absolute, open_store
 from vft_trainer.export.base_model import usual_recipe
@@ -61,6 +61,12 @@ class GivenLora:
         name = card.name if card else short_name(absolute(str(self.path)))
         step = f" step {self.manifest.step}" if self.manifest and self.manifest.step else ""
         return f"{name}{step} at strength {self.strength:g}"
+
+    @property
+    def joined_adapters(self) -> list[JoinedAdapter]:
+        """The frozen LoRAs that its run joined into it, at the strengths that they have in the result."""
+        joined = self.manifest.recipe.joined_adapters if self.manifest else None
+        return [adapter.times(self.strength) for adapter in joined or []]
 
     def trigger_words(self, family: Family) -> list[str] | None:
         """Its manifest's words, or else its header's. None if neither says."""

@@ -21,12 +21,20 @@ from vft_trainer.engine.model import ModelPlan
 from vft_trainer.engine.sharded_state import Snapshot
 from vft_trainer.export.card import facts_of, run_name
 from vft_trainer.export.header import header_for
-from vft_trainer.export.lora_file import TEXT_CONFIG, lora_content, lora_files, text_config, trained_adapters
+from vft_trainer.export.lora_file import (
+    TEXT_CONFIG,
+    lora_content,
+    lora_files,
+    text_config,
+    trained_adapters,
+    with_frozen_adapters,
+)
 from vft_trainer.export.shards import plan_shards, shard_index
 from vft_trainer.export.weights_file import write_weights
 from vft_trainer.families import Family
 from vft_trainer.families.part import Tensors
 from vft_trainer.models.base_weights import BaseWeights
+from vft_trainer.models.lora_merging import FrozenLora
 from vft_trainer.models.text_encoder import parameter_name, part_of
 from vft_trainer.models.weights import Weights
 from vft_trainer.outputs.lease import Lease
@@ -125,17 +133,27 @@ class LoraExporter(Exporter):
         if not self.gang.is_main:
             return []
         files = []
+        frozen = self._joined_adapters()
         for model, plan in self._exported.items():
             own = {name: weights[stored] for name, stored in self.engines.stored_names(model).items()}
             base_shapes = self.base.denoisers[plan.base].shapes
             adapters = trained_adapters(own, plan.train.lora)
+            if frozen:
+                beneath = [(lora.of_module(plan.base).adapters, lora.strength) for lora in frozen]
+                adapters = with_frozen_adapters(adapters, beneath, self.run.exported_rank)
             for path, tensors in lora_files(adapters, plan.family, base_shapes).items():
                 file = self._put(folder, path, lora_content(path, tensors, self._header(step, plan.family)))
                 files.append(self._verify(folder, file, tensors))
         if self.base.text_encoder:
-            config = text_config(self.run.spec.train.lora.rank, part_of(self.family).lora_targets)
+            of_text = (lora.components.get(paths.TEXT_ENCODER) for lora in frozen)
+            further = sorted({layer for content in of_text if content for layer in content.adapters})
+            config = text_config(self.run.exported_rank, [*part_of(self.family).lora_targets, *further])
             files.append(self._put(folder, TEXT_CONFIG, config))
         return files
+
+    def _joined_adapters(self) -> list[FrozenLora]:
+        pairs = zip(self.run.adapters, self.base.adapters, strict=True)
+        return [lora for pinned, lora in pairs if not pinned.training_only]
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ def header_for(name: str, step: int, recipe: Recipe, family: Family) -> dict[str
     base = recipe.model.source if recipe.commit else short_name(recipe.model.source)
     if recipe.model.denoiser:
         base += f" with the denoiser {short_name(recipe.model.denoiser)}"
-    words = recipe.trigger_words or []
+    words = recipe.all_trigger_words
     values = {
         "modelspec.sai_model_spec": "1.0.0",
         "modelspec.architecture": f"{architecture}/lora" if recipe.lora_rank else architecture,

@@ -8,11 +8,13 @@ import torch
 from vft.runs import paths
 from vft.runs.manifests import COMFYUI_STEM
 from vft.spec.resolved import Lora
+from vft_trainer.export.conversion import converted
 from vft_trainer.export.weights_file import serialized
 from vft_trainer.families import Family
 from vft_trainer.families.naming import Naming
 from vft_trainer.families.part import Tensors
 from vft_trainer.models import text_encoder
+from vft_trainer.models.adapter_algebra import joined, without_unused_ranks
 from vft_trainer.models.lora_reader import Adapter
 
 TEXT_WEIGHTS = f"{paths.TEXT_ENCODER_LORA}/{paths.PEFT_WEIGHTS}"
@@ -29,6 +31,14 @@ def trained_adapters(trained: Tensors, lora: Lora) -> dict[str, Adapter]:
         )
         for layer in layers
     }
+
+
+def with_frozen_adapters(
+    trained: Mapping[str, Adapter], frozen: Sequence[tuple[Mapping[str, Adapter], float]], rank: int
+) -> dict[str, Adapter]:
+    """One LoRA that adds exactly what the trained and the frozen ones do, with this rank in each layer."""
+    beneath = {layer: without_unused_ranks(adapter) for layer, adapter in joined(frozen).items()}
+    return converted(joined([(trained, 1), (beneath, 1)]), rank, torch.float32)
 
 
 def lora_files(

@@ -64,6 +64,11 @@ class LoraFolder:
             return cls(open_store(parent), shown, named=name)
         return cls(open_store(location), shown)
 
+    @property
+    def manifest(self) -> ExportManifest | None:
+        """The manifest of the export that the LoRA is, or is a file of."""
+        return self._manifest
+
     def text_encoder_file(self) -> str | None:
         file = f"{paths.TEXT_ENCODER_LORA}/{paths.PEFT_WEIGHTS}"
         return file if not self._named and self.has(file) else None

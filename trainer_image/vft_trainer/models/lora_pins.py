@@ -13,7 +13,7 @@ from vft.store import Entry, Missing, OpenStore, Store, absolute, split
 from vft_trainer.families import Family
 from vft_trainer.models import text_encoder
 from vft_trainer.models.identity import fingerprint
-from vft_trainer.models.lora_folder import LoraFolder, header_of
+from vft_trainer.models.lora_folder import LoraFiles, LoraFolder, header_of
 from vft_trainer.models.lora_merging import FrozenLora
 from vft_trainer.models.lora_reader import Adapter, LoraContent, LoraReader, names_its_experts
 from vft_trainer.runtime.hashing import digest
@@ -49,13 +49,13 @@ def pin_lora(
         files=files,
     )
     if all(lora.files != files for lora in earlier):
-        _refuse_unless_finite(_read(pinned, experts[0], _PinnedFiles(files, open_store, setting)), shown)
+        _refuse_unless_finite(read_frozen(pinned, experts[0], SourceFiles(files, open_store, setting)), shown)
     return pinned
 
 
 def read_pinned_loras(loras: Sequence[PinnedLora], family: Family, open_store: OpenStore) -> list[FrozenLora]:
     """Raises Stale if a file has changed or gone since it was pinned."""
-    return [_read(lora, family, _PinnedFiles(lora.files, open_store)) for lora in loras]
+    return [read_frozen(lora, family, SourceFiles(lora.files, open_store)) for lora in loras]
 
 
 def _choose_files(folder: LoraFolder, experts: Sequence[Family], shown: str) -> dict[str, str]:
@@ -80,7 +80,7 @@ def _choose_files(folder: LoraFolder, experts: Sequence[Family], shown: str) -> 
     return files
 
 
-class _PinnedFiles:
+class SourceFiles:
     """A LoRA's files by their pinned paths. Each read is of the pinned content, or raises."""
 
     def __init__(self, files: Sequence[ModelFile], open_store: OpenStore, setting: str = "") -> None:
@@ -103,6 +103,10 @@ class _PinnedFiles:
         store, entry = self._find(key)
         return store.read_range(entry.key, entry.stamp, 0, entry.size) if entry.size else b""
 
+    def verify(self) -> None:
+        for key in self._files:
+            self._find(key)
+
     def _find(self, key: str) -> tuple[Store, Entry]:
         """Hashes the file only if its stamp has changed, as it does when a volume is copied."""
         file = self._files[key]
@@ -118,7 +122,8 @@ class _PinnedFiles:
         return store, entry
 
 
-def _read(lora: PinnedLora, family: Family, files: _PinnedFiles) -> FrozenLora:
+def read_frozen(lora: PinnedLora, family: Family, files: LoraFiles) -> FrozenLora:
+    """`files` has the LoRA's files under their pinned paths."""
     components = {}
     of_text: dict[str, Adapter] = {}
     for component in (*family.pipeline.denoisers, paths.TEXT_ENCODER):

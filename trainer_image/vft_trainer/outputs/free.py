@@ -11,7 +11,7 @@ from vft.store import Store
 _FILES = (paths.RESULT, paths.METRICS, paths.REPORT, paths.LEASE)
 _FOLDERS = (
     *(paths.EXPORTS, paths.CHECKPOINTS, paths.SAMPLES, paths.DATASET, paths.ATTEMPTS),
-    *(paths.TENSORBOARD, paths.WANDB, paths.COMPILER_CACHE),
+    *(paths.TENSORBOARD, paths.WANDB, paths.COMPILER_CACHE, paths.ADAPTERS),
 )
 
 

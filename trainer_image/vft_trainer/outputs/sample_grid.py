@@ -31,13 +31,14 @@ def cells_of(run: Run, export: ExportManifest | None) -> list[Cell]:
         validation = validation.but(rendering=validation.rendering.but(strengths=None))
     recipe = Recipe.of(run)
     files = export.loaded_files if export else []
+    frozen = [] if export else run.exported_adapters  # An export's files have them joined in.
     shared = [
         run.model.fingerprint,
         run.model.task,
         sorted(file.sha256 for file in files if file.path.endswith(".safetensors")),
         recipe.model_dump(mode="json", include=_RECIPE_FIELDS),
         pipeline_settings(validation.rendering).but(adapters=None).to_dict(),
-        [lora.fingerprint for lora in run.stacked_loras],
+        [lora.fingerprint for lora in (*frozen, *run.stacked_loras)],
     ]
     cells = []
     for number, variants in enumerate(validation.grid):

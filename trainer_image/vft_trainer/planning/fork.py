@@ -11,7 +11,8 @@ from vft.spec.resolved import ResolvedSpec, overlay
 from vft.spec.resolved_data import DataSet
 
 _OF_THE_WEIGHTS = ("train.mode", "train.modules", "train.lora.rank", "train.lora.alpha", "train.lora.targets")
-_FIXED = ("model.task", "model.expert", "model.revision", *_OF_THE_WEIGHTS, "train.lora.initial")
+_OF_THE_MODEL = ("model.task", "model.expert", "model.revision", "model.adapters")
+_FIXED = (*_OF_THE_MODEL, *_OF_THE_WEIGHTS, "train.lora.initial")
 
 
 def inherited_defaults(parent: Run) -> RunDefaults:
@@ -19,7 +20,7 @@ def inherited_defaults(parent: Run) -> RunDefaults:
     spec = parent.spec
     of_the_weights: Any = {"mode": True, "modules": True, "lora": {"rank", "alpha", "targets", "initial"}}
     fixed = {
-        "model": spec.model.model_dump(include={"revision", "task", "expert", "denoiser"}),
+        "model": spec.model.model_dump(include={"revision", "task", "expert", "denoiser", "adapters"}),
         "train": spec.train.model_dump(include=of_the_weights),
         "validation": {"holdoutClips": spec.validation.holdout_clips},
         "exports": {"keepLast": None},
@@ -61,4 +62,4 @@ def _parents_sets(parents: Sequence[DataSet], sets: Sequence[DataSet]) -> dict[i
 def forbidden_changes(parent: Run, spec: ResolvedSpec) -> list[str]:
     """A model that is not from the Hub may have moved. Its files tell whether it is the same."""
     fixed = {*_FIXED, "validation.holdoutClips", *(["model.source"] if parent.model.commit else [])}
-    return [phrase for path, phrase in changes(parent.spec, spec).items() if path in fixed]
+    return [phrase for path, phrase in changes(parent.spec, spec).items() if path.partition("[")[0] in fixed]

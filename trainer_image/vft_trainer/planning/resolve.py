@@ -30,6 +30,7 @@ from vft_trainer.models.replacement import with_denoiser
 from vft_trainer.models.sources import open_source
 from vft_trainer.planning.context_parallel import fit_with_degree
 from vft_trainer.planning.fork import forbidden_changes, inherited_defaults, with_parents_buckets
+from vft_trainer.planning.frozen_adapters import pin_adapters
 from vft_trainer.planning.lora_size import refuse_too_large_a_lora
 from vft_trainer.planning.memory_fit import MemoryFit
 from vft_trainer.runtime.hardware import GPUS
@@ -101,6 +102,7 @@ def resolve_run(
         spec=spec,
         defaults=defaults,
         model=model,
+        adapters=parent.adapters if parent else pin_adapters(spec, family, open_store),
         captioner=captioner,
         versions=versions,
         operations={str(bucket): fit.trace(bucket, degree=1).training_operations for bucket in buckets},

@@ -18,6 +18,7 @@ from vft.runs.record_files import Damaged
 from vft.runs.run_record import Run
 from vft.store import Missing, Store
 from vft_trainer.families import family_of
+from vft_trainer.models.adapter_copies import read_adapters
 from vft_trainer.models.lora_merging import FrozenLora
 from vft_trainer.models.lora_pins import read_pinned_loras
 from vft_trainer.models.pipelines import Folders
@@ -89,9 +90,12 @@ class Renderer:
                     file.fetch(self.output, paths.export(export.step), folder / file.path)
             with progress.keep_alive():
                 weights = folder if export else None
-                sampler = Sampler(
-                    self._family, self.model_folders, self._recipe, weights, self.device, self._stacked
+                # An export has the run's frozen adapters joined in, and step 0 has no export.
+                frozen = read_adapters(
+                    [] if export else self.run.exported_adapters, self._family, self.output
                 )
+                loras = [*frozen, *self._stacked]
+                sampler = Sampler(self._family, self.model_folders, self._recipe, weights, self.device, loras)
         except (Damaged, Missing) as error:
             return error
         for name in self._family.pipeline.denoisers:

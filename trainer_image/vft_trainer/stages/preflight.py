@@ -14,6 +14,7 @@ from vft.store.base import no_conditional_writes_warning
 from vft_trainer.checkpoints.fork import Fork
 from vft_trainer.checkpoints.retention import committed_steps
 from vft_trainer.families import family_of
+from vft_trainer.models.adapter_copies import warn_of_changed_sources
 from vft_trainer.models.denoiser import build_empty, trained_shapes
 from vft_trainer.models.initial_lora import InitialLora
 from vft_trainer.outputs.free import refuse_unless_free
@@ -52,6 +53,7 @@ def check_run(spec: Spec, workspace: Workspace) -> CheckedRun:
     open_store(run.spec.storage.cache).check_writable()
     train = run.spec.train
     _refuse_early_stopping_on_training_clips(run.spec.validation, previous)
+    warn_of_changed_sources(run.adapters, open_store)
     family = family_of(run.model)
     if train.lora.initial and not train.parent and not committed_steps(output):
         shapes = trained_shapes(build_empty(family, train))

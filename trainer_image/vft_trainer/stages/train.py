@@ -32,6 +32,7 @@ from vft_trainer.engine.method import Method
 from vft_trainer.export.exporter import FullExporter, LoraExporter
 from vft_trainer.families import Family, family_of
 from vft_trainer.methods import method_of
+from vft_trainer.models.adapter_copies import read_adapters
 from vft_trainer.models.base_weights import BaseWeights
 from vft_trainer.models.initial_lora import InitialLora
 from vft_trainer.models.pipelines import component_class
@@ -150,7 +151,9 @@ def run(pod: Pod) -> None:
 def base_weights(pod: Pod, family: Family) -> BaseWeights:
     denoisers = {name: denoiser_weights(family, pod.model.folder(name)) for name in pod.run.model.denoisers}
     is_trained = pod.run.spec.train.text_encoder is not None
-    return BaseWeights(denoisers, text_weights(pod.model.folder(paths.TEXT_ENCODER)) if is_trained else None)
+    encoder = text_weights(pod.model.folder(paths.TEXT_ENCODER)) if is_trained else None
+    with pod.progress.keep_alive():
+        return BaseWeights(denoisers, encoder, read_adapters(pod.run.adapters, family, pod.output))
 
 
 def batches_of(pod: Pod, family: Family, method: Method, order: Order, gang: Gang) -> Batches:
