@@ -85,7 +85,7 @@ def test_the_export_alone_predicts_what_training_did(job_for, name):
     assert losses(job) == pytest.approx(trained.losses, rel=1e-4)
     expected = predicted(trained.denoiser, trained.arguments)
     exported = denoiser_in(as_the_card_says(job)[0], job)
-    if name == "LTX-2":  # Training has hooks for silent clips and their timesteps, which sampling lacks.
+    if name == "LTX-2":  # In training, unlike in sampling, the sound has a noise level of its own.
         family_in(job).denoiser.prepare(exported)
         exported.audio_gate.is_heard = trained.denoiser.audio_gate.is_heard
     torch.testing.assert_close(predicted(exported, trained.arguments), expected, atol=2e-3, rtol=0)
