@@ -96,6 +96,38 @@ spec:
                     x-kubernetes-validations:
                     - rule: self.matches('^(s3://[^/]|/)')
                       message: must be an s3:// URL, or an absolute path on a volume that the pods mount
+                  adapters:
+                    description: Frozen LoRAs beneath the one that is trained. The export is one LoRA that has them joined in.
+                    type: array
+                    minItems: 1
+                    maxItems: 8
+                    items:
+                      type: object
+                      required:
+                      - source
+                      properties:
+                        source:
+                          description: "A LoRA: a safetensors file, a folder that has one, or another run's export. The run keeps a copy."
+                          type: string
+                          minLength: 1
+                          maxLength: 1024
+                          x-kubernetes-validations:
+                          - rule: self.matches('^(s3://[^/]|/)')
+                            message: must be an s3:// URL, or an absolute path on a volume that the pods mount
+                        strength:
+                          description: Multiplies this LoRA, in training and in the export.
+                          type: number
+                          minimum: -10
+                          maximum: 10
+                        trainingOnly:
+                          description: Leaves this LoRA out of samples and exports, as an assistant adapter for a distilled model must be.
+                          type: boolean
+                        expert:
+                          description: "The one expert of Wan 2.2 A14B that gets this LoRA. If unset, the source must have a LoRA for each\nexpert that is trained."
+                          type: string
+                          enum:
+                          - highNoise
+                          - lowNoise
                   secretName:
                     description: A Secret whose `HF_TOKEN` opens a gated or private Hub model or captioner.
                     type: string
@@ -1382,6 +1414,9 @@ spec:
               message: is part of the run's identity and cannot change; create a new VideoFinetune
             - rule: 'self.?model.?denoiser.hasValue() ? (oldSelf.?model.?denoiser.hasValue() ? self.model.denoiser == oldSelf.model.denoiser : false) : !oldSelf.?model.?denoiser.hasValue() || false'
               fieldPath: .model.denoiser
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?model.?adapters.hasValue() ? (oldSelf.?model.?adapters.hasValue() ? self.model.adapters == oldSelf.model.adapters : false) : !oldSelf.?model.?adapters.hasValue() || false'
+              fieldPath: .model.adapters
               message: is part of the run's identity and cannot change; create a new VideoFinetune
             - rule: 'self.?data.?layout.hasValue() ? (oldSelf.?data.?layout.hasValue() ? self.data.layout == oldSelf.data.layout : self.data.layout == "auto") : !oldSelf.?data.?layout.hasValue() || oldSelf.data.layout == "auto"'
               fieldPath: .data.layout

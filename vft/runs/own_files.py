@@ -44,6 +44,7 @@ _OWN = [
     *(names.pattern for names in BY_STEP.values()),
     rf"{paths.FINAL_EXPORT}/({EXPORT_FILES.pattern})",
     rf"({paths.ATTEMPTS}|{paths.ENCODE_STATS})/{_ID}\.json",
+    rf"{paths.ADAPTERS}/[0-9a-f]{{64}}\.(safetensors|json)",
     rf"{paths.DAMAGE}/[0-9a-f]+\.json",
     rf"{paths.COMPILER_CACHE}/v1/({'|'.join(Stage)})-\d+\.bin",
     rf"{paths.SAMPLES}/{_STEP}/((manifest|scores|records/{_SAMPLE})\.json|(previews/)?{_SAMPLE}\.(mp4|png|jpg))",

@@ -2,6 +2,7 @@
 
 RUN = "run.json"
 RESULT = "result.json"
+ADAPTERS = "adapters"
 DATASET = "dataset"
 DATASET_REPORT = "dataset/report.json"
 TO_ANALYZE = "dataset/to-analyze.json"

@@ -24,6 +24,7 @@ from vft_trainer.cache.references import write_references
 from vft_trainer.checkpoints.retention import committed_steps
 from vft_trainer.checkpoints.start_over import refuse_to_start_over
 from vft_trainer.data.example import Example
+from vft_trainer.models.adapter_copies import keep_copies
 from vft_trainer.models.mirror import mirror
 from vft_trainer.outputs.example_list import as_parquet
 from vft_trainer.outputs.exports import intact_export
@@ -80,7 +81,7 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
     if doubt := ". Also, ".join(filter(None, [doubt, unused])) or None:
         log.warning("Warning: %s", doubt)
     to_sample = (
-        needs.to_sample(current.spec, current.model, current.stacked_loras)
+        needs.to_sample(current.spec, current.model, [*current.exported_adapters, *current.stacked_loras])
         if spec.validation.prompts
         else None
     )
@@ -95,6 +96,8 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
     pod.mailbox.forbid_log()  # Another run may have claimed the output meanwhile.
     _claim_output(pod.output, current, is_new=checked.is_new)
     pod.mailbox.allow_log()
+    with pod.progress.keep_alive():
+        keep_copies(current, pod.output, pod.store)
     if done.trained:
         _mirror(pod, current.model, current.spec.model.source, cache)
         return done.but(sample=to_sample, sample_pods=_sample_pods(spec))
@@ -129,7 +132,9 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
     return Plan(
         encode_pods=min(math.ceil(status.missing / _ENTRIES_WORTH_A_POD), spec.compute.ranks),
         encode=needs.to_encode(current.spec, current.model),
-        train=needs.to_train(current.spec, current.model, examples, [checked.fit, *smaller]),
+        train=needs.to_train(
+            current.spec, current.model, examples, [checked.fit, *smaller], current.adapters
+        ),
         sample=to_sample,
         sample_pods=_sample_pods(spec),
         warning=warning,
