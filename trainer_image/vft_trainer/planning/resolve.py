@@ -31,6 +31,7 @@ from vft_trainer.models.scoring_models import pin_scoring_models
 from vft_trainer.models.sources import open_source
 from vft_trainer.planning.context_parallel import fit_with_degree
 from vft_trainer.planning.fork import forbidden_changes, inherited_defaults, with_parents_buckets
+from vft_trainer.planning.frozen_adapters import pin_adapters
 from vft_trainer.planning.lora_size import refuse_too_large_a_lora
 from vft_trainer.planning.memory_fit import MemoryFit
 from vft_trainer.runtime.hardware import GPUS
@@ -104,6 +105,7 @@ def resolve_run(
         spec=spec,
         defaults=defaults,
         model=model,
+        adapters=parent.adapters if parent else pin_adapters(spec, family, open_store),
         captioner=captioner,
         scoring_models=scoring_models,
         versions=versions,
