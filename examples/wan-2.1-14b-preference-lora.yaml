@@ -1,5 +1,5 @@
 # Teaches Wan the choices that viewers made between its samples. The table has the columns
-# chosen, rejected and caption. docs/preferences.md says how to put your own fine-tune beneath it.
+# chosen, rejected and caption. To start from your own fine-tune, name its export in model.adapters.
 apiVersion: videofinetune.dev/v1alpha1
 kind: VideoFinetune
 metadata:

@@ -6,7 +6,7 @@ from vft.runs.manifests import ExportManifest, SamplesManifest
 from vft.runs.run_record import Run
 from vft.runs.scores import is_scored
 from vft.store import Store
-from vft_trainer.outputs.sample_grid import cells_of, pipeline_settings
+from vft_trainer.outputs.sample_grid import cells_of
 from vft_trainer.outputs.step_samples import StepSamples
 
 _READS_AT_ONCE = 16
@@ -19,8 +19,10 @@ def to_render(output: Store, run: Run) -> list[tuple[StepSamples, ExportManifest
         return []
     final = record_files.find_intact(output, f"{paths.FINAL_EXPORT}/{paths.MANIFEST}", ExportManifest)
     exports: dict[int, ExportManifest | None] = {0: None}
+    sampled = set(output.folders(paths.SAMPLES))
     for step in record_files.committed(output, paths.EXPORTS):
         is_due = validation.is_due(step, run.steps_an_epoch) or (final and step == final.step)
+        is_due = is_due or paths.samples(step) in sampled  # It was due once, and is still a candidate.
         key = f"{paths.export(step)}/{paths.MANIFEST}"
         if is_due and (export := record_files.find_intact(output, key, ExportManifest)):
             exports[step] = export
@@ -51,9 +53,9 @@ def judged_manifests(output: Store, run: Run) -> list[SamplesManifest]:
         return record_files.find_intact(output, f"{paths.samples(step)}/{paths.MANIFEST}", SamplesManifest)
 
     steps = record_files.committed(output, paths.SAMPLES) if validation.prompts else []
-    settings = pipeline_settings(validation.rendering)
+    settings = validation.rendering.pipeline_settings
     found = prefetched(load, steps, ahead=_READS_AT_ONCE)
-    return [manifest for manifest in found if manifest and pipeline_settings(manifest.rendering) == settings]
+    return [manifest for manifest in found if manifest and manifest.rendering.pipeline_settings == settings]
 
 
 def _unrendered(output: Store, run: Run) -> set[int]:

@@ -24,6 +24,7 @@ from vft_trainer.cache.references import write_references
 from vft_trainer.checkpoints.retention import committed_steps
 from vft_trainer.checkpoints.start_over import refuse_to_start_over
 from vft_trainer.data.example import Example
+from vft_trainer.models.adapter_copies import keep_copies
 from vft_trainer.models.mirror import mirror
 from vft_trainer.models.scoring_models import mirror_scoring_models
 from vft_trainer.outputs.example_list import as_parquet
@@ -82,9 +83,8 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
         log.warning("Warning: %s", doubt)
     to_sample = None
     if spec.validation.prompts:
-        to_sample = needs.to_sample(
-            spec, current.model, current.stacked_loras, current.scoring_models.values()
-        )
+        loras = [*current.exported_adapters, *current.stacked_loras]
+        to_sample = needs.to_sample(spec, current.model, loras, current.scoring_models.values())
     done = _work_done(pod, current, sealed.last_step) if sealed else Plan()
     done = done.but(input_warning=doubt, unused_changes=unused)
     if done.complete:
@@ -100,6 +100,8 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
     pod.mailbox.forbid_log()  # Another run may have claimed the output meanwhile.
     _claim_output(pod.output, current, is_new=checked.is_new)
     pod.mailbox.allow_log()
+    with pod.progress.keep_alive():
+        keep_copies(current, pod.output, pod.store)
     if done.trained:
         write_references(current, examples, cache)
         _mirror(pod, current, cache)
@@ -135,7 +137,9 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
     return Plan(
         encode_pods=min(math.ceil(status.missing / _ENTRIES_WORTH_A_POD), spec.compute.ranks),
         encode=needs.to_encode(current.spec, current.model),
-        train=needs.to_train(current.spec, current.model, examples, [checked.fit, *smaller]),
+        train=needs.to_train(
+            current.spec, current.model, examples, [checked.fit, *smaller], current.adapters
+        ),
         sample=to_sample,
         sample_pods=_sample_pods(spec),
         warning=warning,
