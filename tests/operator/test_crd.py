@@ -60,6 +60,7 @@ OTHER_VALUES = {
     "data.captionPerLine": True,
     "data.resolutions": [480],
     "data.frames": [33],
+    "data.mirror": True,
     "data.repeats": 4,
     "data.lossWeight": 0.5,
     "data.triggerWord": "HRBR",

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field, StrictBool, StrictInt
 
 from vft.spec.section import IDENTITY, Rule, Section
-from vft.spec.values import Location, Percent, Precision, Text
+from vft.spec.values import Location, Percent, Precision, Share, Text
 
 MOST_REPEATS = 1000
 HEAVIEST_WEIGHT = 1000
@@ -108,6 +108,9 @@ class SetSettings(Section):
     frames: Annotated[Annotated[list[_Frames], Field(min_length=1, max_length=8)] | None, IDENTITY] = None
     """In place of `buckets`: the lengths that videos are cut to. The model's native length if only
     `resolutions` is set."""
+    mirror: Annotated[StrictBool, IDENTITY] = False
+    """Whether half of the draws show a clip flipped from left to right, with its masks and conditions. Each
+    clip is then encoded twice."""
     repeats: Annotated[StrictInt, Field(ge=1, le=MOST_REPEATS), IDENTITY] = 1
     """How often each example is drawn in an epoch. A table's column of repeats multiplies it."""
     loss_weight: Annotated[float, Field(gt=0, le=HEAVIEST_WEIGHT), IDENTITY] = 1.0
@@ -143,6 +146,9 @@ class DataSet(SetSettings):
     `data.lossWeight`."""
     name: Annotated[str, Field(max_length=40, pattern=r"^[A-Za-z0-9][-_.A-Za-z0-9]*$")] | None = None
     """What reports and charts call the set; the end of its source if unset."""
+    caption_dropout: Share | None = None
+    """The share of this set's draws that are trained with the empty prompt; `train.captionDropout` if
+    unset."""
 
 
 class Captioner(Section):

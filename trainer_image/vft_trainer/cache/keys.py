@@ -24,6 +24,10 @@ class CacheKeys:
         self._data = run.spec.data
         self._scheme = scheme = run.scheme()
         self._train = run.spec.train
+        self._dropouts = [
+            self._train.caption_dropout if data_set.caption_dropout is None else data_set.caption_dropout
+            for data_set in self._data.all_sets
+        ]
         self._methods = run.spec.train.methods
         self._trigger_words = trigger_words(run.spec.data)
         self._empty = self.caption("")
@@ -69,16 +73,16 @@ class CacheKeys:
         """The example in this bucket, with an entry for its target and one for each of its conditions."""
         target = self.target(example.target.media, example.target.start, bucket, example.target.crop)
         conditions = self.conditions(target, example.conditions)
-        return replace(
+        moved = replace(
             example, target=target, conditions={role: conditions[role] for role in example.conditions}
         )
+        return moved.mirrored() if example.target.is_mirrored else moved
 
     def combined(self, example: Example) -> Example | None:
         """The example with the key of a combined entry, which holds its target and its first frame."""
         target = example.target
-        if target.crop or not (
-            self._scheme.combined and (first_frame := example.conditions.get(FIRST_FRAME))
-        ):
+        first_frame = example.conditions.get(FIRST_FRAME)
+        if target.crop or example.has_mirror or not (self._scheme.combined and first_frame):
             return None
         sources = [media for media in (target.media, first_frame.media) if media]
         key = self._latent(self._scheme.combined, sources, target.start, target.bucket)
@@ -95,17 +99,21 @@ class CacheKeys:
         return Caption(text, f"{cache.TEXTS}/{self._scheme.texts}/{short_digest(text, *shown)}.safetensors")
 
     def captions(self, example: Example) -> Iterator[Caption]:
-        """The captions that training reads from the cache. A dropped one is the empty prompt, not zeros."""
-        if not self._train.text_encoder:
-            # A caption that is still to be generated has no key.
-            drawn = [caption for caption in example.captions if caption.key]
-            if self._train.caption_dropout:
-                drawn.append(
-                    self.caption("", example.conditions) if self._scheme.roles_in_texts else self._empty
-                )
-            for caption in drawn:
-                yield caption
-                yield from self.beside(caption, example).values()
+        """The captions that training reads from the cache."""
+        return (caption for caption, _ in self._captions_with_sides(example))
+
+    def own_captions(self, side: Example) -> tuple[Caption, ...]:
+        """The captions of one of an example's sides. A text encoder may be shown its mirrored references."""
+        if not (side.target.is_mirrored and self._scheme.roles_in_texts):
+            return side.captions
+        return tuple(
+            self.caption(caption.text, side.conditions) if caption.key else caption
+            for caption in side.captions
+        )
+
+    def caption_dropout(self, example: Example) -> float:
+        """The share of the example's draws that have the empty prompt in place of a caption."""
+        return self._dropouts[example.set_index]
 
     def beside(self, caption: Caption, example: Example) -> dict[str, Caption]:
         """The further captions that the run's method needs when this one is drawn, by their names."""
@@ -116,8 +124,25 @@ class CacheKeys:
         }
 
     def by_text_key(self, examples: Iterable[Example]) -> dict[str, Example]:
-        """For each such caption, an example that has it."""
-        return {caption.key: example for example in examples for caption in self.captions(example)}
+        """For each caption that training reads from the cache, an example or mirror image that has it."""
+        return {
+            caption.key: side for example in examples for caption, side in self._captions_with_sides(example)
+        }
+
+    def _captions_with_sides(self, example: Example) -> Iterator[tuple[Caption, Example]]:
+        """A dropped caption is the empty prompt, not zeros."""
+        if self._train.text_encoder:
+            return
+        for side in example.sides if self._scheme.roles_in_texts else [example]:
+            # A caption that is still to be generated has no key.
+            drawn = [caption for caption in self.own_captions(side) if caption.key]
+            if self.caption_dropout(side):
+                drawn.append(
+                    self.caption("", side.conditions) if self._scheme.roles_in_texts else self._empty
+                )
+            for caption in drawn:
+                yield caption, side
+                yield from ((other, side) for other in self.beside(caption, side).values())
 
     def _latent(
         self, encoder: str, sources: list[Media], start: float | None, bucket: Bucket, *details: object

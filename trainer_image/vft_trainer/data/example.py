@@ -1,12 +1,14 @@
 """The example: all that one draw of training needs, from the scan to the batch."""
 
+import posixpath
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import MappingProxyType
 
 from vft.spec import Bucket
 from vft_trainer.decoding.crop import Crop
 from vft_trainer.decoding.media import Media
+from vft_trainer.runtime.hashing import short_digest
 
 Size = tuple[int, int]
 """Height and width."""
@@ -25,6 +27,8 @@ class Target:
     key: str
     """The cache key of the target's latent."""
     crop: Crop | None = None
+    is_mirrored: bool = False
+    """Whether its pixels, and those of its example's conditions, are flipped from left to right."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +96,30 @@ class Example:
     """Whether it is never trained on."""
     measured: bool = False
     """Whether the held-out loss, or what stands in for it, is measured on it."""
+    has_mirror: bool = False
+    """Whether half of its draws take its mirror image. That is no example of its own, so the two are held
+    out together."""
+
+    def as_filmed(self) -> "Example":
+        """The example without any mirror image."""
+        return replace(self, has_mirror=False) if self.has_mirror else self
+
+    def mirrored(self) -> "Example":
+        """The example's mirror image alone. A VAE is not symmetric, so it has cache entries of its own."""
+        return replace(
+            self,
+            target=replace(self.target, key=_mirrored_key(self.target.key), is_mirrored=True),
+            conditions={
+                role: replace(condition, key=_mirrored_key(condition.key))
+                for role, condition in self.conditions.items()
+            },
+            has_mirror=False,
+        )
+
+    @property
+    def sides(self) -> tuple["Example", ...]:
+        """The example as it was filmed, and any mirror image. Each draw takes one of these."""
+        return (self.as_filmed(), self.mirrored()) if self.has_mirror else (self,)
 
     @property
     def captions(self) -> tuple[Caption, ...]:
@@ -112,10 +140,9 @@ class Example:
 
     @property
     def latent_keys(self) -> list[str]:
-        """The distinct cache keys of its target and its conditions."""
-        return list(
-            dict.fromkeys([self.target.key, *(condition.key for condition in self.conditions.values())])
-        )
+        """The distinct cache keys of its target and its conditions, and those of any mirror image."""
+        keys = dict.fromkeys([self.target.key, *(condition.key for condition in self.conditions.values())])
+        return [*keys, *map(_mirrored_key, keys)] if self.has_mirror else list(keys)
 
     def content_hash(self) -> int:
         """Covers what the user's files say of it, and nothing that a correction to decoding changes."""
@@ -125,7 +152,7 @@ class Example:
             (condition.media.identity, condition.is_inverted) for condition in listed if condition.media
         )
         captions = tuple(caption.text for caption in self.captions)
-        return hash((window, conditions, captions, self.weight, self.repeats))
+        return hash((window, conditions, captions, self.weight, self.repeats, self.has_mirror))
 
     def conditions_in(self, key: str) -> dict[str, Condition]:
         """The example's conditions that this cache entry holds."""
@@ -137,9 +164,14 @@ def path_at(media: Media, start: float) -> str:
 
 
 def by_latent_key(examples: Iterable[Example]) -> dict[str, Example]:
-    """For each cache entry of theirs, the first example that it can be encoded from."""
+    """For each cache entry of theirs, the first example, or mirror image, that it can be encoded from."""
     found: dict[str, Example] = {}
-    for example in examples:
-        for key in example.latent_keys:
-            found.setdefault(key, example)
+    for side in (side for example in examples for side in example.sides):
+        for key in side.latent_keys:
+            found.setdefault(key, side)
     return found
+
+
+def _mirrored_key(key: str) -> str:
+    folder, name = posixpath.split(key)
+    return f"{folder}/{short_digest(name, 'mirrored')}.safetensors"

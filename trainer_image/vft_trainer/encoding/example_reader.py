@@ -1,5 +1,7 @@
 """Decodes an example's target and conditions, from the store of its set."""
 
+import numpy as np
+
 from vft.runs.cache_scheme import LOSS_MASK
 from vft.spec.resolved_data import Data
 from vft.store import OpenStore
@@ -26,7 +28,8 @@ class ExampleReader:
         """Its frames; or the true length, if it is too short."""
         target = example.target
         reader, media = self._locate(example, target.media)
-        return reader.decode_cropped(media, target.bucket, target.start, target.crop)
+        frames = reader.decode_cropped(media, target.bucket, target.start, target.crop)
+        return frames if isinstance(frames, MediaInfo) else _as_shown(frames, example)
 
     def audio(self, example: Example, encoder: AudioEncoder) -> Waveform:
         """The sound that goes with its frames, from a listed file or its own. A single frame has none."""
@@ -37,11 +40,12 @@ class ExampleReader:
         listed = example.conditions[AUDIO].media
         reader, media = self._locate(example, listed or target.media)
         try:
-            return reader.decode_audio(media, target.start, samples, encoder.rate)
+            sound = reader.decode_audio(media, target.start, samples, encoder.rate)
         except Rejected as rejection:
             if listed:
                 raise Rejected(f"has a sound file, {listed.path}, that {rejection}") from rejection
             raise
+        return sound[::-1].copy() if target.is_mirrored else sound  # Left and right change places.
 
     def condition(self, example: Example, role: Role) -> Pixels:
         """A listed condition: one frame, or as many as the target, cut and cropped as that is."""
@@ -67,7 +71,12 @@ class ExampleReader:
                 raise Rejected(f"is {ground} all over, so nothing would be learned; {mark} marks what counts")
         except Rejected as rejection:
             raise Rejected(f"has a {role.noun}, {media.path}, that {rejection}") from rejection
-        return pixels
+        return _as_shown(pixels, example)
 
     def _locate(self, example: Example, media: Media) -> tuple[MediaReader, Media]:
         return self._readers.locate(self._sets[example.set_index], media)
+
+
+def _as_shown(pixels: Pixels, example: Example) -> Pixels:
+    """Flips a mirror image's pixels. That comes after cropping, so that a clip and its conditions agree."""
+    return np.flip(pixels, axis=2).copy() if example.target.is_mirrored else pixels

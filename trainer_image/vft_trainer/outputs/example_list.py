@@ -43,7 +43,7 @@ _READING_FIELDS = {
 """The fields of a condition that a stored list may lack."""
 _PLAIN_FIELDS = (
     *("caption", "text_key", "group", "weight", "repeats", "random_window_of", "duplicates"),
-    *("held_out", "measured"),
+    *("held_out", "measured", "has_mirror"),
 )
 """The fields of an example that are stored as they are, each in the column of its name."""
 _SCHEMA = pa.schema(
@@ -59,7 +59,7 @@ _SCHEMA = pa.schema(
     | {"group": _TEXT, "weight": pa.float64(), "set": _COUNT, "repeats": _COUNT, "random_window_of": _COUNT}
     | {"other_captions": pa.list_(pa.struct({"text": _TEXT, "key": _TEXT}))}
     | {"crop": pa.list_(_COUNT), "duplicates": _TEXT}
-    | {"held_out": pa.bool_(), "measured": pa.bool_()}
+    | {"held_out": pa.bool_(), "measured": pa.bool_(), "has_mirror": pa.bool_()}
 )
 _VERSION = 2
 """A reader of version 1 would train without conditions and repeats, and on what is held out."""

@@ -1,6 +1,7 @@
 """Scans each set of a run, and reports on them together."""
 
 import functools
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -31,6 +32,7 @@ from vft_trainer.scanning.window_choice import KeptWindow
 
 _LEAST_UNUSED_SECONDS = 30
 """With less, a warning about unused footage would be noise."""
+_LEFT_OR_RIGHT = re.compile(r"\b(left|right)(wards?|most)?\b", re.IGNORECASE)
 
 
 def scan_dataset(run: Run, workspace: Workspace) -> tuple[list[Example], DatasetReport, Preparation]:
@@ -161,6 +163,11 @@ def _warnings(
         captions = sum(1 + len(example.other_captions) for example in examples)
         share = f"{count} of {captions} captions ({count / captions:.1%})"
         yield f"{share} are cut at data.textTokens ({data.text_tokens})"
+    if sided := [example for example in examples if example.has_mirror and _names_a_side(example)]:
+        yield (
+            f"the captions of {counted(len(sided), 'mirrored clip')}, such as {sided[0].path}, say left or"
+            " right, which is wrong in half of their draws; put them in a set without data.mirror"
+        )
     if count := report.clips_with_repeated_frames:
         yield f"frames repeat in {counted(count, 'clip')} with a rate below data.fps ({data.fps:g})"
     if report.without_sound and (sounds := [kind for kind in report.passed_over if kind.extension in SOUNDS]):
@@ -178,3 +185,7 @@ def _warnings(
                 f"{share} is not used; set data.windows to all, shots or random"
                 " for more than each video's start"
             )
+
+
+def _names_a_side(example: Example) -> bool:
+    return any(_LEFT_OR_RIGHT.search(caption.text) for caption in example.captions)

@@ -226,4 +226,5 @@ class SetScan:
                 other_captions=tuple(more),
                 random_window_of=found.number if self._choice.mode == "random" and len(windows) > 1 else None,
                 duplicates=(clip.window and clip.window.duplicates) or str(window.appearance or "") or None,
+                has_mirror=data.mirror,
             )

@@ -81,7 +81,7 @@ class Batches:
             example, quantile = cases[index % len(cases)]
             generator = torch.Generator().manual_seed(seed_for("held out", example.path, quantile))
             randomness = Randomness(generator, quantile, is_training=False)
-            views = self.method.prepare(self._read(example, example.captions[0]), randomness)
+            views = self.method.prepare(self._read(example.as_filmed(), example.captions[0]), randomness)
             batch = self._collate([replace(example, weight=1.0)], [views], seed=0)
             return HeldOutBatch(replace(batch, is_padding=index >= len(cases)), example.set_index)
 
@@ -106,14 +106,16 @@ class Batches:
         """Draws on the CPU and from the place in the global batch, so that any rank would draw the same."""
         generator = torch.Generator().manual_seed(seed_for(self.train.seed, "example", step, slot))
         within, chance = torch.rand(2, generator=generator, dtype=torch.float64).tolist()
-        captions = example.captions
+        sides = example.sides
+        side = sides[seed_for(self.train.seed, "mirror", step, slot) % len(sides)]
+        captions = self.keys.own_captions(side)
         caption = captions[seed_for(self.train.seed, "caption", step, slot) % len(captions)]
-        if chance < self.train.caption_dropout:
-            caption = self.keys.caption("", example.conditions)
+        if chance < self.keys.caption_dropout(side):
+            caption = self.keys.caption("", side.conditions)
         # Each slot has its own stretch of the timesteps, so that every step sees all of them.
         quantile = (slot + within) / self.train.global_batch_size
         return self.method.prepare(
-            self._read(example, caption), Randomness(generator, quantile, is_training=True)
+            self._read(side, caption), Randomness(generator, quantile, is_training=True)
         )
 
     def _read(self, example: Example, caption: Caption) -> CachedExample:
