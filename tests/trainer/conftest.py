@@ -19,6 +19,7 @@ def _trace_each_model_once():
 
     def described(plan):
         settings = {"mode", "modules", "lora", "text_encoder", "precision", "base_precision", "fp8_matmul"}
+        settings.add("guided_target")  # Preservation is of one type, with or without it.
         task = plan.family.task
         roles = [role.name for role in task.roles]
         return plan.kind, plan.family.config, task.name, roles, plan.train.model_dump(include=settings)

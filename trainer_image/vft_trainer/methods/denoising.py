@@ -32,11 +32,14 @@ class Denoising:
         return {name: noiser.view(example, randomness.copy()) for name, noiser in self._noisers.items()}
 
     def phases(self, step: int) -> list[Phase]:
-        return [Phase(name, (name,), functools.partial(_loss_of, name)) for name in self._plans]
+        return [Phase(name, self.views_of(name), functools.partial(self.loss, name)) for name in self._plans]
 
     def evaluate(self, models: Models, views: Views) -> dict[float, Losses]:
-        return {view.levels[0]: _loss_of(name, models, views) for name, view in views.items()}
+        return {views[name].levels[0]: self.loss(name, models, views) for name in self._plans}
 
+    def views_of(self, expert: str) -> tuple[str, ...]:
+        """The names of the views that an expert's loss needs."""
+        return (expert,)
 
-def _loss_of(name: str, models: Models, views: Views) -> Losses:
-    return Losses(denoising_loss(models[name], views[name]))
+    def loss(self, expert: str, models: Models, views: Views) -> Losses:
+        return Losses(denoising_loss(models[expert], views[expert]))

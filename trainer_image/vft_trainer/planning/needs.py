@@ -81,6 +81,7 @@ def to_train(
     """`fits` are of each size that the gang may have. A pod of a smaller one holds a larger share."""
     disk_cache = int(spec.compute.disk_cache_gigabytes * 1e9)
     captions = sum(1 + len(example.other_captions) for example in examples)
+    captions *= 2 if spec.train.preservation else 1
     entries = min(cache_bytes(spec, model, by_latent_key(examples), captions), disk_cache)
     return Needs(
         memory_bytes=max(map(training_host_bytes, fits)),

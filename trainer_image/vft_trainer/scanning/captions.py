@@ -1,15 +1,14 @@
 """From a caption as it was saved to the text that is encoded."""
 
-import functools
 import json
 import re
-import unicodedata
 from collections.abc import Mapping
 
 import regex
 
 from vft.common.errors import UserError
 from vft.common.text import NotTextError, text_of
+from vft.common.words import has_word
 from vft.spec.resolved_data import DataSet
 from vft.spec.trigger import TRIGGER_MARK
 from vft.store import Store
@@ -22,14 +21,6 @@ MOST_CAPTIONS = 256
 
 _COLOUR_CODE = regex.compile(r"\x1b\[[0-9;]*m")
 """What colours a terminal's text. A captioning program may leave it in output that is sent to a file."""
-_UNSPACED = (
-    r"[\p{Script_Extensions=Han}\p{Script_Extensions=Hiragana}\p{Script_Extensions=Katakana}"
-    r"\p{Bopomofo}\p{Hangul}\p{Yi}\p{Tibetan}\p{Javanese}\p{Balinese}\p{Line_Break=Complex_Context}]"
-)
-"""The scripts in which no space ends a word. Korean joins its particles to one, and the last class has Thai,
-Lao, Khmer and Burmese."""
-_SPACED_LETTER = rf"[\w--{_UNSPACED}]"
-_NOT_WITHIN_A_WORD = rf"(?!(?<={_SPACED_LETTER}){_SPACED_LETTER}|(?<=\w)\p{{Mark}})"
 _MARK = re.escape(TRIGGER_MARK)
 _WITH_ITS_SEPARATOR = re.compile(rf"^{_MARK}[,.:;]?|(?<=,) ?{_MARK},|,? ?{_MARK}(?=[,.:;]|$)|{_MARK}")
 
@@ -102,16 +93,9 @@ def without_marks(caption: str, data: DataSet, run_word: str | None, path: str) 
 def _with_trigger(caption: str, trigger: str) -> str:
     if not trigger:
         return caption
-    if TRIGGER_MARK in caption or _whole_word(trigger).search(unicodedata.normalize("NFC", caption)):
+    if TRIGGER_MARK in caption or has_word(caption, trigger):
         return caption.replace(TRIGGER_MARK, trigger)
     return f"{trigger} {caption}".strip()
-
-
-@functools.cache
-def _whole_word(word: str) -> regex.Pattern[str]:
-    """A pattern that finds the word in composed text, except as a part of a longer one."""
-    composed = regex.escape(unicodedata.normalize("NFC", word))
-    return regex.compile(f"{_NOT_WITHIN_A_WORD}{composed}{_NOT_WITHIN_A_WORD}", regex.VERSION1)
 
 
 def _field(text: str, where: str, column: str | None) -> object:

@@ -1,7 +1,12 @@
 """`train.preservation`."""
 
+from collections.abc import Sequence
+
+from vft.common.words import with_words_replaced
 from vft.spec.methods.base import MethodSettings
 from vft.spec.values import Positive, Text
+
+CLASS_CAPTION = "class"
 
 
 class Preservation(MethodSettings):
@@ -9,3 +14,6 @@ class Preservation(MethodSettings):
     """What stands in for the trigger word, such as `person`."""
     weight: Positive = 1
     """Multiplies the loss on the captions with the class word."""
+
+    def other_captions(self, caption: str, trigger_words: Sequence[str]) -> dict[str, str]:
+        return {CLASS_CAPTION: with_words_replaced(caption, trigger_words, " ".join(self.class_word.split()))}
