@@ -18,7 +18,7 @@ from vft_trainer.families.base import Family, Parts, StandIn
 from vft_trainer.families.denoiser import Denoiser, DenoiserInput, TokenShare
 from vft_trainer.families.encoders import TextEncoder, Vae, as_picture
 from vft_trainer.families.export import ExportFormat
-from vft_trainer.families.limits import ATTENTION, TEXT_ATTENTION, Defaults, Limits, feed_forward
+from vft_trainer.families.limits import ATTENTION, TEXT_ATTENTION, Defaults, Distilled, Limits, feed_forward
 from vft_trainer.families.naming import FLUX_STYLE, Naming
 from vft_trainer.families.objectives import NoiseSchedule
 from vft_trainer.families.part import Geometry, Shapes, Tensors
@@ -208,11 +208,18 @@ class HunyuanLimits(Limits):
 
     def refusal(self, data: Data) -> str | None:
         config = self.config.denoiser
-        if config["use_meanflow"] or self.config.others["guider"]["guidance_scale"] == 1:
-            return "it is distilled; train the model that it was distilled from"
+        if config["use_meanflow"]:
+            return (
+                "it is distilled by MeanFlow, and predicts the mean velocity between two noise levels, for"
+                " which no method here has a target; train the model that it was distilled from"
+            )
         if not config["patch_size"] == config["patch_size_t"] == 1:
             return "its transformer has patches, which no released HunyuanVideo 1.5 has"
         return self._unless_default_tokens(data, "as in its pipeline")
+
+    def distilled(self) -> Distilled | None:
+        is_unguided = self.config.others["guider"]["guidance_scale"] == 1
+        return Distilled("its guider has a guidance_scale of 1") if is_unguided else None
 
 
 class HunyuanNoise(NoiseSchedule):

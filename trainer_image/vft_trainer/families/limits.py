@@ -30,6 +30,18 @@ class Defaults:
     """The layers that the family's makers, or its usual trainers, adapt."""
 
 
+@dataclass(frozen=True)
+class Distilled:
+    """What is known of a model that is sampled without guidance, and perhaps in a few steps."""
+
+    sign: str
+    """What shows that it is distilled."""
+    sigmas: list[float] | None = None
+    """The noise levels of its steps, if those are not its stock pipeline's."""
+    may_have_other_weights: bool = False
+    """Whether weights that are not distilled can be trained and sampled with the model's other files."""
+
+
 class Limits(Part, ABC):
     def __init__(self, config: ModelConfig, geometry: Geometry, task: TrainingTask) -> None:
         super().__init__(config, geometry)
@@ -60,8 +72,8 @@ class Limits(Part, ABC):
         tokens = self.defaults.text_tokens
         return None if data.text_tokens == tokens else f"data.textTokens must be {tokens}, {reason}"
 
-    def distilled_sign(self) -> str | None:
-        """What shows that the model's own denoiser is distilled, where its configuration does not say so."""
+    def distilled(self) -> Distilled | None:
+        """None unless the model's files show that its own denoiser is distilled."""
         return None
 
     def warning(self, bucket: Bucket) -> str | None:

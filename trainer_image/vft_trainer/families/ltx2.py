@@ -13,7 +13,7 @@ from vft.spec.resolved_data import Data
 from vft_trainer.families.base import Family, Parts
 from vft_trainer.families.denoiser import Denoiser, DenoiserInput
 from vft_trainer.families.encoders import AudioEncoder, TextEncoder, Vae
-from vft_trainer.families.limits import Defaults
+from vft_trainer.families.limits import Defaults, Distilled
 from vft_trainer.families.ltx import LtxExport, LtxLimits, LtxNoise, LtxVae, ltx_geometry
 from vft_trainer.families.naming import Naming
 from vft_trainer.families.part import Geometry, ModelConfig, Shapes, Tensors
@@ -189,10 +189,14 @@ class Ltx2Limits(LtxLimits):
                 return f"data.textTokens must be a multiple of {registers}, which its connectors pad with"
         return super().refusal(data)
 
-    def distilled_sign(self) -> str | None:
+    def distilled(self) -> Distilled | None:
         if self.config.subfolders or not _has_distilled_scheduler(self.config):
             return None
-        return f"its scheduler is that of a distilled model, and it is not loaded from {_FULL_DENOISER}/"
+        # Late, since it is slow to import.
+        from diffusers.pipelines.ltx2.utils import DISTILLED_SIGMA_VALUES
+
+        sign = f"its scheduler is that of a distilled model, and it is not loaded from {_FULL_DENOISER}/"
+        return Distilled(sign, list(DISTILLED_SIGMA_VALUES), may_have_other_weights=True)
 
 
 class Ltx2Export(LtxExport):

@@ -164,7 +164,10 @@ class QwenLimits(Limits):
 
     def refusal(self, data: Data) -> str | None:
         if self.config.denoiser["guidance_embeds"]:
-            return "it is distilled for guidance"
+            return (
+                "it is distilled to take its guidance as an input, for which diffusers' Qwen-Image has no"
+                " layer; train the model that it was distilled from"
+            )
         return f"data.textTokens must be at most {_MOST_TOKENS}" if data.text_tokens > _MOST_TOKENS else None
 
 
