@@ -44,6 +44,13 @@ class SpecInUse(Record):
     """What an upgrade made the run do differently from this step on."""
 
 
+class DistilledBase(Record):
+    """A base whose distillation the run keeps. It is sampled without guidance."""
+
+    sigmas: list[float] | None = None
+    """The noise levels of its Euler steps, from 1 down, if it is known to be distilled into those."""
+
+
 class Run(Versioned):
     format_version: int = 3
     id: str
@@ -52,6 +59,7 @@ class Run(Versioned):
     defaults: RunDefaults
     """The defaults as they were at the first scan. Later scans lay the user's spec over them."""
     model: PinnedModel
+    distilled_base: DistilledBase | None = None
     captioner: PinnedFiles | None = None
     prompt_files: dict[str, str] = {}
     """The identity of each picture or video that a prompt names, by its location."""

@@ -1,10 +1,24 @@
 """The training methods. docs/architecture.md follows a step through one."""
 
-from vft.spec.resolved import Train
+from vft.common.errors import UserError
+from vft.spec.resolved import ResolvedSpec, Train
 from vft_trainer.engine.method import Method
 from vft_trainer.families import Family
+from vft_trainer.methods import guided_target, preservation
 from vft_trainer.methods.denoising import Denoising
 
 
 def method_of(family: Family, train: Train) -> Method:
-    return Denoising(family, train)
+    fine_tune = (guided_target.GuidedDenoising if train.guided_target else Denoising)(family, train)
+    return preservation.Preserving(fine_tune, train.preservation.weight) if train.preservation else fine_tune
+
+
+def refuse_unsuitable_methods(family: Family, spec: ResolvedSpec) -> None:
+    """Raises if the family, or another setting, does not go with one of the run's methods."""
+    refusals = {
+        "preservation": spec.train.preservation and preservation.refusal(spec),
+        "guidedTarget": spec.train.guided_target and guided_target.refusal(family, spec),
+    }
+    for section, refusal in refusals.items():
+        if refusal:
+            raise UserError(f"train.{section} is set, but {refusal}")

@@ -22,13 +22,14 @@ from vft_trainer.families import Family, family_of
 from vft_trainer.families.encoders import TrainableTextEncoder
 from vft_trainer.families.limits import Defaults
 from vft_trainer.families.noise_levels import trained_levels
-from vft_trainer.methods import method_of
+from vft_trainer.methods import method_of, refuse_unsuitable_methods
 from vft_trainer.models.captioner import pin_captioner
 from vft_trainer.models.initial_lora import InitialLora, fitted_to
 from vft_trainer.models.pin import pin, pin_again
 from vft_trainer.models.replacement import with_denoiser
 from vft_trainer.models.sources import open_source
 from vft_trainer.planning.context_parallel import fit_with_degree
+from vft_trainer.planning.distilled_base import changed_guidance, distilled_base, refuse_to_undo_distillation
 from vft_trainer.planning.fork import forbidden_changes, inherited_defaults, with_parents_buckets
 from vft_trainer.planning.lora_size import refuse_too_large_a_lora
 from vft_trainer.planning.memory_fit import MemoryFit
@@ -52,6 +53,7 @@ def resolve_run(
         spec = resolve(written, defaults)
         refusal = f"{absolute(spec.storage.output)} holds a different run", "choose another storage.output"
         _refuse(identity_changes(previous.spec, spec), *refusal)
+        _refuse(changed_guidance(previous.spec.train, spec.train), *refusal)
         model = _continued_model(previous, spec, open_store, refusal)
     elif parent:
         defaults = inherited_defaults(parent)
@@ -67,9 +69,10 @@ def resolve_run(
         spec = resolve(written, defaults)
     family = family_of(model)
     _refuse_what_the_model_cannot_take(spec, family)
+    refuse_unsuitable_methods(family, spec)
     _refuse_adamws_rates_for_prodigy(spec.train, previous)
     if not previous:
-        _refuse_a_distilled_base(spec.model, family)
+        refuse_to_undo_distillation(spec, family)
         data, train = survey(defaults.data, spec, family), defaults.train
         if parent:
             data = with_parents_buckets(data, parent.spec.data.all_sets, spec.data.all_sets)
@@ -105,6 +108,7 @@ def resolve_run(
         versions=versions,
         operations={str(bucket): fit.trace(bucket, degree=1).training_operations for bucket in buckets},
         cache_scheme=scheme,
+        distilled_base=distilled_base(spec, family),
         location=absolute(spec.storage.output),
     )
     return run, fit
@@ -213,14 +217,6 @@ def family_defaults(spec: Spec, usual: Defaults) -> RunDefaults:
         "storage": {"cache": default_cache(spec.storage.output)},
     }
     return with_plain_defaults(particular)
-
-
-def _refuse_a_distilled_base(model: Model, family: Family) -> None:
-    if not model.denoiser and (sign := family.limits.distilled_sign()):
-        raise UserError(
-            f"model.source {model.source} is distilled, which plain training undoes: {sign}. Start a run from"
-            " the full model, or name the weights to train in model.denoiser"
-        )
 
 
 def _refuse_adamws_rates_for_prodigy(train: resolved.Train, previous: Run | None) -> None:

@@ -106,8 +106,9 @@ class Validator:
     def _measure(self, sets: Sequence[int], levels: Iterable[str]) -> Measure:
         examples = [example for example in self.examples if example.set_index in sets]
         # An example's path seeds its noise.
-        keys = [(example.path, example.text_key, example.latent_keys) for example in examples]
+        keys = [(example.path, example.text_key, example.as_filmed().latent_keys) for example in examples]
         has_masks = any(LOSS_MASK in example.conditions for example in examples)
         masking = f"masks with a floor of {self.batches.train.mask_floor:g}" if has_masks else None
-        details = ", ".join(filter(None, [masking, self.denoiser_variant]))
+        of_methods = (method.measure for method in self.batches.train.methods)
+        details = ", ".join(filter(None, [masking, self.denoiser_variant, *of_methods]))
         return Measure(examples=short_digest(sorted(keys)), noise=", ".join(levels), loss=details or None)
