@@ -12,6 +12,7 @@ from vft.runs.manifests import ExportManifest, Recipe
 from vft.runs.pinned_model import PinnedModel
 from vft.spec.model import Expert, Model
 from vft.store import OpenStore, absolute, open_store
+from vft_trainer.export.base_model import usual_recipe
 from vft_trainer.export.local_export import LocalExport
 from vft_trainer.families import Family, family_of
 from vft_trainer.models.lora_folder import LoraFolder, noise_of
@@ -97,7 +98,7 @@ def common_model(
             raise UserError(f"no {paths.MANIFEST} lists {loras[0].path} and names its model; give --base")
         model = Model(source=base, expert=expert)
         pinned = _pinned(model, None, stores, scratch)
-        return _on_base(_usual_recipe(model, pinned), base, pinned), family_of(pinned)
+        return _on_base(usual_recipe(model, pinned), base, pinned), family_of(pinned)
     recipe = recipes[0]
     if len({(other.model.source, other.commit, other.model.denoiser) for other in recipes}) > 1:
         log.warning("Warning: the LoRAs were trained on different bases, and the result is for the first's")
@@ -131,19 +132,6 @@ def _pinned(model: Model, subfolders: dict[str, str] | None, stores: OpenStore, 
     else:
         source = StoredSource(stores(model.source), hashed=False)
     return pin(source, model, subfolders)
-
-
-def _usual_recipe(model: Model, pinned: PinnedModel) -> Recipe:
-    usual = family_of(pinned).limits.defaults
-    return Recipe(
-        model=model.but(task=pinned.task),
-        subfolders=pinned.subfolders,
-        precision="bf16",
-        vae_precision=usual.vae_precision,
-        bucket=usual.bucket,
-        fps=usual.fps,
-        text_tokens=usual.text_tokens,
-    )
 
 
 def _on_base(recipe: Recipe, base: str, pinned: PinnedModel) -> Recipe:
