@@ -1,11 +1,15 @@
 """Which steps still need their validation samples, or the scores of those."""
 
+from vft.common.prefetch import prefetched
 from vft.runs import paths, record_files
-from vft.runs.manifests import ExportManifest
+from vft.runs.manifests import ExportManifest, SamplesManifest
 from vft.runs.run_record import Run
+from vft.runs.scores import is_scored
 from vft.store import Store
-from vft_trainer.outputs.sample_grid import cells_of
+from vft_trainer.outputs.sample_grid import cells_of, pipeline_settings
 from vft_trainer.outputs.step_samples import StepSamples
+
+_READS_AT_ONCE = 16
 
 
 def to_render(output: Store, run: Run) -> list[tuple[StepSamples, ExportManifest | None]]:
@@ -28,12 +32,35 @@ def to_render(output: Store, run: Run) -> list[tuple[StepSamples, ExportManifest
 
 
 def to_score(output: Store, run: Run) -> list[int]:
-    """The steps whose samples are committed and lack scores."""
-    return []
+    """The steps that can be scored now. Scores compare with the base model's samples, so those come first."""
+    unrendered = _unrendered(output, run)
+    return [] if 0 in unrendered else sorted(_unscored(output, run) - unrendered)
 
 
 def backlog(output: Store, run: Run) -> list[int]:
     """The steps that are not ready to be judged, in order."""
-    # In this order, a step that a pod commits meanwhile is in one of the two.
-    unrendered = {samples.step for samples, _ in to_render(output, run)}
-    return sorted(unrendered.union(to_score(output, run)))
+    # Read in this order, a step that a pod commits meanwhile is in one of the two.
+    return sorted(_unrendered(output, run) | _unscored(output, run))
+
+
+def judged_manifests(output: Store, run: Run) -> list[SamplesManifest]:
+    """The manifests of the steps that were rendered with today's settings, in order."""
+    validation = run.spec.validation
+
+    def load(step: int) -> SamplesManifest | None:
+        return record_files.find_intact(output, f"{paths.samples(step)}/{paths.MANIFEST}", SamplesManifest)
+
+    steps = record_files.committed(output, paths.SAMPLES) if validation.prompts else []
+    settings = pipeline_settings(validation.rendering)
+    found = prefetched(load, steps, ahead=_READS_AT_ONCE)
+    return [manifest for manifest in found if manifest and pipeline_settings(manifest.rendering) == settings]
+
+
+def _unrendered(output: Store, run: Run) -> set[int]:
+    return {samples.step for samples, _ in to_render(output, run)}
+
+
+def _unscored(output: Store, run: Run) -> set[int]:
+    return {
+        manifest.step for manifest in judged_manifests(output, run) if not is_scored(output, run, manifest)
+    }

@@ -12,6 +12,7 @@ from vft_trainer.judging.evidence import publish_verdict
 from vft_trainer.outputs.sample_grid import share_of
 from vft_trainer.sampling.backlog import to_render, to_score
 from vft_trainer.sampling.renderer import Renderer
+from vft_trainer.scoring.steps import score_steps
 from vft_trainer.stages.gpu import device_of
 from vft_trainer.stages.pod import Pod
 
@@ -58,7 +59,11 @@ class _Worker:
 
     def score(self) -> bool:
         """Scores the steps that lack it, and says whether there were any."""
-        return bool(to_score(self._pod.output, self._pod.run))
+        pod = self._pod
+        steps = to_score(pod.output, pod.run)
+        if problems := score_steps(pod.run, pod.output, steps, pod.shared_workspace, self._device):
+            self._progress = self._progress.but(warning=problems[0])
+        return bool(steps)
 
     def judge(self) -> None:
         output = self._pod.output
