@@ -16,9 +16,13 @@ _SPACED_LETTER = rf"[\w--{_UNSPACED}]"
 _NOT_WITHIN_A_WORD = rf"(?!(?<={_SPACED_LETTER}){_SPACED_LETTER}|(?<=\w)\p{{Mark}})"
 
 
+def whole_word(word: str, *, in_any_case: bool = False) -> regex.Pattern[str]:
+    """A pattern that finds the word in composed text, except as a part of a longer one."""
+    return _compiled(("(?i)" if in_any_case else "") + _whole(word))
+
+
 def has_word(text: str, word: str) -> bool:
-    """Whether the text has the word, other than as a part of a longer one."""
-    return bool(_compiled(_whole(word)).search(_composed(text)))
+    return bool(whole_word(word).search(_composed(text)))
 
 
 def with_words_replaced(text: str, words: Sequence[str], replacement: str) -> str:

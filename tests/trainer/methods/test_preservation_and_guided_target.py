@@ -1,6 +1,5 @@
 """Preservation and the guided target, alone and together."""
 
-import copy
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -82,13 +81,13 @@ def test_the_loss_is_ai_toolkits(sections, source, expected):
 
 
 def in_plain_pytorch(job):
-    """The weights by their names in a checkpoint, from the formulas and with a whole copy as the base."""
+    """The weights by their names in a checkpoint, from the formulas. The base is an untrained copy."""
     run = parts_of(job)
     train, first = run.spec.train, int(keeps_first_frame(run.family))
     weights = {}
     for index, phase in enumerate(run.method.phases(1)):
         model = untrained(run, phase.model)
-        base = replace(model, module=copy.deepcopy(model.module), has_gradients=False)
+        base = replace(untrained(run, phase.model), has_gradients=False)
         trained = {name: weight for name, weight in model.module.named_parameters() if weight.requires_grad}
         optimizer = torch.optim.AdamW(trained.values(), train.learning_rate, (0.9, 0.95), 1e-2, 1e-4)
         for micro_batches in run.batches.after(0):

@@ -81,6 +81,14 @@ class ExportFormat:
             "negative_prompt": rendering.negative_prompt or None,
         }
 
+    def distilled_lines(self, sigmas: list[float] | None) -> list[str]:
+        """Python for the model card that turns guidance off and sets any noise levels, given `settings`."""
+        own = self.guide(None, Rendering(guidanceScale=1)) | {"negative_prompt": None}
+        if sigmas:
+            own |= {"num_inference_steps": len(sigmas), "sigmas": sigmas}
+        given = {name: value for name, value in own.items() if value is not None}
+        return [f"settings |= {given!r}"]
+
 
 def source_lines(definition: Any) -> list[str]:
     """A function's or class's source, for a model card. It may use only `Any`, and what it imports itself."""

@@ -11,6 +11,7 @@ from diffusers.models.modeling_outputs import Transformer2DModelOutput
 from torch.nn.functional import pad
 
 from vft.runs.cache_scheme import FIRST_FRAME
+from vft.runs.distilled_base import DistilledBase
 from vft.spec import Bucket
 from vft.spec.rendering import Rendering
 from vft.spec.resolved_data import Data
@@ -219,7 +220,7 @@ class HunyuanLimits(Limits):
 
     def distilled(self) -> Distilled | None:
         is_unguided = self.config.others["guider"]["guidance_scale"] == 1
-        return Distilled("its guider has a guidance_scale of 1") if is_unguided else None
+        return Distilled("its guider has a guidance_scale of 1", DistilledBase()) if is_unguided else None
 
 
 class HunyuanNoise(NoiseSchedule):
@@ -299,6 +300,10 @@ class HunyuanExport(ExportFormat):
         if rendering.guidance_scale:
             pipeline.guider = pipeline.guider.new(guidance_scale=rendering.guidance_scale)
         return {"negative_prompt": rendering.negative_prompt or None}
+
+    def distilled_lines(self, sigmas: list[float] | None) -> list[str]:
+        """None of the distilled models that can be trained has steps of its own."""
+        return ["pipeline.guider = pipeline.guider.new(guidance_scale=1)"]
 
 
 class HunyuanVideo15(Family):

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
+from vft.runs.distilled_base import DistilledBase
 from vft.spec import Bucket, Precision
 from vft.spec.model import Distribution
 from vft.spec.resolved_data import Data
@@ -36,8 +37,7 @@ class Distilled:
 
     sign: str
     """What shows that it is distilled."""
-    sigmas: list[float] | None = None
-    """The noise levels of its steps, if those are not its stock pipeline's."""
+    sampling: DistilledBase
     may_have_other_weights: bool = False
     """Whether weights that are not distilled can be trained and sampled with the model's other files."""
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from transformers.audio_utils import mel_filter_bank
 
+from vft.runs.distilled_base import DistilledBase
 from vft.spec import Bucket
 from vft.spec.rendering import Rendering
 from vft.spec.resolved_data import Data
@@ -196,7 +197,8 @@ class Ltx2Limits(LtxLimits):
         from diffusers.pipelines.ltx2.utils import DISTILLED_SIGMA_VALUES
 
         sign = f"its scheduler is that of a distilled model, and it is not loaded from {_FULL_DENOISER}/"
-        return Distilled(sign, list(DISTILLED_SIGMA_VALUES), may_have_other_weights=True)
+        sampling = DistilledBase(sigmas=DISTILLED_SIGMA_VALUES, omitted_adjustments=[shift_by_size.__name__])
+        return Distilled(sign, sampling, may_have_other_weights=True)
 
 
 class Ltx2Export(LtxExport):

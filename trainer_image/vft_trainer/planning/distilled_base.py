@@ -1,7 +1,7 @@
 """A base model that is distilled: whether a run may train it, and how it is then sampled."""
 
 from vft.common.errors import UserError
-from vft.runs.run_record import DistilledBase
+from vft.runs.distilled_base import DistilledBase
 from vft.spec.resolved import ResolvedSpec, Train
 from vft_trainer.families import Family
 
@@ -23,7 +23,7 @@ def refuse_to_undo_distillation(spec: ResolvedSpec, family: Family) -> None:
 def distilled_base(spec: ResolvedSpec, family: Family) -> DistilledBase | None:
     """How the run's base is sampled, if it is distilled. `train.guidedTarget` says that of any model."""
     if (distilled := family.limits.distilled()) and _keeps_distillation(spec):
-        return DistilledBase(sigmas=distilled.sigmas)
+        return distilled.sampling
     return DistilledBase() if spec.train.guided_target else None
 
 

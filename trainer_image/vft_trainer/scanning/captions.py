@@ -12,7 +12,6 @@ from vft.common.words import has_word
 from vft.spec.resolved_data import DataSet
 from vft.spec.trigger import TRIGGER_MARK
 from vft.store import Store
-from vft_trainer.data.whole_words import whole_word
 from vft_trainer.decoding.media import Media, extension
 from vft_trainer.decoding.media_info import Rejected
 from vft_trainer.scanning.columns import CAPTIONS, by_normalised_name, first_column, normalised_name

@@ -3,8 +3,8 @@
 import unicodedata
 from collections.abc import Iterable, Sequence
 
+from vft.common.words import whole_word
 from vft.spec.rendering import Prompt
-from vft_trainer.data.whole_words import whole_word
 
 
 def triggers_in(prompt: Prompt | None, words: Iterable[str]) -> list[str]:
