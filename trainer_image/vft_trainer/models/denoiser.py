@@ -54,10 +54,12 @@ def build_empty(family: Family, train: Train, *, is_trained: bool = True) -> Any
             if has_adapter:
                 _add_adapter(encoder, train.lora.but(targets=list(part.lora_targets)))
             text_encoder.attach(encoder, module, part)
+    if not is_trained:  # Only frozen layers are quantized.
+        module.requires_grad_(False)
     _set_types(module, DTYPES[train.precision])
     if train.base_precision:  # The layers outside the blocks are few, and all else passes through them.
         Quantization(train.base_precision, train.fp8_matmul).apply_to(denoiser.blocks(module))
-    return module.train() if is_trained else module.requires_grad_(False).eval()
+    return module.train(is_trained)
 
 
 def wants_fp32(module: Any, name: str) -> bool:
