@@ -7,7 +7,13 @@ import pytest
 import torch
 from PIL import Image, ImageOps
 
-from tests.harness.footage import add_sound, frames_of, tone, write_clip
+from tests.harness.footage import (
+    add_sound,
+    frames_of,
+    tone,
+    write_clip,
+    write_clip_that_overstates_its_length,
+)
 from tests.harness.reference import parts_of, view_of
 from tests.harness.tiers import quick_only
 from vft.protocol.stages import Stage
@@ -85,6 +91,17 @@ def test_mirroring_adds_entries_and_changes_neither_the_examples_nor_the_split(j
     assert all(key in references and cache.CACHE_FILES.fullmatch(key) for key in keys)
     mirrored.cache.delete(keys[0])
     assert mirrored.stage(Stage.SCAN).plan.encode_pods == 1
+
+
+@pytest.mark.release
+def test_a_mirror_image_follows_its_clip_into_a_shorter_bucket_or_out_of_the_run(job, clips):
+    write_clip_that_overstates_its_length(clips / "nine.mkv", frames=9)
+    write_clip_that_overstates_its_length(clips / "four.mkv", frames=4)
+    shapes = [{"frames": frames, "height": 32, "width": 32} for frames in (9, 17)]
+    job = job.but(data={"buckets": shapes, "maxRejectedPercent": 25, "mirror": True}).prepare()
+    report = job.json(paths.DATASET_REPORT)
+    assert (report["buckets"], report["rejected"]) == ({"9x32x32": 3}, 1)
+    assert len(job.cache.present(key for example in job.examples() for key in example.latent_keys)) == 6
 
 
 def test_half_of_the_draws_are_mirrored_and_no_held_out_clip_is_drawn_on_either_side(job, monkeypatch):
