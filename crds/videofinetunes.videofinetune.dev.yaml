@@ -274,6 +274,9 @@ spec:
                       type: integer
                       minimum: 1
                       maximum: 4096
+                  mirror:
+                    description: "Whether half of the draws show a clip flipped from left to right, with its masks and conditions. Each\nclip is then encoded twice."
+                    type: boolean
                   repeats:
                     description: How often each example is drawn in an epoch. A table's column of repeats multiplies it.
                     type: integer
@@ -489,6 +492,9 @@ spec:
                             minimum: 1
                             maximum: 4096
                           nullable: true
+                        mirror:
+                          description: "Whether half of the draws show a clip flipped from left to right, with its masks and conditions. Each\nclip is then encoded twice."
+                          type: boolean
                         repeats:
                           description: How often each example is drawn in an epoch. A table's column of repeats multiplies it.
                           type: integer
@@ -513,6 +519,11 @@ spec:
                           type: string
                           pattern: ^[A-Za-z0-9][-_.A-Za-z0-9]*$
                           maxLength: 40
+                        captionDropout:
+                          description: "The share of this set's draws that are trained with the empty prompt; `train.captionDropout` if\nunset."
+                          type: number
+                          minimum: 0
+                          maximum: 1
                       x-kubernetes-validations:
                       - rule: '!has(self.buckets) || !has(self.resolutions) && !has(self.frames)'
                         message: set either buckets, or resolutions and frames
@@ -706,11 +717,17 @@ spec:
                     type: object
                     properties:
                       scale:
-                        description: The guidance that is distilled into the base.
+                        description: The strength of the guidance that is distilled into the base.
                         type: number
                         maximum: 100
                         minimum: 1
                         exclusiveMinimum: true
+                      minLevel:
+                        description: "Below this noise level, after the shift, the target is the plain one, since guidance would there\nmultiply little but noise."
+                        type: number
+                        minimum: 0
+                        maximum: 1
+                        exclusiveMaximum: true
                   distillation:
                     description: Trains a student that samples in a few steps, from the model with its `model.adapters` as teacher.
                     type: object
@@ -1507,6 +1524,9 @@ spec:
               message: is part of the run's identity and cannot change; create a new VideoFinetune
             - rule: 'self.?data.?frames.hasValue() ? (oldSelf.?data.?frames.hasValue() ? self.data.frames == oldSelf.data.frames : false) : !oldSelf.?data.?frames.hasValue() || false'
               fieldPath: .data.frames
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?data.?mirror.hasValue() ? (oldSelf.?data.?mirror.hasValue() ? self.data.mirror == oldSelf.data.mirror : self.data.mirror == false) : !oldSelf.?data.?mirror.hasValue() || oldSelf.data.mirror == false'
+              fieldPath: .data.mirror
               message: is part of the run's identity and cannot change; create a new VideoFinetune
             - rule: 'self.?data.?repeats.hasValue() ? (oldSelf.?data.?repeats.hasValue() ? self.data.repeats == oldSelf.data.repeats : self.data.repeats == 1) : !oldSelf.?data.?repeats.hasValue() || oldSelf.data.repeats == 1'
               fieldPath: .data.repeats

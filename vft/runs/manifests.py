@@ -11,6 +11,7 @@ from vft.common.errors import UserError
 from vft.common.records import Record, Versioned
 from vft.runs import migration, paths
 from vft.runs.card_facts import CardFacts
+from vft.runs.distilled_base import DistilledBase
 from vft.runs.export_names import check_name, named_path, short_name
 from vft.runs.pinned_model import ModelFile, PinnedModel
 from vft.runs.record_files import Damaged, RelativePath
@@ -141,6 +142,8 @@ class Recipe(Record):
     """The base's folder for each component that was not loaded from the folder of its own name."""
     omitted_adjustments: list[str] = []
     """The names of the family's adjustments to the stock pipeline that it was trained without."""
+    distilled_base: DistilledBase | None = None
+    """Set if the base is distilled, and was trained in a way that keeps it so."""
     commit: str | None = None
     mirror: Mirror | None = None
     base_files: list[ModelFile] | None = None
@@ -171,6 +174,8 @@ class Recipe(Record):
             model=model.but(source=source, denoiser=denoiser, task=run.model.task, secret_name=None),
             has_plain_captions=run.model.has_plain_captions,
             subfolders=run.model.subfolders,
+            omitted_adjustments=run.distilled_base.omitted_adjustments if run.distilled_base else [],
+            distilled_base=run.distilled_base,
             has_text_encoder=train.text_encoder is not None,
             commit=run.model.commit,
             mirror=Mirror.of(run),

@@ -162,6 +162,9 @@ def _usage(manifest: ExportManifest, facts: CardFacts) -> list[str]:
     ]
     if recipe.lora_rank:
         lines.append(f"It has its {'full' if facts.converted_from else 'trained'} strength at scale 1.")
+    if distilled := recipe.distilled_base:
+        levels = f", in Euler steps from the noise levels {distilled.sigmas}" if distilled.sigmas else ""
+        lines.append(f"Its guidance is distilled, so sample it with a guidance scale (CFG) of 1{levels}.")
     if files := manifest.comfyui_files:
         lines.append(
             f"For ComfyUI, put {' and '.join(_code(file.path) for file in files)} into `models/loras`."

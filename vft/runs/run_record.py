@@ -7,6 +7,7 @@ from vft.common.errors import Stale, UserError
 from vft.common.records import Record, Versioned
 from vft.runs import migration, paths
 from vft.runs.cache_scheme import CacheScheme
+from vft.runs.distilled_base import DistilledBase
 from vft.runs.pinned_model import PinnedFiles, PinnedLora, PinnedModel, ScoringModel
 from vft.runs.record_files import find
 from vft.spec.defaults import RunDefaults
@@ -44,13 +45,6 @@ class SpecInUse(Record):
     """What an upgrade made the run do differently from this step on."""
 
 
-class DistilledBase(Record):
-    """A base whose distillation the run keeps. It is sampled without guidance."""
-
-    sigmas: list[float] | None = None
-    """The noise levels of its Euler steps, from 1 down, if it is known to be distilled into those."""
-
-
 class Run(Versioned):
     format_version: int = 3
     id: str
@@ -60,6 +54,7 @@ class Run(Versioned):
     """The defaults as they were at the first scan. Later scans lay the user's spec over them."""
     model: PinnedModel
     distilled_base: DistilledBase | None = None
+    """Set if the model is distilled, and the run keeps it so."""
     captioner: PinnedFiles | None = None
     prompt_files: dict[str, str] = {}
     """The identity of each picture or video that a prompt names, by its location."""

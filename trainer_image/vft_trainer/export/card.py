@@ -39,7 +39,10 @@ def usage_of(recipe: Recipe, family: Family) -> Usage:
     settings = family.export.call_settings(recipe.bucket, recipe.fps, recipe.text_tokens)
     roles = [role for role in family.task.roles if role.pipeline_keyword and not role.is_optional]
     conditions = "".join(f"{role.pipeline_keyword}={to_snake(role.kind)}, " for role in roles)
-    helpers = [*family.export.adjustments(), *([load_processor] if _processors(family) else [])]
+    adjustments = [
+        adjust for adjust in family.export.adjustments() if adjust.__name__ not in recipe.omitted_adjustments
+    ]
+    helpers = [*adjustments, *([load_processor] if _processors(family) else [])]
     preamble = [
         *(["from typing import Any", ""] if helpers else []),
         "import diffusers",
@@ -51,8 +54,9 @@ def usage_of(recipe: Recipe, family: Family) -> Usage:
     loading = [
         f'export = "{MERGED if needs_merging(recipe) else "."}"',
         *_loading_lines(recipe, family),
-        *(f"{adjust.__name__}(pipeline)" for adjust in family.export.adjustments()),
+        *(f"{adjust.__name__}(pipeline)" for adjust in adjustments),
         f"settings = {settings!r}",
+        *(family.export.distilled_lines(recipe.distilled_base.sigmas) if recipe.distilled_base else ()),
     ]
     return Usage(
         preamble="\n".join(preamble),

@@ -38,6 +38,7 @@ def cells_of(run: Run, export: ExportManifest | None) -> list[Cell]:
         recipe.model_dump(mode="json", include=_RECIPE_FIELDS),
         pipeline_settings(validation.rendering).but(adapters=None).to_dict(),
         [lora.fingerprint for lora in run.stacked_loras],
+        *([run.distilled_base.to_dict()] if run.distilled_base else []),
     ]
     cells = []
     for number, variants in enumerate(validation.grid):

@@ -93,6 +93,8 @@ class Sampler:
     def render(self, prompt: Prompt, conditions: Mapping[str, Any], rendering: Rendering) -> Sample:
         assert self._has_stacked or not rendering.adapters, "the sampler was not given the stacked LoRAs"
         recipe = self._recipe
+        if recipe.distilled_base:
+            rendering = recipe.distilled_base.completed(rendering)
         strength = 1 if prompt.strength is None else prompt.strength
         for layer, scaling in self._trained_scaling.items():
             layer.scaling = {adapter: strength * scale for adapter, scale in scaling.items()}
