@@ -36,7 +36,7 @@ class RunVerdict(Versioned):
     footage: Scores = Scores()
     """What is usual in the run's own footage."""
     notes: list[str] = []
-    """A sentence for each thing that could not be checked."""
+    """A sentence for each thing that could not be checked, and for each usual fault of the winner."""
 
     def to_json(self) -> bytes:
         """Unlike other records, it writes its nulls, so that `recommended` is always there."""
@@ -46,7 +46,9 @@ class RunVerdict(Versioned):
         """What the status shows, once there is a candidate."""
         if not self.candidates:
             return None
-        return Recommendation(step=self.recommended, reason=self.reason, newest=self.candidates[-1].step)
+        return Recommendation(
+            step=self.recommended, strength=self.strength, reason=self.reason, newest=self.candidates[-1].step
+        )
 
 
 def load_verdict(output: Store) -> RunVerdict | None:
