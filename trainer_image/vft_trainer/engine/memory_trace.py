@@ -47,6 +47,8 @@ class BlockTrace:
 
     saved: int = 0
     """What it saves for the backward pass if nothing is recomputed."""
+    saved_by_other_passes: int = 0
+    """The part of that which is not its largest pass's. Only one pass is recomputed at a time."""
     inputs: int = 0
     """The arguments that no other block is given."""
     operations: int = 0
@@ -86,7 +88,7 @@ class MemoryTrace:
 
     @property
     def saved_in_largest_block(self) -> int:
-        return max(block.saved for block in self.blocks)
+        return max(block.saved - block.saved_by_other_passes for block in self.blocks)
 
     @property
     def block_inputs(self) -> int:
@@ -202,6 +204,7 @@ class _Counter(TorchFunctionMode):
         if not torch.is_grad_enabled():
             return
         self._current = self.blocks[index]
+        self._saved_before = self._current.saved
         self._before_block = self._all_attention + self._products.get_total_flops()
         for tensor in filter(torch.is_tensor, tree_leaves(arguments)):
             self._given_to[tensor.untyped_storage()].add(index)
@@ -210,6 +213,10 @@ class _Counter(TorchFunctionMode):
         if torch.is_grad_enabled():
             self._current.operations += (
                 self._all_attention + self._products.get_total_flops() - self._before_block
+            )
+            largest_before = self._saved_before - self._current.saved_by_other_passes
+            self._current.saved_by_other_passes += min(
+                self._current.saved - self._saved_before, largest_before
             )
         self._current = self.outside
 

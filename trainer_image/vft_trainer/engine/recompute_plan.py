@@ -41,7 +41,8 @@ def kept_bytes(model: MemoryTrace, plan: RecomputePlan) -> int:
     *earlier, (last, level) = plan.of_blocks(model)
     # The last block is the first at work, so what it saves takes no more room than recomputing it would.
     blocks = [*earlier, (last, plan.level if level == "none" else level)]
-    return model.shared_block_inputs + sum(_kept_by(block, level) for block, level in blocks)
+    waiting = last.saved_by_other_passes if level == "none" else 0
+    return model.shared_block_inputs + waiting + sum(_kept_by(block, level) for block, level in blocks)
 
 
 def _kept_by(block: BlockTrace, level: Recompute) -> int:
