@@ -5,6 +5,7 @@ import re
 from types import SimpleNamespace
 
 import diffusers
+import safetensors.torch
 import torch
 from PIL import Image
 
@@ -112,6 +113,16 @@ def plain_pytorch(job, optimizer=torch.optim.AdamW):
     return SimpleNamespace(
         denoiser=denoiser.eval(), arguments=arguments, losses=losses, norms=norms, optimizer=adam
     )
+
+
+def last_weights(job):
+    folder = paths.checkpoint(job.spec.train.steps)
+    files = job.json(f"{folder}/{paths.MANIFEST}")["files"]
+    parts = [safetensors.torch.load(job.output.read(f"{folder}/{file['path']}")) for file in files]
+    stored = {name: tensor for part in parts for name, tensor in part.items()}
+    return {
+        name.removesuffix(":weight"): tensor for name, tensor in stored.items() if name.endswith(":weight")
+    }
 
 
 def stock_pipeline(run):

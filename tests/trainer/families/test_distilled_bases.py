@@ -9,12 +9,14 @@ import torch
 from diffusers.pipelines.ltx2.utils import DISTILLED_SIGMA_VALUES
 
 from tests.harness.reference import as_the_card_says
+from tests.harness.samplers import saved
 from vft import client
 from vft.protocol.stages import Stage
 from vft.runs import paths
 from vft.runs.distilled_base import DistilledBase
 from vft.runs.run_record import load_run
 from vft.spec.rendering import Rendering
+from vft_trainer.export.base_model import usual_recipe
 from vft_trainer.outputs.sample_grid import cells_of
 
 GUIDED = {"guidedTarget": {}, "steps": 1}
@@ -52,6 +54,28 @@ def test_plain_training_is_refused_with_the_way_forward(with_settings, name):
     refusal = with_settings(name, *SIGNS[name]).refusal()
     assert "is distilled, which plain training undoes" in refusal
     assert "set train.guidedTarget, or add an assistant adapter to model.adapters" in refusal
+
+
+@pytest.mark.release
+def test_an_assistant_adapter_lets_it_be_trained_and_no_other_adapter_does(with_settings, tmp_path):
+    job = with_settings("LTX-2", *SIGNS["LTX-2"]).but(train={"steps": 1})
+    layer = "transformer_blocks.0.attn1.to_q"
+    width = (
+        diffusers.LTX2VideoTransformer3DModel.from_pretrained(job.spec.model.source, subfolder="transformer")
+        .get_submodule(layer)
+        .in_features
+    )
+    tensors = {f"{layer}.lora_A.weight": torch.ones(1, width), f"{layer}.lora_B.weight": torch.ones(width, 1)}
+    adapter = saved(tmp_path / "assistant.safetensors", tensors)
+    for idle in (adapter, adapter | {"trainingOnly": True, "strength": 0}):
+        assert "is distilled" in job.but(model={"adapters": [idle]}).refusal()
+    job = job.but(model={"adapters": [adapter | {"trainingOnly": True, "strength": 0.01}]}).run()
+    _, settings = as_the_card_says(job)
+    assert (settings["guidance_scale"], settings["sigmas"]) == (1, DISTILLED_SIGMA_VALUES)
+    run = load_run(job.output)
+    assert usual_recipe(run.spec.model, run.model).distilled_base == run.distilled_base, (
+        "for a LoRA of others"
+    )
 
 
 def test_other_weights_do_not_make_a_pipeline_without_guidance_a_full_model(with_settings):

@@ -3,12 +3,11 @@
 import functools
 
 import pytest
-import safetensors.torch
 import torch
 
 from tests.harness.blank_steps import take_steps
 from tests.harness.methods import Alternating, Anchored, Wasteful
-from tests.harness.reference import CPU, parts_of, untrained
+from tests.harness.reference import CPU, last_weights, parts_of, untrained
 from tests.harness.released import planned
 from tests.harness.specs import spec_with
 from tests.harness.tiers import quick_only
@@ -52,16 +51,6 @@ def in_plain_pytorch(job):
             torch.nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], 1)
             optimizer.step()
     return {name: weight.detach() for name, weight in weights.items()}
-
-
-def last_weights(job):
-    folder = paths.checkpoint(job.spec.train.steps)
-    files = job.json(f"{folder}/{paths.MANIFEST}")["files"]
-    parts = [safetensors.torch.load(job.output.read(f"{folder}/{file['path']}")) for file in files]
-    stored = {name: tensor for part in parts for name, tensor in part.items()}
-    return {
-        name.removesuffix(":weight"): tensor for name, tensor in stored.items() if name.endswith(":weight")
-    }
 
 
 CASES = [

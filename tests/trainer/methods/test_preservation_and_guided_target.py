@@ -7,11 +7,10 @@ import pytest
 import torch
 from PIL import Image
 
-from tests.harness.reference import keeps_first_frame, parts_of, untrained
+from tests.harness.reference import keeps_first_frame, last_weights, parts_of, untrained
 from tests.harness.released import resolved
 from tests.harness.specs import spec_with
 from tests.harness.tiers import quick_only
-from tests.trainer.methods.test_own_methods import last_weights
 from vft.runs import history, ranking
 from vft.spec import Spec
 from vft_trainer.engine.batch import View

@@ -69,11 +69,15 @@ class BaseModelFiles:
 
 
 def usual_recipe(model: Model, pinned: PinnedModel) -> Recipe:
-    """What someone else's LoRA gets, since it has no recipe: the model's usual size and frame rate."""
-    usual = family_of(pinned).limits.defaults
+    """What someone else's LoRA gets, since it has no recipe: the model's usual size, frame rate and steps."""
+    limits = family_of(pinned).limits
+    usual = limits.defaults
+    distilled = None if model.denoiser else limits.distilled()
     return Recipe(
         model=model.but(task=pinned.task),
         subfolders=pinned.subfolders,
+        omitted_adjustments=distilled.sampling.omitted_adjustments if distilled else [],
+        distilled_base=distilled.sampling if distilled else None,
         precision="bf16",
         vae_precision=usual.vae_precision,
         bucket=usual.bucket,

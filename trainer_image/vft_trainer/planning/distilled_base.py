@@ -34,4 +34,5 @@ def changed_guidance(before: Train, after: Train) -> list[str]:
 
 
 def _keeps_distillation(spec: ResolvedSpec) -> bool:
-    return spec.train.guided_target is not None
+    has_assistant = any(adapter.training_only and adapter.strength for adapter in spec.model.adapters or ())
+    return has_assistant or spec.train.guided_target is not None
