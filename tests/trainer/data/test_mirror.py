@@ -14,6 +14,7 @@ from tests.harness.footage import (
     write_clip,
     write_clip_that_overstates_its_length,
 )
+from tests.harness.pairs import DISC, SQUARE, preferring
 from tests.harness.reference import parts_of, view_of
 from tests.harness.tiers import quick_only
 from vft.protocol.stages import Stage
@@ -102,6 +103,19 @@ def test_a_mirror_image_follows_its_clip_into_a_shorter_bucket_or_out_of_the_run
     report = job.json(paths.DATASET_REPORT)
     assert (report["buckets"], report["rejected"]) == ({"9x32x32": 3}, 1)
     assert len(job.cache.present(key for example in job.examples() for key in example.latent_keys)) == 6
+
+
+def test_the_clips_of_a_pair_are_mirrored_together(job_for, monkeypatch):
+    job = preferring(job_for("Wan 2.1"), (SQUARE, DISC)).but(data={"mirror": True}).prepare()
+    (pair,) = job.examples()
+    batches, keys_read = parts_of(job).batches, []
+    read = batches.cache.read
+    monkeypatch.setattr(batches.cache, "read", lambda key: keys_read.append(key) or read(key))
+    list(batches.after(0))
+    counts = [[keys_read.count(clip.target.key) for clip in side.clips] for side in pair.sides]
+    assert len(job.cache.present(pair.latent_keys)) == 4
+    assert all(preferred == rejected > 0 for preferred, rejected in counts)
+    assert sum(map(sum, counts)) == 2 * 24
 
 
 def test_half_of_the_draws_are_mirrored_and_no_held_out_clip_is_drawn_on_either_side(job, monkeypatch):

@@ -4,6 +4,7 @@ import posixpath
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from types import MappingProxyType
+from typing import TypeVar
 
 from vft.spec import Bucket
 from vft_trainer.decoding.crop import Crop
@@ -73,6 +74,15 @@ class Caption:
 
 
 @dataclass(frozen=True, slots=True)
+class RejectedClip:
+    """The clip to which an example is preferred. It has the entries that it would have as an example."""
+
+    target: Target
+    conditions: Mapping[str, Condition]
+    group: str
+
+
+@dataclass(frozen=True, slots=True)
 class Example:
     target: Target
     caption: str
@@ -99,6 +109,18 @@ class Example:
     has_mirror: bool = False
     """Whether half of its draws take its mirror image. That is no example of its own, so the two are held
     out together."""
+    rejected: RejectedClip | None = None
+    """With this, the example is a pair."""
+
+    @property
+    def clips(self) -> tuple["Example", ...]:
+        """The example itself, or for a pair the preferred and the rejected clip, each as an example alone."""
+        if not (other := self.rejected):
+            return (self,)
+        alone = replace(self, rejected=None)
+        return alone, replace(
+            alone, target=other.target, conditions=other.conditions, group=other.group, measured=False
+        )
 
     def as_filmed(self) -> "Example":
         """The example without any mirror image."""
@@ -106,15 +128,7 @@ class Example:
 
     def mirrored(self) -> "Example":
         """The example's mirror image alone. A VAE is not symmetric, so it has cache entries of its own."""
-        return replace(
-            self,
-            target=replace(self.target, key=_mirrored_key(self.target.key), is_mirrored=True),
-            conditions={
-                role: replace(condition, key=_mirrored_key(condition.key))
-                for role, condition in self.conditions.items()
-            },
-            has_mirror=False,
-        )
+        return replace(_mirrored(self), rejected=self.rejected and _mirrored(self.rejected), has_mirror=False)
 
     @property
     def sides(self) -> tuple["Example", ...]:
@@ -140,8 +154,12 @@ class Example:
 
     @property
     def latent_keys(self) -> list[str]:
-        """The distinct cache keys of its target and its conditions, and those of any mirror image."""
-        keys = dict.fromkeys([self.target.key, *(condition.key for condition in self.conditions.values())])
+        """The distinct cache keys of its clips' targets and conditions, and those of any mirror image."""
+        keys = dict.fromkeys(
+            entry.key
+            for clip in filter(None, [self, self.rejected])
+            for entry in (clip.target, *clip.conditions.values())
+        )
         return [*keys, *map(_mirrored_key, keys)] if self.has_mirror else list(keys)
 
     def content_hash(self) -> int:
@@ -152,7 +170,8 @@ class Example:
             (condition.media.identity, condition.is_inverted) for condition in listed if condition.media
         )
         captions = tuple(caption.text for caption in self.captions)
-        return hash((window, conditions, captions, self.weight, self.repeats, self.has_mirror))
+        rejected = self.rejected and self.rejected.target.media.identity
+        return hash((window, conditions, captions, self.weight, self.repeats, rejected, self.has_mirror))
 
     def conditions_in(self, key: str) -> dict[str, Condition]:
         """The example's conditions that this cache entry holds."""
@@ -166,10 +185,24 @@ def path_at(media: Media, start: float) -> str:
 def by_latent_key(examples: Iterable[Example]) -> dict[str, Example]:
     """For each cache entry of theirs, the first example, or mirror image, that it can be encoded from."""
     found: dict[str, Example] = {}
-    for side in (side for example in examples for side in example.sides):
-        for key in side.latent_keys:
-            found.setdefault(key, side)
+    for clip in (clip for example in examples for side in example.sides for clip in side.clips):
+        for key in clip.latent_keys:
+            found.setdefault(key, clip)
     return found
+
+
+_Clip = TypeVar("_Clip", Example, RejectedClip)
+
+
+def _mirrored(clip: _Clip) -> _Clip:
+    return replace(
+        clip,
+        target=replace(clip.target, key=_mirrored_key(clip.target.key), is_mirrored=True),
+        conditions={
+            role: replace(condition, key=_mirrored_key(condition.key))
+            for role, condition in clip.conditions.items()
+        },
+    )
 
 
 def _mirrored_key(key: str) -> str:

@@ -4,11 +4,13 @@ from vft.common.errors import UserError
 from vft.spec.resolved import ResolvedSpec, Train
 from vft_trainer.engine.method import Method
 from vft_trainer.families import Family
-from vft_trainer.methods import guided_target, preservation
+from vft_trainer.methods import guided_target, preference, preservation
 from vft_trainer.methods.denoising import Denoising
 
 
 def method_of(family: Family, train: Train) -> Method:
+    if train.preference:
+        return preference.FlowDpo(family, train)
     fine_tune = (guided_target.GuidedDenoising if train.guided_target else Denoising)(family, train)
     return preservation.Preserving(fine_tune, train.preservation.weight) if train.preservation else fine_tune
 
@@ -18,6 +20,7 @@ def refuse_unsuitable_methods(family: Family, spec: ResolvedSpec) -> None:
     refusals = {
         "preservation": spec.train.preservation and preservation.refusal(spec),
         "guidedTarget": spec.train.guided_target and guided_target.refusal(family, spec),
+        "preference": spec.train.preference and preference.refusal(family, spec),
     }
     for section, refusal in refusals.items():
         if refusal:

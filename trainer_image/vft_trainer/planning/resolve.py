@@ -22,7 +22,7 @@ from vft_trainer.families import Family, family_of
 from vft_trainer.families.encoders import TrainableTextEncoder
 from vft_trainer.families.limits import Defaults
 from vft_trainer.families.noise_levels import trained_levels
-from vft_trainer.methods import method_of, refuse_unsuitable_methods
+from vft_trainer.methods import method_of, preference, refuse_unsuitable_methods
 from vft_trainer.models.captioner import pin_captioner
 from vft_trainer.models.initial_lora import InitialLora, fitted_to
 from vft_trainer.models.pin import pin, pin_again
@@ -72,6 +72,8 @@ def resolve_run(
     family = family_of(model)
     _refuse_what_the_model_cannot_take(spec, family)
     refuse_unsuitable_methods(family, spec)
+    if earlier := previous or parent:
+        preference.refuse_to_switch(earlier.spec.train, spec.train, is_a_fork=not previous)
     _refuse_adamws_rates_for_prodigy(spec.train, previous)
     if not previous:
         refuse_to_undo_distillation(spec, family)
