@@ -7,6 +7,7 @@ from vft.common.errors import Stale, UserError
 from vft.common.records import Record, Versioned
 from vft.runs import migration, paths
 from vft.runs.cache_scheme import CacheScheme
+from vft.runs.distilled_base import DistilledBase
 from vft.runs.pinned_model import (
     PinnedAdapter,
     PinnedFiles,
@@ -61,6 +62,8 @@ class Run(Versioned):
     model: PinnedModel
     adapters: list[PinnedAdapter] = []
     """The LoRAs of `model.adapters`. A fork has its parent's."""
+    distilled_base: DistilledBase | None = None
+    """Set if the model is distilled, and the run keeps it so."""
     captioner: PinnedFiles | None = None
     prompt_files: dict[str, str] = {}
     """The identity of each picture or video that a prompt names, by its location."""

@@ -1,12 +1,15 @@
 """The example: all that one draw of training needs, from the scan to the batch."""
 
+import posixpath
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from types import MappingProxyType
+from typing import TypeVar
 
 from vft.spec import Bucket
 from vft_trainer.decoding.crop import Crop
 from vft_trainer.decoding.media import Media
+from vft_trainer.runtime.hashing import short_digest
 
 Size = tuple[int, int]
 """Height and width."""
@@ -25,6 +28,8 @@ class Target:
     key: str
     """The cache key of the target's latent."""
     crop: Crop | None = None
+    is_mirrored: bool = False
+    """Whether its pixels, and those of its example's conditions, are flipped from left to right."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +106,9 @@ class Example:
     """Whether it is never trained on."""
     measured: bool = False
     """Whether the held-out loss, or what stands in for it, is measured on it."""
+    has_mirror: bool = False
+    """Whether half of its draws take its mirror image. That is no example of its own, so the two are held
+    out together."""
     rejected: RejectedClip | None = None
     """With this, the example is a pair."""
 
@@ -113,6 +121,19 @@ class Example:
         return alone, replace(
             alone, target=other.target, conditions=other.conditions, group=other.group, measured=False
         )
+
+    def as_filmed(self) -> "Example":
+        """The example without any mirror image."""
+        return replace(self, has_mirror=False) if self.has_mirror else self
+
+    def mirrored(self) -> "Example":
+        """The example's mirror image alone. A VAE is not symmetric, so it has cache entries of its own."""
+        return replace(_mirrored(self), rejected=self.rejected and _mirrored(self.rejected), has_mirror=False)
+
+    @property
+    def sides(self) -> tuple["Example", ...]:
+        """The example as it was filmed, and any mirror image. Each draw takes one of these."""
+        return (self.as_filmed(), self.mirrored()) if self.has_mirror else (self,)
 
     @property
     def captions(self) -> tuple[Caption, ...]:
@@ -133,9 +154,13 @@ class Example:
 
     @property
     def latent_keys(self) -> list[str]:
-        """The distinct cache keys of its target and its conditions, and of those of any rejected clip."""
-        keys = [self.target.key, *(condition.key for condition in self.conditions.values())]
-        return list(dict.fromkeys(keys + self.clips[1].latent_keys if self.rejected else keys))
+        """The distinct cache keys of its clips' targets and conditions, and those of any mirror image."""
+        keys = dict.fromkeys(
+            entry.key
+            for clip in filter(None, [self, self.rejected])
+            for entry in (clip.target, *clip.conditions.values())
+        )
+        return [*keys, *map(_mirrored_key, keys)] if self.has_mirror else list(keys)
 
     def content_hash(self) -> int:
         """Covers what the user's files say of it, and nothing that a correction to decoding changes."""
@@ -146,7 +171,7 @@ class Example:
         )
         captions = tuple(caption.text for caption in self.captions)
         rejected = self.rejected and self.rejected.target.media.identity
-        return hash((window, conditions, captions, self.weight, self.repeats, rejected))
+        return hash((window, conditions, captions, self.weight, self.repeats, rejected, self.has_mirror))
 
     def conditions_in(self, key: str) -> dict[str, Condition]:
         """The example's conditions that this cache entry holds."""
@@ -158,9 +183,28 @@ def path_at(media: Media, start: float) -> str:
 
 
 def by_latent_key(examples: Iterable[Example]) -> dict[str, Example]:
-    """For each cache entry of theirs, the first example that it can be encoded from."""
+    """For each cache entry of theirs, the first example, or mirror image, that it can be encoded from."""
     found: dict[str, Example] = {}
-    for clip in (clip for example in examples for clip in example.clips):
+    for clip in (clip for example in examples for side in example.sides for clip in side.clips):
         for key in clip.latent_keys:
             found.setdefault(key, clip)
     return found
+
+
+_Clip = TypeVar("_Clip", Example, RejectedClip)
+
+
+def _mirrored(clip: _Clip) -> _Clip:
+    return replace(
+        clip,
+        target=replace(clip.target, key=_mirrored_key(clip.target.key), is_mirrored=True),
+        conditions={
+            role: replace(condition, key=_mirrored_key(condition.key))
+            for role, condition in clip.conditions.items()
+        },
+    )
+
+
+def _mirrored_key(key: str) -> str:
+    folder, name = posixpath.split(key)
+    return f"{folder}/{short_digest(name, 'mirrored')}.safetensors"

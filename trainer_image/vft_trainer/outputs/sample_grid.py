@@ -39,6 +39,7 @@ def cells_of(run: Run, export: ExportManifest | None) -> list[Cell]:
         recipe.model_dump(mode="json", include=_RECIPE_FIELDS),
         validation.rendering.pipeline_settings.but(adapters=None).to_dict(),
         [lora.fingerprint for lora in (*frozen, *run.stacked_loras)],
+        *([run.distilled_base.to_dict()] if run.distilled_base else []),
     ]
     cells = []
     for number, variants in enumerate(validation.grid):

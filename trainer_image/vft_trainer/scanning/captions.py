@@ -2,17 +2,16 @@
 
 import json
 import re
-import unicodedata
 from collections.abc import Mapping
 
 import regex
 
 from vft.common.errors import UserError
 from vft.common.text import NotTextError, text_of
+from vft.common.words import has_word
 from vft.spec.resolved_data import DataSet
 from vft.spec.trigger import TRIGGER_MARK
 from vft.store import Store
-from vft_trainer.data.whole_words import whole_word
 from vft_trainer.decoding.media import Media, extension
 from vft_trainer.decoding.media_info import Rejected
 from vft_trainer.scanning.columns import CAPTIONS, by_normalised_name, first_column, normalised_name
@@ -94,7 +93,7 @@ def without_marks(caption: str, data: DataSet, run_word: str | None, path: str) 
 def _with_trigger(caption: str, trigger: str) -> str:
     if not trigger:
         return caption
-    if TRIGGER_MARK in caption or whole_word(trigger).search(unicodedata.normalize("NFC", caption)):
+    if TRIGGER_MARK in caption or has_word(caption, trigger):
         return caption.replace(TRIGGER_MARK, trigger)
     return f"{trigger} {caption}".strip()
 
