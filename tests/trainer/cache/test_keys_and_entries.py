@@ -261,6 +261,7 @@ def test_only_entries_that_no_recent_run_names_are_collected(job, clips):
         "analyses": 0,
         "captions": 0,
         "models": 0,
+        "samples": 0,
         "scans": 0,
         "lists": 1,
     }

@@ -46,7 +46,9 @@ def cells_of(run: Run, export: ExportManifest | None) -> list[Cell]:
         for prompt in variants:
             name = f"{number:03d}"
             if prompt != variants[0]:
-                name += f"-seed-{prompt.seed}" + (f"-strength-{prompt.strength}" if export else "")
+                name += f"-seed-{prompt.seed}" + (
+                    f"-strength-{prompt.strength}".removesuffix(".0") if export else ""
+                )
             own = [
                 prompt.text,
                 prompt.seed,
