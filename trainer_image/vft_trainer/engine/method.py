@@ -89,4 +89,4 @@ class Method(Protocol):
         """The updates of a step, in order. Estimates take every step to be like step 1."""
 
     def evaluate(self, models: Models, views: Views) -> Mapping[float, Losses]:
-        """The loss of one held-out example, by noise level. No pass has gradients."""
+        """The loss of one held-out example, by noise level, if the method has one. No pass has gradients."""

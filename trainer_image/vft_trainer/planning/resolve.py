@@ -22,7 +22,7 @@ from vft_trainer.families import Family, family_of
 from vft_trainer.families.encoders import TrainableTextEncoder
 from vft_trainer.families.limits import Defaults
 from vft_trainer.families.noise_levels import trained_levels
-from vft_trainer.methods import method_of
+from vft_trainer.methods import distillation, method_of
 from vft_trainer.models.captioner import pin_captioner
 from vft_trainer.models.initial_lora import InitialLora, fitted_to
 from vft_trainer.models.pin import pin, pin_again
@@ -141,6 +141,7 @@ def _continued_model(
     """The model of a run whose checkpoints are to be loaded. Raises if they would not suit this spec."""
     before, after = earlier.spec.train, spec.train
     _refuse([*_changed_optimizer(before, after), *_changed_text_encoder(before, after)], *refusal)
+    _refuse(distillation.forbidden_changes(before, after), *refusal)
     model, changes = pin_again(earlier.model, spec.model, open_store)
     _refuse(changes, *refusal)
     return model
@@ -163,6 +164,8 @@ def _refuse_what_the_model_cannot_take(spec: ResolvedSpec, family: Family) -> No
     if refusal := family.limits.refusal(spec.data):
         raise UserError(f"model.source {spec.model.source} cannot be trained: {refusal}")
     family.noise.objective()
+    if refusal := distillation.refusal(spec, family):
+        raise UserError(refusal)
     for served in (expert.noise.levels for expert in family.experts):
         low, high = trained_levels(spec.train.timesteps, served)
         if low >= high:

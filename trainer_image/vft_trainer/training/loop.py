@@ -97,10 +97,11 @@ class Loop:
             return
         with self.recorder.pause("validating"):
             held_out = self.validator.measure(step, before_each=self._vote)
-        self.recorder.record_evaluation(held_out)
+        if held_out:
+            self.recorder.record_evaluation(held_out)
         if save or self.checkpoints.is_among_the_best():
             with self.recorder.pause("saving"):
-                self.checkpoints.save(scheduled=True, held_out_loss=held_out.whole.loss)
+                self.checkpoints.save(scheduled=True, held_out_loss=held_out.whole.loss if held_out else None)
 
     def _is_validation_due(self) -> bool:
         return self.settings.spec.validation.is_due(self.recorder.step, self.settings.steps_an_epoch)

@@ -42,11 +42,16 @@ class Validator:
     denoiser_variant: str | None
     """Any way in which the denoiser computes that makes its losses unlike earlier ones."""
 
-    def measure(self, step: int, before_each: Callable[[object], object]) -> HeldOutLoss:
-        """`before_each` sees each draw first, and must raise on all ranks if one is Stale."""
+    def measure(self, step: int, before_each: Callable[[object], object]) -> HeldOutLoss | None:
+        """None if the method has no held-out loss.
+
+        `before_each` sees each draw first, and must raise on all ranks if one is Stale.
+        """
         with self.engines.exported_weights():
             draws = self._losses(self.examples, before_each)
             trained = self._losses(self.trained_examples, before_each) if self.trained_examples else []
+        if not draws:
+            return None
         if not all(math.isfinite(draw.loss) for draw in (*draws, *trained)):
             raise UserError(
                 f"the held-out loss is not finite at step {step}, so these weights were not saved;"
