@@ -1,6 +1,5 @@
 """`vft delete`: removes a run's own files, and leaves the cache and all others."""
 
-import collections
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from vft.common.errors import UserError
 from vft.common.formatting import counted, duration, printable, size, some_of
+from vft.common.grouping import grouped
 from vft.runs import history, paths, record_files
 from vft.runs.kept_logs import LOG_FILES, files_by_log, load_state
 from vft.runs.own_files import OWN_FILES
@@ -96,11 +96,9 @@ class Deletion:
     def lines(self) -> Iterator[str]:
         subject = "The run" if self.step is None else f"The checkpoint of step {self.step}"
         yield printable(f"{subject} in {self.output.url()} has:")
-        parts = collections.defaultdict(list)
-        for entry in self.own:
-            parts["".join(entry.key.partition("/")[:2])].append(entry.size)
-        for name, sizes in sorted(parts.items()):
-            yield f"  {name:16}{counted(len(sizes), 'file'):>12}{size(sum(sizes)):>10}"
+        parts = grouped(self.own, lambda entry: "".join(entry.key.partition("/")[:2]))
+        for name, files in sorted(parts.items()):
+            yield f"  {name:16}{counted(len(files), 'file'):>12}{size(sum(file.size for file in files)):>10}"
         stays = "The cache stays" if self.step is None else "The rest of the run stays, with all its exports"
         yield printable(stays + (f", and so will {some_of(self.others)}." if self.others else "."))
         if self.links:
@@ -113,12 +111,9 @@ class Deletion:
         with ThreadPoolExecutor(32) as pool:
             for batch in (manifests, keys - manifests):
                 list(pool.map(self.output.delete, batch))
-        if self.step is None:
-            self.output.discard_unfinished("", self.owns)
-            if self.owns(paths.RUN):
-                self.output.delete(paths.RUN)
-        else:
-            self.output.discard_unfinished(paths.checkpoint(self.step), self.owns)
+        self.output.discard_unfinished("" if self.step is None else paths.checkpoint(self.step), self.owns)
+        if self.step is None and self.owns(paths.RUN):
+            self.output.delete(paths.RUN)
 
 
 def _seconds_until_surely_stopped(output: Store, start_up_seconds: int) -> float:
