@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 
 from vft.common.errors import ExplainedError
-from vft.runs.manifests import Mirror
-from vft.runs.pinned_model import ModelFile
+from vft.runs.manifests import Mirror, Recipe
+from vft.runs.pinned_model import ModelFile, PinnedModel
 from vft.spec import Storage
 from vft.spec.model import Model
 from vft.store import open_store, split
@@ -40,29 +40,43 @@ class BaseModelFiles:
                 source: Source = HubSource.at_revision(model, scratch, patient=not mirror)
             else:
                 source = StoredSource(self._open_store(model.source), hashed=False)
-            self._pinned = pin(source, model, recipe.subfolders if recipe else None)
-            self._place: _Place = lambda file, target: source.place(self._pinned.source_path(file), target)
+            self.pinned = pin(source, model, recipe.subfolders if recipe else None)
+            self._place: _Place = lambda file, target: source.place(self.pinned.source_path(file), target)
         except ExplainedError as error:
             if mirror is None:
                 raise
             log.warning("Using the model's mirror in %s, because %s", mirror.cache, error)
             storage = storage.but(addressing_style=mirror.addressing_style, region=mirror.region)
             cache = open_store(mirror.cache, storage, patient=False)
-            self._pinned = mirror.model
+            self.pinned = mirror.model
             self._place = partial(place_from_mirror, cache)
-        self._pinned = with_denoiser(self._pinned, model.denoiser, self._open_store, hashed=False)
+        self.pinned = with_denoiser(self.pinned, model.denoiser, self._open_store, hashed=False)
         has_plain_captions = bool(recipe and recipe.has_plain_captions)
-        self.family = family_of(self._pinned.but(has_plain_captions=has_plain_captions))
+        self.family = family_of(self.pinned.but(has_plain_captions=has_plain_captions))
 
     def folder(self, component: str) -> Path:
         if self._check:
-            self._check.compare(component, self._pinned, self._open_store)
+            self._check.compare(component, self.pinned, self._open_store)
         folder = self._scratch / component
         folder.mkdir()
-        for file in self._pinned.files_of([component]):
+        for file in self.pinned.files_of([component]):
             if file.location:
                 store, key = split(file.location)
                 self._open_store(store).link_or_download(key, self._scratch / file.path)
             else:
                 self._place(file, self._scratch / file.path)
         return folder
+
+
+def usual_recipe(model: Model, pinned: PinnedModel) -> Recipe:
+    """What someone else's LoRA gets, since it has no recipe: the model's usual size and frame rate."""
+    usual = family_of(pinned).limits.defaults
+    return Recipe(
+        model=model.but(task=pinned.task),
+        subfolders=pinned.subfolders,
+        precision="bf16",
+        vae_precision=usual.vae_precision,
+        bucket=usual.bucket,
+        fps=usual.fps,
+        text_tokens=usual.text_tokens,
+    )

@@ -2,9 +2,7 @@
 
 import collections
 from collections.abc import Iterator, Sequence
-from functools import partial
 
-from vft.common.prefetch import prefetched
 from vft.runs import paths, ranking, record_files
 from vft.runs.history import StepMetrics
 from vft.runs.manifests import SamplesManifest
@@ -17,9 +15,7 @@ from vft.spec.trigger import trigger_words
 from vft.store import Store
 from vft_trainer.judging.contender import Case, Contender
 from vft_trainer.judging.rules import judge
-from vft_trainer.outputs.sample_grid import pipeline_settings
-
-_READS_AT_ONCE = 16
+from vft_trainer.sampling.backlog import judged_manifests
 
 
 def publish_verdict(output: Store, run: Run, steps: Sequence[StepMetrics]) -> RunVerdict:
@@ -33,14 +29,11 @@ def current_verdict(output: Store, run: Run, steps: Sequence[StepMetrics]) -> Ru
     validation = run.spec.validation
     losses = ranking.current_curve(ranking.on_held_out_clips(steps))
     exported = set(record_files.committed(output, paths.EXPORTS))
-    sampled = record_files.committed(output, paths.SAMPLES)
     contenders = []
     problems: list[str] = []
     footage = Scores()
-    for found in prefetched(partial(_load, output), sampled, ahead=_READS_AT_ONCE):
-        if not found or pipeline_settings(found[0].rendering) != pipeline_settings(validation.rendering):
-            continue
-        manifest, scores = found
+    for manifest in judged_manifests(output, run):
+        scores = load_scores(output, manifest)
         step = manifest.step
         contenders += [
             Contender(step, strength, samples, losses.get(step), has_export=step in exported)
@@ -52,11 +45,6 @@ def current_verdict(output: Store, run: Run, steps: Sequence[StepMetrics]) -> Ru
     trained = [contender for contender in contenders if contender.step]
     notes = [*dict.fromkeys(problems), *_unchecked(trained, run)]
     return judge(base, trained).but(footage=footage, notes=notes)
-
-
-def _load(output: Store, step: int) -> tuple[SamplesManifest, StepScores] | None:
-    manifest = record_files.find_intact(output, f"{paths.samples(step)}/{paths.MANIFEST}", SamplesManifest)
-    return (manifest, load_scores(output, manifest)) if manifest else None
 
 
 def _by_strength(
