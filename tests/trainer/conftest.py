@@ -25,7 +25,8 @@ def _trace_each_model_once():
 
     def remembered(method, spec, bucket, *, degree):
         data = spec.data.model_dump(include={"text_tokens", "references", "fps"})
-        key = repr((type(method), list(map(described, method.models().values())), data, bucket, degree))
+        plans = list(map(described, method.models().values()))
+        key = repr((type(method), plans, spec.train.distillation, data, bucket, degree))
         if key not in known:
             known[key] = trace_memory(method, spec, bucket, degree=degree)
         return known[key]

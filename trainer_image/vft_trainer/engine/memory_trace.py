@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -70,6 +70,12 @@ class MemoryTrace:
     other_operations: int
     operations_without_gradients: int
     """Those of the passes that have no backward pass, which the two counts above leave out."""
+    backward_operations: int
+    phases: int
+    weights_used: int
+    """The weights that all passes read, forward and backward. ZeRO-3 gathers them for each."""
+    updated: int
+    """The parameters of all phases' updates. A model that is updated twice counts twice."""
     largest_phase: int
     """The index of the phase that saves most."""
     saved_outside_blocks: int
@@ -78,7 +84,8 @@ class MemoryTrace:
     """The arguments that several blocks are given, such as the caption."""
     attention_calls: frozenset[AttentionCall]
     exchanged: int
-    """With the ranks that share the example, itself included."""
+    """In the passes with gradients: with the ranks that share the example, itself included."""
+    exchanged_without_gradients: int
 
     @property
     def saved_in_blocks(self) -> int:
@@ -94,9 +101,8 @@ class MemoryTrace:
 
     @property
     def training_operations(self) -> int:
-        """Both passes' operations. The backward takes twice the forward's, less frozen weights' gradients."""
-        others = round((2 + self.trained / self.parameters) * self.other_operations)
-        return 3 * self.attention_operations + others + self.operations_without_gradients
+        forward = self.attention_operations + self.other_operations + self.operations_without_gradients
+        return forward + self.backward_operations
 
 
 class _Attention(torch.autograd.Function):
@@ -118,15 +124,32 @@ class _CountingGroup(ContextGroup):
         return super()._exchange(values, sent, received)
 
 
+@dataclass(frozen=True)
+class _PlainPass:
+    """A pass without gradients."""
+
+    outputs: Any
+    operations: int
+    weights: int
+    exchanged: int
+
+
 class _Counter(TorchFunctionMode):
     """Counts one phase."""
 
-    def __init__(self, models: Iterable[Model]) -> None:
+    def __init__(
+        self, models: Iterable[Model], context: _CountingGroup, known: dict[Hashable, _PlainPass]
+    ) -> None:
+        """`known` gathers the passes without gradients of all phases, since a rollout repeats many."""
         super().__init__()
         self._models = list(models)
+        self._context = context
+        self._known = known
+        self.plain_passes: list[_PlainPass] = []
         self.blocks = collections.defaultdict[int, BlockTrace](BlockTrace)
         self.outside = BlockTrace()
-        self.attention_operations = self.other_operations = self.without_gradients = self.shared_inputs = 0
+        self.attention_operations = self.other_operations = self.shared_inputs = 0
+        self.weights_used = self.exchanged = 0
         self.attention_calls: set[AttentionCall] = set()
         self._current = self.outside
         self._products = FlopCounterMode(display=False)
@@ -173,8 +196,6 @@ class _Counter(TorchFunctionMode):
     def _hooks(self) -> contextlib.ExitStack:
         hooks = contextlib.ExitStack()
         for model in self._models:
-            hooks.enter_context(model.module.register_forward_pre_hook(self._start_pass))
-            hooks.enter_context(model.module.register_forward_hook(self._end_pass))
             for index, block in enumerate(model.blocks):
                 enter = functools.partial(self._enter, index)
                 hooks.enter_context(block.register_forward_pre_hook(enter, with_kwargs=True))
@@ -186,17 +207,27 @@ class _Counter(TorchFunctionMode):
             self._saved.add(storage)
             self._current.saved += storage.nbytes()
 
-    def _start_pass(self, *_: Any) -> None:
-        self._before_pass = self._all_attention, self._products.get_total_flops()
-
-    def _end_pass(self, *_: Any) -> None:
-        attention = self._all_attention - self._before_pass[0]
-        others = self._products.get_total_flops() - self._before_pass[1]
+    def forward(self, module: Any, /, **arguments: Any) -> Any:
+        """Makes one pass and counts it. One without gradients is only counted, if its like has been made."""
+        shapes = (tuple(leaf.shape) if torch.is_tensor(leaf) else leaf for leaf in tree_leaves(arguments))
+        key = module, repr(list(shapes))
+        if not torch.is_grad_enabled() and key in self._known:
+            self.plain_passes.append(self._known[key])
+            return self._known[key].outputs
+        attention, others = self._all_attention, self._products.get_total_flops()
+        self._context.sizes.clear()
+        outputs = module(**arguments)
+        attention, others = self._all_attention - attention, self._products.get_total_flops() - others
+        weights = sum(parameter.nbytes for parameter in module.parameters())
         if torch.is_grad_enabled():
             self.attention_operations += attention
             self.other_operations += others
+            self.weights_used += 2 * weights
+            self.exchanged += sum(self._context.sizes)
         else:
-            self.without_gradients += attention + others
+            self._known[key] = _PlainPass(outputs, attention + others, weights, sum(self._context.sizes))
+            self.plain_passes.append(self._known[key])
+        return outputs
 
     def _enter(self, index: int, _: Any, *arguments: Any) -> None:
         if not torch.is_grad_enabled():
@@ -221,32 +252,56 @@ def trace_memory(
     context = _CountingGroup(size=degree)
     models = _empty_models(method.models(), spec, context)
     phases = []
+    known: dict[Hashable, _PlainPass] = {}
+    updated = backward_operations = 0
     for phase in method.phases(1):
         batch = blank_batch(models[phase.model].plan.family, spec, bucket, size, _META, phase.views)
-        phases.append(counter := _Counter(models.values()))
+        phases.append(counter := _Counter(models.values(), context, known))
+        counted = {
+            name: replace(model, forward=functools.partial(counter.forward, model.module))
+            for name, model in models.items()
+        }
         with counter.counting():
-            phase.losses(models, batch)
+            phase.losses(counted, batch)
+        parameters, trained = _count_parameters(models[phase.model].module)
+        updated += trained
+        # The backward pass takes twice the forward's operations, less the gradients of frozen weights.
+        others = round((1 + trained / parameters) * counter.other_operations)
+        backward_operations += 2 * counter.attention_operations + others
+    plain = [one for counter in phases for one in counter.plain_passes]
     largest = max(phases, key=lambda counter: counter.saved)
     modules = torch.nn.ModuleList(model.module for model in models.values())
-    parameters = list(modules.parameters())
-    scales = {layer.scale for layer in modules.modules() if isinstance(layer, QuantizedLayer)}
+    parameters, trained = _count_parameters(modules)
     return MemoryTrace(
-        parameters=sum(parameter.numel() for parameter in parameters if parameter not in scales),
-        trained=sum(parameter.numel() for parameter in parameters if parameter.requires_grad),
-        weights=sum(parameter.nbytes for parameter in parameters),
+        parameters=parameters,
+        trained=trained,
+        weights=sum(parameter.nbytes for parameter in modules.parameters()),
         largest_block_weights=max(
             largest_block_bytes(model.plan.family.denoiser, model.module) for model in models.values()
         ),
         attention_operations=sum(counter.attention_operations for counter in phases),
         other_operations=sum(counter.other_operations for counter in phases),
-        operations_without_gradients=sum(counter.without_gradients for counter in phases),
+        operations_without_gradients=sum(one.operations for one in plain),
+        backward_operations=backward_operations,
+        phases=len(phases),
+        weights_used=sum(counter.weights_used for counter in phases) + sum(one.weights for one in plain),
+        updated=updated,
         largest_phase=phases.index(largest),
         saved_outside_blocks=largest.outside.saved,
         blocks=tuple(_block(index, largest, phases) for index in range(max(largest.blocks) + 1)),
         shared_block_inputs=largest.shared_inputs,
         attention_calls=frozenset(call for counter in phases for call in counter.attention_calls),
-        exchanged=sum(context.sizes),
+        exchanged=sum(counter.exchanged for counter in phases),
+        exchanged_without_gradients=sum(one.exchanged for one in plain),
     )
+
+
+def _count_parameters(module: Any) -> tuple[int, int]:
+    """How many parameters it has, without quantization's scales, and how many of them are trained."""
+    scales = {layer.scale for layer in module.modules() if isinstance(layer, QuantizedLayer)}
+    own = [parameter for parameter in module.parameters() if parameter not in scales]
+    trained = (parameter for parameter in own if parameter.requires_grad)
+    return sum(map(torch.numel, own)), sum(map(torch.numel, trained))
 
 
 def _empty_models(

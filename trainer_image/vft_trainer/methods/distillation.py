@@ -191,7 +191,8 @@ def last_steps(step: int, among: Sequence[int], updates: int) -> list[int]:
     """For each update of a training step, the student's step at which its rollout ends.
 
     Each update takes them in turn. They are the same on all ranks, which ZeRO-3 needs. A long rollout is
-    paired with a short one, so that training steps cost alike, and any that is left over starts at the middle.
+    paired with a short one, so that training steps cost alike. One that is left over is of middle length in
+    step 1, by which the estimates go.
     """
     first = step - 1 + (len(among) - 1) // 2 - (updates - 1) // 2
     places = ((first + pair) % len(among) for pair in range((updates + 1) // 2))
@@ -260,8 +261,9 @@ def _obstacles(spec: ResolvedSpec, family: Family, settings: Distillation) -> It
         low, high = expert.family.noise.levels
         if not expert.steps:
             yield (
-                f"none of the student's noise levels, {settings.sigmas}, is left to the expert that serves those"
-                f" from {low:g} to {high:g}; raise train.distillation.steps, or lower its shift"
+                f"none of the student's noise levels, {settings.sigmas}, is left to the expert that"
+                f" serves those from {low:g} to {high:g}; raise train.distillation.steps, or lower its"
+                " shift"
             )
         lowest, highest = trained_levels(train.timesteps, expert.judged_levels)
         if lowest >= highest:

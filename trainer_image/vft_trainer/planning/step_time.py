@@ -4,6 +4,7 @@ import statistics
 
 from vft.common.records import Record
 from vft.spec.resolved import Train
+from vft_trainer.engine.memory_trace import MemoryTrace
 from vft_trainer.engine.recompute_plan import recomputed_operations
 from vft_trainer.planning.efficiency import Efficiency
 from vft_trainer.planning.memory_fit import MemoryFit
@@ -41,14 +42,16 @@ def step_time(fit: MemoryFit, efficiency: Efficiency) -> StepTime:
     # A ring uses all of a node's network cards at once, and an all-to-all each GPU's own.
     ring = node_link if compute.nodes == 1 else min(node_link, network * compute.gpus_per_node)
     is_within_a_node = compute.gpus_per_node % compute.degree == 0
-    exchanged = examples * model.exchanged * (2 + recomputed_share) * (1 - 1 / compute.degree)
-    collectives = _zero_traffic(train, model.weights, model.trained, passes) * (1 - 1 / compute.ranks) / ring
+    of_an_example = model.exchanged * (2 + recomputed_share) + model.exchanged_without_gradients
+    exchanged = examples * of_an_example * (1 - 1 / compute.degree)
+    collectives = _zero_traffic(train, model, passes) * (1 - 1 / compute.ranks) / ring
     collectives += exchanged / (node_link if is_within_a_node else network)
 
-    stepped_on_host = 0 if train.zero.offload == "none" else model.trained / compute.ranks
+    stepped_on_host = 0 if train.zero.offload == "none" else model.updated / compute.ranks
     moved = stepped_on_host * (4 * passes + DTYPES[train.precision].itemsize)
-    moved += 2 * passes * model.weights / compute.ranks if train.zero.offload == "all" else 0
-    moved += 2 * examples * sum(block.inputs for block, level in plan.of_blocks(model) if level == "offload")
+    moved += passes * model.weights_used / compute.ranks if train.zero.offload == "all" else 0
+    offloaded = sum(block.inputs for block, level in plan.of_blocks(model) if level == "offload")
+    moved += 2 * examples * model.phases * offloaded
     return StepTime(
         arithmetic=examples * (model.training_operations + again) / (efficiency.arithmetic * peak),
         collectives=collectives,
@@ -57,10 +60,10 @@ def step_time(fit: MemoryFit, efficiency: Efficiency) -> StepTime:
     )
 
 
-def _zero_traffic(train: Train, weights: int, trained: int, passes: int) -> int:
+def _zero_traffic(train: Train, model: MemoryTrace, passes: int) -> int:
     """The bytes that a rank sends in a step, in a ring of many. Gradients go in fp32."""
     if train.zero.stage == 3:
-        return passes * (2 * weights + 4 * trained)
+        return passes * (model.weights_used + 4 * model.updated)
     reductions = passes if train.zero.stage == 2 else 1
-    updated = DTYPES[train.precision].itemsize * trained if train.zero.stage else 0
-    return reductions * 8 * trained + updated
+    gathered = DTYPES[train.precision].itemsize * model.updated if train.zero.stage else 0
+    return reductions * 8 * model.updated + gathered
