@@ -49,6 +49,8 @@ def run(spec: Spec, folder: Path, file: Path) -> PreparedTables:
     written = []
     with local_workspace(spec.storage) as workspace, contextlib.chdir(folder):
         current, examples, report = on_usual_nodes(spec, partial(_prepared, workspace=workspace))
+        if any(example.target.media.is_blank for example in examples):
+            raise UserError("vft prepare makes a table of footage, and this job's data lists prompts")
         sets = current.spec.data.all_sets
         tables = [file.with_stem(f"{file.stem}-{data.name}") if data.name else file for data in sets]
         for table in filter(Path.exists, tables):

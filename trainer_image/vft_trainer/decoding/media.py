@@ -18,6 +18,7 @@ SOUNDS = {
     *(".aac", ".ac3", ".aif", ".aiff", ".caf", ".eac3", ".flac", ".m4a", ".mka", ".mp3", ".oga", ".ogg"),
     *(".opus", ".w64", ".wav", ".wma"),
 }
+_BLANK = "blank"
 
 
 def extension(path: str) -> str:
@@ -46,6 +47,15 @@ class Media:
         frames = frames_in_order(files)
         stamp = short_digest([(posixpath.basename(frame.key), frame.stamp) for frame in frames])
         return cls(f"{folder.rstrip('/')}/", stamp, sum(frame.size for frame in frames))
+
+    @classmethod
+    def blank(cls, place: str) -> "Media":
+        """A grey and silent clip that is in no file, for the prompt that a dataset has in this place."""
+        return cls(place, _BLANK, 0, _BLANK)
+
+    @property
+    def is_blank(self) -> bool:
+        return self.identity == _BLANK
 
     @property
     def is_folder(self) -> bool:

@@ -1,5 +1,7 @@
 """Decodes an example's target and conditions, from the store of its set."""
 
+import numpy as np
+
 from vft.runs.cache_scheme import LOSS_MASK
 from vft.spec.resolved_data import Data
 from vft.store import OpenStore
@@ -14,6 +16,7 @@ from vft_trainer.families.encoders import AudioEncoder
 from vft_trainer.families.tasks.base import AUDIO, Role
 
 _DARKEST_MARK = 16
+_GREY = 128
 
 
 class ExampleReader:
@@ -25,6 +28,8 @@ class ExampleReader:
     def target(self, example: Example) -> Pixels | MediaInfo:
         """Its frames; or the true length, if it is too short."""
         target = example.target
+        if target.media.is_blank:
+            return np.full((*target.bucket.shape, 3), _GREY, np.uint8)
         reader, media = self._locate(example, target.media)
         return reader.decode_cropped(media, target.bucket, target.start, target.crop)
 
@@ -32,7 +37,7 @@ class ExampleReader:
         """The sound that goes with its frames, from a listed file or its own. A single frame has none."""
         target = example.target
         samples = encoder.samples(target.bucket, self._fps)
-        if target.bucket.frames == 1:
+        if target.bucket.frames == 1 or target.media.is_blank:
             return silence(samples)
         listed = example.conditions[AUDIO].media
         reader, media = self._locate(example, listed or target.media)

@@ -24,6 +24,7 @@ from vft_trainer.models.pipelines import assemble
 from vft_trainer.runtime.workspace import Workspace
 from vft_trainer.scanning.accounting import account_for
 from vft_trainer.scanning.preparation import TO_BE_GENERATED, Preparation
+from vft_trainer.scanning.prompt_scan import PromptScan
 from vft_trainer.scanning.scan_cache import ScanCache
 from vft_trainer.scanning.set_files import SetFiles
 from vft_trainer.scanning.set_scan import SetScan
@@ -54,11 +55,12 @@ def find_examples(run: Run, workspace: Workspace) -> tuple[list[Example], Datase
     remarks: list[str] = []
     masked_sets: list[DataSet] = []
     report = DatasetReport(layout="")
+    scan_kind = PromptScan if run.spec.train.distillation else SetScan
     for index, (data_set, buckets) in enumerate(
         zip(data.all_sets, buckets_by_set(data, run.scheme()), strict=True)
     ):
         files = SetFiles(run.spec, data_set, family, workspace)
-        scan = SetScan(files, index, buckets, keys, groups, preparation, kept_windows)
+        scan = scan_kind(files, index, buckets, keys, groups, preparation, kept_windows)
         examples += scan.examples()
         kept_windows += scan.kept_windows
         remarks += map(data_set.place, files.dataset.remarks)

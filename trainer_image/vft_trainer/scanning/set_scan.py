@@ -30,7 +30,7 @@ _ANALYSES_AHEAD = 16
 
 
 @dataclass(frozen=True, slots=True)
-class _Found:
+class Found:
     number: int
     clip: Listed
     header: Header | Rejected
@@ -88,7 +88,7 @@ class SetScan:
             except Rejected as rejection:
                 self._reject(clip, header, span, str(rejection))
 
-    def _with_headers(self) -> Iterator[_Found]:
+    def _with_headers(self) -> Iterator[Found]:
         """Takes the clips out of their list, one at a time."""
         files, clips = self.files, self._clips
 
@@ -106,10 +106,10 @@ class SetScan:
         for waiting in (clips, headers, masks, sounds):
             waiting.reverse()
 
-        def taken(number: int) -> _Found:
+        def taken(number: int) -> Found:
             clip, header = clips.pop(), headers.pop()
             of_conditions = [(masks if role.is_mask else headers).pop() for role, _ in pictured(clip)]
-            return _Found(number, clip, header, of_conditions, sounds.pop() if sounds else None)
+            return Found(number, clip, header, of_conditions, sounds.pop() if sounds else None)
 
         return map(taken, range(len(clips)))
 
@@ -158,11 +158,11 @@ class SetScan:
             videos_of_unknown_length=sum(unmeasured),
         )
 
-    def _with_analyses(self, clips: Iterator[_Found]) -> Iterator[tuple[_Found, Analysis | Rejected | None]]:
+    def _with_analyses(self, clips: Iterator[Found]) -> Iterator[tuple[Found, Analysis | Rejected | None]]:
         """Reads them ahead. It keeps only the last few, for a film's further segments: each is large."""
         find = functools.lru_cache(_ANALYSES_AHEAD)(self.preparation.analyses.find)
 
-        def analysis(found: _Found) -> tuple[_Found, Analysis | Rejected | None]:
+        def analysis(found: Found) -> tuple[Found, Analysis | Rejected | None]:
             if isinstance(found.header, Rejected) or not self._choice.needs_analysis(found.clip):
                 return found, None
             return found, find(found.header.applied_to(found.clip.media))
@@ -172,7 +172,7 @@ class SetScan:
         return ((clip, None) for clip in clips)
 
     def _examples_of(
-        self, found: _Found, span: Span, header: Header, text: str, analysis: Analysis | None
+        self, found: Found, span: Span, header: Header, text: str, analysis: Analysis | None
     ) -> Iterator[Example]:
         data = self._data
         clip = found.clip

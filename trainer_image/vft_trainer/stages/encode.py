@@ -32,8 +32,8 @@ def run(pod: Pod) -> None:
     texts = CacheKeys(pod.run).by_text_key(examples)
     # The work is dealt out before the cache is consulted, so pods agree without talking to each other.
     mine = slice(pod.index, None, pod.request.pods)
-    targets = set(list(dict.fromkeys(example.target.key for example in examples))[mine])
-    examples = [example for example in examples if example.target.key in targets]
+    own_keys = set(list(dict.fromkeys(map(_dealt_by, examples)))[mine])
+    examples = [example for example in examples if _dealt_by(example) in own_keys]
     claims = Claims(pod.cache, pod.run.id)
     _encode(
         pod, fast_paths, examples, {key: texts[key] for key in list(texts)[mine]}, claims.take, claims.release
@@ -44,6 +44,12 @@ def run(pod: Pod) -> None:
             "Other runs had claimed %d clips; encoding any that they have not", len(claims.left_to_others)
         )
         _encode(pod, fast_paths, examples, {}, lambda _: True, claims.release)
+
+
+def _dealt_by(example: Example) -> str:
+    """The key that decides which pod encodes an example. Prompts all share a few blank targets."""
+    listed = (condition.key for condition in example.conditions.values() if condition.media)
+    return next(listed, example.target.key) if example.target.media.is_blank else example.target.key
 
 
 def _encode(

@@ -8,7 +8,7 @@ from vft.common.errors import UserError
 from vft.runs.dataset_report import Problem
 from vft_trainer.data.source import TABLES
 from vft_trainer.decoding.media import PICTURES, VIDEOS, extension
-from vft_trainer.scanning.layouts import lists, shards, sidecars, table
+from vft_trainer.scanning.layouts import lists, prompts, shards, sidecars, table
 from vft_trainer.scanning.layouts.files import Dataset, Listed
 from vft_trainer.scanning.layouts.old_index import refuse_if_it_hides_files
 from vft_trainer.scanning.layouts.splits import other_splits
@@ -27,6 +27,8 @@ _SETTINGS = {
 def list_clips(dataset: Dataset) -> tuple[str, list[Listed | Problem]]:
     """A phrase that describes the layout, and its clips."""
     data = dataset.data
+    if dataset.needs_no_clips and (index := prompts.find(dataset)):
+        return f"prompts {index}", prompts.read(dataset, index)
     layout = _layout(dataset)
     for setting in _settings_for_reading(dataset):
         if layout not in _SETTINGS[setting] and dataset.index_files:

@@ -96,6 +96,7 @@ class Dataset:
         self.store = open_store(data.video_root) if data.video_root else self.index_store
         self.is_one_video = extension(self.named or "") in VIDEOS
         self.has_captioner = bool(spec.data.captioner)
+        self.needs_no_clips = bool(spec.train.distillation)
         self.is_for_ltx_2 = family.name == "ltx-2"
         self.measured_filters = [
             limits for limits in data.filters or () if normalised_name(limits.column) in MEASURES
