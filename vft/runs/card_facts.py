@@ -14,6 +14,8 @@ class Usage(Record):
     loading: str
     """The lines that expect `base`, and leave `pipeline` and `settings`. Files have their usual names."""
     call: str
+    in_comfyui: str | None = None
+    """How to sample there, if the usual settings would be wrong."""
 
 
 class ShownSample(Record):

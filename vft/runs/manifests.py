@@ -157,6 +157,8 @@ class Recipe(Record):
     text_tokens: int
     trigger_words: list[str] | None = None
     """The distinct trigger words of the run's sets. Unset if they are not known."""
+    sigmas: list[float] | None = None
+    """For a distilled student, which needs no guidance: the noise levels of its Euler steps, from 1 down."""
     withheld: list[Literal["source", "denoiser"]] = []
     """The fields of `model` that have only a name, since their addresses were left out in publishing."""
 
@@ -183,7 +185,15 @@ class Recipe(Record):
             fps=data.fps,
             text_tokens=data.text_tokens,
             trigger_words=trigger_words(data),
+            sigmas=train.distillation.sigmas if train.distillation else None,
         )
+
+    def as_trained(self, rendering: Rendering) -> Rendering:
+        """These settings, with a student's own steps and guidance in place of theirs."""
+        if not self.sigmas:
+            return rendering
+        unset = rendering.but(steps=None, shift=None, negative_prompt=None)
+        return unset.but(sigmas=self.sigmas, sampler="euler", guidance_scale=1.0)
 
     def completed_from(self, run: Run | None) -> "Recipe":
         """With what an older export does not record, and its run or its mirror does."""

@@ -76,6 +76,8 @@ def _introduction(manifest: ExportManifest, facts: CardFacts) -> list[str]:
     if facts.converted_from:
         origin = f"converted with VideoFinetune from {' and '.join(map(_code, facts.converted_from))}"
     lines = [f"# {facts.name}", "", f"{kind} for {facts.family}, {recipe.model.task}, {origin}."]
+    if recipe.sigmas:
+        lines.append(f"It is distilled to sample in {counted(len(recipe.sigmas), 'step')}, without guidance.")
     if facts.conversion_error is not None:
         lines.append(f"The conversion's relative error is {facts.conversion_error:.2%}.")
     lines.append("The base model's licence applies.")
@@ -166,6 +168,7 @@ def _usage(manifest: ExportManifest, facts: CardFacts) -> list[str]:
         lines.append(
             f"For ComfyUI, put {' and '.join(_code(file.path) for file in files)} into `models/loras`."
         )
+        lines += filter(None, [facts.usage.in_comfyui])
     return lines
 
 

@@ -52,6 +52,8 @@ def best_export(output: Store) -> str:
             " step is best; choose one by its samples, or start a new run with validation.holdoutClips"
         )
     if (best := _best_exported(output, steps)) is None:
+        if load_run(output).spec.train.distillation:
+            raise UserError(f"{output.url()} distils, and has no held-out loss; use --step recommended")
         raise UserError(f"{output.url()} has no export with a held-out loss yet")
     step, curve, folder = best
     lowest = _ranked(curve, curve)[0]

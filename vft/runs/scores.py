@@ -34,6 +34,8 @@ class Scores(Record):
     """From 0 to 1: how fine its edges are."""
     drift: float | None = None
     """For a prompt without the trigger: how far its sample is from the base model's, from 0 to 1."""
+    variety: float | None = None
+    """In a distillation: how far it is from its prompt's samples with other seeds, from 0 to 1."""
     likeness: float | None = None
     """How like the footage it is, up to 1. Higher is better."""
     adherence: float | None = None
@@ -122,8 +124,11 @@ def sample_key(sample: RenderedSample) -> str:
 
 def scorer_versions(run: Run) -> dict[str, str]:
     """The run's scorers in the order in which they work, each with the version that its results must have."""
-    versions = {PIXELS: _digest(VERSION)}
-    if scoring := run.spec.validation.scoring:
+    validation = run.spec.validation
+    # A sample's variety depends on which other seeds its prompt has.
+    grid = [list(map(prompt_key, variants)) for variants in validation.grid]
+    versions = {PIXELS: _digest(VERSION, grid) if run.spec.train.distillation else _digest(VERSION)}
+    if scoring := validation.scoring:
         for name, source, setting in (
             (FEATURE_MODEL, scoring.feature_model, scoring.max_windows),
             (PROMPT_MODEL, scoring.prompt_model, scoring.class_word),

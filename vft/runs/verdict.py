@@ -8,7 +8,8 @@ from vft.runs import paths, record_files
 from vft.runs.scores import Scores
 from vft.store import Store
 
-Rejection = Literal["copying", "freezing", "leaking"]
+Rejection = Literal["copying", "freezing", "leaking", "collapsing", "blurring"]
+"""The last two are for a distilled student that has lost its teacher's variety or sharpness."""
 
 
 class Candidate(Record):
@@ -31,7 +32,7 @@ class RunVerdict(Versioned):
     """The strength at which to use that step."""
     reason: str
     base: Candidate | None = None
-    """The scores of the model before it was trained."""
+    """The scores of the model before it was trained, which in a distillation is the teacher."""
     candidates: list[Candidate] = []
     footage: Scores = Scores()
     """What is usual in the run's own footage."""

@@ -57,7 +57,7 @@ def run(
     """Yields each file once it is written. `storage` says how S3 is reached."""
     recipe = weights.recipe
     prompts = [prompt_with_trigger(prompt, recipe.trigger_words) for prompt in prompts]
-    rendering = rendering_with_trigger(rendering, recipe.trigger_words)
+    rendering = _for_a_student(rendering_with_trigger(rendering, recipe.trigger_words), recipe)
     grid = [rendering.variants(prompt) for prompt in prompts]
     files = sample_files(grid, file, recipe.bucket)
     stores = partial(open_store, storage=storage, patient=False)
@@ -85,6 +85,22 @@ def run(
                 refuse_to_overwrite(target)  # Hours may have passed since it was first checked.
                 open_store(str(target.parent.absolute())).write(target.name, content)
                 yield target
+
+
+def _for_a_student(asked: Rendering, recipe: Recipe) -> Rendering:
+    """A student gets its own noise levels and no guidance, unless other sigmas or guidance are asked for."""
+    if not recipe.sigmas:
+        return asked
+    if not asked.sigmas and (asked.shift or asked.steps not in {None, len(recipe.sigmas)}):
+        raise UserError(
+            f"this model was distilled for {counted(len(recipe.sigmas), 'step')} at the noise levels"
+            f" {recipe.sigmas}; leave the steps and the shift unset, or try other levels with --sigmas"
+        )
+    if asked.negative_prompt and (asked.guidance_scale or 1) == 1:
+        raise UserError(
+            "this model is distilled to sample without guidance, so a negative prompt does nothing"
+        )
+    return asked.but(sigmas=asked.sigmas or recipe.sigmas, guidance_scale=asked.guidance_scale or 1.0)
 
 
 def _conditions(

@@ -8,6 +8,7 @@ from vft.runs.manifests import Recipe
 from vft.runs.model_card import MERGED, needs_merging
 from vft.runs.run_record import Run
 from vft.store import absolute
+from vft_trainer.export.student_usage import comfyui_advice, student_lines, use_noise_levels
 from vft_trainer.families import Family
 from vft_trainer.families.export import source_lines
 from vft_trainer.families.qwen_vl import PROCESSORS, load_processor
@@ -40,6 +41,7 @@ def usage_of(recipe: Recipe, family: Family) -> Usage:
     roles = [role for role in family.task.roles if role.pipeline_keyword and not role.is_optional]
     conditions = "".join(f"{role.pipeline_keyword}={to_snake(role.kind)}, " for role in roles)
     helpers = [*family.export.adjustments(), *([load_processor] if _processors(family) else [])]
+    helpers += [use_noise_levels] if recipe.sigmas else []
     preamble = [
         *(["from typing import Any", ""] if helpers else []),
         "import diffusers",
@@ -53,11 +55,13 @@ def usage_of(recipe: Recipe, family: Family) -> Usage:
         *_loading_lines(recipe, family),
         *(f"{adjust.__name__}(pipeline)" for adjust in family.export.adjustments()),
         f"settings = {settings!r}",
+        *(student_lines(recipe.sigmas, family) if recipe.sigmas else ()),
     ]
     return Usage(
         preamble="\n".join(preamble),
         loading="\n".join(loading),
         call=f'pipeline.to("cuda")({conditions}prompt="...", **settings)',
+        in_comfyui=comfyui_advice(recipe.sigmas, family) if recipe.sigmas else None,
     )
 
 

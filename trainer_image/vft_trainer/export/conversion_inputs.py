@@ -99,7 +99,8 @@ def common_model(
         model = Model(source=base, expert=expert)
         pinned = _pinned(model, None, stores, scratch)
         return _on_base(usual_recipe(model, pinned), base, pinned), family_of(pinned)
-    recipe = recipes[0]
+    # What is joined with a distilled student must be sampled as that is.
+    recipe = recipes[0].but(sigmas=next((other.sigmas for other in recipes if other.sigmas), None))
     if len({(other.model.source, other.commit, other.model.denoiser) for other in recipes}) > 1:
         log.warning("Warning: the LoRAs were trained on different bases, and the result is for the first's")
     if expert != recipe.model.expert:  # A mirror is pinned for its run's experts.

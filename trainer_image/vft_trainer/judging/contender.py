@@ -8,7 +8,7 @@ from vft.runs.scores import Fault, Scores
 from vft.runs.verdict import Candidate, Rejection
 from vft_trainer.judging.intervals import interval
 
-_SCORES = ("likeness", "adherence", "motion", "flicker", "sharpness", "drift", "similarity")
+_SCORES = ("likeness", "adherence", "motion", "flicker", "sharpness", "variety", "drift", "similarity")
 
 Case = str
 """A prompt with a seed, by which the samples of two contenders are paired."""

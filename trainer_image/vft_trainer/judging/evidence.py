@@ -13,6 +13,7 @@ from vft.spec.model import Validation
 from vft.spec.rendering import Prompt
 from vft.spec.trigger import trigger_words
 from vft.store import Store
+from vft_trainer.judging import students
 from vft_trainer.judging.contender import Case, Contender
 from vft_trainer.judging.rules import judge
 from vft_trainer.sampling.backlog import judged_manifests
@@ -44,7 +45,8 @@ def current_verdict(output: Store, run: Run, steps: Sequence[StepMetrics]) -> Ru
     base = next((contender for contender in contenders if not contender.step), None)
     trained = [contender for contender in contenders if contender.step]
     notes = [*dict.fromkeys(problems), *_unchecked(trained, run)]
-    return judge(base, trained).but(footage=footage, notes=notes)
+    rule = students.judge_students if run.spec.train.distillation else judge
+    return rule(base, trained).but(footage=footage, notes=notes)
 
 
 def _by_strength(
@@ -80,6 +82,11 @@ def _unless_base(prompt: Prompt, step: int) -> Prompt:
 def _unchecked(contenders: Sequence[Contender], run: Run) -> Iterator[str]:
     """What the verdict could not look for, and what would let it."""
     if not contenders:
+        return
+    if run.spec.train.distillation:
+        yield from students.unchecked(contenders)
+        if not run.spec.validation.scoring:
+            yield "How well the prompts are followed was not measured; validation.scoring adds that."
         return
     if not run.spec.validation.scoring:
         yield "Copies were not looked for, nor likeness measured; validation.scoring adds both."

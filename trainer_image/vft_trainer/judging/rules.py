@@ -1,19 +1,35 @@
 """Rejects the candidates that copy, freeze or leak, ranks the rest, and says why."""
 
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from vft.common.formatting import some_of
-from vft.runs.verdict import Candidate, RunVerdict
+from vft.runs.verdict import Candidate, Rejection, RunVerdict
 from vft_trainer.judging.contender import Contender
 from vft_trainer.judging.intervals import is_clearly_above
 
 _CHECKS = ("sharpness", "similarity")
 """A score that every sample gets with the checks that need no model, and one from the check for copies."""
 
+Choice = tuple[Contender, str]
+"""A winner, and why it wins."""
+
 
 def judge(base: Contender | None, contenders: Sequence[Contender]) -> RunVerdict:
-    candidates = [contender.candidate(contender.rejections(base)) for contender in contenders]
+    def choose(passing: Sequence[Contender]) -> Choice:
+        return _by_likeness(passing, base, _Names(contenders)) or _without_likeness(passing)
+
+    return verdict_on(base, contenders, [contender.rejections(base) for contender in contenders], choose)
+
+
+def verdict_on(
+    base: Contender | None,
+    contenders: Sequence[Contender],
+    rejected_for: Sequence[list[Rejection]],
+    choose: Callable[[Sequence[Contender]], Choice],
+) -> RunVerdict:
+    """`rejected_for` has each contender's faults, and `choose` is given those that pass."""
+    candidates = list(map(Contender.candidate, contenders, rejected_for))
     verdict = RunVerdict(reason="", base=base.candidate([]) if base else None, candidates=candidates)
     # A step whose scores are still to come, or were lost, must not win for want of a check.
     checks = [score for score in _CHECKS if any(contender.values(score) for contender in contenders)]
@@ -27,7 +43,7 @@ def judge(base: Contender | None, contenders: Sequence[Contender]) -> RunVerdict
         causes = rejections or ["none that can be fetched has its samples and their scores"]
         return verdict.but(reason=f"No step is recommended: {'; '.join(causes)}.")
     names = _Names(contenders)
-    winner, why = _by_likeness(passing, base, names) or _without_likeness(passing)
+    winner, why = choose(passing)
     reason = "; ".join([f"{names.of(winner).capitalize()} is recommended: {why}", *rejections])
     return verdict.but(recommended=winner.step, strength=winner.strength, reason=f"{reason}.")
 
@@ -44,9 +60,7 @@ class _Names:
         )
 
 
-def _by_likeness(
-    passing: Sequence[Contender], base: Contender | None, names: _Names
-) -> tuple[Contender, str] | None:
+def _by_likeness(passing: Sequence[Contender], base: Contender | None, names: _Names) -> Choice | None:
     """The likest wins, unless one that cannot be told from it clearly follows the prompts better."""
     if not all(contender.values("likeness") for contender in passing):
         return None
@@ -79,13 +93,13 @@ def _by_likeness(
 
 
 def _against_the_base(winner: Contender, base: Contender | None) -> str:
-    own, of_base = _pairs(winner, base, "likeness") if base else ([], [])
+    own, of_base = paired_values(winner, base, "likeness") if base else ([], [])
     return (
         "; yet it is no more like the footage than the base model" if own and sum(own) <= sum(of_base) else ""
     )
 
 
-def _without_likeness(passing: Sequence[Contender]) -> tuple[Contender, str]:
+def _without_likeness(passing: Sequence[Contender]) -> Choice:
     sound = [contender for contender in passing if not contender.is_degraded()] or passing
     among = "that pass" if len(sound) == len(passing) else "that pass without flicker or blur"
     if len(sound) == 1:
@@ -102,14 +116,14 @@ def _without_likeness(passing: Sequence[Contender]) -> tuple[Contender, str]:
     )
 
 
-def _pairs(one: Contender, other: Contender, score: str) -> tuple[list[float], list[float]]:
+def paired_values(one: Contender, other: Contender, score: str) -> tuple[list[float], list[float]]:
     first, second = one.values(score), other.values(score)
     cases = [case for case in first if case in second]
     return [first[case] for case in cases], [second[case] for case in cases]
 
 
 def _is_clearly_better(one: Contender, other: Contender, score: str) -> bool:
-    return is_clearly_above(*_pairs(one, other, score))
+    return is_clearly_above(*paired_values(one, other, score))
 
 
 def _rejections(candidates: Sequence[Candidate]) -> Iterator[str]:

@@ -36,7 +36,7 @@ def cells_of(run: Run, export: ExportManifest | None) -> list[Cell]:
         run.model.task,
         sorted(file.sha256 for file in files if file.path.endswith(".safetensors")),
         recipe.model_dump(mode="json", include=_RECIPE_FIELDS),
-        pipeline_settings(validation.rendering).but(adapters=None).to_dict(),
+        pipeline_settings(rendering_at(run, export.step if export else 0)).but(adapters=None).to_dict(),
         [lora.fingerprint for lora in run.stacked_loras],
     ]
     cells = []
@@ -54,6 +54,12 @@ def cells_of(run: Run, export: ExportManifest | None) -> list[Cell]:
             contents = [(field, run.prompt_files.get(location)) for field, location in files_of(prompt)]
             cells.append(Cell(name, prompt, short_digest(shared, own, contents)))
     return cells
+
+
+def rendering_at(run: Run, step: int) -> Rendering:
+    """In a distillation, the spec's steps and guidance are those of the teacher, which is step 0."""
+    rendering = run.spec.validation.rendering
+    return Recipe.of(run).as_trained(rendering) if step and run.spec.train.distillation else rendering
 
 
 def pipeline_settings(rendering: Rendering) -> Rendering:

@@ -6,7 +6,7 @@ from vft.runs.manifests import ExportManifest, SamplesManifest
 from vft.runs.run_record import Run
 from vft.runs.scores import is_scored
 from vft.store import Store
-from vft_trainer.outputs.sample_grid import cells_of, pipeline_settings
+from vft_trainer.outputs.sample_grid import cells_of, pipeline_settings, rendering_at
 from vft_trainer.outputs.step_samples import StepSamples
 
 _READS_AT_ONCE = 16
@@ -25,7 +25,7 @@ def to_render(output: Store, run: Run) -> list[tuple[StepSamples, ExportManifest
         if is_due and (export := record_files.find_intact(output, key, ExportManifest)):
             exports[step] = export
     grids = (
-        (StepSamples(output, step, cells_of(run, export), validation.rendering), export)
+        (StepSamples(output, step, cells_of(run, export), rendering_at(run, step)), export)
         for step, export in exports.items()
     )
     return [(samples, export) for samples, export in grids if not samples.is_committed()]
@@ -48,12 +48,12 @@ def judged_manifests(output: Store, run: Run) -> list[SamplesManifest]:
     validation = run.spec.validation
 
     def load(step: int) -> SamplesManifest | None:
-        return record_files.find_intact(output, f"{paths.samples(step)}/{paths.MANIFEST}", SamplesManifest)
+        found = record_files.find_intact(output, f"{paths.samples(step)}/{paths.MANIFEST}", SamplesManifest)
+        settings = pipeline_settings(rendering_at(run, step))
+        return found if found and pipeline_settings(found.rendering) == settings else None
 
     steps = record_files.committed(output, paths.SAMPLES) if validation.prompts else []
-    settings = pipeline_settings(validation.rendering)
-    found = prefetched(load, steps, ahead=_READS_AT_ONCE)
-    return [manifest for manifest in found if manifest and pipeline_settings(manifest.rendering) == settings]
+    return list(filter(None, prefetched(load, steps, ahead=_READS_AT_ONCE)))
 
 
 def _unrendered(output: Store, run: Run) -> set[int]:

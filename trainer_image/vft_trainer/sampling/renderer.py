@@ -16,13 +16,14 @@ from vft.runs import cache, paths
 from vft.runs.manifests import ExportManifest, Recipe
 from vft.runs.record_files import Damaged
 from vft.runs.run_record import Run
+from vft.spec.rendering import Rendering
 from vft.store import Missing, Store
 from vft_trainer.families import family_of
 from vft_trainer.models.lora_merging import FrozenLora
 from vft_trainer.models.lora_pins import read_pinned_loras
 from vft_trainer.models.pipelines import Folders
 from vft_trainer.outputs.sample_folder import SampleFiles, SampleFolder
-from vft_trainer.outputs.sample_grid import Cell, key_in_cache
+from vft_trainer.outputs.sample_grid import Cell, key_in_cache, rendering_at
 from vft_trainer.outputs.step_samples import StepSamples
 from vft_trainer.runtime.workspace import Workspace
 from vft_trainer.sampling import files
@@ -60,7 +61,7 @@ class Renderer:
                 if not found and not self._sampler:
                     self._sampler = self._load(export, Path(folder))
                 try:
-                    rendered = found or self._render(cell)
+                    rendered = found or self._render(cell, rendering_at(self.run, samples.step))
                     samples.add(cell, rendered)
                 except _NOT_THE_PROMPTS_FAULT:
                     raise
@@ -98,7 +99,7 @@ class Renderer:
             getattr(sampler.pipeline, name).register_forward_hook(lambda *_: progress.beat())
         return sampler
 
-    def _render(self, cell: Cell) -> SampleFiles:
+    def _render(self, cell: Cell, rendering: Rendering) -> SampleFiles:
         assert self._sampler
         if isinstance(self._sampler, Exception):
             raise self._sampler
@@ -106,7 +107,7 @@ class Renderer:
         bucket = prompt.bucket(recipe.bucket)
         conditions = prompt_conditions(prompt, self._family.task, bucket, recipe.fps, open_store)
         refuse_changed_files(prompt, self.run.prompt_files, open_store)
-        sample = self._sampler.render(prompt, conditions, self.run.spec.validation.rendering)
+        sample = self._sampler.render(prompt, conditions, rendering)
         return SampleFiles(files.full_size(sample, recipe.fps), files.preview(sample, recipe.fps))
 
     def _from_cache(self, cell: Cell) -> SampleFiles | None:

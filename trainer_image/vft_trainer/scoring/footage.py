@@ -63,7 +63,7 @@ class Footage:
         """Distinct windows, always the same: each set's videos and each set's pictures take turns."""
         kinds: dict[tuple[int, bool], dict[str, Example]] = collections.defaultdict(dict)
         for example in self._examples():
-            if example.held_out == held_out:
+            if example.held_out == held_out and not example.target.media.is_blank:
                 kinds[example.set_index, example.bucket.frames == 1].setdefault(example.target.key, example)
         queues = (heapq.nsmallest(most, windows.values(), key=_place) for windows in kinds.values())
         in_turn = itertools.chain.from_iterable(itertools.zip_longest(*queues))

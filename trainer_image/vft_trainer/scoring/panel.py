@@ -65,11 +65,23 @@ class Panel:
             return PixelScorer(self.footage)
         if name not in self.models:
             raise UserError(f"the scan could not get the default validation.scoring.{name}")
+        if name == FEATURE_MODEL and not self.footage.chosen(1):
+            return _Idle()
         folder = self.folder_of(name)
         if name == PROMPT_MODEL:
             return PromptScorer(folder, self.device, self.footage.trigger_words, self.settings.class_word)
         model = ImageModel(folder, self.device)
         return FeatureScorer(self.footage, model, self.models[name], self.settings.max_windows)
+
+
+class _Idle:
+    """Stands in for the feature model in a run on prompts alone, which has no footage to be like."""
+
+    def score(self, video: Video) -> Scores:
+        return Scores()
+
+    def usual(self) -> Scores:
+        return Scores()
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
-"""The scores that need no model: motion, flicker, sharpness and drift."""
+"""The scores that need no model: motion, flicker, sharpness, drift and variety."""
 
 import functools
+import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -22,7 +23,7 @@ _OF_LEAST_MOTION = 0.5
 _OF_LEAST_SHARPNESS = 0.6
 _LEAST_FLICKER = 0.3
 _ABOVE_MOST_FLICKER = 0.05
-_BASES_KEPT = 64
+_SKETCHES_KEPT = 64
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class PixelScorer:
             if sketch
         }
         self._measured = [found[place] for place in sorted(found)]
-        self._base_sketch = functools.lru_cache(_BASES_KEPT)(_sketch)
+        self._kept_sketch = functools.lru_cache(_SKETCHES_KEPT)(_sketch)
 
     def usual(self) -> Scores:
         references = [measured.scores for measured in self._meant_by(None)]
@@ -54,7 +55,7 @@ class PixelScorer:
 
     def score(self, video: Video) -> Scores:
         sketch = _sketch(video)
-        base = self._base_sketch(video.base) if video.base else None
+        base = self._kept_sketch(video.base) if video.base else None
         meant = self._meant_by(video)
         references = [measured.scores for measured in meant]
         checks: dict[Fault, bool] = {
@@ -66,7 +67,12 @@ class PixelScorer:
         if base and lacks_the_trigger(video.prompt, self._footage.trigger_words):
             drift = sketch.distance_to(base)
             checks["leak"] = bool(meant) and _has_taken_on_their_colours(sketch, base, meant)
-        return _figures(sketch).but(drift=drift, faults=[fault for fault, fails in checks.items() if fails])
+        distances = [sketch.distance_to(self._kept_sketch(other)) for other in video.other_seeds]
+        return _figures(sketch).but(
+            drift=drift,
+            variety=statistics.fmean(distances) if distances else None,
+            faults=[fault for fault, fails in checks.items() if fails],
+        )
 
     def _meant_by(self, video: Video | None) -> list[_Measured]:
         windows = [measured.window for measured in self._measured]

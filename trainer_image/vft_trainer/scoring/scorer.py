@@ -17,6 +17,8 @@ class Video:
     prompt: Prompt | None = None
     base: "Video | None" = None
     """What the base model rendered for the same prompt and seed."""
+    other_seeds: "tuple[Video, ...]" = ()
+    """What the same model rendered for the same prompt with its other seeds, where variety is measured."""
 
 
 class Scorer(Protocol):

@@ -19,6 +19,7 @@ from vft.runs.scores import (
     scorer_versions,
     store_scores,
 )
+from vft.spec.rendering import Prompt
 from vft.spec.scoring import Scoring
 from vft.store import Store
 from vft_trainer.models.local import LocalModel
@@ -53,7 +54,7 @@ def score_steps(
             lambda name: LocalModel(run.scoring_models[name], cache, workspace).folder(name),
             device,
         )
-        videos = _videos(output, pending, footage)
+        videos = _videos(output, pending, footage, with_other_seeds=bool(run.spec.train.distillation))
         for name in scorer_versions(run):
             lacking = {}
             for step, its_videos in videos.items():
@@ -79,7 +80,7 @@ def _manifest(output: Store, step: int) -> SamplesManifest | None:
 
 
 def _videos(
-    output: Store, manifests: Iterable[SamplesManifest], footage: Footage
+    output: Store, manifests: Iterable[SamplesManifest], footage: Footage, *, with_other_seeds: bool
 ) -> dict[int, dict[str, Video]]:
     """Each step's samples by their keys, each with the base model's sample for its prompt and seed."""
 
@@ -91,13 +92,25 @@ def _videos(
 
     first = _manifest(output, 0)
     bases = {prompt_key(sample.prompt): video for sample, video in samples_of(first)} if first else {}
-    return {
-        manifest.step: {
-            sample_key(sample): replace(video, base=bases.get(prompt_key(sample.prompt)))
-            for sample, video in samples_of(manifest)
+
+    def videos_of(manifest: SamplesManifest) -> dict[str, Video]:
+        found = list(samples_of(manifest))
+
+        def other_seeds(prompt: Prompt) -> Iterator[Video]:
+            for sample, video in found if with_other_seeds else ():
+                if sample.prompt != prompt and sample.prompt.but(seed=prompt.seed) == prompt:
+                    yield video
+
+        return {
+            sample_key(sample): replace(
+                video,
+                base=bases.get(prompt_key(sample.prompt)),
+                other_seeds=tuple(other_seeds(sample.prompt)),
+            )
+            for sample, video in found
         }
-        for manifest in manifests
-    }
+
+    return {manifest.step: videos_of(manifest) for manifest in manifests}
 
 
 def _add(output: Store, run: Run, step: int, name: str, new: ScorerResults) -> None:
