@@ -8,7 +8,7 @@ spec:
   model:
     source: Wan-AI/Wan2.1-T2V-14B-Diffusers
   data:
-    source: s3://footage/prompts.txt
+    source: s3://footage/prompts/all.txt
   train:
     distillation:
       steps: 4

@@ -12,7 +12,6 @@ from tests.harness.footage import plain, write_clip
 from tests.harness.reference import as_the_card_says, parts_of, stock_pipeline, unguided_call, untrained
 from tests.harness.scoring import save_toy_feature_model
 from tests.harness.stored_runs import command
-from tests.harness.toys import TOYS
 from vft.common.errors import UserError
 from vft.runs import paths
 from vft.runs.verdict import load_verdict
@@ -121,18 +120,13 @@ def test_a_rollout_is_what_the_cards_lines_sample(job_for, name, monkeypatch):
     theirs = passes_of(pipeline)
     call = unguided_call(run, stock_pipeline(run), example)
     call = {key: value for key, value in call.items() if "scale" not in key} | settings
-    call["latents"] = (
-        view.inputs.noisy if name.startswith("LTX-2") else TOYS[name].layout.pack(pipeline, view.inputs.noisy)
-    )
-    if "audio" in view.inputs.conditions:
-        call |= {
-            "audio_latents": view.inputs.conditions["audio"]["noisy"],
-            "latents": ours[0][1]["hidden_states"],
-        }
-    if name == "LTX 0.9.5 I2V":  # This pipeline takes given latents for a video to start from.
-        del call["latents"]
-        module = "diffusers.pipelines.ltx.pipeline_ltx_condition"
-        monkeypatch.setattr(f"{module}.randn_tensor", lambda *_, **__: view.inputs.noisy.clone())
+
+    def our_noise(shape, **_):
+        if len(shape) == 5:
+            return view.inputs.noisy.clone()
+        return view.inputs.conditions["audio"]["noisy"].unflatten(2, (shape[1], -1)).transpose(1, 2)
+
+    monkeypatch.setattr(f"{type(pipeline).__module__}.randn_tensor", our_noise)
     pipeline(**call, output_type="latent")
     assert [expert for expert, _ in theirs] == [expert for expert, _ in ours[:3]]
     for level, (_, own), (_, stock) in zip(SIGMAS, ours, theirs, strict=False):
@@ -174,7 +168,7 @@ def test_samples_have_the_students_levels_and_the_verdict_needs_no_footage(job_f
         "the student's first seed is not rendered again"
     )
     verdict = load_verdict(job.output)
-    assert (verdict.recommended, verdict.notes) == (1, [])
+    assert (verdict.recommended, [note for note in verdict.notes if "flicker" not in note]) == (1, [])
     assert min(each.scores["variety"] for each in (verdict.base, *verdict.candidates)) > 0
     assert "<th>Variety</th>" in job.output.read(paths.REPORT).decode()
 

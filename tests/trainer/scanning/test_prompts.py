@@ -118,6 +118,8 @@ def test_prompts_are_checked_encoded_on_two_pods_and_trained_on(job_on, toy, tmp
         job.stage(Stage.ENCODE, index=index, pods=2)
     assert job.stage(Stage.SCAN).plan.encode_pods == 0
     assert job.run().json("result.json")["step"] == 1
+    fork = job.elsewhere("fork").but(train={"from": {"run": job.output.url()}, "steps": 2})
+    assert fork.run().json("result.json")["step"] == 2
     (tmp_path / "data/a.csv").write_text(table.replace("two", "three"))
     assert "1 clip changed" in job.stage(Stage.SCAN).plan.unused_changes
     with pytest.raises(UserError, match="lists prompts"):

@@ -48,6 +48,8 @@ class PromptScan(SetScan):
         if not (picture.still and any(role.kind == FIRST_FRAME for role in roles)):
             yield from super()._examples_of(found, span, header, text, analysis)
             return
+        if self._data.derives_buckets:
+            raise Rejected("is a first frame, which does not tell its video's length; set data.buckets")
         bucket = self.buckets.choose(MediaInfo(picture.width, picture.height))
         listed = ListedConditions(clip, found.condition_headers, picture, roles).in_bucket(bucket)
         given = {FIRST_FRAME: Condition(header.applied_to(clip.media), "")} | listed

@@ -96,6 +96,8 @@ class Validator:
             before_each(draw)
             assert not isinstance(draw, Stale)
             by_level = self.engines.evaluate(self.batches.method.evaluate, draw.batch)
+            if not by_level:  # The method has no such loss, as each rank finds at its first draw.
+                return []
             if not draw.batch.is_padding:
                 own += [(draw.set_index, level, loss) for level, loss in by_level.items()]
         # They are read only now, so that the host never waits for the GPU between two passes.
