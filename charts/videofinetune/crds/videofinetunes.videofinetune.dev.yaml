@@ -716,10 +716,34 @@ spec:
                     type: object
                     properties:
                       steps:
-                        description: The denoising steps in which the student samples, without guidance.
+                        description: The denoising steps in which the student samples, without guidance. They cannot be changed later.
                         type: integer
                         minimum: 1
                         maximum: 16
+                      shift:
+                        description: The student's noise levels are spaced evenly, and then shifted by this. It cannot be changed later.
+                        type: number
+                        minimum: 0.1
+                        maximum: 20
+                      guidanceScale:
+                        description: The teacher's guidance, which the student learns to do without. 1 turns it off.
+                        type: number
+                        minimum: 1
+                        maximum: 100
+                      negativePrompt:
+                        description: What the teacher's guidance steers away from.
+                        type: string
+                        maxLength: 4096
+                      criticUpdates:
+                        description: How often the critic is updated in each of `train.steps`, in which the student is updated once.
+                        type: integer
+                        minimum: 1
+                        maximum: 20
+                      criticLearningRate:
+                        description: The critic's learning rate; `train.learningRate` if unset. It follows the same schedule.
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
                   preference:
                     description: Teaches the model to prefer each example to the clip in its `rejected` column.
                     type: object

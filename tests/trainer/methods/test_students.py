@@ -85,7 +85,6 @@ def test_one_step_lands_on_both_of_the_teachers_clips_where_the_base_gives_their
 
     of_student = hits()
     pipeline.disable_lora()
-    print(of_student, hits())
     assert min(of_student) >= 16
     assert sum(of_student) >= 48
     assert sum(hits()) <= 6

@@ -41,14 +41,14 @@ def usage_of(recipe: Recipe, family: Family) -> Usage:
     roles = [role for role in family.task.roles if role.pipeline_keyword and not role.is_optional]
     conditions = "".join(f"{role.pipeline_keyword}={to_snake(role.kind)}, " for role in roles)
     helpers = [*family.export.adjustments(), *([load_processor] if _processors(family) else [])]
-    helpers += [use_noise_levels] if recipe.sigmas else []
+    of_student = [use_noise_levels] if recipe.sigmas else []
     preamble = [
-        *(["from typing import Any", ""] if helpers else []),
+        *(["from typing import Any", ""] if helpers or of_student else []),
         "import diffusers",
         "import torch",
         "import transformers",
         "",
-        *(line for helper in helpers for line in ("", *source_lines(helper), "", "")),
+        *(line for helper in (*helpers, *of_student) for line in ("", *source_lines(helper), "", "")),
     ]
     loading = [
         f'export = "{MERGED if needs_merging(recipe) else "."}"',

@@ -11,8 +11,8 @@ def use_noise_levels(pipeline: Any, levels: list[float]) -> None:
     """Has the pipeline take Euler steps from exactly these levels. Its own scheduler would choose others."""
     import diffusers
 
-    class Scheduler(diffusers.FlowMatchEulerDiscreteScheduler):
-        def set_timesteps(  # type: ignore[override]
+    class Scheduler(diffusers.FlowMatchEulerDiscreteScheduler):  # type: ignore[misc]
+        def set_timesteps(
             self, steps: Any = None, device: Any = None, sigmas: Any = None, timesteps: Any = None, **_: Any
         ) -> None:
             super().set_timesteps(sigmas=levels, device=device)
