@@ -14,7 +14,7 @@ from tests.harness.stored_runs import command
 from tests.harness.tiers import quick_only
 from tests.trainer.methods.test_own_methods import last_weights
 from vft.common.errors import UserError
-from vft.runs import history, ranking
+from vft.runs import history, paths, ranking
 from vft.spec import Spec
 from vft.spec.methods.distillation import Distillation
 from vft_trainer.engine.batch import View
@@ -182,7 +182,7 @@ def test_a_run_that_is_resumed_resized_or_forked_ends_with_the_same_weights(job_
     torch.testing.assert_close(last_weights(job), last_weights(whole), atol=0, rtol=0)
     torch.testing.assert_close(fork.weights(), whole.weights(), atol=1e-5, rtol=0)
     assert len(job.weights()) == len(last_weights(job)) / 2
-    manifest = job.json("checkpoints/step-3/manifest.json")
+    manifest = job.json(f"{paths.checkpoint(3)}/{paths.MANIFEST}")
     assert (manifest["updates"], manifest["otherModels"]["transformer-critic"]["updates"]) == (3, 6)
 
     steps = history.load_metrics(job.output)
@@ -212,6 +212,22 @@ def test_lower_precisions_give_about_the_same_losses(job_for, train):
     assert rounded.figures == pytest.approx(exact.figures, rel=0.2)
 
 
+@pytest.mark.slow
+@pytest.mark.release
+def test_a_fine_tune_beneath_is_distilled_as_if_it_were_merged(job_for, tmp_path):
+    job = job_for("Wan 2.1")
+    lora = job.elsewhere("lora").but(train={"learningRate": 0.05}).run().output.local_path(paths.FINAL_EXPORT)
+    command("merge", lora, tmp_path / "merged")
+    job = job.but(train=REVEALING | {"steps": 2})
+    merged = {"denoiser": str(tmp_path / "merged")}
+    beneath, inside, without = (
+        last_weights(job.elsewhere(name).but(model=model).run())
+        for name, model in {"a": {"adapters": [{"source": str(lora)}]}, "b": merged, "c": {}}.items()
+    )
+    torch.testing.assert_close(beneath, inside, atol=1e-4, rtol=0)
+    assert max((beneath[name] - without[name]).abs().max() for name in beneath) > 1e-2
+
+
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
@@ -226,6 +242,7 @@ def test_lower_precisions_give_about_the_same_losses(job_for, train):
         ({"train": {"textEncoder": {}}}, "train.textEncoder"),
         ({"train": {"lora": {"initial": "mine.safetensors"}}}, "name it in model.adapters"),
         ({"train": {"lora": {"dropout": 0.1}}}, "train.lora.dropout"),
+        ({"model": {"adapters": [{"source": "a", "trainingOnly": True}]}}, "trainingOnly"),
         ({"train": {"offsetNoise": 0.1}}, "train.offsetNoise"),
         ({"train": {"maskFloor": 0.1}}, "train.maskFloor"),
         ({"train": {"optimizer": {"name": "prodigy"}}}, "prodigy"),

@@ -13,7 +13,9 @@ from tests.harness.reference import as_the_card_says, parts_of, stock_pipeline, 
 from tests.harness.scoring import save_toy_feature_model
 from tests.harness.stored_runs import command
 from vft.common.errors import UserError
+from vft.report.gallery import Gallery
 from vft.runs import paths
+from vft.runs.run_record import load_run
 from vft.runs.verdict import load_verdict
 from vft.spec.rendering import Prompt, Rendering
 from vft_trainer.cache.entries import read_entry
@@ -170,6 +172,8 @@ def test_samples_have_the_students_levels_and_the_verdict_needs_no_footage(job_f
     assert (verdict.recommended, [note for note in verdict.notes if "flicker" not in note]) == (1, [])
     assert min(each.scores["variety"] for each in (verdict.base, *verdict.candidates)) > 0
     assert "<th>Variety</th>" in job.output.read(paths.REPORT).decode()
+    ((_, cells), _) = Gallery(job.output).table(load_run(job.output), None).rows
+    assert [cell.is_outdated for cell in cells] == [False, False]
 
     monkeypatch.chdir(tmp_path)
     for options in ((), ("--steps", 3)):

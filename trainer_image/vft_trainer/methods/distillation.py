@@ -275,6 +275,10 @@ def _obstacles(spec: ResolvedSpec, family: Family, settings: Distillation) -> It
             train.lora.initial,
             "the teacher would lack that LoRA, and the student unlearn it; name it in model.adapters",
         ),
+        "model.adapters.trainingOnly": (
+            any(adapter.training_only for adapter in spec.model.adapters or ()),
+            "the student is trained on top of all its teacher's adapters, and its export needs them",
+        ),
         "train.lora.dropout": (train.lora.dropout, "the student must sample in training as it will later"),
         "train.offsetNoise": (train.offset_noise, "the student must start from the pipeline's own noise"),
         "train.maskFloor": (train.mask_floor, "a mask is for a clip, and the student makes its own videos"),

@@ -6,7 +6,7 @@ from vft.runs.manifests import ExportManifest, SamplesManifest
 from vft.runs.run_record import Run
 from vft.runs.scores import is_scored
 from vft.store import Store
-from vft_trainer.outputs.sample_grid import cells_of, pipeline_settings, rendering_at
+from vft_trainer.outputs.sample_grid import cells_of
 from vft_trainer.outputs.step_samples import StepSamples
 
 _READS_AT_ONCE = 16
@@ -27,7 +27,7 @@ def to_render(output: Store, run: Run) -> list[tuple[StepSamples, ExportManifest
         if is_due and (export := record_files.find_intact(output, key, ExportManifest)):
             exports[step] = export
     grids = (
-        (StepSamples(output, step, cells_of(run, export), rendering_at(run, step)), export)
+        (StepSamples(output, step, cells_of(run, export), run.rendering_at(step)), export)
         for step, export in exports.items()
     )
     return [(samples, export) for samples, export in grids if not samples.is_committed()]
@@ -51,8 +51,8 @@ def judged_manifests(output: Store, run: Run) -> list[SamplesManifest]:
 
     def load(step: int) -> SamplesManifest | None:
         found = record_files.find_intact(output, f"{paths.samples(step)}/{paths.MANIFEST}", SamplesManifest)
-        settings = pipeline_settings(rendering_at(run, step))
-        return found if found and pipeline_settings(found.rendering) == settings else None
+        settings = run.rendering_at(step).pipeline_settings
+        return found if found and found.rendering.pipeline_settings == settings else None
 
     steps = record_files.committed(output, paths.SAMPLES) if validation.prompts else []
     return list(filter(None, prefetched(load, steps, ahead=_READS_AT_ONCE)))

@@ -19,11 +19,12 @@ from vft.runs.run_record import Run
 from vft.spec.rendering import Rendering
 from vft.store import Missing, Store
 from vft_trainer.families import family_of
+from vft_trainer.models.adapter_copies import read_adapters
 from vft_trainer.models.lora_merging import FrozenLora
 from vft_trainer.models.lora_pins import read_pinned_loras
 from vft_trainer.models.pipelines import Folders
 from vft_trainer.outputs.sample_folder import SampleFiles, SampleFolder
-from vft_trainer.outputs.sample_grid import Cell, key_in_cache, rendering_at
+from vft_trainer.outputs.sample_grid import Cell, key_in_cache
 from vft_trainer.outputs.step_samples import StepSamples
 from vft_trainer.runtime.workspace import Workspace
 from vft_trainer.sampling import files
@@ -61,7 +62,7 @@ class Renderer:
                 if not found and not self._sampler:
                     self._sampler = self._load(export, Path(folder))
                 try:
-                    rendered = found or self._render(cell, rendering_at(self.run, samples.step))
+                    rendered = found or self._render(cell, self.run.rendering_at(samples.step))
                     samples.add(cell, rendered)
                 except _NOT_THE_PROMPTS_FAULT:
                     raise
@@ -90,9 +91,12 @@ class Renderer:
                     file.fetch(self.output, paths.export(export.step), folder / file.path)
             with progress.keep_alive():
                 weights = folder if export else None
-                sampler = Sampler(
-                    self._family, self.model_folders, self._recipe, weights, self.device, self._stacked
+                # An export has the run's frozen adapters joined in, and step 0 has no export.
+                frozen = read_adapters(
+                    [] if export else self.run.exported_adapters, self._family, self.output
                 )
+                loras = [*frozen, *self._stacked]
+                sampler = Sampler(self._family, self.model_folders, self._recipe, weights, self.device, loras)
         except (Damaged, Missing) as error:
             return error
         for name in self._family.pipeline.denoisers:

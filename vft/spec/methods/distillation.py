@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import Field, StrictInt
 
 from vft.spec.methods.base import MethodSettings
+from vft.spec.rendering import Rendering
 from vft.spec.values import Positive
 
 NEGATIVE = "negative"
@@ -31,6 +32,11 @@ class Distillation(MethodSettings):
         """The noise level at which each of the student's steps starts. They are rounded, to be typed in."""
         even = (1 - step / self.steps for step in range(self.steps))
         return [round(self.shift * level / (1 + (self.shift - 1) * level), 4) for level in even]
+
+    def for_the_student(self, rendering: Rendering) -> Rendering:
+        """The teacher's settings for samples, with the student's own steps and guidance in their place."""
+        unset = rendering.but(steps=None, shift=None, negative_prompt=None)
+        return unset.but(sigmas=self.sigmas, sampler="euler", guidance_scale=1.0)
 
     def other_captions(self, caption: str, trigger_words: Sequence[str]) -> dict[str, str]:
         return {NEGATIVE: self.negative_prompt} if self.guidance_scale > 1 else {}
