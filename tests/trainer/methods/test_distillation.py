@@ -191,7 +191,7 @@ def test_a_run_that_is_resumed_resized_or_forked_ends_with_the_same_weights(job_
     ] * 3
     with pytest.raises(UserError, match="use --step recommended"):
         ranking.best_export(job.output)
-    assert "3 of 3" in command("status", job.output.url())
+    assert "3/3" in command("status", job.output.url())
     assert "was 3 and is now 2" in job.but(train={"distillation": {"steps": 2}}).refusal()
     assert "was set and is now unset" in fork.elsewhere("plain").but(train={"distillation": None}).refusal()
     plain = job.elsewhere("plain").but(train={"distillation": None, "steps": 1}).run()
