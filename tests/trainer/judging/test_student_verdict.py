@@ -55,6 +55,11 @@ def test_the_reason_gives_the_shares_of_the_teachers_scores():
     )
 
 
+def test_variety_has_no_interval():
+    (candidate,) = judge_students(step(0), [step(100)]).candidates
+    assert candidate.scores.keys() - candidate.intervals.keys() == {"variety"}
+
+
 def test_a_teacher_without_variety_asks_for_none():
     assert judge_students(step(0, variety=0.002), [step(100, variety=0)]).recommended == 100
 

@@ -163,9 +163,11 @@ def test_it_trains_as_in_plain_pytorch(job_for, name, stage, recompute, degree):
 @pytest.mark.slow
 @pytest.mark.release
 @pytest.mark.parametrize(
-    "train", [{"microBatchSize": 2}, {"mode": "full", "lora": None, "zero": {"stage": 3}}], ids=str
+    "train",
+    [{"microBatchSize": 2}, {"mode": "full", "lora": None, "zero": {"stage": 3}}, {"compile": "always"}],
+    ids=str,
 )
-def test_larger_micro_batches_and_full_weights_train_as_in_plain_pytorch(job_for, train):
+def test_larger_micro_batches_full_weights_and_compiled_blocks_train_as_in_plain_pytorch(job_for, train):
     job = job_for("Wan 2.1").but(train=REVEALING | {"learningRate": 0.01} | train, compute={"nodes": 2}).run()
     expected = in_plain_pytorch(job.but(train={"microBatchSize": 1}).elsewhere("plain").prepare())
     torch.testing.assert_close(last_weights(job), expected, atol=2e-5, rtol=0)

@@ -72,6 +72,7 @@ class Contender:
         means = {score: statistics.fmean(values) for score, values in found.items()}
         if self.held_out_loss is not None:
             means["heldOutLoss"] = self.held_out_loss
+        found.pop("variety", None)  # Its values are distances between the samples, and so not independent.
         return Candidate(
             step=self.step,
             strength=self.strength,
