@@ -121,7 +121,7 @@ def _sample_tables(runs: Mapping[str, StoredRun]) -> Iterator[SampleTable]:
 
     @functools.cache
     def column(name: str, step: int) -> list[Cell]:
-        return Gallery(runs[name].output).column(step, prompts, runs[name].run.spec.validation.rendering)
+        return Gallery(runs[name].output).column(step, prompts, runs[name].run.rendering_at(step))
 
     for row, prompt in enumerate(prompts):
         own = [name for name, grid in grids.items() if prompt in itertools.chain(*grid)]

@@ -11,8 +11,8 @@ from typing import TypeVar
 from vft.runs import paths, record_files
 from vft.runs.manifests import RenderedSample, SamplesManifest, StoredFile
 from vft.runs.record_files import Damaged
+from vft.runs.run_record import Run
 from vft.runs.scores import Scores, load_scores
-from vft.spec.model import Validation
 from vft.spec.rendering import Prompt, Rendering
 from vft.store import Missing, Store
 
@@ -47,13 +47,13 @@ class Gallery:
         self._output = output
         self._sources: dict[StoredFile, str] = {}
 
-    def table(self, validation: Validation, recommended: int | None) -> Table:
-        grid = validation.grid
+    def table(self, run: Run, recommended: int | None) -> Table:
+        grid = run.spec.validation.grid
         every = record_files.committed(self._output, paths.SAMPLES)
         steps = spread(every, _MOST_COLUMNS, including=recommended)
         prompts = shown_prompts(grid)
         known, self._sources = self._sources, {}
-        columns = [self.column(step, prompts, validation.rendering, known) for step in steps]
+        columns = [self.column(step, prompts, run.rendering_at(step), known) for step in steps]
         rows = [(prompt, [column[row] for column in columns]) for row, prompt in enumerate(prompts)]
         return Table(steps, len(every) - len(steps), rows, sum(map(len, grid)) - len(rows))
 

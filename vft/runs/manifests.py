@@ -162,6 +162,8 @@ class Recipe(Record):
     text_tokens: int
     trigger_words: list[str] | None = None
     """The distinct trigger words of the run's sets. Unset if they are not known."""
+    sigmas: list[float] | None = None
+    """For a distilled student, which needs no guidance: the noise levels of its Euler steps, from 1 down."""
     withheld: list[Literal["source", "denoiser"]] = []
     """The fields of `model` that have only a name, since their addresses were left out in publishing."""
 
@@ -193,6 +195,7 @@ class Recipe(Record):
             fps=data.fps,
             text_tokens=data.text_tokens,
             trigger_words=trigger_words(data),
+            sigmas=train.distillation.sigmas if train.distillation else None,
         )
 
     @property

@@ -18,6 +18,7 @@ from vft.runs.pinned_model import (
 )
 from vft.runs.record_files import find
 from vft.spec.defaults import RunDefaults
+from vft.spec.rendering import Rendering
 from vft.spec.resolved import ResolvedSpec
 from vft.store import Store
 
@@ -96,6 +97,11 @@ class Run(Versioned):
     @staticmethod
     def migrated(stored: dict[str, Any]) -> dict[str, Any]:
         return migration.run(stored)
+
+    def rendering_at(self, step: int) -> Rendering:
+        """The settings of a step's samples. In a distillation, the spec's are for step 0, the teacher."""
+        rendering, distillation = self.spec.validation.rendering, self.spec.train.distillation
+        return distillation.for_the_student(rendering) if step and distillation else rendering
 
     @property
     def exported_adapters(self) -> list[PinnedAdapter]:

@@ -8,6 +8,7 @@ from vft.runs.manifests import Recipe
 from vft.runs.model_card import MERGED, needs_merging
 from vft.runs.run_record import Run
 from vft.store import absolute
+from vft_trainer.export.student_usage import comfyui_advice, student_lines, use_noise_levels
 from vft_trainer.families import Family
 from vft_trainer.families.export import source_lines
 from vft_trainer.families.qwen_vl import PROCESSORS, load_processor
@@ -43,13 +44,14 @@ def usage_of(recipe: Recipe, family: Family) -> Usage:
         adjust for adjust in family.export.adjustments() if adjust.__name__ not in recipe.omitted_adjustments
     ]
     helpers = [*adjustments, *([load_processor] if _processors(family) else [])]
+    of_student = [use_noise_levels] if recipe.sigmas else []
     preamble = [
-        *(["from typing import Any", ""] if helpers else []),
+        *(["from typing import Any", ""] if helpers or of_student else []),
         "import diffusers",
         "import torch",
         "import transformers",
         "",
-        *(line for helper in helpers for line in ("", *source_lines(helper), "", "")),
+        *(line for helper in (*helpers, *of_student) for line in ("", *source_lines(helper), "", "")),
     ]
     loading = [
         f'export = "{MERGED if needs_merging(recipe) else "."}"',
@@ -57,11 +59,13 @@ def usage_of(recipe: Recipe, family: Family) -> Usage:
         *(f"{adjust.__name__}(pipeline)" for adjust in adjustments),
         f"settings = {settings!r}",
         *(family.export.distilled_lines(recipe.distilled_base.sigmas) if recipe.distilled_base else ()),
+        *(student_lines(recipe.sigmas, family) if recipe.sigmas else ()),
     ]
     return Usage(
         preamble="\n".join(preamble),
         loading="\n".join(loading),
         call=f'pipeline.to("cuda")({conditions}prompt="...", **settings)',
+        in_comfyui=comfyui_advice(recipe.sigmas, family) if recipe.sigmas else None,
     )
 
 

@@ -8,7 +8,7 @@ from vft.runs.scores import Fault, Scores
 from vft.runs.verdict import Candidate, Rejection
 from vft_trainer.judging.intervals import interval
 
-_SCORES = ("likeness", "adherence", "motion", "flicker", "sharpness", "drift", "similarity")
+_SCORES = ("likeness", "adherence", "motion", "flicker", "sharpness", "variety", "drift", "similarity")
 
 Case = str
 """A prompt with a seed, by which the samples of two contenders are paired."""
@@ -72,6 +72,7 @@ class Contender:
         means = {score: statistics.fmean(values) for score, values in found.items()}
         if self.held_out_loss is not None:
             means["heldOutLoss"] = self.held_out_loss
+        found.pop("variety", None)  # Its values are distances between the samples, and so not independent.
         return Candidate(
             step=self.step,
             strength=self.strength,

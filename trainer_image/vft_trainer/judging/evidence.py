@@ -13,6 +13,7 @@ from vft.spec.model import Validation
 from vft.spec.rendering import Prompt
 from vft.spec.trigger import trigger_words
 from vft.store import Store
+from vft_trainer.judging import students
 from vft_trainer.judging.contender import Case, Contender
 from vft_trainer.judging.rules import judge
 from vft_trainer.sampling.backlog import judged_manifests
@@ -43,7 +44,7 @@ def current_verdict(output: Store, run: Run, steps: Sequence[StepMetrics]) -> Ru
         footage = scores.footage if scores.samples else footage
     base = next((contender for contender in contenders if not contender.step), None)
     trained = [contender for contender in contenders if contender.step]
-    verdict = judge(base, trained)
+    verdict = (students.judge_students if run.spec.train.distillation else judge)(base, trained)
     notes = [*dict.fromkeys(problems), *_unchecked(trained, run)]
     for contender in trained:
         if (contender.step, contender.strength) == (verdict.recommended, verdict.strength):
@@ -85,6 +86,11 @@ def _unless_base(prompt: Prompt, step: int) -> Prompt:
 def _unchecked(contenders: Sequence[Contender], run: Run) -> Iterator[str]:
     """What the verdict could not look for, and what would let it."""
     if not contenders:
+        return
+    if run.spec.train.distillation:
+        yield from students.unchecked(contenders)
+        if not run.spec.validation.scoring:
+            yield "How well the prompts are followed was not measured; validation.scoring adds that."
         return
     if not run.spec.validation.scoring:
         yield "Copies were not looked for, nor likeness measured; validation.scoring adds both."

@@ -37,7 +37,7 @@ def cells_of(run: Run, export: ExportManifest | None) -> list[Cell]:
         run.model.task,
         sorted(file.sha256 for file in files if file.path.endswith(".safetensors")),
         recipe.model_dump(mode="json", include=_RECIPE_FIELDS),
-        validation.rendering.pipeline_settings.but(adapters=None).to_dict(),
+        run.rendering_at(export.step if export else 0).pipeline_settings.but(adapters=None).to_dict(),
         [lora.fingerprint for lora in (*frozen, *run.stacked_loras)],
         *([run.distilled_base.to_dict()] if run.distilled_base else []),
     ]

@@ -22,7 +22,7 @@ from vft_trainer.families import Family, family_of
 from vft_trainer.families.encoders import TrainableTextEncoder
 from vft_trainer.families.limits import Defaults
 from vft_trainer.families.noise_levels import trained_levels
-from vft_trainer.methods import method_of, preference, refuse_unsuitable_methods
+from vft_trainer.methods import distillation, method_of, preference, refuse_unsuitable_methods
 from vft_trainer.models.captioner import pin_captioner
 from vft_trainer.models.initial_lora import InitialLora, fitted_to
 from vft_trainer.models.pin import pin, pin_again
@@ -153,6 +153,7 @@ def _continued_model(
     """The model of a run whose checkpoints are to be loaded. Raises if they would not suit this spec."""
     before, after = earlier.spec.train, spec.train
     _refuse([*_changed_optimizer(before, after), *_changed_text_encoder(before, after)], *refusal)
+    _refuse(distillation.forbidden_changes(before, after), *refusal)
     model, changes = pin_again(earlier.model, spec.model, open_store)
     _refuse(changes, *refusal)
     return model

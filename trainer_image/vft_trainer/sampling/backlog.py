@@ -27,7 +27,7 @@ def to_render(output: Store, run: Run) -> list[tuple[StepSamples, ExportManifest
         if is_due and (export := record_files.find_intact(output, key, ExportManifest)):
             exports[step] = export
     grids = (
-        (StepSamples(output, step, cells_of(run, export), validation.rendering), export)
+        (StepSamples(output, step, cells_of(run, export), run.rendering_at(step)), export)
         for step, export in exports.items()
     )
     return [(samples, export) for samples, export in grids if not samples.is_committed()]
@@ -50,12 +50,12 @@ def judged_manifests(output: Store, run: Run) -> list[SamplesManifest]:
     validation = run.spec.validation
 
     def load(step: int) -> SamplesManifest | None:
-        return record_files.find_intact(output, f"{paths.samples(step)}/{paths.MANIFEST}", SamplesManifest)
+        found = record_files.find_intact(output, f"{paths.samples(step)}/{paths.MANIFEST}", SamplesManifest)
+        settings = run.rendering_at(step).pipeline_settings
+        return found if found and found.rendering.pipeline_settings == settings else None
 
     steps = record_files.committed(output, paths.SAMPLES) if validation.prompts else []
-    settings = validation.rendering.pipeline_settings
-    found = prefetched(load, steps, ahead=_READS_AT_ONCE)
-    return [manifest for manifest in found if manifest and manifest.rendering.pipeline_settings == settings]
+    return list(filter(None, prefetched(load, steps, ahead=_READS_AT_ONCE)))
 
 
 def _unrendered(output: Store, run: Run) -> set[int]:

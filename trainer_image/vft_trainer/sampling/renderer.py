@@ -16,6 +16,7 @@ from vft.runs import cache, paths
 from vft.runs.manifests import ExportManifest, Recipe
 from vft.runs.record_files import Damaged
 from vft.runs.run_record import Run
+from vft.spec.rendering import Rendering
 from vft.store import Missing, Store
 from vft_trainer.families import family_of
 from vft_trainer.models.adapter_copies import read_adapters
@@ -61,7 +62,7 @@ class Renderer:
                 if not found and not self._sampler:
                     self._sampler = self._load(export, Path(folder))
                 try:
-                    rendered = found or self._render(cell)
+                    rendered = found or self._render(cell, self.run.rendering_at(samples.step))
                     samples.add(cell, rendered)
                 except _NOT_THE_PROMPTS_FAULT:
                     raise
@@ -102,7 +103,7 @@ class Renderer:
             getattr(sampler.pipeline, name).register_forward_hook(lambda *_: progress.beat())
         return sampler
 
-    def _render(self, cell: Cell) -> SampleFiles:
+    def _render(self, cell: Cell, rendering: Rendering) -> SampleFiles:
         assert self._sampler
         if isinstance(self._sampler, Exception):
             raise self._sampler
@@ -110,7 +111,7 @@ class Renderer:
         bucket = prompt.bucket(recipe.bucket)
         conditions = prompt_conditions(prompt, self._family.task, bucket, recipe.fps, open_store)
         refuse_changed_files(prompt, self.run.prompt_files, open_store)
-        sample = self._sampler.render(prompt, conditions, self.run.spec.validation.rendering)
+        sample = self._sampler.render(prompt, conditions, rendering)
         return SampleFiles(files.full_size(sample, recipe.fps), files.preview(sample, recipe.fps))
 
     def _from_cache(self, cell: Cell) -> SampleFiles | None:

@@ -42,11 +42,16 @@ class Validator:
     denoiser_variant: str | None
     """Any way in which the denoiser computes that makes its losses unlike earlier ones."""
 
-    def measure(self, step: int, before_each: Callable[[object], object]) -> HeldOutLoss:
-        """`before_each` sees each draw first, and must raise on all ranks if one is Stale."""
+    def measure(self, step: int, before_each: Callable[[object], object]) -> HeldOutLoss | None:
+        """None if the method has no held-out loss.
+
+        `before_each` sees each draw first, and must raise on all ranks if one is Stale.
+        """
         with self.engines.exported_weights():
             draws = self._losses(self.examples, before_each)
             trained = self._losses(self.trained_examples, before_each) if self.trained_examples else []
+        if not draws:
+            return None
         if not all(math.isfinite(draw.loss) for draw in (*draws, *trained)):
             raise UserError(
                 f"the held-out loss is not finite at step {step}, so these weights were not saved;"
@@ -91,6 +96,8 @@ class Validator:
             before_each(draw)
             assert not isinstance(draw, Stale)
             by_level = self.engines.evaluate(self.batches.method.evaluate, draw.batch)
+            if not by_level:  # The method has no such loss, as each rank finds at its first draw.
+                return []
             if not draw.batch.is_padding:
                 own += [(draw.set_index, level, loss) for level, loss in by_level.items()]
         # They are read only now, so that the host never waits for the GPU between two passes.
