@@ -198,6 +198,13 @@ def test_a_run_that_is_resumed_resized_or_forked_ends_with_the_same_weights(job_
     assert "was set and is now unset" in fork.elsewhere("plain").but(train={"distillation": None}).refusal()
     plain = job.elsewhere("plain").but(train={"distillation": None, "steps": 1}).run()
     assert "name it in model.adapters" in job.elsewhere("plain").refusal()
+    student = job.output.url("exports/final")
+    on_top = job.elsewhere("on top").but(train={"distillation": None})
+    for beneath in (
+        {"model": {"adapters": [{"source": student}]}},
+        {"train": {"lora": {"initial": student}}},
+    ):
+        assert "is a few-step student" in on_top.but(**beneath).refusal()
     assert "sigmas" not in plain.json("exports/final/manifest.json")["recipe"]
 
 
@@ -256,8 +263,7 @@ def test_a_fine_tune_beneath_is_distilled_as_if_it_were_merged(job_for, tmp_path
 )
 def test_what_cannot_work_is_refused(changes, cause):
     family, spec = released(**changes)
-    assert cause in refusal(spec, family)
-    assert refusal(spec.but(train=spec.train.but(distillation=None)), family) is None
+    assert cause in refusal(family, spec)
 
 
 def small_wan(distillation, stage=3, degree=2):

@@ -156,9 +156,9 @@ class Example:
     def latent_keys(self) -> list[str]:
         """The distinct cache keys of its clips' targets and conditions, and those of any mirror image."""
         keys = dict.fromkeys(
-            entry.key
+            key
             for clip in filter(None, [self, self.rejected])
-            for entry in (clip.target, *clip.conditions.values())
+            for key in (clip.target.key, *(condition.key for condition in clip.conditions.values()))
         )
         return [*keys, *map(_mirrored_key, keys)] if self.has_mirror else list(keys)
 

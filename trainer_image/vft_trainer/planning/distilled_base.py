@@ -3,7 +3,9 @@
 from vft.common.errors import UserError
 from vft.runs.distilled_base import DistilledBase
 from vft.spec.resolved import ResolvedSpec, Train
+from vft.store import OpenStore
 from vft_trainer.families import Family
+from vft_trainer.models.lora_folder import LoraFolder
 
 
 def refuse_to_undo_distillation(spec: ResolvedSpec, family: Family) -> None:
@@ -12,12 +14,30 @@ def refuse_to_undo_distillation(spec: ResolvedSpec, family: Family) -> None:
         return
     if spec.model.denoiser and distilled.may_have_other_weights:
         return
+    if spec.train.distillation:
+        raise UserError(
+            f"model.source {spec.model.source} is distilled already: {distilled.sign}; distil the full model"
+        )
     other_weights = ", or name other weights in model.denoiser" if distilled.may_have_other_weights else ""
     raise UserError(
         f"model.source {spec.model.source} is distilled, which plain training undoes: {distilled.sign}. To"
         " keep it so, set train.guidedTarget, or add an assistant adapter to model.adapters with"
         f" trainingOnly: true. Or start from the full model{other_weights}"
     )
+
+
+def refuse_to_train_on_a_student(spec: ResolvedSpec, open_store: OpenStore) -> None:
+    """Raises if the run would start from the export of a distillation, whose few steps nothing would keep."""
+    sources = {"model.denoiser": spec.model.denoiser, "train.lora.initial": spec.train.lora.initial}
+    for index, adapter in enumerate(spec.model.adapters or ()):
+        sources[f"model.adapters[{index}]"] = adapter.source
+    for setting, source in sources.items():
+        export = LoraFolder.at(source, open_store, setting).manifest if source else None
+        if export and export.recipe.sigmas:
+            raise UserError(
+                f"{setting} {source} is a few-step student, which training on it would undo; train on its"
+                " teacher and distil the result, or to go on distilling, fork its run with train.from"
+            )
 
 
 def distilled_base(spec: ResolvedSpec, family: Family) -> DistilledBase | None:

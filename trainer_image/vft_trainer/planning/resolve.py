@@ -30,7 +30,12 @@ from vft_trainer.models.replacement import with_denoiser
 from vft_trainer.models.scoring_models import pin_scoring_models
 from vft_trainer.models.sources import open_source
 from vft_trainer.planning.context_parallel import fit_with_degree
-from vft_trainer.planning.distilled_base import changed_guidance, distilled_base, refuse_to_undo_distillation
+from vft_trainer.planning.distilled_base import (
+    changed_guidance,
+    distilled_base,
+    refuse_to_train_on_a_student,
+    refuse_to_undo_distillation,
+)
 from vft_trainer.planning.fork import forbidden_changes, inherited_defaults, with_parents_buckets
 from vft_trainer.planning.frozen_adapters import pin_adapters
 from vft_trainer.planning.lora_size import refuse_too_large_a_lora
@@ -77,6 +82,8 @@ def resolve_run(
     _refuse_adamws_rates_for_prodigy(spec.train, previous)
     if not previous:
         refuse_to_undo_distillation(spec, family)
+        if not parent:
+            refuse_to_train_on_a_student(spec, open_store)
         data, train = survey(defaults.data, spec, family), defaults.train
         if parent:
             data = with_parents_buckets(data, parent.spec.data.all_sets, spec.data.all_sets)

@@ -86,4 +86,5 @@ class PromptScan(SetScan):
             set_index=self.index,
             repeats=data.repeats * clip.repeats,
             other_captions=tuple(others),
+            has_mirror=bool(data.mirror and given),
         )
