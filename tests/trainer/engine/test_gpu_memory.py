@@ -15,6 +15,7 @@ from tests.harness.tools import ROOT
 from vft.protocol.job_file import load_manifest
 from vft.spec import Spec
 from vft.spec.resolved import resolve
+from vft_trainer.engine.recompute_plan import recomputed_operations
 from vft_trainer.planning.memory_fit import MemoryFit
 from vft_trainer.planning.needs import training_host_bytes
 from vft_trainer.planning.resolve import family_defaults
@@ -46,6 +47,23 @@ def test_an_example_fits_its_card_as_vft_check_predicts(path):
     print(f"  estimate {estimate / 1e9:.1f} GB: {memory}; predicted {fit.recompute(spec.train)}")
     assert fit.recompute(spec.train).level == steps.chosen["recompute"]
     assert estimate == pytest.approx(steps.most_allocated, rel=0.1)
+
+
+@pytest.mark.release
+@pytest.mark.parametrize(
+    "name",
+    ["style-on-character-lora", "preservation-lora", "guided-target-lora", "preference-lora", "distillation"],
+)
+def test_a_method_does_the_arithmetic_that_its_hours_are_worked_out_from(name):
+    fit = planned(load_manifest(ROOT / f"examples/wan-2.1-14b-{name}.yaml").spec)
+    family, spec = fit.family, fit.spec.but(train=fit.spec.train.but(compile="never"))
+    steps = take_steps(family, spec, [fit.bucket], count=True, card_bytes=GPUS["H100"].memory)
+    examples = spec.train.global_batch_size * spec.compute.degree // spec.compute.ranks
+    estimate = examples * (
+        fit.model.training_operations + recomputed_operations(fit.model, fit.recompute(spec.train))
+    )
+    print(f"{name}: {estimate / 1e15:.2f} petaoperations estimated, {steps.operations / 1e15:.2f} run")
+    assert estimate == pytest.approx(steps.operations, rel=0.05)
 
 
 def test_mixed_buckets_reserve_little_more_than_they_use():
