@@ -101,7 +101,9 @@ class Run(Versioned):
     def rendering_at(self, step: int) -> Rendering:
         """The settings of a step's samples. In a distillation, the spec's are for step 0, the teacher."""
         rendering, distillation = self.spec.validation.rendering, self.spec.train.distillation
-        return distillation.for_the_student(rendering) if step and distillation else rendering
+        if not distillation:
+            return rendering
+        return distillation.for_the_student(rendering) if step else distillation.for_the_teacher(rendering)
 
     @property
     def exported_adapters(self) -> list[PinnedAdapter]:

@@ -254,6 +254,7 @@ def test_a_fine_tune_beneath_is_distilled_as_if_it_were_merged(job_for, tmp_path
         ({"model": {"adapters": [{"source": "a", "trainingOnly": True}]}}, "trainingOnly"),
         ({"train": {"offsetNoise": 0.1}}, "train.offsetNoise"),
         ({"train": {"maskFloor": 0.1}}, "train.maskFloor"),
+        ({"data": {"mirror": True}}, "nothing to flip"),
         ({"train": {"optimizer": {"name": "prodigy"}}}, "prodigy"),
         ({"validation": {"holdoutClips": 2}}, "no held-out loss"),
         ({"validation": {"everySteps": 2, "earlyStopping": {}}}, "no held-out loss"),

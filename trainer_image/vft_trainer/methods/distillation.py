@@ -281,6 +281,10 @@ def _obstacles(spec: ResolvedSpec, family: Family, settings: Distillation) -> It
         "train.lora.dropout": (train.lora.dropout, "the student must sample in training as it will later"),
         "train.offsetNoise": (train.offset_noise, "the student must start from the pipeline's own noise"),
         "train.maskFloor": (train.mask_floor, "a mask is for a clip, and the student makes its own videos"),
+        "data.mirror": (
+            family.task.name == "textToVideo" and any(data.mirror for data in spec.data.all_sets),
+            "the student is given only prompts, so there is nothing to flip",
+        ),
         "train.optimizer.name prodigy": (
             train.optimizer.name == "prodigy",
             "its step size never falls, and the student's and the critic's aims keep moving",

@@ -33,6 +33,12 @@ class Distillation(MethodSettings):
         even = (1 - step / self.steps for step in range(self.steps))
         return [round(self.shift * level / (1 + (self.shift - 1) * level), 4) for level in even]
 
+    def for_the_teacher(self, rendering: Rendering) -> Rendering:
+        """The settings for samples, with the guidance that the student learns unless they name another."""
+        negative = self.negative_prompt if rendering.negative_prompt is None else rendering.negative_prompt
+        scale = rendering.guidance_scale or self.guidance_scale
+        return rendering.but(guidance_scale=scale, negative_prompt=negative or None)
+
     def for_the_student(self, rendering: Rendering) -> Rendering:
         """The teacher's settings for samples, with the student's own steps and guidance in their place."""
         unset = rendering.but(steps=None, shift=None, negative_prompt=None)
