@@ -126,8 +126,10 @@ def _sample_tables(runs: Mapping[str, StoredRun]) -> Iterator[SampleTable]:
     for row, prompt in enumerate(prompts):
         own = [name for name, grid in grids.items() if prompt in itertools.chain(*grid)]
         shared = spread(sorted(set.intersection(*(set(rendered[name]) for name in own))), _MOST_STEPS)
+        starts_from_the_base = not any(runs[name].run.exported_adapters for name in own)
         columns: dict[str, Sequence[int | None]] = {
-            f"Step {step:,}" if step else "Base model": [step] * len(own) for step in shared
+            f"Step {step:,}" if step or not starts_from_the_base else "Base model": [step] * len(own)
+            for step in shared
         }
         if len(set(last := [rendered[name][-1] for name in own])) > 1:
             columns[f"Last: steps {_listed(last)}"] = last

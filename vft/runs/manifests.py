@@ -204,6 +204,11 @@ class Recipe(Record):
         joined = (word for adapter in self.joined_adapters or [] for word in adapter.trigger_words)
         return list(dict.fromkeys([*(self.trigger_words or []), *joined]))
 
+    @property
+    def words_for_prompts(self) -> list[str] | None:
+        """The run's own trigger words. A run without any has those of the LoRAs that are joined in."""
+        return self.trigger_words or self.all_trigger_words or self.trigger_words
+
     def completed_from(self, run: Run | None) -> "Recipe":
         """With what an older export does not record, and its run or its mirror does."""
         mirror = self.mirror or (Mirror.of(run) if run else None)

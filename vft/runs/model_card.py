@@ -46,7 +46,7 @@ def _model_card(manifest: ExportManifest, facts: CardFacts) -> str:
         _introduction(manifest, facts),
         _joined_adapters(recipe),
         _samples(evidence),
-        _scores(evidence),
+        _scores(evidence, _step_0(recipe)),
         _usage(manifest, facts),
         _settings(recipe, facts),
     ]
@@ -59,7 +59,7 @@ def _front_matter(recipe: Recipe, facts: CardFacts, evidence: Evidence) -> list[
         "pipeline_tag": _PIPELINE_TAGS.get(recipe.model.task or ""),
         "license": facts.license,
         "tags": ["videofinetune", *(["lora", "template:diffusion-lora"] if recipe.lora_rank else [])],
-        "instance_prompt": ", ".join(recipe.trigger_words or []),
+        "instance_prompt": ", ".join(recipe.words_for_prompts or []),
         "widget": [{"text": sample.prompt, "output": {"url": sample.path}} for sample in evidence.samples],
     }
     if recipe.commit:
@@ -82,7 +82,7 @@ def _introduction(manifest: ExportManifest, facts: CardFacts) -> list[str]:
     if facts.conversion_error is not None:
         lines.append(f"The conversion's relative error is {facts.conversion_error:.2%}.")
     lines.append("The base model's licence applies.")
-    if words := recipe.trigger_words:
+    if words := recipe.words_for_prompts:
         lines += ["", "## Trigger", "", f"Put {' or '.join(map(_code, words))} into the prompt."]
     return lines
 
@@ -120,8 +120,15 @@ def _samples(evidence: Evidence) -> list[str]:
     return lines
 
 
-def _scores(evidence: Evidence) -> list[str]:
-    lines = _table(evidence.scores) if any(row.means for row in evidence.scores) else []
+def _step_0(recipe: Recipe) -> str:
+    """What the samples show that were rendered before the run's training."""
+    if recipe.sigmas:
+        return "The teacher"
+    return "The base model with the joined LoRAs" if recipe.joined_adapters else "The base model"
+
+
+def _scores(evidence: Evidence, step_0: str) -> list[str]:
+    lines = _table(evidence.scores, step_0) if any(row.means for row in evidence.scores) else []
     for row in evidence.scores:
         if row.rejected_for:
             faults = " and ".join(row.rejected_for)
@@ -131,12 +138,12 @@ def _scores(evidence: Evidence) -> list[str]:
     return ["## Scores", *lines] if lines else []
 
 
-def _table(rows: Sequence[ScoreRow]) -> list[str]:
+def _table(rows: Sequence[ScoreRow], step_0: str) -> list[str]:
     def line(*cells: str) -> str:
         return f"| {' | '.join(cells)} |"
 
     names = list(dict.fromkeys(name for row in rows for name in row.means))
-    labels = ["The base model" if row.strength is None else f"Strength {row.strength:g}" for row in rows]
+    labels = [step_0 if row.strength is None else f"Strength {row.strength:g}" for row in rows]
     return [
         "",
         "Each score is a mean over the run's samples, with its 95% interval where that is known.",
