@@ -25,6 +25,7 @@ from vft_trainer.families import Family
 from vft_trainer.models import text_encoder
 from vft_trainer.models.adapter_algebra import joined, without_unused_ranks
 from vft_trainer.models.denoiser import build_stock
+from vft_trainer.models.lora_contents import contents_of_export, refuse_hidden_repeats
 from vft_trainer.models.lora_reader import Adapter, linear_shapes, read_lora
 from vft_trainer.runtime.devices import DTYPES
 
@@ -69,6 +70,12 @@ def run(
     if expert is None:
         for lora in given:
             lora.refuse_the_other_expert(family)
+    refuse_hidden_repeats(
+        {
+            str(lora.path): contents_of_export(str(lora.path), family.experts, open_store, lora.strength)
+            for lora in given
+        }
+    )
     exact = [_sum_of(given, denoiser) for denoiser in family.experts]
     present = max(len(adapter.down) for lora in exact for adapter in lora.values())
     if not present:

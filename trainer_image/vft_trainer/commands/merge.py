@@ -17,10 +17,11 @@ from vft.store import open_store
 from vft_trainer.export.base_check import BaseCheck
 from vft_trainer.export.base_model import BaseModelFiles
 from vft_trainer.export.local_export import LocalExport
-from vft_trainer.export.merged import MergeManifest, merged_recipe
+from vft_trainer.export.merged import merged_recipe
 from vft_trainer.export.shards import plan_shards, shard_index
 from vft_trainer.models import text_encoder
 from vft_trainer.models.lora_reader import Adapter, read_lora
+from vft_trainer.models.recipes import MergeManifest
 from vft_trainer.models.rounding import with_change
 from vft_trainer.models.single_file import denoiser_weights
 from vft_trainer.models.weights import Weights

@@ -13,6 +13,7 @@ from vft.common.errors import UserError
 from vft.common.formatting import counted
 from vft.runs import paths
 from vft.runs.manifests import Recipe
+from vft.runs.pinned_model import JoinedAdapter
 from vft.spec import Storage
 from vft.spec.rendering import Prompt, Rendering
 from vft.spec.trigger import prompt_with_trigger, rendering_with_trigger
@@ -20,11 +21,13 @@ from vft.store import OpenStore, open_store
 from vft_trainer.export.base_check import BaseCheck
 from vft_trainer.export.base_model import BaseModelFiles
 from vft_trainer.export.local_export import LocalExport, StoredExport
-from vft_trainer.export.merged import MERGE_MANIFEST, MergedFolder
+from vft_trainer.export.merged import MergedFolder
 from vft_trainer.families import Family
+from vft_trainer.models.lora_contents import contents_of_export, contents_of_recipe
 from vft_trainer.models.lora_pins import read_pinned_loras
+from vft_trainer.models.recipes import MERGE_MANIFEST
 from vft_trainer.runtime.devices import claim_gpu
-from vft_trainer.sampling.checks import check_rendering
+from vft_trainer.sampling.checks import check_rendering, check_stacked_exports
 from vft_trainer.sampling.files import full_size
 from vft_trainer.sampling.names import refuse_to_overwrite, sample_files
 from vft_trainer.sampling.prompts import prompt_bucket, prompt_conditions
@@ -56,8 +59,8 @@ def run(
 ) -> Iterator[Path]:
     """Yields each file once it is written. `storage` says how S3 is reached."""
     recipe = weights.recipe
-    prompts = [prompt_with_trigger(prompt, recipe.trigger_words) for prompt in prompts]
-    rendering = _for_a_student(rendering_with_trigger(rendering, recipe.trigger_words), recipe)
+    prompts = [prompt_with_trigger(prompt, recipe.words_for_prompts) for prompt in prompts]
+    rendering = _for_a_student(rendering_with_trigger(rendering, recipe.words_for_prompts), recipe)
     grid = [rendering.variants(prompt) for prompt in prompts]
     files = sample_files(grid, file, recipe.bucket)
     stores = partial(open_store, storage=storage, patient=False)
@@ -68,6 +71,9 @@ def run(
         family = found.family
         conditions = _conditions(prompts, family, recipe, stores)
         pinned = check_rendering(rendering, family, stores, has_lora=bool(recipe.lora_rank))
+        if rendering.adapters:
+            sampled = {"the sampled model": _loras_in(weights, family, stores)}
+            check_stacked_exports(rendering, family, stores, sampled)
         if (count := sum(map(len, grid))) > 1:
             log.info("Rendering %d samples of %s", count, counted(len(prompts), "prompt"))
         verified = weights.linked_into(Path(scratch, "export"))
@@ -101,6 +107,13 @@ def _for_a_student(asked: Rendering, recipe: Recipe) -> Rendering:
             "this model is distilled to sample without guidance, so a negative prompt does nothing"
         )
     return asked.but(sigmas=asked.sigmas or recipe.sigmas, guidance_scale=asked.guidance_scale or 1.0)
+
+
+def _loras_in(weights: Weights, family: Family, stores: OpenStore) -> list[JoinedAdapter]:
+    if isinstance(weights, MergedFolder):
+        return contents_of_recipe(weights.recipe)
+    location = weights.output.url(weights.folder) if isinstance(weights, StoredExport) else weights.folder
+    return contents_of_export(str(location), family.experts, stores)
 
 
 def _conditions(

@@ -1,5 +1,6 @@
 """The LoRAs that `vft convert` is given, and the one model that they must all be for."""
 
+import itertools
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -105,8 +106,7 @@ def common_model(
         model = Model(source=base, expert=expert)
         pinned = _pinned(model, None, stores, scratch)
         return _on_base(usual_recipe(model, pinned), base, pinned), family_of(pinned)
-    # What is joined with a distilled student must be sampled as that is.
-    recipe = recipes[0].but(sigmas=next((other.sigmas for other in recipes if other.sigmas), None))
+    recipe = recipes[0].but(sigmas=_common_sigmas(loras))
     if len({(other.model.source, other.commit, other.model.denoiser) for other in recipes}) > 1:
         log.warning("Warning: the LoRAs were trained on different bases, and the result is for the first's")
     if expert != recipe.model.expert:  # A mirror is pinned for its run's experts.
@@ -119,6 +119,22 @@ def common_model(
         pinned = _pinned(model, recipe.subfolders, stores, scratch)
     family = family_of(pinned.but(has_plain_captions=recipe.has_plain_captions))
     return _on_base(recipe, base, pinned) if base else recipe, family
+
+
+def _common_sigmas(loras: Sequence[GivenLora]) -> list[float] | None:
+    """What is joined with a distilled student must be sampled as that is."""
+    students = [
+        (lora.path, lora.manifest.recipe.sigmas)
+        for lora in loras
+        if lora.manifest and lora.manifest.recipe.sigmas and lora.strength > 0
+    ]
+    for (one, its_sigmas), (other, other_sigmas) in itertools.pairwise(students):
+        if its_sigmas != other_sigmas:
+            raise UserError(
+                f"{one} is distilled for the noise levels {its_sigmas}, and {other} for {other_sigmas}, so"
+                " none would suit the result; leave one of them out"
+            )
+    return students[0][1] if students else None
 
 
 def _common_expert(loras: Sequence[GivenLora], chosen: Expert | None) -> Expert | None:

@@ -1,34 +1,18 @@
-"""A folder that `vft merge` has filled, and the record by which it can be sampled."""
+"""A folder that `vft merge` has filled, and the recipe by which it can be sampled."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from vft.common.errors import UserError
-from vft.common.records import Versioned
 from vft.runs import paths, record_files
-from vft.runs.manifests import Recipe, StoredFile
+from vft.runs.manifests import Recipe
 from vft.runs.pinned_model import PinnedModel
 from vft.spec.model import Model
 from vft.store import absolute, open_store
 from vft_trainer.export.base_model import usual_recipe
 from vft_trainer.export.local_export import link_verified
-
-MERGE_MANIFEST = "merged.json"
-"""It lies in each component's folder, since the folder around those may be the user's own."""
-
-
-class MergeManifest(Versioned):
-    recipe: Recipe
-    strength: float
-    components: list[str]
-    """The components that were merged together, and so are only used together."""
-    files: list[StoredFile] = []
-    """The files of this one component."""
-
-    def write_into(self, folder: Path) -> None:
-        files = [StoredFile.of(file, file.name) for file in sorted(folder.iterdir())]
-        (folder / MERGE_MANIFEST).write_bytes(record_files.to_json(self.but(files=files)))
+from vft_trainer.models.recipes import MERGE_MANIFEST, MergeManifest
 
 
 @dataclass(frozen=True)

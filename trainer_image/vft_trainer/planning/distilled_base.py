@@ -2,10 +2,11 @@
 
 from vft.common.errors import UserError
 from vft.runs.distilled_base import DistilledBase
+from vft.runs.manifests import Recipe
 from vft.spec.resolved import ResolvedSpec, Train
-from vft.store import OpenStore
+from vft.store import OpenStore, absolute
 from vft_trainer.families import Family
-from vft_trainer.models.lora_folder import LoraFolder
+from vft_trainer.models.recipes import recipes_at
 
 
 def refuse_to_undo_distillation(spec: ResolvedSpec, family: Family) -> None:
@@ -20,24 +21,44 @@ def refuse_to_undo_distillation(spec: ResolvedSpec, family: Family) -> None:
         )
     other_weights = ", or name other weights in model.denoiser" if distilled.may_have_other_weights else ""
     raise UserError(
-        f"model.source {spec.model.source} is distilled, which plain training undoes: {distilled.sign}. To"
-        " keep it so, set train.guidedTarget, or add an assistant adapter to model.adapters with"
-        f" trainingOnly: true. Or start from the full model{other_weights}"
+        f"model.source {spec.model.source} is distilled, which plain training undoes: {distilled.sign};"
+        f" {_way_forward(spec.train)}. Or start from the full model{other_weights}"
     )
 
 
-def refuse_to_train_on_a_student(spec: ResolvedSpec, open_store: OpenStore) -> None:
-    """Raises if the run would start from the export of a distillation, whose few steps nothing would keep."""
+def refuse_to_undo_distilled_weights(spec: ResolvedSpec, open_store: OpenStore) -> None:
+    """Raises if the run would start from weights of an earlier run, and undo what is distilled in them."""
     sources = {"model.denoiser": spec.model.denoiser, "train.lora.initial": spec.train.lora.initial}
     for index, adapter in enumerate(spec.model.adapters or ()):
         sources[f"model.adapters[{index}]"] = adapter.source
     for setting, source in sources.items():
-        export = LoraFolder.at(source, open_store, setting).manifest if source else None
-        if export and export.recipe.sigmas:
-            raise UserError(
-                f"{setting} {source} is a few-step student, which training on it would undo; train on its"
-                " teacher and distil the result, or to go on distilling, fork its run with train.from"
-            )
+        for recipe in recipes_at(source, open_store) if source else ():
+            if recipe.sigmas:
+                raise UserError(
+                    f"{setting} {source} is a few-step student, which training on it would undo; train on its"
+                    " teacher and distil the result, or to go on distilling, fork its run with train.from"
+                )
+            if recipe.distilled_base and _is_on_its_own_base(recipe, spec) and not _keeps_distillation(spec):
+                raise UserError(
+                    f"{setting} {source} is sampled without guidance, which this run would undo; "
+                    + _way_forward(spec.train)
+                )
+
+
+def _is_on_its_own_base(recipe: Recipe, spec: ResolvedSpec) -> bool:
+    """A LoRA of a distilled model may also be used on the full one, which it does not make distilled."""
+    model = spec.model
+    source = model.source if recipe.commit else absolute(model.source)
+    base = source, model.denoiser and absolute(model.denoiser)
+    return not recipe.lora_rank or base == (recipe.model.source, recipe.model.denoiser)
+
+
+def _way_forward(train: Train) -> str:
+    if train.distillation:
+        return "distil the full model"
+    assistant = "add an assistant adapter to model.adapters with trainingOnly: true"
+    # Preferences cannot be combined with a guided target.
+    return f"to keep it so, {assistant if train.preference else f'set train.guidedTarget, or {assistant}'}"
 
 
 def distilled_base(spec: ResolvedSpec, family: Family) -> DistilledBase | None:

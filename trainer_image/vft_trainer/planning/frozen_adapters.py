@@ -1,21 +1,19 @@
 """Pins `model.adapters` at a run's first scan, and refuses those that it could not train on or export."""
 
 import hashlib
-import itertools
-from collections.abc import Mapping, Sequence
 
 from vft.common.errors import UserError
 from vft.common.formatting import some_of
 from vft.runs import paths
-from vft.runs.export_names import short_name
 from vft.runs.manifests import ExportManifest
 from vft.runs.pinned_model import JoinedAdapter, PinnedAdapter, PinnedLora, added_rank
 from vft.spec.adapters import FrozenAdapter
 from vft.spec.resolved import ResolvedSpec, Train
-from vft.store import OpenStore, absolute
+from vft.store import OpenStore
 from vft_trainer.families import Family
 from vft_trainer.models.adapter_algebra import without_unused_ranks
 from vft_trainer.models.denoiser import build_stock
+from vft_trainer.models.lora_contents import contents_of_export, lora_name, refuse_repeats
 from vft_trainer.models.lora_folder import LoraFolder, noise_of
 from vft_trainer.models.lora_merging import FrozenLora
 from vft_trainer.models.lora_pairs import noise_by_name, noise_by_timesteps
@@ -42,8 +40,8 @@ def pin_adapters(spec: ResolvedSpec, family: Family, open_store: OpenStore) -> l
         exported_layers |= layers
     contents = {setting: adapter.joined for setting, adapter in pinned.items()}
     if train.lora.initial:
-        contents["train.lora.initial"] = _contents_of_an_export(train.lora.initial, family, open_store)
-    _refuse_repeats(contents)
+        contents["train.lora.initial"] = contents_of_export(train.lora.initial, family.experts, open_store)
+    refuse_repeats(contents)
     refuse_too_large_an_export(family, train.lora, added_rank(pinned.values()), exported_layers)
     return list(pinned.values())
 
@@ -150,7 +148,7 @@ def _described(
         phrase = str(files.header(adapter.files[0].path)[1].get("modelspec.trigger_phrase", ""))
         words = [" ".join(phrase.split())] if phrase.strip() else []
     itself = JoinedAdapter(
-        name=_name(adapter.source, export),
+        name=lora_name(adapter.source, export),
         strength=adapter.strength,
         trigger_words=words,
         checksums={
@@ -161,31 +159,3 @@ def _described(
     )
     within = export.recipe.joined_adapters if export else None
     return [itself, *(part.times(adapter.strength) for part in within or [])]
-
-
-def _contents_of_an_export(location: str, family: Family, open_store: OpenStore) -> list[JoinedAdapter]:
-    """The export at that location and the LoRAs that are joined into it. Empty if it is no export."""
-    folder = LoraFolder.at(location, open_store, f"train.lora.initial {location}")
-    if not (export := folder.manifest):
-        return []
-    listed = {file.path: file.sha256 for file in export.files}
-    checksums = {
-        expert.config.denoiser_folder: listed[folder.file_for(expert)[0]] for expert in family.experts
-    }
-    itself = JoinedAdapter(name=_name(location, export), strength=1, checksums=checksums)
-    return [itself, *(export.recipe.joined_adapters or [])]
-
-
-def _name(location: str, export: ExportManifest | None) -> str:
-    return export.card.name if export and export.card else short_name(absolute(location))
-
-
-def _refuse_repeats(contents: Mapping[str, Sequence[JoinedAdapter]]) -> None:
-    """`contents` has the LoRAs that each setting brings. One that is taken away again is no repeat."""
-    for (one, its_parts), (other, other_parts) in itertools.combinations(contents.items(), 2):
-        for part, repeat in itertools.product(its_parts, other_parts):
-            if part.strength * repeat.strength > 0 and part.checksums.items() & repeat.checksums.items():
-                raise UserError(
-                    f"{one} and {other} both have the LoRA {part.name}, which would count twice, since an"
-                    " export has its run's adapters joined in; name it only once"
-                )

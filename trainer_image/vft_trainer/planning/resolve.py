@@ -33,8 +33,8 @@ from vft_trainer.planning.context_parallel import fit_with_degree
 from vft_trainer.planning.distilled_base import (
     changed_guidance,
     distilled_base,
-    refuse_to_train_on_a_student,
     refuse_to_undo_distillation,
+    refuse_to_undo_distilled_weights,
 )
 from vft_trainer.planning.fork import forbidden_changes, inherited_defaults, with_parents_buckets
 from vft_trainer.planning.frozen_adapters import pin_adapters
@@ -83,7 +83,7 @@ def resolve_run(
     if not previous:
         refuse_to_undo_distillation(spec, family)
         if not parent:
-            refuse_to_train_on_a_student(spec, open_store)
+            refuse_to_undo_distilled_weights(spec, open_store)
         data, train = survey(defaults.data, spec, family), defaults.train
         if parent:
             data = with_parents_buckets(data, parent.spec.data.all_sets, spec.data.all_sets)

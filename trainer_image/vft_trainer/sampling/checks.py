@@ -10,6 +10,8 @@ from vft.spec.rendering import Rendering, StackedLora
 from vft.spec.resolved import ResolvedSpec
 from vft.store import OpenStore
 from vft_trainer.families import Family
+from vft_trainer.models.lora_contents import Contents, contents_of_export, refuse_hidden_repeats
+from vft_trainer.models.lora_folder import LoraFolder
 from vft_trainer.models.lora_pins import pin_lora
 from vft_trainer.sampling.prompts import prompt_bucket, prompt_conditions
 from vft_trainer.sampling.schedulers import check_schedule
@@ -59,6 +61,28 @@ def check_rendering(
             pin_lora(lora.source, lora.strength, experts, open_store, setting=setting, earlier=earlier)
         )
     return pinned
+
+
+def check_stacked_exports(
+    rendering: Rendering, family: Family, open_store: OpenStore, sampled: Contents
+) -> None:
+    """Raises if a stacked export would spoil the samples. `sampled` has the LoRAs that they have anyway."""
+    contents = dict(sampled)
+    students = {}
+    for index, lora in enumerate(rendering.adapters or []):
+        setting = f"rendering.adapters[{index}]"
+        experts = _experts(lora, family, setting)
+        contents[setting] = contents_of_export(lora.source, experts, open_store, lora.strength)
+        export = LoraFolder.at(lora.source, open_store, setting).manifest
+        if export and export.recipe.sigmas and lora.strength > 0:
+            students[f"{setting} {lora.source}"] = export.recipe.sigmas
+    refuse_hidden_repeats(contents)
+    for student, sigmas in students.items():
+        if not (rendering.guidance_scale and (rendering.sigmas or rendering.shift)):
+            raise UserError(
+                f"{student} is a few-step student, which knows only its own noise levels and no guidance;"
+                f" set rendering.sigmas to {sigmas}, and rendering.guidanceScale to 1"
+            )
 
 
 def _experts(lora: StackedLora, family: Family, setting: str) -> list[Family]:

@@ -5,6 +5,7 @@ from functools import partial
 
 from vft.common.errors import UserError
 from vft.runs import paths, record_files
+from vft.runs.manifests import Recipe
 from vft.runs.run_record import Run
 from vft.spec import Spec
 from vft.spec.model import Validation
@@ -17,11 +18,12 @@ from vft_trainer.families import family_of
 from vft_trainer.models.adapter_copies import warn_of_changed_sources
 from vft_trainer.models.denoiser import build_empty, trained_shapes
 from vft_trainer.models.initial_lora import InitialLora
+from vft_trainer.models.lora_contents import contents_of_export, contents_of_recipe
 from vft_trainer.outputs.free import refuse_unless_free
 from vft_trainer.planning.memory_fit import MemoryFit
 from vft_trainer.planning.resolve import resolve_run
 from vft_trainer.runtime.workspace import Workspace
-from vft_trainer.sampling.checks import check_sampling
+from vft_trainer.sampling.checks import check_sampling, check_stacked_exports
 from vft_trainer.sampling.prompt_files import pin_prompt_files
 from vft_trainer.scanning.survey import defaults_from_footage
 
@@ -60,6 +62,11 @@ def check_run(spec: Spec, workspace: Workspace) -> CheckedRun:
         for expert in family.experts:
             InitialLora(train, expert, open_store).weights(train.lora, shapes, train.seed)
     run = run.but(stacked_loras=check_sampling(run.spec, family, open_store, run.stacked_loras))
+    if run.stacked_loras:
+        # A finished run may be given a LoRA that was trained on top of its own export.
+        own = contents_of_export(output.url(paths.FINAL_EXPORT), family.experts, open_store)
+        sampled = {"the run's export": own or contents_of_recipe(Recipe.of(run))}
+        check_stacked_exports(run.spec.validation.rendering, family, open_store, sampled)
     run = run.but(prompt_files=pin_prompt_files(run.spec.validation.prompts or [], open_store))
     fork = Fork.pending(run, open_store)
     return CheckedRun(fork.with_lineage(run) if fork else run, previous is None, fit, fork)
