@@ -132,3 +132,15 @@ def test_a_comparison_does_not_call_a_fine_tune_the_base_model(wan, tmp_path, mo
     command("compare", character.output.url(), style.output.url())
     page = (tmp_path / "compare.html").read_text()
     assert ("Step 0" in page, "Base model" in page) == (True, False)
+
+
+def test_one_experts_half_of_a_student_is_not_taken_for_a_few_step_model(job_for, tmp_path):
+    train = {"steps": 1, "globalBatchSize": 1, "distillation": {"criticUpdates": 1}}
+    export = final(job_for("Wan A14B high").but(model={"expert": "both"}, train=train).run())
+    assert "need both experts" in command("convert", export, tmp_path / "half", "--expert", "lowNoise")
+    merged, file = tmp_path / "merged", tmp_path / "a.mp4"
+    command("merge", export, merged, "--expert", "lowNoise")
+    assert "lacks transformer/" in command("sample", merged, "a disc", "-f", file)
+    command("merge", export, merged, "--expert", "highNoise")
+    command("sample", merged, "a disc", "-f", file)
+    assert file.exists()

@@ -69,6 +69,7 @@ def run(
         mirror = None if base else recipe.mirror
         found = BaseModelFiles(recipe.base(base, denoiser), storage, Path(scratch), mirror, check)
         family = found.family
+        _refuse_half_a_student(weights, family)
         conditions = _conditions(prompts, family, recipe, stores)
         pinned = check_rendering(rendering, family, stores, has_lora=bool(recipe.lora_rank))
         if rendering.adapters:
@@ -107,6 +108,18 @@ def _for_a_student(asked: Rendering, recipe: Recipe) -> Rendering:
             "this model is distilled to sample without guidance, so a negative prompt does nothing"
         )
     return asked.but(sigmas=asked.sigmas or recipe.sigmas, guidance_scale=asked.guidance_scale or 1.0)
+
+
+def _refuse_half_a_student(weights: Weights, family: Family) -> None:
+    """Each of two experts may be merged by itself."""
+    if not (isinstance(weights, MergedFolder) and weights.recipe.sigmas):
+        return
+    for name in family.pipeline.denoisers:
+        if name not in weights.manifests:
+            raise UserError(
+                f"{weights.folder} lacks {name}/, and a student's few steps need both experts; merge the"
+                " other expert's LoRA into it too"
+            )
 
 
 def _loras_in(weights: Weights, family: Family, stores: OpenStore) -> list[JoinedAdapter]:

@@ -106,7 +106,7 @@ def common_model(
         model = Model(source=base, expert=expert)
         pinned = _pinned(model, None, stores, scratch)
         return _on_base(usual_recipe(model, pinned), base, pinned), family_of(pinned)
-    recipe = recipes[0].but(sigmas=_common_sigmas(loras))
+    recipe = recipes[0].but(sigmas=_common_sigmas(loras, expert))
     if len({(other.model.source, other.commit, other.model.denoiser) for other in recipes}) > 1:
         log.warning("Warning: the LoRAs were trained on different bases, and the result is for the first's")
     if expert != recipe.model.expert:  # A mirror is pinned for its run's experts.
@@ -121,13 +121,18 @@ def common_model(
     return _on_base(recipe, base, pinned) if base else recipe, family
 
 
-def _common_sigmas(loras: Sequence[GivenLora]) -> list[float] | None:
+def _common_sigmas(loras: Sequence[GivenLora], expert: Expert | None) -> list[float] | None:
     """What is joined with a distilled student must be sampled as that is."""
     students = [
         (lora.path, lora.manifest.recipe.sigmas)
         for lora in loras
         if lora.manifest and lora.manifest.recipe.sigmas and lora.strength > 0
     ]
+    if students and expert not in {None, "both"}:
+        raise UserError(
+            f"{students[0][0]} is distilled, and its few steps need both experts' LoRAs; convert its whole"
+            " folder, without --expert"
+        )
     for (one, its_sigmas), (other, other_sigmas) in itertools.pairwise(students):
         if its_sigmas != other_sigmas:
             raise UserError(
