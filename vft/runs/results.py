@@ -23,14 +23,13 @@ class Result(Versioned):
     held_out: Evaluation | None = None
     loss: float | None = None
     gradient_norm: float | None = None
-    recommendation: Recommendation | None = None
 
-    def progress(self) -> Progress:
+    def progress(self, recommendation: Recommendation | None) -> Progress:
         return Progress(
             done=self.step,
             total=self.step,
             saved=self.step,
             loss=self.loss,
             held_out=self.held_out,
-            recommendation=self.recommendation,
+            recommendation=recommendation,
         )

@@ -13,7 +13,7 @@ from vft.protocol.status import Phase
 from vft.runs import cache, history, paths, record_files, summary
 from vft.runs.results import Result
 from vft.runs.run_record import Run
-from vft.runs.verdict import load_verdict
+from vft.runs.verdict import load_recommendation
 from vft.spec.differences import UNSET, differing
 from vft.spec.resolved import ResolvedSpec
 from vft.store import Store
@@ -114,11 +114,7 @@ def _listed(output: Store, name: str, *, has_prompts: bool) -> ListedRun:
     if (last := history.load_last_attempt(output)) is None:
         return listed
     result = record_files.find_intact(output, paths.RESULT, Result)
-    if result:
-        advice = result.recommendation
-    else:
-        advice = verdict.recommendation() if has_prompts and (verdict := load_verdict(output)) else None
-    if advice:
+    if has_prompts and (advice := load_recommendation(output)):
         listed = listed.but(
             recommended_step=advice.step, recommended_strength=advice.strength, verdict=advice.reason
         )

@@ -9,7 +9,7 @@ from vft.protocol.status import Phase, Status
 from vft.runs import history, paths, ranking, record_files
 from vft.runs.history import Attempt, StepMetrics
 from vft.runs.results import Result
-from vft.runs.verdict import load_verdict
+from vft.runs.verdict import load_recommendation, load_verdict
 from vft.store import Store
 
 
@@ -37,8 +37,7 @@ def status_from(output: Store, steps: list[StepMetrics], attempts: list[Attempt]
         goodput=goodput(history.time_shares(attempts)),
         warning=history.STOPPED_EARLY if last.stopped_early else None,
     )
-    if verdict := load_verdict(output):
-        status = status.judged(verdict.recommendation())
+    status = status.judged(load_recommendation(output))
     is_finished = record_files.find_intact(output, paths.RESULT, Result) is not None
     phase = phase_of(output, last, is_finished=is_finished)
     if phase is Phase.SUCCEEDED:

@@ -52,5 +52,9 @@ class RunVerdict(Versioned):
         )
 
 
+def load_recommendation(output: Store) -> Recommendation | None:
+    return verdict.recommendation() if (verdict := load_verdict(output)) else None
+
+
 def load_verdict(output: Store) -> RunVerdict | None:
     return record_files.find_intact(output, paths.VERDICT, RunVerdict)

@@ -259,6 +259,7 @@ def test_a_fine_tune_beneath_is_distilled_as_if_it_were_merged(job_for, tmp_path
         ({"validation": {"holdoutClips": 2}}, "no held-out loss"),
         ({"validation": {"everySteps": 2, "earlyStopping": {}}}, "no held-out loss"),
         ({"checkpoints": {"keepBest": 1}}, "no held-out loss"),
+        ({"train": {"distillation": {"negativePrompt": "a blurred [trigger]"}}}, "write the word itself"),
     ],
     ids=str,
 )

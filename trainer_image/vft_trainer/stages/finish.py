@@ -6,6 +6,7 @@ from vft.runs.manifests import ExportManifest
 from vft.runs.ownership import Ownership
 from vft.runs.results import EncodeStats, Result
 from vft.runs.run_record import Run
+from vft.runs.verdict import load_recommendation
 from vft.store import Store
 from vft_trainer.checkpoints.retention import committed_steps, prune
 from vft_trainer.judging.evidence import publish_verdict
@@ -23,7 +24,7 @@ def run(pod: Pod) -> None:
         dashboards.update(history.load_metrics(pod.output))
         dashboards.close()
     pod.output.write(paths.RESULT, record_files.to_json(result))
-    pod.progress.report(result.progress(), "steps")
+    pod.progress.report(result.progress(load_recommendation(pod.output)), "steps")
 
 
 def final_result(output: Store, run: Run) -> Result:
@@ -34,7 +35,8 @@ def final_result(output: Store, run: Run) -> Result:
         steps = history.load_metrics(output)
     else:
         output.write(paths.METRICS, history.to_lines(steps))
-    verdict = publish_verdict(output, run, steps) if run.spec.validation.prompts else None
+    if run.spec.validation.prompts:
+        publish_verdict(output, run, steps)
     Reporter(output).publish(steps, finished=True)
     ownership = Ownership(output, run)
     for key in [entry.key for entry in output.list(paths.COMPILER_CACHE) if ownership.owns(entry.key)]:
@@ -45,7 +47,6 @@ def final_result(output: Store, run: Run) -> Result:
         loss=history.mean_loss(steps),
         held_out=steps[-1].held_out if steps else None,
         gradient_norm=steps[-1].gradient_norm if steps else None,
-        recommendation=verdict.recommendation() if verdict else None,
         latents_encoded=sum(stats.latents_encoded for stats in encode_stats),
         conditions_encoded=sum(stats.conditions_encoded for stats in encode_stats),
         texts_encoded=sum(stats.texts_encoded for stats in encode_stats),

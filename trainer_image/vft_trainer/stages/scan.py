@@ -15,6 +15,7 @@ from vft.runs.ownership import refuse_shared_folders
 from vft.runs.results import Result
 from vft.runs.run_record import Run
 from vft.runs.scores import forget_failures
+from vft.runs.verdict import load_recommendation
 from vft.spec import Spec
 from vft.store import Store
 from vft_trainer.cache.damage import verify_if_damage_recurs
@@ -187,7 +188,7 @@ def _work_done(pod: Pod, current: Run, total: int) -> Plan:
     has_ended = is_exported and result is not None and result.step == total
     if result and has_ended and not backlog(pod.output, current):
         log.info("The run is already complete, at step %d", total)
-        pod.progress.report(result.progress(), "steps")
+        pod.progress.report(result.progress(load_recommendation(pod.output)), "steps")
         return Plan(complete=True)
     is_trained = is_exported and bool(validation.prompts)
     if not (saved or is_trained):
