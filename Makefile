@@ -69,5 +69,5 @@ push: images
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[operator,trainer,dev]'
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[operator,trainer,ui,dev]'
 	touch $@

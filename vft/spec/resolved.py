@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from vft.common.errors import UserError, describe
 from vft.common.formatting import counted
-from vft.spec import model
+from vft.spec import model, train
 from vft.spec.defaults import RunDefaults
 from vft.spec.resolved_data import Data, with_sets_filled
 from vft.spec.section import BrokenRuleError
@@ -26,17 +26,17 @@ _ITEM_NOUNS = {"data.sets": "set", "model.adapters": "adapter"}
 """The lists of the identity that are compared item by item."""
 
 
-class Lora(model.Lora):
+class Lora(train.Lora):
     alpha: float
     targets: list[str]
 
 
-class Zero(model.Zero):
+class Zero(train.Zero):
     stage: int
 
 
-class Train(model.Train):
-    rules = tuple(rule for rule in model.Train.rules if not rule.is_about_written_fields)
+class Train(train.Train):
+    rules = tuple(rule for rule in train.Train.rules if not rule.is_about_written_fields)
 
     lora: Lora
     zero: Zero

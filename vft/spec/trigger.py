@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from vft.common.errors import UserError, describe
 from vft.common.formatting import some_of
-from vft.spec.model import Validation
+from vft.spec.periodic import Validation
 from vft.spec.rendering import Prompt, Rendering
 from vft.spec.resolved_data import Data
 

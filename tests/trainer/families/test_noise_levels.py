@@ -7,7 +7,7 @@ import pytest
 
 from tests.harness.released import RELEASED, released_family
 from vft.spec import Bucket
-from vft.spec.model import Timesteps
+from vft.spec.train import Timesteps
 from vft_trainer.families.noise_levels import noise_level
 
 QUANTILES = [(number + 0.5) / 1000 for number in range(1000)]

@@ -11,7 +11,7 @@ from tests.harness.tools import ROOT
 from vft.common.errors import UserError
 from vft.protocol.job_file import load_manifest
 from vft.spec import Bucket, Spec
-from vft.spec.model import Zero
+from vft.spec.train import Zero
 from vft_trainer.cache.scheme import is_tiled
 from vft_trainer.families import FAMILIES
 from vft_trainer.planning.estimates import encoder_operations

@@ -19,7 +19,7 @@ from tests.harness.tiers import quick_only
 from vft.common.errors import UserError
 from vft.runs.manifests import Recipe
 from vft.spec import Spec
-from vft.spec.model import Zero
+from vft.spec.train import Zero
 from vft_trainer.data.example import Caption
 from vft_trainer.encoding import encoders
 from vft_trainer.engine.fast_paths.selector import FastPathSelector

@@ -15,7 +15,7 @@ from torch.utils import checkpoint
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from vft.spec.model import Recompute
+from vft.spec.train import Recompute
 from vft_trainer.engine.fast_paths.compiler import CompilationError, compiled_region, warn_of_fallback
 from vft_trainer.engine.memory_trace import is_worth_keeping
 from vft_trainer.engine.offload import InputOffloader

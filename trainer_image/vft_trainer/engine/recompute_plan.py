@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from vft.common.formatting import counted
-from vft.spec.model import Recompute
+from vft.spec.train import Recompute
 from vft_trainer.engine.memory_trace import BlockTrace, MemoryTrace
 
 LEVELS: tuple[Recompute, ...] = ("none", "exceptAttention", "all", "offload")

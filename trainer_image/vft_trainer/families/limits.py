@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from vft.runs.distilled_base import DistilledBase
 from vft.spec import Bucket, Precision
-from vft.spec.model import Distribution
 from vft.spec.resolved_data import Data
+from vft.spec.train import Distribution
 from vft_trainer.families.part import Geometry, ModelConfig, Part
 from vft_trainer.families.tasks.base import TrainingTask
 

@@ -4,7 +4,7 @@ import bisect
 import math
 from statistics import NormalDist
 
-from vft.spec.model import Timesteps
+from vft.spec.train import Timesteps
 
 _EDGE = 1e-9
 _NORMAL = NormalDist()

@@ -9,7 +9,7 @@ from vft.runs.manifests import SamplesManifest
 from vft.runs.run_record import Run
 from vft.runs.scores import Scores, StepScores, load_scores
 from vft.runs.verdict import RunVerdict
-from vft.spec.model import Validation
+from vft.spec.periodic import Validation
 from vft.spec.rendering import Prompt
 from vft.spec.trigger import trigger_words
 from vft.store import Store

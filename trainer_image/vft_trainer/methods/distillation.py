@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from vft.runs.cache_scheme import LOSS_MASK
-from vft.spec import model as written
+from vft.spec import train as written
 from vft.spec.methods.distillation import NEGATIVE, Distillation
 from vft.spec.resolved import ResolvedSpec, Train
 from vft.spec.trigger import TRIGGER_MARK

@@ -7,7 +7,7 @@ import torch
 
 from vft.common.errors import UserError
 from vft.common.formatting import some_of
-from vft.spec import model
+from vft.spec import train as written_train
 from vft.spec.defaults import LoraDefaults
 from vft.spec.resolved import Lora
 from vft.store import OpenStore
@@ -21,7 +21,7 @@ from vft_trainer.models.lora_reader import linear_shapes, read_lora
 class InitialLora:
     """The LoRA from which one denoiser starts, with any adapters of the text encoder."""
 
-    def __init__(self, train: model.Train, family: Family, open_store: OpenStore) -> None:
+    def __init__(self, train: written_train.Train, family: Family, open_store: OpenStore) -> None:
         assert train.lora.initial
         self._family = family
         has_text = train.text_encoder is not None

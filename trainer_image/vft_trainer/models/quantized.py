@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from vft.spec.model import BasePrecision
+from vft.spec.train import BasePrecision
 from vft_trainer.models.rounding import rounded_stochastically, with_change
 
 _FP8 = torch.float8_e4m3fn

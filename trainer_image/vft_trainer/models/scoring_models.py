@@ -7,7 +7,7 @@ from pathlib import Path
 
 from vft.common.errors import Unavailable, UserError
 from vft.runs.pinned_model import FEATURE_MODEL, PROMPT_MODEL, ScoringModel
-from vft.spec.model import Validation
+from vft.spec.periodic import Validation
 from vft.spec.scoring import DEFAULT_FEATURE_MODEL, DEFAULT_PROMPT_MODEL, NO_MODEL
 from vft.store import OpenStore, Store
 from vft_trainer.models.helper_models import mirror_helper, pin_helper

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator
 
 from vft.common.records import Record
-from vft.spec import model
+from vft.spec import train as written_train
 from vft.spec.resolved import Train, Zero
 from vft_trainer.engine.recompute_plan import LEVELS
 from vft_trainer.planning.context_parallel import CannotShareError, fit_with_degree
@@ -88,7 +88,9 @@ def on_gpus(fit: MemoryFit, gpus: int) -> MemoryFit | None:
     compute = spec.compute.but(nodes=gpus // per_node, gpus_per_node=per_node, context_parallel=None)
     train = spec.train.but(micro_batch_size=1, recompute="auto", zero=Zero(stage=3))
     try:
-        resized = fit_with_degree(fit.family, spec.but(compute=compute, train=train), model.Zero(), fit.trace)
+        resized = fit_with_degree(
+            fit.family, spec.but(compute=compute, train=train), written_train.Zero(), fit.trace
+        )
     except CannotShareError:
         return None
-    return resized.with_train(train.but(zero=resized.choose_zero(model.Zero())))
+    return resized.with_train(train.but(zero=resized.choose_zero(written_train.Zero())))

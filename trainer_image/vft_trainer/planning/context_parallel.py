@@ -2,7 +2,7 @@
 
 from vft.common.errors import UserError
 from vft.common.formatting import counted
-from vft.spec import model
+from vft.spec import train as written_train
 from vft.spec.resolved import ResolvedSpec
 from vft_trainer.families import Family
 from vft_trainer.planning.memory_fit import MemoryFit, Trace
@@ -13,7 +13,7 @@ class CannotShareError(UserError):
 
 
 def fit_with_degree(
-    family: Family, spec: ResolvedSpec, written: model.Zero, trace: Trace | None = None
+    family: Family, spec: ResolvedSpec, written: written_train.Zero, trace: Trace | None = None
 ) -> MemoryFit:
     """The fit of the spec with `compute.contextParallel` filled in.
 

@@ -13,8 +13,9 @@ from vft.common.records import Record
 from vft.runs.pinned_model import PinnedModel
 from vft.runs.run_record import Run
 from vft.spec import Bucket
-from vft.spec.model import GpuType, Offload, Recompute
+from vft.spec.model import GpuType
 from vft.spec.resolved import ResolvedSpec
+from vft.spec.train import Offload, Recompute
 from vft_trainer.cache.inventory import CacheStatus
 from vft_trainer.cache.scheme import is_tiled
 from vft_trainer.data.example import Example, Shape

@@ -6,7 +6,7 @@ import psutil
 
 from vft.common.errors import UserError
 from vft.common.formatting import size
-from vft.spec import model
+from vft.spec import train as written_train
 from vft.spec.resolved import ResolvedSpec
 from vft_trainer.families import Family
 from vft_trainer.planning.memory_fit import MemoryFit
@@ -20,7 +20,7 @@ _ESTIMATES_ERROR = 1.1
 """A run that misses by less gets its chance."""
 
 
-def fit_to_card(family: Family, spec: ResolvedSpec, written: model.Zero, card: Card) -> ResolvedSpec:
+def fit_to_card(family: Family, spec: ResolvedSpec, written: written_train.Zero, card: Card) -> ResolvedSpec:
     """Chooses only what the spec leaves open and the result does not depend on, and else refuses."""
     if spec.train.fp8_matmul and not card.multiplies_fp8:
         raise UserError(f"train.fp8Matmul is set, and the {card.name} cannot multiply in fp8; unset it")

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 
-from vft.spec import model
+from vft.spec import train as written_train
 from vft.spec.resolved import ResolvedSpec, Train, Zero
 from vft_trainer.engine.memory_estimate import Memory, gpu_memory
 from vft_trainer.engine.memory_trace import MemoryTrace, trace_memory
@@ -74,7 +74,7 @@ class MemoryFit:
             train.but(recompute="all" if train.recompute == "auto" else train.recompute, zero=zero)
         )
 
-    def choose_zero(self, written: model.Zero) -> Zero:
+    def choose_zero(self, written: written_train.Zero) -> Zero:
         """Fills in what the spec leaves open: with nothing on the host if possible, or else the least."""
         train = self.spec.train
         layouts = allowed_layouts(written)
@@ -87,7 +87,7 @@ class MemoryFit:
         ]
         return fitting[0] if fitting else layouts[-1]
 
-    def keep_or_choose_zero(self, written: model.Zero) -> Zero:
+    def keep_or_choose_zero(self, written: written_train.Zero) -> Zero:
         """A run that has started keeps its layout for as long as that fits."""
         return self.spec.train.zero if self.fits(self.spec.train) else self.choose_zero(written)
 
@@ -100,6 +100,6 @@ class MemoryFit:
         )
 
 
-def allowed_layouts(written: model.Zero) -> list[Zero]:
+def allowed_layouts(written: written_train.Zero) -> list[Zero]:
     """The ZeRO layouts that agree with what the spec says."""
     return [layout for layout in ZERO_LAYOUTS if written.as_written().items() <= layout.to_dict().items()]

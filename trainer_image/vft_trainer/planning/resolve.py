@@ -13,8 +13,9 @@ from vft.runs.pinned_model import PinnedFiles, PinnedModel
 from vft.runs.run_record import Ancestor, Run, load_run
 from vft.spec import Spec, resolved
 from vft.spec.defaults import DataDefaults, RunDefaults
-from vft.spec.model import Model, Train
+from vft.spec.model import Model
 from vft.spec.resolved import ResolvedSpec, identity_changes, resolve, with_plain_defaults
+from vft.spec.train import Train
 from vft.store import OpenStore, Store, absolute, default_cache
 from vft_trainer.cache.scheme import cache_scheme
 from vft_trainer.data.buckets import buckets_by_set

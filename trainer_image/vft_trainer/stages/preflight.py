@@ -8,7 +8,7 @@ from vft.runs import paths, record_files
 from vft.runs.manifests import Recipe
 from vft.runs.run_record import Run
 from vft.spec import Spec
-from vft.spec.model import Validation
+from vft.spec.periodic import Validation
 from vft.spec.trigger import trigger_words, validation_with_trigger
 from vft.store import Store
 from vft.store.base import no_conditional_writes_warning

@@ -9,7 +9,7 @@ import diffusers
 import torch
 from diffusers.models.transformers.cogvideox_transformer_3d import CogVideoXBlock
 
-from vft.spec.model import Recompute
+from vft.spec.train import Recompute
 from vft_trainer.commands.doctor_checks.check import Check, failed, passed, skipped
 from vft_trainer.engine.builder import compilation_path, optimizer_path, three_updates
 from vft_trainer.engine.deepspeed_engine import cpu_adam, is_cpu_adam_built
