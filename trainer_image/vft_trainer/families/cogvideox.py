@@ -79,6 +79,7 @@ class CogVideoXNoisedFrameEncoder(CogVideoXFirstFrameEncoder):
 
 class CogVideoXDenoiser(Denoiser):
     class_name = "CogVideoXTransformer3DModel"
+    switches = ("use_rotary_positional_embeddings", "use_learned_positional_embeddings")
     self_attention = "attn1"
     has_joint_text = True
 

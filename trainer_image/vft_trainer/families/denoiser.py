@@ -46,6 +46,8 @@ class Denoiser(Part, ABC):
     """`module` is the diffusers module."""
 
     class_name: ClassVar[str]
+    switches: ClassVar[tuple[str, ...]] = ()
+    """The switches of its configuration that the family implements. A new run is refused for others."""
     variant: ClassVar[str | None] = None
     """Names a correction with which `prepare` makes the module predict otherwise than diffusers' does."""
     rotary_module: ClassVar[str | None] = None

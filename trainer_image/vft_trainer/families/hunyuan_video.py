@@ -164,6 +164,7 @@ def _forward(
 
 class HunyuanDenoiser(Denoiser):
     class_name = "HunyuanVideo15Transformer3DModel"
+    switches = ("task_type",)
     rotary_module = "rope"
     self_attention = "attn"
     has_joint_text = True

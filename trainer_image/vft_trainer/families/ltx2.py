@@ -140,6 +140,7 @@ def _has_distilled_scheduler(config: ModelConfig) -> bool:
 
 class Ltx2Denoiser(Denoiser):
     class_name = "LTX2VideoTransformer3DModel"
+    switches = ("rope_type",)
     variant = "own timesteps"
 
     def prepare(self, module: Any) -> None:

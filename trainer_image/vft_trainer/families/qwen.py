@@ -121,6 +121,7 @@ class QwenVae(WanVae):
 
 class QwenDenoiser(PackedDenoiser):
     class_name = "QwenImageTransformer2DModel"
+    switches = ("zero_cond_t",)
     self_attention = "attn"
     has_joint_text = True
 

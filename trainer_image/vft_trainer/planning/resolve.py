@@ -23,6 +23,7 @@ from vft_trainer.families import Family, family_of
 from vft_trainer.families.encoders import TrainableTextEncoder
 from vft_trainer.families.limits import Defaults
 from vft_trainer.families.noise_levels import trained_levels
+from vft_trainer.families.switches import unimplemented_switches
 from vft_trainer.methods import distillation, method_of, preference, refuse_unsuitable_methods
 from vft_trainer.models.captioner import pin_captioner
 from vft_trainer.models.initial_lora import InitialLora, fitted_to
@@ -82,6 +83,7 @@ def resolve_run(
         preference.refuse_to_switch(earlier.spec.train, spec.train, is_a_fork=not previous)
     _refuse_adamws_rates_for_prodigy(spec.train, previous)
     if not previous:
+        _refuse_unimplemented_switches(spec, family)
         refuse_to_undo_distillation(spec, family)
         if not parent:
             refuse_to_undo_distilled_weights(spec, open_store)
@@ -197,6 +199,14 @@ def _refuse_what_the_model_cannot_take(spec: ResolvedSpec, family: Family) -> No
     if spec.train.fp8_matmul and compute.gpus_per_node and not GPUS[compute.gpu_type].multiplies_fp8:
         raise UserError(
             f"train.fp8Matmul is set, and compute.gpuType {compute.gpu_type} cannot multiply in fp8"
+        )
+
+
+def _refuse_unimplemented_switches(spec: ResolvedSpec, family: Family) -> None:
+    if switches := unimplemented_switches(family.denoiser):
+        raise UserError(
+            f"model.source {spec.model.source} cannot be trained: the configuration of its denoiser has"
+            f" {', '.join(switches)}, which is not implemented for {family.name}"
         )
 
 
