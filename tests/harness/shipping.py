@@ -23,7 +23,7 @@ _SAMPLES = {
 }
 
 
-def add_samples(output, step):
+def add_samples(output, step, *, stacked=True):
     """Leaves a step's samples and scores as the sampling pods do. Each file's content says what it is."""
     folder, samples, scores = paths.samples(step), [], {}
     for number, (content, (prompt, score)) in enumerate(_SAMPLES.items()):
@@ -31,7 +31,8 @@ def add_samples(output, step):
         output.write(f"{folder}/{file.path}", content)
         samples.append(RenderedSample(prompt=prompt, file=file))
         scores[sample_key(samples[-1])] = score
-    rendering = Rendering(adapters=[StackedLora(source="s3://private-bucket/speed.safetensors")])
+    speed = StackedLora(source="s3://private-bucket/speed.safetensors")
+    rendering = Rendering(adapters=[speed] if stacked else None)
     manifest = SamplesManifest(step=step, rendering=rendering, samples=samples)
     output.write(f"{folder}/{paths.MANIFEST}", record_files.to_json(manifest))
     output.write(f"{folder}/{paths.SCORES}", record_files.to_json(StepScores(samples=scores)))

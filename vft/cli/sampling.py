@@ -9,7 +9,7 @@ import typer
 from vft import client
 from vft.cli.options import Base, Denoiser, Endpoint, Namespace
 from vft.common.errors import UserError, explaining_os_errors
-from vft.common.text import NotTextError, text_of
+from vft.common.text import NotTextError, is_comment, text_of
 from vft.spec.rendering import SamplerName
 
 _ADAPTER_SETTING = re.compile(r",\s*(strength|expert)=")
@@ -94,14 +94,14 @@ def sample(
 
 
 def _lines_of(file: Path) -> list[str]:
-    """The prompts in a file. Blank lines are left out."""
+    """The prompts in a file. Blank lines and comments are left out."""
     try:
         with explaining_os_errors(f"cannot read {file}"):
             text = text_of(file.expanduser().read_bytes())
     except NotTextError as error:
         raise UserError(f"{file} {error}") from error
     lines = (line.lstrip("\ufeff").strip() for line in re.split(r"[\r\n]", text))
-    if prompts := list(filter(None, lines)):
+    if prompts := [line for line in lines if line and not is_comment(line)]:
         return prompts
     raise UserError(f"{file} has no prompt; write one on each line")
 

@@ -1,6 +1,7 @@
 """The one place where a dataset's bytes become text. They must be UTF-8, and nothing is guessed."""
 
 import io
+import re
 from collections.abc import Callable, Iterator
 from typing import BinaryIO, TextIO
 
@@ -45,3 +46,8 @@ def _decoded(file: BinaryIO, read: Callable[[TextIO], str]) -> Iterator[str]:
 
 def _line_breaks(content: bytes) -> int:
     return content.count(b"\n") + content.count(b"\r") - content.count(b"\r\n")
+
+
+def is_comment(line: str) -> bool:
+    """Whether a line in a file of prompts is a remark. One that starts with a hashtag is a prompt."""
+    return re.match(r"\s*#+(\s|$)", line) is not None

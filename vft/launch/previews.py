@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from vft.common.errors import ExplainedError
 from vft.protocol.stages import Outcome, Verdict, first_cause
 from vft.runs import paths, record_files
-from vft.runs.run_record import load_run
+from vft.runs.run_record import Run, load_run
 from vft.runs.verdict import load_verdict
 from vft.store import Store
 
@@ -35,9 +35,11 @@ def previewing(output: Store, run_samplers: RunSamplers) -> Iterator[None]:
 
 def _follow(output: Store, run_samplers: RunSamplers, over: threading.Event) -> None:
     taken = None
+    run = None
     while not over.wait(_SECONDS_BETWEEN_LOOKS):
         with contextlib.suppress(ExplainedError):  # The gang meets the same store, and says what is wrong.
-            if (due := _newest_due(output)) == taken:
+            run = run or load_run(output)
+            if (due := _newest_due(output, run)) == taken:
                 continue
             taken = due
             outcome = first_cause(run_samplers(over.is_set))
@@ -49,7 +51,6 @@ def _follow(output: Store, run_samplers: RunSamplers, over: threading.Event) -> 
                 log.warning("Warning: the samples of step %d are put off, because %s", due, outcome.message)
 
 
-def _newest_due(output: Store) -> int:
-    run = load_run(output)
+def _newest_due(output: Store, run: Run) -> int:
     steps = record_files.committed(output, paths.EXPORTS)
     return max((step for step in steps if run.spec.validation.is_due(step, run.steps_an_epoch)), default=0)

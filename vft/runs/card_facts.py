@@ -64,5 +64,11 @@ class CardFacts(Record):
     """A phrase for each LoRA from which `vft convert` made it."""
     conversion_error: float | None = None
     """How far the conversion is from the sum of those LoRAs, relative to that sum."""
+    converted_from_a_copier: bool = False
+    """Whether one of those LoRAs has rendered copies of its footage."""
     evidence: Evidence | None = None
     license: str | None = None
+
+    @property
+    def has_copied_footage(self) -> bool:
+        return self.converted_from_a_copier or bool(self.evidence and self.evidence.copies)

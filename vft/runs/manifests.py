@@ -26,6 +26,9 @@ from vft.store.base import sha256_of
 GALLERY = "gallery"
 """The folder, in a fetched or published export, of the samples that its card shows."""
 
+MERGE_MANIFEST = "merged.json"
+"""What `vft merge` writes into each component's folder, since the folder around those may be the user's."""
+
 COMFYUI_STEM = Path(paths.COMFYUI_LORA).stem
 _SECOND_EXPERT = "transformer_2"
 

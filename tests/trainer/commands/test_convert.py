@@ -144,3 +144,9 @@ def test_one_experts_lora_is_never_joined_to_the_others(job_for, tmp_path):
     assert "seems to be for the high-noise expert" in command("convert", low, copied, new)
     assert [part.component for part in client.convert(low, new).components] == ["transformer_2"]
     assert client.convert([pair, new], tmp_path / "none", strengths=[1, -0.5], expert="lowNoise").rank == 6
+
+
+@pytest.mark.release
+def test_loras_of_two_families_are_not_joined(job_for, tmp_path):
+    exports = [exported(job_for(toy).elsewhere(toy)) for toy in ("LTX", "Wan 2.1")]
+    assert "is for wan, not for ltx" in command("convert", *exports, tmp_path / "both")

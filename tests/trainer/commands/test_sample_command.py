@@ -10,6 +10,7 @@ import pytest
 from tests.harness.stored_runs import command
 from vft import client
 from vft.runs import paths
+from vft.runs.verdict import RunVerdict
 from vft_trainer.commands import sample
 
 pytestmark = pytest.mark.slow
@@ -98,9 +99,19 @@ def test_a_lora_renders_alike_when_it_is_loaded_stacked_or_merged(job, loads, tr
     Path("merged").rename("moved")
     assert max(distance(stacked, loaded), distance(one("moved"), loaded)) < distance(base, loaded) / 50
     assert "only a LoRA has" in command("sample", "moved", "a", "--strength", 1)
+    assert "has merged weights" in command("publish", "./moved", "studio/harbour")
     Path("moved/transformer/config.json").write_text("{}")
     assert "does not match the checksum" in command("sample", "moved/transformer", "a")
     assert Path("moved/transformer/config.json").exists()
+
+
+@pytest.mark.release
+def test_the_recommended_step_has_the_recommended_strength(job, loads):
+    output = job.but(train={"steps": 1, "learningRate": 0.1}).run().output
+    output.write(paths.VERDICT, RunVerdict(recommended=1, strength=0.5, reason="").to_json())
+    half, whole = (one(output.url(), "--strength", strength) for strength in (0.5, 1))
+    assert distance(one(output.url(), "--step", "recommended"), half) == 0 < distance(half, whole)
+    assert distance(one(output.url(), "--step", "recommended", "--strength", 1), whole) == 0
 
 
 @pytest.mark.release

@@ -245,14 +245,18 @@ def test_a_model_of_the_hub_stays_the_base_and_its_mirror_is_withheld(harbour, h
 
 
 def test_a_publish_goes_only_where_it_was_meant_to_and_replaces_only_its_own(
-    harbour, hub, tmp_path, monkeypatch
+    harbour, hub, tmp_path, monkeypatch, caplog
 ):
     def publish(*options, repository=REPOSITORY):
         return command("publish", folder, repository, *options)
 
     output, folder = harbour.run().output, tmp_path / "lora"
-    add_samples(output, 2)
+    add_samples(output, 2, stacked=False)
     command("fetch", output.url(), folder)
+    client.convert(folder, tmp_path / "small", rank=1)
+    command("publish", tmp_path / "small", "studio/small")
+    assert "step 2 has rendered copies" in caplog.text
+    hub.commits.clear()
     (folder / "notes.txt").write_text("private notes")
     assert "step 2 has rendered copies" in command("publish", output.url(), REPOSITORY, "--public")
     assert not hub.commits
@@ -285,6 +289,23 @@ def test_a_publish_goes_only_where_it_was_meant_to_and_replaces_only_its_own(
     (folder / paths.COMFYUI_LORA).write_text("changed")
     assert "is not the file that its manifest lists" in publish(repository="studio/other")
     assert "studio/other" not in hub.tokens
+
+
+@pytest.mark.release
+@pytest.mark.parametrize("way", ["adapter", "denoiser", "initial", "fork", "stacked"])
+def test_samples_that_may_copy_an_earlier_runs_footage_are_not_made_public(harbour, hub, toy_model, way):
+    earlier = harbour.elsewhere("earlier").but(train={"steps": 1}).run().output
+    export = earlier.url(paths.FINAL_EXPORT)
+    changes = {
+        "adapter": {"model": {"adapters": [{"source": export}]}},
+        "denoiser": {"model": {"denoiser": str(toy_model() / "transformer")}},
+        "initial": {"train": {"lora": {"initial": export}}},
+        "fork": {"train": {"from": {"run": earlier.url()}}},
+    }
+    output = harbour.but(**changes.get(way, {})).run().output
+    add_samples(output, 2, stacked=way == "stacked")
+    assert "Left out 4 samples" in command("publish", output.url(), REPOSITORY, "--public", "--step", 2)
+    assert gallery(hub.files(REPOSITORY)) == []
 
 
 def test_an_export_whose_manifest_has_no_facts_for_a_card_gets_them_from_its_card(harbour, hub, tmp_path):

@@ -1,5 +1,7 @@
 """One method's export in the hands of another, and in the commands that ship it."""
 
+import shutil
+
 import pytest
 
 from tests.harness.shipping import add_samples, add_verdict, front_matter
@@ -9,6 +11,7 @@ from vft.common.errors import UserError
 from vft.protocol.stages import Stage, Verdict
 from vft.runs import paths
 from vft.runs.run_record import load_run
+from vft_trainer.commands.sample import weights_in
 
 pytestmark = [pytest.mark.slow, pytest.mark.release]
 
@@ -83,6 +86,24 @@ def test_a_student_is_not_trained_on_in_any_form(wan, tmp_path):
             assert "is a few-step student" in wan.but(model={"denoiser": str(weights)}).refusal()
     stock = wan.but(model={"denoiser": f"{wan.spec.model.source}/transformer"})
     assert stock.stage(Stage.SCAN).verdict is Verdict.COMPLETE
+
+
+def test_a_students_file_is_known_without_its_manifest(wan, tmp_path):
+    student, base = wan.elsewhere("student").but(train=STUDENT).run(), wan.spec.model.source
+    (folder := tmp_path / "loras").mkdir()
+    file = shutil.copy(final(student) / paths.COMFYUI_LORA, folder / "fast.safetensors")
+    for source in map(str, (file, folder)):
+        adapters = {"adapters": [{"source": source}]}
+        for uses in (
+            {"model": adapters},
+            {"train": {"lora": {"initial": source}}},
+            {"validation": PROMPTS | {"rendering": adapters}},
+        ):
+            assert "is a few-step student" in wan.but(**uses).refusal()
+    client.convert(file, tmp_path / "converted", base=base)
+    client.merge(file, tmp_path / "merged", base=base)
+    for made in ("converted", "merged"):
+        assert weights_in(tmp_path / made).recipe.sigmas == SIGMAS
 
 
 def test_what_a_guided_target_has_kept_is_not_undone_by_the_next_run(wan, tmp_path):

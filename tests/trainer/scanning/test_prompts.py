@@ -52,6 +52,14 @@ def test_prompts_are_examples_that_share_one_blank_target(job_on, files, source)
     assert (report.used, report.footage_seconds, report.unused_columns) == (2, 0, [])
 
 
+def test_comments_are_named_and_files_beside_a_named_list_are_not(job_on):
+    files = {"ideas.txt": "# Harbour\na disc\n#\n#red square\n", "job.yaml": "", "other.csv": ""}
+    examples, report = job_on(files, "ideas.txt").scan_dataset()
+    assert [example.caption for example in examples] == ["a disc", "#red square"]
+    assert "ideas.txt line 1 (and 1 more) starts with #, so it is taken for a comment" in report.warnings
+    assert (report.passed_over, report.unused_indexes) == ([], [])
+
+
 def test_a_tables_weights_and_repeats_count_and_its_faults_are_named(job_on):
     table = "prompt,weight,repeats,author\na disc,0.5,3,me\nnever,0,1,me\n,1,1,me\nodd,heavy,1,me\n"
     (example,), report = job_on({"a.csv": table}).scan_dataset()

@@ -25,6 +25,7 @@ from vft_trainer.preparing.analyzing import analyze_files
 from vft_trainer.runtime.workspace import Workspace
 from vft_trainer.scanning.accounting import NO_FILE, account_for
 from vft_trainer.scanning.dataset_scan import scan_dataset
+from vft_trainer.scanning.layouts import prompts
 from vft_trainer.scanning.preparation import TO_BE_GENERATED, Preparation
 from vft_trainer.stages.preflight import check_output, check_run
 from vft_trainer.stages.sealed import find_sealed
@@ -71,10 +72,10 @@ class CheckReport(Record):
             parent = self.lineage[-1]
             yield f"{parent.relation.title():10}of {parent.output}, after step {parent.step:,}"
         yield f"Layout    {report.layout}"
-        yield from _count_lines(report)
+        yield from _count_lines(report, report.layout)
         for set_report in (listed for listed in report.sets if listed.name):
             yield f"Set       {set_report.name}: {set_report.source} ({set_report.layout})"
-            yield from (f"  {line}" for line in _count_lines(set_report, whole=report))
+            yield from (f"  {line}" for line in _count_lines(set_report, set_report.layout, whole=report))
         yield f"Captions  {report.truncated_captions:,} cut short, {report.fallback_captions:,} fallback"
         yield (
             f"Cache     has {cache.latents_cached:,} of {cache.latents:,} latents"
@@ -116,13 +117,14 @@ class CheckReport(Record):
             yield from self.cost.lines()
 
 
-def _count_lines(counts: Counts, whole: Counts | None = None) -> Iterator[str]:
+def _count_lines(counts: Counts, layout: str, whole: Counts | None = None) -> Iterator[str]:
     """`whole` is given for one set of it."""
     width = 8 if whole else 10
     clips = f"{counts.used:,} used, {counts.missing:,} missing, {counts.rejected:,} rejected"
     left_out = f"; {counts.left_out:,} more left out" if counts.left_out else ""
     filtered = f", after filtering out {counts.filtered_out:,}" if counts.filtered_out else ""
-    yield f"{'Clips':{width}}{clips}, of {counts.listed:,} listed{filtered}{left_out}"
+    label = "Prompts" if layout.startswith(prompts.LAYOUT) else "Clips"
+    yield f"{label:{width}}{clips}, of {counts.listed:,} listed{filtered}{left_out}"
     share = f" ({counts.draws_an_epoch / whole.draws_an_epoch:.0%})" if whole and whole.draws_an_epoch else ""
     masked = f"; {counts.masked:,} with a loss mask" if counts.masked else ""
     silent = f"; {counts.without_sound:,} without sound" if counts.without_sound else ""

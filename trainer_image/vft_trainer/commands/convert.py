@@ -26,7 +26,7 @@ from vft_trainer.models import text_encoder
 from vft_trainer.models.adapter_algebra import joined, without_unused_ranks
 from vft_trainer.models.denoiser import build_stock
 from vft_trainer.models.lora_contents import contents_of_export, refuse_hidden_repeats
-from vft_trainer.models.lora_reader import Adapter, linear_shapes, read_lora
+from vft_trainer.models.lora_reader import Adapter, linear_shapes
 from vft_trainer.runtime.devices import DTYPES
 
 _Lora = Mapping[str, Adapter]
@@ -97,6 +97,7 @@ def run(
         usage=usage_of(recipe, family),
         converted_from=[lora.description for lora in given],
         conversion_error=error,
+        converted_from_a_copier=any(lora.has_copied_footage for lora in given),
     )
     step = given[0].manifest.step if len(given) == 1 and given[0].manifest else 0
     contents = _contents(results, recipe, family, facts, step)
@@ -117,7 +118,7 @@ def _sum_of(given: Sequence[GivenLora], family: Family) -> _Lora:
     """The exact sum of the LoRAs for one denoiser, with any adapters of the text encoder."""
     loras = []
     for lora in given:
-        adapters = read_lora(str(lora.path), family, open_store, with_text_encoder=True)
+        adapters = lora.read(family)
         for layer, adapter in adapters.items():
             if not (adapter.down.isfinite().all() and adapter.up.isfinite().all()):
                 raise UserError(f"{lora.path} has values that are not finite, in {layer}")

@@ -24,6 +24,7 @@ from vft_trainer.models.lora_reader import Adapter, read_lora
 from vft_trainer.models.recipes import MergeManifest
 from vft_trainer.models.rounding import with_change
 from vft_trainer.models.single_file import denoiser_weights
+from vft_trainer.models.students import student_sigmas
 from vft_trainer.models.weights import Weights
 
 
@@ -63,7 +64,8 @@ def run(
         for component in components:
             if (folder / component).exists():
                 raise UserError(f"{folder / component} exists; name a new folder")
-        merged = merged_recipe(recipe, model, found.pinned, components).but(mirror=mirror)
+        merged = merged_recipe(recipe, model, found.pinned, components)
+        merged = merged.but(mirror=mirror, sigmas=student_sigmas(str(lora), open_store))
         manifest = MergeManifest(recipe=merged, strength=strength, components=components)
         for component, weights, adapters in models:
             with explaining_os_errors(f"cannot write to {folder}"):

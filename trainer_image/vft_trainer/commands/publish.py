@@ -55,10 +55,10 @@ def run(
         if named and name is None:
             name = step_name(manifest.card.name if manifest.card else export.folder.name, manifest.step)
         copy = public_copy(export, name=name, samples=samples, license=license)
-        if (evidence := manifest.card and manifest.card.evidence) and evidence.copies:
-            is_chosen = (
-                step is not None or isinstance(source, Path) or evidence.recommended_strength is not None
-            )
+        if manifest.card and manifest.card.has_copied_footage:
+            evidence = manifest.card.evidence
+            is_recommended = evidence is not None and evidence.recommended_strength is not None
+            is_chosen = step is not None or isinstance(source, Path) or is_recommended
             _object_to_copying(manifest.step, refuse=public and not is_chosen)
         commit = destination.publish(copy, f"Publish step {manifest.step}" if manifest.step else "Publish")
     files = [*(file.path for file in copy.manifest.files), paths.MANIFEST]
@@ -95,7 +95,8 @@ def _default_step(output: Store) -> tuple[str | None, str]:
 
 
 def _object_to_copying(step: int, *, refuse: bool) -> None:
-    problem = f"step {step} has rendered copies of its footage, and whoever has its weights can do so too"
+    weights = f"step {step}" if step else "one of the LoRAs in it"
+    problem = f"{weights} has rendered copies of its footage, and whoever has its weights can do so too"
     if refuse:
         raise UserError(f"{problem}; choose another with --step, or give --step {step} to publish it anyway")
     log.warning("Warning: %s. The copies themselves are not published", problem)

@@ -12,7 +12,7 @@ import torch
 from vft.common.errors import UserError
 from vft.common.formatting import counted
 from vft.runs import paths
-from vft.runs.manifests import Recipe
+from vft.runs.manifests import MERGE_MANIFEST, Recipe
 from vft.runs.pinned_model import JoinedAdapter
 from vft.spec import Storage
 from vft.spec.rendering import Prompt, Rendering
@@ -25,7 +25,6 @@ from vft_trainer.export.merged import MergedFolder
 from vft_trainer.families import Family
 from vft_trainer.models.lora_contents import contents_of_export, contents_of_recipe
 from vft_trainer.models.lora_pins import read_pinned_loras
-from vft_trainer.models.recipes import MERGE_MANIFEST
 from vft_trainer.runtime.devices import claim_gpu
 from vft_trainer.sampling.checks import check_rendering, check_stacked_exports
 from vft_trainer.sampling.files import full_size

@@ -18,8 +18,10 @@ from vft_trainer.export.local_export import LocalExport
 from vft_trainer.families import Family, family_of
 from vft_trainer.models.lora_folder import LoraFolder, noise_of
 from vft_trainer.models.lora_pairs import noise_by_name, noise_by_timesteps
+from vft_trainer.models.lora_reader import Adapter, read_lora
 from vft_trainer.models.pin import pin
 from vft_trainer.models.sources import HubSource, Source, StoredSource, is_hub_id
+from vft_trainer.models.students import student_sigmas
 
 log = logging.getLogger(__name__)
 
@@ -64,10 +66,24 @@ class GivenLora:
         return f"{name}{step} at strength {self.strength:g}"
 
     @property
+    def has_copied_footage(self) -> bool:
+        return bool(self.manifest and self.manifest.card and self.manifest.card.has_copied_footage)
+
+    @property
     def joined_adapters(self) -> list[JoinedAdapter]:
         """The frozen LoRAs that its run joined into it, at the strengths that they have in the result."""
         joined = self.manifest.recipe.joined_adapters if self.manifest else None
         return [adapter.times(self.strength) for adapter in joined or []]
+
+    def read(self, family: Family) -> dict[str, Adapter]:
+        """Some families have the same layers, so another family's LoRA is refused only if it must be."""
+        try:
+            return read_lora(str(self.path), family, open_store, with_text_encoder=True)
+        except UserError as error:
+            card = self.manifest and self.manifest.card
+            if card and card.family != family.name:
+                raise UserError(f"{self.path} is for {card.family}, not for {family.name}") from error
+            raise
 
     def trigger_words(self, family: Family) -> list[str] | None:
         """Its manifest's words, or else its header's. None if neither says."""
@@ -99,14 +115,15 @@ def common_model(
 ) -> tuple[Recipe, Family]:
     """The recipe of the first export among the LoRAs, or else the base's defaults. It reads no weights."""
     expert = _common_expert(loras, expert)
+    sigmas = _common_sigmas(loras, expert)
     recipes = [lora.manifest.recipe for lora in loras if lora.manifest]
     if not recipes:
         if not base:
             raise UserError(f"no {paths.MANIFEST} lists {loras[0].path} and names its model; give --base")
         model = Model(source=base, expert=expert)
         pinned = _pinned(model, None, stores, scratch)
-        return _on_base(usual_recipe(model, pinned), base, pinned), family_of(pinned)
-    recipe = recipes[0].but(sigmas=_common_sigmas(loras, expert))
+        return _on_base(usual_recipe(model, pinned).but(sigmas=sigmas), base, pinned), family_of(pinned)
+    recipe = recipes[0].but(sigmas=sigmas)
     if len({(other.model.source, other.commit, other.model.denoiser) for other in recipes}) > 1:
         log.warning("Warning: the LoRAs were trained on different bases, and the result is for the first's")
     if expert != recipe.model.expert:  # A mirror is pinned for its run's experts.
@@ -124,9 +141,9 @@ def common_model(
 def _common_sigmas(loras: Sequence[GivenLora], expert: Expert | None) -> list[float] | None:
     """What is joined with a distilled student must be sampled as that is."""
     students = [
-        (lora.path, lora.manifest.recipe.sigmas)
+        (lora.path, sigmas)
         for lora in loras
-        if lora.manifest and lora.manifest.recipe.sigmas and lora.strength > 0
+        if lora.strength > 0 and (sigmas := student_sigmas(str(lora.path), open_store))
     ]
     if students and expert not in {None, "both"}:
         raise UserError(

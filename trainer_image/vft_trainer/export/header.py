@@ -10,6 +10,7 @@ import json
 from vft.runs.export_names import short_name, step_name
 from vft.runs.manifests import Recipe
 from vft_trainer.families import Family
+from vft_trainer.models.students import SIGMAS_KEY
 
 _ARCHITECTURES = {"wan": "wan2.1", "qwen-image": "Qwen-Image", "qwen-image-edit": "Qwen-Image-Edit"}
 """musubi-tuner's names, where they are not our families'. It calls Wan 2.2 `wan2.1` too."""
@@ -40,6 +41,7 @@ def header_for(name: str, step: int, recipe: Recipe, family: Family) -> dict[str
         # ComfyUI's LoRA browsers look for a trigger only here. The captions' other words stay private.
         "ss_tag_frequency": json.dumps({"trigger": dict.fromkeys(words, 1)}) if words else None,
         "videofinetune.base_revision": recipe.commit,
+        SIGMAS_KEY: recipe.sigmas and json.dumps(recipe.sigmas),
     }
     return {key: str(value) for key, value in values.items() if value not in (None, "")}
 

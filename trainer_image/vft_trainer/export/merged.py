@@ -6,13 +6,13 @@ from pathlib import Path
 
 from vft.common.errors import UserError
 from vft.runs import paths, record_files
-from vft.runs.manifests import Recipe
+from vft.runs.manifests import MERGE_MANIFEST, Recipe
 from vft.runs.pinned_model import PinnedModel
 from vft.spec.model import Model
 from vft.store import absolute, open_store
 from vft_trainer.export.base_model import usual_recipe
 from vft_trainer.export.local_export import link_verified
-from vft_trainer.models.recipes import MERGE_MANIFEST, MergeManifest
+from vft_trainer.models.recipes import MergeManifest
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from vft.common.errors import UserError
 from vft.runs import paths
 from vft.runs.card_facts import CardFacts, ShownSample
 from vft.runs.export_names import short_name
-from vft.runs.manifests import GALLERY, ExportManifest, StoredFile
+from vft.runs.manifests import GALLERY, ExportManifest, Recipe, StoredFile
 from vft.runs.model_card import with_card
 from vft.runs.shipment import card_facts
 from vft.store import open_store
@@ -42,12 +42,16 @@ def public_copy(
 ) -> PublicCopy:
     """`samples` is True for all that the card shows, False for none, and None for those that are safe.
 
-    A sample is safe if it was compared with the footage, and was rendered from text alone.
+    A sample is safe if it was compared with all the footage that its weights have seen, and was rendered from
+    text alone.
     """
     local = export.manifest
     facts = _facts(export)
     shown = facts.evidence.samples if facts.evidence else []
-    kept = [sample for sample in shown if (_is_safe(sample) if samples is None else samples)]
+    if samples is not None:
+        kept = shown if samples else []
+    else:
+        kept = [] if _has_seen_other_footage(local.recipe, facts) else list(filter(_is_safe, shown))
     facts = facts.but(
         settings=_without_addresses(facts.settings),
         evidence=facts.evidence and facts.evidence.but(samples=kept),
@@ -89,6 +93,18 @@ def _facts(export: LocalExport) -> CardFacts:
 
 def _is_safe(sample: ShownSample) -> bool:
     return sample.is_checked and not sample.has_conditions
+
+
+def _has_seen_other_footage(recipe: Recipe, facts: CardFacts) -> bool:
+    """Whether its samples had weights from an earlier training, with whose footage none was compared."""
+    train = facts.settings.get("train", {})
+    earlier = (
+        recipe.joined_adapters,
+        recipe.model.denoiser,
+        train.get("from"),
+        train.get("lora", {}).get("initial"),
+    )
+    return any(earlier) or bool(facts.evidence and facts.evidence.has_stacked_loras)
 
 
 def _verified(folder: Path, file: StoredFile) -> Path:

@@ -94,6 +94,8 @@ def _unchecked(contenders: Sequence[Contender], run: Run) -> Iterator[str]:
         return
     if not run.spec.validation.scoring:
         yield "Copies were not looked for, nor likeness measured; validation.scoring adds both."
+    elif run.exported_adapters or run.spec.model.denoiser or run.spec.train.lora.initial:
+        yield "Copies were not looked for in the footage of the weights that this run started from."
     has_drift = any(contender.values("drift") for contender in contenders)
     if trigger_words(run.spec.data) and not has_drift:
         yield "Leaks were not looked for; that takes a prompt without the trigger word."

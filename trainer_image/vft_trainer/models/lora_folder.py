@@ -103,7 +103,7 @@ class LoraFolder:
         usual = [name for name in (path_of(paths.LORA_WEIGHTS), paths.PEFT_WEIGHTS) if self.has(name)]
         if usual and (self._manifest or len(family.config.trained_folders) == 1):
             return usual[0], False
-        files = self._weight_files()
+        files = self.weight_files()
         if noise and (experts := self._experts(files)):
             return self._only_one_for(noise, files, experts), True
         if len(files) > 1 and noise:
@@ -115,7 +115,9 @@ class LoraFolder:
             )
         return files[0], False
 
-    def _weight_files(self) -> list[str]:
+    def weight_files(self) -> list[str]:
+        if self._named:
+            return [self._named]
         files = sorted(
             entry.key
             for entry in self.store.list()

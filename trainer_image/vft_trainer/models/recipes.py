@@ -7,13 +7,11 @@ from pathlib import Path
 from vft.common.errors import UserError
 from vft.common.records import Versioned
 from vft.runs import paths, record_files
-from vft.runs.manifests import ExportManifest, Recipe, StoredFile
+from vft.runs.manifests import MERGE_MANIFEST, ExportManifest, Recipe, StoredFile
 from vft.store import OpenStore, absolute, split
 from vft_trainer.models.lora_folder import LoraFolder
 
 _DENOISERS = ("transformer", "transformer_2")
-MERGE_MANIFEST = "merged.json"
-"""It lies in each component's folder, since the folder around those may be the user's own."""
 
 
 class MergeManifest(Versioned):

@@ -7,6 +7,7 @@ from vft.spec.resolved import ResolvedSpec, Train
 from vft.store import OpenStore, absolute
 from vft_trainer.families import Family
 from vft_trainer.models.recipes import recipes_at
+from vft_trainer.models.students import student_sigmas
 
 
 def refuse_to_undo_distillation(spec: ResolvedSpec, family: Family) -> None:
@@ -32,12 +33,14 @@ def refuse_to_undo_distilled_weights(spec: ResolvedSpec, open_store: OpenStore) 
     for index, adapter in enumerate(spec.model.adapters or ()):
         sources[f"model.adapters[{index}]"] = adapter.source
     for setting, source in sources.items():
-        for recipe in recipes_at(source, open_store) if source else ():
-            if recipe.sigmas:
-                raise UserError(
-                    f"{setting} {source} is a few-step student, which training on it would undo; train on its"
-                    " teacher and distil the result, or to go on distilling, fork its run with train.from"
-                )
+        if not source:
+            continue
+        if student_sigmas(source, open_store):
+            raise UserError(
+                f"{setting} {source} is a few-step student, which training on it would undo; train on its"
+                " teacher and distil the result, or to go on distilling, fork its run with train.from"
+            )
+        for recipe in recipes_at(source, open_store):
             if recipe.distilled_base and _is_on_its_own_base(recipe, spec) and not _keeps_distillation(spec):
                 raise UserError(
                     f"{setting} {source} is sampled without guidance, which this run would undo; "

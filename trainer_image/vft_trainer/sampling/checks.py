@@ -11,8 +11,8 @@ from vft.spec.resolved import ResolvedSpec
 from vft.store import OpenStore
 from vft_trainer.families import Family
 from vft_trainer.models.lora_contents import Contents, contents_of_export, refuse_hidden_repeats
-from vft_trainer.models.lora_folder import LoraFolder
 from vft_trainer.models.lora_pins import pin_lora
+from vft_trainer.models.students import student_sigmas
 from vft_trainer.sampling.prompts import prompt_bucket, prompt_conditions
 from vft_trainer.sampling.schedulers import check_schedule
 
@@ -51,7 +51,7 @@ def check_rendering(
 ) -> list[PinnedLora]:
     """Raises unless the model can render with these settings, and pins their stacked LoRAs."""
     if rendering.strengths and not has_lora:
-        raise UserError("rendering.strengths is set, and full weights have no strength; only a LoRA has")
+        raise UserError("strengths are asked for, but full or merged weights have none; only a LoRA has")
     check_schedule(rendering, family)
     pinned = []
     for index, lora in enumerate(rendering.adapters or []):
@@ -73,9 +73,8 @@ def check_stacked_exports(
         setting = f"rendering.adapters[{index}]"
         experts = _experts(lora, family, setting)
         contents[setting] = contents_of_export(lora.source, experts, open_store, lora.strength)
-        export = LoraFolder.at(lora.source, open_store, setting).manifest
-        if export and export.recipe.sigmas and lora.strength > 0:
-            students[f"{setting} {lora.source}"] = export.recipe.sigmas
+        if lora.strength > 0 and (sigmas := student_sigmas(lora.source, open_store)):
+            students[f"{setting} {lora.source}"] = sigmas
     refuse_hidden_repeats(contents)
     for student, sigmas in students.items():
         if not (rendering.guidance_scale and (rendering.sigmas or rendering.shift)):

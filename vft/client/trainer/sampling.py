@@ -13,6 +13,7 @@ from vft.runs import paths, record_files
 from vft.runs.fetch import choose_export
 from vft.runs.manifests import ExportManifest
 from vft.runs.run_record import load_run
+from vft.runs.verdict import load_verdict
 from vft.spec import Storage
 from vft.spec.rendering import Prompt, Rendering
 from vft.store import Store, open_store, split
@@ -52,6 +53,8 @@ def sample(
         with explained():
             storage = _storage_of(location, namespace, endpoint)
         export = _choose_export(storage, step)
+        if step == "recommended":
+            valid_rendering = _at_the_recommended_strength(valid_rendering, export[0])
     written = []
     with trainer_loaded():
         from vft_trainer.commands import sample as command
@@ -98,6 +101,13 @@ def _choose_export(storage: Storage, step: int | str | None) -> tuple[Store, str
         return open_store(parent, storage, patient=False), folder, manifest
     load_run(output)  # A mistyped location must not pass for a run without exports.
     return output, *choose_export(output, None if step is None else str(step))
+
+
+def _at_the_recommended_strength(rendering: Rendering, output: Store) -> Rendering:
+    verdict = load_verdict(output)
+    if rendering.strengths or not verdict or verdict.strength in {None, 1}:
+        return rendering
+    return rendering.but(strengths=[verdict.strength])
 
 
 def _refuse_a_step(step: int | str | None, location: str) -> None:

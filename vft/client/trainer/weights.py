@@ -14,6 +14,7 @@ from vft.common.errors import UserError, explaining_os_errors
 from vft.common.formatting import counted
 from vft.runs import paths
 from vft.runs.export_names import check_name
+from vft.runs.manifests import MERGE_MANIFEST
 from vft.spec import Precision
 from vft.spec.model import Expert
 from vft.store import Store
@@ -147,6 +148,8 @@ def _export_folder(source: Path | str) -> Path | None:
         return None
     folder = local_path(source)
     with explaining_os_errors(f"cannot read {folder}"):
+        if any(folder.glob(f"*/{MERGE_MANIFEST}")):
+            raise UserError(f"{folder} has merged weights, and no export; publish the LoRA that was merged")
         is_export = (folder / paths.MANIFEST).is_file() and not (folder / paths.RUN).exists()
     return folder if is_export else None
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from vft.common.errors import UserError
+from vft.common.text import is_comment
 from vft.runs.cache_scheme import FIRST_FRAME, LOSS_MASK
 from vft.runs.dataset_report import Problem
 from vft_trainer.data.source import TABLES
@@ -25,6 +26,7 @@ from vft_trainer.scanning.layouts.rows import has_semicolons, rows_of
 from vft_trainer.scanning.layouts.table import listed
 from vft_trainer.scanning.layouts.table_columns import Columns, KnownNames
 
+LAYOUT = "prompts"
 _LINES_LOOKED_AT = 100
 _FOR_TABLES = ("captionColumn", "filters", "ignoreColumns", "quoting")
 _FOR_FOOTAGE = ("windows", "windowSeconds", "maxWindows", "leaveOut", "resolutions", "frames")
@@ -54,6 +56,8 @@ def read(dataset: Dataset, index: str) -> list[Listed | Problem]:
     if not (found := list(_rows(dataset, index) if is_table else _lines(dataset, index))):
         left = " that its filters, repeats and weights leave in" if dataset.filtered_out else ""
         raise UserError(f"{dataset.index_store.url(index)} has no prompts{left}")
+    if dataset.named and not is_table:
+        dataset.files = {}  # Its lines name no files, so those beside it are no part of the dataset.
     return found
 
 
@@ -96,8 +100,11 @@ def _has_only_prompts(dataset: Dataset, index: str) -> bool:
 def _lines(dataset: Dataset, index: str) -> Iterator[Listed | Problem]:
     with dataset.local_copy(index) as path:
         for number, line in enumerate(lines_of(path, index), start=1):
-            if line.strip():
-                yield _prompt(dataset, index, f"{index} line {number}", line)
+            place = f"{index} line {number}"
+            if is_comment(line):
+                dataset.notes.warn(place, "starts with #, so it is taken for a comment")
+            elif line.strip():
+                yield _prompt(dataset, index, place, line)
 
 
 def _rows(dataset: Dataset, index: str) -> Iterator[Listed | Problem]:
