@@ -2,6 +2,8 @@
 
 RUN = "run.json"
 RESULT = "result.json"
+SWEEP = "sweep.json"
+"""In a sweep's output, beside the folders of its trials."""
 ADAPTERS = "adapters"
 DATASET = "dataset"
 DATASET_REPORT = "dataset/report.json"
