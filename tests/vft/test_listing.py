@@ -27,7 +27,7 @@ def test_a_run_takes_a_few_requests_however_long_it_is_and_however_often_it_rest
         ("Succeeded", 2, 0.25, 12),
         ("Suspended", 2, 0.25, 12),
     ]
-    assert len(requests) <= 2 + 4 * len(runs)
+    assert len(requests) <= 3 + 4 * len(runs)
     assert not any(paths.METRICS in request for request in requests)
 
 

@@ -12,9 +12,9 @@ from vft.report.comparison import MOST_RUNS, Comparison
 from vft.report.page_file import write_page
 from vft.runs import run_list
 from vft.runs.cache import CacheUsage, measure_usage
-from vft.runs.run_list import ListedRun
+from vft.runs.run_list import ListedRun, Listing
 from vft.spec import Storage
-from vft.store import open_store
+from vft.store import Store, open_store
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,16 @@ class ComparisonPage:
 
 def list_runs(prefix: Path | str, *, endpoint: str | None = None) -> list[ListedRun]:
     """The runs up to three folders below an s3:// prefix or a folder. It raises if there are none."""
-    storage = Storage(output="-").but(endpoint=endpoint)
-    return run_list.list_runs(open_store(location_text(prefix), storage, patient=False))
+    return run_list.list_runs(_open_prefix(prefix, endpoint))
+
+
+def list_all(prefix: Path | str, *, endpoint: str | None = None) -> Listing:
+    """The runs of `list_runs`, the sweeps, and a message for each that cannot be read. All may be empty."""
+    return run_list.list_all(_open_prefix(prefix, endpoint))
+
+
+def _open_prefix(prefix: Path | str, endpoint: str | None) -> Store:
+    return open_store(location_text(prefix), Storage(output="-").but(endpoint=endpoint), patient=False)
 
 
 def compare(runs: Sequence[RunHandle | Path | str], file: Path | str) -> ComparisonPage:

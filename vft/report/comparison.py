@@ -12,8 +12,8 @@ from vft.report.environment import TEMPLATES
 from vft.report.gallery import Cell, Gallery, shown_prompts, spread
 from vft.runs import history, paths, ranking, record_files, summary
 from vft.runs.history import Measure, StepMetrics
-from vft.runs.run_list import differing_settings
 from vft.runs.run_record import Run, load_run
+from vft.spec.chosen import Settings, differing_choices
 from vft.spec.rendering import Prompt
 from vft.store import Store
 
@@ -75,7 +75,9 @@ class Comparison:
             warnings=self.warnings(),
             chart=charts.comparison_chart(steps),
             level_charts=list(charts.level_charts(steps, total)),
-            settings=differing_settings([stored.run.spec for stored in self._runs.values()]),
+            settings=differing_choices(
+                [Settings.of(stored.run.spec, stored.run.defaults) for stored in self._runs.values()]
+            ),
             samples=list(_sample_tables(self._runs)),
         )
         return page.encode()

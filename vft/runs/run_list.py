@@ -1,21 +1,28 @@
-"""`vft list`: the runs under a prefix, and how they differ."""
+"""Finds the runs and sweeps under a prefix, and reads the little that a list shows of each."""
 
-import collections
 import logging
-from collections.abc import Iterator, Sequence
+import posixpath
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from functools import partial
 
+from pydantic import AwareDatetime
+
 from vft.common.errors import UserError
-from vft.common.formatting import redacted, safe_to_show, step_at
+from vft.common.formatting import redacted
 from vft.common.prefetch import prefetched
 from vft.common.records import Record
+from vft.protocol.stages import Evaluation
 from vft.protocol.status import Phase
+from vft.protocol.sweep_status import TrialState
 from vft.runs import cache, history, paths, record_files, summary
+from vft.runs.history import Attempt, Measure
 from vft.runs.results import Result
-from vft.runs.run_record import Run
+from vft.runs.run_record import RunOutline
+from vft.runs.sweep_record import SweepRecord, find_sweep
 from vft.runs.verdict import load_recommendation
-from vft.spec.differences import UNSET, differing
-from vft.spec.resolved import ResolvedSpec
+from vft.spec.chosen import Settings, differing_choices
 from vft.store import Store
 
 log = logging.getLogger(__name__)
@@ -26,104 +33,189 @@ _AT_ONCE = 16
 
 class ListedRun(Record):
     name: str
+    """The run's folder below the prefix, or "." for the prefix itself."""
     output: str
     phase: Phase
+    model: str
+    """The run's `model.source`."""
+    updated_at: AwareDatetime
+    """When the run last trained, or when it was scanned if it has not trained yet."""
     step: int | None = None
+    total_steps: int | None = None
     held_out_loss: float | None = None
     held_out: str | None = None
+    held_out_measure: int | None = None
+    """Within one list, two held-out losses can be ranked only if their runs have the same number here."""
     recommended_step: int | None = None
     recommended_strength: float | None = None
     verdict: str | None = None
     gpu_hours: float = 0.0
     settings: dict[str, str] = {}
-    """The run's settings that are not the same in all the listed runs."""
+    """The settings that a user chose, and that are not the same in all the listed runs."""
+    sweep: str | None = None
+    """The name of the listed sweep of which the run is a trial."""
+    trial_state: TrialState | None = None
+    """The state of a trial, as its sweep last recorded it."""
 
 
-def differing_settings(specs: Sequence[ResolvedSpec]) -> dict[str, list[str]]:
-    found = differing(specs)
-    return {path: list(map(redacted, values)) for path, values in found.items() if path != "storage.output"}
+class ListedSweep(SweepRecord):
+    """A sweep's record, whose `name` is here its folder below the prefix."""
+
+    output: str
+
+    def run_name(self, trial: str) -> str:
+        """The name that a trial has among the listed runs."""
+        return posixpath.normpath(f"{self.name}/{trial}")
+
+
+class ListProblem(Record):
+    """A run or a sweep that could not be read."""
+
+    name: str
+    message: str
+
+
+class Listing(Record):
+    runs: list[ListedRun] = []
+    """All runs by name, with the trials of the sweeps among them."""
+    sweeps: list[ListedSweep] = []
+    problems: list[ListProblem] = []
+
+
+@dataclass(frozen=True)
+class _FoundRun:
+    """A run, with what is needed to set it against the others."""
+
+    listed: ListedRun
+    settings: Settings
+    measure: Hashable = None
+
+
+@dataclass
+class _Folder:
+    """What a visit to one folder found."""
+
+    run: _FoundRun | None = None
+    sweep: ListedSweep | None = None
+    problem: ListProblem | None = None
+    below: list[str] = field(default_factory=list)
+
+
+def list_all(root: Store) -> Listing:
+    folders = list(_walk(root))
+    sweeps = sorted((folder.sweep for folder in folders if folder.sweep), key=lambda sweep: sweep.name)
+    runs = sorted((folder.run for folder in folders if folder.run), key=lambda run: run.listed.name)
+    return Listing(
+        runs=list(_side_by_side(runs, sweeps)),
+        sweeps=sweeps,
+        problems=[folder.problem for folder in folders if folder.problem],
+    )
 
 
 def list_runs(root: Store) -> list[ListedRun]:
+    """Only the runs. It logs the problems, and raises if there is no run."""
+    listing = list_all(root)
+    for problem in listing.problems:
+        log.warning("Warning: %s", problem.message)
+    if not listing.runs:
+        raise no_run_in(root.url())
+    return listing.runs
+
+
+def no_run_in(prefix: str) -> UserError:
+    return UserError(f"there is no run in {prefix}, or up to {_MOST_LEVELS} folders below it")
+
+
+def _walk(root: Store) -> Iterator[_Folder]:
     """It goes level by level, since listing all files would take in a cache's millions."""
-    found: list[tuple[ListedRun, ResolvedSpec]] = []
-    level = [""]
-    for _ in range(_MOST_LEVELS + 1):
+    level, depth = [""], 0
+    while level:
         below = []
-        for visited in prefetched(partial(_visit, root), level, ahead=_AT_ONCE):
-            if isinstance(visited, list):
-                below += [folder for folder in visited if not folder.endswith(cache.KINDS)]
-            else:
-                found.append(visited)
-        level = below
-    if not found:
-        raise UserError(f"there is no run in {root.url()}, or up to {_MOST_LEVELS} folders below it")
-    found.sort(key=lambda pair: pair[0].name)
-    settings = differing_settings([spec for _, spec in found])
-    return [
-        listed.but(settings={path: values[place] for path, values in settings.items()})
-        for place, (listed, _) in enumerate(found)
-    ]
+        for folder in prefetched(partial(_visit, root), level, ahead=_AT_ONCE):
+            yield folder
+            if depth < _MOST_LEVELS or (folder.sweep and depth == _MOST_LEVELS):
+                below += folder.below
+        level, depth = below, depth + 1
 
 
-def lines(runs: Sequence[ListedRun]) -> Iterator[str]:
-    """A value that most runs share is given once, below the table."""
-    counts = collections.Counter(setting for run in runs for setting in run.settings.items())
-    usual = [setting for setting, count in counts.items() if count > len(runs) / 2]
-    rows = [["NAME", "STATE", "STEP", "HELD-OUT", "RECOMMENDED", "GPU-HOURS", "SETTINGS"]]
-    for run in runs:
-        own = " ".join("=".join(setting) for setting in run.settings.items() if setting not in usual)
-        cells = [
-            run.name,
-            run.phase,
-            f"{run.step or 0}",
-            run.held_out or "-",
-            _recommended(run),
-            f"{run.gpu_hours:.2f}",
-            own,
-        ]
-        rows.append(list(map(safe_to_show, cells)))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    yield from ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-    if shared := " ".join(f"{path}={value}" for path, value in usual if value != UNSET):
-        yield safe_to_show(f"Unless shown: {shared}")
-
-
-def _recommended(run: ListedRun) -> str:
-    if run.recommended_step is None:
-        return "none" if run.verdict else "-"
-    return step_at(run.recommended_step, run.recommended_strength)
-
-
-def _visit(root: Store, folder: str) -> tuple[ListedRun, ResolvedSpec] | list[str]:
-    """The run in a folder with its spec, or else the folders in which to look further."""
-    output = root.within(folder) if folder else root
+def _visit(root: Store, key: str) -> _Folder:
+    output, name = root.within(key) if key else root, key or "."
     try:
-        if run := record_files.find(output, paths.RUN, Run):
-            return _listed(output, folder or ".", has_prompts=bool(run.spec.validation.prompts)), run.spec
+        if run := record_files.find(output, paths.RUN, RunOutline):
+            return _Folder(run=_found_run(output, name, run))
     except UserError as error:
-        if not folder:
+        if not key:
             raise
-        log.warning("Warning: %s", error)
-        return []
-    return list(root.folders(folder))
+        return _Folder(problem=ListProblem(name=name, message=redacted(str(error))))
+    folder = _Folder()
+    try:
+        folder.below = [inner for inner in root.folders(key) if not inner.endswith(cache.KINDS)]
+        if sweep := find_sweep(output):
+            folder.sweep = ListedSweep(**dict(sweep) | {"name": name, "output": output.url()})
+    except UserError as error:
+        if not (key or folder.below):
+            raise
+        folder.problem = ListProblem(name=name, message=redacted(str(error)))
+    return folder
 
 
-def _listed(output: Store, name: str, *, has_prompts: bool) -> ListedRun:
-    listed = ListedRun(name=name, output=output.url(), phase=Phase.PENDING)
-    if (last := history.load_last_attempt(output)) is None:
-        return listed
+def _found_run(output: Store, name: str, run: RunOutline) -> _FoundRun:
+    settings = Settings.of(run.spec, run.defaults)
+    last = history.load_last_attempt(output)
+    listed = ListedRun(
+        name=name,
+        output=output.url(),
+        phase=Phase.PENDING,
+        model=redacted(run.spec.model.source),
+        updated_at=last.updated_at if last else datetime.fromtimestamp(output.stat(paths.RUN).modified, UTC),
+    )
+    if last is None:
+        return _FoundRun(listed, settings)
     result = record_files.find_intact(output, paths.RESULT, Result)
-    if has_prompts and (advice := load_recommendation(output)):
+    if run.spec.validation.prompts and (advice := load_recommendation(output)):
         listed = listed.but(
             recommended_step=advice.step, recommended_strength=advice.strength, verdict=advice.reason
         )
-    known = last.best_held_out or (result and result.held_out) or last.held_out
-    held_out = known or history.load_last_evaluation(output)
-    return listed.but(
+    listed = listed.but(
         phase=summary.phase_of(output, last, is_finished=result is not None),
         step=last.last_step,
-        held_out_loss=held_out.loss if held_out else None,
-        held_out=str(held_out) if held_out else None,
+        total_steps=last.total_steps,
         gpu_hours=round((last.earlier_rank_seconds + history.total_rank_seconds([last])) / 3600, 4),
     )
+    newest, measure = (None, None) if run.spec.train.distillation else _newest_loss(output, last)
+    if (held_out := last.best_held_out or (result and result.held_out) or newest) is None:
+        return _FoundRun(listed, settings)
+    listed = listed.but(held_out_loss=held_out.loss, held_out=str(held_out))
+    # A loss that does not record its measure compares with no other.
+    return _FoundRun(listed, settings, (held_out.clips, measure or name))
+
+
+def _newest_loss(output: Store, last: Attempt) -> tuple[Evaluation | None, Measure | None]:
+    """Where the attempt does not have the loss, only its own line of metrics.jsonl is parsed."""
+    if last.held_out:
+        return last.held_out, None
+
+    def its_line(content: bytes) -> bytes:
+        start = content.rfind(b"\n", 0, max(content.rfind(b'"heldOut":'), 0)) + 1
+        return content[start:].partition(b"\n")[0]
+
+    steps = history.load_metrics(output, its_line)
+    return (steps[0].held_out, steps[0].held_out_measure) if steps else (None, None)
+
+
+def _side_by_side(runs: Sequence[_FoundRun], sweeps: Sequence[ListedSweep]) -> Iterator[ListedRun]:
+    """Adds to each run what depends on the others: its differences, its measure's number, and its sweep."""
+    settings = differing_choices([run.settings for run in runs])
+    measures: Mapping[Hashable, None] = dict.fromkeys(run.measure for run in runs if run.measure)
+    numbers = {measure: number for number, measure in enumerate(measures, 1)}
+    trials = {
+        sweep.run_name(trial.name): (sweep.name, trial.state) for sweep in sweeps for trial in sweep.trials
+    }
+    for place, run in enumerate(runs):
+        sweep, state = trials.get(run.listed.name, (None, None))
+        yield run.listed.but(
+            settings={path: values[place] for path, values in settings.items()},
+            held_out_measure=numbers.get(run.measure),
+            sweep=sweep,
+            trial_state=state,
+        )

@@ -53,13 +53,22 @@ class SpecInUse(Record):
     """What an upgrade made the run do differently from this step on."""
 
 
-class Run(Versioned):
+class RunOutline(Versioned):
+    """The start of `run.json`. A list of many runs reads no more."""
+
     format_version: int = 3
     id: str
     """Tells it from other runs that had this output."""
     spec: ResolvedSpec
     defaults: RunDefaults
     """The defaults as they were at the first scan. Later scans lay the user's spec over them."""
+
+    @staticmethod
+    def migrated(stored: dict[str, Any]) -> dict[str, Any]:
+        return migration.run(stored)
+
+
+class Run(RunOutline):
     model: PinnedModel
     adapters: list[PinnedAdapter] = []
     """The LoRAs of `model.adapters`. A fork has its parent's."""
@@ -93,10 +102,6 @@ class Run(Versioned):
     """What an upgrade makes the run do differently. They move to `history` when it next trains."""
     read_differently: list[Literal["windows", "captions"]] = []
     """What today's scan may find otherwise than the one that sealed the run, though no file has changed."""
-
-    @staticmethod
-    def migrated(stored: dict[str, Any]) -> dict[str, Any]:
-        return migration.run(stored)
 
     def rendering_at(self, step: int) -> Rendering:
         """The settings of a step's samples. In a distillation, the spec's are for step 0, the teacher."""
