@@ -73,10 +73,9 @@ def test_both_get_one_run_with_every_step_once_and_the_samples(job):
     assert [row["scores/motion"] for row in rows if "scoreStep" in row] == motion
     samples = [row for row in rows if "sampleStep" in row]
     assert [row["sampleStep"] for row in samples] == [0, 3, 6]
-    assert all(
-        job.output.stat(f"{file.key.rpartition('/')[0]}/files/{row['samples/000.path']}").size
-        for row in samples
-    )
+    for row in samples:
+        given = job.output.read(f"{file.key.rpartition('/')[0]}/files/{row['samples/000.path']}")
+        assert given == job.output.read(f"{paths.samples(row['sampleStep'])}/000.mp4")
     sync = [sys.executable, "-m", "wandb", "sync", "--dry-run"]
     assert file.key in subprocess.check_output(
         sync, cwd=job.output.url(), stderr=subprocess.STDOUT, text=True

@@ -7,7 +7,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Protocol
@@ -32,9 +32,11 @@ class _Board(Protocol):
     has_step: int
     has_samples: int
     """The last step whose metrics it has been given, and the last whose samples it had when it was opened."""
+    takes_full_size: bool
+    """Whether it is given the samples' full files, and not their previews."""
 
     def add_step(self, metrics: StepMetrics) -> None: ...
-    def add_sample(self, step: int, name: str, caption: str, preview: Path) -> None: ...
+    def add_sample(self, step: int, name: str, caption: str, file: Path) -> None: ...
     def add_scores(self, step: int, scores: Mapping[str, float]) -> None: ...
     def add_verdict(self, verdict: RunVerdict) -> None: ...
     def flush(self) -> None: ...
@@ -75,8 +77,7 @@ class Dashboards:
                 board.has_step = metrics.step
         for step in record_files.committed(self._output, paths.SAMPLES):
             if step > board.has_samples and (name, step) not in self._given:
-                for sample, caption, preview in self._previews(step):
-                    board.add_sample(step, sample, caption, preview)
+                self._add_samples(board, step)
                 self._given.add((name, step))
         if (verdict := load_verdict(self._output)) and verdict.candidates:
             self._add_verdict(name, verdict)
@@ -96,14 +97,15 @@ class Dashboards:
             board.add_verdict(verdict)
             self._given.add(told)
 
-    def _previews(self, step: int) -> Iterator[tuple[str, str, Path]]:
+    def _add_samples(self, board: _Board, step: int) -> None:
         folder = paths.samples(step)
         manifest = record_files.load(self._output, f"{folder}/{paths.MANIFEST}", SamplesManifest)
         for sample in manifest.samples:
-            if sample.preview:
-                local = self._scratch / f"{step}-{Path(sample.preview.path).name}"
-                sample.preview.fetch(self._output, folder, local)
-                yield Path(sample.preview.path).stem, sample.prompt.text, local
+            if file := sample.file if board.takes_full_size else sample.preview:
+                with tempfile.TemporaryDirectory(dir=self._scratch) as temporary:
+                    local = Path(temporary, Path(file.path).name)
+                    file.fetch(self._output, folder, local)
+                    board.add_sample(step, local.stem, sample.prompt.text, local)
 
 
 def _or_warn(name: str, action: Callable[[], None]) -> None:
@@ -115,6 +117,8 @@ def _or_warn(name: str, action: Callable[[], None]) -> None:
 
 class _TensorBoard:
     """An event file that has the whole run. Earlier ones stay: TensorBoard freezes if its own goes away."""
+
+    takes_full_size = False  # Its samples are GIFs, and all lie in the one event file.
 
     def __init__(self, output: Store, folder: Path) -> None:
         from tensorboardX.event_file_writer import EventsWriter
@@ -135,8 +139,8 @@ class _TensorBoard:
         values = [{"tag": name, "simple_value": value} for name, value in metrics.scalars().items()]
         self._write(metrics.step, metrics.time.timestamp(), values)
 
-    def add_sample(self, step: int, name: str, caption: str, preview: Path) -> None:
-        with av.open(preview) as container:
+    def add_sample(self, step: int, name: str, caption: str, file: Path) -> None:
+        with av.open(file) as container:
             rate = container.streams.video[0].average_rate or 1
             frames: list[Image.Image] = [frame.to_image() for frame in container.decode(video=0)]  # type: ignore[no-untyped-call]
         gif = io.BytesIO()  # The one kind of moving picture that TensorBoard shows.
@@ -176,6 +180,8 @@ class _TensorBoard:
 class _Wandb:
     """One W&B run. A resumed one's summary says how far it has got; an offline one gets it all again."""
 
+    takes_full_size = True
+
     def __init__(self, run: Run, output: Store, folder: Path) -> None:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb
@@ -213,9 +219,9 @@ class _Wandb:
     def add_step(self, metrics: StepMetrics) -> None:
         self._run.log(metrics.scalars() | {"step": metrics.step})
 
-    def add_sample(self, step: int, name: str, caption: str, preview: Path) -> None:
-        kind = partial(self._wandb.Video, format="mp4") if preview.suffix == ".mp4" else self._wandb.Image
-        self._run.log({f"samples/{name}": kind(str(preview), caption=caption), "sampleStep": step})
+    def add_sample(self, step: int, name: str, caption: str, file: Path) -> None:
+        kind = partial(self._wandb.Video, format="mp4") if file.suffix == ".mp4" else self._wandb.Image
+        self._run.log({f"samples/{name}": kind(str(file), caption=caption), "sampleStep": step})
 
     def add_scores(self, step: int, scores: Mapping[str, float]) -> None:
         self._run.log({**scores, "scoreStep": step})
