@@ -12,7 +12,7 @@ from benchmarks.rows import Row
 from tests.harness.jobs import Job
 from vft.protocol.stages import Evaluation
 from vft.runs import history, paths, record_files
-from vft.runs.history import BANDS, Attempt, Seconds, StepMetrics
+from vft.runs.history import BANDS, Attempt, Measure, Seconds, StepMetrics
 from vft.runs.results import Result
 from vft.runs.run_record import load_run
 from vft_trainer.commands.toy.clips import moving_shapes, write_dataset
@@ -21,6 +21,7 @@ from vft_trainer.commands.toy.model import toy_pipeline
 RUNS, STEPS, ATTEMPTS = 1000, 2000, 3
 _START = datetime(2026, 1, 1, tzinfo=UTC)
 _HELD_OUT = Evaluation(loss=0.25, clips="heldOut")
+_MEASURE = Measure(examples="harbour", noise="0.1, 0.3, 0.5, 0.7, 0.9")
 _VFT_THAT_PRINTS_ITS_PEAK = (
     "import atexit, sys; from benchmarks.peak import peak_bytes; from vft.cli import main;"
     " atexit.register(lambda: print(peak_bytes(), file=sys.stderr)); main()"
@@ -67,7 +68,9 @@ def attempts(*, with_totals):
             ending="stopped on request",
         )
         totals = {"earlier_attempts": number, "earlier_rank_seconds": history.total_rank_seconds(written)}
-        written.append(attempt.but(held_out=_HELD_OUT, **totals) if with_totals else attempt)
+        written.append(
+            attempt.but(held_out=_HELD_OUT, held_out_measure=_MEASURE, **totals) if with_totals else attempt
+        )
     return written
 
 

@@ -8,8 +8,8 @@ from vft.client.arguments import local_path, location_text
 from vft.client.run_handle import RunHandle, open_run
 from vft.common.errors import UserError
 from vft.launch.locate import open_cache
-from vft.report.comparison import MOST_RUNS, Comparison
-from vft.report.page_file import write_page
+from vft.report.comparison import MOST_RUNS, Comparison, wrong_number_of_runs
+from vft.report.page_file import write_linked_page
 from vft.runs import run_list
 from vft.runs.cache import CacheUsage, measure_usage
 from vft.runs.run_list import ListedRun, Listing
@@ -38,18 +38,21 @@ def _open_prefix(prefix: Path | str, endpoint: str | None) -> Store:
     return open_store(location_text(prefix), Storage(output="-").but(endpoint=endpoint), patient=False)
 
 
-def compare(runs: Sequence[RunHandle | Path | str], file: Path | str) -> ComparisonPage:
+def compare(
+    runs: Sequence[RunHandle | Path | str], file: Path | str, *, full_size: bool = True
+) -> ComparisonPage:
     """Writes one page of the runs' held-out curves, differing settings and samples.
 
-    Each run is a handle, or a location as `open_run` takes it.
+    Each run is a handle, or a location as `open_run` takes it. A sweep stands for its best trials.
+    With `full_size`, the samples link to their full files, and those in S3 are copied beside the page.
     """
     if isinstance(runs, str):
         raise UserError(f"name a list of runs, and not only {runs}")
-    if not 2 <= len(runs) <= MOST_RUNS:
-        raise UserError(f"name from 2 to {MOST_RUNS} runs, not {len(runs)}; `vft list` takes any number")
+    if len(runs) > MOST_RUNS:
+        raise wrong_number_of_runs(len(runs))
     file = local_path(file)
-    comparison = Comparison([(run if isinstance(run, RunHandle) else open_run(run)).output for run in runs])
-    write_page(file, comparison.page())
+    comparison = Comparison([(open_run(run) if isinstance(run, Path | str) else run).output for run in runs])
+    write_linked_page(file, comparison.page, full_size=full_size)
     return ComparisonPage(file, list(comparison.warnings()))
 
 

@@ -1,1 +1,1 @@
-"""A run's report and a comparison of runs, each one file with no scripts and no links to other files."""
+"""A list of runs as text, and a run's report and a comparison of runs as pages that load nothing else."""

@@ -8,16 +8,20 @@ from dataclasses import dataclass
 
 from pydantic.alias_generators import to_snake
 
+from vft.protocol.stages import Evaluation
 from vft.runs import ranking
-from vft.runs.history import BANDS, StepMetrics
+from vft.runs.history import BANDS, Measure, StepMetrics
 
 Points = list[tuple[float, float]]
+SetCurves = dict[str, dict[int, Evaluation]]
+"""One run's losses, by the name of the set and then by step."""
 
 _LEFT = 50
 _RIGHT = 18
 _TOP = 10
 _BOTTOM = 26
 _MOST_POINTS = 100
+_CLIPS = {"heldOut": "held-out clips", "training": "fixed training clips"}
 
 
 @dataclass(frozen=True)
@@ -75,12 +79,33 @@ def level_charts(runs: Mapping[str, list[StepMetrics]], total: int) -> Iterator[
             yield _chart(f"At noise level {level}", "", lines, total, size=(340, 150))
 
 
-def comparison_chart(runs: Mapping[str, list[StepMetrics]]) -> Chart | None:
-    lines: dict[str, Points] = {
-        name: [(step.step, step.held_out.loss) for step in steps if step.held_out]
-        for name, steps in runs.items()
-    }
-    return _chart("Held-out loss", "", lines, 1, size=(1080, 280)) if any(lines.values()) else None
+def comparison_charts(runs: Mapping[str, list[StepMetrics]], total: int) -> Iterator[Chart]:
+    """A chart for each measure of the held-out loss, so that only losses that compare share an axis."""
+    by_measure: dict[tuple[str, Measure | str], dict[str, Points]] = {}
+    for name, steps in runs.items():
+        for step in steps:
+            if step.held_out:
+                measure = step.held_out.clips, step.held_out_measure or name
+                lines = by_measure.setdefault(measure, {run: [] for run in runs})
+                lines[name].append((step.step, step.held_out.loss))
+    is_split = len(by_measure) > 1
+    note = "Each measure has a chart of its own. Only lines in one chart can be ranked." if is_split else ""
+    for (clips, _), lines in by_measure.items():
+        title = "Held-out loss" if clips == "heldOut" else "Loss on fixed training clips"
+        yield _chart(title, note, lines, total, size=(1080, 180 if is_split else 280))
+        note = ""
+
+
+def set_comparison_charts(runs: Mapping[str, SetCurves], total: int) -> Iterator[Chart]:
+    """A chart for each set, with a line for each run that has it."""
+    for name in dict.fromkeys(name for sets in runs.values() for name in sets):
+        curves = {run: sets.get(name, {}) for run, sets in runs.items()}
+        lines: dict[str, Points] = {
+            run: [(step, held_out.loss) for step, held_out in curve.items()] for run, curve in curves.items()
+        }
+        clips = {held_out.clips for curve in curves.values() for held_out in curve.values()}
+        note = ", or on ".join(words for kind, words in _CLIPS.items() if kind in clips)
+        yield _chart(f"Set {name}", f"On {note}.", lines, total, size=(340, 190))
 
 
 def training_charts(steps: list[StepMetrics], total: int) -> Iterator[Chart]:

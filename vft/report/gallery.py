@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from vft.report.full_files import Linker, from_the_output
 from vft.runs import paths, record_files
 from vft.runs.manifests import RenderedSample, SamplesManifest, StoredFile
 from vft.runs.record_files import Damaged
@@ -26,6 +27,8 @@ _MOST_ROWS = 24
 class Cell:
     source: str | None = None
     """A data URL."""
+    link: str | None = None
+    """The relative URL of the full-size file."""
     problem: str | None = None
     scores: Scores | None = None
     is_outdated: bool = False
@@ -43,8 +46,9 @@ class Table:
 class Gallery:
     """Builds the table. It remembers the last one's previews, so that a refresh fetches only new ones."""
 
-    def __init__(self, output: Store) -> None:
+    def __init__(self, output: Store, linker: Linker = from_the_output) -> None:
         self._output = output
+        self._linker = linker
         self._sources: dict[StoredFile, str] = {}
 
     def table(self, run: Run, recommended: int | None) -> Table:
@@ -70,7 +74,10 @@ class Gallery:
             if not (sample and sample.file and (file := sample.preview)):
                 return Cell(problem=sample.problem if sample else None)
             self._sources[file] = known.get(file) or _data_url(file.path, file.read(self._output, folder))
-            return Cell(self._sources[file], scores=scores.get(sample.file.path), is_outdated=is_outdated)
+            link = self._linker(self._output, folder, sample.file)
+            return Cell(
+                self._sources[file], link, scores=scores.get(sample.file.path), is_outdated=is_outdated
+            )
 
         with contextlib.suppress(Damaged, Missing):  # They may be being rendered anew.
             manifest = record_files.load(self._output, f"{folder}/{paths.MANIFEST}", SamplesManifest)

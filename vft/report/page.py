@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from vft.common.formatting import redacted
 from vft.report import charts
 from vft.report.environment import TEMPLATES
+from vft.report.full_files import Linker, from_the_output
 from vft.report.gallery import Gallery
 from vft.runs import history, paths, ranking, record_files, summary
 from vft.runs.dataset_report import DatasetReport
@@ -30,9 +31,10 @@ _USES = {
 
 
 class Reporter:
-    def __init__(self, output: Store) -> None:
+    def __init__(self, output: Store, linker: Linker = from_the_output) -> None:
         self._output = output
-        self._gallery = Gallery(output)
+        self._gallery = Gallery(output, linker)
+        self._is_in_s3 = linker is from_the_output and output.local_path(paths.REPORT) is None
 
     def publish(self, steps: list[StepMetrics] | None = None, *, finished: bool = False) -> None:
         self._output.write(paths.REPORT, self.page(steps, finished=finished))
@@ -66,6 +68,7 @@ class Reporter:
             set_charts=list(charts.set_charts(steps, total)),
             charts=list(charts.training_charts(steps, total)),
             gallery=self._gallery.table(run, verdict.recommended if verdict else None),
+            is_in_s3=self._is_in_s3,
             verdict=verdict,
             spent={label: spent[use] for use, label in _USES.items()},
             attempts=attempts,

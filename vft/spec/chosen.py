@@ -14,8 +14,14 @@ from vft.spec.differences import UNSET, flattened
 from vft.spec.resolved import ResolvedSpec
 from vft.spec.resolved_data import Data, with_sets_filled
 
-_NOT_PLAIN: Any = {"data": {"sets", "buckets", "references"}, "storage": {"output"}}
-"""The fields that are left out or treated apart. The output is a run's name, and `references` is counted."""
+_NOT_PLAIN: Any = {
+    "data": {"sets", "buckets", "references"},
+    "storage": {"output"},
+    "suspend": True,
+    "pause_at_step": True,
+}
+"""Sets and buckets are treated apart. The scan counts `references`, and a list shows the others as a run's
+name and state."""
 _SECTIONS = ("model.", "data.", "train.", "validation.", "")
 """The order in which settings are shown, since a row of a list may have no room for the last."""
 

@@ -1,5 +1,8 @@
 """report.html, in a real browser."""
 
+import json
+
+import numpy as np
 import pytest
 
 from tests.harness import browser, tools
@@ -8,6 +11,7 @@ from tests.harness.processes import eventually
 from vft.protocol.stages import Stage
 from vft.report.page import Reporter
 from vft.runs import paths
+from vft_trainer.sampling import files
 
 pytestmark = pytest.mark.slow
 
@@ -55,6 +59,8 @@ def test_it_opens_from_a_link_and_users_text_stays_text(s3_job, s3, clips, tmp_p
     assert chromium.title == "output: Succeeded"
     assert all_videos_play(chromium) == 3
     assert text_of(chromium, "#samples thead").split() == ["Base", "model", "Step", "3", "Step", "6"]
+    assert len(chromium.find_elements("css selector", "video[controls]")) == 3
+    assert "A presigned link to this page does not open them" in text_of(chromium, "#samples")
     assert text_of(chromium, "#samples tbody th") == HOSTILE
     assert job.json(paths.VERDICT)["reason"] in text_of(chromium, "#verdict")
     assert "<b onclick=x>.mp4 is empty" in text_of(chromium, "#dataset")
@@ -98,12 +104,20 @@ def test_it_is_refreshed_while_the_gang_trains(s3_job, proxy):
     assert b"<title>output: Training</title>" in pages[0]
 
 
-def test_a_long_run_shows_its_first_and_last_samples_and_some_between(job):
+def test_a_long_run_shows_its_first_and_last_samples_and_some_between(job, chromium):
     validation = {"everySteps": 1, "prompts": [{"text": "a"}], "rendering": {"steps": 1}}
     page = Reporter(job.but(validation=validation, train={"steps": 9}).run().output).page().decode()
     assert (page.count("<video"), "Base model" in page, "<th>Step 9<" in page) == (8, True, True)
     assert "with 2 more steps" in page
     assert "Export deleted" not in page
+
+    chromium.get(job.output.link(paths.REPORT, 60))
+    for width in (420, 1200):
+        chromium.set_window_size(width, 1400)
+        assert {video.size["width"] for video in chromium.find_elements("css selector", "video")} == {220}
+    chromium.find_elements("link text", "Full size")[-1].click()
+    assert chromium.current_url == job.output.link(f"{paths.samples(9)}/000.mp4", 60)
+    assert all_videos_play(chromium) == 1
 
 
 def test_runs_are_compared_on_one_page(job, tmp_path, chromium):
@@ -134,3 +148,19 @@ def test_runs_are_compared_on_one_page(job, tmp_path, chromium):
     assert line_count(chromium, "#settings tr + tr th") == 1
     assert not chromium.find_elements("css selector", "script, img, i")
     assert not chromium.get_log("browser")
+    chromium.find_elements("link text", "Full size")[5].click()
+    assert chromium.current_url == runs[1].output.link(f"{paths.samples(3)}/000.mp4", 60)
+    listed = json.loads(vft("list", tmp_path, "--json").stdout)["runs"]
+    assert [run["heldOutMeasure"] for run in listed] == [1, 1, 2]
+
+
+@pytest.mark.parametrize("has_sound", [True, False])
+def test_a_preview_has_its_samples_sound(tmp_path, chromium, has_sound):
+    tone = np.sin(np.arange(16000, dtype=np.float32) / 5)
+    sound = files.Sound(np.stack([tone, tone]), 16000) if has_sound else None
+    sample = files.Sample(np.zeros((8, 32, 32, 3), np.uint8), sound)
+    (tmp_path / "a.mp4").write_bytes(files.preview(sample, 8)[1])
+    chromium.get((tmp_path / "a.mp4").as_uri())
+    video = chromium.find_element("css selector", "video")
+    eventually(lambda: video.get_property("readyState") == 4)
+    assert (video.get_property("webkitAudioDecodedByteCount") > 0) == has_sound
