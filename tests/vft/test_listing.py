@@ -1,9 +1,11 @@
 """What `vft list` reads, and what it shows."""
 
 import json
+import tarfile
 
 import pytest
 
+from tests.compatibility import release
 from tests.harness.specs import spec_with
 from tests.harness.stored_runs import MEASURE, StoredRun, command
 from tests.harness.stored_sweeps import store_sweep
@@ -173,3 +175,20 @@ def test_what_cannot_be_read_is_a_message_beside_the_rest(tmp_path):
     assert "run.json is damaged" in messages["damaged"]
     assert "upgrade it" in messages["newer"]
     assert "sweep.json is damaged or not ours" in messages["team"]
+
+
+def test_the_runs_of_the_last_release_show_what_was_written(tmp_path):
+    with tarfile.open(release.SECOND.fixtures) as tar:
+        tar.extractall(tmp_path, (file for file in tar if "/output/" in file.name), filter="data")
+    runs = {run.name.partition("/")[0]: run for run in client.list_runs(tmp_path)}
+    assert {path: value for path, value in runs["interrupted"].settings.items() if "sets[" in path} == {
+        "data.sets[0].source": "s3://release-fixtures/stills",
+        "data.sets[0].repeats": "2",
+        "data.sets[1].source": "s3://release-fixtures/clips",
+        "data.sets[2].source": "s3://release-fixtures/takes",
+        "data.sets[2].windows": "random",
+        "data.sets[2].maxWindows": "2",
+        "data.sets[2].lossWeight": "0.5",
+    }
+    assert "train.lora.targets" not in runs["hunyuan-video"].settings
+    assert [runs[name].held_out_measure for name in ("experts", "footage", "fork")] == [1, 2, None]

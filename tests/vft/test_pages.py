@@ -13,6 +13,7 @@ from vft.protocol.stages import Evaluation
 from vft.report.page import Reporter
 from vft.runs import history, paths, record_files
 from vft.runs.manifests import RenderedSample, SamplesManifest, StoredFile
+from vft.runs.run_record import Ancestor
 from vft.spec import Storage
 from vft.store import open_store
 
@@ -74,9 +75,11 @@ def test_files_in_s3_are_copied_beside_the_page_which_names_no_endpoint_or_key(s
 
 
 def test_each_set_has_a_chart_and_only_losses_of_one_measure_share_the_main_one(tmp_path):
-    StoredRun(open_store(str(tmp_path / "first")), data={"source": "clips/"}).train(0.5, 0.4).end_attempt()
+    first = StoredRun(open_store(str(tmp_path / "first")), data={"source": "./clips/"}).train(0.5, 0.4)
+    parent = Ancestor(id=first.end_attempt().run.id, output=first.output.url(), step=2, relation="fork")
     sets = {"source": None, "sets": [{"source": "clips"}, {"source": "stills"}]}
     grown = StoredRun(open_store(str(tmp_path / "grown")), data=sets).train(0.5, 0.4)
+    grown.write_run(grown.run.but(lineage=[parent]))
     grown.train(0.9, 0.8, 0.7, measure=MEASURE.but(examples="more")).end_attempt()
     by_set = {"clips": Evaluation(loss=0.3, clips="heldOut"), "stills": Evaluation(loss=1, clips="training")}
     steps = [*grown.steps[:2], *(step.but(held_out_by_set=by_set) for step in grown.steps[2:])]
@@ -89,7 +92,7 @@ def test_each_set_has_a_chart_and_only_losses_of_one_measure_share_the_main_one(
         charts = section(page, name).split("<svg")[1:]
         return [{run: len(points.split()) for run, points in re.findall(line, chart)} for chart in charts]
 
-    assert lines_by_chart("evaluation") == [{"c0": 2, "c1": 2}, {"c1": 3}]
+    assert lines_by_chart("evaluation") == [{"c0": 2, "c1": 1}, {"c1": 3}]
     assert lines_by_chart("sets") == [{"c0": 2, "c1 dashed": 3}, {"c1 dashed": 3}]
     assert re.findall("<h3>(.*)</h3><p>(.*?)</p>", section(page, "sets")) == [
         ("Set clips", "On held-out clips."),

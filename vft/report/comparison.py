@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -85,13 +86,13 @@ class Comparison:
         }
 
     def page(self, linker: Linker) -> bytes:
-        steps = {name: run.steps for name, run in self._runs.items()}
-        evaluations = {name: run.evaluations for name, run in self._runs.items()}
+        steps = {name: self._drawn(run, run.steps) for name, run in self._runs.items()}
+        evaluations = {name: self._drawn(run, run.evaluations) for name, run in self._runs.items()}
         total = max(run.status.step or 0 for run in self._runs.values())
         page = TEMPLATES.get_template("comparison.html.jinja").render(
             names=list(self._runs),
             runs=self._runs,
-            lowest={name: _lowest(metrics) for name, metrics in steps.items()},
+            lowest={name: _lowest(run.steps) for name, run in self._runs.items()},
             warnings=self.warnings(),
             trials_left_out=self._trials_left_out,
             evaluation_charts=list(charts.comparison_charts(steps, total)),
@@ -104,6 +105,13 @@ class Comparison:
             samples=list(_sample_tables(self._runs, linker)),
         )
         return page.encode()
+
+    def _drawn(self, fork: StoredRun, steps: list[StepMetrics]) -> list[StepMetrics]:
+        """A fork's line starts where it leaves an ancestor on the page, whose line it would hide."""
+        shown = {stored.run.id for stored in self._runs.values()}
+        forks = (ancestor for ancestor in fork.run.lineage if ancestor.relation == "fork")
+        start = max((ancestor.step for ancestor in forks if ancestor.id in shown), default=0)
+        return [metrics for metrics in steps if metrics.step >= start]
 
 
 def wrong_number_of_runs(count: int) -> UserError:
@@ -146,7 +154,7 @@ def _short_names(urls: Sequence[str]) -> list[str]:
 def _curves_by_set(runs: Mapping[str, StoredRun]) -> dict[str, charts.SetCurves]:
     """A run of one source has its whole loss as that of the other runs' set with this source, if any."""
     names = {
-        data_set.source.rstrip("/"): data_set.name
+        posixpath.normpath(data_set.source): data_set.name
         for stored in runs.values()
         if len(sets := stored.run.spec.data.all_sets) > 1
         for data_set in sets
@@ -154,7 +162,7 @@ def _curves_by_set(runs: Mapping[str, StoredRun]) -> dict[str, charts.SetCurves]
     curves: dict[str, charts.SetCurves] = {name: {} for name in runs}
     for name, stored in runs.items():
         sources = stored.run.spec.data.sources
-        only_set = names.get(sources[0].rstrip("/")) if len(sources) == 1 else None
+        only_set = names.get(posixpath.normpath(sources[0])) if len(sources) == 1 else None
         for metrics in stored.evaluations:
             whole = {only_set: metrics.held_out} if only_set and metrics.held_out else {}
             for set_name, held_out in (metrics.held_out_by_set or whole).items():
