@@ -151,7 +151,7 @@ def _visit(root: Store, key: str) -> _Folder:
     try:
         folder.below = [inner for inner in root.folders(key) if not inner.endswith(cache.KINDS)]
         if sweep := find_sweep(output):
-            folder.sweep = ListedSweep(**dict(sweep) | {"name": name, "output": output.url()})
+            folder.sweep = ListedSweep(**dict(sweep.but(name=name)), output=output.url())
     except UserError as error:
         if not (key or folder.below):
             raise
