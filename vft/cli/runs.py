@@ -13,7 +13,12 @@ from vft.common.formatting import counted, printable
 from vft.launch.locate import locate
 from vft.protocol.stages import Stage
 from vft.protocol.status import Phase
+from vft.report import list_table
 from vft.runs import paths, run_list, summary
+
+FullSize = Annotated[
+    bool, typer.Option(help="Link to the samples' full files, and copy those in S3 beside the page.")
+]
 
 
 def status(
@@ -68,6 +73,7 @@ def report(
     file: Annotated[Path, typer.Argument(help="Where to put the page.")] = Path(paths.REPORT),
     link: Annotated[bool, typer.Option("--link", help="Print a link to the run's own page.")] = False,
     hours: Annotated[int, typer.Option(min=1, max=168, help="How long the link works.")] = 24,
+    full_size: FullSize = True,
     namespace: Namespace = None,
     endpoint: Endpoint = None,
 ) -> None:
@@ -76,7 +82,9 @@ def report(
     The run keeps the same page up to date in its output. Anyone who has the --link can open it.
     """
     run = client.open_run(name, namespace=namespace, endpoint=endpoint)
-    typer.echo(run.report_link(hours=hours) if link else run.report(file).absolute().as_uri())
+    typer.echo(
+        run.report_link(hours=hours) if link else run.report(file, full_size=full_size).absolute().as_uri()
+    )
 
 
 def list_runs(
@@ -84,21 +92,27 @@ def list_runs(
     endpoint: Endpoint = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show the runs under a prefix, and the settings in which they differ."""
-    runs = client.list_runs(prefix, endpoint=endpoint)
-    listed = {"runs": [run.model_dump(mode="json") for run in runs]}
-    typer.echo(json.dumps(listed, indent=2) if as_json else "\n".join(run_list.lines(runs)))
+    """Show the runs and sweeps under a prefix, and the settings in which they differ."""
+    listing = client.list_all(prefix, endpoint=endpoint)
+    for problem in listing.problems:
+        typer.echo(printable(f"Warning: {problem.message}"), err=True)
+    if not (listing.runs or listing.sweeps):
+        raise run_list.no_run_in(prefix)
+    typer.echo(listing.model_dump_json(indent=2) if as_json else "\n".join(list_table.lines(listing)))
 
 
 def compare(
     names: Annotated[list[str], typer.Argument(help="Runs, each by its name, job file or output.")],
     file: Annotated[Path, typer.Option("--file", "-f", help="Where to put the page.")] = Path("compare.html"),
+    full_size: FullSize = True,
     namespace: Namespace = None,
     endpoint: Endpoint = None,
 ) -> None:
     """Make one page of several runs' held-out curves, differing settings and samples."""
     page = client.compare(
-        [client.open_run(name, namespace=namespace, endpoint=endpoint) for name in names], file
+        [client.open_run(name, namespace=namespace, endpoint=endpoint) for name in names],
+        file,
+        full_size=full_size,
     )
     for warning in page.warnings:
         typer.echo(printable(f"Warning: {warning}"), err=True)

@@ -6,7 +6,7 @@ package imports no torch. docs/python.md has examples.
 
 from vft.client.job import Job, load_job, new_job
 from vft.client.launching import run_here, submit
-from vft.client.many_runs import ComparisonPage, cache_usage, compare, list_runs
+from vft.client.many_runs import ComparisonPage, cache_usage, compare, list_all, list_runs
 from vft.client.run_handle import (
     DeletionPlan,
     FetchedExport,
@@ -24,7 +24,7 @@ from vft.protocol.stages import Stage
 from vft.protocol.status import Phase, Status
 from vft.runs.cache import CacheUsage
 from vft.runs.history import StepMetrics
-from vft.runs.run_list import ListedRun
+from vft.runs.run_list import ListedRun, ListedSweep, Listing
 from vft.runs.scores import ScoredVideos
 
 __all__ = [
@@ -36,6 +36,8 @@ __all__ = [
     "Interrupted",
     "Job",
     "ListedRun",
+    "ListedSweep",
+    "Listing",
     "Phase",
     "RunFailedError",
     "RunHandle",
@@ -50,6 +52,7 @@ __all__ = [
     "check",
     "compare",
     "convert",
+    "list_all",
     "list_runs",
     "load_job",
     "merge",

@@ -16,7 +16,7 @@ from vft.launch.locate import locate, open_output, starting_at
 from vft.protocol.stages import Stage
 from vft.protocol.status import CHANGES_UNUSED, ENDED, Phase, Status
 from vft.report.page import Reporter
-from vft.report.page_file import write_page
+from vft.report.page_file import write_linked_page
 from vft.runs import history, paths, record_files, summary
 from vft.runs.delete import Deletion
 from vft.runs.export_names import short_name, step_name
@@ -181,10 +181,13 @@ class RunHandle:
         kept = LogChoice(output).choose(failed=failed, stage=Stage(stage) if stage else None, index=pod)
         return list(read_lines(output, kept, follow=False))
 
-    def report(self, file: Path | str) -> Path:
-        """Writes the page of the run's curves, samples, clips and time, over nothing but an earlier page."""
+    def report(self, file: Path | str, *, full_size: bool = True) -> Path:
+        """Writes the page of the run's curves, samples, clips and time, over nothing but an earlier page.
+
+        With `full_size`, the samples link to their full files, and those in S3 are copied beside the page.
+        """
         file = local_path(file)
-        write_page(file, Reporter(self.output).page())
+        write_linked_page(file, lambda linker: Reporter(self.output, linker).page(), full_size=full_size)
         return file
 
     def report_link(self, *, hours: int = 24) -> str:

@@ -100,6 +100,8 @@ class Attempt(Versioned):
     """Whether it ended the run, because the held-out loss had stopped falling."""
     held_out: Evaluation | None = None
     """The run's newest held-out loss."""
+    held_out_measure: Measure | None = None
+    """What that loss was measured on."""
     best_held_out: Evaluation | None = None
     """If it stopped early, the loss of the best step, which is then the run's result."""
     earlier_attempts: int | None = None
@@ -151,16 +153,6 @@ def load_newest_metrics(output: Store) -> list[StepMetrics]:
     step = max(record_files.committed(output, paths.CHECKPOINTS), default=0)
     is_current = bool(published) and (published[-1].step, bool(published[-1].held_out)) > (step, False)
     return published if is_current else load_saved_metrics(output, step) or published
-
-
-def load_last_evaluation(output: Store) -> Evaluation | None:
-    """The newest held-out loss in metrics.jsonl. Only its own line is parsed."""
-
-    def its_line(content: bytes) -> bytes:
-        start = content.rfind(b"\n", 0, max(content.rfind(b'"heldOut":'), 0)) + 1
-        return content[start:].partition(b"\n")[0]
-
-    return last_evaluation(load_metrics(output, its_line))
 
 
 def load_last_attempt(output: Store) -> Attempt | None:

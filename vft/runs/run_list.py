@@ -193,7 +193,7 @@ def _found_run(output: Store, name: str, run: RunOutline) -> _FoundRun:
 def _newest_loss(output: Store, last: Attempt) -> tuple[Evaluation | None, Measure | None]:
     """Where the attempt does not have the loss, only its own line of metrics.jsonl is parsed."""
     if last.held_out:
-        return last.held_out, None
+        return last.held_out, last.held_out_measure
 
     def its_line(content: bytes) -> bytes:
         start = content.rfind(b"\n", 0, max(content.rfind(b'"heldOut":'), 0)) + 1

@@ -40,13 +40,13 @@ def full_size(sample: Sample, fps: float) -> tuple[str, bytes]:
 
 
 def preview(sample: Sample, fps: float) -> tuple[str, bytes]:
-    """The extension and content of a silent copy that is small enough for the report to hold a hundred."""
+    """The extension and content of a copy that is small enough for the report to hold a hundred."""
     frames = sample.frames
     scale = _PREVIEW_SIDE / max(frames.shape[1:3])
     height, width = (max(round(side * scale / 2), 1) * 2 for side in frames.shape[1:3])
     small = np.stack([np.asarray(Image.fromarray(frame).resize((width, height))) for frame in frames])
     if len(frames) > 1:
-        return ".mp4", _video(small, fps, None, quality=26)
+        return ".mp4", _video(small, fps, sample.sound, quality=26)
     return ".jpg", _picture(small, "JPEG")
 
 

@@ -162,6 +162,9 @@ class Recorder:
             earlier_attempts=len(self.attempts),
             earlier_rank_seconds=self._earlier_rank_seconds,
             held_out=self.held_out,
+            held_out_measure=next(
+                (step.held_out_measure for step in reversed(self.steps) if step.held_out), None
+            ),
             best_held_out=self._best_held_out() if self.stopped_early else None,
             started_at=self.started_at,
             updated_at=datetime.now(UTC),
