@@ -82,9 +82,19 @@ def _introduction(manifest: ExportManifest, facts: CardFacts) -> list[str]:
     if facts.conversion_error is not None:
         lines.append(f"The conversion's relative error is {facts.conversion_error:.2%}.")
     lines.append("The base model's licence applies.")
-    if words := recipe.words_for_prompts:
-        lines += ["", "## Trigger", "", f"Put {' or '.join(map(_code, words))} into the prompt."]
+    if recipe.words_for_prompts:
+        lines += ["", "## Trigger", "", _about_triggers(recipe)]
     return lines
+
+
+def _about_triggers(recipe: Recipe) -> str:
+    """The words of a run's sets are alternatives. Each joined LoRA needs its own word beside them."""
+    own = recipe.trigger_words or []
+    joined = " and ".join(_code(word) for word in recipe.all_trigger_words if word not in own)
+    if not own:
+        return f"Put {joined} into the prompt."
+    further = f" Add {joined} for what the joined LoRAs have learnt." if joined else ""
+    return f"Put {' or '.join(map(_code, own))} into the prompt.{further}"
 
 
 def _joined_adapters(recipe: Recipe) -> list[str]:

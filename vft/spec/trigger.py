@@ -56,7 +56,7 @@ def _filled(text: str, words: Sequence[str] | None, subject: str) -> str:
     elif not words:
         cause = "the run has no data.triggerWord to put there; write what you mean in its place"
     elif len(words) > 1:
-        cause = f"the run's sets have different trigger words ({some_of(words)}); write the one that you mean"
+        cause = f"there are several trigger words ({some_of(words)}); write those that you mean"
     else:
         return text.replace(TRIGGER_MARK, words[0])
     raise UserError(f"{subject} has {TRIGGER_MARK}, but {cause}")

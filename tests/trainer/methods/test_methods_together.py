@@ -65,6 +65,14 @@ def test_a_lora_is_not_stacked_or_converted_with_an_export_that_has_it_joined_in
     command("merge", final(style), tmp_path / "merged")
     with pytest.raises(UserError, match="would count twice"):
         client.sample(tmp_path / "merged", "a disc", rendering=stacking(character), file=tmp_path / "a.mp4")
+    merged = wan.elsewhere("on the merge").but(model={"denoiser": str(tmp_path / "merged")})
+    for lora in (style, character):
+        assert "would count twice" in on(merged, lora).refusal()
+        assert "would count twice" in merged.but(train={"lora": {"initial": str(final(lora))}}).refusal()
+    sources = [final(character) / paths.COMFYUI_LORA, final(style)]
+    assert "would count twice" in command("convert", *sources, tmp_path / "twice")
+    adapters = [{"source": str(source)} for source in sources]
+    assert "would count twice" in wan.elsewhere("both").but(model={"adapters": adapters}).refusal()
     both = [final(style), final(character)]
     assert "would count twice" in command("convert", *both, tmp_path / "twice")
     assert not (tmp_path / "twice").exists()
@@ -114,6 +122,8 @@ def test_what_a_guided_target_has_kept_is_not_undone_by_the_next_run(wan, tmp_pa
         assert "to keep it so, add an assistant" in job.but(train={"preference": {}}).refusal()
         assert "distil the full model" in job.but(train=STUDENT).refusal()
     assert on(wan, guided).but(train={"guidedTarget": {}}).stage(Stage.SCAN).verdict is Verdict.COMPLETE
+    client.convert([final(wan.elsewhere("plain").run()), final(guided)], tmp_path / "joined")
+    assert weights_in(tmp_path / "joined").recipe.distilled_base
 
 
 def test_the_teachers_samples_have_the_guidance_that_the_student_learns(wan):

@@ -60,6 +60,11 @@ def test_a_part_of_a_longer_word_does_not_count(word, caption):
     assert trained(caption, word) == f"{word} {caption}"
 
 
+def test_the_word_with_a_capital_gets_the_users_spelling():
+    assert trained("Zqx hikes. Zqx waves at Zqxo.", "zqx") == "zqx hikes. zqx waves at Zqxo."
+    assert trained("max speed", "Max") == "Max max speed"
+
+
 def test_a_run_that_was_sealed_with_the_word_doubled_has_no_changed_data(job, clips, monkeypatch):
     min(clips.glob("*.txt")).write_text("一只zqx猫", encoding="utf-8")
     with monkeypatch.context() as earlier:
@@ -93,7 +98,7 @@ def test_a_prompt_gets_the_one_word_that_the_sets_have(with_words):
 def test_the_scan_refuses_a_mark_for_which_there_is_no_one_word(with_words):
     assert "the prompt 'a [trigger]' has [trigger], but the run has no data.tr" in with_words("").refusal()
     assert "the negative prompt has [trigger]" in with_words("", text="a", negative="[trigger]").refusal()
-    assert "different trigger words (zqx, ohwx)" in with_words("zqx", "ohwx").refusal()
+    assert "several trigger words (zqx, ohwx)" in with_words("zqx", "ohwx").refusal()
     job = with_words("z" * 256, text="[trigger]" * 17)
     assert "at most 4096 characters" in job.refusal()
     assert not job.output.present([paths.RUN])

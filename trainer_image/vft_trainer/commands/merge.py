@@ -20,6 +20,7 @@ from vft_trainer.export.local_export import LocalExport
 from vft_trainer.export.merged import merged_recipe
 from vft_trainer.export.shards import plan_shards, shard_index
 from vft_trainer.models import text_encoder
+from vft_trainer.models.lora_contents import contents_of_export
 from vft_trainer.models.lora_reader import Adapter, read_lora
 from vft_trainer.models.recipes import MergeManifest
 from vft_trainer.models.rounding import with_change
@@ -65,7 +66,9 @@ def run(
             if (folder / component).exists():
                 raise UserError(f"{folder / component} exists; name a new folder")
         merged = merged_recipe(recipe, model, found.pinned, components)
-        merged = merged.but(mirror=mirror, sigmas=student_sigmas(str(lora), open_store))
+        parts = contents_of_export(str(lora), found.family.experts, open_store, strength)
+        sigmas = student_sigmas(str(lora), open_store)
+        merged = merged.but(mirror=mirror, sigmas=sigmas, joined_adapters=parts or None)
         manifest = MergeManifest(recipe=merged, strength=strength, components=components)
         for component, weights, adapters in models:
             with explaining_os_errors(f"cannot write to {folder}"):

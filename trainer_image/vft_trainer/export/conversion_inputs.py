@@ -123,7 +123,9 @@ def common_model(
         model = Model(source=base, expert=expert)
         pinned = _pinned(model, None, stores, scratch)
         return _on_base(usual_recipe(model, pinned).but(sigmas=sigmas), base, pinned), family_of(pinned)
-    recipe = recipes[0].but(sigmas=sigmas)
+    recipe = _without_guidance_if_any_is(recipes[0].but(sigmas=sigmas), loras)
+    if len({other.model.task for other in recipes}) > 1:
+        log.warning("Warning: the LoRAs are for different tasks, and the result is for %s", recipe.model.task)
     if len({(other.model.source, other.commit, other.model.denoiser) for other in recipes}) > 1:
         log.warning("Warning: the LoRAs were trained on different bases, and the result is for the first's")
     if expert != recipe.model.expert:  # A mirror is pinned for its run's experts.
@@ -136,6 +138,15 @@ def common_model(
         pinned = _pinned(model, recipe.subfolders, stores, scratch)
     family = family_of(pinned.but(has_plain_captions=recipe.has_plain_captions))
     return _on_base(recipe, base, pinned) if base else recipe, family
+
+
+def _without_guidance_if_any_is(recipe: Recipe, loras: Sequence[GivenLora]) -> Recipe:
+    """A LoRA that was trained to need no guidance keeps that, wherever it stands among those of its base."""
+    for other in (lora.manifest.recipe for lora in loras if lora.manifest and lora.strength > 0):
+        if other.distilled_base and not recipe.distilled_base and other.model.source == recipe.model.source:
+            recipe = recipe.but(distilled_base=other.distilled_base)
+            return recipe.but(omitted_adjustments=other.omitted_adjustments)
+    return recipe
 
 
 def _common_sigmas(loras: Sequence[GivenLora], expert: Expert | None) -> list[float] | None:

@@ -10,6 +10,7 @@ from vft.runs.pinned_model import JoinedAdapter
 from vft.store import OpenStore, absolute
 from vft_trainer.families import Family
 from vft_trainer.models.lora_folder import LoraFolder
+from vft_trainer.models.recipes import recipes_at
 
 Contents = Mapping[str, Sequence[JoinedAdapter]]
 """The LoRAs that each setting or argument brings, by what messages call it."""
@@ -23,13 +24,25 @@ def contents_of_export(
     export = folder.manifest
     if not (export and export.recipe.lora_rank):
         return []
-    listed = {file.path: file.sha256 for file in export.files}
-    checksums = {expert.config.denoiser_folder: listed[folder.file_for(expert)[0]] for expert in experts}
+    checksums = checksums_of(folder, experts)
     parts = [JoinedAdapter(name=lora_name(location, export), strength=1, checksums=checksums)]
     for part in export.recipe.joined_adapters or []:
         used = {component: sha256 for component, sha256 in part.checksums.items() if component in checksums}
         parts.append(part.but(checksums=used))
     return [part.times(strength) for part in parts]
+
+
+def checksums_of(export: LoraFolder, experts: Sequence[Family]) -> dict[str, str]:
+    """A LoRA is known by its files for diffusers, also when the one for ComfyUI is named."""
+    assert export.manifest
+    listed = {file.path: file.sha256 for file in export.manifest.files}
+    whole = LoraFolder(export.store, export.store.url())
+    return {expert.config.denoiser_folder: listed[whole.file_for(expert)[0]] for expert in experts}
+
+
+def contents_of_weights(location: str, open_store: OpenStore) -> list[JoinedAdapter]:
+    """The LoRAs that `vft merge` has added to the full weights at this location."""
+    return [part for recipe in recipes_at(location, open_store) for part in recipe.joined_adapters or []]
 
 
 def contents_of_recipe(recipe: Recipe) -> list[JoinedAdapter]:
@@ -48,7 +61,7 @@ def refuse_repeats(contents: Contents) -> None:
             if part.strength * repeat.strength > 0 and part.checksums.items() & repeat.checksums.items():
                 raise UserError(
                     f"{one} and {other} both have the LoRA {part.name}, which would count twice, since an"
-                    " export has its run's adapters joined in; name it only once"
+                    " export or a merge has its LoRAs joined in; name it only once"
                 )
 
 

@@ -13,7 +13,13 @@ from vft.store import OpenStore
 from vft_trainer.families import Family
 from vft_trainer.models.adapter_algebra import without_unused_ranks
 from vft_trainer.models.denoiser import build_stock
-from vft_trainer.models.lora_contents import contents_of_export, lora_name, refuse_repeats
+from vft_trainer.models.lora_contents import (
+    checksums_of,
+    contents_of_export,
+    contents_of_weights,
+    lora_name,
+    refuse_repeats,
+)
 from vft_trainer.models.lora_folder import LoraFolder, noise_of
 from vft_trainer.models.lora_merging import FrozenLora
 from vft_trainer.models.lora_pairs import noise_by_name, noise_by_timesteps
@@ -25,24 +31,25 @@ from vft_trainer.runtime.hashing import digest
 
 def pin_adapters(spec: ResolvedSpec, family: Family, open_store: OpenStore) -> list[PinnedAdapter]:
     train = spec.train
-    if not spec.model.adapters:
-        return []
-    if train.mode == "full":
+    if spec.model.adapters and train.mode == "full":
         raise UserError(
             "model.adapters lie beneath a LoRA, and train.mode is full; add a LoRA to the weights with"
             " `vft merge`, and give the result as model.denoiser"
         )
     pinned = {}
     exported_layers: set[str] = set()
-    for index, adapter in enumerate(spec.model.adapters):
+    for index, adapter in enumerate(spec.model.adapters or ()):
         setting = f"model.adapters[{index}]"
         pinned[setting], layers = _pin(adapter, setting, train, family, open_store)
         exported_layers |= layers
     contents = {setting: adapter.joined for setting, adapter in pinned.items()}
     if train.lora.initial:
         contents["train.lora.initial"] = contents_of_export(train.lora.initial, family.experts, open_store)
+    if spec.model.denoiser:
+        contents["model.denoiser"] = contents_of_weights(spec.model.denoiser, open_store)
     refuse_repeats(contents)
-    refuse_too_large_an_export(family, train.lora, added_rank(pinned.values()), exported_layers)
+    if pinned:
+        refuse_too_large_an_export(family, train.lora, added_rank(pinned.values()), exported_layers)
     return list(pinned.values())
 
 
@@ -79,7 +86,11 @@ def _pin(
         for component, content in frozen.components.items()
     }
     layers = {layer for content in frozen.components.values() for layer in content.adapters}
-    return pinned.but(ranks=ranks, joined=_described(pinned, files, export)), layers
+    itself, *within = _described(pinned, files, export)
+    if export:
+        usual = checksums_of(LoraFolder.at(adapter.source, open_store, shown), experts)
+        itself = itself.but(checksums=itself.checksums | usual)
+    return pinned.but(ranks=ranks, joined=[itself, *within]), layers
 
 
 def _experts(adapter: FrozenAdapter, family: Family, setting: str) -> list[Family]:

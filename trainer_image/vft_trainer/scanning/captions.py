@@ -2,13 +2,14 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Mapping
 
 import regex
 
 from vft.common.errors import UserError
 from vft.common.text import NotTextError, text_of
-from vft.common.words import has_word
+from vft.common.words import has_word, whole_word
 from vft.spec.resolved_data import DataSet
 from vft.spec.trigger import TRIGGER_MARK
 from vft.store import Store
@@ -95,6 +96,9 @@ def _with_trigger(caption: str, trigger: str) -> str:
         return caption
     if TRIGGER_MARK in caption or has_word(caption, trigger):
         return caption.replace(TRIGGER_MARK, trigger)
+    if has_word(caption, capitalised := trigger[0].upper() + trigger[1:]):
+        # Most tokenizers would make other tokens of it than of the word in a prompt.
+        return whole_word(capitalised).sub(lambda _: trigger, unicodedata.normalize("NFC", caption))
     return f"{trigger} {caption}".strip()
 
 
