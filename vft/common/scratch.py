@@ -1,6 +1,7 @@
-"""A full scratch disk: recognising one, and still being able to say so."""
+"""Scratch folders: recognising a full disk, still being able to say so, and leaving nothing behind."""
 
 import re
+import signal
 from pathlib import Path
 
 _NO_SPACE = re.compile("No space left on device|Disk quota exceeded")
@@ -32,3 +33,19 @@ def write_in_place(file: Path, text: str) -> None:
     with file.open("r+" if file.is_file() else "w", encoding="utf-8") as target:
         target.write(text)
         target.truncate()
+
+
+def remove_when_signalled() -> None:
+    """Has a closed terminal or SIGTERM unwind the process as Ctrl-C does, so that scratch folders go.
+
+    A signal that is ignored, as under `nohup`, stays so.
+    """
+
+    def leave(number: int, frame: object) -> None:
+        # The terminal and the shell may each send a hang-up, and the second must not cut the removal short.
+        signal.signal(number, signal.SIG_IGN if number == signal.SIGHUP else signal.SIG_DFL)
+        raise SystemExit(128 + number)
+
+    for number in (signal.SIGHUP, signal.SIGTERM):
+        if signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, leave)
