@@ -45,7 +45,7 @@ def first_draft(
         raise UserError(f"{data} holds settings, and no clips; give another trainer's file as --from {data}")
     origin, notes = None, []
     if config and not data:
-        conversion = other_trainers.convert(config)
+        conversion = other_trainers.convert(config, trigger)
         if not conversion.sets:
             raise UserError(f"{config} names no dataset to train on")
         left_out = {name: reason for table in conversion.tables for name, reason in table.left_out()}

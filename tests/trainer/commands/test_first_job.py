@@ -54,7 +54,8 @@ def test_folders_of_stills_clips_and_takes_become_sets(toy_folder):
     write_stills("data/stills", 12)
     write_videos("data/clips", 3, frames=9)
     write_videos("data/takes", 2, frames=200, caption="a crowd")
-    spec, _, report = checked_job(toy_folder("Wan 2.1"), data="data")
+    write_stills("data/posters", 1, caption=None)
+    spec, notes, report = checked_job(toy_folder("Wan 2.1"), data="data")
     assert [(Path(own.source).name, own.frames, own.windows, own.trigger_word) for own in spec.data.sets] == [
         ("clips", [9], None, None),
         ("stills", None, None, None),
@@ -64,7 +65,7 @@ def test_folders_of_stills_clips_and_takes_become_sets(toy_folder):
     assert [prompt.text[:-2] for prompt in spec.validation.prompts] == [
         f"[trigger] {verb}" for verb in ("walks", "smiles", "walks")
     ]
-    assert report.rejected == 0
+    assert (report.rejected, "does not use posters" in notes) == (0, True)
 
 
 def test_stills_share_the_rows_of_the_contact_sheet(toy_folder):
@@ -127,6 +128,14 @@ def test_only_the_start_of_a_huge_source_is_listed(toy_folder, monkeypatch):
     spec = suggest(first_draft(name="job", model=str(toy_folder("Wan 2.1")), data="data")).spec
     assert (spec.data.sets, spec.data.resolutions) == (None, [32])
     assert len({prompt.text.split()[0] for prompt in spec.validation.prompts}) == 1
+
+
+def test_a_small_table_is_read_however_many_files_lie_beside_it(toy_folder, monkeypatch):
+    monkeypatch.setattr(glance, "MOST_FILES", 2)
+    write_stills("data", 4)
+    Path("data/chosen.csv").write_text("image,caption\n3.png,the only one")
+    spec = suggest(first_draft(name="job", model=str(toy_folder("Wan 2.1")), data="data/chosen.csv")).spec
+    assert [prompt.text for prompt in spec.validation.prompts] == ["the only one"]
 
 
 def test_steps_grow_with_the_examples_within_their_range():

@@ -1,4 +1,4 @@
-"""For `vft init`: a look at some of a set's clips, which takes no longer for a huge set."""
+"""For `vft init`: a look at some of a set's clips, for which a huge set is listed only in part."""
 
 import heapq
 import itertools
@@ -25,6 +25,7 @@ MOST_FILES = 20_000
 """The listing of a source ends after so many files."""
 _MOST_SHARDS = 32
 _SHARDS_OPENED = 2
+_SMALL_INDEX_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -55,12 +56,11 @@ class Glance:
 
 def list_set(spec: ResolvedSpec, data: DataSet, family: Family, workspace: Workspace) -> Listing:
     """Lists a set as the scan does. Of a huge one it takes some of the first files, and reads no index."""
-    is_one_file = extension(split_source(data.source)[1] or "") in {*VIDEOS, ".tar"}
-    entries = () if is_one_file else workspace.open_store(media_root(data)).list()
-    first = [Media.of(entry) for entry in itertools.islice(entries, MOST_FILES + 1)]
-    visible = [media for media in first if "/." not in f"/{media.key}"]
+    entries = () if _names_few_clips(data, workspace) else workspace.open_store(media_root(data)).list()
+    listed = (Media.of(entry) for entry in entries if "/." not in f"/{entry.key}")
+    visible = list(itertools.islice(listed, MOST_FILES + 1))
     shards = [media for media in visible if extension(media.key) == ".tar"]
-    if len(first) <= MOST_FILES and len(shards) <= _MOST_SHARDS:
+    if len(visible) <= MOST_FILES and len(shards) <= _MOST_SHARDS:
         files = SetFiles(spec, data, family, workspace)
         layout, clips, problems = files.list_clips()
         unusable = [problem.path for problem in problems]
@@ -82,6 +82,15 @@ def list_set(spec: ResolvedSpec, data: DataSet, family: Family, workspace: Works
     clips = files.list_clips()[1]
     count = len(clips) * len(shards) // _SHARDS_OPENED if has_shards else len(stems)
     return Listing(files, clips, count, is_whole=False)
+
+
+def _names_few_clips(data: DataSet, workspace: Workspace) -> bool:
+    """Whether the source is one video, one shard or a small index. The files beside it say nothing of it."""
+    folder, name = split_source(data.source)
+    if not name:
+        return False
+    is_index = extension(name) not in {*VIDEOS, ".tar"}
+    return not is_index or workspace.open_store(folder).stat(name).size <= _SMALL_INDEX_BYTES
 
 
 def by_folder(listing: Listing) -> dict[str, Listing]:

@@ -89,10 +89,15 @@ def _with_sets(draft: Draft, family: Family, workspace: Workspace) -> tuple[Draf
     listings = {source: list_set(spec, data_set, family, workspace) for source, data_set in by_source.items()}
     notes = []
     if data.source and 1 < len(parts := by_folder(whole := listings[data.source])) <= _MOST_FOLDERS:
-        listings = {f"{data.source}/{folder}": part for folder, part in parts.items()}
-        if others := sorted({path.partition("/")[0] for path in whole.unusable} - parts.keys()):
+        captioned = {
+            folder: part for folder, part in parts.items() if any(clip.caption for clip in part.clips)
+        }
+        used = captioned or parts
+        listings = {f"{data.source}/{folder}": part for folder, part in used.items()}
+        if others := sorted({*parts, *(path.partition("/")[0] for path in whole.unusable)} - used.keys()):
             notes.append(
-                f"No set has {some_of(others)}, for want of usable clips. For masks, set maskFolder."
+                f"The job does not use {some_of(others, _MOST_FOLDERS)}, where no clip has a caption. List a"
+                " folder of footage in data.sets once it has captions, or name one of masks in maskFolder."
             )
     if not all(listing.is_whole for listing in listings.values()):
         notes.append(f"The data is large, so only some of its first {MOST_FILES:,} files were looked at.")

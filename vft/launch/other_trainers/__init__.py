@@ -8,11 +8,11 @@ from vft.launch.other_trainers.conversion import Conversion
 from vft.launch.other_trainers.table import read_table
 
 
-def convert(file: Path) -> Conversion:
-    """The file's content tells which trainer it is for."""
+def convert(file: Path, trigger: str | None) -> Conversion:
+    """The file's content tells which trainer it is for. `trigger` replaces any trigger word in it."""
     top = read_table(file)
     if top.has("job") and top.has("config"):
-        return ai_toolkit.convert(top)
+        return ai_toolkit.convert(top, trigger)
     if top.has("directory") or top.has("dataset"):
         return diffusion_pipe.convert(top)
     if top.has("datasets"):

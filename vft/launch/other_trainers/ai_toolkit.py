@@ -25,7 +25,7 @@ _USUAL_RANK, _USUAL_RATE, _USUAL_STEPS, _USUAL_RESOLUTION = 4, 1e-6, 1000, 512
 """ai-toolkit's own defaults."""
 
 
-def convert(top: Table) -> Conversion:
+def convert(top: Table, trigger: str | None) -> Conversion:
     config = top.table("config")
     trainers = [process for process in config.tables("process") if process.get("type", TEXT) in _TRAINERS]
     if not trainers:
@@ -38,7 +38,9 @@ def convert(top: Table) -> Conversion:
     top.get("job", TEXT)
     job = Conversion("ai-toolkit", [top], reads_subfolders=True)
     name = config.get("name", TEXT) or ""
-    trigger = _trigger_word(process, name)
+    if trigger:
+        process.leave_out("--trigger takes its place", "trigger_word")
+    trigger = trigger or _trigger_word(process, name)
     job.set("data.triggerWord", trigger)
     for dataset in process.tables("datasets"):
         _add_dataset(job, dataset, process.table("train"), name)
@@ -70,7 +72,7 @@ def _trigger_word(table: Table, name: str) -> str | None:
 
 
 def _add_dataset(job: Conversion, dataset: Table, train: Table, name: str) -> None:
-    key = "dataset_path" if dataset.has("dataset_path") else "folder_path"
+    key = "dataset_path" if dataset.get("dataset_path", TEXT) else "folder_path"
     if not (written := dataset.get(key, TEXT)):
         raise dataset.error(key, "is missing")
     source = dataset.located(key, written.replace("[name]", name))
@@ -208,5 +210,6 @@ def _set_model(job: Conversion, model: Table) -> None:
             model.leave_out("weights that are trained cannot be quantized", "quantize")
         if (model.get("qtype", TEXT) or "qfloat8") not in {"qfloat8", "float8"}:
             model.leave_out("train.basePrecision is fp8 or int8", "qtype")
+    model.leave_out("list it in model.adapters, with trainingOnly: true", "assistant_lora_path")
     model.leave_out(NOT_NEEDED, "low_vram", "layer_offloading")
     model.leave_out(OUR_MODEL, "arch", "name_or_path", "quantize_te", "qtype_te")

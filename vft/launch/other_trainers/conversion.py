@@ -11,7 +11,7 @@ from typing import Any
 
 from vft.launch.other_trainers.table import NUMBER, PAIR, TEXT, Table
 
-NOT_NEEDED = "caching, memory and logging are arranged here without this"
+NOT_NEEDED = "the run arranges its own cache, memory and logs"
 OUR_MODEL = "the model is the one that you named, with its own parts and precisions"
 OUR_OUTPUT = "the run is called by --name, and writes to storage.output"
 OUR_RATIOS = "the aspect ratios of buckets follow the footage"

@@ -82,6 +82,8 @@ def _add_directory(job: Conversion, directory: Table) -> None:
     settings = with_controls(settings, controls, directory, "control_path")
     if (index := Path(folder, "captions.json")).is_file() and settings["source"] == folder:
         settings["source"] = str(index)
+    elif not any(Path(folder).glob("*.tar")):
+        settings["layout"] = "sidecars"  # No table that lies among the clips is read there.
     if directory.get("skip_empty_caption", SWITCH) is False:
         settings["fallbackCaption"] = ""
     if prefix := directory.get("caption_prefix", TEXT):

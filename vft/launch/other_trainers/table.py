@@ -28,7 +28,7 @@ SWITCH = TypeAdapter(bool)
 TEXT = TypeAdapter(str, config=ConfigDict(coerce_numbers_to_str=True))
 TEXTS = TypeAdapter(list[str], config=ConfigDict(coerce_numbers_to_str=True))
 
-_NO_COUNTERPART = "nothing here is set from this"
+_NO_COUNTERPART = "the job has no such setting, or leaves it at its default"
 _VARIABLE = re.compile(r"\$\{([^}]+)\}")
 _ELSEWHERE = re.compile(r"[A-Za-z]:[\\/]|\\\\|s3://")
 """The start of a path of Windows, or of a URL."""
