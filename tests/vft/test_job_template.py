@@ -52,6 +52,7 @@ def test_paths_still_hold_where_the_file_lies(tmp_path, monkeypatch):
 def test_every_suggestion_is_valid(tmp_path):
     written(file := tmp_path / "job.yaml")
     file.write_text(re.sub(r"(?m)^    # ", "    ", file.read_text()))
+    assert not re.search(r"[-:] \[?\{\w", file.read_text()), "what users copy is in block style"
     assert load_manifest(file).spec.validation.prompts
 
 

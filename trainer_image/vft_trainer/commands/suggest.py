@@ -13,7 +13,7 @@ from vft.spec.data import Data, DataSet
 from vft.spec.resolved import resolve, with_gpus
 from vft.spec.trigger import TRIGGER_MARK
 from vft.store import OpenStore
-from vft_trainer.commands.glance import CLIPS_OPENED, MOST_FILES, Glance, by_folder, glance_at, list_set
+from vft_trainer.commands.glance import CLIPS_OPENED, Glance, by_folder, glance_at, list_set
 from vft_trainer.commands.suggested_prompts import prompts_from_captions, refusal, with_valid_size
 from vft_trainer.commands.suggested_shapes import changes, has_long_takes, with_shapes
 from vft_trainer.families import Family, family_of
@@ -100,7 +100,7 @@ def _with_sets(draft: Draft, family: Family, workspace: Workspace) -> tuple[Draf
                 " folder of footage in data.sets once it has captions, or name one of masks in maskFolder."
             )
     if not all(listing.is_whole for listing in listings.values()):
-        notes.append(f"The data is large, so only some of its first {MOST_FILES:,} files were looked at.")
+        notes.append("The data is large, so only its first files were listed and looked at.")
     glances = {source: glance_at(found, CLIPS_OPENED // len(listings)) for source, found in listings.items()}
     if not any(glance.footage for glance in glances.values()):
         raise UserError(f"none of the clips in {some_of(data.sources)} can be read")
