@@ -168,7 +168,7 @@ def test_a_secret_in_the_file_is_never_quoted(load, values, separator):
 
 @pytest.mark.parametrize(
     "file",
-    [*sorted(ROOT.glob("examples/*.yaml")), ROOT / "README.md", ROOT / "vft/templates/job.yaml.jinja"],
+    [*sorted(ROOT.glob("examples/*.yaml")), ROOT / "README.md"],
     ids=lambda path: path.name,
 )
 def test_what_users_copy_is_in_block_style(file):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import typer
 
-from vft.cli import exports, jobs, machine, runs, sampling, scoring
+from vft.cli import exports, first_job, jobs, machine, runs, sampling, scoring
 from vft.common import scratch
 from vft.common.errors import ExplainedError
 from vft.common.logs import log_to_stderr
@@ -34,7 +34,7 @@ S3 credentials are this machine's own: the AWS_* variables or ~/.aws.
 """
 
 _COMMANDS: tuple[Callable[..., None], ...] = (
-    *(jobs.init, jobs.check, jobs.prepare, jobs.run, jobs.manifest),
+    *(first_job.init, jobs.check, jobs.prepare, jobs.run, jobs.manifest),
     *(runs.status, runs.logs, runs.report, runs.list_runs, runs.compare, runs.delete),
     *(exports.fetch, sampling.sample, scoring.score),
     *(exports.merge, exports.convert, exports.publish, runs.cache),
@@ -51,9 +51,11 @@ app = typer.Typer(
 )
 for command in _COMMANDS:
     app.command("list" if command is runs.list_runs else None)(command)
+app.callback()(machine.main_options)
 
 
 def main() -> None:
+    scratch.remove_when_signalled()
     log_to_stderr()
     try:
         app(prog_name="kubectl vft" if Path(sys.argv[0]).name == "kubectl-vft" else "vft")

@@ -1,4 +1,4 @@
-"""The commands that write, check and run a job file."""
+"""The commands that check and run a job file."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,30 +7,10 @@ import typer
 
 from vft import client
 from vft.cli.options import AsJson, Endpoint, JobFile, Overrides
-from vft.client.trainer import jobs as trainer
-from vft.common.errors import ExplainedError, UserError
-from vft.common.formatting import counted, first_line, printable
-from vft.launch.job_template import Suggestion, write_job
+from vft.common.errors import UserError
+from vft.common.formatting import counted, printable
 from vft.launch.locate import starting_at
 from vft.runs import summary
-
-
-def init(
-    model: Annotated[str, typer.Argument(help="A Hub id, an s3:// prefix or a folder.")],
-    data: Annotated[str, typer.Argument(help="An s3:// prefix or a folder of clips, or an index file.")],
-    name: Annotated[str, typer.Option(help="The run's name.")] = "finetune",
-    output: Annotated[
-        str | None, typer.Option(help="Default: runs/NAME, in the data's bucket or here.")
-    ] = None,
-    file: Annotated[Path, typer.Option("--file", "-f", help="It must not exist yet.")] = Path("job.yaml"),
-    endpoint: Annotated[str | None, typer.Option(help="The URL of an S3 store other than AWS.")] = None,
-) -> None:
-    """Write a commented job file for a model and a dataset.
-
-    Where both can be reached from here, it looks at some clips and chooses a resolution and lengths.
-    """
-    write_job(file, name=name, model=model, data=data, output=output, endpoint=endpoint, suggest=_suggest)
-    typer.echo(f"Wrote {file}. Read it, and then: vft check {file}")
 
 
 def check(
@@ -110,14 +90,3 @@ def run(job: JobFile, overrides: Overrides = None) -> None:
 def manifest(job: JobFile, overrides: Overrides = None) -> None:
     """Print a job's VideoFinetune with its --set changes, for `kubectl apply -f -`."""
     typer.echo(client.load_job(job, overrides or ()).as_yaml(), nl=False)
-
-
-def _suggest(job: Path) -> Suggestion | None:
-    """A job file can be written anywhere, so a failure of any kind is only reported."""
-    typer.echo("Looking at the model and at some clips", err=True)
-    try:
-        return trainer.suggest(client.load_job(job))
-    except Exception as error:
-        reason = error if isinstance(error, ExplainedError) else first_line(error)
-        typer.echo(f"The clips were not looked at, so the job has the model's own shape: {reason}", err=True)
-        return None

@@ -83,3 +83,18 @@ def doctor(
 def version() -> None:
     """Print the installed version."""
     typer.echo(__version__)
+
+
+def _version_if(is_asked: bool) -> None:
+    if is_asked:
+        version()
+        raise typer.Exit
+
+
+def main_options(
+    asks_version: Annotated[
+        bool,
+        typer.Option("--version", help="Print the installed version.", callback=_version_if, is_eager=True),
+    ] = False,
+) -> None:
+    """The options that stand before any command."""

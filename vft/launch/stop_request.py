@@ -1,4 +1,4 @@
-"""Ctrl-C, SIGTERM and `spec.deadlineSeconds`, each of which asks `vft run` to stop in good order."""
+"""Ctrl-C, SIGTERM, a hang-up and `spec.deadlineSeconds`: each asks `vft run` to stop in good order."""
 
 import math
 import signal
@@ -8,7 +8,7 @@ from typing import Self
 
 from vft.common.errors import Interrupted
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_SIGNALS: tuple[signal.Signals, ...] = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class StopRequest:
@@ -21,6 +21,8 @@ class StopRequest:
 
     def __enter__(self) -> Self:
         caught = _SIGNALS if threading.current_thread() is threading.main_thread() else ()
+        if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:  # The command runs under nohup.
+            caught = caught[:-1]
         self._handlers = {number: signal.signal(number, self._on_signal) for number in caught}
         return self
 

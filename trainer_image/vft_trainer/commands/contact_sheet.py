@@ -19,6 +19,7 @@ from vft.runs.cache_scheme import LOSS_MASK
 from vft.runs.pinned_model import PinnedModel
 from vft.spec.resolved import ResolvedSpec
 from vft.store import open_store
+from vft_trainer.commands.still_tiles import in_rows, tile
 from vft_trainer.data.example import Example
 from vft_trainer.decoding import marks
 from vft_trainer.decoding.media import Media
@@ -51,7 +52,7 @@ def draw_sheet(spec: ResolvedSpec, model: PinnedModel, examples: list[Example], 
             rows.append(
                 _title(f"{data_set.name}: {counted(len(own), 'clip')} from {redacted(data_set.source)}")
             )
-        rows += prefetched(draw, sampled(own, len(data.all_sets)), ahead=2)
+        rows += in_rows(prefetched(draw, sampled(own, len(data.all_sets)), ahead=2), WIDTH)
     rows.append(Image.new("RGB", (WIDTH, MARGIN), "white"))
     sheet = Image.fromarray(np.vstack([np.asarray(row) for row in rows]))
     try:
@@ -104,6 +105,10 @@ def _row(reader: ExampleReader, roles: Sequence[Role], example: Example) -> Imag
     width, height = max(round(example.bucket.width * scale), 1), max(round(example.bucket.height * scale), 1)
     if example.bucket.frames == 1:  # An edit and its references fit side by side.
         strips = [[frame for strip in strips for frame in strip]] if strips else []
+        if strips and len(strips[0]) == 1:
+            lines = example.path, ", ".join(_details(roles, example)), note
+            still = ImageOps.pad(Image.fromarray(strips[0][0]), (width, height), color="white")
+            return tile(still, list(map(_drawable, lines)), WIDTH)
     row = Image.new("RGB", (WIDTH, HEADING + len(strips) * (height + GAP)), "white")
     pen = ImageDraw.Draw(row)
     heading = f"{example.path}  ({', '.join(_details(roles, example))})"

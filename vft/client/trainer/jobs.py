@@ -9,7 +9,6 @@ from vft.client.arguments import local_path
 from vft.client.job import Job, JobLike, as_job
 from vft.client.trainer.loading import trainer_loaded
 from vft.common.errors import UserError
-from vft.launch.job_template import Suggestion
 from vft.protocol.chart_values import pool_of
 from vft.spec import Spec
 
@@ -69,14 +68,6 @@ def prepare(job: JobLike, file: Path | str, *, endpoint: str | None = None) -> "
         from vft_trainer.commands import prepare as command
 
         return command.run(_seen_at(endpoint, job.spec), job.folder, file.absolute())
-
-
-def suggest(job: Job) -> Suggestion:
-    """The resolution and the lengths that suit a job's model and some of its clips."""
-    with trainer_loaded():
-        from vft_trainer.commands import suggest as command
-
-        return command.run(job.spec)
 
 
 def write_demo(folder: Path) -> Path:
