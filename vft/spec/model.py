@@ -21,8 +21,18 @@ from vft.spec.values import (
 )
 
 TaskName = Literal[
-    "textToVideo", "imageToVideo", "firstLastFrameToVideo", "controlToVideo", "textToImage", "imageEdit"
+    "textToVideo",
+    "imageToVideo",
+    "firstLastFrameToVideo",
+    "controlToVideo",
+    "videoToVideo",
+    "videoExtension",
+    "videoInpainting",
+    "textToImage",
+    "imageEdit",
 ]
+USUAL_GIVEN_FRAMES = 57
+"""The eight latent frames that the LTX trainer gives in its recipe for extension."""
 Expert = Literal["highNoise", "lowNoise", "both"]
 AddressingStyle = Literal["path", "virtual"]
 GpuType = Literal[
@@ -47,8 +57,14 @@ class Model(Section):
     revision: Annotated[Text | None, IDENTITY] = None
     """A branch, tag or commit of a Hub model; `main` if unset. The first scan pins it to a commit."""
     task: Annotated[TaskName | None, IDENTITY] = None
-    """What the model is trained for; read from its files if unset. Some models serve two tasks, such as LTX's
-    and Wan TI2V."""
+    """What the model is trained for; read from its files if unset. Some models serve several tasks, such as
+    LTX's and Wan TI2V."""
+    reference_downscale: Annotated[Annotated[StrictInt, Field(ge=1, le=8)] | None, IDENTITY] = None
+    """For `videoToVideo`: the reference video's height and width are the target's divided by this; 1 if
+    unset."""
+    given_frames: Annotated[Annotated[StrictInt, Field(ge=1, le=4096)] | None, IDENTITY] = None
+    """For `videoExtension`: so many frames at the start of a clip are given, and the rest is learned; 57 if
+    unset."""
     expert: Annotated[Expert | None, IDENTITY] = None
     """Which of the two denoisers of Wan 2.2 A14B is trained. With `both`, each takes every step."""
     denoiser: Annotated[Location | None, IDENTITY] = None
@@ -60,6 +76,28 @@ class Model(Section):
     """Frozen LoRAs beneath the one that is trained. The export is one LoRA that has them joined in."""
     secret_name: ObjectName | None = None
     """A Secret whose `HF_TOKEN` opens a gated or private Hub model or captioner."""
+
+    rules = (
+        Rule(
+            "referenceDownscale needs task: videoToVideo",
+            "!has(self.referenceDownscale) || self.?task.orValue('') == 'videoToVideo'",
+            lambda model: not model.reference_downscale or model.task == "videoToVideo",
+        ),
+        Rule(
+            "givenFrames needs task: videoExtension",
+            "!has(self.givenFrames) || self.?task.orValue('') == 'videoExtension'",
+            lambda model: not model.given_frames or model.task == "videoExtension",
+        ),
+    )
+
+    @property
+    def task_settings(self) -> dict[str, int]:
+        """The settings of the task, with their defaults filled in. Most tasks have none."""
+        if self.task == "videoToVideo":
+            return {"reference_downscale": self.reference_downscale or 1}
+        if self.task == "videoExtension":
+            return {"given_frames": self.given_frames or USUAL_GIVEN_FRAMES}
+        return {}
 
 
 class Compute(Section):

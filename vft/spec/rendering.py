@@ -21,10 +21,13 @@ class Prompt(Section):
     """The first frame, or the one picture to edit: an `s3://` URL or a path."""
     last_image: Location | None = None
     """The URL or path of the last frame, for `firstLastFrameToVideo`."""
+    video: Location | None = None
+    """The URL or path of the video whose end `videoExtension` continues, or that `videoInpainting` paints
+    in."""
     control_video: Location | None = None
-    """The URL or path of the control video, for `controlToVideo`."""
+    """The URL or path of the control video for `controlToVideo`, or of the reference for `videoToVideo`."""
     control_mask: Location | None = None
-    """The URL or path of a picture or video that is white where the control video is generated anew."""
+    """The URL or path of a picture or video that is white where the given video is generated anew."""
     references: Annotated[list[Location], Field(min_length=1, max_length=8)] | None = None
     """The URLs or paths of reference pictures, for `imageEdit` or `controlToVideo`."""
     seed: Seed | None = None

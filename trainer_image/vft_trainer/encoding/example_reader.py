@@ -55,7 +55,7 @@ class ExampleReader:
         condition = example.conditions[role.name]
         media = condition.media
         assert media
-        bucket = example.bucket if role.is_video else example.bucket.but(frames=1)
+        bucket = role.shape_beside(example.bucket)
         if condition.size:
             bucket = bucket.but(height=condition.size[0], width=condition.size[1])
         start = example.target.start if role.is_video else 0
@@ -69,7 +69,8 @@ class ExampleReader:
                 raise Rejected("has too few frames")
             pixels = whitened(pixels) if condition.is_coloured else pixels
             pixels = WHITE - pixels if condition.is_inverted else pixels
-            if role.name == LOSS_MASK and pixels.max() < _DARKEST_MARK:
+            faintest = _DARKEST_MARK if role.name == LOSS_MASK else _GREY  # Inpainting knows no grey.
+            if role.marks_what_is_learned and pixels.max() < faintest:
                 ground, mark = ("white", "black") if condition.is_inverted else ("black", "white")
                 raise Rejected(f"is {ground} all over, so nothing would be learned; {mark} marks what counts")
         except Rejected as rejection:

@@ -1,7 +1,7 @@
-"""LTX-Video, whose every model serves both video tasks."""
+"""LTX-Video. Every model starts from text or a picture, and those from 0.9.5 also from keyframes or video."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import diffusers
@@ -17,9 +17,10 @@ from vft_trainer.families.limits import Defaults, Limits
 from vft_trainer.families.naming import Naming
 from vft_trainer.families.objectives import NoiseSchedule
 from vft_trainer.families.part import Config, Geometry, ModelConfig, Shapes, Tensors
-from vft_trainer.families.tasks.base import TrainingTask
-from vft_trainer.families.tasks.image_to_video import InPlaceImageToVideo
+from vft_trainer.families.tasks.base import TASK_SETTINGS, TrainingTask
+from vft_trainer.families.tasks.image_to_video import InPlaceImageToVideo, KeyframesToVideo
 from vft_trainer.families.tasks.text_to_video import TextToVideo
+from vft_trainer.families.tasks.video_completion import VideoExtension, VideoInpainting, cells_made_anew
 
 _MOST_TOKENS_THAT_SHIFT = 8192
 """The makers' line has no end. Beyond this it hardly changes their stretched distribution, and would leave
@@ -42,6 +43,52 @@ def ltx_geometry(vae: Config) -> Geometry:
     cell = vae["spatial_compression_ratio"] or vae["patch_size"] * factor
     stride = vae["temporal_compression_ratio"] or vae["patch_size_t"] * factor
     return Geometry(vae["latent_channels"], cell, stride)
+
+
+def task_setting(config: ModelConfig, name: str) -> dict[str, int]:
+    """One of the run's `Model.task_settings`, as a keyword. A run of another task does not have it."""
+    return {key: value for key, value in config.others.get(TASK_SETTINGS, {}).items() if key == name}
+
+
+def as_tokens(*latents: torch.Tensor) -> torch.Tensor:
+    """The tokens of batches of latents, one latent's after another's."""
+    tokens = [latent.flatten(2).transpose(1, 2) for latent in latents]
+    return torch.cat(tokens, dim=1) if len(tokens) > 1 else tokens[0]
+
+
+def keyframes(settings: Any, first_frame: Any, last_frame: Any) -> dict[str, Any]:
+    from diffusers.pipelines.ltx.pipeline_ltx_condition import LTXVideoCondition
+
+    last = LTXVideoCondition(image=last_frame, frame_index=settings["num_frames"] - 1)
+    return {"conditions": [LTXVideoCondition(image=first_frame), last]}
+
+
+def continuing(settings: Any, video: Any, given_frames: int) -> dict[str, Any]:
+    """The result starts with the last frames of the video, which is a list of pictures."""
+    from diffusers.pipelines.ltx.pipeline_ltx_condition import LTXVideoCondition
+
+    return {"conditions": [LTXVideoCondition(video=video[-given_frames:])]}
+
+
+def painting_in(settings: Any, video: Any, control_mask: Any, cell: int, stride: int) -> dict[str, Any]:
+    """The video and its mask are lists of pictures, of the length and the size that `settings` has."""
+    from diffusers.pipelines.ltx.pipeline_ltx_condition import LTXVideoCondition
+
+    is_kept = ~cells_made_anew(control_mask, cell, stride)
+    return {"conditions": [LTXVideoCondition(video=video, strength=is_kept.view(-1, 1).float())]}
+
+
+def take_a_strength_for_each_token(pipeline: Any) -> None:
+    """The stock pipeline keeps or denoises each token by itself, but takes only one strength for a video."""
+    prepare_latents = pipeline.prepare_latents
+
+    def prepare_by_token(videos: Any, strengths: Any, starts: Any, **settings: Any) -> Any:
+        noise, *_ = prepare_latents([], [], [], **settings)
+        given, _, coordinates, further_tokens = prepare_latents(videos, [1.0], starts, **settings)
+        kept = strengths[0].to(given)
+        return noise.lerp(given, kept), kept.T.expand(len(given), -1), coordinates, further_tokens
+
+    pipeline.prepare_latents = prepare_by_token
 
 
 class LtxTextEncoder(TrainableTextEncoder):
@@ -80,8 +127,9 @@ class LtxDenoiser(Denoiser):
     self_attention = "attn1"
 
     def arguments(self, module: Any, batch: DenoiserInput, data: Data) -> dict[str, Any]:
+        """A reference is the last frame. The stock pipeline puts its tokens first, to the same effect."""
         arguments = {
-            "hidden_states": batch.latents.flatten(2).transpose(1, 2),
+            "hidden_states": as_tokens(batch.latents, *batch.references),
             "encoder_hidden_states": batch.text["embeddings"],
             "encoder_attention_mask": batch.text["mask"],
             "timestep": batch.timestep,
@@ -105,12 +153,16 @@ class LtxDenoiser(Denoiser):
             pixels = stock._scale_video_ids(
                 stock._prepare_video_ids(size, frames, height, width), cell, stride
             )
+            if batch.references:
+                last_frame = stock._prepare_video_ids(size, 1, height, width)
+                last_frame = stock._scale_video_ids(last_frame, cell, stride, (frames - 1) * stride)
+                pixels = torch.cat([pixels, last_frame], dim=2)
             return (pixels * torch.tensor([1 / data.fps, 1, 1])[:, None]).to(device)
 
         return arguments | {"video_coords": self.constant((batch.latents.shape, device), coordinates)}
 
     def as_latents(self, prediction: torch.Tensor, shape: torch.Size) -> torch.Tensor:
-        return prediction.transpose(1, 2).reshape(shape)
+        return prediction[:, : math.prod(shape[2:])].transpose(1, 2).reshape(shape)
 
     def share_of(self, arguments: Mapping[str, Any], share: TokenShare) -> dict[str, Any]:
         return {"image_rotary_emb": tuple(table[:, share.video] for table in arguments["image_rotary_emb"])}
@@ -126,6 +178,12 @@ class LtxLimits(Limits):
             text_tokens=tokens,
             timesteps="stretchedLogitNormal",
         )
+
+    def nearest_bucket(self, bucket: Bucket) -> Bucket:
+        """A reference of reduced size must have whole cells too."""
+        side = self.geometry.cell * max((role.downscale for role in self._task.roles), default=1)
+        height, width = (max(round(pixels / side), 1) * side for pixels in (bucket.height, bucket.width))
+        return super().nearest_bucket(bucket.but(height=height, width=width))
 
     def refusal(self, data: Data) -> str | None:
         if self.config.denoiser["patch_size"] == self.config.denoiser["patch_size_t"] == 1:
@@ -146,11 +204,14 @@ class LtxExport(ExportFormat):
         {"proj_in": "patchify_proj", "time_embed": "adaln_single", "norm_q": "q_norm", "norm_k": "k_norm"}
     )
 
+    def adjustments(self) -> list[Callable[[Any], None]]:
+        return [take_a_strength_for_each_token] if self.task.name == "videoInpainting" else []
+
     def call_settings(self, bucket: Bucket, fps: float, tokens: int) -> dict[str, Any]:
         settings = super().call_settings(bucket, fps, tokens) | {"frame_rate": fps}
         if self.config.vae["timestep_conditioning"]:  # Such a decoder takes the last step of denoising.
             settings |= {"decode_timestep": 0.05, "decode_noise_scale": 0.025}
-        if (self.task.pipeline, self.task.name) == ("LTXConditionPipeline", "imageToVideo"):
+        if self.task.pipeline == "LTXConditionPipeline" and self.task.roles:
             settings["image_cond_noise_scale"] = 0  # Training has none.
         return settings
 
@@ -168,4 +229,13 @@ class Ltx(Family):
             self.pipelines[2:] * 2 if _has_condition_pipeline(self.config) else self.pipelines[:2]
         )
         tasks = [TextToVideo(for_text), InPlaceImageToVideo(for_pictures, self.vae)]
-        return tasks[::-1] if self.config.pipeline["_class_name"] == "LTXImageToVideoPipeline" else tasks
+        if self.config.pipeline["_class_name"] == "LTXImageToVideoPipeline":
+            tasks.reverse()
+        if not _has_condition_pipeline(self.config):
+            return tasks
+        return [
+            *tasks,
+            KeyframesToVideo(for_pictures, self.vae, keyframes),
+            VideoExtension(for_pictures, self.vae, continuing, **task_setting(self.config, "given_frames")),
+            VideoInpainting(for_pictures, self.vae, painting_in),
+        ]

@@ -1,5 +1,6 @@
-"""LTX-2, which makes a video together with its sound."""
+"""LTX-2, 2.3 and 2.5, which make a video together with its sound."""
 
+import math
 from collections.abc import Callable, Collection, Mapping
 from types import SimpleNamespace
 from typing import Any
@@ -14,12 +15,28 @@ from vft.spec.resolved_data import Data
 from vft_trainer.families.base import Family, Parts
 from vft_trainer.families.denoiser import Denoiser, DenoiserInput
 from vft_trainer.families.encoders import AudioEncoder, TextEncoder, Vae
-from vft_trainer.families.limits import Defaults, Distilled
-from vft_trainer.families.ltx import LtxExport, LtxLimits, LtxNoise, LtxVae, ltx_geometry
+from vft_trainer.families.limits import ATTENTION, Defaults, Distilled, feed_forward
+from vft_trainer.families.ltx import (
+    LtxExport,
+    LtxLimits,
+    LtxNoise,
+    LtxVae,
+    as_tokens,
+    ltx_geometry,
+    task_setting,
+)
 from vft_trainer.families.naming import Naming
 from vft_trainer.families.part import Geometry, ModelConfig, Shapes, Tensors
 from vft_trainer.families.tasks.base import AUDIO, TIMESTEP, TrainingTask
-from vft_trainer.families.tasks.with_audio import ImageToVideoWithAudio, TextToVideoWithAudio
+from vft_trainer.families.tasks.video_completion import cells_made_anew
+from vft_trainer.families.tasks.with_audio import (
+    ImageToVideoWithAudio,
+    KeyframesToVideoWithAudio,
+    TextToVideoWithAudio,
+    VideoExtensionWithAudio,
+    VideoInpaintingWithAudio,
+    VideoToVideoWithAudio,
+)
 
 _FFT_SIZE = 1024
 _QUIETEST_MEL = 1e-5
@@ -27,6 +44,7 @@ _MELS_IN_A_LATENT = 4
 """In time and in frequency."""
 _SILENCE = 1e-4
 """A track whose peak is below this, -80 dB, is what an editor writes for a clip without sound."""
+_HAS_KEYFRAME_EMBEDDING = "use_keyframes_abs_pos_embedding"
 _FULL_DENOISER = "transformer_full"
 """LTX-2.5 has the denoiser that is meant for training in this folder, and a distilled one in transformer/."""
 
@@ -113,7 +131,7 @@ class _AudioGate:
 def modulate_by_own_timesteps(pipeline: Any) -> None:
     """Where video and sound attend to each other, the makers scale and shift each token by its own timestep.
 
-    diffusers takes the other modality's, which differs for a given first frame.
+    diffusers takes the other modality's, which differs for tokens that are given.
     """
     model = pipeline.transformer
     timesteps: dict[Any, Any] = {}
@@ -125,12 +143,54 @@ def modulate_by_own_timesteps(pipeline: Any) -> None:
         modulation.register_forward_pre_hook(lambda *_, own=embedding: timesteps.pop(own))
 
 
+def mark_first_frame(pipeline: Any) -> None:
+    """The makers of LTX-2.5 add its keyframe embedding to every video's first frame, and diffusers does not."""
+
+    def marked(model: Any, arguments: Any, keywords: Any) -> Any:
+        mask = torch.zeros_like(keywords["hidden_states"][..., :1])
+        mask[:, : keywords["height"] * keywords["width"]] = 1
+        return arguments, keywords | {"video_keyframes_mask": mask}
+
+    pipeline.transformer.register_forward_pre_hook(marked, with_kwargs=True)
+
+
 def shift_by_size(pipeline: Any) -> None:
     """The model's scheduler is set up for its distilled denoiser, which brings noise levels of its own."""
     scheduler = pipeline.scheduler
     pipeline.scheduler = scheduler.from_config(
         scheduler.config, use_dynamic_shifting=True, shift_terminal=0.1
     )
+
+
+def keyframes(settings: Any, first_frame: Any, last_frame: Any) -> dict[str, Any]:
+    """The index counts latent frames of 8 frames each, and -1 would put the last frame 7 frames too early."""
+    from diffusers.pipelines.ltx2.pipeline_ltx2_condition import LTX2VideoCondition
+
+    end: Any = (settings["num_frames"] - 2) / 8 + 1
+    last = LTX2VideoCondition(last_frame, index=end, crf=0)
+    return {"conditions": [LTX2VideoCondition(first_frame, crf=0), last]}
+
+
+def in_context(settings: Any, control_video: Any) -> dict[str, Any]:
+    """The reference is a list of pictures, at the frame rate that `settings` has."""
+    from diffusers.pipelines.ltx2.pipeline_ltx2_ic_lora import LTX2ReferenceCondition
+
+    return {"reference_conditions": [LTX2ReferenceCondition(control_video)]}
+
+
+def continuing(settings: Any, video: Any, given_frames: int) -> dict[str, Any]:
+    """The result starts with the last frames of the video, which is a list of pictures."""
+    from diffusers.pipelines.ltx2.pipeline_ltx2_condition import LTX2VideoCondition
+
+    return {"conditions": [LTX2VideoCondition(video[-given_frames:], crf=0)]}
+
+
+def painting_in(settings: Any, video: Any, control_mask: Any, cell: int, stride: int) -> dict[str, Any]:
+    """The video and its mask are lists of pictures, of the length and the size that `settings` has."""
+    from diffusers.pipelines.ltx2.pipeline_ltx2_condition import LTX2VideoCondition
+
+    is_kept = ~cells_made_anew(control_mask, cell, stride)
+    return {"conditions": [LTX2VideoCondition(video, strength=is_kept.view(-1, 1).float(), crf=0)]}
 
 
 def _has_distilled_scheduler(config: ModelConfig) -> bool:
@@ -154,9 +214,11 @@ class Ltx2Denoiser(Denoiser):
 
         module.audio_gate.is_heard = batch.audio["is_heard"]
         frames, height, width = batch.latents.shape[2:]
-        level = batch.timestep if batch.timestep.dim() == 1 else batch.timestep[:, -1]
-        return {
-            "hidden_states": batch.latents.flatten(2).transpose(1, 2),
+        level = batch.timestep if batch.timestep.dim() == 1 else batch.timestep.amax(dim=1)
+        fps = conditioning_frame_rate(data.fps, 1.0)
+        tokens = as_tokens(batch.latents, *batch.references)
+        arguments = {
+            "hidden_states": tokens,
             "audio_hidden_states": batch.audio["noisy"],
             "encoder_hidden_states": batch.text["embeddings"],
             "audio_encoder_hidden_states": batch.text["audio_embeddings"],
@@ -167,19 +229,48 @@ class Ltx2Denoiser(Denoiser):
             "num_frames": frames,
             "height": height,
             "width": width,
-            "fps": conditioning_frame_rate(data.fps, 1.0),
+            "fps": fps,
             "audio_num_frames": batch.audio["noisy"].shape[1],
             "use_cross_timestep": True,
         }
+        if batch.references:
+            arguments["video_coords"] = self._coordinates(module, batch, fps)
+        if self.config.denoiser.get(_HAS_KEYFRAME_EMBEDDING):
+            arguments["video_keyframes_mask"] = mask = torch.zeros_like(tokens[..., :1])
+            mask[:, : height * width] = 1
+        return arguments
+
+    def _coordinates(self, module: Any, batch: DenoiserInput, fps: float) -> torch.Tensor:
+        """Where each token starts and ends, in seconds and pixels: the target's, and then its reference's.
+
+        A reference of the target's length covers the whole target. A shorter one is the last frame.
+        """
+        (reference,) = batch.references
+        size, _, frames, height, _ = batch.latents.shape
+        own, further = (
+            module.rope.prepare_video_coords(size, *latent.shape[2:], latent.device, fps=fps)
+            for latent in (batch.latents, reference)
+        )
+        further[:, 1:] *= height // reference.shape[3]
+        if reference.shape[2] < frames:
+            further[:, 0] += (frames - 1) * self.geometry.stride / fps
+        return torch.cat([own, further], dim=2)
 
     def as_latents(self, prediction: torch.Tensor, shape: torch.Size) -> torch.Tensor:
-        return prediction.transpose(1, 2).reshape(shape)
+        return prediction[:, : math.prod(shape[2:])].transpose(1, 2).reshape(shape)
 
 
 class Ltx2Limits(LtxLimits):
-    defaults = Defaults(
-        Bucket(frames=121, height=512, width=768), fps=24, text_tokens=1024, timesteps="stretchedLogitNormal"
-    )
+    @property
+    def defaults(self) -> Defaults:
+        """The makers adapt the video's feed-forward layers only in their recipe for in-context video."""
+        return Defaults(
+            Bucket(frames=121, height=512, width=768),
+            fps=24,
+            text_tokens=1024,
+            timesteps="stretchedLogitNormal",
+            lora_targets=ATTENTION + (feed_forward("ff") if self._task.name == "videoToVideo" else ()),
+        )
 
     def refusal(self, data: Data) -> str | None:
         connectors = self.config.others["connectors"]
@@ -219,10 +310,12 @@ class Ltx2Export(LtxExport):
     )
 
     def adjustments(self) -> list[Callable[[Any], None]]:
-        """Without a first frame, all of a sample's tokens have the same timestep."""
+        """From text alone, all of a sample's tokens have the same timestep."""
         adjustments: list[Callable[[Any], None]] = []
-        if self.task.name == "imageToVideo":
+        if self.task.name != "textToVideo":
             adjustments.append(modulate_by_own_timesteps)
+        if self.config.denoiser.get(_HAS_KEYFRAME_EMBEDDING):
+            adjustments.append(mark_first_frame)
         if not self.config.scheduler["use_dynamic_shifting"]:
             adjustments.append(shift_by_size)
         return adjustments
@@ -250,8 +343,18 @@ class Ltx2(Family):
 
     def _tasks(self) -> list[TrainingTask]:
         audio = Ltx2AudioEncoder(self.vae)
+        vae, config, stock = self.vae, self.config, "LTX2ConditionPipeline"
+        conditioned = (
+            KeyframesToVideoWithAudio(stock, vae, keyframes),
+            VideoToVideoWithAudio(
+                "LTX2InContextPipeline", vae, in_context, **task_setting(config, "reference_downscale")
+            ),
+            VideoExtensionWithAudio(stock, vae, continuing, **task_setting(config, "given_frames")),
+            VideoInpaintingWithAudio(stock, vae, painting_in),
+        )
         tasks = [
             TextToVideoWithAudio("LTX2Pipeline", audio),
-            ImageToVideoWithAudio("LTX2ImageToVideoPipeline", self.vae, audio),
+            ImageToVideoWithAudio("LTX2ImageToVideoPipeline", vae, audio),
+            *(task.with_audio(audio) for task in conditioned),
         ]
         return sorted(tasks, key=lambda task: task.pipeline != self.config.pipeline["_class_name"])

@@ -70,6 +70,8 @@ CONDITIONS = {
     ),
 }
 """By a role's kind: the columns of a table that list its files. One that two kinds have goes to the first."""
+REFERENCE_VIDEOS = ("reference_path", "reference")
+"""They list control videos for a task that takes no reference pictures. The first is the LTX trainer's."""
 MOST_NUMBERED = 10
 """References may also have a column each, such as `control_path_0`."""
 
@@ -97,6 +99,13 @@ DURATIONS = ("duration", "duration_sec", "duration_seconds")
 """Only beside a start and in place of an end. Alone, it is the file's."""
 SEGMENT_LISTS = ("timestamps", "timestamp", "segments", "segment", "clips", "spans", "span")
 """Only where a cell holds a list: a start and an end, or one such pair for each segment."""
+
+
+def usual_column(kind: str, *, is_inverted: bool) -> str:
+    """The column in which a table of our own lists the files of a kind."""
+    if is_inverted:
+        return INVERTED_MASK if kind == LOSS_MASK else LTX_MASK
+    return CONDITIONS[kind][0]
 
 
 @functools.lru_cache(maxsize=1024)

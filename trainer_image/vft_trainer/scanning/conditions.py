@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from vft.runs.cache_scheme import LOSS_MASK
 from vft.spec import Bucket
 from vft_trainer.data.example import Condition
 from vft_trainer.decoding.audio import SoundInfo
@@ -27,7 +26,7 @@ class ListedConditions:
     ) -> None:
         """`headers` are those of its `pictured` files. Raises if one is unusable, or needed and absent."""
         self._target = target
-        self._has_inverted_mask = clip.has_inverted_mask
+        self._inverted_kinds = clip.inverted_kinds
         self._files: dict[Role, tuple[Media, Header]] = {}
         for (role, media), header in zip(pictured(clip), headers, strict=True):
             if isinstance(header, Rejected):
@@ -37,7 +36,7 @@ class ListedConditions:
             if not (role in self._files or role.is_from_target or role.is_optional):
                 raise Rejected(
                     f"has no {role.noun}; list one in a table's column {columns.CONDITIONS[role.kind][0]},"
-                    " or put it in control/ under the clip's name"
+                    f" or put it in {'control_masks' if role.is_mask else 'control'}/ under the clip's name"
                 )
 
     def check_against(self, start: float, bucket: Bucket, fps: float) -> None:
@@ -54,7 +53,7 @@ class ListedConditions:
                 "",
                 self._size(role, header.footage, bucket) if role.is_reference else None,
                 is_coloured=header.is_coloured,
-                is_inverted=self._has_inverted_mask and role.name == LOSS_MASK,
+                is_inverted=role.kind in self._inverted_kinds,
             )
             for role, (media, header) in self._files.items()
         }

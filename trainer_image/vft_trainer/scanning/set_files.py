@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from vft.runs.dataset_report import Problem
+from vft.spec import Bucket
 from vft.spec.resolved import ResolvedSpec
 from vft.spec.resolved_data import DataSet
 from vft_trainer.data.set_readers import SetReaders
 from vft_trainer.decoding import media_info
 from vft_trainer.decoding.audio import SoundInfo
 from vft_trainer.decoding.media import Media
-from vft_trainer.decoding.media_info import MediaInfo, Rejected
+from vft_trainer.decoding.media_info import MediaInfo, Pixels, Rejected
 from vft_trainer.families import Family
 from vft_trainer.runtime.hashing import digest
 from vft_trainer.runtime.workspace import Workspace
@@ -98,6 +99,11 @@ class SetFiles:
 
         topic = f"sounds-{media_info.PROBE_VERSION}"
         return self._scan_cache.map(header, files, topic=topic, key=key, returns=SoundHeader)
+
+    def decode(self, media: Media, shape: Bucket, start: float) -> Pixels | MediaInfo:
+        """A file's frames; or its true length, if it is too short."""
+        reader, stored = self._readers.locate(self.data, media)
+        return reader.decode(stored, shape, start)
 
     def _version(self, media: Media) -> str:
         """The length of a frame folder depends on the rate."""

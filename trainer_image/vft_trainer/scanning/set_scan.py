@@ -19,6 +19,7 @@ from vft_trainer.families.tasks.base import AUDIO
 from vft_trainer.scanning.accounting import NO_FILE
 from vft_trainer.scanning.captions import final_captions, without_marks
 from vft_trainer.scanning.conditions import ClipSound, ListedConditions, pictured, sound_file
+from vft_trainer.scanning.copied_references import CopiedReferences
 from vft_trainer.scanning.layouts.files import Listed
 from vft_trainer.scanning.losses import Losses
 from vft_trainer.scanning.pairs import Pairs
@@ -59,6 +60,7 @@ class SetScan:
         self.layout, self._clips, self.problems = self.files.list_clips()
         self.has_masks = any(role.name == LOSS_MASK for clip in self._clips for role, _ in clip.conditions)
         self._pairs = Pairs(self.files, self._clips, self.buckets, self.keys, self.groups)
+        self._copied_references = CopiedReferences(self.files, self._clips, self.buckets.fps)
         self._losses = Losses()
         self._losses.add_unmeasured(self.problems)
         mode = self._data.windows or ("all" if self._data.window_seconds or dataset.is_one_video else "first")
@@ -185,6 +187,7 @@ class SetScan:
         texts = [""] if is_generated else final_captions(text, clip.caption_place, data)
         texts = [without_marks(text, data, self.files.run_trigger_word, media.path) for text in texts]
         listed = ListedConditions(clip, found.condition_headers, header.footage, self.files.dataset.roles)
+        self._copied_references.check(clip)
         sound = ClipSound(clip, found.sound_header, span, header.footage) if found.sound_header else None
         if not analysis and self._choice.needs_analysis(clip):
             self.buckets.choose(span.info, span.start)  # What is too short need not be analyzed.

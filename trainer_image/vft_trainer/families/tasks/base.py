@@ -1,13 +1,16 @@
 """What a training task is, and the roles in which it takes conditions."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
 from PIL import Image
+from pydantic.alias_generators import to_snake
+from torch.nn.functional import pad
 
-from vft.runs.cache_scheme import LOSS_MASK
+from vft.runs.cache_scheme import FIRST_FRAME, LOSS_MASK
 from vft.spec import Bucket
 from vft.spec.model import TaskName
 from vft_trainer.families.denoiser import DenoiserInput
@@ -23,6 +26,11 @@ CONTROL_VIDEO = "controlVideo"
 CONTROL_MASK = "controlMask"
 REFERENCE = "reference"
 AUDIO = "audio"
+GIVEN_VIDEO = "video"
+"""The video that is continued or painted in. In training it is the target itself."""
+
+TASK_SETTINGS = "task"
+"""Among a pinned model's configurations, the name of `Model.task_settings`."""
 
 MASK_WEIGHTS = "weights"
 """The name of a loss mask's tensor in its cache entry."""
@@ -60,6 +68,12 @@ class Role:
     """The kind of file that it takes, if that is not its name."""
     pipeline_keyword: str | None = None
     """The argument in which the stock pipeline takes it."""
+    downscale: int = 1
+    """Its height and width are the target's divided by this."""
+    last_frames: int | None = None
+    """If it is set, a prompt's video gives only so many frames, from its end."""
+    must_differ: bool = False
+    """Whether an example is rejected if this file is a copy of its target."""
 
     @property
     def kind(self) -> str:
@@ -73,6 +87,25 @@ class Role:
     @property
     def is_from_target(self) -> bool:
         return self.target_frames is not None or isinstance(self.encoder, AudioEncoder)
+
+    @property
+    def is_needed_by_prompts(self) -> bool:
+        """An example may lack a file for which its target stands in, but a prompt has no target."""
+        has_stand_in = self.kind in {FIRST_FRAME, GIVEN_VIDEO}
+        return bool(self.pipeline_keyword) and (has_stand_in or not self.is_optional)
+
+    @property
+    def marks_what_is_learned(self) -> bool:
+        """Whether it is a mask outside which there is no loss: a loss mask, or that of inpainting."""
+        return self.name == LOSS_MASK or (self.is_mask and not self.is_optional)
+
+    def shape_beside(self, target: Bucket) -> Bucket:
+        """The frames and the size at which its file is read. A reference picture has a size of its own."""
+        return Bucket(
+            frames=(self.last_frames or target.frames) if self.is_video else 1,
+            height=target.height // self.downscale,
+            width=target.width // self.downscale,
+        )
 
 
 def reference_roles(encoder: ConditionEncoder, keyword: str, *, least: int, most: int) -> list[Role]:
@@ -100,10 +133,23 @@ class Inputs:
     conditions: Conditions
 
 
+Conditioner = Callable[..., dict[str, Any]]
+"""Makes the keywords of a stock pipeline that takes its conditions as objects.
+
+It is given the call's `settings`, and then the pictures of each role. The model card has its source.
+"""
+
+
 class TrainingTask:
     """What the denoiser is trained to do. The defaults are those of a task without conditions."""
 
     name: ClassVar[TaskName]
+    conditioner: partial[dict[str, Any]] | None = None
+    """The task's `Conditioner`, with any of the task's own values that it takes."""
+    conditioner_helpers: tuple[Callable[..., Any], ...] = ()
+    """The functions that the conditioner calls, whose source the model card needs too."""
+    size_rule = ""
+    """What a message adds to the nearest valid size, where the task's settings decide that."""
 
     def __init__(self, pipeline: str, *roles: Role) -> None:
         """`pipeline` is the class of the stock pipeline that performs this task."""
@@ -118,8 +164,21 @@ class TrainingTask:
         """The keywords that ask the stock pipeline for this bucket."""
         return {"num_frames": bucket.frames, "height": bucket.height, "width": bucket.width}
 
+    def header_fields(self) -> dict[str, int]:
+        """What other programs need to know of the task, and read from an export's header."""
+        return {}
+
+    def stock_conditions(
+        self, frames: Mapping[Role, Sequence[Image.Image]], bucket: Bucket
+    ) -> dict[str, Any]:
+        """The keywords that give the stock pipeline these conditions, for a sample of this size."""
+        if not self.conditioner:
+            return self.condition_keywords(frames)
+        given = {to_snake(role.kind): own if role.is_video else own[0] for role, own in frames.items()}
+        return self.conditioner(self.size_keywords(bucket), **given)
+
     def condition_keywords(self, frames: Mapping[Role, Sequence[Image.Image]]) -> dict[str, Any]:
-        """The keywords that give the stock pipeline these conditions."""
+        """The keywords of a stock pipeline that takes these conditions as plain pictures."""
         keywords: dict[str, list[Image.Image]] = {}
         for role, pictures in frames.items():
             keywords.setdefault(role.pipeline_keyword or "", []).extend(pictures)
@@ -159,9 +218,13 @@ class TrainingTask:
         self, squared_error: torch.Tensor, conditions: Conditions, *, mask_floor: float
     ) -> torch.Tensor:
         """Each example's mean error within its loss mask, so that it counts as much as one without."""
-        weights = self.generated(conditions[LOSS_MASK][MASK_WEIGHTS]).float().clamp(min=mask_floor)
+        weights = self.loss_weights(conditions, mask_floor)
         area = weights.flatten(1).mean(dim=1).clamp(min=_LEAST_MASKED_AREA)
         return (self.generated(squared_error) * weights).flatten(1).mean(dim=1) / area
+
+    def loss_weights(self, conditions: Conditions, mask_floor: float) -> torch.Tensor:
+        """The weight of each cell that is `generated`."""
+        return self.generated(conditions[LOSS_MASK][MASK_WEIGHTS]).float().clamp(min=mask_floor)
 
     def generated(self, latents: torch.Tensor) -> torch.Tensor:
         """The part of a batch of latents that the denoiser has to make, and that the loss covers."""
@@ -177,3 +240,10 @@ class TrainingTask:
         """The latents of the reference pictures that there are."""
         names = (role.name for role in self.roles if role.is_reference)
         return [conditions[name][LATENT] for name in names if name in conditions]
+
+
+def with_clean_references(batch: DenoiserInput, references: Sequence[torch.Tensor]) -> DenoiserInput:
+    """The batch with further tokens at timestep 0, for a denoiser whose tokens are single cells."""
+    timestep = batch.timestep.view(len(batch.latents), -1).expand(-1, batch.latents[0, 0].numel())
+    further = sum(latent[0, 0].numel() for latent in references)
+    return replace(batch, timestep=pad(timestep, (0, further)), references=references)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -13,7 +14,16 @@ from vft.spec.model import TaskName
 from vft_trainer.families.denoiser import DenoiserInput
 from vft_trainer.families.encoders import ConditionEncoder, Vae
 from vft_trainer.families.part import Shapes, Tensors
-from vft_trainer.families.tasks.base import LAST_FRAME, LATENT, Conditions, Inputs, Role, TrainingTask
+from vft_trainer.families.tasks.base import (
+    LAST_FRAME,
+    LATENT,
+    Conditioner,
+    Conditions,
+    Inputs,
+    Role,
+    TrainingTask,
+    with_clean_references,
+)
 
 NOISED_FIRST_FRAME = "noisedFirstFrame"
 
@@ -135,3 +145,21 @@ class InPlaceImageToVideo(ImageToVideo):
 
     def generated(self, latents: torch.Tensor) -> torch.Tensor:
         return latents[:, :, 1:]
+
+
+class KeyframesToVideo(InPlaceImageToVideo):
+    """The last frame is a clip of its own, whose clean tokens lie beside the target's.
+
+    It cannot take the last latent frame's place, which stands for several frames.
+    """
+
+    name = "firstLastFrameToVideo"
+
+    def __init__(self, pipeline: str, vae: Vae, conditioner: Conditioner) -> None:
+        super().__init__(pipeline, vae)
+        self.conditioner = partial(conditioner)
+        last_frame = Role(LAST_FRAME, "last frame", PictureEncoder(vae), pipeline_keyword="conditions")
+        self.roles += (replace(last_frame, target_frames=slice(-1, None)),)
+
+    def denoiser_input(self, inputs: Inputs) -> DenoiserInput:
+        return with_clean_references(super().denoiser_input(inputs), [inputs.conditions[LAST_FRAME][LATENT]])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Self
 
 import torch
 
@@ -9,8 +10,10 @@ from vft_trainer.families.denoiser import DenoiserInput
 from vft_trainer.families.encoders import AudioEncoder, Vae
 from vft_trainer.families.objectives import Noised
 from vft_trainer.families.tasks.base import AUDIO, TARGET, TIMESTEP, Conditions, Inputs, Role, TrainingTask
-from vft_trainer.families.tasks.image_to_video import InPlaceImageToVideo
+from vft_trainer.families.tasks.image_to_video import InPlaceImageToVideo, KeyframesToVideo
 from vft_trainer.families.tasks.text_to_video import TextToVideo
+from vft_trainer.families.tasks.video_completion import VideoExtension, VideoInpainting
+from vft_trainer.families.tasks.video_to_video import VideoToVideo
 
 
 class _WithAudio(TrainingTask):
@@ -18,6 +21,11 @@ class _WithAudio(TrainingTask):
 
     def _add_audio(self, encoder: AudioEncoder) -> None:
         self.roles += (Role(AUDIO, "sound track", encoder, is_video=True),)
+
+    def with_audio(self, encoder: AudioEncoder) -> Self:
+        """Gives the task the role of its sound."""
+        self._add_audio(encoder)
+        return self
 
     def noised(self, conditions: Conditions, add_noise: Callable[[torch.Tensor], Noised]) -> Conditions:
         entry = conditions[AUDIO]
@@ -44,3 +52,19 @@ class ImageToVideoWithAudio(_WithAudio, InPlaceImageToVideo):
     def __init__(self, pipeline: str, vae: Vae, encoder: AudioEncoder) -> None:
         super().__init__(pipeline, vae)
         self._add_audio(encoder)
+
+
+class KeyframesToVideoWithAudio(_WithAudio, KeyframesToVideo):
+    pass
+
+
+class VideoToVideoWithAudio(_WithAudio, VideoToVideo):
+    """The reference's own sound is not used."""
+
+
+class VideoExtensionWithAudio(_WithAudio, VideoExtension):
+    """All of the sound is generated, also that of the given frames, as in the makers' recipe."""
+
+
+class VideoInpaintingWithAudio(_WithAudio, VideoInpainting):
+    """All of the sound is generated."""

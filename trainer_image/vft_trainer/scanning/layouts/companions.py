@@ -114,6 +114,8 @@ def _folder_patterns(
     kinds: Sequence[str], control_folder: str | None, mask_folder: str | None
 ) -> dict[str, re.Pattern[str]]:
     names = {kind: _FOLDERS[kind] for kind in kinds if kind in _FOLDERS}
+    if CONTROL_VIDEO in names and REFERENCE not in names:
+        names[CONTROL_VIDEO] += "|references?|reference_videos?"
     if mask_folder:  # It comes first, so that it has its files even under a name that another kind has.
         names.pop(LOSS_MASK, None)
         names = {LOSS_MASK: re.escape(normalised_path(mask_folder))} | names

@@ -59,8 +59,8 @@ class Listed:
     repeats: int = 1
     weight: float = 1.0
     window: ListedWindow | None = None
-    has_inverted_mask: bool = False
-    """Whether black marks what counts in its loss mask."""
+    inverted_kinds: tuple[str, ...] = ()
+    """The kinds of its masks in which black marks what is learned."""
     rejected: Media | None = None
     """The clip to which it is preferred."""
 

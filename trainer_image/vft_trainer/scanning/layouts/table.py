@@ -13,7 +13,7 @@ from vft.spec.data import Filter
 from vft_trainer.decoding.analysis import MEASURES
 from vft_trainer.decoding.media import Media, extension
 from vft_trainer.decoding.media_info import Rejected
-from vft_trainer.families.tasks.base import AUDIO, REFERENCE
+from vft_trainer.families.tasks.base import AUDIO, CONTROL_MASK, REFERENCE
 from vft_trainer.scanning import columns
 from vft_trainer.scanning.captions import normalised_captions
 from vft_trainer.scanning.columns import first_column, normalised_name
@@ -137,8 +137,14 @@ def _has_ltx_name(index: str) -> bool:
 
 def _say_how_masks_are_read(dataset: Dataset, index: str, shapes: Collection[Columns]) -> None:
     """`video_mask` means one thing to the LTX trainer, and the opposite in any other table."""
-    inversions = {used.has_inverted_mask for used in shapes if used.mask == columns.LTX_MASK}
-    if True in inversions:
+    inversions = {LOSS_MASK in used.inverted_kinds for used in shapes if used.kind_of_ltx_mask == LOSS_MASK}
+    if any(used.kind_of_ltx_mask == CONTROL_MASK for used in shapes):
+        remark = (
+            f"the {columns.LTX_MASK} of {index} is read as the LTX trainer reads it: white is kept, and black"
+            " is made anew; for the reverse, rename the column to control_mask"
+        )
+        dataset.remarks[escape_surrogates(remark)] = None
+    elif True in inversions:
         remark = (
             f"{index} is read as a table of the LTX trainer's, so its {columns.LTX_MASK} is inverted:"
             " black counts in the loss, and white does not; for the reverse, rename the column to mask"
@@ -195,8 +201,9 @@ def _clip(
         clip = pair_columns.with_rejected(dataset, index, clip, cells, used.rejected)
     elif used.rejected and not dataset.has_pairs:
         pair_columns.note_unused_pair(dataset, index, cells, used.rejected)
-    if isinstance(clip, Listed) and used.has_inverted_mask:
-        clip = replace(clip, has_inverted_mask=any(role.name == LOSS_MASK for role, _ in clip.conditions))
+    if isinstance(clip, Listed) and used.inverted_kinds:
+        kinds = (role.kind for role, _ in clip.conditions)
+        clip = replace(clip, inverted_kinds=tuple(kind for kind in kinds if kind in used.inverted_kinds))
     if isinstance(clip, Problem) or not (
         used.start or used.end or used.repeats or used.weight or prepared.SHAPE in row
     ):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from vft.runs.cache_scheme import LOSS_MASK
 from vft.spec.resolved_data import DataSet
-from vft_trainer.families.tasks.base import REFERENCE, Role
+from vft_trainer.families.tasks.base import CONTROL_MASK, CONTROL_VIDEO, REFERENCE, Role
 from vft_trainer.scanning import columns
 from vft_trainer.scanning.columns import first_column, normalised_name
 from vft_trainer.scanning.layouts import prepared
@@ -30,13 +30,15 @@ class Columns:
     duration: str | None
     repeats: str | None
     weight: str | None
-    has_inverted_mask: bool
+    inverted_kinds: frozenset[str]
+    """The kinds of the masks in which black marks what is learned."""
     unknown: Sequence[str]
     """The columns that have no meaning, and that `data.ignoreColumns` does not name."""
 
     @property
-    def mask(self) -> str | None:
-        return next(iter(self.conditions.get(LOSS_MASK, ())), None)
+    def kind_of_ltx_mask(self) -> str | None:
+        """What the column `video_mask` is used as, if it is used."""
+        return next((kind for kind, names in self.conditions.items() if columns.LTX_MASK in names), None)
 
     def names(self) -> set[str | None]:
         numbers = (self.start, self.end, self.duration, self.repeats, self.weight)
@@ -69,7 +71,7 @@ class KnownNames:
         self.captions = given(data.caption_column) or usual(columns.CAPTIONS)
         self._caption_files = () if data.caption_column else usual(columns.CAPTION_FILES)
         self.any_captions = {*self.captions, *self._caption_files}
-        self._conditions = {role.kind: usual(columns.CONDITIONS.get(role.kind, ())) for role in roles}
+        self._conditions = {kind: usual(names) for kind, names in _names_by_kind(roles).items()}
         self._single_files = {
             name for kind, names in self._conditions.items() if kind != REFERENCE for name in names
         }
@@ -125,7 +127,8 @@ class KnownNames:
         # A `clip_path` is a window that has been cut out already.
         window_start = None if video == "clip_path" else first_column(row, self._window_starts)
         conditions = self._condition_columns(row, video)
-        is_for_ltx = not self._ltx_videos.isdisjoint(row)
+        is_for_inpainting = columns.LTX_MASK in conditions.get(CONTROL_MASK, ())
+        is_for_ltx = is_for_inpainting or not self._ltx_videos.isdisjoint(row)
         inverted = {columns.INVERTED_MASK, columns.LTX_MASK} if is_for_ltx else {columns.INVERTED_MASK}
         accounted_for = self.all() | self._ignored
         return Columns(
@@ -139,8 +142,10 @@ class KnownNames:
             duration=first_column(row, self._durations) if start and not end else None,
             repeats=first_column(row, self._repeats),
             weight=first_column(row, self._weights),
-            has_inverted_mask=any(
-                name in inverted and has_value(row[name]) for name in conditions.get(LOSS_MASK, ())
+            inverted_kinds=frozenset(
+                kind
+                for kind, names in conditions.items()
+                if any(name in inverted and has_value(row[name]) for name in names)
             ),
             unknown=[name for name in row if name and name not in accounted_for],
         )
@@ -158,3 +163,15 @@ class KnownNames:
                     free -= set(present)
                     break
         return found
+
+
+def _names_by_kind(roles: Sequence[Role]) -> dict[str, tuple[str, ...]]:
+    """The columns that list the files of each kind that these roles take."""
+    names = {role.kind: columns.CONDITIONS.get(role.kind, ()) for role in roles}
+    if CONTROL_VIDEO in names and REFERENCE not in names:
+        names[CONTROL_VIDEO] += columns.REFERENCE_VIDEOS
+    if any(role.kind == CONTROL_MASK and role.marks_what_is_learned for role in roles):
+        names[CONTROL_MASK] += (columns.LTX_MASK,)  # Inpainting is what the LTX trainer has it for.
+        if LOSS_MASK in names:
+            names[LOSS_MASK] = tuple(name for name in names[LOSS_MASK] if name != columns.LTX_MASK)
+    return names
