@@ -12,7 +12,7 @@ _CONNECTORS = for_both(connector_num_attention_heads=32, connector_num_layers=8,
     "proj_bias": True,
 }
 LTX_23 = {
-    "parameters": 18_987_859_200,
+    "parameters": 18_988_838_144,
     "denoiser": {
         "gated_attn": True,
         "cross_attn_mod": True,
@@ -36,7 +36,7 @@ LTX_23 = {
     "others": {"connectors": ("LTX2TextConnectors", _CONNECTORS)},
 }
 LTX_25 = LTX_23 | {
-    "parameters": 18_986_880_256,
+    "parameters": 18_987_859_200,
     "denoiser": LTX_23["denoiser"] | {"ff_bias": False, "use_keyframes_abs_pos_embedding": True},
 }
 """With the scheduler that its full denoiser is sampled with. test_ltx2.py has the layout of its folders."""

@@ -144,7 +144,7 @@ def modulate_by_own_timesteps(pipeline: Any) -> None:
 
 
 def mark_first_frame(pipeline: Any) -> None:
-    """The makers of LTX-2.5 add its keyframe embedding to every video's first frame, and diffusers does not."""
+    """LTX-2.5's makers add its keyframe embedding to every video's first frame. diffusers does not."""
 
     def marked(model: Any, arguments: Any, keywords: Any) -> Any:
         mask = torch.zeros_like(keywords["hidden_states"][..., :1])
@@ -152,6 +152,11 @@ def mark_first_frame(pipeline: Any) -> None:
         return arguments, keywords | {"video_keyframes_mask": mask}
 
     pipeline.transformer.register_forward_pre_hook(marked, with_kwargs=True)
+
+
+def pad_on_the_left(pipeline: Any) -> None:
+    """The pipeline always pads prompts there, but tells its connectors the side in the tokenizer's file."""
+    pipeline.tokenizer_padding_side = "left"
 
 
 def shift_by_size(pipeline: Any) -> None:
@@ -200,7 +205,12 @@ def _has_distilled_scheduler(config: ModelConfig) -> bool:
 
 class Ltx2Denoiser(Denoiser):
     class_name = "LTX2VideoTransformer3DModel"
-    switches = ("rope_type",)
+    switches = (
+        *("rope_type", "rope_double_precision"),
+        *("gated_attn", "audio_gated_attn", "cross_attn_mod", "audio_cross_attn_mod"),
+        *("use_prompt_embeddings", "use_prompt_adaln_single", "perturbed_attn"),
+        *("ff_bias", "audio_ff_bias", _HAS_KEYFRAME_EMBEDDING),
+    )
     variant = "own timesteps"
 
     def prepare(self, module: Any) -> None:
@@ -317,6 +327,8 @@ class Ltx2Export(LtxExport):
             adjustments.append(modulate_by_own_timesteps)
         if self.config.denoiser.get(_HAS_KEYFRAME_EMBEDDING):
             adjustments.append(mark_first_frame)
+        if self.task.conditioner and not self.config.others["connectors"].get("per_modality_projections"):
+            adjustments.append(pad_on_the_left)
         if not self.config.scheduler["use_dynamic_shifting"]:
             adjustments.append(shift_by_size)
         return adjustments

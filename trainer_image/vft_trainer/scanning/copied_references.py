@@ -23,11 +23,11 @@ _FRAMES_AT_ONCE = 16
 _PAIRS_AT_ONCE = 16
 _PATCH = 16
 
-# What a usual codec does to a frame, at most. The first three are in levels of 255.
+# A little more than x264 does to real footage at its default quality. The errors are in levels of 255.
 _PIXEL_ERROR = 5
-_TONE_ERROR = 2
+_TONE_ERROR = 2.4
 _PATCH_ERROR = 10
-_DETAIL_RATIO = 1.2
+_DETAIL_RATIO = 1.12
 
 _Pair = tuple[Media, Media]
 """A clip and its reference."""
@@ -61,8 +61,8 @@ class CopiedReferences:
         """Raises if the clip's reference is a copy of it."""
         for _, reference in self._copies.intersection(_pairs_of(clip)):
             raise Rejected(
-                f"has a reference video, {reference.path}, that shows the same as the clip, so the model would"
-                " learn only to copy it"
+                f"has a reference video, {reference.path}, that shows the same as the clip, so the model"
+                " would learn only to copy it"
             )
 
     def _is_copy(self, pair: _Pair) -> bool:
@@ -121,4 +121,6 @@ def _root_mean_square(values: _Floats) -> float:
 
 
 def _pairs_of(clip: Listed) -> list[_Pair]:
-    return [(clip.media, media) for role, media in clip.conditions if role.must_differ]
+    return [
+        (clip.media, media) for role, media in clip.conditions if role.must_differ and not clip.media.is_blank
+    ]
