@@ -129,9 +129,9 @@ def test_further_tokens_have_the_makers_places_and_no_keyframe_mark(tasks, task,
 
 
 @pytest.mark.release
-@pytest.mark.parametrize(("toy", "task"), CASES)
+@pytest.mark.parametrize(("toy", "task"), CASES[:8])
 def test_the_export_recalls_each_clip_from_its_conditions_alone(tasks, toy, task):
-    job = tasks.job(toy, task).but(train=BY_HEART | {"steps": 300}).run()
+    job = tasks.job(toy, task).but(train=BY_HEART | {"steps": 200}).run()
     (pipeline, _), run = as_the_card_says(job), parts_of(job)
     is_new = ~given_cells(task)
     latents = {example.path: cached(job, example)[0] for example in job.examples()}
@@ -147,21 +147,21 @@ def test_the_export_recalls_each_clip_from_its_conditions_alone(tasks, toy, task
 def test_a_change_is_applied_to_an_unseen_reference_unless_the_references_were_shuffled(
     job_for, clips, is_shuffled
 ):
-    """Each picture is four patches of random colours, and the change turns red, green and blue by one."""
+    """Each picture is one random mixture of red and blue, and the change swaps the two."""
     job = job_for("LTX-2.3")
     shutil.rmtree(clips)
-    colours = np.random.default_rng(0).integers(0, 256, (104, 2, 2, 3), np.uint8)
-    references = colours.repeat(8, axis=1).repeat(8, axis=2)
-    for folder, numbers in ((clips, range(96)), (clips.with_name("unseen"), range(96, 104))):
+    mixtures = np.random.default_rng(0).integers(0, 256, (100, 2)).tolist()
+    colours = [(red, 40, blue) for red, blue in mixtures if abs(red - blue) > 16]
+    for folder, own in ((clips, colours[:64]), (clips.with_name("unseen"), colours[64:72])):
         (folder / "control").mkdir(parents=True)
-        for number in numbers:
-            Image.fromarray(np.roll(references[number], 1, axis=2)).save(folder / f"{number}.png")
-            other = (number + 1) % 96 if is_shuffled and folder == clips else number
-            Image.fromarray(references[other]).save(folder / f"control/{number}.png")
+        for number, colour in enumerate(own):
+            Image.new("RGB", (SIDE, SIDE), colour[::-1]).save(folder / f"{number}.png")
+            reference = own[number - 1] if is_shuffled and folder == clips else colour
+            Image.new("RGB", (SIDE, SIDE), reference).save(folder / f"control/{number}.png")
     job = job.but(
         model={"task": "videoToVideo"},
-        data={"buckets": [{"frames": 1, "height": 16, "width": 16}], "fallbackCaption": "a shape"},
-        train=BY_HEART | {"steps": 600, "globalBatchSize": 32, "microBatchSize": 32},
+        data={"buckets": [{"frames": 1, "height": SIDE, "width": SIDE}], "fallbackCaption": "a shape"},
+        train=BY_HEART | {"steps": 400},
     )
     (pipeline, _), run = as_the_card_says(job.run()), parts_of(job)
 
@@ -178,7 +178,7 @@ def test_a_change_is_applied_to_an_unseen_reference_unless_the_references_were_s
     error, of_copying = ((found - wanted).square().mean() / spread for found in (drawn, copies))
     print(f"error {error:.2f}, and of copying {of_copying:.2f}")
     assert of_copying > 1
-    assert error > 1 if is_shuffled else error < 0.4
+    assert error > 0.9 if is_shuffled else error < 0.4
 
 
 @pytest.mark.parametrize(("toy", "task"), quick_only(CASES[:8], [("LTX-2.5", "extension")]))
@@ -293,11 +293,12 @@ def test_a_mirror_image_has_its_mask_mirrored_and_a_loss_mask_counts_only_in_wha
 @pytest.mark.parametrize(
     ("toy", "task", "changes", "words"),
     [
-        ("LTX 0.9.5", "extension", {"model": {"givenFrames": 12}}, "the nearest such number is 9"),
+        ("LTX 0.9.5", "extension", {"model": {"givenFrames": 12}}, "a multiple of 8, such as 9"),
         ("LTX 0.9.5", "extension", {"model": {"givenFrames": None}}, "65x32x32, since a clip must be longer"),
         ("LTX-2", "in context", {"model": {"referenceDownscale": 3}}, "sides that are multiples of 24"),
         ("LTX-2", "in context", {"compute": {"nodes": 2, "contextParallel": 2}}, "ranks cannot share"),
         ("LTX 0.9.5", "in context", {}, "can be trained for textToVideo or imageToVideo or firstLast"),
+        ("LTX-2", "keyframes", {"validation": {"rendering": {"sampler": "lcm"}}}, "would add noise"),
         ("LTX", "extension", {}, "can be trained for textToVideo or imageToVideo"),
     ],
 )

@@ -186,6 +186,13 @@ class LtxLimits(Limits):
         return super().nearest_bucket(bucket.but(height=height, width=width))
 
     def refusal(self, data: Data) -> str | None:
+        stride = self.geometry.stride
+        for given in filter(None, (role.last_frames for role in self._task.roles)):
+            if (given - 1) % stride:
+                return (
+                    f"model.givenFrames is {given}, and must be one more than a multiple of {stride},"
+                    f" such as {given - (given - 1) % stride}"
+                )
         if self.config.denoiser["patch_size"] == self.config.denoiser["patch_size_t"] == 1:
             return None
         return "its transformer has patches, which no released LTX-Video has"

@@ -11,7 +11,6 @@ from typing import Any
 import torch
 from torch.nn.functional import pad
 
-from vft.common.errors import UserError
 from vft.spec import Bucket
 from vft.spec.model import USUAL_GIVEN_FRAMES
 from vft_trainer.families.denoiser import DenoiserInput
@@ -48,19 +47,12 @@ class VideoExtension(TrainingTask):
         self, pipeline: str, vae: Vae, conditioner: Conditioner, given_frames: int = USUAL_GIVEN_FRAMES
     ) -> None:
         super().__init__(pipeline, replace(_given_video(vae), last_frames=given_frames))
-        stride = vae.geometry.stride
-        if (nearest := super().nearest_frames(given_frames, stride)) != given_frames:
-            raise UserError(
-                f"model.givenFrames is {given_frames}, and must be one more than a multiple of {stride};"
-                f" the nearest such number is {nearest}"
-            )
         self.conditioner = partial(conditioner, given_frames=given_frames)
         self.size_rule = f", since a clip must be longer than model.givenFrames, which is {given_frames}"
-        self._given_frames = given_frames
-        self._given_latent_frames = (given_frames - 1) // stride + 1
+        self._given_latent_frames = (given_frames - 1) // vae.geometry.stride + 1
 
     def nearest_frames(self, frames: int, multiple: int) -> int:
-        return max(super().nearest_frames(frames, multiple), self._given_frames + multiple)
+        return max(super().nearest_frames(frames, multiple), self._given_latent_frames * multiple + 1)
 
     def completed(self, conditions: Conditions, clean: torch.Tensor) -> Conditions:
         given = {LATENT: clean[:, : self._given_latent_frames]}
