@@ -33,7 +33,7 @@ pytestmark = pytest.mark.slow
 CELLS = (3, 4, 4)
 TOKENS = 3 * 4 * 4
 BY_HEART = {"mode": "full", "lora": None, "globalBatchSize": 8, "microBatchSize": 8, "zero": {"stage": 0}}
-BY_HEART |= {"learningRate": 5e-3, "warmupSteps": 10, "schedule": {"shape": "linear"}}
+BY_HEART |= {"learningRate": 5e-3, "warmupSteps": 10, "schedule": {"shape": "linear", "finalFraction": 0}}
 
 
 @pytest.fixture
@@ -161,7 +161,7 @@ def test_a_change_is_applied_to_an_unseen_reference_unless_the_references_were_s
     job = job.but(
         model={"task": "videoToVideo"},
         data={"buckets": [{"frames": 1, "height": SIDE, "width": SIDE}], "fallbackCaption": "a shape"},
-        train=BY_HEART | {"steps": 400},
+        train=BY_HEART | {"steps": 600, "timesteps": {"distribution": "logitNormal"}},
     )
     (pipeline, _), run = as_the_card_says(job.run()), parts_of(job)
 
@@ -176,7 +176,7 @@ def test_a_change_is_applied_to_an_unseen_reference_unless_the_references_were_s
     )
     spread = (wanted - wanted.mean(dim=0)).square().mean()
     error, of_copying = ((found - wanted).square().mean() / spread for found in (drawn, copies))
-    print(f"error {error:.2f}, and of copying {of_copying:.2f}")
+    print(f"The error is {error:.2f} of the targets' variance, and that of copying {of_copying:.2f}")
     assert of_copying > 1
     assert error > 0.9 if is_shuffled else error < 0.4
 
