@@ -161,9 +161,13 @@ def test_a_change_is_applied_to_an_unseen_reference_unless_the_references_were_s
     job = job.but(
         model={"task": "videoToVideo"},
         data={"buckets": [{"frames": 1, "height": SIDE, "width": SIDE}], "fallbackCaption": "a shape"},
-        train=BY_HEART | {"steps": 600, "timesteps": {"distribution": "logitNormal"}},
+        train=BY_HEART | {"steps": 400, "timesteps": {"distribution": "logitNormal"}},
     )
     (pipeline, _), run = as_the_card_says(job.run()), parts_of(job)
+    # Pictures are trained without sound, so the toy's layers that listen to it are still random.
+    pipeline.transformer.register_forward_pre_hook(
+        lambda _, arguments, keywords: (arguments, keywords | {"isolate_modalities": True}), with_kwargs=True
+    )
 
     unseen = job.elsewhere("unseen").but(data={"source": str(clips.with_name("unseen"))}).prepare()
     wanted = torch.stack([cached(unseen, example)[0] for example in unseen.examples()])
@@ -176,9 +180,8 @@ def test_a_change_is_applied_to_an_unseen_reference_unless_the_references_were_s
     )
     spread = (wanted - wanted.mean(dim=0)).square().mean()
     error, of_copying = ((found - wanted).square().mean() / spread for found in (drawn, copies))
-    print(f"The error is {error:.2f} of the targets' variance, and that of copying {of_copying:.2f}")
     assert of_copying > 1
-    assert error > 0.9 if is_shuffled else error < 0.4
+    assert error > 0.9 if is_shuffled else error < 0.4, f"the error is {error:.2f} of the targets' variance"
 
 
 @pytest.mark.parametrize(("toy", "task"), quick_only(CASES[:8], [("LTX-2.5", "extension")]))
