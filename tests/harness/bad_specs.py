@@ -17,6 +17,11 @@ BAD = {
     "dot in name": (manifest(name="harbour.v2"), "metadata.name"),
     "digit first": (manifest(name="5b"), "metadata.name"),
     "long name": (manifest(name="a" * 49), "metadata.name"),
+    "downscale of no reference": (bad(model={"referenceDownscale": 2}), "needs task: videoToVideo"),
+    "given frames of another task": (
+        bad(model={"task": "imageToVideo", "givenFrames": 9}),
+        "needs task: videoExtension",
+    ),
     "no length": (bad(train={"steps": None}), "exactly one of steps and epochs"),
     "two lengths": (bad(train={"epochs": 1}), "exactly one of steps and epochs"),
     "no steps": (bad(train={"steps": 0}), "spec.train.steps"),

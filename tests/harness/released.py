@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import diffusers
 
+from tests.harness.released_ltx import LTX_23, LTX_25
 from vft.spec.resolved import resolve, with_gpus
 from vft_trainer.families import family_for_pipeline
 from vft_trainer.models.pin import completed
@@ -184,6 +185,8 @@ RELEASED = {
     "Lightricks/LTX-Video": LTX,
     "Lightricks/LTX-Video-0.9.5": LTX_095,
     "Lightricks/LTX-2": LTX_2,
+    "diffusers/LTX-2.3-Diffusers": LTX_2.but(**LTX_23),
+    "Lightricks/LTX-2.5-Diffusers": LTX_2.but(**LTX_25),
     "Wan-AI/Wan2.1-T2V-1.3B-Diffusers": WAN.but(1_418_996_800, denoiser=WAN_SMALL),
     "Wan-AI/Wan2.1-T2V-14B-Diffusers": WAN,
     "Wan-AI/Wan2.1-I2V-14B-720P-Diffusers": WAN_720P,
@@ -224,6 +227,7 @@ def released_family(source, task=None, expert=None, **changes):
 def resolved(spec, **changes):
     """The family and the spec, as a scan would resolve them but for the layout."""
     family = released_family(spec.model.source, spec.model.task, spec.model.expert, **changes)
+    family = replace(family, configs=family.configs | {"task": spec.model.task_settings})
     return family, resolve(spec, family_defaults(spec, family.limits.defaults))
 
 

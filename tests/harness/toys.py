@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from tests.harness.footage import add_sound, frames_of, tone, write_clip
+from tests.harness.toy_ltx import ltx_23, ltx_25
 from tests.harness.toy_pipelines import cogvideox_i2v, hunyuan, longcat, ltx, ltx2, modelscope, qwen, wan
 from vft_trainer.commands.toy.model import toy_pipeline
 
@@ -106,6 +107,9 @@ TOYS = {
     "LTX 0.9.5 I2V": Toy(LTX_095, TOKENS, model=I2V, data=SHORT),
     "LTX-2": Toy(ltx2, TOKENS, data=SHORT, add_to_clips=with_sound),
     "LTX-2 I2V": Toy(ltx2, TOKENS, model=I2V, data=SHORT, add_to_clips=with_sound),
+    "LTX-2.3": Toy(ltx_23, TOKENS, data=SHORT, add_to_clips=with_sound),
+    "LTX-2.5": Toy(ltx_25, TOKENS, data=SHORT, add_to_clips=with_sound),
+    "LTX-2.5 I2V": Toy(ltx_25, TOKENS, model=I2V, data=SHORT, add_to_clips=with_sound),
     "Wan 2.1": Toy(wan, data=SHORT),
     "Wan 2.1 I2V": Toy(partial(wan, "Wan-AI/Wan2.1-I2V-14B-720P-Diffusers")),
     "Wan FLF2V": Toy(partial(wan, "Wan-AI/Wan2.1-FLF2V-14B-720P-diffusers")),

@@ -31,8 +31,9 @@ def sample(
     ] = None,
     image: Annotated[str | None, typer.Option(help="The first frame, or the picture to edit.")] = None,
     last_image: Annotated[str | None, typer.Option(help="The last frame.")] = None,
-    control_video: Annotated[str | None, typer.Option(help="For control-to-video.")] = None,
-    control_mask: Annotated[str | None, typer.Option(help="White where that is generated anew.")] = None,
+    video: Annotated[str | None, typer.Option(help="The video to continue, or to paint in.")] = None,
+    control_video: Annotated[str | None, typer.Option(help="The control or reference video.")] = None,
+    control_mask: Annotated[str | None, typer.Option(help="White where a video is made anew.")] = None,
     reference: Annotated[
         list[str] | None, typer.Option(help="A reference picture. Repeat it for more.")
     ] = None,
@@ -69,6 +70,7 @@ def sample(
     """
     texts = [*(prompts or []), *(_lines_of(prompt_file) if prompt_file else [])]
     shared = {"image": image, "lastImage": last_image, "frames": frames, "height": height, "width": width} | {
+        "video": video,
         "controlVideo": control_video,
         "controlMask": control_mask,
         "references": reference or None,

@@ -88,7 +88,7 @@ def _forbid_relative_paths(spec: Schema) -> None:
     """Adds rules against relative paths, which `vft run` takes but which mean nothing to a pod."""
     message = "must be an s3:// URL, or an absolute path on a volume that the pods mount"
     paths = [f"{place}.{name}" for place in ("data", "data.sets") for name in ("source", "videoRoot")]
-    files = ("image", "lastImage", "controlVideo", "controlMask", "references")
+    files = ("image", "lastImage", "video", "controlVideo", "controlMask", "references")
     paths += [f"validation.prompts.{name}" for name in files]
     paths += ["model.adapters.source", "validation.rendering.adapters.source"]
     paths += ["model.denoiser", "train.from.run", "train.lora.initial", "storage.output", "storage.cache"]

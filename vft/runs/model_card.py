@@ -20,6 +20,9 @@ _PIPELINE_TAGS = {
     "imageToVideo": "image-to-video",
     "firstLastFrameToVideo": "image-to-video",
     "controlToVideo": "video-to-video",
+    "videoToVideo": "video-to-video",
+    "videoExtension": "video-to-video",
+    "videoInpainting": "video-to-video",
     "textToImage": "text-to-image",
     "imageEdit": "image-to-image",
 }

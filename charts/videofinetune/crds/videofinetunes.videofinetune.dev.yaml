@@ -72,15 +72,28 @@ spec:
                     minLength: 1
                     maxLength: 256
                   task:
-                    description: "What the model is trained for; read from its files if unset. Some models serve two tasks, such as LTX's\nand Wan TI2V."
+                    description: "What the model is trained for; read from its files if unset. Some models serve several tasks, such as\nLTX's and Wan TI2V."
                     type: string
                     enum:
                     - textToVideo
                     - imageToVideo
                     - firstLastFrameToVideo
                     - controlToVideo
+                    - videoToVideo
+                    - videoExtension
+                    - videoInpainting
                     - textToImage
                     - imageEdit
+                  referenceDownscale:
+                    description: "For `videoToVideo`: the reference video's height and width are the target's divided by this; 1 if\nunset."
+                    type: integer
+                    minimum: 1
+                    maximum: 8
+                  givenFrames:
+                    description: "For `videoExtension`: so many frames at the start of a clip are given, and the rest is learned; 57 if\nunset."
+                    type: integer
+                    minimum: 1
+                    maximum: 4096
                   expert:
                     description: Which of the two denoisers of Wan 2.2 A14B is trained. With `both`, each takes every step.
                     type: string
@@ -133,6 +146,11 @@ spec:
                     type: string
                     pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                     maxLength: 253
+                x-kubernetes-validations:
+                - rule: "!has(self.referenceDownscale) || self.?task.orValue('') == 'videoToVideo'"
+                  message: 'referenceDownscale needs task: videoToVideo'
+                - rule: "!has(self.givenFrames) || self.?task.orValue('') == 'videoExtension'"
+                  message: 'givenFrames needs task: videoExtension'
               data:
                 description: The clips to learn from.
                 type: object
@@ -1269,8 +1287,16 @@ spec:
                           x-kubernetes-validations:
                           - rule: self.matches('^(s3://[^/]|/)')
                             message: must be an s3:// URL, or an absolute path on a volume that the pods mount
+                        video:
+                          description: "The URL or path of the video whose end `videoExtension` continues, or that `videoInpainting` paints\nin."
+                          type: string
+                          minLength: 1
+                          maxLength: 1024
+                          x-kubernetes-validations:
+                          - rule: self.matches('^(s3://[^/]|/)')
+                            message: must be an s3:// URL, or an absolute path on a volume that the pods mount
                         controlVideo:
-                          description: The URL or path of the control video, for `controlToVideo`.
+                          description: The URL or path of the control video for `controlToVideo`, or of the reference for `videoToVideo`.
                           type: string
                           minLength: 1
                           maxLength: 1024
@@ -1278,7 +1304,7 @@ spec:
                           - rule: self.matches('^(s3://[^/]|/)')
                             message: must be an s3:// URL, or an absolute path on a volume that the pods mount
                         controlMask:
-                          description: The URL or path of a picture or video that is white where the control video is generated anew.
+                          description: The URL or path of a picture or video that is white where the given video is generated anew.
                           type: string
                           minLength: 1
                           maxLength: 1024
@@ -1516,6 +1542,12 @@ spec:
               message: is part of the run's identity and cannot change; create a new VideoFinetune
             - rule: 'self.?model.?task.hasValue() ? (oldSelf.?model.?task.hasValue() ? self.model.task == oldSelf.model.task : false) : !oldSelf.?model.?task.hasValue() || false'
               fieldPath: .model.task
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?model.?referenceDownscale.hasValue() ? (oldSelf.?model.?referenceDownscale.hasValue() ? self.model.referenceDownscale == oldSelf.model.referenceDownscale : false) : !oldSelf.?model.?referenceDownscale.hasValue() || false'
+              fieldPath: .model.referenceDownscale
+              message: is part of the run's identity and cannot change; create a new VideoFinetune
+            - rule: 'self.?model.?givenFrames.hasValue() ? (oldSelf.?model.?givenFrames.hasValue() ? self.model.givenFrames == oldSelf.model.givenFrames : false) : !oldSelf.?model.?givenFrames.hasValue() || false'
+              fieldPath: .model.givenFrames
               message: is part of the run's identity and cannot change; create a new VideoFinetune
             - rule: 'self.?model.?expert.hasValue() ? (oldSelf.?model.?expert.hasValue() ? self.model.expert == oldSelf.model.expert : false) : !oldSelf.?model.?expert.hasValue() || false'
               fieldPath: .model.expert

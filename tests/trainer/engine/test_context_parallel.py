@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 
 # With so large an epsilon Adam's steps follow the gradient's size, so a wrong scale cannot hide.
 REVEALING = {"steps": 2, "globalBatchSize": 2, "optimizer": {"epsilon": 1e-2}, "lora": {"targets": ["*"]}}
-TRANSFORMERS = [name for name in TOYS if name not in {"ModelScope", "Wan TI2V", "LTX-2", "LTX-2 I2V"}]
+TRANSFORMERS = [name for name in TOYS if name not in {"ModelScope", "Wan TI2V"} and "LTX-2" not in name]
 QUICK = ["CogVideoX 1.5 I2V", "HunyuanVideo 1.5 I2V", "Qwen-Image-Edit Plus"]
 
 

@@ -22,6 +22,7 @@ from tests.harness.toys import ONE_OF_EACH, TOKENS, TOYS
 from vft.runs import history, paths
 from vft_trainer.cache.entries import read_entry
 from vft_trainer.encoding.example_reader import ExampleReader
+from vft_trainer.families.ltx2 import modulate_by_own_timesteps
 from vft_trainer.families.objectives import DiscreteDiffusion
 from vft_trainer.families.tasks.base import Inputs
 
@@ -243,11 +244,15 @@ def test_the_model_card_loads_what_plain_pytorch_trains(job_for, name, mode):
     )
     job = job_for(name).but(train=train, compute={"nodes": 2}).run()
     reference, run = plain_pytorch(job), parts_of(job)
+    pipelines = as_the_card_says(job)[0], stock_pipeline(run)
+    if run.family.task.pipeline == "LTX2Pipeline":  # Unlike a sample, a step has two noise levels.
+        for pipeline in pipelines:
+            modulate_by_own_timesteps(pipeline)
     with torch.no_grad():
         expected = reference.denoiser(**reference.arguments).sample
         exported, before = (
             getattr(pipeline, run.family.config.denoiser_folder)(**reference.arguments).sample
-            for pipeline in (as_the_card_says(job)[0], stock_pipeline(run))
+            for pipeline in pipelines
         )
     assert (exported - expected).abs().max() < 0.01 * (before - expected).abs().max()
 

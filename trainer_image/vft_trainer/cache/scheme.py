@@ -34,7 +34,9 @@ def cache_scheme(model: PinnedModel, family: Family, roles: Iterable[Role], data
     conditions = {
         role.name: ConditionScheme(
             encoder=video_encoder(
-                role.encoder.components, (task.name, REFERENCE if role.is_reference else role.name)
+                role.encoder.components,
+                (task.name, REFERENCE if role.is_reference else role.name)
+                + ((role.downscale,) if role.downscale > 1 else ()),
             ),
             is_video=role.is_video,
             is_from_target=role.is_from_target,

@@ -40,7 +40,7 @@ def _row(example: Example, data: DataSet, roles: Sequence[Role], prefix: str) ->
     files: dict[str, list[str]] = {}
     for role in (role for role in roles if role.is_reference or not role.listed_as):
         if (condition := example.conditions.get(role.name)) and condition.media:
-            column = columns.INVERTED_MASK if condition.is_inverted else columns.CONDITIONS[role.kind][0]
+            column = columns.usual_column(role.kind, is_inverted=condition.is_inverted)
             files.setdefault(column, []).append(posixpath.join(prefix, condition.media.path))
     if example.rejected:
         files[columns.USUAL_REJECTED] = [

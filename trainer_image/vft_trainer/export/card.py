@@ -38,12 +38,19 @@ def facts_of(run: Run, family: Family) -> CardFacts:
 
 def usage_of(recipe: Recipe, family: Family) -> Usage:
     settings = family.export.call_settings(recipe.bucket, recipe.fps, recipe.text_tokens)
-    roles = [role for role in family.task.roles if role.pipeline_keyword and not role.is_optional]
+    roles = [role for role in family.task.roles if role.is_needed_by_prompts]
     conditions = "".join(f"{role.pipeline_keyword}={to_snake(role.kind)}, " for role in roles)
     adjustments = [
         adjust for adjust in family.export.adjustments() if adjust.__name__ not in recipe.omitted_adjustments
     ]
-    helpers = [*adjustments, *([load_processor] if _processors(family) else [])]
+    helpers: list[object] = [*adjustments, *([load_processor] if _processors(family) else [])]
+    if conditioner := family.task.conditioner:
+        helpers += [*family.task.conditioner_helpers, conditioner.func]
+        given = [
+            *(to_snake(role.kind) for role in roles),
+            *(f"{name}={value}" for name, value in conditioner.keywords.items()),
+        ]
+        conditions = f"**{conditioner.func.__name__}(settings, {', '.join(given)}), "
     of_student = [use_noise_levels] if recipe.sigmas else []
     preamble = [
         *(["from typing import Any", ""] if helpers or of_student else []),

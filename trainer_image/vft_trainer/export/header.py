@@ -40,6 +40,7 @@ def header_for(name: str, step: int, recipe: Recipe, family: Family) -> dict[str
         # ComfyUI's LoRA browsers look for a trigger only here. The captions' other words stay private.
         "ss_tag_frequency": json.dumps({"trigger": dict.fromkeys(words, 1)}) if words else None,
         "videofinetune.base_revision": recipe.commit,
+        **family.task.header_fields(),
     }
     return {key: str(value) for key, value in values.items() if value not in (None, "")}
 

@@ -255,6 +255,8 @@ def _obstacles(spec: ResolvedSpec, family: Family, settings: Distillation) -> It
         yield f"{family.name} is no flow-matching model"
     if family.task.name in {"textToImage", "imageEdit"}:
         yield f"{family.name} makes pictures; only video models can be distilled"
+    if family.task.name == "videoInpainting":
+        yield "its losses cannot leave out the cells that videoInpainting keeps"
     if len(family.trained) < len(family.pipeline.denoisers):
         yield "a sample passes through both experts, so both need a student; set model.expert to both"
     for expert in _experts(family, settings):

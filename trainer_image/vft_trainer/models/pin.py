@@ -13,6 +13,7 @@ from vft.spec.model import Model
 from vft.store import OpenStore
 from vft_trainer.families import Family, family_for_pipeline
 from vft_trainer.families.encoders import TrainableTextEncoder
+from vft_trainer.families.tasks.base import TASK_SETTINGS
 from vft_trainer.models.component_folder import ComponentFolder, read_json
 from vft_trainer.models.identity import fingerprint
 from vft_trainer.models.pipelines import component_class
@@ -119,6 +120,8 @@ def _family(
     if issubclass(kind.parts.text_encoder, TrainableTextEncoder):
         components.append(TEXT_ENCODER)
     configs = {"pipeline": index, "denoiser": config(denoiser)} | {part: config(part) for part in components}
+    if model.task_settings:
+        configs[TASK_SETTINGS] = model.task_settings
     wanted = kind.parts.denoiser.class_name
     if (found := index[denoiser][1]) != wanted:
         raise UserError(f"model.source {name} has a {found}, and only a {wanted} can be trained")

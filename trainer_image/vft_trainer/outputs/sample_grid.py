@@ -8,7 +8,7 @@ from vft.runs.run_record import Run
 from vft.spec.rendering import Prompt
 from vft_trainer.runtime.hashing import seed_for, short_digest
 
-_FILE_FIELDS = ("image", "last_image", "control_video", "control_mask", "references")
+_FILE_FIELDS = ("image", "last_image", "video", "control_video", "control_mask", "references")
 _RECIPE_FIELDS = {"has_plain_captions", "precision", "vae_precision", "vae_tiled", "fps", "text_tokens"}
 
 
@@ -40,6 +40,7 @@ def cells_of(run: Run, export: ExportManifest | None) -> list[Cell]:
         run.rendering_at(export.step if export else 0).pipeline_settings.but(adapters=None).to_dict(),
         [lora.fingerprint for lora in (*frozen, *run.stacked_loras)],
         *([run.distilled_base.to_dict()] if run.distilled_base else []),
+        *run.spec.model.task_settings.values(),
     ]
     cells = []
     for number, variants in enumerate(validation.grid):

@@ -11,7 +11,8 @@ from vft.spec.resolved import ResolvedSpec, overlay
 from vft.spec.resolved_data import DataSet
 
 _OF_THE_WEIGHTS = ("train.mode", "train.modules", "train.lora.rank", "train.lora.alpha", "train.lora.targets")
-_OF_THE_MODEL = ("model.task", "model.expert", "model.revision", "model.adapters")
+_OF_THE_TASK = ("model.task", "model.referenceDownscale", "model.givenFrames")
+_OF_THE_MODEL = (*_OF_THE_TASK, "model.expert", "model.revision", "model.adapters")
 _FIXED = (*_OF_THE_MODEL, *_OF_THE_WEIGHTS, "train.lora.initial")
 
 
@@ -20,7 +21,7 @@ def inherited_defaults(parent: Run) -> RunDefaults:
     spec = parent.spec
     of_the_weights: Any = {"mode": True, "modules": True, "lora": {"rank", "alpha", "targets", "initial"}}
     fixed = {
-        "model": spec.model.model_dump(include={"revision", "task", "expert", "denoiser", "adapters"}),
+        "model": spec.model.model_dump(exclude={"source", "secret_name"}),
         "train": spec.train.model_dump(include=of_the_weights),
         "validation": {"holdoutClips": spec.validation.holdout_clips},
         "exports": {"keepLast": None},

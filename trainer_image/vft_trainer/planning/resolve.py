@@ -174,14 +174,14 @@ def _refuse_what_the_model_cannot_take(spec: ResolvedSpec, family: Family) -> No
         if (valid := family.limits.nearest_bucket(bucket)) != bucket:
             raise UserError(
                 f"data.buckets has {bucket} (frames x height x width), which {family.name} cannot take;"
-                f" the nearest that it can is {valid}"
+                f" the nearest that it can is {valid}{family.task.size_rule}"
             )
     native = family.limits.defaults.bucket
     for frames in (frames for data_set in spec.data.all_sets for frames in data_set.frames or ()):
         if (nearest := family.limits.nearest_bucket(native.but(frames=frames)).frames) != frames:
             raise UserError(
                 f"data.frames has {frames}, which {family.name} cannot take;"
-                f" the nearest that it can is {nearest}"
+                f" the nearest that it can is {nearest}{family.task.size_rule}"
             )
     if refusal := family.limits.refusal(spec.data):
         raise UserError(f"model.source {spec.model.source} cannot be trained: {refusal}")

@@ -36,6 +36,10 @@ def check_schedule(rendering: Rendering, family: Family) -> None:
                 f"rendering.sampler is {rendering.sampler}, and {family.name} can be sampled only with its"
                 " own scheduler; leave it unset"
             )
+    if rendering.sampler == "lcm" and family.name == "ltx-2" and family.task.conditioner:
+        raise UserError(
+            f"rendering.sampler lcm would add noise to what {family.task.name} is given; use euler or unipc"
+        )
     if levels := _given_levels(rendering):
         if levels[0] < _LEAST_FIRST_LEVEL or any(a <= b for a, b in itertools.pairwise([*levels, 0])):
             raise UserError(

@@ -13,6 +13,7 @@ from vft_trainer.data.example import Condition, Example
 from vft_trainer.decoding.analysis import Analysis
 from vft_trainer.decoding.media import Media
 from vft_trainer.decoding.media_info import MediaInfo, Rejected
+from vft_trainer.families.tasks.base import GIVEN_VIDEO
 from vft_trainer.runtime.hashing import seed_for
 from vft_trainer.scanning import columns
 from vft_trainer.scanning.captions import final_captions, without_marks
@@ -59,8 +60,9 @@ class PromptScan(SetScan):
     def _example(self, clip: Listed, text: str, bucket: Bucket, given: Mapping[str, Condition]) -> Example:
         data = self._data
         for role in self.files.dataset.roles:
-            is_needed = role.pipeline_keyword and (role.kind == FIRST_FRAME or not role.is_optional)
-            if is_needed and role.name not in given:
+            if role.is_needed_by_prompts and role.name not in given:
+                if role.kind == GIVEN_VIDEO:
+                    raise Rejected("has no video to continue; list clips in place of prompts")
                 column = "first_frame" if role.kind == FIRST_FRAME else columns.CONDITIONS[role.kind][0]
                 remedy = (
                     "list clips, each with one" if role.is_video else f"list one in a table's column {column}"

@@ -141,11 +141,11 @@ class FeatureScorer:
 
 
 def _was_given(found: Match, prompt: Prompt | None) -> bool:
-    """Whether the prompt may have given what matches: a picture, or with a control video also the motion."""
+    """Whether the prompt may have given what matches: a picture, or with a video also the motion."""
     if prompt is None:
         return False
     has_picture = bool(prompt.image or prompt.last_image or prompt.references)
-    return bool(prompt.control_video) or (has_picture and found.is_of_stills)
+    return bool(prompt.control_video or prompt.control_mask) or (has_picture and found.is_of_stills)
 
 
 def _features_of(

@@ -7,6 +7,7 @@ import itertools
 import logging
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from vft.common import pod_environment
@@ -38,10 +39,16 @@ _MOST_DECODED_AHEAD = 4
 
 class Footage:
     def __init__(
-        self, data: Data, examples: Callable[[], Sequence[Example]], cache: Store, open_store: OpenStore
+        self,
+        data: Data,
+        examples: Callable[[], Sequence[Example]],
+        cache: Store,
+        open_store: OpenStore,
+        given_frames: int = 0,
     ) -> None:
         """`examples` is first called by a scorer, so that a list which is lost costs only scores."""
         self.fps = data.fps
+        self._given_frames = given_frames
         self._examples = functools.cache(examples)
         self._buckets = [bucket for data_set in data.all_sets for bucket in data_set.buckets]
         self.trigger_words = trigger_words(data)
@@ -53,11 +60,19 @@ class Footage:
 
     @classmethod
     def of(cls, run: Run, output: Store, cache: Store, open_store: OpenStore) -> "Footage":
-        return cls(run.spec.data, lambda: load_examples(output, paths.EXAMPLE_LIST, run), cache, open_store)
+        given = run.spec.model.task_settings.get("given_frames", 0)
+        return cls(
+            run.spec.data, lambda: load_examples(output, paths.EXAMPLE_LIST, run), cache, open_store, given
+        )
 
     def read_like_a_window(self, store: Store, key: str) -> Frames:
-        """Decodes any video as the footage is decoded, so that the two can be compared."""
-        return read_video(store, key, self._buckets, self.fps)
+        """Decodes any video as the footage is decoded, so that the two can be compared.
+
+        The frames that an extension was given say nothing of the model, and are left out.
+        """
+        frames = read_video(store, key, self._buckets, self.fps)
+        generated = frames.pixels[self._given_frames :]
+        return replace(frames, pixels=generated) if len(generated) else frames
 
     def chosen(self, most: int, *, held_out: bool = False) -> list[Example]:
         """Distinct windows, always the same: each set's videos and each set's pictures take turns."""
