@@ -42,6 +42,7 @@ def header_for(name: str, step: int, recipe: Recipe, family: Family) -> dict[str
         "ss_tag_frequency": json.dumps({"trigger": dict.fromkeys(words, 1)}) if words else None,
         "videofinetune.base_revision": recipe.commit,
         SIGMAS_KEY: recipe.sigmas and json.dumps(recipe.sigmas),
+        **family.task.header_fields(),
     }
     return {key: str(value) for key, value in values.items() if value not in (None, "")}
 
