@@ -7,7 +7,7 @@ from pathlib import Path
 
 import typer
 
-from vft.cli import exports, jobs, machine, runs, sampling, scoring
+from vft.cli import browsing, exports, jobs, machine, runs, sampling, scoring
 from vft.common import scratch
 from vft.common.errors import ExplainedError
 from vft.common.logs import log_to_stderr
@@ -29,13 +29,14 @@ From one run to many:
   vft manifest job.yaml --set train.learningRate=2e-4 --set ... | kubectl apply -f -
   vft list s3://runs/
   vft compare harbour harbour-2
+  vft ui s3://runs/                runs, samples and footage, in a browser
 
 S3 credentials are this machine's own: the AWS_* variables or ~/.aws.
 """
 
 _COMMANDS: tuple[Callable[..., None], ...] = (
     *(jobs.init, jobs.check, jobs.prepare, jobs.run, jobs.manifest),
-    *(runs.status, runs.logs, runs.report, runs.list_runs, runs.compare, runs.delete),
+    *(runs.status, runs.logs, runs.report, runs.list_runs, runs.compare, browsing.ui, runs.delete),
     *(exports.fetch, sampling.sample, scoring.score),
     *(exports.merge, exports.convert, exports.publish, runs.cache),
     *(machine.demo, machine.doctor, machine.version),

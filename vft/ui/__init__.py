@@ -1,0 +1,1 @@
+"""`vft ui`: a web application over a folder or an S3 prefix. It needs the `ui` extra."""
