@@ -8,13 +8,13 @@ from vft.client.arguments import local_path, location_text
 from vft.client.run_handle import RunHandle, open_run
 from vft.common.errors import UserError
 from vft.launch.locate import open_cache
-from vft.report.comparison import MOST_RUNS, Comparison
-from vft.report.page_file import write_page
+from vft.report.comparison import MOST_RUNS, Comparison, wrong_number_of_runs
+from vft.report.page_file import write_linked_page
 from vft.runs import run_list
 from vft.runs.cache import CacheUsage, measure_usage
-from vft.runs.run_list import ListedRun
+from vft.runs.run_list import ListedRun, Listing
 from vft.spec import Storage
-from vft.store import open_store
+from vft.store import Store, open_store
 
 
 @dataclass(frozen=True)
@@ -26,22 +26,33 @@ class ComparisonPage:
 
 def list_runs(prefix: Path | str, *, endpoint: str | None = None) -> list[ListedRun]:
     """The runs up to three folders below an s3:// prefix or a folder. It raises if there are none."""
-    storage = Storage(output="-").but(endpoint=endpoint)
-    return run_list.list_runs(open_store(location_text(prefix), storage, patient=False))
+    return run_list.list_runs(_open_prefix(prefix, endpoint))
 
 
-def compare(runs: Sequence[RunHandle | Path | str], file: Path | str) -> ComparisonPage:
+def list_all(prefix: Path | str, *, endpoint: str | None = None) -> Listing:
+    """The runs of `list_runs`, the sweeps, and a message for each that cannot be read. All may be empty."""
+    return run_list.list_all(_open_prefix(prefix, endpoint))
+
+
+def _open_prefix(prefix: Path | str, endpoint: str | None) -> Store:
+    return open_store(location_text(prefix), Storage(output="-").but(endpoint=endpoint), patient=False)
+
+
+def compare(
+    runs: Sequence[RunHandle | Path | str], file: Path | str, *, full_size: bool = True
+) -> ComparisonPage:
     """Writes one page of the runs' held-out curves, differing settings and samples.
 
-    Each run is a handle, or a location as `open_run` takes it.
+    Each run is a handle, or a location as `open_run` takes it. A sweep stands for its best trials.
+    With `full_size`, the samples link to their full files, and those in S3 are copied beside the page.
     """
     if isinstance(runs, str):
         raise UserError(f"name a list of runs, and not only {runs}")
-    if not 2 <= len(runs) <= MOST_RUNS:
-        raise UserError(f"name from 2 to {MOST_RUNS} runs, not {len(runs)}; `vft list` takes any number")
+    if len(runs) > MOST_RUNS:
+        raise wrong_number_of_runs(len(runs))
     file = local_path(file)
-    comparison = Comparison([(run if isinstance(run, RunHandle) else open_run(run)).output for run in runs])
-    write_page(file, comparison.page())
+    comparison = Comparison([(open_run(run) if isinstance(run, Path | str) else run).output for run in runs])
+    write_linked_page(file, comparison.page, full_size=full_size)
     return ComparisonPage(file, list(comparison.warnings()))
 
 
