@@ -26,6 +26,7 @@ ON_A_CPU = {
     "restart": ("restart",),
     "operator": ("many_runs",),
     "list": ("run_list",),
+    "ui": ("ui_screens",),
 }
 ON_A_GPU = {
     f"{work}-{subject}": (work, subject)

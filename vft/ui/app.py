@@ -9,19 +9,29 @@ from fastapi.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from vft.client.browsing.prefix import Prefix
-from vft.ui import run_list
+from vft.ui import choosing, run_list, run_page, samples
 from vft.ui.errors import explain_errors
 from vft.ui.guard import Access, Guard
+from vft.ui.memory import Memory
 
 _ROUTERS = [
+    run_page.router,
+    samples.router,
+    choosing.router,
     run_list.router,
 ]
 
 
 def create_app(prefix: Prefix, access: Access) -> ASGIApp:
-    app = FastAPI(openapi_url=None, redirect_slashes=False)
+    # A trace of a request would have the token.
+    app = FastAPI(
+        openapi_url=None,
+        redirect_slashes=False,
+        telemetry={"tracing": False, "metrics": False, "logs": False},
+    )
     app.state.prefix = prefix
     app.state.access = access
+    app.state.memory = Memory(prefix)
     explain_errors(app)
     for router in _ROUTERS:
         app.include_router(router)

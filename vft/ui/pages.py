@@ -4,7 +4,7 @@ from typing import Annotated
 from urllib.parse import urlencode
 
 import jinja2
-from fastapi import Depends, Request
+from fastapi import Depends, Query, Request
 from fastapi.responses import HTMLResponse
 
 from vft.client.browsing.prefix import Prefix
@@ -26,6 +26,7 @@ def _prefix(request: Request) -> Prefix:
 
 
 ServedPrefix = Annotated[Prefix, Depends(_prefix)]
+RunNames = Annotated[list[str], Query(default_factory=list)]
 
 
 def link(request: Request, path: str, **query: object) -> str:

@@ -1,9 +1,14 @@
 import contextlib
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import pytest
 
 from tests.harness import browser, tools
 from tests.harness.ui import Tab, serving
+from vft.spec import Storage
+from vft.store import Store, open_store
 
 
 @pytest.fixture(scope="session")
@@ -28,3 +33,34 @@ def serve():
     """Starts `vft ui` on a folder or a prefix, until the test ends."""
     with contextlib.ExitStack() as servers:
         yield lambda location, **options: servers.enter_context(serving(location, **options))
+
+
+@dataclass
+class Place:
+    """A prefix, and the server that is started on it when it is first needed."""
+
+    store: Store
+    start: Callable
+    endpoint: str | None = None
+
+    @functools.cached_property
+    def served(self):
+        return self.start()
+
+
+@pytest.fixture
+def folder(serve, tmp_path):
+    (tmp_path / "runs").mkdir()
+    return Place(open_store(str(tmp_path / "runs")), lambda: serve(tmp_path / "runs"))
+
+
+@pytest.fixture
+def bucket(serve, s3):
+    url = f"{s3.new_bucket()}/runs"
+    store = open_store(url, Storage(output=url, endpoint=s3.endpoint))
+    return Place(store, lambda: serve(url, endpoint=s3.endpoint), s3.endpoint)
+
+
+@pytest.fixture(params=["folder", pytest.param("bucket", marks=pytest.mark.release)])
+def place(request):
+    return request.getfixturevalue(request.param)

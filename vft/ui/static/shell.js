@@ -22,7 +22,7 @@ export async function request(address, body) {
   const response = await fetch(address, body === undefined ? {} : post).catch(() => {
     throw new Error("vft ui does not answer. If it was stopped, start it again and open its new address.");
   });
-  const isJson = response.headers.get("Content-Type")?.startsWith("application/json");
+  const isJson = response.status !== 204 && response.headers.get("Content-Type")?.startsWith("application/json");
   const content = await (isJson ? response.json() : response.text());
   if (!response.ok) throw Object.assign(new Error(content.message ?? content), { status: response.status });
   return content;
@@ -51,8 +51,29 @@ export function onKeys(actions) {
     const action = actions[event.key];
     const isTyping = event.target.matches("textarea, select, input:not([type=range], [type=checkbox])");
     const isPressing = [" ", "Enter"].includes(event.key) && event.target.matches("a, button, summary, [type=checkbox]");
-    if (!action || isTyping || isPressing || event.ctrlKey || event.metaKey || event.altKey) return;
+    const isSliding = event.key.startsWith("Arrow") && event.target.matches("[type=range]");
+    if (!action || isTyping || isPressing || isSliding || event.ctrlKey || event.metaKey || event.altKey) return;
     event.preventDefault();
     action(event);
   });
 }
+
+/** Calls `refresh` now and then while the page can be seen. A failure is a message until the next success. */
+export function follow(refresh, seconds) {
+  let hasFailed = false;
+  setTimeout(async function again() {
+    try {
+      if (!document.hidden) {
+        await refresh();
+        if (hasFailed) say();
+        hasFailed = false;
+      }
+    } catch (error) {
+      hasFailed = true;
+      say(error.message);
+    }
+    setTimeout(again, 1000 * seconds);
+  }, 1000 * seconds);
+}
+
+export const byId = (id) => document.getElementById(id);
