@@ -129,10 +129,14 @@ def _strips(
         yield some(_rejected_frames(reader, example.clips[1]))
     for role in (role for role, _ in _listed(roles, example) if role.name != AUDIO):
         frames = some(reader.condition(example, role))
-        if role.name == LOSS_MASK:  # Over its target, where a mask that is out of place shows.
-            tint = 0.75 * (1 - frames.mean(axis=-1, keepdims=True) / 255)
-            frames = (some(pixels) * (1 - tint) + np.array(_MASKED_OUT) * tint).astype(np.uint8)
-        yield frames
+        yield tinted(some(pixels), frames) if role.name == LOSS_MASK else frames
+
+
+def tinted(pixels: Pixels, mask: Pixels) -> Pixels:
+    """Draws a loss mask over its target, where a mask that is out of place shows."""
+    tint = 0.75 * (1 - mask.mean(axis=-1, keepdims=True) / 255)
+    mixed: Pixels = (pixels * (1 - tint) + np.array(_MASKED_OUT) * tint).astype(np.uint8)
+    return mixed
 
 
 def _rejected_frames(reader: ExampleReader, clip: Example) -> Pixels:

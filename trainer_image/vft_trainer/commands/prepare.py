@@ -9,22 +9,23 @@ from vft.common.errors import UserError
 from vft.runs.dataset_report import DatasetReport
 from vft.runs.run_record import Run
 from vft.spec import Spec
-from vft.spec.resolved_data import DataSet
 from vft.store import absolute
 from vft_trainer.commands import review
 from vft_trainer.commands.check import on_usual_nodes
-from vft_trainer.commands.prepared_table import write_table
+from vft_trainer.commands.measures import measurer
+from vft_trainer.commands.prepared_folder import folder_beside, write_folder
+from vft_trainer.commands.prepared_table import settings_for, settings_to_remove, write_table
 from vft_trainer.data.example import Example
 from vft_trainer.data.source import mask_root, media_root
-from vft_trainer.decoding.analysis import MEASURES
 from vft_trainer.families import family_of
 from vft_trainer.methods import method_of
 from vft_trainer.preparing.analyzing import analyze_files
 from vft_trainer.runtime.workspace import Workspace, local_workspace
-from vft_trainer.scanning.columns import normalised_name
+from vft_trainer.scanning.accounting import account_for
 from vft_trainer.scanning.dataset_scan import scan_dataset
 from vft_trainer.stages.preflight import check_run
 from vft_trainer.stages.sealed import find_sealed
+from vft_trainer.stages.split import split
 
 
 @dataclass(frozen=True)
@@ -42,11 +43,14 @@ class PreparedTables:
     dataset: DatasetReport
     tables: list[PreparedTable]
     """One for each set."""
+    footage: Path
+    """The folder that `vft ui` and `open_footage` show the windows from."""
 
 
 def run(spec: Spec, folder: Path, file: Path) -> PreparedTables:
     """The spec's relative paths start at `folder`. `file` is absolute."""
     written = []
+    footage = folder_beside(file)
     with local_workspace(spec.storage) as workspace, contextlib.chdir(folder):
         current, examples, report = on_usual_nodes(spec, partial(_prepared, workspace=workspace))
         if any(example.target.media.is_blank for example in examples):
@@ -56,37 +60,20 @@ def run(spec: Spec, folder: Path, file: Path) -> PreparedTables:
         for table in filter(Path.exists, tables):
             raise UserError(f"{table} exists, and may have your edits; name another file")
         roles = method_of(family_of(current.model), current.spec.train).roles()
-        measures = review.measurer(current.spec, workspace.open_store)
+        measures = measurer(current.spec, workspace.open_store)
         for index, (data, table) in enumerate(zip(sets, tables, strict=True)):
             root = absolute(media_root(data))
             is_below = "://" not in root and Path(root).is_relative_to(table.parent)
             prefix = "/".join(Path(root).relative_to(table.parent).parts) if is_below else ""
             own = [example for example in examples if example.set_index == index]
             write_table(table, own, data, roles, measures, prefix=prefix)
-            settings = {"source": str(table)} | ({} if is_below else {"videoRoot": root})
+            settings = settings_for(str(table), data, needs_video_root=not is_below)
             if prefix and data.mask_folder:
                 settings["maskFolder"] = str(mask_root(data))
-            outdated = _settings_to_remove(data, needs_video_root=not is_below)
+            outdated = settings_to_remove(data, needs_video_root=not is_below)
             written.append(PreparedTable(table, len(own), settings, outdated))
-    return PreparedTables(report, written)
-
-
-def _settings_to_remove(data: DataSet, *, needs_video_root: bool) -> list[str]:
-    """The settings that say how to read the set's old index, and that would misread the table."""
-    is_outdated = {
-        "layout": data.layout not in {"auto", "table"},
-        "videoRoot": data.video_root and not needs_video_root,
-        "stripPrefix": data.strip_prefix,
-        "quoting": data.quoting == "none",
-        "videoColumn": data.video_column,
-        "captionColumn": data.caption_column,
-        "ignoreColumns": data.ignore_columns,
-    }
-    filtered = dict.fromkeys(normalised_name(limits.column) for limits in data.filters or ())
-    return [
-        *(name for name, is_so in is_outdated.items() if is_so),
-        *(f"the filter on {column}" for column in filtered if column not in MEASURES),
-    ]
+        write_folder(footage, current, Path.cwd(), examples, report)
+    return PreparedTables(report, written, footage)
 
 
 def _prepared(spec: Spec, workspace: Workspace) -> tuple[Run, list[Example], DatasetReport]:
@@ -102,4 +89,7 @@ def _prepared(spec: Spec, workspace: Workspace) -> tuple[Run, list[Example], Dat
         elif lacking.examples_to_caption:
             review.caption_here(current.spec, current.captioner, lacking.examples_to_caption, workspace)
         else:
-            return current, examples, report
+            break
+    with contextlib.suppress(UserError):  # Footage that cannot be split as it is can still be reviewed.
+        examples = split(current, examples, workspace.open_store(current.spec.storage.output), checked.fork)
+    return current, examples, account_for(report, examples, [], current.spec.data.fps)

@@ -1,9 +1,8 @@
 """What `vft check` and `vft prepare` do here of a run's preparation, and what they show of it."""
 
-import functools
 import heapq
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 
@@ -14,11 +13,11 @@ from vft.runs.pinned_model import PinnedFiles
 from vft.spec.resolved import ResolvedSpec
 from vft.spec.resolved_data import Data
 from vft.store import OpenStore
-from vft_trainer.cache.analyses import Analyses, FileToAnalyze, may_need_analysis
+from vft_trainer.cache.analyses import FileToAnalyze, may_need_analysis
+from vft_trainer.commands.measures import measurer
 from vft_trainer.data.example import Example
 from vft_trainer.data.source import media_root
 from vft_trainer.decoding import analyzer
-from vft_trainer.decoding.analysis import Analysis
 from vft_trainer.decoding.media_info import SLACK, MediaInfo, Rejected
 from vft_trainer.decoding.probes import probe_size
 from vft_trainer.decoding.reader import MediaReader
@@ -75,20 +74,6 @@ def caption_here(
     mirror_captioner(captioner, spec.data, workspace.open_store(spec.storage.cache), workspace.scratch)
     device = claim_gpu(0) if torch.cuda.is_available() else torch.device("cpu")
     caption_examples(spec, captioner, examples, workspace, device)
-
-
-def measurer(spec: ResolvedSpec, open_store: OpenStore) -> Callable[[Example], dict[str, float]]:
-    """Gives an example's measures, if its file has been analyzed."""
-    data = spec.data
-    find = functools.lru_cache(1)(Analyses(open_store(spec.storage.cache), data).find)
-
-    def measures(example: Example) -> dict[str, float]:
-        target = example.target
-        analysis = find(target.media) if may_need_analysis(data.all_sets[example.set_index]) else None
-        end = target.start + target.bucket.frames / data.fps
-        return analysis.between(target.start, end).measures() if isinstance(analysis, Analysis) else {}
-
-    return measures
 
 
 def shown_windows(
