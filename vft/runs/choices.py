@@ -1,7 +1,7 @@
 """`choices/` in a run's output: what viewers chose between samples, with copies of all that they saw.
 
-Each choice is a file of its own that never changes, so two viewers cannot overwrite each other. The folder
-is the viewers' work and not the run's, so its names are not among the run's own, and `vft delete` keeps it.
+Each choice is a file of its own, so two viewers cannot overwrite each other. The folder is the viewers' work
+and not the run's, so its names are not among the run's own, and `vft delete` keeps it.
 """
 
 import hashlib

@@ -9,17 +9,12 @@ from fastapi.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from vft.client.browsing.prefix import Prefix
-from vft.ui import choosing, run_list, run_page, samples
+from vft.ui import choosing, footage, run_list, run_page, samples
 from vft.ui.errors import explain_errors
 from vft.ui.guard import Access, Guard
 from vft.ui.memory import Memory
 
-_ROUTERS = [
-    run_page.router,
-    samples.router,
-    choosing.router,
-    run_list.router,
-]
+_ROUTERS = (run_list.router, run_page.router, samples.router, choosing.router, footage.router)
 
 
 def create_app(prefix: Prefix, access: Access) -> ASGIApp:

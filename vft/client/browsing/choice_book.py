@@ -56,7 +56,7 @@ class ChoiceBook:
         )
 
     def save(self, name: str, pair: Pair, preferred: Side | None) -> None:
-        """The record comes last, so every choice has its clips. Saving under one name twice does nothing."""
+        """The record comes last, so every choice has its clips. Only one tab knows the name."""
         contents = list(map(_content_of, pair))
         folder = _folder_for(pair)
         choices.mark(folder)
@@ -78,7 +78,7 @@ class ChoiceBook:
             preferred=preferred,
             conditions=self._keep_conditions(folder, pair),
         )
-        folder.create(choices.record_key(name), record_files.to_json(choice))
+        folder.write(choices.record_key(name), record_files.to_json(choice))
 
     def take_back(self, name: str, pair: Pair) -> None:
         _folder_for(pair).delete(choices.record_key(name))
@@ -99,6 +99,8 @@ class ChoiceBook:
         is_edit = run.record.model.task == "imageEdit"
         kept: dict[str, str] = {}
         for condition in conditions_of(pair[0].prompt):
+            if condition.field == "video":  # Training takes that from each clip itself.
+                continue
             location = condition.location
             if run.record.prompt_files.get(location) != other.record.prompt_files.get(location):
                 return None

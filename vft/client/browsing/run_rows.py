@@ -31,7 +31,7 @@ class RunRow(Record):
     verdict: str | None = None
     gpu_hours: float | None = None
     settings: dict[str, str] = {}
-    """The settings in which it departs from most runs. A trial's parameters come first, and then `train`."""
+    """The settings in which it departs from most runs: a trial's parameters, and then from the rarest."""
     trials: list["RunRow"] | None = None
 
 
@@ -45,7 +45,12 @@ def rows_of(listing: Listing, prefix: Prefix) -> RunRows:
     counts = collections.Counter(setting for run in listing.runs for setting in run.settings.items())
     half = len(listing.runs) / 2
     usual = {path: value for (path, value), count in counts.items() if count > half and value != UNSET}
-    runs = {run.name: _run_row(run, prefix.title_of(run.name), usual) for run in listing.runs}
+
+    def departures(run: ListedRun) -> dict[str, str]:
+        own = ((path, value) for path, value in run.settings.items() if value != usual.get(path, UNSET))
+        return dict(sorted(own, key=lambda setting: (counts[setting], not setting[0].startswith("train."))))
+
+    runs = {run.name: _run_row(run, prefix.title_of(run.name), departures(run)) for run in listing.runs}
     rows = [
         *(runs[run.name] for run in listing.runs if run.sweep is None),
         *(_sweep_row(sweep, prefix.title_of(sweep.name), runs) for sweep in listing.sweeps),
@@ -57,8 +62,7 @@ def rows_of(listing: Listing, prefix: Prefix) -> RunRows:
     return RunRows(rows=rows, usual=usual)
 
 
-def _run_row(run: ListedRun, title: str, usual: Mapping[str, str]) -> RunRow:
-    own = {path: value for path, value in run.settings.items() if value != usual.get(path, UNSET)}
+def _run_row(run: ListedRun, title: str, settings: dict[str, str]) -> RunRow:
     step = run.recommended_step
     advice = "None" if step is None else f"Step {step_at(step, run.recommended_strength)}"
     return RunRow(
@@ -75,7 +79,7 @@ def _run_row(run: ListedRun, title: str, usual: Mapping[str, str]) -> RunRow:
         recommended=advice if run.verdict else None,
         verdict=run.verdict,
         gpu_hours=run.gpu_hours,
-        settings=dict(sorted(own.items(), key=lambda setting: not setting[0].startswith("train."))),
+        settings=settings,
     )
 
 

@@ -1,15 +1,16 @@
 """A run under the served prefix, as a screen starts from it."""
 
 import itertools
-import posixpath
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
 from vft.client.browsing.prefix import Prefix
 from vft.common.errors import UserError
 from vft.common.prefetch import prefetched
 from vft.report.comparison import MOST_RUNS
+from vft.runs.job_folder import find_job_folder
 from vft.runs.run_record import Run, load_run
 from vft.store import Store
 
@@ -44,17 +45,10 @@ class ShownRun:
         return "Step 0" if self.record.exported_adapters else "Base model"
 
     def located(self, location: str) -> str:
-        """A location of the spec, wherever `vft ui` was started.
-
-        A relative path starts at the job file's folder, which only the output's own relative path gives away.
-        """
-        if "://" in location or location.startswith(("/", "~")):
+        """A location of the spec, wherever `vft ui` was started."""
+        if "://" in location:
             return location
-        ending = f"/{posixpath.normpath(self.record.spec.storage.output)}"
-        for output in (self.output.url(), self.record.location or ""):
-            if output.startswith("/") and output.endswith(ending):
-                return posixpath.normpath(f"{output.removesuffix(ending)}/{location}")
-        return location
+        return str(find_job_folder(self.record, self.output, None) / Path(location).expanduser())
 
 
 def read_each(

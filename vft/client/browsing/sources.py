@@ -16,6 +16,7 @@ from vft.store.confined import OutsideError, checked_key
 _NOUNS = {
     "image": "Picture",
     "last_image": "Last frame",
+    "video": "Given video",
     "control_video": "Control video",
     "control_mask": "Control mask",
     "references": "Reference",
@@ -49,8 +50,7 @@ class Window:
 
 
 def conditions_of(prompt: Prompt) -> Iterator[Condition]:
-    for field in _NOUNS:
-        value = getattr(prompt, field) or []
+    for field, value in prompt.model_dump(include=set(_NOUNS), exclude_none=True, by_alias=False).items():
         yield from (Condition(field, location) for location in ([value] if isinstance(value, str) else value))
 
 

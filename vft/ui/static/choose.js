@@ -76,7 +76,8 @@ async function undo() {
 
 /** Neither a held key nor a hasty second press may judge a pair that has not been seen. */
 const oneAtATime = (action) => async (event) => {
-  if (event?.repeat || byId("pair").ariaBusy === "true") return;
+  if (event?.detail) event.currentTarget.blur(); // After a click, Space must play, and not press that button again.
+  if (event?.repeat || event?.detail > 1 || byId("pair").ariaBusy === "true") return;
   byId("pair").ariaBusy = "true";
   say();
   try {

@@ -103,7 +103,9 @@ export class Player {
   #keepInStep(turn) {
     if (turn !== this.#turn) return;
     if (this.#leader.ended) return this.#go(0, true);
-    const time = this.#leader.currentTime;
+    // A change of speed would be heard, so the others follow a sample whose sound is on.
+    const isAudible = (video) => rateOf(video) && !video.muted && !video.paused;
+    const time = (this.#videos.find(isAudible) ?? this.#leader).currentTime;
     const speed = Number(byId("speed").value);
     this.#mark(this.#placeAt(time));
     for (const video of this.#videos.filter((video) => !video.paused && !video.error)) {
@@ -111,7 +113,7 @@ export class Player {
       // It goes on from the next frame, so that a machine which is too slow still gets ahead.
       if (Math.abs(behind) > REALIGN_SECONDS) return this.#go(this.#place + 1, true);
       const rate = speed * (Math.abs(behind) < NUDGE_SECONDS ? 1 : 1 + Math.max(-0.3, Math.min(0.3, 4 * behind)));
-      if (Math.abs(video.playbackRate - rate) > 0.02 * speed) video.playbackRate = rate;
+      if (Math.abs(video.playbackRate - rate) > (rate === speed ? 0 : 0.02 * speed)) video.playbackRate = rate;
     }
     requestAnimationFrame(() => this.#keepInStep(turn));
   }

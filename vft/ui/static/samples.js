@@ -25,9 +25,10 @@ if (grid) {
   const player = new Player();
   const content = closer.querySelector("div");
   grid.style.setProperty("--columns", grid.querySelector("table").dataset.columns);
-  grid.addEventListener("click", ({ target }) => {
-    const template = target.closest(".sample")?.parentElement.querySelector("template");
-    if (!template) return;
+  grid.addEventListener("click", (event) => {
+    const template = event.target.closest(".sample")?.parentElement.querySelector("template");
+    if (!template || event.ctrlKey || event.metaKey) return;
+    event.preventDefault();
     content.replaceChildren(document.importNode(template.content, true));
     closer.append(byId("transport"));
     closer.showModal();

@@ -45,14 +45,19 @@ export function element(tag, properties = {}, ...children) {
   return made;
 }
 
+const TAKEN_BY = {
+  " ": "button, summary, [type=checkbox]",
+  Enter: "a, button, summary",
+  ...Object.fromEntries(["Left", "Right", "Up", "Down"].map((way) => [`Arrow${way}`, "[type=range]"])),
+};
+
 /** Calls `actions[event.key]`, unless the control that has the focus needs that key itself. */
 export function onKeys(actions) {
   addEventListener("keydown", (event) => {
     const action = actions[event.key];
     const isTyping = event.target.matches("textarea, select, input:not([type=range], [type=checkbox])");
-    const isPressing = [" ", "Enter"].includes(event.key) && event.target.matches("a, button, summary, [type=checkbox]");
-    const isSliding = event.key.startsWith("Arrow") && event.target.matches("[type=range]");
-    if (!action || isTyping || isPressing || isSliding || event.ctrlKey || event.metaKey || event.altKey) return;
+    const isTaken = event.key in TAKEN_BY && event.target.matches(TAKEN_BY[event.key]);
+    if (!action || isTyping || isTaken || event.ctrlKey || event.metaKey || event.altKey) return;
     event.preventDefault();
     action(event);
   });
