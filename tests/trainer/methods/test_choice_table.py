@@ -5,16 +5,17 @@ import hashlib
 import pytest
 
 from tests.harness.footage import shot, write_clip
-from tests.harness.shown_runs import Viewer, picture
+from tests.harness.shown_runs import SampledRun, Viewer, picture, video
 from tests.harness.ui import serving
 from vft.client import RunHandle
 from vft.runs import history, paths
-
-pytestmark = [pytest.mark.slow, pytest.mark.release]
+from vft.store import open_store
 
 CAPTIONS = ['=1+1, "a ferry"', "['a gull', 'été']"]
 
 
+@pytest.mark.slow
+@pytest.mark.release
 @pytest.mark.parametrize(
     ("toy", "fields", "roles", "is_in_s3"),
     [
@@ -53,16 +54,27 @@ def test_the_table_trains_after_the_run_that_made_its_samples_is_deleted(
     assert history.load_metrics(second.output)[-1].figures["rankedRightly"] == 0.5
 
 
+def table_in(output):
+    """Chooses between made-up samples of each caption."""
+    SampledRun(open_store(str(output)), prompts=CAPTIONS).render(
+        1, 2, content=lambda step, prompt: video(shot(step + len(prompt.text)))
+    )
+    with serving(output) as served:
+        viewer = Viewer(served, run=".")
+        viewer.judge_all(lambda content: content)
+        return viewer.table()
+
+
+def test_a_scan_reads_each_pair_with_its_very_caption(job_for, tmp_path):
+    job = job_for("Wan 2.1").but(data={"source": table_in(tmp_path / "first")}, train={"preference": {}})
+    examples, report = job.scan_dataset()
+    assert sorted(example.caption for example in examples if example.rejected) == sorted(CAPTIONS)
+    assert (report.problems, report.warnings) == ([], [])
+
+
 def test_a_scan_does_not_take_the_choices_among_the_footage_for_clips(job, clips):
     before, _ = job.scan_dataset()
-    inside = job.but(
-        storage={"output": str(clips / "first"), "cache": str(job.folder / "cache")}, train={"steps": 1}
-    )
-    inside.but(validation={"prompts": [{"text": "a"}], "rendering": {"seeds": [0, 1], "steps": 2}}).run()
-    with serving(clips / "first") as served:
-        viewer = Viewer(served, run=".", between="seeds")
-        viewer.judge_all(lambda content: content)
-        viewer.table()
+    table_in(clips / "first")
     after, report = job.scan_dataset()
     assert (len(after), report.problems) == (len(before), [])
     assert "the blind choices" in report.model_dump_json()

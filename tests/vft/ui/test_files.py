@@ -1,5 +1,6 @@
 """Which stored files `vft ui` serves, and how."""
 
+import boto3
 import pytest
 
 from tests.harness.shown_runs import SampledRun, picture
@@ -29,6 +30,17 @@ def test_ranges_give_their_bytes_and_a_long_one_comes_in_parts(place, monkeypatc
         assert answer.headers["Content-Range"] == f"bytes {start}-{end - 1}/250"
     assert sample(place, "000.mp4", headers={"Range": "bytes=250-"}).status == 416
     assert sample(place, "000.mp4", headers={"Range": "pages=1"}).data == content
+
+
+@pytest.mark.release
+def test_all_requests_share_one_client_of_the_store(bucket, monkeypatch):
+    bucket.store.write(f"a/{STEP}/000.mp4", b"video")
+    made, client = [], boto3.Session.client
+    monkeypatch.setattr(
+        boto3.Session, "client", lambda *given, **named: made.append(1) or client(*given, **named)
+    )
+    assert [sample(bucket, "000.mp4").data for _ in range(3)] == [b"video"] * 3
+    assert len(made) == 1
 
 
 @pytest.mark.parametrize("name", ["page.html", "drawing.svg", "manifest.json"])

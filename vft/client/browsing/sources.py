@@ -9,9 +9,9 @@ from vft.client.browsing.prefix import Prefix
 from vft.client.browsing.shown_run import ShownRun
 from vft.common.errors import Stale
 from vft.spec.rendering import Prompt
-from vft.store import Missing, Store, open_store, split
+from vft.store import Missing, Store, split
 from vft.store.base import exists
-from vft.store.confined import OutsideError, checked_key
+from vft.store.confined import OutsideError, checked_key, confined
 
 _NOUNS = {
     "image": "Picture",
@@ -62,7 +62,7 @@ def condition_file(prefix: Prefix, run: ShownRun, location: str) -> tuple[Store,
     if location not in run.record.prompt_files:
         raise OutsideError(f"{location} is not one of the files that the prompts of {run.title} name")
     folder, key = split(run.located(location))
-    store = open_store(folder, prefix.storage, patient=False)
+    store = prefix.open(folder)
     if store.identity(key, store.stat(key).stamp) != run.record.prompt_files[location]:
         raise Stale(f"{location} has changed since {run.title} was scanned")
     return store, key
@@ -77,7 +77,7 @@ def footage_file(prefix: Prefix, run: ShownRun, key: str) -> tuple[Store, str]:
             roots.add(run.located(data_set.video_root or data_set.source))
         else:
             roots.add(run.located(folder or "."))
-    stores = [store for store in map(prefix.open, roots) if exists(store, checked_key(key))]
+    stores = [store for store in map(confined, map(prefix.open, roots)) if exists(store, checked_key(key))]
     if len(stores) != 1:
         raise Missing(f"{key} is in {'several' if stores else 'none'} of the sets of {run.title}")
     return stores[0], key

@@ -34,8 +34,8 @@ async function show(offered) {
   }
   const pictures = [...byId("pair").querySelectorAll("img")].map((picture) => picture.decode().catch(() => {}));
   await Promise.all([player.show(byId("pair"), { fromStart: true }), ...pictures]);
-  byId("results").open ||= !pair.name;
-  await loadTally();
+  if (byId("results").open) await loadTally();
+  else byId("results").open = !pair.name; // With nothing left to judge it opens, and that loads it.
 }
 
 async function showNext() {
