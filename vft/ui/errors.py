@@ -33,6 +33,6 @@ def _explained(error: Exception) -> tuple[int, str]:
         case HTTPException():
             return error.status_code, "There is no such page." if error.status_code == 404 else error.detail
         case RequestValidationError():
-            problems = (f"{problem['loc'][-1]}: {problem['msg']}" for problem in error.errors())
+            problems = (f"{problem['loc'][:2][-1]}: {problem['msg']}" for problem in error.errors())
             return 422, safe_to_show(f"The request is not valid ({'; '.join(problems)}).")
     return 500, safe_to_show(f"vft ui has failed ({first_line(error)}). Its terminal has the details.")

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
 from vft.client.browsing.charts import SCORES, charts_of
-from vft.client.browsing.overview import Overview, unranked
+from vft.client.browsing.overview import Measured, Overview, unranked
 from vft.client.browsing.shown_run import read_each
 from vft.protocol.stages import Stage
 from vft.runs.kept_logs import read_lines
@@ -42,8 +42,8 @@ def show_run(request: Request, prefix: ServedPrefix, memory: ServerMemory, run: 
 def get_charts(
     prefix: ServedPrefix, memory: ServerMemory, run: RunNames, start: float = 0, end: float = math.inf
 ) -> Response:
-    overviews, _ = read_each(prefix, run, lambda shown: Overview.of(shown, memory.curves))
-    return JSONResponse(list(map(asdict, charts_of(overviews, start, end))))
+    measured, _ = read_each(prefix, run, lambda shown: Measured.of(shown, memory.curves))
+    return JSONResponse(list(map(asdict, charts_of(measured, start, end))))
 
 
 @router.get("/run/log")

@@ -43,6 +43,13 @@ def test_a_sweep_has_its_trials_and_a_damaged_run_its_reason(folder):
     assert (broken["state"], "run.json is damaged" in broken["note"]) == ("Unreadable", True)
 
 
+def test_a_name_that_is_not_utf_8_spoils_only_its_own_row(folder, tmp_path):
+    for name in "ab":
+        StoredRun(folder.store.within(name))
+    (tmp_path / "runs/b").rename(tmp_path / "runs/b\udcff")
+    assert [row["state"] for row in rows(folder.served)] == ["Pending", "Unreadable"]
+
+
 def test_the_prefix_may_be_one_run(folder):
     StoredRun(folder.store).train(0.5)
     (row,) = rows(folder.served)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pydantic.alias_generators import to_snake
 
 from vft.client.browsing.curves import Column, Curves, Points
-from vft.client.browsing.overview import Overview
+from vft.client.browsing.overview import Measured
 from vft.runs import ranking
 from vft.runs.verdict import RunVerdict
 
@@ -65,7 +65,7 @@ class _Series:
     """Whether it is one of many, such as a noise level's. Among several runs, each gets its own chart."""
 
 
-def charts_of(runs: Sequence[Overview], start: float, end: float) -> list[Chart]:
+def charts_of(runs: Sequence[Measured], start: float, end: float) -> list[Chart]:
     """One run's lines differ in colour. Of several runs each has one colour, and dashes for more lines."""
     charts: dict[str, Chart] = {}
     for place, run in enumerate(runs):

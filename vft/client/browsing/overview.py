@@ -1,8 +1,9 @@
-"""All that the screen of a run shows of it besides its charts and its log."""
+"""All that the screen of a run shows of it besides its log."""
 
 import json
 import shlex
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from vft.client.browsing.curves import CurveIndex, Curves
@@ -36,27 +37,50 @@ class Kept:
 
 
 @dataclass(frozen=True)
-class Overview:
+class Measured:
+    """All that a run's charts are drawn from."""
+
     shown: ShownRun
     curves: Curves
-    status: Status
-    attempts: list[Attempt]
     verdict: RunVerdict | None
     problem: str | None
     """Why it has no curves, if its metrics cannot be read."""
 
-    @classmethod
-    def of(cls, run: ShownRun, index: CurveIndex) -> "Overview":
+    @staticmethod
+    def of(run: ShownRun, index: CurveIndex) -> "Measured":
+        verdict = load_verdict(run.output)
         try:
-            curves, problem = index.curves(run.output), None
+            return Measured(run, index.curves(run.output), verdict, None)
         except Damaged as error:
-            curves, problem = Curves(), str(error)
-        attempts = history.load_attempts(run.output)
+            return Measured(run, Curves(), verdict, str(error))
+
+
+@dataclass(frozen=True)
+class Overview(Measured):
+    status: Status
+    attempts: list[Attempt]
+    exported: list[int]
+    saved: list[int]
+
+    @staticmethod
+    def of(run: ShownRun, index: CurveIndex) -> "Overview":
+        output = run.output
+        with ThreadPoolExecutor() as pool:
+            attempts = pool.submit(history.load_attempts, output)
+            exported = pool.submit(record_files.committed, output, paths.EXPORTS)
+            saved = pool.submit(record_files.committed, output, paths.CHECKPOINTS)
+            measured = Measured.of(run, index)
         try:
-            status = summary.status_from(run.output, curves.outline, attempts)
+            status = summary.status_from(output, measured.curves.outline, attempts.result())
         except OutsideError as error:  # A run that stopped early names its best export, which may be linked.
             status = Status(phase=Phase.SUCCEEDED, message=str(error))
-        return cls(run, curves, status, attempts, load_verdict(run.output), problem)
+        return Overview(
+            **vars(measured),
+            status=status,
+            attempts=attempts.result(),
+            exported=exported.result(),
+            saved=saved.result(),
+        )
 
     @property
     def progress(self) -> str | None:
@@ -86,15 +110,13 @@ class Overview:
 
     def kept(self, endpoint: str | None) -> list[Kept]:
         """From the newest."""
-        output = self.shown.output
-        url = output.url()
-        exported = dict.fromkeys(record_files.committed(output, paths.EXPORTS), "")
+        url = self.shown.output.url()
+        exported = {step: str(step) for step in self.exported}
         if self.status.phase is Phase.SUCCEEDED and self.status.step:
             exported.setdefault(self.status.step, "final")
-        saved = record_files.committed(output, paths.CHECKPOINTS)
 
         def fetch(step: int) -> str:
-            options = ["--step", exported[step] or str(step), *(["--endpoint", endpoint] if endpoint else [])]
+            options = ["--step", exported[step], *(["--endpoint", endpoint] if endpoint else [])]
             return shlex.join(["vft", "fetch", url, "weights/", *options])
 
         def fork(step: int) -> str:
@@ -103,8 +125,8 @@ class Overview:
             return shlex.join(["vft", "run", "job.yaml", "--set", origin, "--set", output])
 
         return [
-            Kept(step, fetch(step) if step in exported else None, fork(step) if step in saved else None)
-            for step in sorted({*exported, *saved}, reverse=True)
+            Kept(step, fetch(step) if step in exported else None, fork(step) if step in self.saved else None)
+            for step in sorted({*exported, *self.saved}, reverse=True)
         ]
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from vft.client.arguments import location_text
 from vft.common.errors import UserError
+from vft.common.formatting import printable
 from vft.runs import paths
 from vft.spec import Storage
 from vft.store import Store, open_store
@@ -34,7 +35,7 @@ class Prefix:
         return self.store if name == ITSELF else self._connected.within(checked_key(name))
 
     def title_of(self, name: str) -> str:
-        return self.store.url().rpartition("/")[2] if name == ITSELF else name
+        return printable(self.store.url().rpartition("/")[2] if name == ITSELF else name)
 
     @functools.cached_property
     def _connected(self) -> Store:

@@ -1,16 +1,19 @@
 """The rows of the screen Runs: runs and sweeps, each sweep with its trials."""
 
 import collections
+import re
 from collections.abc import Mapping
 
 from pydantic import AwareDatetime
 
 from vft.client.browsing.prefix import Prefix
-from vft.common.formatting import counted, redacted, step_at
+from vft.common.formatting import counted, printable, redacted, step_at
 from vft.common.records import Record
 from vft.runs.run_list import ListedRun, ListedSweep, Listing
 from vft.runs.sweep_record import TrialRecord
 from vft.spec.differences import UNSET
+
+_UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 
 
 class RunRow(Record):
@@ -55,7 +58,7 @@ def rows_of(listing: Listing, prefix: Prefix) -> RunRows:
         *(runs[run.name] for run in listing.runs if run.sweep is None),
         *(_sweep_row(sweep, prefix.title_of(sweep.name), runs) for sweep in listing.sweeps),
         *(
-            RunRow(title=problem.name, state="Unreadable", note=problem.message)
+            RunRow(title=printable(problem.name), state="Unreadable", note=problem.message)
             for problem in listing.problems
         ),
     ]
@@ -63,6 +66,8 @@ def rows_of(listing: Listing, prefix: Prefix) -> RunRows:
 
 
 def _run_row(run: ListedRun, title: str, settings: dict[str, str]) -> RunRow:
+    if _UNDECODED_BYTE.search(run.name):
+        return RunRow(title=title, state="Unreadable", note="Its folder's name is not UTF-8; rename it.")
     step = run.recommended_step
     advice = "None" if step is None else f"Step {step_at(step, run.recommended_strength)}"
     return RunRow(

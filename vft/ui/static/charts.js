@@ -1,8 +1,12 @@
 // Draws line charts with plotly.js, each once it is in sight.
 
-import { element } from "./shell.js";
+import { element, link } from "./shell.js";
 
 const HUES = 10;
+
+// It is parsed while the first curves are on their way.
+const plotly = new Promise((resolve) =>
+  document.head.append(element("script", { src: link("/plotly.js"), onload: () => resolve(Plotly) })));
 
 /** plotly reads tags and entities in a label, so a user's text must have neither. */
 const asText = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
@@ -93,13 +97,14 @@ export class Charts {
   }
 
   async #drawStale() {
+    const { react } = await plotly;
     for (const figure of this.#stale) {
       if (!this.#inSight.has(figure)) continue;
       this.#stale.delete(figure);
       const plot = figure.querySelector(".plot");
       const isNew = !plot.data;
       const config = { displayModeBar: false, responsive: true, doubleClick: false, showTips: false };
-      await Plotly.react(plot, traces(figure.chart), layout(this.#view), config);
+      await react(plot, traces(figure.chart), layout(this.#view), config);
       if (isNew) {
         plot.on("plotly_relayout", (change) => "xaxis.range[0]" in change && this.#onZoom(...plot.layout.xaxis.range));
         plot.on("plotly_doubleclick", () => this.#onZoom());
