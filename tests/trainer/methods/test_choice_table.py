@@ -29,7 +29,7 @@ def test_the_table_trains_after_the_run_that_made_its_samples_is_deleted(
     job_for, tmp_path, request, toy, fields, roles, is_in_s3
 ):
     (tmp_path / "given.png").write_bytes(picture(120))
-    write_clip(tmp_path / "given.mp4", shot(0, height=32, width=48))
+    write_clip(tmp_path / "given.mp4", shot(0, 9, height=32, width=64))
     files = {field: str(tmp_path / ("given.mp4" if "Video" in field else "given.png")) for field in fields}
     job = job_for(toy).but(train={"steps": 1})
     if is_in_s3:
