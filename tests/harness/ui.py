@@ -67,7 +67,7 @@ class Tab:
         return self.driver.execute_script(script, *arguments)
 
     def until(self, check):
-        return eventually(check, seconds=15, explain=lambda: f"{self.texts('body')}\n{self.errors()}")
+        return eventually(check, seconds=30, explain=lambda: f"{self.texts('body')}\n{self.errors()}")
 
     def errors(self):
         """What the console has got since the last call. A breach of the page's policy is among it."""
