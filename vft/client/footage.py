@@ -100,8 +100,9 @@ class Footage:
             )
             unknown = index.count_unknown(edits.by_window)
             buckets = index.buckets()
+        windows = [_described(window, scan, edits) for window in found.windows]
         return WindowPage(
-            windows=[_described(window, scan, edits) for window in found.windows],
+            windows=windows,
             offset=found.offset,
             total=found.counts[show],
             counts=found.counts,
@@ -109,7 +110,7 @@ class Footage:
             sets=sets,
             fps=scan.run.spec.data.fps,
             version=edits.version,
-            notes=list(_notes(scan, edits, unknown)),
+            notes=list(_notes(scan, edits, windows, unknown)),
         )
 
     def window(self, window_id: str) -> Window:
@@ -304,7 +305,10 @@ def _described(listed: ListedWindow, scan: FootageScan, edits: Edits) -> Window:
     )
 
 
-def _notes(scan: FootageScan, edits: Edits, unknown: int) -> Iterator[str]:
+def _notes(scan: FootageScan, edits: Edits, windows: Sequence[Window], unknown: int) -> Iterator[str]:
+    """`unknown` counts the edited windows that the scan lacks."""
+    if any(window.facts and window.facts.is_in_shard for window in windows):
+        yield "Clips in tar shards cannot be rows of a table, so edits to them cannot be trained on."
     if not scan.is_split:
         yield "The run is not sealed yet. The encoder may still reject windows, and none is held out so far."
     if unknown:

@@ -58,6 +58,8 @@ class ExampleFacts(Record):
     """What a window is to the model."""
 
     path: str
+    is_in_shard: bool
+    """Whether its file is a member of a tar shard, which a table cannot name."""
     start: float
     """Seconds into its file."""
     frames: int

@@ -14,7 +14,7 @@ from vft.runs.footage_index import Show
 from vft.runs.footage_scan import find_places
 from vft.runs.footage_windows import SavedTables, Window, WindowPage
 from vft.ui.files import made_media
-from vft.ui.pages import ServedPrefix, page
+from vft.ui.pages import RunNames, ServedPrefix, page
 
 router = APIRouter(prefix="/footage")
 
@@ -44,9 +44,7 @@ NamedFootage = Annotated[Footage, Depends(_footage)]
 
 
 @router.get("")
-def show_footage(
-    request: Request, prefix: ServedPrefix, run: Annotated[list[str] | None, Query()] = None
-) -> Response:
+def show_footage(request: Request, prefix: ServedPrefix, run: RunNames) -> Response:
     """Shows the footage of the first run that is named, or of the only one. Otherwise it offers a choice."""
     places = [] if run else find_places(prefix.store)
     if not run and len(places) != 1:

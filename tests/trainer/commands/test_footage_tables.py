@@ -227,6 +227,7 @@ def test_a_set_without_kept_windows_gets_no_table_and_a_shard_cannot_have_one(jo
     sets = [{"source": str(clips)}, {"source": str(tmp_path / "shards")}]
     footage = client.open_footage(job.but(data={"source": None, "sets": sets}).prepare().output.url())
     (member,) = footage.windows(set_name="shards").windows
+    assert "tar shards" in footage.windows(set_name="shards").notes[0]
     assert footage.clip(member.id).media_type == "video/mp4"
     with pytest.raises(UserError, match="is in a tar shard"):
         footage.save_tables()

@@ -1,6 +1,7 @@
 // The caption's box. It saves as one types, and holds on to the text until the server has it.
 
-import { byId, changes, run, updated } from "./footage-window.js";
+import { changes, run, updated } from "./footage-window.js";
+import { byId } from "./shell.js";
 
 const PAUSE_MS = 700;
 const box = byId("caption");

@@ -1,8 +1,8 @@
 // One window at full size: its clip, its conditions, its facts and its history.
 
 import { saveCaption, showCaption, showRefusal } from "./footage-caption.js";
-import { address, badges, byId, changes, toggle, toggleLabel, updated } from "./footage-window.js";
-import { element, request } from "./shell.js";
+import { address, badges, changes, toggle, toggleLabel, updated } from "./footage-window.js";
+import { byId, element, request } from "./shell.js";
 
 export const viewer = byId("viewer");
 const video = byId("video");

@@ -1,8 +1,7 @@
 // What the grid and the viewer share: a window's addresses, its badges, and the edits to it.
 
-import { element, link, request } from "./shell.js";
+import { byId, element, link, request } from "./shell.js";
 
-export const byId = (id) => document.getElementById(id);
 export const { run } = byId("footage").dataset;
 
 /** Sends the event "window", whose detail is a window as the server now has it. */

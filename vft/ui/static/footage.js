@@ -2,8 +2,8 @@
 
 import { saveCaption, unsavedNames } from "./footage-caption.js";
 import { openViewer, shownWindow, viewer, viewerKeys } from "./footage-viewer.js";
-import { address, badges, byId, changes, run, toggle, toggleLabel } from "./footage-window.js";
-import { element, link, onKeys, request, say } from "./shell.js";
+import { address, badges, changes, run, toggle, toggleLabel } from "./footage-window.js";
+import { byId, element, link, onKeys, request, say } from "./shell.js";
 
 const ON_A_PAGE = 48;
 const THUMBNAILS_AT_ONCE = 2;  // More would only wait in the server, on connections that an edit needs.

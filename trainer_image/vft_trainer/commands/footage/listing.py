@@ -69,6 +69,7 @@ def facts_of(text: str) -> ExampleFacts:
     target, sound = example.target, example.conditions.get(SOUND)
     return ExampleFacts(
         path=target.media.path,
+        is_in_shard=bool(target.media.member),
         start=target.start,
         frames=target.bucket.frames,
         bucket=str(target.bucket),
