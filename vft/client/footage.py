@@ -60,12 +60,17 @@ class Footage:
         self._endpoint = endpoint
         self._scan = FootageScan.load(store, endpoint)
         self._journal = EditJournal(store)
-        self._edits = self._journal.read()
+        self._edits: Edits | None = None
         self._indexes = DiskCache("footage-indexes", most_bytes=_INDEX_BYTES)
         self._media = DiskCache("footage-media", most_bytes=_MEDIA_BYTES)
         self._indexing = threading.Lock()
         self._recovering = threading.Lock()
         self._recovery: tuple[FootageScan, Callable[[ListedWindow], Recovered]] | None = None
+
+    @property
+    def is_prepared(self) -> bool:
+        """Whether `vft prepare` has scanned it. If not, a run has."""
+        return self._scan.is_prepared
 
     def windows(
         self,
@@ -233,8 +238,8 @@ class Footage:
 
     def _as_last_seen(self, window_id: str) -> tuple[FootageScan, ListedWindow]:
         """It asks the store nothing, since a page has dozens of thumbnails."""
-        scan = self._scan
-        return scan, self._listed(scan, window_id).after(self._edits.of(window_id))
+        scan, edits = (self._scan, self._edits) if self._edits else self._refreshed()
+        return scan, self._listed(scan, window_id).after(edits.of(window_id))
 
     def _listed(self, scan: FootageScan, window_id: str) -> ListedWindow:
         with self._index(scan) as index:

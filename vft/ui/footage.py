@@ -50,8 +50,9 @@ def show_footage(request: Request, prefix: ServedPrefix, run: RunNames) -> Respo
     if not run and len(places) != 1:
         return page(request, "footage_places.html.jinja", places=places)
     name = run[0] if run else places[0].name
-    _opened(prefix, name)
-    return page(request, "footage.html.jinja", name=name)
+    # The other screens are offered only for runs.
+    runs = [] if _opened(prefix, name).is_prepared else run or [name]
+    return page(request, "footage.html.jinja", name=name, runs=runs, is_chosen=bool(run))
 
 
 @router.get("/windows")

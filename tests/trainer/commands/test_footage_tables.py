@@ -253,3 +253,20 @@ def test_a_run_in_s3_is_edited_there_and_its_table_is_read_from_there(s3_job, s3
     assert one.clip(first.id).media_type == "video/mp4"
     (example,) = scan_of_tables(s3_job, one)
     assert (example.caption, example.target) == ("edited", s3_job.examples()[0].target)
+
+
+@pytest.mark.release
+def test_a_window_that_comes_back_gets_its_mask_from_outside_and_its_caption_from_the_captioner(
+    job, toy_captioner, tmp_path
+):
+    write_clip(tmp_path / "data/moving.mp4", shot(1, 9))
+    write_clip(tmp_path / "data/still.mp4", shot(2, 9, speed=0), caption=None)
+    (tmp_path / "labels").mkdir()
+    Image.fromarray(np.tril(np.full((64, 96), 255, np.uint8))).save(tmp_path / "labels/still.png")
+    data = {"source": str(tmp_path / "data"), "leaveOut": ["frozen"], "maskFolder": "../labels"}
+    job = job.but(data=data | {"captioner": {"source": str(toy_captioner), "frames": 2, "maxTokens": 16}})
+    footage = prepared(job)
+    still = footage.bring_back(by_name(footage)["still.mp4"].id)
+    assert footage.clip(still.id, "lossMask") != footage.clip(still.id)
+    _, sealed = on_tables(job, footage.save_tables()).prepare().examples()
+    assert (bool(sealed.caption), sealed.conditions["lossMask"].media.key) == (True, "../labels/still.png")
