@@ -60,6 +60,11 @@ class FootageScan:
             run = prepared.run
         if not files:
             raise UserError(f"{store.url()} has no windows yet; it gets them once its footage is scanned")
+        if not run.cache_scheme:
+            raise UserError(
+                f"the run in {store.url()} was last scanned by an earlier release; to review its footage,"
+                " give its job to vft prepare"
+            )
         run = with_paths_from(
             find_job_folder(run, store, Path(prepared.job_folder) if prepared else None), run
         )

@@ -112,7 +112,9 @@ def test_a_caption_from_another_server_is_never_overwritten_unseen(tab, serve, f
     assert (caption(tab), footage.window(window).captions) == ("mine", ["theirs"])
     tab.find(button).click()
     tab.until(lambda: [caption(tab)] == footage.window(window).captions == [kept])
-    tab.until(lambda: not tab.run("return sessionStorage.length"))
+    tab.until(
+        lambda: not tab.run("return sessionStorage.length") and not tab.find("#conflict").is_displayed()
+    )
 
 
 @pytest.mark.release

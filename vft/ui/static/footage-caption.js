@@ -66,13 +66,15 @@ async function save(window) {
     if (isShown()) {
       replacing = fresh.captionsVersion;
       byId("saved").textContent = draftOf(window) ? "Saving…" : "Saved";
+      byId("conflict").hidden = true;
       showRefusal();
     }
     return true;
   } catch (error) {
+    const theirs = error.status === 409 && (await updated("window", window).catch(() => null));
+    if (!draftOf(window)) return true;  // It was given up while the request was under way.
     if (!isShown()) return false;
     byId("saved").textContent = "Not saved";
-    const theirs = error.status === 409 && (await updated("window", window).catch(() => null));
     byId("theirs").textContent = theirs ? theirs.captions.join("\n") : "";
     byId("conflict").hidden = !theirs;
     showRefusal(theirs ? null : error.message);
