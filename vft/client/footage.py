@@ -60,12 +60,17 @@ class Footage:
         self._endpoint = endpoint
         self._scan = FootageScan.load(store, endpoint)
         self._journal = EditJournal(store)
-        self._edits = self._journal.read()
+        self._edits: Edits | None = None
         self._indexes = DiskCache("footage-indexes", most_bytes=_INDEX_BYTES)
         self._media = DiskCache("footage-media", most_bytes=_MEDIA_BYTES)
         self._indexing = threading.Lock()
         self._recovering = threading.Lock()
         self._recovery: tuple[FootageScan, Callable[[ListedWindow], Recovered]] | None = None
+
+    @property
+    def is_prepared(self) -> bool:
+        """Whether `vft prepare` has scanned it. If not, a run has."""
+        return self._scan.is_prepared
 
     def windows(
         self,
@@ -100,8 +105,9 @@ class Footage:
             )
             unknown = index.count_unknown(edits.by_window)
             buckets = index.buckets()
+        windows = [_described(window, scan, edits) for window in found.windows]
         return WindowPage(
-            windows=[_described(window, scan, edits) for window in found.windows],
+            windows=windows,
             offset=found.offset,
             total=found.counts[show],
             counts=found.counts,
@@ -109,7 +115,7 @@ class Footage:
             sets=sets,
             fps=scan.run.spec.data.fps,
             version=edits.version,
-            notes=list(_notes(scan, edits, unknown)),
+            notes=list(_notes(scan, edits, windows, unknown)),
         )
 
     def window(self, window_id: str) -> Window:
@@ -232,8 +238,8 @@ class Footage:
 
     def _as_last_seen(self, window_id: str) -> tuple[FootageScan, ListedWindow]:
         """It asks the store nothing, since a page has dozens of thumbnails."""
-        scan = self._scan
-        return scan, self._listed(scan, window_id).after(self._edits.of(window_id))
+        scan, edits = (self._scan, self._edits) if self._edits else self._refreshed()
+        return scan, self._listed(scan, window_id).after(edits.of(window_id))
 
     def _listed(self, scan: FootageScan, window_id: str) -> ListedWindow:
         with self._index(scan) as index:
@@ -304,7 +310,10 @@ def _described(listed: ListedWindow, scan: FootageScan, edits: Edits) -> Window:
     )
 
 
-def _notes(scan: FootageScan, edits: Edits, unknown: int) -> Iterator[str]:
+def _notes(scan: FootageScan, edits: Edits, windows: Sequence[Window], unknown: int) -> Iterator[str]:
+    """`unknown` counts the edited windows that the scan lacks."""
+    if any(window.facts and window.facts.is_in_shard for window in windows):
+        yield "Clips in tar shards cannot be rows of a table, so edits to them cannot be trained on."
     if not scan.is_split:
         yield "The run is not sealed yet. The encoder may still reject windows, and none is held out so far."
     if unknown:

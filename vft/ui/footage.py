@@ -14,7 +14,7 @@ from vft.runs.footage_index import Show
 from vft.runs.footage_scan import find_places
 from vft.runs.footage_windows import SavedTables, Window, WindowPage
 from vft.ui.files import made_media
-from vft.ui.pages import ServedPrefix, page
+from vft.ui.pages import RunNames, ServedPrefix, page
 
 router = APIRouter(prefix="/footage")
 
@@ -44,16 +44,15 @@ NamedFootage = Annotated[Footage, Depends(_footage)]
 
 
 @router.get("")
-def show_footage(
-    request: Request, prefix: ServedPrefix, run: Annotated[list[str] | None, Query()] = None
-) -> Response:
+def show_footage(request: Request, prefix: ServedPrefix, run: RunNames) -> Response:
     """Shows the footage of the first run that is named, or of the only one. Otherwise it offers a choice."""
     places = [] if run else find_places(prefix.store)
     if not run and len(places) != 1:
         return page(request, "footage_places.html.jinja", places=places)
     name = run[0] if run else places[0].name
-    _opened(prefix, name)
-    return page(request, "footage.html.jinja", name=name)
+    # The other screens are offered only for runs.
+    runs = [] if _opened(prefix, name).is_prepared else run or [name]
+    return page(request, "footage.html.jinja", name=name, runs=runs, is_chosen=bool(run))
 
 
 @router.get("/windows")
