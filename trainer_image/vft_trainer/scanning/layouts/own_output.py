@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from vft.common.errors import Stale, UserError
 from vft.common.prefetch import prefetched
-from vft.runs import cache, paths
+from vft.runs import cache, choices, paths
 from vft.runs.own_files import EXPORT_FILES, OWN_FILES
 from vft.store import Store
 from vft_trainer.decoding.media import Media
@@ -68,6 +68,7 @@ _KINDS = (
     _EXPORT,
     _MERGED,
     _DEMO,
+    _Kind("the blind choices", re.escape(choices.MARKER), _fields("holds"), choices.FILES),
 )
 _MARKERS = re.compile("(?:^|/)(?:" + "|".join(f"({kind.marker})" for kind in _KINDS) + ")$")
 

@@ -1,10 +1,11 @@
 """The columns with which a row of `vft prepare` names its very window, and how its cells are kept text."""
 
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from vft.common.spreadsheet import as_text as as_text
+from vft.common.spreadsheet import as_written
 from vft.spec import Bucket
 from vft_trainer.decoding.media_info import Rejected
 from vft_trainer.scanning.captions import MOST_CAPTIONS
@@ -16,9 +17,6 @@ START, SHAPE, CROP, GROUP, DUPLICATES = COLUMNS = tuple(
 FURTHER_CAPTIONS = tuple(f"caption_{number}" for number in range(2, MOST_CAPTIONS + 1))
 """The columns of a window's captions after its first."""
 
-_MISTAKEN = re.compile(r"'*([=+\-@\s].*|[\d\W]*\d[\d\WeE]*|true|false)", re.IGNORECASE | re.DOTALL)
-"""What a spreadsheet would take for a formula, a number, a date or a truth."""
-
 
 @dataclass(frozen=True, slots=True)
 class ListedWindow:
@@ -29,18 +27,8 @@ class ListedWindow:
     duplicates: str
 
 
-def as_text(cell: str) -> str:
-    return f"'{cell}" if _MISTAKEN.fullmatch(cell) else cell
-
-
 def with_plain_text(row: Mapping[str, object]) -> dict[str, object]:
-    """Undoes `as_text`, unless the spreadsheet has."""
-    return {
-        name: cell[1:]
-        if isinstance(cell, str) and cell.startswith("'") and _MISTAKEN.fullmatch(cell[1:])
-        else cell
-        for name, cell in row.items()
-    }
+    return {name: as_written(cell) if isinstance(cell, str) else cell for name, cell in row.items()}
 
 
 def captions_of(row: Mapping[str, object], first: object) -> object:
