@@ -93,6 +93,8 @@ def _corrected_ltx_recipe(stored: Json) -> list[str]:
         corrections.append("the sound has a noise level of its own")
     if (model["family"], model["task"]) == ("ltx-2", "imageToVideo"):
         corrections.append("the first frame attends to the sound at its own timestep, as with the makers")
+    if model["configs"]["denoiser"].get("use_keyframes_abs_pos_embedding"):
+        corrections.append("the first frame has the keyframe embedding, as with the makers")
     return corrections
 
 
@@ -110,7 +112,7 @@ def export_manifest(stored: Json) -> Json:
     """Migrates an export's manifest of version 1."""
     recipe = stored["recipe"] | {
         "hasPlainCaptions": _has_first_recipe(stored["recipe"]),
-        "omittedAdjustments": ["modulate_by_own_timesteps", "shift_by_size"],
+        "omittedAdjustments": ["modulate_by_own_timesteps", "shift_by_size", "mark_first_frame"],
     }
     if mirror := recipe.get("mirror"):
         recipe["mirror"] = mirror | {"model": _pinned_model(mirror["model"])}
