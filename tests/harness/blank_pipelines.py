@@ -48,12 +48,12 @@ def blank_pipeline(family, dtypes):
         ),
     }
     models = {
-        part: _blank(build, dtypes[part]) if part in dtypes else None for part, build in builders.items()
+        part: blank(build, dtypes[part]) if part in dtypes else None for part, build in builders.items()
     }
     return getattr(diffusers, family.pipeline.class_name)(**toy.components | models)
 
 
-def _blank(build, dtype):
+def blank(build, dtype):
     import accelerate
 
     with accelerate.init_empty_weights(include_buffers=False):

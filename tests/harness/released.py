@@ -169,6 +169,18 @@ LONGCAT = Released(
     scheduler=dynamic((256, 0.5), (4096, 1.15)),
 )
 
+H3 = "MiniMaxAI/MiniMax-H3"
+MINIMAX_H3 = Released(
+    "MiniMaxH3ModularPipeline",
+    33_122_992_896,
+    "AutoencoderKLMiniMaxH3",
+    "MiniMaxH3Scheduler",
+    others={
+        "audio_vae": ("AutoencoderKLMiniMaxH3Audio", {"latents_mean": [0] * 32, "latents_std": [1] * 32}),
+        "audio_scheduler": ("MiniMaxH3Scheduler", {"shift": 3.0}),
+    },
+)
+
 RELEASED = {
     "zai-org/CogVideoX-2b": COG_2B,
     "zai-org/CogVideoX-5b": COG_5B,
@@ -198,6 +210,7 @@ RELEASED = {
     "hunyuanvideo-community/HunyuanVideo-1.5-Diffusers-480p_i2v": HUNYUAN.but(
         pipeline="HunyuanVideo15ImageToVideoPipeline", denoiser={"task_type": "i2v"}
     ),
+    H3: MINIMAX_H3,
     "Qwen/Qwen-Image": QWEN,
     "Qwen/Qwen-Image-Edit": QWEN.but(pipeline="QwenImageEditPipeline"),
     "Qwen/Qwen-Image-Edit-2511": QWEN.but(

@@ -128,7 +128,7 @@ def blank_view(family: Family, spec: ResolvedSpec, bucket: Bucket, size: int, de
 
     tokens = data.text_tokens
     if isinstance(family.text_encoder, VisionTextEncoder):
-        tokens += family.text_encoder.picture_tokens(bucket) * (len(references) - len(absent))
+        tokens += family.text_encoder.picture_tokens(bucket) * len(set(family.shown_roles) - set(absent))
     text = ones(family.text_encoder.shapes(tokens))
     if spec.train.text_encoder:
         text = ones({"mask": (tokens,)}) | {"ids": torch.zeros(tokens, dtype=torch.long, device=device)}

@@ -31,7 +31,8 @@ def share_examples(denoiser: Denoiser, module: Any, group: ContextGroup) -> None
         block.register_forward_pre_hook(_on_arguments(block, split.tables), with_kwargs=True)
         attention = block.get_submodule(denoiser.self_attention)
         attention.processor = split.processor_like(attention.processor)
-    module.proj_out.register_forward_hook(split.join)
+    for name in denoiser.output_layers:
+        module.get_submodule(name).register_forward_hook(split.join)
 
 
 def own_timesteps(timestep: torch.Tensor, group: ContextGroup) -> torch.Tensor:
@@ -51,8 +52,8 @@ class _TokenSplit:
         """Works out the shares, and cuts down an entry block's states."""
         group = self._group
         video = arguments["hidden_states"]
-        text = arguments["encoder_hidden_states"]
-        text_tokens = text.shape[1] if self._denoiser.has_joint_text else 0
+        text = arguments["encoder_hidden_states"] if self._denoiser.has_joint_text else video[:, :0]
+        text_tokens = text.shape[1]
         self._video_shares = group.shares(video.shape[1])
         text_shares = group.shares(text_tokens)
         self._shares = [sum(pair) for pair in zip(text_shares, self._video_shares, strict=True)]

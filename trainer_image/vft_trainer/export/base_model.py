@@ -72,7 +72,7 @@ def usual_recipe(model: Model, pinned: PinnedModel) -> Recipe:
     """What someone else's LoRA gets, since it has no recipe: the model's usual size, frame rate and steps."""
     limits = family_of(pinned).limits
     usual = limits.defaults
-    distilled = None if model.denoiser else limits.distilled()
+    distilled = limits.distilled() if usual.guided_target or not model.denoiser else None
     return Recipe(
         model=model.but(task=pinned.task),
         subfolders=pinned.subfolders,

@@ -1,5 +1,8 @@
 """The facts for an export's model card that only its run and its family know."""
 
+import json
+
+import torch
 from pydantic.alias_generators import to_snake
 
 from vft.runs.card_facts import CardFacts, Usage
@@ -12,6 +15,7 @@ from vft_trainer.export.student_usage import comfyui_advice, student_lines, use_
 from vft_trainer.families import Family
 from vft_trainer.families.export import source_lines
 from vft_trainer.families.qwen_vl import PROCESSORS, load_processor
+from vft_trainer.models.pipelines import component_class
 
 _TORCH = {"bf16": "torch.bfloat16", "fp16": "torch.float16", "fp32": "torch.float32"}
 _SETTINGS_OF_DATA = {"buckets", "fps", "trigger_word", "text_tokens"}
@@ -64,7 +68,8 @@ def usage_of(recipe: Recipe, family: Family) -> Usage:
     return Usage(
         preamble="\n".join(preamble),
         loading="\n".join(loading),
-        call=f'pipeline.to("cuda")({conditions}prompt="...", **settings)',
+        call=family.pipeline.call_line(f'{conditions}prompt="...", **settings'),
+        licence_note=family.export.licence_note,
         in_comfyui=comfyui_advice(recipe.sigmas, family) if recipe.sigmas else None,
     )
 
@@ -75,22 +80,28 @@ def _processors(family: Family) -> list[str]:
 
 def _loading_lines(recipe: Recipe, family: Family) -> list[str]:
     """Python that expects the names `base` and `export`, and leaves `pipeline`."""
-    export = family.export
-    precision = _TORCH[recipe.precision]
+    precision, of_the_vae = _TORCH[recipe.precision], _TORCH[family.export.decoding_precision(recipe)]
     revision = f", revision={recipe.commit!r}" if recipe.commit else ""
     has_lora = recipe.lora_rank and not needs_merging(recipe)
-    loaded = {name: f'load_processor(base, subfolder="{name}"{revision})' for name in _processors(family)}
-    places = {name: f'base, subfolder="{folder}"{revision}' for name, folder in recipe.subfolders.items()}
-    if not has_lora:
-        places |= {name: f'export, subfolder="{name}"' for name in family.trained_components(recipe)}
-    for name, place in places.items():
-        library, kind = family.config.pipeline[name]
-        loaded[name] = f"{library}.{kind}.from_pretrained({place}, dtype={precision})"
-    options = "".join(f"{name}={name}, " for name in loaded)
-    options += "".join(f"{name}=None, " for name in export.unused_components)
-    options += f'torch_dtype={{"default": {precision}, "vae": {_TORCH[export.decoding_precision(recipe)]}}}'
+    exported = [] if has_lora else family.trained_components(recipe)
+
+    def loading(name: str) -> str:
+        place = f"base, subfolder={json.dumps(recipe.subfolders.get(name, name))}{revision}"
+        if name in PROCESSORS:
+            return f"load_processor({place})"
+        place = f'export, subfolder="{name}"' if name in exported else place
+        has_weights = issubclass(component_class(family.config.pipeline, name), torch.nn.Module)
+        dtype = f", dtype={of_the_vae if name == 'vae' else precision}" if has_weights else ""
+        return "{}.{}".format(*family.config.pipeline[name]) + f".from_pretrained({place}{dtype})"
+
+    stock = family.pipeline
+    singly = stock.components if stock.is_modular else (*_processors(family), *recipe.subfolders, *exported)
+    components = {name: name for name in singly}
     return [
-        *(f"{name} = {call}" for name, call in loaded.items()),
-        f"pipeline = diffusers.{family.task.pipeline}.from_pretrained(base, {options}{revision})",
+        *(f"{name} = {loading(name)}" for name in components),
+        *stock.building_lines(
+            components | dict.fromkeys(family.export.unused_components, "None"),
+            f'torch_dtype={{"default": {precision}, "vae": {of_the_vae}}}{revision}',
+        ),
         *(family.lora_lines(recipe) if has_lora else ()),
     ]

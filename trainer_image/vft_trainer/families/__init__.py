@@ -8,6 +8,7 @@ from vft_trainer.families.hunyuan_video import HunyuanVideo15
 from vft_trainer.families.longcat import LongCatImage, LongCatImageEdit
 from vft_trainer.families.ltx import Ltx
 from vft_trainer.families.ltx2 import Ltx2
+from vft_trainer.families.minimax_h3 import MiniMaxH3
 from vft_trainer.families.modelscope import ModelScope
 from vft_trainer.families.qwen import QwenImage, QwenImageEdit
 from vft_trainer.families.wan import Wan
@@ -22,6 +23,7 @@ FAMILIES: tuple[type[Family], ...] = (
     Wan,
     WanVace,
     HunyuanVideo15,
+    MiniMaxH3,
     QwenImage,
     QwenImageEdit,
     LongCatImage,

@@ -17,6 +17,7 @@ from vft_trainer.families.export import ExportFormat
 from vft_trainer.families.limits import Limits
 from vft_trainer.families.objectives import NoiseSchedule
 from vft_trainer.families.part import Config, Geometry, ModelConfig
+from vft_trainer.families.stock_pipeline import StockPipeline
 from vft_trainer.families.tasks.base import TrainingTask
 from vft_trainer.families.tasks.loss_mask import loss_mask
 
@@ -31,31 +32,11 @@ class Parts:
     limits: type[Limits]
     noise: type[NoiseSchedule] = NoiseSchedule
     export: type[ExportFormat] = ExportFormat
+    pipeline: type[StockPipeline] = StockPipeline
 
 
 class StandIn(SimpleNamespace):
     """What a pipeline's constructor reads of a component that a stage does not load."""
-
-
-@dataclass(frozen=True)
-class StockPipeline:
-    """The diffusers pipeline of a model and its task, and which of its components do what."""
-
-    class_name: str
-    index: Config
-    """The content of the pipeline's model_index.json."""
-    text_components: tuple[str, ...]
-    video_components: tuple[str, ...]
-    """The components that encode targets and conditions."""
-    denoisers: tuple[str, ...]
-    """All that it needs, trained or not."""
-    others: tuple[str, ...]
-    """The components that only sampling needs."""
-    stand_ins: Mapping[str, StandIn]
-
-    @property
-    def components(self) -> tuple[str, ...]:
-        return (*self.text_components, *self.video_components, *self.denoisers, *self.others)
 
 
 @dataclass(eq=False, repr=False)
@@ -105,9 +86,11 @@ class Family(ABC):
         self.task = self.tasks[self.task_name or next(iter(self.tasks))]
         self.roles = (*self.task.roles, loss_mask(self.vae))
         """The roles of the denoiser's conditions and of the loss mask. A method may add its own."""
+        self.shown_roles = [role for role in self.task.roles if role.kind == self.text_encoder.shown_kind]
+        """The roles of the pictures that the text encoder is shown together with a caption."""
         self.limits = self.parts.limits(config, geometry, self.task)
         self.export = self.parts.export(config, self.task)
-        self.pipeline = StockPipeline(
+        self.pipeline = self.parts.pipeline(
             self.task.pipeline,
             config.pipeline,
             self.text_encoder.components,

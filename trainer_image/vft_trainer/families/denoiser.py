@@ -59,6 +59,8 @@ class Denoiser(Part, ABC):
     """Whether the text's tokens take part in that attention, before the video's, and pass between blocks."""
     token_states: ClassVar[tuple[str, ...]] = ("hidden_states",)
     """The arguments of its entry blocks that have a state for each of the video's tokens."""
+    output_layers: ClassVar[tuple[str, ...]] = ("proj_out",)
+    """The last linear layers, after which the ranks that share an example join their tokens."""
 
     def module_class(self) -> Any:
         return getattr(diffusers, self.class_name)

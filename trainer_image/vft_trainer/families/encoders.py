@@ -10,11 +10,16 @@ from PIL import Image
 from vft.spec import Bucket
 from vft_trainer.families.part import Part, Shapes, Tensors
 
+_SILENCE = 1e-4
+"""A track whose peak is below this, -80 dB, is what an editor writes for a clip without sound."""
+
 
 class TextEncoder(Part, ABC):
     components: ClassVar[tuple[str, ...]] = ("tokenizer", "text_encoder")
     is_ragged: ClassVar[bool] = False
     """Whether captions keep their own lengths, here and in the denoiser, and are not padded."""
+    shown_kind: ClassVar[str | None] = None
+    """The kind of role whose pictures a `VisionTextEncoder` is shown, in a task that has any."""
 
     @property
     def variant(self) -> str | None:
@@ -64,7 +69,9 @@ class TrainableTextEncoder(TextEncoder, ABC):
 
 
 class VisionTextEncoder(TextEncoder, ABC):
-    """A text encoder that is shown an example's reference pictures together with its caption."""
+    """A text encoder that is shown an example's pictures together with its caption."""
+
+    shown_kind: ClassVar[str | None] = "reference"
 
     @abstractmethod
     def encode_with(
@@ -82,6 +89,8 @@ class Vae(Part, ABC):
 
     compiled_modules: ClassVar[str] = "Res"
     """Part of the class names of the modules that are compiled."""
+    is_always_tiled: ClassVar[bool] = False
+    """Whether tiles are part of the model, so that it never encodes or decodes whole frames."""
 
     @abstractmethod
     def normalisation(self, vae: Any) -> tuple[Any, Any]:
@@ -142,6 +151,10 @@ class AudioEncoder(ConditionEncoder, ABC):
     @abstractmethod
     def samples(self, bucket: Bucket, fps: float) -> int:
         """The length of the waveform that goes with a target."""
+
+    @staticmethod
+    def is_heard(waveform: torch.Tensor) -> torch.Tensor:
+        return waveform.abs().max()[None] >= _SILENCE
 
 
 def as_picture(pixels: torch.Tensor) -> Image.Image:

@@ -1,7 +1,8 @@
 """The part of a family that knows how its exports are loaded and used."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, ClassVar
@@ -26,6 +27,8 @@ class ExportFormat:
     """The components that the pipeline is loaded without."""
     diffusion_samplers: ClassVar[Mapping[SamplerName, str]] = {}
     """For a model that is no flow model, the diffusers scheduler of each sampler that suits it."""
+    licence_note: ClassVar[str | None] = None
+    """Markdown for the model card that points to the base model's licence, if that is an unusual one."""
 
     def __init__(self, config: ModelConfig, task: TrainingTask) -> None:
         self.config = config
@@ -74,6 +77,14 @@ class ExportFormat:
         """Whether a key is one that speed LoRAs for this model keep from another model, to no effect."""
         return False
 
+    def lora_refusal(self, keys: Collection[str]) -> str | None:
+        """Why a LoRA with these keys would be misread, though its names and shapes fit."""
+        return None
+
+    def rendering_refusal(self, rendering: Rendering) -> str | None:
+        """Why the pipeline cannot render with these settings, as words that follow the family's name."""
+        return None
+
     def guide(self, pipeline: Any, rendering: Rendering) -> dict[str, Any]:
         """Sets up guidance, and gives the call's keywords for it. None leaves the pipeline's own value."""
         return {
@@ -87,7 +98,15 @@ class ExportFormat:
         if sigmas:
             own |= {"num_inference_steps": len(sigmas), "sigmas": sigmas}
         given = {name: value for name, value in own.items() if value is not None}
-        return [f"settings |= {given!r}"]
+        return [f"settings |= {given!r}"] if given else []
+
+
+class SelfScheduledFormat(ExportFormat, ABC):
+    """That of a flow model whose pipeline has schedulers for which the usual one cannot stand in."""
+
+    @abstractmethod
+    def schedule(self, pipeline: Any, rendering: Rendering, levels: Sequence[float]) -> int | None:
+        """Sets the schedulers for one sample, and gives its `num_inference_steps`. `levels` may be empty."""
 
 
 def source_lines(definition: Any) -> list[str]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from vft.runs.distilled_base import DistilledBase
 from vft.spec import Bucket, Precision
+from vft.spec.methods.guided_target import GuidedTarget
 from vft.spec.resolved_data import Data
 from vft.spec.train import Distribution
 from vft_trainer.families.part import Geometry, ModelConfig, Part
@@ -29,6 +30,8 @@ class Defaults:
     timesteps: Distribution = "logitNormal"
     lora_targets: tuple[str, ...] = ATTENTION
     """The layers that the family's makers, or its usual trainers, adapt."""
+    guided_target: GuidedTarget | None = None
+    """Set if the model's guidance is distilled, and a run keeps it in this way unless it names another."""
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import torch
 
@@ -54,6 +54,9 @@ class DiscreteDiffusion:
 class NoiseSchedule(Part):
     """The part of a family that knows how it is noised. By default, as a flow model's sampler is."""
 
+    draws_sound_level: ClassVar[bool] = True
+    """Whether training gives any sound a noise level of its own. If not, it has its `sound_level`."""
+
     def objective(self) -> Objective:
         return RectifiedFlow()
 
@@ -69,6 +72,10 @@ class NoiseSchedule(Part):
     def sound_shift(self, tokens: int) -> float:
         """The timestep shift of a sound of so many tokens, in a family that makes sound."""
         return 1
+
+    def sound_level(self, level: float) -> float:
+        """The noise level that the sound has in sampling, while the video has this one."""
+        return level
 
     @property
     def levels(self) -> tuple[float, float]:

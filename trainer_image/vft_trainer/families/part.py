@@ -48,10 +48,17 @@ class Geometry:
     """The frames in each latent frame after the first."""
     patch: tuple[int, int] = (1, 1)
     """The latent frames in a token, and the cells along its side."""
+    chunk: int | None = None
+    """If it is set, the VAE encodes so many frames at a time, and each chunk starts as a clip does."""
 
     def latent(self, bucket: Bucket) -> tuple[int, int, int, int]:
-        frames = (bucket.frames - 1) // self.stride + 1
+        frames = len(self.frames_in_strides(bucket.frames)) // self.stride
         return self.channels, frames, bucket.height // self.cell, bucket.width // self.cell
+
+    def frames_in_strides(self, frames: int) -> list[int]:
+        """The frames' numbers, `stride` for each latent frame. A first frame has one to itself."""
+        chunk = self.chunk or frames
+        return [frame for frame in range(frames) for _ in range(1 if frame % chunk else self.stride)]
 
     def tokens(self, bucket: Bucket) -> int:
         _, frames, height, width = self.latent(bucket)

@@ -27,6 +27,7 @@ class GuidedDenoising(Denoising):
         super().__init__(family, train)
         assert train.guided_target
         self._settings = train.guided_target
+        self._has_own_sound_level = family.noise.draws_sound_level
 
     def prepare(self, example: CachedExample, randomness: Randomness) -> Views:
         views = super().prepare(example, randomness)
@@ -46,12 +47,16 @@ class GuidedDenoising(Denoising):
         return Losses(error_of(prediction, self._guided(view, unprompted), model.plan), {"guidanceGap": gap})
 
     def _guided(self, view: View, unprompted: Prediction) -> View:
-        """The view with guided targets. Its sound has a noise level of its own."""
-        noised = zip(noised_conditions(view).items(), unprompted.others, strict=True)
+        """The view with guided targets. A sound whose level follows the video's is guided when that is."""
+        timestep = view.inputs.timestep
+        of_conditions = {
+            role: self._guided_target(
+                entry[TARGET], own, entry[TIMESTEP] if self._has_own_sound_level else timestep
+            )
+            for (role, entry), own in zip(noised_conditions(view).items(), unprompted.others, strict=True)
+        }
         return with_targets(
-            view,
-            self._guided_target(view.target, unprompted.target, view.inputs.timestep),
-            {role: self._guided_target(entry[TARGET], own, entry[TIMESTEP]) for (role, entry), own in noised},
+            view, self._guided_target(view.target, unprompted.target, timestep), of_conditions
         )
 
     def _guided_target(

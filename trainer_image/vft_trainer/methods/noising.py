@@ -40,8 +40,8 @@ class Noiser:
 
         def add_noise(sound: torch.Tensor) -> Noised:
             sound_noise = torch.randn(sound.shape, generator=generator)
-            sound_level = level
-            if randomness.is_training:
+            sound_level = self._schedule.sound_level(level)
+            if randomness.is_training and self._schedule.draws_sound_level:
                 own_quantile = torch.rand((), generator=generator, dtype=torch.float64).item()
                 sound_level = self._drawn_level(own_quantile, self._schedule.sound_shift(len(sound)))
             return self._objective.noise(sound, sound_noise, sound_level)

@@ -85,6 +85,7 @@ class LoraReader:
         self._noise = noise_of(family)
         self._needs_both = len(family.config.trained_folders) > 1
         self._with_text_encoder = with_text_encoder
+        self._refusal = family.export.lora_refusal
         self._is_leftover = family.export.is_leftover
         denoiser = build_stock(family.denoiser)
         self._differences = DifferenceReader(denoiser, family.export.namings) if is_frozen else None
@@ -113,6 +114,8 @@ class LoraReader:
         refuse_other_kinds([key for key in keys if key not in differences], shown)
         if not keys:
             raise UserError(f"{shown} is empty")
+        if refusal := self._refusal(keys):
+            raise UserError(f"{shown} {refusal}")
         if not differences and not any("lora" in key for key in keys):
             raise UserError(
                 f"{shown} is no LoRA, since it has only {some_of(keys)}; a denoiser's full weights go in"

@@ -11,16 +11,20 @@ from vft.runs.paths import TEXT_ENCODER, TEXT_WEIGHTS_STEM, WEIGHTS_STEM
 from vft.runs.pinned_model import ModelFile, PinnedModel
 from vft.spec.model import Model
 from vft.store import OpenStore
-from vft_trainer.families import Family, family_for_pipeline
+from vft_trainer.families import Family
 from vft_trainer.families.encoders import TrainableTextEncoder
-from vft_trainer.models.component_folder import ComponentFolder, read_json
+from vft_trainer.models.component_folder import ComponentFolder
 from vft_trainer.models.identity import fingerprint
+from vft_trainer.models.pipeline_index import read_index
 from vft_trainer.models.pipelines import component_class
 from vft_trainer.models.replacement import with_denoiser
 from vft_trainer.models.sources import Source, StoredSource
 
-_INDEX = "model_index.json"
-_CONFIG_FILES = {"scheduler": "scheduler_config.json", "guider": "guider_config.json"}
+_CONFIG_FILES = {
+    "scheduler": "scheduler_config.json",
+    "audio_scheduler": "scheduler_config.json",
+    "guider": "guider_config.json",
+}
 _WEIGHTLESS = {
     "tokenizer",
     "tokenizer_2",
@@ -35,16 +39,15 @@ _WEIGHTLESS = {
 def pin(source: Source, model: Model, subfolders: Mapping[str, str] | None = None) -> PinnedModel:
     """`subfolders` are those of an earlier pin. Without them, the family chooses as for a new run."""
     paths = sorted(source.paths())
-    if _INDEX not in paths:
-        problem = f"has no {_INDEX}" if paths else "does not exist or is empty"
-        raise UserError(f"model.source {model.source} {problem}; it must be a pipeline in diffusers layout")
-    index = read_json(source, _INDEX, model.source)
-    kind = family_for_pipeline(str(index.get("_class_name")), model.source)
+    listed = read_index(source, paths, model.source)
+    kind, index = listed.family, listed.content
     if subfolders is None:
-        subfolders = kind.choose_subfolders({path.partition("/")[0] for path in paths})
+        subfolders = listed.subfolders
 
     @functools.cache
     def folder(component: str) -> ComponentFolder:
+        if component in listed.elsewhere:
+            raise UserError(listed.elsewhere[component])
         name = subfolders.get(component, component)
         found = ComponentFolder(source, paths, f"{name}/", model.source)
         if not found.names:
@@ -56,6 +59,8 @@ def pin(source: Source, model: Model, subfolders: Mapping[str, str] | None = Non
     files: list[ModelFile] = []
     spare: list[ModelFile] = []
     for component in family.pipeline.components:
+        if family.pipeline.is_modular:  # Its model card names every class.
+            component_class(index, component)
         loaded = folder(component).loaded(_weights_stem(index, component))
         files += folder(component).describe(loaded, component)
         if component in encoders:

@@ -1,7 +1,6 @@
 """The stock pipeline, with only the components that a stage needs."""
 
 import importlib
-import inspect
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,9 +10,9 @@ import torch
 import transformers
 
 from vft.common.errors import UserError
-from vft_trainer.families.base import StockPipeline
 from vft_trainer.families.part import Config
 from vft_trainer.families.qwen_vl import PROCESSORS, load_processor
+from vft_trainer.families.stock_pipeline import StockPipeline
 
 Folders = Callable[[str], Path]
 """Gives a component's folder, fetching it on first use."""
@@ -40,30 +39,19 @@ def assemble(
     loaded: Mapping[str, Any] | None = None,
 ) -> Any:
     """Loads the components that `dtypes` names into the stock pipeline, but for those that are `loaded`."""
-    index = pipeline.index
-    kind = getattr(diffusers, pipeline.class_name)
-    parameters = list(inspect.signature(kind.__init__).parameters.values())[1:]
-    parts = {
-        option.name: None if option.default is option.empty else index.get(option.name, option.default)
-        for option in parameters
+    components = {
+        name: (loaded or {}).get(name) or _load(pipeline.index, name, folders(name), dtype, device)
+        for name, dtype in dtypes.items()
     }
-    parts = {name: None if isinstance(value, list) else value for name, value in parts.items()}
-    stand_ins = {name: stand_in for name, stand_in in pipeline.stand_ins.items() if name not in dtypes}
-    parts |= stand_ins
-    for component, dtype in dtypes.items():
-        parts[component] = (loaded or {}).get(component) or _load(
-            index, component, folders(component), dtype, device
-        )
-    assembled = kind(**parts)
-    for name in stand_ins:
-        setattr(assembled, name, None)
-    return assembled
+    return pipeline.build(components)
 
 
 def _load(index: Config, component: str, folder: Path, dtype: torch.dtype, device: torch.device) -> Any:
+    """Unless it is told not to, transformers offers to run code that a configuration names."""
     if component in PROCESSORS:
-        return load_processor(folder)
+        return load_processor(folder, trust_remote_code=False)
     loader = component_class(index, component)
+    options = {"trust_remote_code": False} if index[component][0] == "transformers" else {}
     if not issubclass(loader, torch.nn.Module):
-        return loader.from_pretrained(folder)
-    return loader.from_pretrained(folder, use_safetensors=True, dtype=dtype).to(device)
+        return loader.from_pretrained(folder, **options)
+    return loader.from_pretrained(folder, use_safetensors=True, dtype=dtype, **options).to(device)

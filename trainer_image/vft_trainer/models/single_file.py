@@ -24,7 +24,7 @@ _SCALES = ("scale_weight", "weight_scale")
 _NOT_OF_THE_DENOISER = re.compile(
     r"(^|\.)(vae|audio_vae|vocoder|text_encoders?|text_embedding_projection|\w*embeddings_connector)\."
     r"|(^|\.)(scaled_fp8|scale_weight|scale_input|weight_scale|input_scale|comfy_quant|comfy_attention\.config)$"
-    r"|attn2\.norm_added_q|__index_timestep_zero__"
+    r"|attn2\.norm_added_q|__index_timestep_zero__|(^|\.)rope\.inv_freq$"
 )
 """Other components, which come from `model.source`; what describes quantization; and what nothing reads."""
 _FLOATS = {"F64", "F32", "F16", "BF16", "F8_E4M3", "F8_E5M2"}

@@ -1,12 +1,22 @@
 """A base model that is distilled: whether a run may train it, and how it is then sampled."""
 
+from typing import Any
+
 from vft.common.errors import UserError
 from vft.runs.distilled_base import DistilledBase
 from vft.runs.manifests import Recipe
+from vft.spec import Spec
+from vft.spec.methods.guided_target import GuidedTarget
 from vft.spec.resolved import ResolvedSpec, Train
 from vft.store import OpenStore, absolute
 from vft_trainer.families import Family
 from vft_trainer.models.recipes import recipes_at
+
+
+def default_guidance(spec: Spec, usual: GuidedTarget | None) -> dict[str, Any]:
+    """The family's `train.guidedTarget` as a default, unless the spec has another way or another method."""
+    has_no_use = _has_assistant(spec) or spec.train.distillation or spec.train.preference
+    return {"guidedTarget": usual.to_dict()} if usual and (spec.train.guided_target or not has_no_use) else {}
 
 
 def refuse_to_undo_distillation(spec: ResolvedSpec, family: Family) -> None:
@@ -20,9 +30,12 @@ def refuse_to_undo_distillation(spec: ResolvedSpec, family: Family) -> None:
             f"model.source {spec.model.source} is distilled already: {distilled.sign}; distil the full model"
         )
     other_weights = ", or name other weights in model.denoiser" if distilled.may_have_other_weights else ""
+    full_model = (
+        "" if family.limits.defaults.guided_target else f". Or start from the full model{other_weights}"
+    )
     raise UserError(
         f"model.source {spec.model.source} is distilled, which plain training undoes: {distilled.sign};"
-        f" {_way_forward(spec.train)}. Or start from the full model{other_weights}"
+        f" {_way_forward(spec.train)}{full_model}"
     )
 
 
@@ -75,5 +88,8 @@ def changed_guidance(before: Train, after: Train) -> list[str]:
 
 
 def _keeps_distillation(spec: ResolvedSpec) -> bool:
-    has_assistant = any(adapter.training_only and adapter.strength for adapter in spec.model.adapters or ())
-    return has_assistant or spec.train.guided_target is not None
+    return _has_assistant(spec) or spec.train.guided_target is not None
+
+
+def _has_assistant(spec: Spec) -> bool:
+    return any(adapter.training_only and adapter.strength for adapter in spec.model.adapters or ())

@@ -199,10 +199,11 @@ def _encoding_hours(spec: ResolvedSpec, model: PinnedModel, family: Family, stat
 
 
 def encoder_operations(vae: Vae, bucket: Bucket) -> float:
-    """The VAE's operations for one clip, counted on the meta device."""
+    """The VAE's operations for one untiled clip, counted on the meta device."""
     with torch.device("meta"):
         module = component_class(vae.config.pipeline, "vae").from_config(dict(vae.config.vae))
         pixels = torch.empty(1, 3, *bucket.shape)
+    module.use_tiling = False
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
         vae.posterior(module.to("meta"), pixels)
     return float(counter.get_total_flops())

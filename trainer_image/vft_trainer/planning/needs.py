@@ -11,6 +11,7 @@ from vft.spec.resolved import Compute, ResolvedSpec, Train
 from vft_trainer.data.example import Example, by_latent_key
 from vft_trainer.engine.memory_estimate import state_bytes
 from vft_trainer.families import family_of
+from vft_trainer.families.encoders import VisionTextEncoder
 from vft_trainer.methods import method_of
 from vft_trainer.planning.memory_fit import MemoryFit
 
@@ -82,7 +83,11 @@ def cache_bytes(spec: ResolvedSpec, model: PinnedModel, latents: Mapping[str, Ex
     targets, conditions = count_entries(latents)
     roles = method_of(family, spec.train).roles()
     encoders = {role.name: role.encoder for role in roles if not role.joined_to}
-    total = texts * _bytes(family.text_encoder.shapes(data.text_tokens).values(), data.text_precision)
+    tokens = data.text_tokens
+    if isinstance(family.text_encoder, VisionTextEncoder):
+        pictures = sum(not role.is_optional for role in family.shown_roles)
+        tokens += pictures * max(map(family.text_encoder.picture_tokens, data.buckets))
+    total = texts * _bytes(family.text_encoder.shapes(tokens).values(), data.text_precision)
     for bucket, count in targets.items():
         total += count * _bytes([family.geometry.latent(bucket)] * 2, data.vae_precision)
     for (role, bucket), count in conditions.items():
@@ -102,6 +107,8 @@ def to_train(
     disk_cache = int(spec.compute.disk_cache_gigabytes * 1e9)
     captions = sum(1 + len(example.other_captions) for example in examples)
     captions *= 2 if spec.train.preservation else 1
+    if spec.train.guided_target and family_of(model).shown_roles:  # Each has an empty prompt of its own.
+        captions += len(examples)
     entries = min(cache_bytes(spec, model, by_latent_key(examples), captions), disk_cache)
     return Needs(
         memory_bytes=max(map(training_host_bytes, fits)) + adapter_bytes(adapters, spec.compute),

@@ -34,6 +34,7 @@ from vft_trainer.models.sources import open_source
 from vft_trainer.planning.context_parallel import fit_with_degree
 from vft_trainer.planning.distilled_base import (
     changed_guidance,
+    default_guidance,
     distilled_base,
     refuse_to_undo_distillation,
     refuse_to_undo_distilled_weights,
@@ -240,6 +241,7 @@ def family_defaults(spec: Spec, usual: Defaults) -> RunDefaults:
             "globalBatchSize": spec.train.micro_batch_size
             * spec.compute.ranks
             // (spec.compute.context_parallel or 1),
+            **default_guidance(spec, usual.guided_target),
         },
         "storage": {"cache": default_cache(spec.storage.output)},
     }

@@ -23,7 +23,7 @@ from vft_trainer.models.placement import place_models
 from vft_trainer.runtime.devices import DTYPES
 from vft_trainer.runtime.hashing import seed_for
 from vft_trainer.sampling.files import Sample, Sound
-from vft_trainer.sampling.schedulers import scheduler_for, step_count
+from vft_trainer.sampling.schedulers import set_schedulers
 
 log = logging.getLogger(__name__)
 
@@ -84,7 +84,8 @@ class Sampler:
             if adjust.__name__ not in recipe.omitted_adjustments:
                 adjust(pipeline)
         pipeline.set_progress_bar_config(disable=None, leave=False)
-        _set_tiling(pipeline.vae, encoding=recipe.vae_tiled)
+        if not family.vae.is_always_tiled:
+            _set_tiling(pipeline.vae, encoding=recipe.vae_tiled)
         place_models(pipeline, device)
         models = (model for model in pipeline.components.values() if isinstance(model, torch.nn.Module))
         layers = (layer for model in models for layer in model.modules() if isinstance(layer, LoraLayer))
@@ -99,26 +100,25 @@ class Sampler:
         for layer, scaling in self._trained_scaling.items():
             layer.scaling = {adapter: strength * scale for adapter, scale in scaling.items()}
         seed = prompt.seed or 0
+        bucket = prompt.bucket(recipe.bucket)
         with self._set_up_for_one_sample(seed):
             pipeline = self.pipeline
-            pipeline.scheduler = scheduler_for(pipeline.scheduler, rendering, self._family, seed)
-            options = {"num_inference_steps": step_count(rendering)} | self._format.guide(pipeline, rendering)
-            (rendered,), *sounds = pipeline(
+            steps = set_schedulers(pipeline, rendering, self._family, seed)
+            options = {"num_inference_steps": steps} | self._format.guide(pipeline, rendering)
+            rendered, heard = self._family.pipeline.render(
+                pipeline,
                 prompt=prompt.text,
                 generator=torch.Generator().manual_seed(seed),
-                output_type="np",
-                return_dict=False,
-                **self._format.call_settings(prompt.bucket(recipe.bucket), recipe.fps, recipe.text_tokens),
+                **self._format.call_settings(bucket, recipe.fps, recipe.text_tokens),
                 **conditions,
                 **{name: value for name, value in options.items() if value is not None},
             )
-        waveform = sounds[0][0].float().cpu().numpy() if sounds else None
-        if not np.isfinite(rendered).all() or (waveform is not None and not np.isfinite(waveform).all()):
+        sound = Sound(heard[0].float().cpu().numpy(), heard[1]) if heard else None
+        if not np.isfinite(rendered).all() or (sound and not np.isfinite(sound.waveform).all()):
             raise UserError("the pipeline's output is not finite")
-        frames = (rendered.reshape(-1, *rendered.shape[-3:]) * 255).round().astype(np.uint8)
-        if waveform is None:
-            return Sample(frames)
-        return Sample(frames, Sound(waveform, self.pipeline.vocoder.config.output_sampling_rate))
+        # A pipeline that makes no stills was asked for a clip.
+        frames = rendered.reshape(-1, *rendered.shape[-3:])[: bucket.frames]
+        return Sample((frames * 255).round().astype(np.uint8), sound)
 
     @contextlib.contextmanager
     def _set_up_for_one_sample(self, seed: int) -> Iterator[None]:

@@ -15,6 +15,7 @@ import torch
 from vft.common.errors import UserError
 from vft.spec.rendering import Rendering, SamplerName
 from vft_trainer.families import Family
+from vft_trainer.families.export import SelfScheduledFormat
 from vft_trainer.families.objectives import RectifiedFlow
 from vft_trainer.runtime.hashing import seed_for
 
@@ -24,7 +25,9 @@ _LEAST_FIRST_LEVEL = 0.99
 
 
 def check_schedule(rendering: Rendering, family: Family) -> None:
-    """Raises if the model cannot be sampled with the rendering's shift, sigmas or sampler."""
+    """Raises if the model cannot be sampled with the rendering's guidance, shift, sigmas or sampler."""
+    if refusal := family.export.rendering_refusal(rendering):
+        raise UserError(f"rendering cannot be used as it is: {family.name} {refusal}")
     if not _is_flow(family):
         if rendering.shift or rendering.sigmas:
             field = "shift" if rendering.shift else "sigmas"
@@ -48,6 +51,15 @@ def check_schedule(rendering: Rendering, family: Family) -> None:
                 f"rendering.steps is {rendering.steps}, and rendering.sigmas has the levels of {len(levels)};"
                 " leave steps unset"
             )
+
+
+def set_schedulers(pipeline: Any, rendering: Rendering, family: Family, seed: int) -> int | None:
+    """Sets the pipeline up for one sample, and gives its `num_inference_steps`, or None for its own."""
+    if isinstance(family.export, SelfScheduledFormat):
+        check_schedule(rendering, family)
+        return family.export.schedule(pipeline, rendering, _given_levels(rendering))
+    pipeline.scheduler = scheduler_for(pipeline.scheduler, rendering, family, seed)
+    return step_count(rendering)
 
 
 def step_count(rendering: Rendering) -> int | None:
