@@ -1,6 +1,8 @@
 """MiniMax-H3 against its stock pipeline, from the cache's entries to samples and exports."""
 
 import copy
+import os
+import re
 import shutil
 from unittest import mock
 
@@ -15,9 +17,10 @@ from PIL import Image
 
 from tests.harness import minimax_h3
 from tests.harness.commands import in_new_process, vft
-from tests.harness.footage import frames_of, write_clip
+from tests.harness.footage import add_sound, frames_of, tone, write_clip
 from tests.harness.pretend_cuda.settings import Machine
 from tests.harness.reference import CPU, as_the_card_says, parts_of, prompt_for, untrained, view_of
+from tests.harness.released import H3, RELEASED
 from tests.harness.samplers import saved
 from tests.harness.specs import ZERO_LAYOUTS
 from tests.harness.tiers import quick_only
@@ -241,15 +244,22 @@ def test_the_card_loads_what_plain_pytorch_trains_and_gives_the_sample(h3, h3_fo
 
 @pytest.mark.release
 @pytest.mark.parametrize("task", TASKS)
-def test_the_export_recalls_each_clip_and_its_sound_in_the_stock_pipeline(h3, clips, task):
-    train = FULL | {"steps": 500, "globalBatchSize": 8, "microBatchSize": 8, "zero": {"stage": 0}}
-    train |= {"learningRate": 5e-3, "warmupSteps": 10, "schedule": {"shape": "linear"}}
+def test_the_export_recalls_each_clip_and_its_sound_in_the_stock_pipeline(job, model_copy, clips, task):
+    # It knows a token's place only by its rotary frequencies, and needs more of those than the usual toy has.
+    sizes = {"hidden_size": 64, "num_attention_heads": 2, "attention_head_dim": 32, "rope_freq_dim": 5}
+    torch.manual_seed(0)
+    RELEASED[H3].build("denoiser", **minimax_h3.DENOISER | sizes).save_pretrained(model_copy / "transformer")
+    for clip, hertz in zip(sorted(clips.glob("*.mp4")), (320, 3000), strict=True):
+        add_sound(clip, tone(hertz, seconds=9 / 8))  # Each token has whole periods of it.
+    train = FULL | {"steps": 400, "globalBatchSize": 4, "microBatchSize": 4, "zero": {"stage": 0}}
+    train |= {"learningRate": 8e-3, "warmupSteps": 10, "schedule": {"shape": "linear"}}
     # The toy has no guidance to keep, and would overshoot its clips with any.
-    train |= {"guidedTarget": {"scale": 1.01}, "timesteps": {"shift": 3}}
+    train |= {"guidedTarget": {"scale": 1.01}, "timesteps": {"shift": 5}}
     bucket = {"frames": 22, "height": 32, "width": 32}
     for caption in clips.glob("*.txt") if task == "imageToVideo" else ():
         caption.write_text("a shape")  # Only the first frame tells them apart.
-    job = h3.but(model={"task": task}, train=train, data={"buckets": [bucket]}).run()
+    model = {"source": str(model_copy), "task": task}
+    job = job.but(model=model, train=train, data={"buckets": [bucket]}).run()
     (pipeline, settings), run = as_the_card_says(job), parts_of(job)
     entries = [entries_of(job, example) for example in job.examples()]
     wanted = [(clean, conditions["audio"]["clean"]) for clean, conditions in entries]
@@ -398,8 +408,16 @@ def test_streamed_models_give_what_resident_ones_do(h3):
     job = h3.but(model={"task": "imageToVideo"}, train={"steps": 1}).run()
     found = in_new_process(results_and_places, job.request(Stage.SAMPLE), env=Machine().environment())
     results, places = zip(*found, strict=True)
-    assert places == (["cuda", "cuda"], ["cpu", "cuda"], ["meta", "meta"])
+    assert places == (["cuda", "cuda"], ["cpu", "cuda"], ["meta", "cuda"])
     torch.testing.assert_close(results[1:], results[:1] * 2, atol=0, rtol=0)
+
+
+def frames_by_the_cards_call(export):
+    card, names = (export / paths.MODEL_CARD).read_text(), {"first_frame": Image.new("RGB", (64, 32))}
+    lines, call = re.search(r"```python\n(.*?)```\s+Then call `(.*?)`", card, re.DOTALL).groups()
+    os.chdir(export)
+    exec(f"{lines}settings['num_inference_steps'] = 2\n{call.replace('; ', '; result = ')}", names)
+    return len(names["result"]["videos"][0])
 
 
 @pytest.mark.release
@@ -416,6 +434,8 @@ def test_every_stage_runs_on_the_pretend_gpu(h3, tmp_path):
     done = vft("run", job.file(), env=Machine().environment())
     assert done.returncode == 0, done.stderr
     assert len(frames_of(job.output.local_path(f"{paths.samples(2)}/000.mp4"))) == 22
+    export = job.output.local_path(paths.FINAL_EXPORT)
+    assert in_new_process(frames_by_the_cards_call, export, env=Machine().environment()) == 22
 
 
 def test_a_model_on_the_hub_is_mirrored_without_what_its_task_does_not_need(h3, model_copy, hub):

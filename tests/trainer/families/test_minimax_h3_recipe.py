@@ -150,6 +150,17 @@ QWEN3_VL_32B |= {
 }
 
 
+def run_once(module):
+    """A clip has hundreds of tiles, which take the same memory. Later calls only allocate their result."""
+    forward, results = module.forward, []
+
+    def once(tile):
+        results[:] = [torch.empty_like(results[0]) if results else forward(tile)]
+        return results[0]
+
+    module.forward = once
+
+
 def peaks_of_encoding_and_sampling(family, spec):
     builders = {
         "text_encoder": lambda: minimax_h3.qwen3_vl(QWEN3_VL_32B, {"out_hidden_size": 5120})["text_encoder"],
@@ -179,6 +190,7 @@ def peaks_of_encoding_and_sampling(family, spec):
 
     def encode_clips():
         vae = assemble(family.pipeline, None, {"vae": torch.float32}, device).vae
+        run_once(vae.encoder)
         clips = [np.zeros((*bucket.shape, 3), np.uint8)] * stage.batch_size(bucket)
         family.vae.encode(vae, stage._on_device(clips))
 
@@ -186,9 +198,9 @@ def peaks_of_encoding_and_sampling(family, spec):
         settings = {"precision": "bf16", "vae_precision": data.vae_precision, "text_tokens": data.text_tokens}
         recipe = Recipe(model=spec.model, bucket=bucket, fps=data.fps, **settings)
         pipeline = sampler.Sampler(family, lambda _: Path("absent"), recipe, None, device).pipeline
-        # Every tile goes through the decoder alike, so one of its 36 blocks stands for all.
-        pipeline.vae.decoder.unused = pipeline.vae.decoder.transformer_blocks[1:]
-        del pipeline.vae.decoder.transformer_blocks[1:]
+        run_once(pipeline.vae.decoder)
+        assert pipeline.transformer.device.type == "meta"
+        del pipeline.transformer.transformer_blocks[2:]  # They are streamed, and so leave nothing behind.
         settings = family.export.call_settings(bucket, data.fps, data.text_tokens)
         pipeline(prompt="a" * data.text_tokens, num_inference_steps=2, output_type="pt", **settings)
 

@@ -22,7 +22,7 @@ class ModularPipeline(StockPipeline):
     is_modular = True
 
     def build(self, components: Mapping[str, Any]) -> Any:
-        pipeline = type(self.class_name, (_Offloading, getattr(diffusers, self.class_name)), {})()
+        pipeline = type(self.class_name, (_OrdinaryMethods, getattr(diffusers, self.class_name)), {})()
         pipeline.update_components(**components)
         return pipeline
 
@@ -42,11 +42,21 @@ class ModularPipeline(StockPipeline):
         return f'manager.enable_auto_cpu_offload("cuda"); pipeline(output={json.dumps(_OUTPUTS)}, {keywords})'
 
 
-class _Offloading:
-    """The two ways to keep models on the host that an ordinary pipeline has, under the same names."""
+class _OrdinaryMethods:
+    """The methods of an ordinary pipeline that a modular one lacks, or has in name only."""
 
     components: Mapping[str, Any]
+    _blocks: Any
     _exclude_from_cpu_offload: Collection[str] = ()
+
+    def set_progress_bar_config(self, **options: Any) -> None:
+        """diffusers' own does not reach a loop inside a choice of blocks."""
+        blocks = [self._blocks]
+        while blocks:
+            block = blocks.pop()
+            blocks += block.sub_blocks.values()
+            if hasattr(block, "set_progress_bar_config"):
+                block.set_progress_bar_config(**options)
 
     def enable_model_cpu_offload(self, device: torch.device) -> None:
         """Each model moves to the GPU when it is called, and sends the others back."""
@@ -58,9 +68,14 @@ class _Offloading:
             hook.add_other_hook(other)
 
     def enable_sequential_cpu_offload(self, device: torch.device) -> None:
-        """Each layer moves to the GPU for its own work, except in the models that are excluded."""
+        """Each layer moves to the GPU for its own work, except in the models that are excluded.
+
+        A model says if it cannot be streamed. A VAE with weight norms would then give silence, and no error.
+        """
         for name, model in self._models().items():
-            if name in self._exclude_from_cpu_offload:
+            if name in self._exclude_from_cpu_offload or not getattr(
+                model, "_supports_group_offloading", True
+            ):
                 model.to(device)
             else:
                 accelerate.cpu_offload(model, device)

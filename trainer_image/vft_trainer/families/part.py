@@ -52,7 +52,8 @@ class Geometry:
     """If it is set, the VAE encodes so many frames at a time, and each chunk starts as a clip does."""
 
     def latent(self, bucket: Bucket) -> tuple[int, int, int, int]:
-        frames = len(self.frames_in_strides(bucket.frames)) // self.stride
+        chunks = math.ceil(bucket.frames / (self.chunk or bucket.frames))
+        frames = (bucket.frames + chunks * (self.stride - 1)) // self.stride
         return self.channels, frames, bucket.height // self.cell, bucket.width // self.cell
 
     def frames_in_strides(self, frames: int) -> list[int]:
