@@ -30,8 +30,8 @@ from vft_trainer.families.objectives import NoiseSchedule
 from vft_trainer.families.part import Geometry, Shapes, Tensors
 from vft_trainer.families.qwen_vl import cut_to
 from vft_trainer.families.tasks.base import AUDIO, LATENT, TIMESTEP, Conditions, Inputs, Role, TrainingTask
-from vft_trainer.families.tasks.image_to_video import PictureEncoder
-from vft_trainer.families.tasks.with_audio import TextToVideoWithAudio
+from vft_trainer.families.tasks.image_to_video import ImageToVideo, PictureEncoder
+from vft_trainer.families.tasks.with_audio import TextToVideoWithAudio, _WithAudio
 from vft_trainer.runtime.cudnn import without_cudnn
 
 _PIPELINE = "MiniMaxH3ModularPipeline"
@@ -151,16 +151,14 @@ class H3AudioEncoder(AudioEncoder):
         return {"clean": (tokens - mean) / std, "is_heard": self.is_heard(waveform)}
 
 
-class H3ImageToVideo(TextToVideoWithAudio):
+class H3ImageToVideo(_WithAudio, ImageToVideo):
     """The first frame's tokens stand beside the target's, all of which are noised and in the loss."""
 
-    name = "imageToVideo"
-
     def __init__(self, vae: Vae, audio: AudioEncoder) -> None:
-        super().__init__(_PIPELINE, audio)
         encoder = H3FirstFrameEncoder(vae)
         first = Role(FIRST_FRAME, "first frame", encoder, target_frames=slice(1), pipeline_keyword="image")
-        self.roles = (first, *self.roles)
+        super().__init__(_PIPELINE, first)
+        self._add_audio(audio)
 
     def augmented(self, conditions: Conditions, generator: torch.Generator) -> Conditions:
         latent = conditions[FIRST_FRAME][LATENT].float()
