@@ -16,6 +16,8 @@ class Usage(Record):
     call: str
     in_comfyui: str | None = None
     """How to sample there, if the usual settings would be wrong."""
+    licence_note: str | None = None
+    """Markdown that points to the base model's licence, if that is an unusual one."""
 
 
 class ShownSample(Record):

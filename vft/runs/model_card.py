@@ -81,7 +81,7 @@ def _introduction(manifest: ExportManifest, facts: CardFacts) -> list[str]:
         lines.append(f"It is distilled to sample in {counted(len(recipe.sigmas), 'step')}, without guidance.")
     if facts.conversion_error is not None:
         lines.append(f"The conversion's relative error is {facts.conversion_error:.2%}.")
-    lines.append("The base model's licence applies.")
+    lines += filter(None, ["The base model's licence applies.", facts.usage.licence_note])
     if words := recipe.words_for_prompts:
         lines += ["", "## Trigger", "", f"Put {' or '.join(map(_code, words))} into the prompt."]
     return lines

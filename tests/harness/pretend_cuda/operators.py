@@ -139,6 +139,8 @@ def _shapes_only(operator, arguments):
 
 
 def _run(operator, *args, **kwargs):
+    if operator is aten.remainder.Tensor and not torch.is_tensor(args[1]):  # torch has unwrapped the number.
+        operator = aten.remainder.Scalar
     tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
     device = _common_device(operator, tensors, kwargs)
     _account(operator, tensors)

@@ -9,7 +9,7 @@ from vft.spec.resolved_data import Data
 from vft_trainer.data.buckets import single_frame
 from vft_trainer.decoding import media_info
 from vft_trainer.families import Family
-from vft_trainer.families.encoders import Vae, VisionTextEncoder
+from vft_trainer.families.encoders import Vae
 from vft_trainer.families.tasks.base import REFERENCE, Role
 from vft_trainer.models.identity import fingerprint
 from vft_trainer.runtime.devices import DTYPES
@@ -53,9 +53,7 @@ def cache_scheme(model: PinnedModel, family: Family, roles: Iterable[Role], data
     return CacheScheme(
         latents=video_encoder([], False),
         texts=encoder(text.components, data.text_precision, data.text_tokens, *filter(None, [text.variant])),
-        roles_in_texts=[
-            role.name for role in task.roles if role.is_reference and isinstance(text, VisionTextEncoder)
-        ],
+        roles_in_texts=[role.name for role in family.shown_roles],
         conditions=conditions,
         combined=combined,
         still_buckets=[bucket for bucket in single if family.limits.nearest_bucket(bucket) == bucket],
@@ -67,6 +65,8 @@ def cache_scheme(model: PinnedModel, family: Family, roles: Iterable[Role], data
 
 def is_tiled(vae: Vae, data: Data, bucket: Bucket) -> bool:
     """Whether the VAE tiles a bucket. The device at hand has no say, since tiling changes the latent."""
+    if vae.is_always_tiled:
+        return True
     if data.vae_tiling != "auto":
         return data.vae_tiling == "always"
     return vae_bytes(vae, data, bucket) > _GPU_BYTES

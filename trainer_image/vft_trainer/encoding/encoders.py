@@ -98,7 +98,7 @@ class Encoders:
                     for caption, tensors in zip(some, encode(), strict=True)
                 ]
 
-        if isinstance(encoder, VisionTextEncoder):
+        if isinstance(encoder, VisionTextEncoder) and self.family.shown_roles:
             shown = prefetched(
                 lambda pair: self._references(pair[1], reader), captions, ahead=_PICTURES_AHEAD
             )
@@ -115,9 +115,9 @@ class Encoders:
 
     def _references(self, example: Example, reader: ExampleReader) -> list[Image.Image]:
         """Nothing if one is unusable, which the pod that encodes its latent records."""
-        roles = (role for role in self.family.roles if role.is_reference and role.name in example.conditions)
+        roles = (role for role in self.family.shown_roles if role.name in example.conditions)
         try:
-            return [Image.fromarray(reader.condition(example, role)[0]) for role in roles]
+            return [Image.fromarray(reader.picture(example, role)) for role in roles]
         except Rejected:
             return []
 

@@ -1,5 +1,7 @@
 """Decodes an example's target and conditions, from the store of its set."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from vft.runs.cache_scheme import LOSS_MASK
@@ -75,6 +77,18 @@ class ExampleReader:
         except Rejected as rejection:
             raise Rejected(f"has a {role.noun}, {media.path}, that {rejection}") from rejection
         return _as_shown(pixels, example)
+
+    def picture(self, example: Example, role: Role) -> Pixels:
+        """A condition of one frame: the listed picture, or else the target's own first frame."""
+        if example.conditions[role.name].media:
+            frames: Pixels | MediaInfo = self.condition(example, role)
+        else:
+            first = replace(example.target, bucket=example.bucket.but(frames=1))
+            frames = self.target(replace(example, target=first))
+        if isinstance(frames, MediaInfo):
+            raise Rejected("has no first frame")
+        picture: Pixels = frames[0]
+        return picture
 
     def _locate(self, example: Example, media: Media) -> tuple[MediaReader, Media]:
         return self._readers.locate(self._sets[example.set_index], media)

@@ -82,6 +82,8 @@ def refusal(family: Family, spec: ResolvedSpec) -> str | None:
     train = spec.train
     if not isinstance(family.noise.objective(), RectifiedFlow):
         return f"it is for flow-matching models, and {family.name} is not one"
+    if any(role.is_from_target for role in family.shown_roles):
+        return f"a pair has one caption, which {family.name} encodes with one first frame; train textToVideo"
     if train.lora.initial:
         return "its reference would lack the LoRA in train.lora.initial; name that in model.adapters instead"
     if train.lora.dropout:

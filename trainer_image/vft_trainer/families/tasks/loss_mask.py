@@ -19,8 +19,7 @@ class LossMaskEncoder(ConditionEncoder):
     def encode(self, pipeline: Any, inputs: Mapping[str, torch.Tensor], bucket: Bucket) -> Tensors:
         geometry = self.vae.geometry
         grey = (inputs[LOSS_MASK][0].float().mean(dim=0, keepdim=True) + 1) / 2
-        # A causal VAE gives the first frame a latent frame of its own.
-        frames = torch.cat([grey[:, :1]] * (geometry.stride - 1) + [grey], dim=1)
+        frames = grey[:, geometry.frames_in_strides(grey.shape[1])]
         cells = avg_pool3d(frames, (geometry.stride, geometry.cell, geometry.cell))
         return {MASK_WEIGHTS: geometry.padded(cells.expand(1, *geometry.latent(bucket)[1:]))}
 
