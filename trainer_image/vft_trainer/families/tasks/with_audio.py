@@ -16,7 +16,7 @@ from vft_trainer.families.tasks.video_completion import VideoExtension, VideoInp
 from vft_trainer.families.tasks.video_to_video import VideoToVideo
 
 
-class _WithAudio(TrainingTask):
+class WithAudio(TrainingTask):
     """The entry of the role AUDIO has the `clean` latent, and whether the clip `is_heard` at all."""
 
     def _add_audio(self, encoder: AudioEncoder) -> None:
@@ -42,29 +42,29 @@ class _WithAudio(TrainingTask):
         return replace(super().denoiser_input(inputs), audio=inputs.conditions[AUDIO])
 
 
-class TextToVideoWithAudio(_WithAudio, TextToVideo):
+class TextToVideoWithAudio(WithAudio, TextToVideo):
     def __init__(self, pipeline: str, encoder: AudioEncoder) -> None:
         super().__init__(pipeline)
         self._add_audio(encoder)
 
 
-class ImageToVideoWithAudio(_WithAudio, InPlaceImageToVideo):
+class ImageToVideoWithAudio(WithAudio, InPlaceImageToVideo):
     def __init__(self, pipeline: str, vae: Vae, encoder: AudioEncoder) -> None:
         super().__init__(pipeline, vae)
         self._add_audio(encoder)
 
 
-class KeyframesToVideoWithAudio(_WithAudio, KeyframesToVideo):
+class KeyframesToVideoWithAudio(WithAudio, KeyframesToVideo):
     pass
 
 
-class VideoToVideoWithAudio(_WithAudio, VideoToVideo):
+class VideoToVideoWithAudio(WithAudio, VideoToVideo):
     """The reference's own sound is not used."""
 
 
-class VideoExtensionWithAudio(_WithAudio, VideoExtension):
+class VideoExtensionWithAudio(WithAudio, VideoExtension):
     """All of the sound is generated, also that of the given frames, as in the makers' recipe."""
 
 
-class VideoInpaintingWithAudio(_WithAudio, VideoInpainting):
+class VideoInpaintingWithAudio(WithAudio, VideoInpainting):
     """All of the sound is generated."""
