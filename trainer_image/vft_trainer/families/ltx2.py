@@ -42,8 +42,6 @@ _FFT_SIZE = 1024
 _QUIETEST_MEL = 1e-5
 _MELS_IN_A_LATENT = 4
 """In time and in frequency."""
-_SILENCE = 1e-4
-"""A track whose peak is below this, -80 dB, is what an editor writes for a clip without sound."""
 _HAS_KEYFRAME_EMBEDDING = "use_keyframes_abs_pos_embedding"
 _FULL_DENOISER = "transformer_full"
 """LTX-2.5 has the denoiser that is meant for training in this folder, and a distilled one in transformer/."""
@@ -99,7 +97,7 @@ class Ltx2AudioEncoder(AudioEncoder):
         (mean,) = vae.encode(self.log_mel(waveform)[None]).latent_dist.mean
         tokens = mean.transpose(0, 1).flatten(1)[: waveform.shape[1] // self._samples_a_token]
         clean = (tokens - vae.latents_mean) / vae.latents_std
-        return {"clean": clean, "is_heard": waveform.abs().max()[None] >= _SILENCE}
+        return {"clean": clean, "is_heard": self.is_heard(waveform)}
 
     def log_mel(self, waveform: torch.Tensor) -> torch.Tensor:
         """The log-mel spectrogram of magnitudes by channel, time and band, as the makers compute it."""

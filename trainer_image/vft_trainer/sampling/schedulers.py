@@ -83,6 +83,8 @@ def scheduler_for(stock: Any, rendering: Rendering, family: Family, seed: int) -
     has_few_steps = rendering.steps is not None and rendering.steps <= _FEW_STEPS
     if not shift and has_few_steps and (rendering.adapters or rendering.sampler):
         shift = family.export.shift_for_few_steps()
+    if rendering.steps == 1 and stock.config.get("shift_terminal"):
+        levels = [1.0]  # The stock scheduler would stretch its one level to the last, and divide by zero.
     own = _sampler_of(stock)
     if not (levels or shift) and rendering.sampler in {None, own}:
         return stock
