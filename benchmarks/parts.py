@@ -27,6 +27,7 @@ ON_A_CPU = {
     "operator": ("many_runs",),
     "list": ("run_list",),
     "ui": ("ui_screens",),
+    "ui-footage": ("footage_screen",),
 }
 ON_A_GPU = {
     f"{work}-{subject}": (work, subject)

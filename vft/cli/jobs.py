@@ -1,5 +1,6 @@
 """The commands that write, check and run a job file."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -88,6 +89,7 @@ def prepare(
     typer.echo(
         f"{counted(found.used, 'window')}; {found.left_out:,} left out and {found.rejected:,} rejected"
     )
+    typer.echo(printable(f"To watch and edit them, run: vft ui {shlex.quote(str(prepared.footage))}"))
     for table in prepared.tables:
         settings = " and ".join(f"{name}: {value}" for name, value in table.settings.items())
         outdated = f", and remove {', '.join(table.outdated)}" if table.outdated else ""

@@ -4,6 +4,7 @@ Its functions return records and raise an `ExplainedError`. They never print or 
 package imports no torch. docs/python.md has examples.
 """
 
+from vft.client.footage import CaptionConflictError, Footage, list_footage, open_footage
 from vft.client.job import Job, load_job, new_job
 from vft.client.launching import run_here, submit
 from vft.client.many_runs import ComparisonPage, cache_usage, compare, list_all, list_runs
@@ -29,10 +30,12 @@ from vft.runs.scores import ScoredVideos
 
 __all__ = [
     "CacheUsage",
+    "CaptionConflictError",
     "ComparisonPage",
     "DeletionPlan",
     "ExplainedError",
     "FetchedExport",
+    "Footage",
     "Interrupted",
     "Job",
     "ListedRun",
@@ -53,10 +56,12 @@ __all__ = [
     "compare",
     "convert",
     "list_all",
+    "list_footage",
     "list_runs",
     "load_job",
     "merge",
     "new_job",
+    "open_footage",
     "open_run",
     "prepare",
     "publish",

@@ -8,14 +8,14 @@ from pathlib import Path
 import torch
 
 from vft.common.errors import Stale, UserError
+from vft.runs.job_folder import find_job_folder
 from vft.runs.pinned_model import FEATURE_MODEL, PROMPT_MODEL, ScoringModel
 from vft.runs.run_record import Run
 from vft.runs.scores import PIXELS, ScoredVideo, ScoredVideos, Scores, StepScores, scorer_versions
 from vft.spec import Storage
 from vft.spec.rendering import Prompt
 from vft.spec.scoring import NO_MODEL, Scoring
-from vft.store import Store, absolute, split
-from vft_trainer.data.source import media_root
+from vft.store import Store, split
 from vft_trainer.models.local import LocalModel
 from vft_trainer.models.scoring_models import pin_scoring_model
 from vft_trainer.models.sources import HubSource, NamedModel
@@ -42,7 +42,7 @@ def run(
 ) -> ScoredVideos:
     """`sources` may name models to use in place of the run's, by their fields."""
     with local_workspace(storage, patient=False) as workspace:
-        start = _start_of_relative_paths(stored, output, job_folder)
+        start = find_job_folder(stored, output, job_folder)
 
         def open_store(location: str) -> Store:
             found = location if "://" in location else str(start / Path(location).expanduser())
@@ -88,26 +88,6 @@ def _reader_of(file: str, footage: Footage, workspace: Workspace) -> Callable[[]
 def _scored(file: str, scores: Scores) -> ScoredVideo:
     is_copy = None if scores.similarity is None else "copy" in scores.faults
     return ScoredVideo.model_validate(dict(scores) | {"file": file, "is_copy": is_copy})
-
-
-def _start_of_relative_paths(stored: Run, output: Store, job_folder: Path | None) -> Path:
-    """Finds the folder of the run's job file, which run.json does not record, by the paths that it has."""
-    spec = stored.spec
-    locations = [spec.storage.output, spec.storage.cache, *map(media_root, spec.data.all_sets)]
-    outputs = (Path(place) for place in (output.url(), stored.location) if place and "://" not in place)
-    candidates = [
-        *filter(None, [job_folder]),
-        Path.cwd(),
-        *(above for place in outputs for above in place.parents),
-    ]
-    # Two projects may have the same layout, and only one of them has this output.
-    return max(
-        candidates,
-        key=lambda folder: (
-            absolute(str(folder / spec.storage.output)) == output.url(),
-            sum((folder / location).exists() for location in locations),
-        ),
-    )
 
 
 def _models(

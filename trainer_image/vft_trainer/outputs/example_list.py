@@ -66,30 +66,34 @@ _VERSION = 2
 
 def as_parquet(examples: Sequence[Example]) -> AbstractContextManager[Path]:
     parts = (examples[at : at + parquet.ROWS_AT_ONCE] for at in range(0, len(examples), parquet.ROWS_AT_ONCE))
-    batches = (pa.RecordBatch.from_pylist(list(map(_row, part)), _SCHEMA) for part in parts)
+    batches = (pa.RecordBatch.from_pylist(list(map(row_of, part)), _SCHEMA) for part in parts)
     return parquet.written(_SCHEMA, batches, version=_VERSION)
 
 
 def load_examples(store: Store, key: str, run: Run) -> list[Example]:
+    return list(stored_examples(store, key, run))
+
+
+def stored_examples(store: Store, key: str, run: Run) -> Iterator[Example]:
     def rows() -> Iterator[_Row]:
         for batch in parquet.batches(store, key, newest_version=_VERSION):
             yield from batch.to_pylist()
 
     stored = rows()
     if (first := next(stored, None)) is None:
-        return []
+        return iter(())
     if "held_out" in first:
-        return list(map(_example, itertools.chain([first], stored)))
+        return map(example_of, itertools.chain([first], stored))
     role = run.scheme().conditions.get(FIRST_FRAME)
     migrated = migration.example_rows(
         rows,
         holdout_clips=run.spec.validation.holdout_clips,
         has_first_frame=lambda row: role is not None and (role.is_from_target or bool(row["picture"])),
     )
-    return list(map(_example, migrated))
+    return map(example_of, migrated)
 
 
-def _row(example: Example) -> _Row:
+def row_of(example: Example) -> _Row:
     target = example.target
     first_frame = example.conditions.get(FIRST_FRAME)
     return {
@@ -103,7 +107,7 @@ def _row(example: Example) -> _Row:
             | {name: getattr(condition, name) for name in _READING_FIELDS}
             for role, condition in example.conditions.items()
         ],
-        "rejected": example.rejected and _row(example.clips[1]),  # The schema takes only its own columns.
+        "rejected": example.rejected and row_of(example.clips[1]),  # The schema takes only its own columns.
         "set": example.set_index,
         "other_captions": [{"text": caption.text, "key": caption.key} for caption in example.other_captions],
         "crop": target.crop and astuple(target.crop),
@@ -115,7 +119,7 @@ def _media_row(media: Media | None) -> _Row | None:
     return {name: getattr(media, name) for name in _MEDIA_FIELDS} if media else None
 
 
-def _example(row: _Row) -> Example:
+def example_of(row: _Row) -> Example:
     bucket = _bucket(row["frames"], row["height"], row["width"])
     conditions = {
         stored["role"]: Condition(
@@ -128,7 +132,7 @@ def _example(row: _Row) -> Example:
     }
     crop = Crop(*row["crop"]) if row.get("crop") else None
     target = Target(Media(**row["media"]), row["start"], bucket, row["latent_key"], crop)
-    other = _example(row | row["rejected"] | {"rejected": None}) if row.get("rejected") else None
+    other = example_of(row | row["rejected"] | {"rejected": None}) if row.get("rejected") else None
     return Example(
         target,
         conditions=conditions or NO_CONDITIONS,
