@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from vft.common.errors import UserError
 from vft.common.formatting import counted, duration, printable, size, some_of
 from vft.common.grouping import grouped
-from vft.runs import footage_files, history, paths, record_files
+from vft.runs import history, paths, record_files
 from vft.runs.kept_logs import LOG_FILES, files_by_log, load_state
 from vft.runs.own_files import OWN_FILES
 from vft.runs.ownership import Ownership, refuse_alias
@@ -99,8 +99,6 @@ class Deletion:
         parts = grouped(self.own, lambda entry: "".join(entry.key.partition("/")[:2]))
         for name, files in sorted(parts.items()):
             yield f"  {name:16}{counted(len(files), 'file'):>12}{size(sum(file.size for file in files)):>10}"
-        if work := footage_files.work_among([entry.key for entry in self.own]):
-            yield f"That includes the review of its footage: {work}."
         stays = "The cache stays" if self.step is None else "The rest of the run stays, with all its exports"
         yield printable(stays + (f", and so will {some_of(self.others)}." if self.others else "."))
         if self.links:

@@ -1,9 +1,7 @@
 """The files that a review of footage keeps in a run's output, or in the folder that `vft prepare` writes."""
 
 import re
-from collections.abc import Collection
 
-from vft.common.formatting import counted
 from vft.runs import paths
 
 PREPARED_SUFFIX = ".footage"
@@ -16,6 +14,7 @@ TABLES = f"{paths.DATASET}/tables"
 EDIT_FILES = re.compile(rf"{EDITS}/edit-(\d{{8}})\.json")
 TABLE_FILES = re.compile(rf"{TABLES}/table-(\d{{4,}})(-[\w.-]+)?\.csv")
 FOOTAGE_FILES = re.compile("|".join([re.escape(PREPARED_RUN), EDIT_FILES.pattern, TABLE_FILES.pattern]))
+"""They are a person's work, and another run may train on a table, so deleting a run keeps them."""
 
 
 def edit(version: int) -> str:
@@ -24,10 +23,3 @@ def edit(version: int) -> str:
 
 def table(number: int, set_name: str) -> str:
     return f"{TABLES}/table-{number:04d}{set_name and '-'}{set_name}.csv"
-
-
-def work_among(keys: Collection[str]) -> str:
-    """Counts the files that hold a person's work, as in "12 edits and 1 saved table". It may be empty."""
-    kinds = {"edit": EDIT_FILES, "saved table": TABLE_FILES}
-    counts = {noun: sum(bool(names.fullmatch(key)) for key in keys) for noun, names in kinds.items()}
-    return " and ".join(counted(count, noun) for noun, count in counts.items() if count)

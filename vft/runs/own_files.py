@@ -4,7 +4,6 @@ import re
 
 from vft.protocol.stages import Stage
 from vft.runs import paths
-from vft.runs.footage_files import FOOTAGE_FILES
 from vft.runs.kept_logs import LOG_FILES
 
 _LORAS = (paths.LORA_WEIGHTS, paths.COMFYUI_LORA)
@@ -50,7 +49,6 @@ _OWN = [
     rf"{paths.COMPILER_CACHE}/v1/({'|'.join(Stage)})-\d+\.bin",
     rf"{paths.SAMPLES}/{_STEP}/((manifest|scores|records/{_SAMPLE})\.json|(previews/)?{_SAMPLE}\.(mp4|png|jpg))",
     LOG_FILES.pattern,
-    FOOTAGE_FILES.pattern,
     rf"{paths.TENSORBOARD}/events\.out\.tfevents\.\d+",
     rf"{paths.WANDB}/(offline-run-{_ID}/)?(run-{_ID}\.wandb|files/({_WANDB_FILES}))",
 ]

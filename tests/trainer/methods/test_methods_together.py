@@ -143,7 +143,10 @@ def test_the_teachers_samples_have_the_guidance_that_the_student_learns(wan):
 )
 def test_the_card_has_the_joined_trigger_word_and_says_what_step_0_is(wan, tmp_path, train, step_0):
     character = wan.elsewhere("character").but(data={"triggerWord": "zqx"}).run()
-    job = on(wan, character).but(train=train).run()
+    job = on(wan, character).but(train=train)
+    job.but(validation={"prompts": [{"text": "[trigger] waves"}]}).stage(Stage.SCAN)
+    assert load_run(job.output).spec.validation.prompts[0].text == "zqx waves"
+    job.run()
     add_samples(job.output, 1)
     add_verdict(job.output, 1)
     command("fetch", job.output.url(), folder := tmp_path / "fetched")

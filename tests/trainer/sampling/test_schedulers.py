@@ -105,6 +105,14 @@ def test_each_step_lands_on_the_next_level_and_the_last_on_the_clean_latent(samp
     assert likeness == pytest.approx([0 if sampler == "lcm" else 1] * 3, abs=0.05)
 
 
+def test_one_step_starts_from_pure_noise_where_the_stock_scheduler_would_divide_by_zero():
+    family = released_family("Lightricks/LTX-2")
+    stock = diffusers.FlowMatchEulerDiscreteScheduler.from_config(dict(family.config.scheduler))
+    scheduler = scheduler_for(stock, Rendering(steps=1), family, 0)
+    scheduler.set_timesteps(sigmas=[1], mu=2)
+    assert scheduler.sigmas.tolist() == [1, 0]
+
+
 def test_a_speed_lora_never_gets_a_last_step_near_level_0():
     """The stock levels of Qwen-Image end at 0.02, and Lightning's makers use the shift 3."""
     family = released_family("Qwen/Qwen-Image")

@@ -177,14 +177,13 @@ def test_a_damaged_edit_is_named_and_a_damaged_index_is_made_again(footage, tmp_
     assert "edit-00000001.json is damaged" in page.notes[0]
 
 
-def test_deleting_a_run_names_its_edits_and_takes_them_along(footage, tmp_path):
+def test_deleting_a_run_keeps_its_edits(footage, tmp_path):
     output = tmp_path / "runs/first"
     footage.leave_out(ids(footage)[0])
-    (output / footage_files.EDITS / "my notes.txt").write_text("mine")
     for file in output.rglob("*"):
         os.utime(file, (0, 0))
-    assert "the review of its footage: 1 edit." in command("delete", output, "--yes")
-    assert list(contents(output)) == ["dataset/edits/my notes.txt"]
+    assert "and so will dataset/edits/edit-00000001.json" in command("delete", output, "--yes")
+    assert list(contents(output)) == [footage_files.edit(1)]
 
 
 def test_what_has_no_windows_says_why(footage, tmp_path, monkeypatch):

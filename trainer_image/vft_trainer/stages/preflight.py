@@ -9,7 +9,7 @@ from vft.runs.manifests import Recipe
 from vft.runs.run_record import Run
 from vft.spec import Spec
 from vft.spec.periodic import Validation
-from vft.spec.trigger import trigger_words, validation_with_trigger
+from vft.spec.trigger import validation_with_trigger
 from vft.store import Store
 from vft.store.base import no_conditional_writes_warning
 from vft_trainer.checkpoints.fork import Fork
@@ -74,7 +74,7 @@ def check_run(spec: Spec, workspace: Workspace) -> CheckedRun:
 
 def _with_trigger_in_prompts(run: Run, previous: Run | None) -> Run:
     """A run that has begun with a mark for which it has no one word may go on, until its prompts change."""
-    validation, words = run.spec.validation, trigger_words(run.spec.data)
+    validation, words = run.spec.validation, Recipe.of(run).words_for_prompts or []
     if previous and len(words) != 1:
         begun_with = previous.spec.validation
         if (begun_with.grid, begun_with.rendering) == (validation.grid, validation.rendering):

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from vft.common.errors import Stale, UserError
 from vft.common.prefetch import prefetched
-from vft.runs import cache, choices, paths
+from vft.runs import cache, choices, footage_files, paths
 from vft.runs.own_files import EXPORT_FILES, OWN_FILES
 from vft.store import Store
 from vft_trainer.decoding.media import Media
@@ -38,7 +38,8 @@ def _fields(*names: str) -> tuple[str, ...]:
     return tuple(rf'"{name}"\s*:' for name in ("formatVersion", *names))
 
 
-_RUN = _Kind("a run's output", re.escape(paths.RUN), _fields("spec", "model", "data"), OWN_FILES)
+_OF_A_RUN = re.compile(f"{OWN_FILES.pattern}|{footage_files.FOOTAGE_FILES.pattern}")
+_RUN = _Kind("a run's output", re.escape(paths.RUN), _fields("spec", "model", "data"), _OF_A_RUN)
 _EXPORT = _Kind("an export", re.escape(paths.MANIFEST), _fields("step", "files", "sha256"), EXPORT_FILES)
 _COMPONENTS = f"(?:transformer|transformer_2|unet|{paths.TEXT_ENCODER})"
 _MERGED = _Kind(
@@ -65,6 +66,7 @@ _KINDS = (
         marker=rf"{paths.SAMPLES}/{_STEP}/{re.escape(paths.MANIFEST)}",
         signs=_fields("rendering", "samples"),
     ),
+    replace(_RUN, marker=re.escape(footage_files.edit(1)), signs=_fields("window", "name", "time")),
     _EXPORT,
     _MERGED,
     _DEMO,
