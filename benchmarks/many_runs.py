@@ -3,6 +3,7 @@
 A second operator takes over before the timing, so that the peak includes listing them all at once.
 """
 
+import contextlib
 import os
 import statistics
 import sys
@@ -29,6 +30,21 @@ _IDLE_SECONDS = 70
 
 
 def measure(folder):
+    with cluster_in(folder) as (kube, api, start_operator):
+        with start_operator() as operator:
+            for number in range(_RESOURCES):
+                _create(api, f"run-{number}", suspend=number >= _ACTIVE)
+            eventually(lambda: _have_settled(api, "no nodes"), seconds=900)
+            place_pods(kube, api)
+            eventually(lambda: _have_settled(api, "Checking"), seconds=300)
+            first_peak = peak_bytes(operator.pid)
+        with start_operator() as operator:
+            yield from rows_at_rest(kube, api, operator, f"{_RESOURCES:,}", earlier_peak=first_peak)
+
+
+@contextlib.contextmanager
+def cluster_in(folder):
+    """Yields kubectl, the API, and a function that starts an operator."""
     (folder / "config.json").write_text(config_with().model_dump_json())
     with control_plane(folder) as kube:
         kube("apply", "--server-side", "-f", ROOT / "crds")
@@ -38,26 +54,23 @@ def measure(folder):
         env = {name: value for name, value in os.environ.items() if not name.startswith("KUBERNETES_")}
         command = [sys.executable, "-m", "vft_operator", folder / "config.json"]
         env["KUBECONFIG"] = str(kube.config)
-        with running(command, folder / "log", env=env) as operator:
-            for number in range(_RESOURCES):
-                _create(api, f"run-{number}", suspend=number >= _ACTIVE)
-            eventually(lambda: _have_settled(api, "no nodes"), seconds=900)
-            _place_pods(kube, api)
-            eventually(lambda: _have_settled(api, "Checking"), seconds=300)
-            first_peak = peak_bytes(operator.pid)
-        with running(command, folder / "log", env=env) as operator:
-            before = _requests(kube)
-            time.sleep(_IDLE_SECONDS)
-            requests = _requests(kube) - before
-            delays = [_seconds_to_its_job(api, f"new-{number}") for number in range(_NEWCOMERS)]
-            megabytes = max(first_peak, peak_bytes(operator.pid)) / 1e6
+        yield kube, api, lambda: running(command, folder / "log", env=env)
+
+
+def rows_at_rest(kube, api, operator, among, *, earlier_peak=0):
+    before = _requests(kube)
+    time.sleep(_IDLE_SECONDS)
+    requests = _requests(kube) - before
+    delays = [_seconds_to_its_job(api, f"new-{number}") for number in range(_NEWCOMERS)]
+    megabytes = max(earlier_peak, peak_bytes(operator.pid)) / 1e6
     writes = sum(
         count
         for (verb, resource), count in requests.items()
-        if resource in {names.PLURAL, "jobs", "services"} and verb not in {"GET", "LIST", "WATCH"}
+        if resource in {names.PLURAL, names.SWEEP_PLURAL, "jobs", "services"}
+        and verb not in {"GET", "LIST", "WATCH"}
     )
     yield Row(
-        f"A new run's first Job among {_RESOURCES:,} (p95)",
+        f"A new run's first Job among {among} (p95)",
         statistics.quantiles(delays, n=20)[-1],
         "s",
         f"median {statistics.median(delays):.2f} s",
@@ -73,7 +86,7 @@ def _create(api, name, **changes):
     api.create(Kind.RUN, manifest(spec) | {"metadata": {"name": name, "namespace": "default"}})
 
 
-def _place_pods(kube, api):
+def place_pods(kube, api):
     """On a node that no kubelet serves."""
     node = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node"}}
     binding = {"apiVersion": "v1", "kind": "Binding", "target": {"name": "node"}}

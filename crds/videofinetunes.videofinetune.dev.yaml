@@ -1499,6 +1499,11 @@ spec:
               suspend:
                 description: Save a checkpoint and free the GPUs, until this is false again.
                 type: boolean
+              pauseAtStep:
+                description: "At this step, measure the held-out loss, save, export and free the GPUs, until this is raised or\nremoved. A run that is past it pauses where it is. The learning rate follows the whole run's schedule."
+                type: integer
+                minimum: 1
+                maximum: 99999999
             x-kubernetes-validations:
             - rule: self.?compute.?minNodes.orValue(1) <= self.?compute.?nodes.orValue(1)
               message: compute.minNodes must be at most compute.nodes
@@ -1744,6 +1749,24 @@ spec:
               heldOut:
                 description: The held-out loss as text, marked (train) if it is measured on training clips.
                 type: string
+              standing:
+                description: The exact loss on held-out clips of a run that has paused or ended, by which a sweep ranks it.
+                type: object
+                required:
+                - step
+                - loss
+                - measure
+                properties:
+                  step:
+                    type: integer
+                  loss:
+                    type: number
+                  measure:
+                    description: A digest of what the loss was measured on. Two losses compare if these are equal.
+                    type: string
+                  isRejected:
+                    description: Whether the verdict on the run's samples rejects that step.
+                    type: boolean
               recommendedStep:
                 description: The step to ship, by the scores of the samples so far.
                 type: integer
@@ -1925,6 +1948,9 @@ spec:
                   trained:
                     description: Only samples are left to render.
                     type: boolean
+                  pausedAt:
+                    description: The step at which the run rests because of `pauseAtStep`. A gang that gets there says so too.
+                    type: integer
                   analyzePods:
                     type: integer
                   captionPods:

@@ -31,6 +31,7 @@ from vft_operator.crd_check import crd_problem
 from vft_operator.output_claims import OutputClaims
 from vft_operator.reconcile import reconcile
 from vft_operator.scheduler import Key, Scheduler
+from vft_operator.sweeps.watch import SweepWatch
 
 log = logging.getLogger(__name__)
 
@@ -88,7 +89,10 @@ def _register(api: Api, config: Config, connection: kubernetes.client.Configurat
 
     scheduler = Scheduler(one_pass, threads=_THREADS)
 
+    sweeps = SweepWatch(api, config, is_leader)
+
     def poll_all() -> None:
+        sweeps.poll_all()
         for key in seen:
             scheduler.poll(key)
 
@@ -128,6 +132,8 @@ def _register(api: Api, config: Config, connection: kubernetes.client.Configurat
 
     for resource in _CHILDREN:
         kopf.on.event(*resource)(child_changed)
+
+    sweeps.register()
 
     @kopf.on.probe()
     async def passes_end(**_: Any) -> None:

@@ -16,6 +16,7 @@ _TIMEOUT_SECONDS = 30
 
 class Kind(Enum):
     RUN = f"/apis/{names.API_VERSION}", names.PLURAL
+    SWEEP = f"/apis/{names.API_VERSION}", names.SWEEP_PLURAL
     JOB = "/apis/batch/v1", "jobs"
     POD = "/api/v1", "pods"
     SERVICE = "/api/v1", "services"
@@ -67,6 +68,11 @@ class Api:
         query = {"dryRun": "All"} if dry_run else {}
         return self._call("POST", path, query=query, body=body, tolerate=HTTPStatus.CONFLICT)
 
+    def update(self, kind: Kind, body: Body) -> bool:
+        """Replaces an object. False if it has changed since `body` was read."""
+        path = kind.path(body["metadata"]["namespace"], body["metadata"]["name"])
+        return self._call("PUT", path, body=body, tolerate=HTTPStatus.CONFLICT) is not None
+
     def patch(self, kind: Kind, namespace: str, name: str, changes: Body) -> None:
         self._call("PATCH", kind.path(namespace, name), body=changes)
 
@@ -86,10 +92,11 @@ class Api:
         options |= {"gracePeriodSeconds": 0} if force else {}
         self._call("DELETE", kind.path(namespace, name), body=options, tolerate=HTTPStatus.NOT_FOUND)
 
-    def replace_status(self, run: Body) -> Body | None:
-        """Writes the status. Gives None if the resource has changed since it was read."""
-        path = Kind.RUN.path(run["metadata"]["namespace"], run["metadata"]["name"], "status")
-        return self._call("PUT", path, body=run, tolerate=HTTPStatus.CONFLICT)
+    def replace_status(self, body: Body) -> Body | None:
+        """Writes a run's or a sweep's status. Gives None if the resource has changed since it was read."""
+        kind = Kind.SWEEP if body["kind"] == names.SWEEP_KIND else Kind.RUN
+        path = kind.path(body["metadata"]["namespace"], body["metadata"]["name"], "status")
+        return self._call("PUT", path, body=body, tolerate=HTTPStatus.CONFLICT)
 
     def openapi(self) -> Body | None:
         """Our API as the cluster serves it. Any account may read this, unlike the CRD itself."""

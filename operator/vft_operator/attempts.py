@@ -128,6 +128,9 @@ def _with_failures(status: Status, failures: Failures) -> Status:
 
 
 def _advance(outcome: Outcome, job: ObservedJob, status: Status, observed: Observed) -> Status:
+    if job.stage in {Stage.TRAIN, Stage.FINISH} and not any(pod.outcome for pod in job.pods):
+        # Its pods were removed before they were read, so only a scan can tell how the run stands.
+        return begin(status, Stage.SCAN)
     plan = outcome.plan or status.plan or Plan()
     status = status.but(plan=plan, failures=0, not_before=None, last_failure=None)
     if outcome.plan:
@@ -137,6 +140,8 @@ def _advance(outcome: Outcome, job: ObservedJob, status: Status, observed: Obser
         status = status.but(trainer_image=job.pods[0].image)
     if following := stage_after(job.stage, plan):
         return begin(status, following)
+    if plan.paused_at:
+        return without_time_left(status).but(phase=Phase.SUSPENDED, stage=None, rescans=0)
     export = paths.final_export_of(observed.spec.storage.output)
     message = "; ".join(filter(None, [f"The weights are in {export}", status.advice, status.warning]))
     done = status.but(phase=Phase.SUCCEEDED, message=message, export=export)

@@ -1,14 +1,23 @@
 """The status's conditions. Helm, Flux and other users of kstatus read Ready, Reconciling and Stalled."""
 
+from collections.abc import Mapping
 from datetime import datetime
 
 from vft.protocol.status import CHANGES_UNUSED, ENDED, Condition, Phase, Status
+from vft.protocol.sweep_status import SweepStatus
 
 
 def with_conditions(status: Status, now: datetime) -> Status:
+    return status.but(conditions=conditions_from(_messages(status), status, now))
+
+
+def conditions_from(
+    messages: Mapping[str, str | None], status: Status | SweepStatus, now: datetime
+) -> tuple[Condition, ...]:
+    """`messages` has the message of each condition, or None for one that does not hold."""
     before = {condition.type: condition for condition in status.conditions}
     conditions = []
-    for kind, message in _messages(status).items():
+    for kind, message in messages.items():
         holds = message is not None
         old = before.get(kind)
         unchanged = old and (old.status == "True") == holds
@@ -22,7 +31,7 @@ def with_conditions(status: Status, now: datetime) -> Status:
                 observed_generation=status.observed_generation,
             )
         )
-    return status.but(conditions=tuple(conditions))
+    return tuple(conditions)
 
 
 def _messages(status: Status) -> dict[str, str | None]:

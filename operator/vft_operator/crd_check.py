@@ -2,27 +2,40 @@
 
 from collections.abc import Iterator
 
+from pydantic import BaseModel
+
 from vft.protocol import names
 from vft.protocol.crd import structural_schema
 from vft.protocol.status import Status
-from vft_operator.api import Api, Body
+from vft.protocol.sweep_status import SweepStatus
+from vft_operator.api import Api, Body, ForbiddenError, Kind
 
 _REMEDY = "run: kubectl apply --server-side --force-conflicts -f crds/"
 
 
-def crd_problem(api: Api) -> str | None:
+def crd_problem(api: Api, kind: str = names.KIND, status: type[BaseModel] = Status) -> str | None:
     """Why the CRD cannot be used, if so.
 
     kopf would never notice a CRD that comes later, and an older one refuses every status.
     """
     schemas = (api.openapi() or {}).get("components", {}).get("schemas", {})
-    served = next((child for name, child in schemas.items() if name.endswith(f".{names.KIND}")), None)
+    served = next((child for name, child in schemas.items() if name.endswith(f".{kind}")), None)
     if served is None:
-        return f"the cluster has no CRD for {names.KIND}; {_REMEDY}"
+        return f"the cluster has no CRD for {kind}; {_REMEDY}"
     known = set(_fields(served.get("properties", {}).get("status", {}), "status"))
-    if lacking := [field for field in _fields(structural_schema(Status), "status") if field not in known]:
-        return f"the CRD for {names.KIND} is older than the operator, and lacks {lacking[0]}; {_REMEDY}"
+    if lacking := [field for field in _fields(structural_schema(status), "status") if field not in known]:
+        return f"the CRD for {kind} is older than the operator, and lacks {lacking[0]}; {_REMEDY}"
     return None
+
+
+def sweep_problem(api: Api, namespaces: list[str]) -> str | None:
+    """Why sweeps cannot be served, if so. Runs need neither their CRD nor the rights to them."""
+    try:
+        for namespace in namespaces or [""]:
+            api.list(Kind.SWEEP, namespace, fields="metadata.name=-")
+    except ForbiddenError as error:
+        return str(error)
+    return crd_problem(api, names.SWEEP_KIND, SweepStatus)
 
 
 def _fields(schema: Body, path: str) -> Iterator[str]:

@@ -22,6 +22,7 @@ def follow_spec(observed: Observed, now: datetime) -> Status:
     status = without_time_left(status.judged(None)).but(
         phase=Phase.PENDING,
         plan=None,
+        standing=None,
         failures=0,
         rescans=0,
         failed_placements=0,

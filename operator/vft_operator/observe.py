@@ -64,6 +64,19 @@ def observe(api: Api, run: Body, claims: OutputClaims, config: Config) -> Observ
     )
 
 
+def observe_jobs(api: Api, jobs: list[Body], pods: list[Body]) -> tuple[ObservedJob, ...]:
+    """Jobs whose pods have no progress to tell."""
+    observed_pods = [_pod(body, {}) for body in pods]
+    return tuple(_job(api, body, observed_pods) for body in jobs)
+
+
+def with_queue_labels(spec: Body, metadata: Body) -> Body:
+    """A run's spec, in which Kueue's labels on the resource stand in for unset fields."""
+    labels = metadata.get("labels", {})
+    compute = {field: labels[label] for label, field in _FIELDS_OF_LABELS.items() if labels.get(label)}
+    return overlay({"compute": compute} if compute else {}, spec)
+
+
 def _children(api: Api, run: Body) -> tuple[list[Body], list[Body]]:
     """The run's Jobs and pods. The pods are at least as new as what their Job says of them."""
     metadata = run["metadata"]
@@ -80,23 +93,18 @@ def _children(api: Api, run: Body) -> tuple[list[Body], list[Body]]:
         # A queue may have suspended their Job in between, and they must not be taken for lost.
         suspended = {job["metadata"]["uid"]: job for job in listed(Kind.JOB) if job["spec"].get("suspend")}
         jobs = [suspended.get(job["metadata"]["uid"], job) for job in jobs]
-    return [job for job in jobs if _owner(job) == metadata["uid"]], pods
+    return [job for job in jobs if owner_of(job) == metadata["uid"]], pods
 
 
 def _spec(run: Body) -> tuple[Spec, str | None]:
-    """The spec, and why it is invalid if so. Kueue's labels on the resource stand in for unset fields.
-
-    The CRD cannot state every rule, and may be newer than we are.
-    """
-    labels = run["metadata"].get("labels", {})
-    compute = {field: labels[label] for label, field in _FIELDS_OF_LABELS.items() if labels.get(label)}
+    """The spec, and why it is invalid if so. The CRD cannot state every rule, and may be newer."""
     try:
-        return Spec.model_validate(overlay({"compute": compute} if compute else {}, run["spec"])), None
+        return Spec.model_validate(with_queue_labels(run["spec"], run["metadata"])), None
     except ValidationError as error:
         return Spec.model_validate(MINIMAL_SPEC), f"the spec is not valid: {describe(error, root='spec')}"
 
 
-def _owner(body: Body) -> str:
+def owner_of(body: Body) -> str:
     return next((str(owner["uid"]) for owner in body["metadata"].get("ownerReferences", [])), "")
 
 
@@ -184,7 +192,7 @@ def _pod(body: Body, progress: Mapping[str, Progress]) -> ObservedPod:
             )
     return ObservedPod(
         name=body["metadata"]["name"],
-        job_uid=_owner(body),
+        job_uid=owner_of(body),
         stage=_STAGES.get(body["metadata"]["labels"].get(names.STAGE_LABEL)),
         compute=_compute(body),
         index=index,

@@ -84,18 +84,18 @@ def _checked_children(
     if decision.create:
         job = render_job(run, observed.spec, status, config, _node_labels(api, config, status))
     gang = _gang_without_a_service(api, observed, status, job)
-    refusal = job and _refusal(api, Kind.JOB, job)
+    refusal = job and refusal_of(api, Kind.JOB, job)
     if job and config.network_policy:
         policy = render_network_policy(run, config.network_policy)
-        refusal = refusal or _refusal(api, Kind.NETWORK_POLICY, policy, may_exist=True)
+        refusal = refusal or refusal_of(api, Kind.NETWORK_POLICY, policy, may_exist=True)
     for kind, body in _companions(gang, observed, status, config, owner=run) if gang else ():
-        refusal = refusal or _refusal(api, kind, body, may_exist=kind is Kind.POD_GROUP)
+        refusal = refusal or refusal_of(api, kind, body, may_exist=kind is Kind.POD_GROUP)
     if refusal:
         job = gang = None
         status = with_conditions(status.but(phase=Phase.PENDING, message=refusal), now)
     if decision.create_preview:
         job = render_preview(run, observed.spec, status, config, _node_labels(api, config, status))
-        if refusal := _refusal(api, Kind.JOB, job):
+        if refusal := refusal_of(api, Kind.JOB, job):
             job = None
             status = status.but(previews=status.previews.but(note=f"{WAITING}: {refusal}"))
     return status, job, gang
@@ -152,7 +152,7 @@ def _gang_without_a_service(
     return None if api.get(Kind.SERVICE, *place) else new_job or api.get(Kind.JOB, *place)
 
 
-def _refusal(api: Api, kind: Kind, body: Body, *, may_exist: bool = False) -> str | None:
+def refusal_of(api: Api, kind: Kind, body: Body, *, may_exist: bool = False) -> str | None:
     """Why a dry run fails: a quota, a policy, a webhook that is down or a mistake in a pool's template."""
     try:
         problem = None if api.create(kind, body, dry_run=True) or may_exist else "another has its name"
@@ -170,18 +170,19 @@ def _write_status(api: Api, run: Body, observed: Observed, status: Status, now: 
     if status.phase is not observed.status.phase:
         log.info("%s/%s is %s: %s", run["metadata"]["namespace"], observed.name, status.phase, status.message)
         metrics.TRANSITIONS.labels(status.phase).inc()
-        _post_event(api, run, status, now)
+        post_event(api, run, status.phase, status.message, now)
     return True
 
 
-def _post_event(api: Api, run: Body, status: Status, now: datetime) -> None:
+def post_event(api: Api, run: Body, phase: str, message: str, now: datetime) -> None:
+    """Records that a run or a sweep has entered a phase."""
     namespace = run["metadata"]["namespace"]
     event = {
         "metadata": {"namespace": namespace, "generateName": f"{run['metadata']['name']}."},
         "involvedObject": reference_to(run) | {"namespace": namespace},
-        "type": "Warning" if status.phase in {Phase.FAILED, Phase.RESTARTING} else "Normal",
-        "reason": status.phase,
-        "message": status.message,
+        "type": "Warning" if phase in {Phase.FAILED, Phase.RESTARTING} else "Normal",
+        "reason": phase,
+        "message": message,
         "source": {"component": "videofinetune"},
         "firstTimestamp": now.isoformat(),
         "lastTimestamp": now.isoformat(),

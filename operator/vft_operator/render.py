@@ -39,7 +39,7 @@ def render_job(
     """`node_labels` are the values that the barred nodes have for the pool's `health.nodeLabel`."""
     assert status.stage
     name = names.job_name(run["metadata"]["name"], status.stage, status.attempt)
-    job = _job(name, status.stage, run, spec, status, config, node_labels or {})
+    job = render_stage(name, status.stage, run, spec, status, config, node_labels or {})
     if status.stage is Stage.TRAIN:
         metadata = job["spec"]["template"]["metadata"]
         is_volcanos = config.pools[config.pool_name(spec)].volcano_queue
@@ -54,7 +54,7 @@ def render_preview(
     run: Body, spec: Spec, status: Status, config: Config, node_labels: Mapping[str, str] | None = None
 ) -> Body:
     name = names.preview_name(run["metadata"]["name"], status.previews.jobs)
-    job = _job(name, Stage.SAMPLE, run, spec, status, config, node_labels or {})
+    job = render_stage(name, Stage.SAMPLE, run, spec, status, config, node_labels or {})
     # With its run's priority, one GPU's worth of samples would preempt another run's whole gang.
     job["metadata"]["labels"].pop(PRIORITY_LABEL, None)
     job["spec"]["template"]["spec"]["priorityClassName"] = config.preview_priority_class
@@ -91,7 +91,7 @@ def _pod_count(stage: Stage, spec: Spec, status: Status) -> int:
     return min(STAGES[stage].pods(spec, status.plan or Plan()), most)
 
 
-def _job(
+def render_stage(
     name: str,
     stage: Stage,
     run: Body,

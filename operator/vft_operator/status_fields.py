@@ -2,7 +2,7 @@
 
 from vft.common.formatting import counted, duration, goodput
 from vft.protocol.stage_table import STAGES
-from vft.protocol.stages import Plan, Progress, Stage
+from vft.protocol.stages import Plan, Progress, Stage, paused_message
 from vft.protocol.status import Phase, Status
 from vft_operator import bad_nodes
 from vft_operator.observed import ObservedJob
@@ -19,6 +19,8 @@ def with_progress(status: Status, job: ObservedJob, *, expects_rdma: bool) -> St
     reports = [pod.progress for pod in job.pods if pod.progress]
     if not reports:
         return status
+    if standing := next((report.standing for report in reports if report.standing), None):
+        status = status.but(standing=standing)
     if job.stage is Stage.TRAIN:
         status = _with_health(status, job, reports)
     if any(report.restart and report.restart.is_under_way for report in reports):
@@ -77,6 +79,8 @@ def _with_health(status: Status, job: ObservedJob, reports: list[Progress]) -> S
 def describe(status: Status, job: ObservedJob | None, *, terminating: int, has_queue: bool) -> Status:
     stopping = f"Waiting for {counted(terminating, 'pod')} to stop"
     if status.stage is None:
+        if status.phase is Phase.SUSPENDED and status.plan and status.plan.paused_at:
+            return status.but(message=paused_message(status.plan.paused_at))
         if status.phase is Phase.SUSPENDED:
             return status.but(
                 message=stopping if terminating else "Suspended; set spec.suspend to false to continue"

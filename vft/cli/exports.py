@@ -40,7 +40,7 @@ def fetch(
     endpoint: Endpoint = None,
     as_json: AsJson = False,
 ) -> None:
-    """Download a run's weights and verify them.
+    """Download a run's weights, or those of a sweep's best trial so far, and verify them.
 
     The same command continues a download that broke off. Once the resource is gone, name the output's URL.
     """

@@ -1,5 +1,6 @@
 """The commands that write, check and run a job file."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
@@ -59,14 +60,19 @@ def check(
     """Scan a job's clips, draw some as the model will see them, and estimate memory, hours and cost.
 
     It needs only a CPU, and none of the model's weights. What it finds is remembered in the cache, so the
-    run's own scan is quick. Exits 0 only if the run would pass its scan.
+    run's own scan is quick. Exits 0 only if the run would pass its scan. Of a sweep it lists the trials too.
     """
     loaded = client.load_job(job, overrides or ())
     result = client.check(
         loaded, sheet=sheet, endpoint=endpoint, measured=measured, price=price, values=values
     )
-    words = "\n".join(map(printable, result.report.lines()))
-    typer.echo(result.report.model_dump_json(indent=2) if as_json else words)
+    words = "\n".join(
+        map(printable, [*result.report.lines(), *(result.sweep.lines() if result.sweep else ())])
+    )
+    found = result.report.model_dump(mode="json") | (
+        result.sweep.model_dump(mode="json") if result.sweep else {}
+    )
+    typer.echo(json.dumps(found, indent=2, ensure_ascii=False) if as_json else words)
     if result.sheet:
         typer.echo(f"\nThe contact sheet is {result.sheet}", err=as_json)
     if result.refusal:
@@ -97,7 +103,7 @@ def prepare(
 
 
 def run(job: JobFile, overrides: Overrides = None) -> None:
-    """Run a job on this machine, with no cluster.
+    """Run a job or a sweep on this machine, with no cluster.
 
     Relative paths start at the job file. Ctrl-C saves a checkpoint and stops; the same command continues.
     Exits 0 only when the run is complete.
@@ -108,7 +114,7 @@ def run(job: JobFile, overrides: Overrides = None) -> None:
 
 
 def manifest(job: JobFile, overrides: Overrides = None) -> None:
-    """Print a job's VideoFinetune with its --set changes, for `kubectl apply -f -`."""
+    """Print a job's resource with its --set changes, for `kubectl apply -f -`."""
     typer.echo(client.load_job(job, overrides or ()).as_yaml(), nl=False)
 
 

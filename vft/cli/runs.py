@@ -25,7 +25,7 @@ def status(
     endpoint: Endpoint = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show how far a run is, how fast it goes, and why it waits.
+    """Show how far a run or a sweep is, how fast it goes, and why it waits.
 
     With --watch it exits 0 when the run succeeds, and 1 when it fails.
     """
@@ -112,7 +112,7 @@ def delete(
     namespace: Namespace = None,
     endpoint: Endpoint = None,
 ) -> None:
-    """Show a run's own files, and delete them: its weights too.
+    """Show the own files of a run or a sweep, and delete them: its weights too.
 
     It refuses a live run. The cache, any files of your own and the VideoFinetune itself stay.
     """

@@ -22,10 +22,12 @@ from vft.client.trainer.weights import convert, merge, publish
 from vft.common.errors import ExplainedError, Interrupted, Unavailable, UserError
 from vft.protocol.stages import Stage
 from vft.protocol.status import Phase, Status
+from vft.protocol.sweep_status import SweepPhase, TrialState
 from vft.runs.cache import CacheUsage
 from vft.runs.history import StepMetrics
 from vft.runs.run_list import ListedRun
 from vft.runs.scores import ScoredVideos
+from vft.runs.sweep_record import SweepRecord, TrialRecord
 
 __all__ = [
     "CacheUsage",
@@ -43,6 +45,10 @@ __all__ = [
     "Stage",
     "Status",
     "StepMetrics",
+    "SweepPhase",
+    "SweepRecord",
+    "TrialRecord",
+    "TrialState",
     "Unavailable",
     "UserError",
     "WaitTimeoutError",

@@ -10,7 +10,8 @@ from typing import Any
 from vft.client.arguments import local_path, plain
 from vft.common.errors import UserError
 from vft.protocol import names
-from vft.protocol.job_file import Manifest, load_manifest, validate_manifest
+from vft.protocol.job_file import AnyManifest, SweepManifest, load_manifest, validate_manifest
+from vft.protocol.sweep_trials import Sweep
 from vft.spec import Spec
 from vft.spec.overrides import with_override
 
@@ -20,9 +21,9 @@ _ALTERED_BY_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 @dataclass(frozen=True)
 class Job:
-    """A VideoFinetune that has passed the checks of `kubectl apply`."""
+    """A VideoFinetune or a VideoFinetuneSweep that has passed the checks of `kubectl apply`."""
 
-    manifest: Manifest
+    manifest: AnyManifest
     folder: Path
     """Where the spec's relative paths start when the job runs on this machine."""
 
@@ -32,7 +33,13 @@ class Job:
 
     @property
     def spec(self) -> Spec:
-        return self.manifest.spec
+        """The run's spec, or a sweep's template."""
+        return self.manifest.run_spec
+
+    @property
+    def sweep(self) -> Sweep | None:
+        """The trials, if the job is a sweep."""
+        return self.manifest.sweep() if isinstance(self.manifest, SweepManifest) else None
 
     def with_settings(self, settings: Mapping[str, Any]) -> "Job":
         """A copy with other values at these paths, which are those of `--set`. None unsets a field."""
@@ -62,8 +69,12 @@ def load_job(file: Path | str, overrides: Sequence[str] = ()) -> Job:
 
 
 def new_job(name: str, spec: Mapping[str, Any]) -> Job:
-    """Makes a job of a spec that is spelt as in a job file. Relative paths start at the working directory."""
-    document = {"apiVersion": names.API_VERSION, "kind": names.KIND, "metadata": {"name": name}}
+    """Makes a job of a spec that is spelt as in a job file. Relative paths start at the working directory.
+
+    A spec that has a `template` is that of a sweep.
+    """
+    kind = names.SWEEP_KIND if isinstance(spec, Mapping) and "template" in spec else names.KIND
+    document = {"apiVersion": names.API_VERSION, "kind": kind, "metadata": {"name": name}}
     return Job(validate_manifest(document | {"spec": plain(spec, "spec")}, origin=name), Path.cwd())
 
 

@@ -4,6 +4,7 @@ from vft.client.job import JobLike, as_job
 from vft.client.run_handle import RunHandle
 from vft.launch.cluster import Resource
 from vft.launch.local import run_locally
+from vft.launch.local_sweep import run_sweep_locally
 from vft.launch.locate import starting_at
 
 
@@ -21,8 +22,11 @@ def run_here(job: JobLike) -> RunHandle:
     """Runs the job on this machine, and returns once it is complete. The stages log to standard error.
 
     In the main thread, Ctrl-C or SIGTERM saves a checkpoint and raises `Interrupted`. The same call then
-    continues the run.
+    continues the run. A sweep logs what becomes of its trials, whose own logs are only in their outputs.
     """
     job = as_job(job)
-    run_locally(job.spec, folder=job.folder)
+    if sweep := job.sweep:
+        run_sweep_locally(sweep, folder=job.folder)
+    else:
+        run_locally(job.spec, folder=job.folder)
     return RunHandle(starting_at(job.spec.storage, job.folder))

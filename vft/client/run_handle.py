@@ -19,13 +19,16 @@ from vft.report.page import Reporter
 from vft.report.page_file import write_page
 from vft.runs import history, paths, record_files, summary
 from vft.runs.delete import Deletion
+from vft.runs.delete_sweep import SweepDeletion
 from vft.runs.export_names import short_name, step_name
-from vft.runs.fetch import choose_export, download
+from vft.runs.fetch import choose_export, choose_winner, download
 from vft.runs.history import StepMetrics
 from vft.runs.kept_logs import read_lines
 from vft.runs.log_choice import LogChoice
 from vft.runs.run_record import load_run
 from vft.runs.shipment import shipment_of
+from vft.runs.sweep_record import SweepRecord, find_sweep, load_sweep
+from vft.runs.sweep_summary import SweepSummary
 from vft.spec import Storage
 from vft.store import Store, absolute
 
@@ -68,7 +71,10 @@ def _log_outage(error: Unavailable) -> None:
 
 
 class RunHandle:
-    """A run on a cluster or in a store. Each call reads what is there now."""
+    """A run or a sweep, on a cluster or in a store. Each call reads what is there now.
+
+    A sweep's weights, metrics, report and checkpoints are those of its best trial so far.
+    """
 
     def __init__(self, place: Resource | Storage, *, endpoint: str | None = None) -> None:
         # The working directory may change, and a relative path would then name another run.
@@ -111,6 +117,26 @@ class RunHandle:
     def status(self) -> Status:
         """The resource's status, or else what the run's files say. Files cannot tell that a run has died."""
         return self._place.status() if isinstance(self._place, Resource) else summary.status_of(self.output)
+
+    def sweep(self) -> SweepRecord | None:
+        """The trials and the winner, if this is a sweep."""
+        status = self.status()
+        return status.sweep if isinstance(status, SweepSummary) else None
+
+    def trial(self, name: str) -> "RunHandle":
+        """One of a sweep's trials, by its files."""
+        storage = self._storage()
+        if name not in (trial.name for trial in load_sweep(self.output).trials):
+            raise UserError(f"{self.name} has no trial {name}")
+        return RunHandle(storage.but(output=f"{storage.output.rstrip('/')}/{name}"), endpoint=self._endpoint)
+
+    def _run_files(self) -> tuple[Store, str, str | None]:
+        """The files and the name of the run or a sweep's best trial, and the export that is its result."""
+        output = self.output
+        if output.present([paths.RUN]) or (sweep := find_sweep(output)) is None:
+            return output, self.name, None
+        name, step = choose_winner(output, sweep)
+        return output.within(name), name, step
 
     def watch(
         self, *, timeout: float | None = None, on_outage: Callable[[Unavailable], None] = _log_outage
@@ -158,18 +184,22 @@ class RunHandle:
         return status
 
     def retry(self) -> None:
-        """Has the operator continue a run that has failed, from its newest checkpoint."""
+        """Has the operator continue a run that has failed, or a sweep's trials that have."""
         if not isinstance(self._place, Resource):
             raise UserError(f"{self.name} is an output and not a resource; run its job again to continue it")
-        if (phase := self.status().phase) is not Phase.FAILED:
-            raise UserError(f"{self.name} has not failed ({phase}), so it was not retried")
+        status = self.status()
+        if status.phase is not Phase.FAILED and not (
+            isinstance(status, SweepSummary) and status.has_failed_trials
+        ):
+            raise UserError(f"{self.name} has not failed ({status.phase}), so it was not retried")
         self._place.retry()
 
     def metrics(self) -> list[StepMetrics]:
         """A record for each line of metrics.jsonl. A run that has not begun to train has none."""
+        output, _, _ = self._run_files()
         if not isinstance(self._place, Resource):
-            load_run(self.output)  # A mistyped location must not pass for a run without steps.
-        return history.load_metrics(self.output)
+            load_run(output)  # A mistyped location must not pass for a run without steps.
+        return history.load_metrics(output)
 
     def log(
         self, *, failed: bool = False, stage: Stage | str | None = None, pod: int | None = None
@@ -177,21 +207,21 @@ class RunHandle:
         """The lines of a log that a pod has kept in the output. It is chosen as `vft logs` chooses it."""
         if stage not in (None, *Stage):
             raise UserError(f"the stage is {stage!r}, and must be one of {', '.join(Stage)}")
-        output = self.output
+        output, _, _ = self._run_files()
         kept = LogChoice(output).choose(failed=failed, stage=Stage(stage) if stage else None, index=pod)
         return list(read_lines(output, kept, follow=False))
 
     def report(self, file: Path | str) -> Path:
         """Writes the page of the run's curves, samples, clips and time, over nothing but an earlier page."""
         file = local_path(file)
-        write_page(file, Reporter(self.output).page())
+        write_page(file, Reporter(self._run_files()[0]).page())
         return file
 
     def report_link(self, *, hours: int = 24) -> str:
         """A link to the page that the run keeps up to date. Anyone who has it can open it."""
         if not 1 <= hours <= _MOST_LINK_HOURS:
             raise UserError(f"hours is {hours}, and must be from 1 to {_MOST_LINK_HOURS}")
-        output = self.output
+        output, _, _ = self._run_files()
         return output.link(output.stat(paths.REPORT).key, int(3600 * hours))
 
     def fetch(
@@ -208,10 +238,11 @@ class RunHandle:
         `step` is a number, "final", "best" or "recommended". The default is the run's result. If `named`, a
         LoRA's files are called after the run and the step, and with a `name` by that.
         """
-        folder, output = local_path(folder), self.output
-        export, manifest = choose_export(output, None if step is None else str(step))
+        folder = local_path(folder)
+        output, run_name, result = self._run_files()
+        export, manifest = choose_export(output, result if step is None else str(step))
         if named and name is None:
-            name = step_name(short_name(self.name), manifest.step)
+            name = step_name(short_name(run_name), manifest.step)
         shipment = shipment_of(output, export, manifest, name)
         files = download(
             output, export, shipment.manifest, folder, shipment.made, show_progress=show_progress
@@ -223,7 +254,7 @@ class RunHandle:
 
         `step` is a number, or "best" by held-out loss. The default is the newest when the fork is scanned.
         """
-        parent = self.output
+        parent, _, _ = self._run_files()
         saved = record_files.committed(parent, paths.CHECKPOINTS)
         if not saved:
             raise UserError(f"{parent.url()} has no checkpoint to fork yet")
@@ -251,22 +282,26 @@ class RunHandle:
     def delete(self, *, step: int | None = None) -> DeletionPlan:
         """Deletes the run's own files with its weights, or only one step's checkpoint, and says what went.
 
-        It refuses a run that may be live. The cache, other files and the resource itself stay.
+        Of a sweep it deletes all trials. It refuses a run that may be live. The cache, other files and the
+        resource itself stay.
         """
         deletion = self._deletion_unless_live(step)
         deletion.carry_out()
         return _plan_of(deletion)
 
-    def _deletion_unless_live(self, step: int | None) -> Deletion:
+    def _deletion_unless_live(self, step: int | None) -> Deletion | SweepDeletion:
         if step is not None:
             return Deletion.of_checkpoint(self.output, step_number(step))
         if isinstance(self._place, Resource) and (phase := self.status().phase) not in _AT_REST:
             raise UserError(f"{self.name} is live ({phase}), so nothing was deleted; suspend it first")
-        return Deletion.of(self.output)
+        output = self.output
+        if not output.present([paths.RUN]) and (sweep := find_sweep(output)):
+            return SweepDeletion.of(output, sweep)
+        return Deletion.of(output)
 
 
 def open_run(location: JobLike, *, namespace: str | None = None, endpoint: str | None = None) -> RunHandle:
-    """Opens a run by its resource's name, its job or job file, or its output's URL or path.
+    """Opens a run or a sweep by its resource's name, its job or job file, or its output's URL or path.
 
     Text without a slash is a resource's name, and a `Path` never is. `endpoint` is the store's URL as seen
     from here. Neither the cluster nor the store is asked anything yet.
@@ -276,7 +311,7 @@ def open_run(location: JobLike, *, namespace: str | None = None, endpoint: str |
     return RunHandle(locate(location_text(location), namespace), endpoint=endpoint)
 
 
-def _plan_of(deletion: Deletion) -> DeletionPlan:
+def _plan_of(deletion: Deletion | SweepDeletion) -> DeletionPlan:
     return DeletionPlan(
         files=sorted(entry.key for entry in deletion.own),
         bytes=sum(entry.size for entry in deletion.own),

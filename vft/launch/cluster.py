@@ -11,16 +11,22 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from vft.common.errors import Unavailable, UserError
+from vft.common.errors import ExplainedError, Unavailable, UserError
 from vft.protocol import names, stages
 from vft.protocol.pool_defaults import StorageDefaults
 from vft.protocol.stages import Outcome, Verdict
 from vft.protocol.status import ENDED, Phase, Status
+from vft.protocol.sweep_status import SweepStatus
+from vft.protocol.sweep_trials import Sweep
+from vft.runs.sweep_record import SweepRecord
+from vft.runs.sweep_summary import SweepSummary
 from vft.spec import Storage
+from vft.spec.sweep import SweepSpec
 
 Body = dict[str, Any]
 
 _KIND = f"{names.PLURAL}.{names.GROUP}"
+_SWEEP_KIND = f"{names.SWEEP_PLURAL}.{names.GROUP}"
 _REFUSALS = re.compile(
     r"\((NotFound|Forbidden|BadRequest|Invalid)\)|You must be logged in| is invalid|CRDs are installed"
     r"|does not match the namespace|unable to decode|invalid (namespace|resource name)|name may not be empty"
@@ -39,8 +45,12 @@ class Pod:
 
 @dataclass(frozen=True)
 class Resource:
+    """A run, or else the sweep of that name."""
+
     name: str
     namespace: str | None
+    is_sweep: bool = False
+    """Set where the name is known to mean a sweep, even if a run has it too."""
 
     def storage(self) -> Storage:
         """The spec's, with the defaults of its pool that the operator has noted in the status."""
@@ -48,12 +58,12 @@ class Resource:
         noted = body.get("status", {}).get("storage") or {}
         known = {field.alias for field in StorageDefaults.model_fields.values()}
         defaults = StorageDefaults.model_validate({key: noted[key] for key in noted.keys() & known})
-        return Storage.model_validate(defaults.under(body["spec"]["storage"]))
+        return Storage.model_validate(defaults.under(body["spec"].get("template", body["spec"])["storage"]))
 
     def status(self) -> Status:
         """The resource's status, or Pending until the operator has seen the last edit or retry."""
         body = self._body()
-        status = Status.model_validate(body.get("status", {}))
+        status = _sweep_status(body) if _is_a_sweep(body) else Status.model_validate(body.get("status", {}))
         retry = body["metadata"].get("annotations", {}).get(names.RETRY_ANNOTATION)
         is_retried = status.phase in ENDED and retry != status.observed_retry
         if status.observed_generation == body["metadata"]["generation"] and not is_retried:
@@ -62,13 +72,13 @@ class Resource:
 
     def apply(self, document: str) -> "Resource":
         """Creates or changes the resource, and gives it with the namespace that it is in."""
-        return Resource(
-            self.name, self._ask("apply", "--filename=-", given=document)["metadata"]["namespace"]
-        )
+        body = self._ask("apply", "--filename=-", given=document)
+        return Resource(self.name, body["metadata"]["namespace"], _is_a_sweep(body))
 
     def retry(self) -> None:
         annotation = f"{names.RETRY_ANNOTATION}={time.time_ns()}"
-        self._ask("annotate", "--overwrite", "--", _KIND, self.name, annotation)
+        kind = _SWEEP_KIND if _is_a_sweep(self._body()) else _KIND
+        self._ask("annotate", "--overwrite", "--", kind, self.name, annotation)
 
     def pods(self) -> list[Body]:
         """The run's own pods. A user may have given its label to others."""
@@ -80,7 +90,13 @@ class Resource:
         return subprocess.call([*self._kubectl("logs"), *options, "--", pod.name])
 
     def _body(self) -> Body:
-        return self._ask("get", "--", _KIND, self.name)
+        try:
+            return self._ask("get", "--", _SWEEP_KIND if self.is_sweep else _KIND, self.name)
+        except UserError as error:
+            if "(NotFound)" in str(error) and not self.is_sweep:
+                with contextlib.suppress(ExplainedError):  # The cluster may know nothing of sweeps.
+                    return self._ask("get", "--", _SWEEP_KIND, self.name)
+            raise
 
     def _kubectl(self, verb: str) -> list[str]:
         return ["kubectl", verb, *([f"--namespace={self.namespace}"] if self.namespace else [])]
@@ -105,6 +121,23 @@ class Resource:
             kind = UserError if _REFUSALS.search(reason) else Unavailable
             raise kind(f"kubectl could not {verb} {self.name} ({reason}){remedy}") from error
         return dict(json.loads(answer.stdout))
+
+
+def _is_a_sweep(body: Body) -> bool:
+    return body.get("kind") == names.SWEEP_KIND
+
+
+def _sweep_status(body: Body) -> Status:
+    status = SweepStatus.model_validate(body.get("status", {}))
+    seen = {"observed_generation": status.observed_generation, "observed_retry": status.observed_retry}
+    name, spec = body["metadata"]["name"], SweepSpec.model_validate(body["spec"])
+    try:
+        sweep = Sweep.of(name, spec, started=len(status.trials))
+    except UserError:  # The status says why.
+        sweep = Sweep(name, spec, ())
+    created = datetime.fromisoformat(body["metadata"]["creationTimestamp"])
+    record = SweepRecord.of(sweep, status, status.finished_at or created)
+    return SweepSummary.of(record).model_copy(update=seen)
 
 
 def pod_to_read(run: str, status: Status, pods: list[Body], *, failed: bool) -> Pod | None:

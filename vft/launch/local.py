@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from vft.common import cuda_driver
-from vft.common.errors import ExplainedError, UserError
+from vft.common.errors import ExplainedError, Interrupted, UserError
 from vft.common.formatting import counted, duration
 from vft.launch.locate import starting_at
 from vft.launch.machine import Machine
@@ -17,7 +17,7 @@ from vft.launch.output_lock import locked
 from vft.launch.stop_request import StopRequest
 from vft.protocol.restart_policy import Fail, Failures, Restart, Skip, after_failure
 from vft.protocol.stage_table import stage_after
-from vft.protocol.stages import Plan, Stage, Verdict, first_cause
+from vft.protocol.stages import Plan, Stage, Verdict, first_cause, paused_message
 from vft.spec import Spec
 from vft.spec.resolved import with_gpus
 from vft.store import open_store
@@ -38,18 +38,23 @@ def run_locally(spec: Spec, *, folder: Path) -> None:
         raise UserError("spec.suspend is true, so nothing was run")
     require_trainer()
     gpus = [] if spec.compute.gpus_per_node == 0 else visible_gpus()
-    spec = _with_local_gpus(spec, len(gpus))
+    spec = with_local_gpus(spec, len(gpus))
     storage = starting_at(spec.storage, folder)
     with (
         tempfile.TemporaryDirectory(prefix="vft-") as scratch,
         StopRequest(spec.deadline_seconds) as stop,
         locked(open_store(storage.output, storage, patient=False), stop, endpoint=storage.endpoint),
     ):
-        run_stages(Machine(gpus, folder, Path(scratch)), spec, stop)
+        plan = run_stages(Machine(gpus, folder, Path(scratch)), spec, stop)
+    if plan.paused_at:
+        raise Interrupted(paused_message(plan.paused_at))
 
 
-def run_stages(machine: Machine, spec: Spec, stop: StopRequest) -> None:
-    """Follows the operator's table and its restart policy, except that an interruption ends the command."""
+def run_stages(machine: Machine, spec: Spec, stop: StopRequest) -> Plan:
+    """Follows the operator's table and its restart policy, except that an interruption ends the command.
+
+    It gives the last plan, which says whether the run has paused.
+    """
     stage: Stage | None = Stage.SCAN
     plan = Plan()
     failures = Failures()
@@ -86,6 +91,7 @@ def run_stages(machine: Machine, spec: Spec, stop: StopRequest) -> None:
                 raise ExplainedError(message)
     if plan.unused_changes:
         raise UserError(plan.unused_changes)
+    return plan
 
 
 def visible_gpus() -> list[str]:
@@ -99,7 +105,7 @@ def visible_gpus() -> list[str]:
     return answer.stdout.split() if answer.returncode == 0 else []
 
 
-def _with_local_gpus(spec: Spec, gpus: int) -> Spec:
+def with_local_gpus(spec: Spec, gpus: int) -> Spec:
     nodes = spec.compute.nodes
     per_node = spec.compute.gpus_per_node
     if per_node is None:

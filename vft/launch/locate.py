@@ -13,7 +13,7 @@ from vft.store import Store, default_cache, open_store
 def locate(run: str, namespace: str | None) -> Resource | Storage:
     """The resource of that name, or the storage that a job file or an output's location stands for."""
     if run.lower().endswith((".yaml", ".yml")):
-        return starting_at(load_manifest(Path(run)).spec.storage, Path(run).parent)
+        return starting_at(load_manifest(Path(run)).run_spec.storage, Path(run).parent)
     return Storage(output=run) if "/" in run or run in {".", ".."} else Resource(run, namespace)
 
 

@@ -9,14 +9,16 @@ from pydantic import BaseModel
 
 from vft.protocol import names
 from vft.protocol.status import Status
+from vft.protocol.sweep_status import SweepStatus
 from vft.spec import model
 from vft.spec.data import DataSet
 from vft.spec.section import Section
+from vft.spec.sweep import Parameter, SweepSpec
 
 Schema = dict[str, Any]
 
 _KEPT = ("description", "type", "format", "enum", "pattern", "required", "minimum", "maximum")
-_SIZES = ("minLength", "maxLength", "minItems", "maxItems")
+_SIZES = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
 _COLUMNS = [
     ("Phase", "string", ".status.phase"),
     ("Progress", "string", ".status.progress"),
@@ -26,6 +28,17 @@ _COLUMNS = [
     ("Age", "date", ".metadata.creationTimestamp"),
     ("Message", "string", ".status.message"),
 ]
+_SWEEP_COLUMNS = [
+    ("Phase", "string", ".status.phase"),
+    ("Trials", "string", ".status.progress"),
+    ("GPU-hours", "number", ".status.gpuHours"),
+    ("Budget", "number", ".spec.budgetGpuHours"),
+    ("Leader", "string", ".status.leader"),
+    ("Held-out", "string", ".status.heldOut"),
+    ("Age", "date", ".metadata.creationTimestamp"),
+    ("Message", "string", ".status.message"),
+]
+_ANY_VALUE = {"x-kubernetes-preserve-unknown-fields": True, "nullable": True}
 
 
 def structural_schema(root: type[BaseModel], *, with_defaults: bool = False) -> Schema:
@@ -33,6 +46,8 @@ def structural_schema(root: type[BaseModel], *, with_defaults: bool = False) -> 
     source = root.model_json_schema()
 
     def convert(node: Schema) -> Schema:
+        if not node:
+            return dict(_ANY_VALUE)
         if "anyOf" in node:
             (choice,) = (option for option in node["anyOf"] if option != {"type": "null"})
             node = choice | node
@@ -48,6 +63,8 @@ def structural_schema(root: type[BaseModel], *, with_defaults: bool = False) -> 
             schema["default"] = node["default"]
         if "items" in node:
             schema["items"] = convert(node["items"])
+        if isinstance(node.get("additionalProperties"), dict):
+            schema["additionalProperties"] = convert(node["additionalProperties"])
         if "properties" in node:
             schema["properties"] = {name: convert(child) for name, child in node["properties"].items()}
         return schema
@@ -100,47 +117,79 @@ def _forbid_relative_paths(spec: Schema) -> None:
         field["x-kubernetes-validations"] = [{"rule": "self.matches('^(s3://[^/]|/)')", "message": message}]
 
 
+def _finish_run_spec(spec: Schema) -> None:
+    """Adds the rules that `_add_rules` does not reach."""
+    _add_rules(spec["properties"]["data"]["properties"]["sets"]["items"], DataSet)
+    _forbid_relative_paths(spec)
+
+
 def crd() -> Schema:
     spec = structural_schema(model.Spec)
     _add_rules(spec, model.Spec)
-    _add_rules(spec["properties"]["data"]["properties"]["sets"]["items"], DataSet)
-    _forbid_relative_paths(spec)
+    _finish_run_spec(spec)
     spec["x-kubernetes-validations"] += _identity_rules()
+    description = "One fine-tuning run of a video diffusion model."
+    schema = _resource(description, spec, Status, names.NAME_PATTERN, names.NAME_RULE)
+    return _definition(names.KIND, names.PLURAL, names.SHORT_NAME, schema, _COLUMNS)
+
+
+def sweep_crd() -> Schema:
+    spec = structural_schema(SweepSpec)
+    _add_rules(spec, SweepSpec)
+    parameter = spec["properties"]["parameters"]["additionalProperties"]
+    _add_rules(parameter, Parameter)
+    parameter["oneOf"] = [
+        {"required": ["values"]},
+        {"required": ["min"]},
+    ]  # CEL cannot see a list of no type.
+    _finish_run_spec(spec["properties"]["template"])
+    spec["x-kubernetes-validations"].append(
+        {
+            "rule": "self.template.storage.output == oldSelf.template.storage.output",
+            "fieldPath": ".template.storage.output",
+            "message": f"cannot change; create a new {names.SWEEP_KIND}",
+        }
+    )
+    description = "Runs that differ in some settings, and are ranked by their held-out loss."
+    schema = _resource(description, spec, SweepStatus, names.SWEEP_NAME_PATTERN, names.SWEEP_NAME_RULE)
+    return _definition(names.SWEEP_KIND, names.SWEEP_PLURAL, names.SWEEP_SHORT_NAME, schema, _SWEEP_COLUMNS)
+
+
+def _resource(
+    description: str, spec: Schema, status: type[BaseModel], pattern: str, name_rule: str
+) -> Schema:
     # Helm and Flux pass a resource that has no status, as each does until the operator has seen it.
-    status = structural_schema(Status) | {"default": {"observedGeneration": 0}}
-    schema = {
-        "description": "One fine-tuning run of a video diffusion model.",
+    with_default = structural_schema(status) | {"default": {"observedGeneration": 0}}
+    return {
+        "description": description,
         "type": "object",
         "required": ["spec"],
-        "properties": {"spec": spec, "status": status},
+        "properties": {"spec": spec, "status": with_default},
         "x-kubernetes-validations": [
-            {
-                "rule": f"self.metadata.name.matches('{names.NAME_PATTERN}')",
-                "message": f"metadata.name {names.NAME_RULE}",
-            }
+            {"rule": f"self.metadata.name.matches('{pattern}')", "message": f"metadata.name {name_rule}"}
         ],
     }
+
+
+def _definition(
+    kind: str, plural: str, short_name: str, schema: Schema, columns: list[tuple[str, str, str]]
+) -> Schema:
     version = {
         "name": names.VERSION,
         "served": True,
         "storage": True,
         "subresources": {"status": {}},
-        "additionalPrinterColumns": [{"name": n, "type": t, "jsonPath": p} for n, t, p in _COLUMNS],
+        "additionalPrinterColumns": [{"name": n, "type": t, "jsonPath": p} for n, t, p in columns],
         "schema": {"openAPIV3Schema": schema},
     }
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{names.PLURAL}.{names.GROUP}"},
+        "metadata": {"name": f"{plural}.{names.GROUP}"},
         "spec": {
             "group": names.GROUP,
             "scope": "Namespaced",
-            "names": {
-                "kind": names.KIND,
-                "plural": names.PLURAL,
-                "singular": names.KIND.lower(),
-                "shortNames": [names.SHORT_NAME],
-            },
+            "names": {"kind": kind, "plural": plural, "singular": kind.lower(), "shortNames": [short_name]},
             "versions": [version],
         },
     }

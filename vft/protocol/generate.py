@@ -8,9 +8,10 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from vft.protocol import names
-from vft.protocol.crd import Schema, crd, structural_schema
+from vft.protocol.crd import Schema, crd, structural_schema, sweep_crd
 from vft.spec.data import SetSettings
 from vft.spec.model import Spec
+from vft.spec.sweep import SweepSpec
 
 _NOTICE = "Generated from vft/spec/ by `make generate`. Do not edit."
 _PREAMBLE = f"""\
@@ -29,14 +30,22 @@ has: Secrets, the pool, the image, the service account, queues, priorities and t
 | Field | Type | Default | Meaning |
 |---|---|---|---|
 """
+_SWEEP_PREAMBLE = f"""
+## {names.SWEEP_KIND}
+
+[Sweeps](sweeps.md) has the guide. `metadata.name` {names.SWEEP_NAME_RULE}.
+
+| Field | Type | Default | Meaning |
+|---|---|---|---|
+"""
 
 
-def _crd_yaml() -> str:
+def _crd_yaml(definition: Schema) -> str:
     yaml = YAML()
     text = io.StringIO()
     yaml.version = (1, 1)  # What kubectl and Helm read.
     yaml.width = 1000
-    yaml.dump(json.loads(json.dumps(crd())), text)  # Through JSON, so that shared lists get no anchors.
+    yaml.dump(json.loads(json.dumps(definition)), text)  # Through JSON, so that shared lists get no anchors.
     return f"# {_NOTICE}\n" + text.getvalue().partition("---\n")[2]
 
 
@@ -59,14 +68,29 @@ def _rows(schema: Schema, prefix: str = "") -> Iterator[str]:
         yield from _rows(field["items"], f"{path}[].") if "items" in field else _rows(field, f"{path}.")
 
 
-def generated_files() -> dict[Path, str]:
-    definition = _crd_yaml()
-    name = f"{names.PLURAL}.{names.GROUP}.yaml"
-    return {
-        Path("crds", name): definition,
-        Path("charts/videofinetune/crds", name): definition,
-        Path("docs/spec.md"): _PREAMBLE + "".join(_rows(structural_schema(Spec, with_defaults=True))),
+def _sweep_rows() -> Iterator[str]:
+    """The template gets one row, and each parameter's fields are shown under a name that stands for any."""
+    schema = structural_schema(SweepSpec, with_defaults=True)
+    fields = schema["properties"]
+    parameters = fields["parameters"]
+    own = {
+        "template": {"type": "a run's spec", "description": fields["template"]["description"]},
+        "parameters": {"type": "map", "description": parameters["description"]},
+        "parameters.PATH": parameters["additionalProperties"],
     }
+    return _rows(schema | {"properties": own | {key: fields[key] for key in fields if key not in own}})
+
+
+def generated_files() -> dict[Path, str]:
+    definitions = {
+        definition["metadata"]["name"]: _crd_yaml(definition) for definition in (crd(), sweep_crd())
+    }
+    run_rows = _rows(structural_schema(Spec, with_defaults=True))
+    return {
+        Path(folder, f"{name}.yaml"): text
+        for folder in ("crds", "charts/videofinetune/crds")
+        for name, text in definitions.items()
+    } | {Path("docs/spec.md"): "".join([_PREAMBLE, *run_rows, _SWEEP_PREAMBLE, *_sweep_rows()])}
 
 
 if __name__ == "__main__":

@@ -11,10 +11,12 @@ from pydantic import ValidationError, field_validator
 from vft.common.errors import UserError, describe
 from vft.common.records import Record
 from vft.protocol import names
+from vft.protocol.sweep_trials import Sweep
 from vft.spec.data import EMPTY_VALUES
 from vft.spec.model import Spec
 from vft.spec.overrides import with_override
 from vft.spec.section import Section
+from vft.spec.sweep import SweepSpec
 from vft.spec.yaml_file import documents_of_kind, to_yaml
 
 
@@ -40,13 +42,49 @@ class Manifest(Section):
     status: Any = None
     """Present in the output of `kubectl get -o yaml`, and ignored."""
 
+    @property
+    def run_spec(self) -> Spec:
+        return self.spec
+
     def as_yaml(self) -> str:
         """For `kubectl apply`."""
-        head = {"apiVersion": self.api_version, "kind": self.kind, "metadata": self.metadata.to_dict()}
-        spec = self.spec.as_written()
-        for index, own in enumerate(spec["data"].get("sets", ())):
-            _replace_nulls(own, spec["data"], f"data.sets[{index}]")
-        return to_yaml(head | {"spec": spec})
+        return _as_yaml(self, _without_nulls(self.spec))
+
+
+class SweepManifest(Section):
+    api_version: Literal["videofinetune.dev/v1alpha1"]
+    kind: Literal["VideoFinetuneSweep"]
+    metadata: Metadata
+    spec: SweepSpec
+    status: Any = None
+
+    @property
+    def run_spec(self) -> Spec:
+        """The template, whose output is that of the whole sweep."""
+        return self.spec.template
+
+    def sweep(self) -> Sweep:
+        if not re.fullmatch(names.SWEEP_NAME_PATTERN, self.metadata.name):
+            raise UserError(f"metadata.name: {names.SWEEP_NAME_RULE}")
+        return Sweep.of(self.metadata.name, self.spec)
+
+    def as_yaml(self) -> str:
+        return _as_yaml(self, self.spec.as_written() | {"template": _without_nulls(self.spec.template)})
+
+
+AnyManifest = Manifest | SweepManifest
+
+
+def _as_yaml(manifest: AnyManifest, spec: dict[str, Any]) -> str:
+    head = {"apiVersion": manifest.api_version, "kind": manifest.kind}
+    return to_yaml(head | {"metadata": manifest.metadata.to_dict(), "spec": spec})
+
+
+def _without_nulls(spec: Spec) -> dict[str, Any]:
+    written = spec.as_written()
+    for index, own in enumerate(written["data"].get("sets", ())):
+        _replace_nulls(own, written["data"], f"data.sets[{index}]")
+    return written
 
 
 def _replace_nulls(own: dict[str, Any], outside: dict[str, Any], path: str) -> None:
@@ -62,17 +100,25 @@ def _replace_nulls(own: dict[str, Any], outside: dict[str, Any], path: str) -> N
             )
 
 
-def load_manifest(path: Path, overrides: Sequence[str] = ()) -> Manifest:
-    """The file's one VideoFinetune. Other documents, such as its Secret, are passed over."""
-    ours = documents_of_kind(path, names.KIND)
+def load_manifest(path: Path, overrides: Sequence[str] = ()) -> AnyManifest:
+    """The file's one VideoFinetune or sweep. Other documents, such as its Secret, are passed over."""
+    sweeps = documents_of_kind(path, names.SWEEP_KIND)
+    ours = documents_of_kind(path, names.KIND) + sweeps
     if len(ours) != 1:
-        raise UserError(f"{path} must hold one document with kind: {names.KIND}, and holds {len(ours)}")
+        kinds = f"{names.KIND} or {names.SWEEP_KIND}" if sweeps else names.KIND
+        raise UserError(f"{path} must hold one document with kind: {kinds}, and holds {len(ours)}")
     return validate_manifest(ours[0], overrides, origin=str(path))
 
 
-def validate_manifest(document: dict[str, Any], overrides: Sequence[str] = (), *, origin: str) -> Manifest:
+def validate_manifest(document: dict[str, Any], overrides: Sequence[str] = (), *, origin: str) -> AnyManifest:
     """Applies the overrides to a document and validates it. An error calls the document `origin`."""
+    document = functools.reduce(with_override, overrides, document)
     try:
-        return Manifest.model_validate(functools.reduce(with_override, overrides, document))
-    except ValidationError as error:
-        raise UserError(f"{origin}{', after --set' if overrides else ''}: {describe(error)}") from error
+        if document.get("kind") != names.SWEEP_KIND:
+            return Manifest.model_validate(document)
+        manifest = SweepManifest.model_validate(document)
+        manifest.sweep()  # It refuses trials that are not valid.
+    except (UserError, ValidationError) as error:
+        reason = describe(error) if isinstance(error, ValidationError) else error
+        raise UserError(f"{origin}{', after --set' if overrides else ''}: {reason}") from error
+    return manifest

@@ -93,11 +93,11 @@ STAGES = {
 
 
 def stage_after(last: Stage, plan: Plan) -> Stage | None:
-    """The next stage that is due, or None if the run is complete."""
+    """The next stage that is due, or None if the run is complete or has paused."""
     if earlier := STAGES[last].then:
         return earlier
     order = list(STAGES)
-    later = [] if plan.complete else order[order.index(last) + 1 :]
+    later = [] if plan.complete or plan.paused_at else order[order.index(last) + 1 :]
     return next((stage for stage in later if STAGES[stage].is_due(plan, last)), None)
 
 

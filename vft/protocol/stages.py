@@ -81,6 +81,8 @@ class Plan(Record):
     complete: bool = False
     trained: bool = False
     """Only samples are left to render."""
+    paused_at: int | None = None
+    """The step at which the run rests because of `pauseAtStep`. A gang that gets there says so too."""
     analyze_pods: int = 0
     caption_pods: int = 0
     """After either of these the run is scanned again, and only then is the rest planned."""
@@ -120,6 +122,17 @@ class Evaluation(Record):
 
     def __str__(self) -> str:
         return f"{self.loss:.4g}" + ("" if self.clips == "heldOut" else " (train)")
+
+
+class Standing(Record):
+    """What a sweep ranks a run by: the loss on held-out clips of the step at which it has paused or ended."""
+
+    step: int
+    loss: float
+    measure: str
+    """A digest of what the loss was measured on. Two losses compare if these are equal."""
+    is_rejected: bool = False
+    """Whether the verdict on the run's samples rejects that step."""
 
 
 class Network(Record):
@@ -181,6 +194,8 @@ class Progress(Record):
     gpu_time: dict[str, float] | None = None
     """Each use's share of the whole run's. Only the first pod says."""
     recommendation: Recommendation | None = None
+    standing: Standing | None = None
+    """Only the first pod says, once the run has paused or ended."""
 
     @property
     def held_out_loss(self) -> float | None:
@@ -228,6 +243,10 @@ class Outcome(Record):
     culprit: Culprit | None = None
     is_superseded: bool = False
     """Whether another attempt has taken the output's lease."""
+
+
+def paused_message(step: int) -> str:
+    return f"Paused at step {step}; raise or remove spec.pauseAtStep to continue"
 
 
 def image_is_too_old(unknown: str) -> Outcome:

@@ -7,7 +7,7 @@ from pydantic import AwareDatetime
 
 from vft.common.formatting import step_at
 from vft.common.records import Record
-from vft.protocol.stages import Plan, Recommendation, Stage
+from vft.protocol.stages import Plan, Recommendation, Stage, Standing
 from vft.spec.model import AddressingStyle
 
 
@@ -105,6 +105,8 @@ class Status(Record):
     """The last loss at fixed noise and timesteps."""
     held_out: str | None = None
     """The held-out loss as text, marked (train) if it is measured on training clips."""
+    standing: Standing | None = None
+    """The exact loss on held-out clips of a run that has paused or ended, by which a sweep ranks it."""
     recommended_step: int | None = None
     """The step to ship, by the scores of the samples so far."""
     recommended_strength: float | None = None

@@ -8,10 +8,12 @@ from tqdm import tqdm
 
 from vft.common.errors import UserError, explaining_os_errors
 from vft.common.prefetch import prefetched
+from vft.protocol.sweep_status import TrialState
 from vft.runs import paths, ranking, record_files
 from vft.runs.fetch_folder import FetchFolder
 from vft.runs.manifests import ExportManifest, StoredFile
 from vft.runs.run_record import Run, load_run
+from vft.runs.sweep_record import SweepRecord
 from vft.runs.verdict import RunVerdict
 from vft.store import Store
 
@@ -27,6 +29,17 @@ def choose_export(output: Store, which: str | None) -> tuple[str, ExportManifest
     manifest = record_files.load(output, f"{folder}/{paths.MANIFEST}", ExportManifest)
     run = record_files.find_intact(output, paths.RUN, Run) if manifest.recipe.base_files is None else None
     return folder, manifest.but(recipe=manifest.recipe.completed_from(run))
+
+
+def choose_winner(output: Store, sweep: SweepRecord) -> tuple[str, str | None]:
+    """The name of a sweep's best trial so far, and which of its exports it was ranked by."""
+    if (winner := sweep.winning_trial) is None:
+        raise UserError(f"{output.url()} has no trial with a result yet ({sweep.phase}: {sweep.message})")
+    if winner.state is TrialState.FINISHED:
+        return winner.name, None
+    # A trial that has gone on since may have pruned that export, and then has better ones.
+    is_kept = winner.step in record_files.committed(output.within(winner.name), paths.EXPORTS)
+    return winner.name, str(winner.step) if is_kept else "best"
 
 
 def download(

@@ -1,13 +1,16 @@
 """Ranks a run's steps by the curve of its held-out loss. Losses of two measures are never compared."""
 
+import hashlib
 import logging
 from collections.abc import Collection, Iterable, Sequence
 
 from vft.common.errors import UserError
+from vft.protocol.stages import Standing
 from vft.runs import history, paths, record_files
 from vft.runs.history import Measure, StepMetrics
 from vft.runs.manifests import ExportManifest
 from vft.runs.run_record import Run, load_run
+from vft.runs.verdict import load_verdict
 from vft.store import Store
 
 log = logging.getLogger(__name__)
@@ -41,6 +44,30 @@ def best_steps(steps: Iterable[StepMetrics], among: Collection[int], count: int)
 
 def on_held_out_clips(steps: Iterable[StepMetrics]) -> list[StepMetrics]:
     return [metrics for metrics in steps if metrics.held_out and metrics.held_out.clips == "heldOut"]
+
+
+def standing(output: Store, steps: Sequence[StepMetrics], *, stopped_early: bool) -> Standing | None:
+    """The last step's loss on held-out clips, or the best step's if the run has stopped early."""
+    measured = on_held_out_clips(steps)
+    curve = {step: loss for step, loss in current_curve(measured).items() if step}
+    if not curve:
+        return None
+    step = _ranked(curve, curve)[0] if stopped_early else max(curve)
+    measure = measured[-1].model_dump_json(include={"held_out_measure"}, exclude_none=True)
+    verdict = load_verdict(output)
+    candidates = [one for one in verdict.candidates if one.step == step] if verdict else []
+    return Standing(
+        step=step,
+        loss=curve[step],
+        measure=hashlib.sha256(measure.encode()).hexdigest()[:12],
+        is_rejected=bool(candidates) and all(candidate.rejected_for for candidate in candidates),
+    )
+
+
+def load_standing(output: Store) -> Standing | None:
+    last = history.load_last_attempt(output)
+    stopped_early = last is not None and last.stopped_early
+    return standing(output, history.load_newest_metrics(output), stopped_early=stopped_early)
 
 
 def best_export(output: Store) -> str:

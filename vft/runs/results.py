@@ -1,7 +1,7 @@
 """What an encode pod and a whole run record when they finish."""
 
 from vft.common.records import Versioned
-from vft.protocol.stages import Evaluation, Progress, Recommendation
+from vft.protocol.stages import Evaluation, Progress, Recommendation, Standing
 from vft.runs.run_record import Timing
 
 
@@ -24,7 +24,7 @@ class Result(Versioned):
     loss: float | None = None
     gradient_norm: float | None = None
 
-    def progress(self, recommendation: Recommendation | None) -> Progress:
+    def progress(self, recommendation: Recommendation | None, standing: Standing | None = None) -> Progress:
         return Progress(
             done=self.step,
             total=self.step,
@@ -32,4 +32,5 @@ class Result(Versioned):
             loss=self.loss,
             held_out=self.held_out,
             recommendation=recommendation,
+            standing=standing,
         )

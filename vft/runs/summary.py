@@ -9,12 +9,16 @@ from vft.protocol.status import Phase, Status
 from vft.runs import history, paths, ranking, record_files
 from vft.runs.history import Attempt, StepMetrics
 from vft.runs.results import Result
+from vft.runs.sweep_record import find_sweep
+from vft.runs.sweep_summary import SweepSummary
 from vft.runs.verdict import load_recommendation, load_verdict
 from vft.store import Store
 
 
 def status_of(output: Store) -> Status:
     if not output.present([paths.RUN]):
+        if sweep := find_sweep(output):
+            return SweepSummary.of(sweep)
         raise UserError(f"{output.url()} holds no run: it has no {paths.RUN}")
     return status_from(output, history.load_metrics(output), history.load_attempts(output))
 
@@ -68,6 +72,10 @@ def succeeded(status: Status, output: Store) -> Status:
 
 def closing_lines(output: Store, shown: str) -> Iterator[str]:
     """What `vft run` ends with. `shown` is the output as the user would name it."""
+    if not output.present([paths.RUN]) and (sweep := find_sweep(output)):
+        yield from SweepSummary.of(sweep).lines()
+        yield f"\nFor the winner's weights: vft fetch {shown if '/' in shown else f'./{shown}'} FOLDER"
+        return
     export = ranking.result_export(output)
     yield f"The weights are in {shown}/{export}"
     if export != paths.FINAL_EXPORT:
@@ -84,6 +92,8 @@ def moment(time: datetime) -> str:
 
 
 def lines(status: Status) -> Iterator[str]:
+    if isinstance(status, SweepSummary):
+        return status.lines()
     facts = {
         "Phase": f"{status.phase}: {status.message}",
         "Progress": status.progress,

@@ -1,31 +1,22 @@
 """`sweep.json`: how the trials of a sweep have fared. Each is a run in a folder beside this file."""
 
-from typing import Annotated, Any
+from datetime import datetime
+from typing import Any
 
-from pydantic import AwareDatetime, Field
+from pydantic import AwareDatetime
 
 from vft.common.errors import UserError
-from vft.common.records import Record, Versioned
-from vft.protocol import names
-from vft.protocol.sweep_status import SweepPhase, TrialState
+from vft.common.records import Versioned
+from vft.protocol.sweep_policy import REDEFINED, is_redefined
+from vft.protocol.sweep_status import SweepPhase, SweepStatus, Trial, TrialName
+from vft.protocol.sweep_trials import Sweep
 from vft.runs import paths, record_files
 from vft.store import Store
 
-TrialName = Annotated[str, Field(pattern=names.NAME_PATTERN)]
 
-
-class TrialRecord(Record):
-    name: TrialName
-    """The name of the trial's resource, and of its folder in the sweep's output."""
+class TrialRecord(Trial):
     parameters: dict[str, Any]
     """The value of each of the sweep's parameters, by its path."""
-    state: TrialState
-    step: int = 0
-    held_out_loss: float | None = None
-    """The loss at `step`. Trials are only ranked against each other at the same step."""
-    gpu_hours: float = 0
-    note: str | None = None
-    """Why the trial failed or was rejected."""
 
 
 class SweepRecord(Versioned):
@@ -43,6 +34,42 @@ class SweepRecord(Versioned):
     started_at: AwareDatetime
     updated_at: AwareDatetime
     finished_at: AwareDatetime | None = None
+    definition: str | None = None
+    measure: str | None = None
+    """With the definition, it lets `vft run` continue the sweep. `SweepStatus` describes both."""
+
+    @classmethod
+    def of(cls, sweep: Sweep, status: SweepStatus, now: datetime) -> "SweepRecord":
+        return cls(
+            name=sweep.name,
+            phase=status.phase,
+            message=status.message,
+            winner=status.leader,
+            trials=[
+                TrialRecord(**dict(trial), parameters=planned.parameters)
+                for trial, planned in zip(status.trials, sweep.trials, strict=False)
+            ],
+            max_trials=len(sweep.trials),
+            gpu_hours=status.gpu_hours,
+            budget_gpu_hours=sweep.spec.budget_gpu_hours,
+            started_at=status.started_at or now,
+            updated_at=now,
+            finished_at=status.finished_at,
+            definition=status.definition,
+            measure=status.measure,
+        )
+
+    def status(self) -> SweepStatus:
+        """The memory with which the sweep goes on."""
+        return SweepStatus(
+            phase=self.phase,
+            definition=self.definition,
+            measure=self.measure,
+            is_encoded=any(trial.steps_done for trial in self.trials),
+            trials=tuple(Trial.model_validate(trial.to_dict()) for trial in self.trials),
+            started_at=self.started_at,
+            finished_at=self.finished_at,
+        )
 
     @property
     def winning_trial(self) -> TrialRecord | None:
@@ -61,3 +88,25 @@ def load_sweep(output: Store) -> SweepRecord:
     if sweep := find_sweep(output):
         return sweep
     raise UserError(f"{output.url()} holds no sweep: it has no {paths.SWEEP}")
+
+
+def find_own_record(output: Store, sweep: Sweep) -> SweepRecord | None:
+    """The sweep's last record, if it has one. Raises if the output is a run's, or another sweep's."""
+    advice = "choose another template.storage.output"
+    if output.present([paths.RUN]):
+        raise UserError(f"{output.url()} holds a run, and a sweep needs an output of its own; {advice}")
+    record = find_sweep(output)
+    if record and record.name != sweep.name:
+        raise UserError(f"{output.url()} holds the sweep {record.name}; {advice}")
+    if record and is_redefined(sweep, record.status()):
+        raise UserError(f"{output.url()}: {REDEFINED}")
+    return record
+
+
+def write_record(output: Store, sweep: Sweep, status: SweepStatus, now: datetime) -> None:
+    """Writes sweep.json, over nothing but the same sweep's."""
+    content = SweepRecord.of(sweep, status, now).to_json()
+    if find_own_record(output, sweep):
+        output.write(paths.SWEEP, content)
+    elif not output.create(paths.SWEEP, content):
+        write_record(output, sweep, status, now)  # Another has just written it, and may be a stranger.

@@ -15,21 +15,32 @@ _PATH = re.compile(r"[\w-]+(\.[\w-]+|\[\d+\])*", re.ASCII)
 _METADATA = ("name", "namespace", "labels", "annotations")
 
 
+def keys_of(path: str) -> list[Any]:
+    """The names and the list indices in a path such as `data.sets[0].repeats`."""
+    if not _PATH.fullmatch(path):
+        raise UserError("it is not a path, such as train.learningRate or data.sets[0].repeats")
+    return [name or int(index) for name, index in re.findall(r"([\w-]+)|\[(\d+)\]", path)]
+
+
+def with_value(document: dict[str, Any], keys: list[Any], value: Any) -> Any:
+    """A copy of the document with another value at these keys. None unsets a field."""
+    # Unsetting a field must not make its section, since that alone switches some things on.
+    if value is None and _lacks_section(document, keys) and _is_a_field(keys):
+        return document
+    return _replaced(document, keys, value)
+
+
 def with_override(document: dict[str, Any], override: str) -> Any:
     """A path starts in the spec, unless it starts with `metadata.`."""
     path, equals, text = override.partition("=")
     if not (equals and _PATH.fullmatch(path)):
         raise UserError(f"--set {override} must be a path and a value, such as train.learningRate=2e-4")
-    keys = [name or int(index) for name, index in re.findall(r"([\w-]+)|\[(\d+)\]", path)]
+    keys = keys_of(path)
     if keys[0] == "metadata" and not (len(keys) > 1 and keys[1] in _METADATA):
         raise UserError(f"--set {path}: metadata has {', '.join(_METADATA)}")
     keys = keys if keys[0] in {"spec", "metadata"} else ["spec", *keys]
     try:
-        value = value_of(text)
-        # Unsetting a field must not make its section, since that alone switches some things on.
-        if value is None and _lacks_section(document, keys) and _is_a_field(keys):
-            return document
-        return _replaced(document, keys, value)
+        return with_value(document, keys, value_of(text))
     except UserError as error:
         raise UserError(f"--set {path}: {error}") from error
 

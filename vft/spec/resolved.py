@@ -82,6 +82,7 @@ def resolve(spec: model.Spec, defaults: RunDefaults) -> ResolvedSpec:
     """Lays the user's spec over the run's defaults."""
     below = defaults.but(data=defaults.data.but(derived_buckets=None, null_in_a_set_inherits=None))
     settings = overlay(below.to_dict(), spec.as_written())
+    settings.pop("pauseAtStep", None)  # It is an order to one attempt, and says nothing about the run.
     try:
         return ResolvedSpec.model_validate(
             settings | {"data": with_sets_filled(settings["data"], defaults.data)}

@@ -33,8 +33,9 @@ labels: {{- include "vft.labels" .root | nindent 2 }}
 
 {{/* What the operator may do wherever there are runs. */}}
 {{- define "vft.runRules" -}}
-- {apiGroups: [videofinetune.dev], resources: [videofinetunes], verbs: [get, list, watch, delete]}
-- {apiGroups: [videofinetune.dev], resources: [videofinetunes/status], verbs: [update]}
+- {apiGroups: [videofinetune.dev], resources: [videofinetunes], verbs: [get, list, watch, create, update, delete]}
+- {apiGroups: [videofinetune.dev], resources: [videofinetunesweeps], verbs: [get, list, watch]}
+- {apiGroups: [videofinetune.dev], resources: [videofinetunes/status, videofinetunesweeps/status], verbs: [update]}
 - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch, delete]}
 - {apiGroups: [""], resources: [services], verbs: [get, create]}

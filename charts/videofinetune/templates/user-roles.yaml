@@ -1,4 +1,4 @@
-{{- /* These add runs to what Kubernetes' own view, edit and admin roles allow. */ -}}
+{{- /* These add runs and sweeps to what Kubernetes' own view, edit and admin roles allow. */ -}}
 {{- if include "vft.clusterObjects" . }}
 {{- $writes := list "create" "update" "patch" "delete" "deletecollection" }}
 {{- range $role, $verbs := dict "view" (list "get" "list" "watch") "edit" $writes }}
@@ -11,6 +11,6 @@ metadata:
     {{- include "vft.labels" $ | nindent 4 }}
     rbac.authorization.k8s.io/aggregate-to-{{ $role }}: "true"
 rules:
-  - {apiGroups: [videofinetune.dev], resources: [videofinetunes], verbs: {{ toJson $verbs }}}
+  - {apiGroups: [videofinetune.dev], resources: [videofinetunes, videofinetunesweeps], verbs: {{ toJson $verbs }}}
 {{- end }}
 {{- end }}

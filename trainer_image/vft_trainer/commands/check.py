@@ -14,6 +14,7 @@ from vft.spec import Spec
 from vft.spec.resolved import with_gpus
 from vft_trainer.commands.check_cost import Cost
 from vft_trainer.commands.check_report import CheckReport, check_job
+from vft_trainer.commands.check_trials import SweepCost
 from vft_trainer.commands.contact_sheet import draw_sheet
 from vft_trainer.decoding import marks
 from vft_trainer.planning.context_parallel import CannotShareError
@@ -33,6 +34,8 @@ class CheckResult:
     """The contact sheet, if one was drawn."""
     refusal: str | None
     """Why the run would not pass its scan, or why the sheet could not be written."""
+    sweep: SweepCost | None = None
+    """For a sweep, all of its trials. The report is then that of the first."""
 
 
 def run(

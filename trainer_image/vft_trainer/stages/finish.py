@@ -1,7 +1,7 @@
 """Writes a trained run's last files. It needs only the output, so a failed sampler cannot prevent it."""
 
 from vft.report.page import Reporter
-from vft.runs import history, paths, record_files
+from vft.runs import history, paths, ranking, record_files
 from vft.runs.manifests import ExportManifest
 from vft.runs.ownership import Ownership
 from vft.runs.results import EncodeStats, Result
@@ -24,7 +24,8 @@ def run(pod: Pod) -> None:
         dashboards.update(history.load_metrics(pod.output))
         dashboards.close()
     pod.output.write(paths.RESULT, record_files.to_json(result))
-    pod.progress.report(result.progress(load_recommendation(pod.output)), "steps")
+    progress = result.progress(load_recommendation(pod.output), ranking.load_standing(pod.output))
+    pod.progress.report(progress, "steps")
 
 
 def final_result(output: Store, run: Run) -> Result:

@@ -8,9 +8,10 @@ import urllib.request
 
 from vft.common.errors import UserError
 from vft.common.formatting import counted
-from vft.protocol.stages import Plan
-from vft.runs import paths, record_files
+from vft.protocol.stages import Plan, Progress
+from vft.runs import history, paths, ranking, record_files
 from vft.runs.dataset_report import DatasetReport
+from vft.runs.manifests import CheckpointManifest
 from vft.runs.ownership import refuse_shared_folders
 from vft.runs.results import Result
 from vft.runs.run_record import Run
@@ -22,7 +23,7 @@ from vft_trainer.cache.damage import verify_if_damage_recurs
 from vft_trainer.cache.inventory import Inventory
 from vft_trainer.cache.keys import CacheKeys
 from vft_trainer.cache.references import write_references
-from vft_trainer.checkpoints.retention import committed_steps
+from vft_trainer.checkpoints.retention import committed_steps, manifest_key
 from vft_trainer.checkpoints.start_over import refuse_to_start_over
 from vft_trainer.data.example import Example
 from vft_trainer.models.adapter_copies import keep_copies
@@ -88,8 +89,8 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
         to_sample = needs.to_sample(spec, current.model, loras, current.scoring_models.values())
     done = _work_done(pod, current, sealed.last_step) if sealed else Plan()
     done = done.but(input_warning=doubt, unused_changes=unused)
-    if done.complete:
-        # A complete run is left as it is, unless it is a copy, or has new models for `vft score`.
+    if done.complete or done.paused_at:
+        # Such a run is left as it is, unless it is a copy, or has new models for `vft score`.
         if has_new_scorers := current.scoring_models != pod.run.scoring_models:
             write_references(current, examples, cache)
             _mirror(pod, current, cache)
@@ -188,7 +189,8 @@ def _work_done(pod: Pod, current: Run, total: int) -> Plan:
     has_ended = is_exported and result is not None and result.step == total
     if result and has_ended and not backlog(pod.output, current):
         log.info("The run is already complete, at step %d", total)
-        pod.progress.report(result.progress(load_recommendation(pod.output)), "steps")
+        progress = result.progress(load_recommendation(pod.output), ranking.load_standing(pod.output))
+        pod.progress.report(progress, "steps")
         return Plan(complete=True)
     is_trained = is_exported and bool(validation.prompts)
     if not (saved or is_trained):
@@ -197,7 +199,30 @@ def _work_done(pod: Pod, current: Run, total: int) -> Plan:
     pod.output.delete(paths.RESULT)
     if not validation.prompts:  # Nothing would bring it up to date.
         pod.output.delete(paths.VERDICT)
+    if saved and saved[-1] < total and _has_paused(pod.output, saved[-1], pod.request.spec.pause_at_step):
+        pod.progress.report(_progress_at_the_pause(pod.output, saved[-1], total), "steps")
+        return Plan(paused_at=saved[-1])
     return Plan(trained=is_trained)
+
+
+def _has_paused(output: Store, newest: int, pause_at_step: int | None) -> bool:
+    """A checkpoint that was saved on the way out has no held-out loss and no export, so a gang adds them."""
+    if pause_at_step is None or newest < pause_at_step:
+        return False
+    checkpoint = record_files.find_intact(output, manifest_key(newest), CheckpointManifest)
+    return checkpoint is not None and checkpoint.scheduled
+
+
+def _progress_at_the_pause(output: Store, step: int, total: int) -> Progress:
+    steps = [metrics for metrics in history.load_newest_metrics(output) if metrics.step <= step]
+    return Progress(
+        done=step,
+        total=total,
+        saved=step,
+        loss=history.mean_loss(steps),
+        held_out=history.last_evaluation(steps),
+        standing=ranking.standing(output, steps, stopped_early=False),
+    )
 
 
 def _claim_output(output: Store, run: Run, *, is_new: bool) -> None:

@@ -9,7 +9,8 @@ from functools import partial
 import torch
 
 from vft.common.formatting import counted
-from vft.runs import history, paths, record_files
+from vft.protocol.stages import Plan
+from vft.runs import history, paths, ranking, record_files
 from vft.runs.ownership import refuse_shared_folders
 from vft.runs.run_record import Run
 from vft.spec.resolved import ResolvedSpec
@@ -49,14 +50,15 @@ from vft_trainer.tracking.publisher import Publisher
 from vft_trainer.tracking.recorder import Recorder
 from vft_trainer.training.batches import Batches, ReadCaption, tokenizing
 from vft_trainer.training.deadlines import Deadlines
-from vft_trainer.training.loop import Loop
+from vft_trainer.training.loop import Loop, Paused
 from vft_trainer.training.schedule import Schedule
 from vft_trainer.training.validation import Validator
 
 log = logging.getLogger(__name__)
 
 
-def run(pod: Pod) -> None:
+def run(pod: Pod) -> Plan | None:
+    """Gives a plan only if the run has paused."""
     device = device_of(pod)
     spec = pod.run.spec
     family = family_of(pod.run.model)
@@ -119,33 +121,45 @@ def run(pod: Pod) -> None:
     trained = beside_the_held_out(examples)
     validator = Validator(engines, gang, batches, measured, trained, set_names, family.denoiser.variant)
     deadlines = Deadlines(partial(pod.mailbox.post_pace, pod.worker))
+    loop = Loop(
+        pod.run,
+        gang,
+        method,
+        engines,
+        batches,
+        schedule,
+        validator,
+        checkpoints,
+        recorder,
+        compiler_cache,
+        pod.progress,
+        deadlines,
+        health,
+        pod.request.spec.pause_at_step,
+    )
+    paused = None
     with deadlines.posting():
-        with _publishing(pod, recorder, lease) if gang.is_main else contextlib.nullcontext():
-            Loop(
-                pod.run,
-                gang,
-                method,
-                engines,
-                batches,
-                schedule,
-                validator,
-                checkpoints,
-                recorder,
-                compiler_cache,
-                pod.progress,
-                deadlines,
-                health,
-            ).run()
-            with recorder.pause("saving"):
-                exporter.publish_final(recorder.step, recorder.held_out.loss if recorder.held_out else None)
+        try:
+            with _publishing(pod, recorder, lease) if gang.is_main else contextlib.nullcontext():
+                loop.run()
+                with recorder.pause("saving"):
+                    exporter.publish_final(
+                        recorder.step, recorder.held_out.loss if recorder.held_out else None
+                    )
+        except Paused:
+            paused = Plan(paused_at=recorder.step)
 
         if gang.is_main:
+            standing = ranking.standing(pod.output, recorder.steps, stopped_early=recorder.stopped_early)
+            pod.progress.report(loop.progress_so_far().but(standing=standing), "steps")
+        if gang.is_main and not paused:
             log.info("Exported %s", pod.output.url(paths.FINAL_EXPORT))
             if not spec.validation.prompts:
                 lease.check()
                 lease.commit(paths.RESULT, final_result(pod.output, pod.run))
         with pod.progress.keep_alive():  # Rank 0 may be waiting for a dashboard, and has its own supervisor.
             gang.barrier()
+    return paused
 
 
 def base_weights(pod: Pod, family: Family) -> BaseWeights:

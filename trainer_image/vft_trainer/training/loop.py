@@ -5,7 +5,7 @@ import threading
 from dataclasses import dataclass, field
 
 from vft.common.errors import Interrupted, Stale, UserError
-from vft.protocol.stages import Progress
+from vft.protocol.stages import Progress, paused_message
 from vft.runs.history import STOPPED_EARLY, StepMetrics
 from vft.runs.run_record import Run
 from vft_trainer.checkpoints.writer import CheckpointWriter
@@ -28,6 +28,10 @@ _MOST_SKIPS_IN_A_ROW = 20
 """Leaves fp16's loss scale room to fall from 65,536 to 1."""
 
 
+class Paused(Interrupted):
+    """The run has reached `pauseAtStep`, and that step is measured, saved and exported."""
+
+
 @dataclass
 class Loop:
     settings: Run
@@ -43,6 +47,7 @@ class Loop:
     progress: ProgressReporter
     deadlines: Deadlines
     health: Health
+    pause_at_step: int | None = None
     _skips: int = 0
     _stop: threading.Event = field(default_factory=stop_on_sigterm)
 
@@ -52,11 +57,14 @@ class Loop:
             for batch in recorder.waiting_for(self.batches.after(recorder.step)):
                 save = self._vote(batch, self.checkpoints.is_due())
                 assert not isinstance(batch, Exception)
+                pauses = self.pause_at_step is not None and recorder.step >= self.pause_at_step
                 # A diverging run must not push out its good checkpoints.
-                if not self._skips or self.checkpoints.is_milestone(recorder.step):
-                    self._validate_and_save(save)
+                if pauses or not self._skips or self.checkpoints.is_milestone(recorder.step):
+                    self._validate_and_save(save or pauses)
                     if self._stops_early():
                         break
+                if pauses:
+                    raise Paused(paused_message(recorder.step))
                 phases = self.method.phases(recorder.step + 1)
                 with self.deadlines.step(phases, batch):
                     result = self.engines.train(phases, batch, self.schedule.rate(recorder.step + 1))
@@ -137,7 +145,10 @@ class Loop:
         self._report()
 
     def _report(self) -> None:
-        progress = Progress(
+        self.progress.report(self.progress_so_far(), "steps")
+
+    def progress_so_far(self) -> Progress:
+        return Progress(
             done=self.recorder.step,
             total=self.recorder.total,
             saved=self.checkpoints.committed,
@@ -148,4 +159,3 @@ class Loop:
             straggler=self.health.straggler,
             gpu_time=self.recorder.time_shares(),
         )
-        self.progress.report(progress, "steps")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,8 +11,12 @@ from vft.client.job import Job, JobLike, as_job
 from vft.client.trainer.loading import trainer_loaded
 from vft.common.errors import UserError
 from vft.launch.job_template import Suggestion
+from vft.launch.local_sweep import with_the_sweeps_cache
+from vft.launch.locate import starting_at
 from vft.protocol.chart_values import pool_of
+from vft.runs.sweep_record import find_own_record
 from vft.spec import Spec
+from vft.store import open_store
 
 if TYPE_CHECKING:
     from vft_trainer.commands.check import CheckResult
@@ -33,28 +38,35 @@ def check(
 
     It draws a contact sheet if `sheet` names a file. `measured` takes the speeds that `vft doctor` prints,
     `price` that of a GPU-hour, and `values` a file of the chart's values. A dataset on which the run would
-    fail its scan still gives a result, whose `refusal` says why.
+    fail its scan still gives a result, whose `refusal` says why. Of a sweep it reports on the first trial,
+    and lists all with their hours.
     """
     if price is not None and not 0 <= price < math.inf:
         raise UserError(f"the price is {price:g}, and must be what a GPU-hour costs, such as 2.5")
     job = as_job(job)
-    spec, currency = job.spec, None
-    if values:
-        pool = pool_of(spec, local_path(values))
-        spec = pool.place(spec)
-        if pool.price:
-            price, currency = pool.price.per_gpu_hour if price is None else price, pool.price.currency
+    currency = None
+    if values and (pool_price := pool_of(job.spec, local_path(values)).price):
+        price, currency = pool_price.per_gpu_hour if price is None else price, pool_price.currency
+
+    def placed(spec: Spec) -> Spec:
+        return _seen_at(endpoint, pool_of(spec, local_path(values)).place(spec) if values else spec)
+
+    sweep = job.sweep
+    specs = (
+        [placed(Spec.model_validate(trial.spec)) for trial in sweep.trials] if sweep else [placed(job.spec)]
+    )
+    specs = [with_the_sweeps_cache(spec) for spec in specs] if sweep else specs
     with trainer_loaded():
         from vft_trainer.commands import check as command
+        from vft_trainer.commands import check_sweep
 
-        return command.run(
-            _seen_at(endpoint, spec),
-            job.folder,
-            sheet=local_path(sheet) if sheet else None,
-            measured=measured,
-            price=price,
-            currency=currency,
-        )
+        check_one = partial(command.run, folder=job.folder, measured=measured, price=price, currency=currency)
+        drawn = local_path(sheet) if sheet else None
+        if not sweep:
+            return check_one(specs[0], sheet=drawn)
+        storage = starting_at(placed(job.spec).storage, job.folder)
+        find_own_record(open_store(storage.output, storage, patient=False), sweep)
+        return check_sweep.run(sweep, specs, check_one, sheet=drawn)
 
 
 def prepare(job: JobLike, file: Path | str, *, endpoint: str | None = None) -> "PreparedTables":
