@@ -16,14 +16,14 @@ from tests.harness.ranks import Ranks
 from tests.harness.runs import output_of
 from tests.harness.sweeps import TOY_STEPS, best_of_the_full_grid, toy_sweep
 from tests.harness.tools import programs
-from vft.runs import paths
+from vft.runs import paths, ranking
 
 pytestmark = [pytest.mark.e2e, pytest.mark.timeout(2400)]
 
 
 @pytest.fixture
 def spec(kube, spec):
-    """The sweep must go before its trials do, or it would start others."""
+    """The sweep must go before its trials do, or it would start further ones."""
     yield spec | {"compute": {"gpusPerNode": 0}}
     print(kube("get", "vftsweep", "-o", "yaml"))
     kube("delete", "vftsweep", "--all", "--cascade=foreground")
@@ -62,8 +62,11 @@ def test_nine_trials_find_the_full_grids_winner_in_half_its_steps_with_the_opera
         best, alone = best_of_the_full_grid(Job(tmp_path, {}, lambda size: ranks), manifest)
     assert record["winner"] == best
     # The image's libraries may round otherwise than this machine's. A wrong schedule is off by far more.
+    (winner,) = (trial for trial in record["trials"] if trial["name"] == best)
+    assert winner["heldOutLoss"] == pytest.approx(ranking.load_standing(alone.output).loss, abs=5e-4)
+    stored = output_of(spec).read(f"{best}/{paths.FINAL_EXPORT}/{paths.LORA_WEIGHTS}")
     weights = safetensors.torch.load_file(tmp_path / "lora" / paths.LORA_WEIGHTS)
-    torch.testing.assert_close(weights, alone.weights(), rtol=0, atol=2e-3)
+    torch.testing.assert_close(weights, safetensors.torch.load(stored), rtol=0, atol=0)
 
     kube("delete", "vftsweep", "harbour", "--cascade=foreground")
     assert not kube.get("vft")["items"]

@@ -7,7 +7,8 @@ from vft.protocol.job_file import validate_manifest
 from vft.runs import history
 from vft.spec.resolved import overlay
 
-NINE = {"train.learningRate": {"values": [1e-3, 3e-3, 1e-2]}, "train.lora.rank": {"values": [2, 4, 8]}}
+NINE = {"train.learningRate": {"values": [3e-4, 1e-3, 3e-3]}, "train.lora.rank": {"values": [2, 4, 8]}}
+"""At higher rates the toy overfits, and what is best early is no longer best at the end."""
 TOY_STEPS = 18
 
 _RATE = "train.learningRate"

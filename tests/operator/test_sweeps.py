@@ -110,7 +110,7 @@ def test_nine_trials_are_halved_though_the_operator_is_killed_again_and_again(ku
         assert pods.until(lambda _: True) == status
     stored = json.loads((tmp_path / "out/sweep.json").read_text())
     (winner,) = (trial for trial in stored["trials"] if trial["name"] == stored["winner"] == status["leader"])
-    assert (winner["parameters"], winner["step"]) == ({"train.learningRate": 0.01, "train.lora.rank": 8}, 900)
+    assert (winner["parameters"], winner["step"]) == ({"train.learningRate": 3e-3, "train.lora.rank": 8}, 900)
     assert (len(pods.steps), pods.encodings, sum(pods.steps.values()) <= 9 * 900 / 2) == (9, 1, True)
     env = {"KUBECONFIG": str(kube.config), "PATH": f"{programs()}:{os.environ['PATH']}"}
     shown = vft("status", "harbour", "-n", kube.namespace, env=env).stdout

@@ -15,7 +15,7 @@ def parameters_of(**changes):
 def test_lists_give_every_combination_once_and_each_trial_a_folder():
     trials = sweep_of().trials
     found = {(trial.spec["train"]["learningRate"], trial.spec["train"]["lora"]["rank"]) for trial in trials}
-    assert (len(trials), found) == (9, {(rate, rank) for rate in (1e-3, 3e-3, 1e-2) for rank in (2, 4, 8)})
+    assert (len(trials), found) == (9, {(rate, rank) for rate in (3e-4, 1e-3, 3e-3) for rank in (2, 4, 8)})
     assert (trials[8].name, trials[8].spec["storage"]["output"]) == (
         "harbour-009",
         "s3://runs/harbour/harbour-009",

@@ -1,12 +1,15 @@
 """The checks of a spec that the scan and `vft check` share. They write nothing that stays."""
 
+import contextlib
 from dataclasses import dataclass
 from functools import partial
 
 from vft.common.errors import UserError
 from vft.runs import paths, record_files
 from vft.runs.manifests import Recipe
+from vft.runs.record_files import Damaged
 from vft.runs.run_record import Run
+from vft.runs.sweep_record import find_sweep
 from vft.spec import Spec
 from vft.spec.periodic import Validation
 from vft.spec.trigger import trigger_words, validation_with_trigger
@@ -48,6 +51,7 @@ def check_run(spec: Spec, workspace: Workspace) -> CheckedRun:
     output = open_store(spec.storage.output)
     previous = record_files.find(output, paths.RUN, Run)
     if previous is None:
+        _refuse_a_sweeps_output(output)
         refuse_unless_free(output)
     survey = partial(defaults_from_footage, workspace=workspace)
     run, fit = resolve_run(spec, previous, open_store, workspace.scratch, survey)
@@ -70,6 +74,12 @@ def check_run(spec: Spec, workspace: Workspace) -> CheckedRun:
     run = run.but(prompt_files=pin_prompt_files(run.spec.validation.prompts or [], open_store))
     fork = Fork.pending(run, open_store)
     return CheckedRun(fork.with_lineage(run) if fork else run, previous is None, fit, fork)
+
+
+def _refuse_a_sweeps_output(output: Store) -> None:
+    with contextlib.suppress(Damaged):  # A file of the user's own may have that name.
+        if sweep := find_sweep(output):
+            raise UserError(f"{output.url()} holds the sweep {sweep.name}; choose another storage.output")
 
 
 def _with_trigger_in_prompts(run: Run, previous: Run | None) -> Run:
