@@ -69,7 +69,7 @@ def test_nine_trials_find_the_full_grids_winner_in_half_its_steps_with_the_opera
     torch.testing.assert_close(weights, safetensors.torch.load(stored), rtol=0, atol=0)
 
     kube("delete", "vftsweep", "harbour", "--cascade=foreground")
-    assert not kube.get("vft")["items"]
+    eventually(lambda: not kube.get("vft,jobs")["items"], explain=lambda: kube("get", "vft,jobs"))
     assert output_of(spec).present([paths.SWEEP, f"{best}/{paths.RESULT}"]) == {
         paths.SWEEP,
         f"{best}/{paths.RESULT}",

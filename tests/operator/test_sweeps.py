@@ -16,7 +16,7 @@ from tests.harness.sweeps import BAD_SWEEPS, sweep_manifest
 from tests.harness.tools import ROOT, programs
 from vft.launch.machine import free_port
 from vft.protocol.names import REQUEST_ANNOTATION
-from vft.protocol.stages import Evaluation, Plan, Progress, Standing
+from vft.protocol.stages import Evaluation, Plan, Progress, Standing, Verdict
 from vft.protocol.sweep_request import RecordRequest
 from vft_trainer.stages.record_sweep import record
 
@@ -28,7 +28,8 @@ CRD = ROOT / "crds/videofinetunesweeps.videofinetune.dev.yaml"
 class Pods:
     """Ends each pod as its stage would. The highest rate with the highest rank has the lowest loss."""
 
-    def __init__(self, kube):
+    def __init__(self, kube, diverging_rate=None):
+        self.diverging_rate = diverging_rate
         self.kube, self.ended, self.steps, self.encodings = kube, set(), {}, 0
 
     def end_all(self):
@@ -55,6 +56,9 @@ class Pods:
             outcome = record(RecordRequest.model_validate_json(text))
             return last_words(outcome.verdict, message=outcome.message)
         self.encodings += stage == "encode"
+        if stage == "train" and spec["train"]["learningRate"] == self.diverging_rate:
+            self.steps[spec["storage"]["output"]] = 0
+            return last_words(Verdict.REFUSED, message="the loss is not finite")
         if stage != "train":
             return last_words(plan=Plan(encode_pods=int(not self.encodings)) if stage == "scan" else None)
         train = spec["train"]
@@ -99,7 +103,7 @@ def test_a_trial_is_an_ordinary_run_that_its_sweep_owns(kube, operator, tmp_path
 
 @pytest.mark.release
 def test_nine_trials_are_halved_though_the_operator_is_killed_again_and_again(kube, operator, tmp_path):
-    pods = Pods(kube)
+    pods = Pods(kube, diverging_rate=3e-4)
     kube.apply(sweep_in(tmp_path, {"ttlSecondsAfterFinished": 0}, halving={"firstStep": 100}, parallelism=3))
     for trained in (1, 5, 9):
         with operator():
@@ -112,6 +116,7 @@ def test_nine_trials_are_halved_though_the_operator_is_killed_again_and_again(ku
     (winner,) = (trial for trial in stored["trials"] if trial["name"] == stored["winner"] == status["leader"])
     assert (winner["parameters"], winner["step"]) == ({"train.learningRate": 3e-3, "train.lora.rank": 8}, 900)
     assert (len(pods.steps), pods.encodings, sum(pods.steps.values()) <= 9 * 900 / 2) == (9, 1, True)
+    assert [trial["state"] for trial in stored["trials"]].count("Failed") == 3
     env = {"KUBECONFIG": str(kube.config), "PATH": f"{programs()}:{os.environ['PATH']}"}
     shown = vft("status", "harbour", "-n", kube.namespace, env=env).stdout
     assert f"Leader      {stored['winner']}" in shown

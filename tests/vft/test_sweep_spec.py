@@ -96,6 +96,7 @@ def test_a_set_may_be_weighted_differently_but_not_cut_differently():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
+        ({"parameters": {"train.lora.rank": [16, 64]}}, r"rank: must be \{values"),
         ({"halving": {"firstStep": 900}}, "every trial ends by then"),
         (
             {"halving": {"firstStep": 50}, "template": {"train": {"from": {"run": "s3://a/b", "step": 50}}}},

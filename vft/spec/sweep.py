@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, StrictBool, StrictInt
+from pydantic import AfterValidator, Field, StrictBool, StrictInt, model_validator
 
 from vft.spec.model import Spec
 from vft.spec.section import Rule, Section
@@ -22,8 +22,10 @@ def _as_kubectl_reads(value: Any) -> Any:
         case list():
             return list(map(_as_kubectl_reads, value))
         case dict():
-            return {key: _as_kubectl_reads(item) for key, item in value.items()}
-    return value
+            return {str(key): _as_kubectl_reads(item) for key, item in value.items()}
+        case None | str() | int() | float():
+            return value
+    raise ValueError("is no text, number, list or section; put it in quotes")
 
 
 _Value = Annotated[Any, AfterValidator(_as_kubectl_reads)]
@@ -39,6 +41,13 @@ class Parameter(Section):
     """The high end of the range."""
     scale: Literal["linear", "log"] | None = None
     """Whether the range's numbers are spread evenly, or evenly in their logarithm; `linear` if unset."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_a_section(cls, data: Any) -> Any:
+        if not isinstance(data, dict | cls):
+            raise ValueError("must be {values: [...]}, or {min: ..., max: ...}")
+        return data
 
     rules = (
         Rule(

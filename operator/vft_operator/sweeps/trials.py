@@ -7,6 +7,7 @@ from vft.protocol.stages import Stage
 from vft.protocol.status import Phase
 from vft.protocol.sweep_policy import TrialReport
 from vft.protocol.sweep_status import SweepStatus, Trial, TrialState
+from vft.protocol.sweep_trials import Sweep
 from vft_operator.api import Body
 from vft_operator.inherited import inherited
 from vft_operator.merge import merge
@@ -18,18 +19,17 @@ _TIME_TO_LIVE = "ttlSecondsAfterFinished"
 
 def report_of(trial: Trial, observed: ObservedTrial) -> TrialReport:
     status, seconds = observed.status, observed.status.gpu_seconds
+    counts_steps = status.stage is Stage.TRAIN or (status.phase is Phase.SUSPENDED and status.standing)
     report = TrialReport(
         state=TrialState.RUNNING,
         gpu_hours=sum(held for _, held in seconds) / 3600,
         encoding_gpu_hours=(seconds.caption + seconds.encode) / 3600,
         steps_done=status.step or 0,
-        total_steps=status.total
-        if status.stage is Stage.TRAIN or (status.phase is Phase.SUSPENDED and status.standing)
-        else None,
+        total_steps=status.total if counts_steps else None,
         is_encoded=status.stage is Stage.TRAIN,
     )
     if not observed.is_current or (trial.state is TrialState.RUNNING and observed.order != _order(trial)):
-        return report
+        return replace(report, state=trial.state)
     unused = status.plan.unused_changes if status.plan else None
     if status.phase is Phase.FAILED or (status.phase is Phase.SUCCEEDED and unused):
         return replace(report, state=TrialState.FAILED, note=unused or status.message)
@@ -42,33 +42,38 @@ def report_of(trial: Trial, observed: ObservedTrial) -> TrialReport:
 
 def wanted_resource(observed: ObservedSweep, status: SweepStatus, index: int) -> Body | None:
     """The resource that a trial should have, if it lacks that. One that exists keeps its resourceVersion."""
-    trial, sweep = status.trials[index], observed.sweep
+    trial = status.trials[index]
     existing = observed.trials.get(trial.name)
     if existing and existing.definition != status.definition:
         return None  # It is deleted first.
-    if trial.state is TrialState.RUNNING and trial.stop == "save":
-        spec = existing.body["spec"] | {"suspend": True} if existing else None
-    elif not sweep or sweep.definition != status.definition:
-        spec = None
-    elif trial.state is TrialState.RUNNING:
-        spec = sweep_policy.order(sweep, index, trial)
-    elif existing and trial.state is not TrialState.PAUSED and _TIME_TO_LIVE in sweep.trials[index].spec:
-        spec = existing.body["spec"] | {_TIME_TO_LIVE: sweep.trials[index].spec[_TIME_TO_LIVE]}
-    else:
-        spec = None
-    has_order = existing and (existing.order == _order(trial) or trial.state is not TrialState.RUNNING)
-    if spec is None or (existing and has_order and existing.body["spec"] == spec):
+    sweep = observed.sweep if observed.sweep and observed.sweep.definition == status.definition else None
+    if (spec := _wanted_spec(sweep, index, trial, existing.body["spec"] if existing else None)) is None:
         return None
-    annotations = {names.ORDER_ANNOTATION: f"{status.definition} {_order(trial)}"}
-    if trial.retries:
-        annotations[names.RETRY_ANNOTATION] = f"sweep-{trial.retries}"
+    annotations = _annotations(trial, status.definition) if trial.state is TrialState.RUNNING else {}
     if existing:
-        is_new_order = trial.state is TrialState.RUNNING
-        metadata = merge(existing.body["metadata"], {"annotations": annotations if is_new_order else {}})
-        return existing.body | {"metadata": metadata, "spec": spec}
+        metadata = merge(existing.body["metadata"], {"annotations": annotations})
+        wanted = existing.body | {"metadata": metadata, "spec": spec}
+        return None if wanted == existing.body else wanted
     own = owned_metadata(trial.name, {names.SWEEP_LABEL: observed.name}, owner=observed.body)
     metadata = merge(inherited(observed.body), own | {"annotations": annotations})
     return {"apiVersion": names.API_VERSION, "kind": names.KIND, "metadata": metadata, "spec": spec}
+
+
+def _wanted_spec(sweep: Sweep | None, index: int, trial: Trial, present: Body | None) -> Body | None:
+    """None if the trial is to be left as it is. `sweep` is None if it no longer describes the trial."""
+    if trial.state is TrialState.RUNNING and trial.stop == "save":
+        return present and present | {"suspend": True}
+    if sweep is None or trial.state is TrialState.PAUSED:
+        return None
+    if trial.state is TrialState.RUNNING:
+        return sweep_policy.order(sweep, index, trial)
+    seconds = sweep.trials[index].spec.get(_TIME_TO_LIVE)
+    return None if present is None or seconds is None else present | {_TIME_TO_LIVE: seconds}
+
+
+def _annotations(trial: Trial, definition: str | None) -> dict[str, str]:
+    retry = {names.RETRY_ANNOTATION: f"sweep-{trial.retries}"} if trial.retries else {}
+    return {names.ORDER_ANNOTATION: f"{definition} {_order(trial)}"} | retry
 
 
 def _order(trial: Trial) -> str:
