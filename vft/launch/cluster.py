@@ -5,7 +5,7 @@ import json
 import re
 import subprocess
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -43,27 +43,29 @@ class Pod:
     created_at: datetime
 
 
-@dataclass(frozen=True)
+@dataclass
 class Resource:
     """A run, or else the sweep of that name."""
 
     name: str
     namespace: str | None
-    is_sweep: bool = False
-    """Set where the name is known to mean a sweep, even if a run has it too."""
+    kind: str | None = field(default=None, compare=False)
+    """Which of the two it is, once it has been found. A deleted run must not turn into a sweep."""
 
     def storage(self) -> Storage:
         """The spec's, with the defaults of its pool that the operator has noted in the status."""
         body = self._body()
         noted = body.get("status", {}).get("storage") or {}
-        known = {field.alias for field in StorageDefaults.model_fields.values()}
+        known = {setting.alias for setting in StorageDefaults.model_fields.values()}
         defaults = StorageDefaults.model_validate({key: noted[key] for key in noted.keys() & known})
         return Storage.model_validate(defaults.under(body["spec"].get("template", body["spec"])["storage"]))
 
     def status(self) -> Status:
         """The resource's status, or Pending until the operator has seen the last edit or retry."""
         body = self._body()
-        status = _sweep_status(body) if _is_a_sweep(body) else Status.model_validate(body.get("status", {}))
+        status = (
+            _sweep_status(body) if self.kind == _SWEEP_KIND else Status.model_validate(body.get("status", {}))
+        )
         retry = body["metadata"].get("annotations", {}).get(names.RETRY_ANNOTATION)
         is_retried = status.phase in ENDED and retry != status.observed_retry
         if status.observed_generation == body["metadata"]["generation"] and not is_retried:
@@ -73,11 +75,11 @@ class Resource:
     def apply(self, document: str) -> "Resource":
         """Creates or changes the resource, and gives it with the namespace that it is in."""
         body = self._ask("apply", "--filename=-", given=document)
-        return Resource(self.name, body["metadata"]["namespace"], _is_a_sweep(body))
+        return Resource(self.name, body["metadata"]["namespace"], _kind_of(body))
 
     def retry(self) -> None:
         annotation = f"{names.RETRY_ANNOTATION}={time.time_ns()}"
-        kind = _SWEEP_KIND if _is_a_sweep(self._body()) else _KIND
+        kind = self.kind or _kind_of(self._body())
         self._ask("annotate", "--overwrite", "--", kind, self.name, annotation)
 
     def pods(self) -> list[Body]:
@@ -90,10 +92,15 @@ class Resource:
         return subprocess.call([*self._kubectl("logs"), *options, "--", pod.name])
 
     def _body(self) -> Body:
+        body = self._ask("get", "--", self.kind, self.name) if self.kind else self._run_or_sweep()
+        self.kind = _kind_of(body)
+        return body
+
+    def _run_or_sweep(self) -> Body:
         try:
-            return self._ask("get", "--", _SWEEP_KIND if self.is_sweep else _KIND, self.name)
+            return self._ask("get", "--", _KIND, self.name)
         except UserError as error:
-            if "(NotFound)" in str(error) and not self.is_sweep:
+            if "(NotFound)" in str(error):
                 with contextlib.suppress(ExplainedError):  # The cluster may know nothing of sweeps.
                     return self._ask("get", "--", _SWEEP_KIND, self.name)
             raise
@@ -123,8 +130,8 @@ class Resource:
         return dict(json.loads(answer.stdout))
 
 
-def _is_a_sweep(body: Body) -> bool:
-    return body.get("kind") == names.SWEEP_KIND
+def _kind_of(body: Body) -> str:
+    return _SWEEP_KIND if body.get("kind") == names.SWEEP_KIND else _KIND
 
 
 def _sweep_status(body: Body) -> Status:
