@@ -58,6 +58,10 @@ def test_nine_trials_find_the_full_grids_winner_in_half_its_steps_though_the_swe
     torch.testing.assert_close(fetched, alone.weights(), rtol=0, atol=0)
     assert f"Leader      {best}" in succeeds("status", file)
 
+    page = client.compare([file], tmp_path / "compare.html").file.read_text()
+    assert all(trial["name"] in page for trial in record["trials"])
+    assert "holds the sweep harbour" in job.refusal()
+
     job.output.write(f"{best}/notes.txt", b"mine")
     succeeds("delete", file, "--yes")
     assert [entry.key for entry in job.output.list() if "-alone/" not in entry.key] == [f"{best}/notes.txt"]
@@ -79,7 +83,10 @@ def test_a_budget_that_runs_out_leaves_a_result_and_a_higher_one_continues(job, 
     assert sweep.wait().phase is client.Phase.SUCCEEDED
 
 
-def test_a_trial_that_diverges_loses_and_a_stopped_sweep_goes_on(job, tmp_path):
+def test_a_trial_that_diverges_loses_and_a_stopped_sweep_goes_on(job, clips, tmp_path):
+    job = job.but(
+        storage={"output": str(clips / "sweep")}
+    )  # No scan may take sweep.json for a table of clips.
     rates = {"train.learningRate": {"values": [1e-3, 1e-2, 1e30]}}
     file = write_sweep(tmp_path, toy_sweep(job.settings, parameters=rates, halving={"firstStep": 6}))
     with started(file) as process:
