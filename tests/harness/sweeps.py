@@ -43,10 +43,11 @@ def sweep_of(**changes):
 
 
 def toy_sweep(settings, **changes):
-    """Halves nine trials of a toy job at steps 2 and 6, under a rate that decays."""
+    """Halves nine trials of a toy job at steps 2 and 6, under a rate that decays. The best starts last."""
     train = {"steps": TOY_STEPS, "globalBatchSize": 1, "schedule": {"shape": "cosine"}}
     template = overlay(settings, {"train": train, "validation": {"holdoutClips": 1}})
-    return sweep_manifest(**{"template": template, "halving": {"firstStep": 2}, "parallelism": 2} | changes)
+    usual = {"template": template, "halving": {"firstStep": 2}, "parallelism": 2, "seed": 1}
+    return sweep_manifest(**usual | changes)
 
 
 def write_sweep(folder, manifest):
@@ -56,8 +57,9 @@ def write_sweep(folder, manifest):
 
 def best_of_the_full_grid(job, manifest):
     """Trains each trial to its end as a run of its own. Gives the best one's name, and its job."""
+    beside = manifest["spec"]["template"]["storage"]["output"]
     runs = {
-        trial.name: job.but(**trial.spec).elsewhere("alone").run()
+        trial.name: job.but(**trial.spec).but(storage={"output": f"{beside}-{trial.name}"}).run()
         for trial in validate_manifest(manifest, origin="the sweep").sweep().trials
     }
     losses = {name: history.load_metrics(run.output)[-1].held_out.loss for name, run in runs.items()}

@@ -64,7 +64,7 @@ def test_nine_trials_find_the_full_grids_winner_in_half_its_steps_though_the_swe
 
     job.output.write(f"{best}/notes.txt", b"mine")
     succeeds("delete", file, "--yes")
-    assert [entry.key for entry in job.output.list() if "-alone/" not in entry.key] == [f"{best}/notes.txt"]
+    assert [entry.key for entry in job.output.list()] == [f"{best}/notes.txt"]
 
 
 def test_a_budget_that_runs_out_leaves_a_result_and_a_higher_one_continues(job, tmp_path):
