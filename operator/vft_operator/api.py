@@ -56,9 +56,17 @@ class Api:
     def get(self, kind: Kind, namespace: str, name: str) -> Body | None:
         return self._call("GET", kind.path(namespace, name), tolerate=HTTPStatus.NOT_FOUND)
 
-    def list(self, kind: Kind, namespace: str, *, labels: str = "", fields: str = "") -> list[Body]:
-        """Lists objects, or none if the cluster has no such kind."""
-        query = {"labelSelector": labels, "fieldSelector": fields}
+    def list(
+        self, kind: Kind, namespace: str, *, labels: str = "", fields: str = "", may_lag: bool = False
+    ) -> list[Body]:
+        """Lists objects, or none if the cluster has no such kind.
+
+        A list that `may_lag` comes from the API server's cache. For another, the server may have to decode
+        every object of the namespace.
+        """
+        query = {"labelSelector": labels, "fieldSelector": fields} | (
+            {"resourceVersion": "0"} if may_lag else {}
+        )
         found = self._call("GET", kind.path(namespace), query=query, tolerate=HTTPStatus.NOT_FOUND)
         return found["items"] if found else []
 

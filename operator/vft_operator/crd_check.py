@@ -8,7 +8,7 @@ from vft.protocol import names
 from vft.protocol.crd import structural_schema
 from vft.protocol.status import Status
 from vft.protocol.sweep_status import SweepStatus
-from vft_operator.api import Api, Body, ForbiddenError, Kind
+from vft_operator.api import Api, ApiError, Body, ForbiddenError, Kind
 
 _REMEDY = "run: kubectl apply --server-side --force-conflicts -f crds/"
 
@@ -35,6 +35,8 @@ def sweep_problem(api: Api, namespaces: list[str]) -> str | None:
             api.list(Kind.SWEEP, namespace, fields="metadata.name=-")
     except ForbiddenError as error:
         return str(error)
+    except ApiError:
+        pass  # The request was allowed. A CRD that has just been made may not be listed yet.
     return crd_problem(api, names.SWEEP_KIND, SweepStatus)
 
 

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from vft.common.errors import UserError, describe
 from vft.protocol import names
 from vft.protocol.status import Status
-from vft.protocol.sweep_status import SweepStatus
+from vft.protocol.sweep_status import SweepStatus, TrialState
 from vft.protocol.sweep_trials import Sweep
 from vft.spec.sweep import SweepSpec
 from vft_operator.api import Api, Body, Kind
@@ -59,7 +59,7 @@ def observe_sweep(api: Api, body: Body) -> ObservedSweep:
     def own(found: list[Body]) -> list[Body]:
         return [child for child in found if owner_of(child) == metadata["uid"]]
 
-    runs = own(api.list(Kind.RUN, namespace, labels=labels))
+    runs = own(_runs(api, namespace, labels, status))
     jobs = own(api.list(Kind.JOB, namespace, labels=labels))
     return ObservedSweep(
         body=body,
@@ -71,6 +71,19 @@ def observe_sweep(api: Api, body: Body) -> ObservedSweep:
         },
         jobs=observe_jobs(api, jobs, api.list(Kind.POD, namespace, labels=labels) if jobs else []),
     )
+
+
+def _runs(api: Api, namespace: str, labels: str, status: SweepStatus) -> list[Body]:
+    """Trials at rest come from a list that may lag. Those that run, or seem to be deleted, are read live."""
+    runs = {
+        run["metadata"]["name"]: run for run in api.list(Kind.RUN, namespace, labels=labels, may_lag=True)
+    }
+    live = {
+        trial.name: api.get(Kind.RUN, namespace, trial.name)
+        for trial in status.trials
+        if trial.state is TrialState.RUNNING or (trial.state is TrialState.PAUSED and trial.name not in runs)
+    }
+    return [run for run in (runs | live).values() if run]
 
 
 def _planned(name: str, spec: str, started: int) -> Sweep | str:
