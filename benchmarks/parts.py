@@ -25,6 +25,7 @@ ON_A_CPU = {
     "memory": ("memory",),
     "restart": ("restart",),
     "operator": ("many_runs",),
+    "operator-sweeps": ("many_sweeps",),
     "list": ("run_list",),
 }
 ON_A_GPU = {

@@ -119,7 +119,7 @@ def test_an_operator_whose_watch_has_died_exits(kube, operator):
 
 @pytest.mark.parametrize("fault", ["has no CRD", "lacks status.rescans"])
 def test_an_operator_without_its_crd_is_not_ready_until_that_is_applied(kube, operator, tmp_path, fault):
-    (name,) = (each for each in names(kube, "crds") if each.startswith("videofinetunes"))
+    (name,) = (each for each in names(kube, "crds") if each.startswith("videofinetunes."))
     if fault == "has no CRD":
         kube("delete", "crd", name)
     else:

@@ -19,21 +19,24 @@ from vft_operator.api import Kind
 EVERY_FEATURE = {"operator": {"replicas": 2}, "networkPolicy": {"enabled": True}}
 INDIRECT_CALLS = {
     "kopf's watches": {
-        (name, verb) for name in ("videofinetunes", "jobs", "pods") for verb in ("list", "watch")
+        (name, verb)
+        for name in ("videofinetunes", "videofinetunesweeps", "jobs", "pods")
+        for verb in ("list", "watch")
     },
     "the client library's election": {("leases", verb) for verb in ("get", "create", "update")},
-    "Api.replace_status": {("videofinetunes/status", "update")},
+    "Api.replace_status": {("videofinetunes/status", "update"), ("videofinetunesweeps/status", "update")},
     "calls whose kind is a variable": {
         ("workloads", "list"),
         ("services", "create"),
+        ("videofinetunes", "create"),
         ("podgroups", "create"),
     },
 }
 
 
 def test_the_rights_are_the_operators_calls():
-    source = "".join(path.read_text() for path in ROOT.glob("operator/vft_operator/*.py"))
-    calls = re.findall(r"api\.(get|list|create|patch|delete)\w*\(\s*Kind\.(\w+)", source)
+    source = "".join(path.read_text() for path in ROOT.glob("operator/vft_operator/**/*.py"))
+    calls = re.findall(r"api\.(get|list|create|update|patch|delete)\w*\(\s*Kind\.(\w+)", source)
     needed = {(Kind[kind].value[1], verb) for verb, kind in calls}.union(*INDIRECT_CALLS.values())
     assert {kind.value[1] for kind in Kind} <= {resource for resource, _ in needed}
     assert {(resource, verb) for _, resource, verb in rights(rendered(**EVERY_FEATURE))} == needed

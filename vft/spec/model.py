@@ -175,6 +175,9 @@ class Spec(Section):
     """The resource is deleted this long after it has succeeded or failed. S3 is untouched."""
     suspend: StrictBool = False
     """Save a checkpoint and free the GPUs, until this is false again."""
+    pause_at_step: Count | None = None
+    """At this step, measure the held-out loss, save, export and free the GPUs, until this is raised or
+    removed. A run that is past it pauses where it is. The learning rate follows the whole run's schedule."""
 
     rules = (
         Rule(

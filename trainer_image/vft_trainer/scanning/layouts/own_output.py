@@ -39,6 +39,12 @@ def _fields(*names: str) -> tuple[str, ...]:
 
 
 _RUN = _Kind("a run's output", re.escape(paths.RUN), _fields("spec", "model", "data"), OWN_FILES)
+_SWEEP = _Kind(
+    "a sweep's output",
+    re.escape(paths.SWEEP),
+    _fields("winner", "trials"),
+    re.compile("|".join(map(re.escape, (paths.SWEEP, paths.LOCK)))),
+)
 _EXPORT = _Kind("an export", re.escape(paths.MANIFEST), _fields("step", "files", "sha256"), EXPORT_FILES)
 _COMPONENTS = f"(?:transformer|transformer_2|unet|{paths.TEXT_ENCODER})"
 _MERGED = _Kind(
@@ -65,6 +71,7 @@ _KINDS = (
         marker=rf"{paths.SAMPLES}/{_STEP}/{re.escape(paths.MANIFEST)}",
         signs=_fields("rendering", "samples"),
     ),
+    _SWEEP,
     _EXPORT,
     _MERGED,
     _DEMO,
