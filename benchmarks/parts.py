@@ -25,6 +25,7 @@ ON_A_CPU = {
     "memory": ("memory",),
     "restart": ("restart",),
     "operator": ("many_runs",),
+    "operator-sweeps": ("many_sweeps",),
     "list": ("run_list",),
     "ui": ("ui_screens",),
     "ui-footage": ("footage_screen",),

@@ -40,6 +40,12 @@ def _fields(*names: str) -> tuple[str, ...]:
 
 _OF_A_RUN = re.compile(f"{OWN_FILES.pattern}|{footage_files.FOOTAGE_FILES.pattern}")
 _RUN = _Kind("a run's output", re.escape(paths.RUN), _fields("spec", "model", "data"), _OF_A_RUN)
+_SWEEP = _Kind(
+    "a sweep's output",
+    re.escape(paths.SWEEP),
+    _fields("winner", "trials"),
+    re.compile("|".join(map(re.escape, (paths.SWEEP, paths.LOCK)))),
+)
 _EXPORT = _Kind("an export", re.escape(paths.MANIFEST), _fields("step", "files", "sha256"), EXPORT_FILES)
 _COMPONENTS = f"(?:transformer|transformer_2|unet|{paths.TEXT_ENCODER})"
 _MERGED = _Kind(
@@ -67,6 +73,7 @@ _KINDS = (
         signs=_fields("rendering", "samples"),
     ),
     replace(_RUN, marker=re.escape(footage_files.edit(1)), signs=_fields("window", "name", "time")),
+    _SWEEP,
     _EXPORT,
     _MERGED,
     _DEMO,
