@@ -98,7 +98,7 @@ def _with_trigger(caption: str, trigger: str) -> str:
         return caption.replace(TRIGGER_MARK, trigger)
     if has_word(caption, capitalised := trigger[0].upper() + trigger[1:]):
         # Most tokenizers would make other tokens of it than of the word in a prompt.
-        return whole_word(capitalised).sub(lambda _: trigger, unicodedata.normalize("NFC", caption))
+        return str(whole_word(capitalised).sub(lambda _: trigger, unicodedata.normalize("NFC", caption)))
     return f"{trigger} {caption}".strip()
 
 
