@@ -89,8 +89,18 @@ OTHER_VALUES = {
 
 
 def test_every_identity_field_has_a_case():
-    needs_another = {"train.modules", "data.sets"}
+    needs_another = {"train.modules", "data.sets", "model.referenceDownscale", "model.givenFrames"}
     assert {".".join(path) for path, _ in Spec.identity_fields()} == OTHER_VALUES.keys() | needs_another
+
+
+@pytest.mark.parametrize(
+    ("task", "field"), [("videoToVideo", "referenceDownscale"), ("videoExtension", "givenFrames")]
+)
+def test_a_tasks_setting_needs_its_task_and_cannot_change(kube, task, field):
+    assert f"{field} needs task: {task}" in dry_run(kube, manifest(spec_with(model={field: 1}))).stderr
+    kube.apply(manifest(spec_with(model={"task": task})))
+    changed = manifest(spec_with(model={"task": task, field: 1}))
+    assert f"spec.model.{field}: Invalid value" in dry_run(kube, changed).stderr
 
 
 @pytest.mark.parametrize(("path", "value"), OTHER_VALUES.items())

@@ -13,6 +13,7 @@ from vft.common.formatting import first_line, printable
 from vft.launch.draft import Draft
 from vft.launch.first_draft import first_draft
 from vft.launch.job_template import remark_lines, write_job
+from vft.spec.model import TaskName
 
 
 def init(
@@ -29,6 +30,9 @@ def init(
         ),
     ] = None,
     name: Annotated[str, typer.Option(help="The run's name.")] = "finetune",
+    task: Annotated[
+        TaskName | None, typer.Option(help="Default: the one that the dataset has conditions for.")
+    ] = None,
     trigger: Annotated[
         str | None,
         typer.Option(metavar="WORD", help="Replaces [trigger] in a caption, or else goes in front of it."),
@@ -45,7 +49,14 @@ def init(
     of steps. It names every setting of the other trainer that it does not carry over.
     """
     draft = first_draft(
-        name=name, model=model, data=data, config=config, output=output, endpoint=endpoint, trigger=trigger
+        name=name,
+        model=model,
+        data=data,
+        config=config,
+        output=output,
+        endpoint=endpoint,
+        trigger=trigger,
+        task=task,
     )
     for line in remark_lines(write_job(file, name, draft, _fitted)):
         typer.echo(line)

@@ -77,6 +77,9 @@ def prepare(
     )
     typer.echo(printable(f"To watch and edit them, run: vft ui {shlex.quote(str(prepared.footage))}"))
     for table in prepared.tables:
+        if not table.rows:
+            typer.echo(printable(f"{table.settings['source']} is empty, since its set has no usable window"))
+            continue
         settings = " and ".join(f"{name}: {value}" for name, value in table.settings.items())
         outdated = f", and remove {', '.join(table.outdated)}" if table.outdated else ""
         typer.echo(

@@ -34,6 +34,7 @@ def first_draft(
     output: str | None = None,
     endpoint: str | None = None,
     trigger: str | None = None,
+    task: str | None = None,
 ) -> Draft:
     """A job for a dataset, or for another trainer's `config`.
 
@@ -67,6 +68,7 @@ def first_draft(
         "storage.secretName": "s3-credentials" if uses_s3 else None,
         "storage.endpoint": endpoint,
         "data.triggerWord": trigger,
+        "model.task": task,
     }
     has_own_length = bool(settings.keys() & {"train.steps", "train.epochs"})
     settings |= places | {path: value for path, value in given.items() if value}

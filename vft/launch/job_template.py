@@ -21,6 +21,7 @@ _HEAD = """\
 
 _COMMENTS = {
     "model.secretName": "has HF_TOKEN, for a gated model",
+    "model.task": "what the model is given beside the prompt, if it can be trained for several tasks",
     "model.expert": "Wan 2.2 A14B has two denoisers: highNoise and lowNoise; or both",
     "data.resolutions": "shapes follow the footage, at the area of this square",
     "data.frames": "a video gets the longest that it fills",
@@ -44,7 +45,7 @@ _COMMENTS = {
     "validation.prompts": "rendered into report.html; image-to-video needs `image` too",
 }
 _OFFERS: dict[str, dict[str, Any]] = {
-    "model": {"secretName": "hub-token", "expert": "highNoise"},
+    "model": {"secretName": "hub-token", "task": "imageToVideo", "expert": "highNoise"},
     "data": {
         "resolutions": [512],
         "frames": [33, 49],

@@ -30,7 +30,7 @@ def show_run(request: Request, prefix: ServedPrefix, memory: ServerMemory, run: 
         request,
         "run.html.jinja",
         overviews=overviews,
-        problems=[*problems, *(overview.problem for overview in overviews if overview.problem)],
+        problems=[*problems, *(problem for overview in overviews for problem in overview.problems)],
         warnings=unranked(overviews),
         settings=differing_choices([Settings.of(record.spec, record.defaults) for record in records]),
         score_names=SCORES,

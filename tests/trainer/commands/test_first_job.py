@@ -162,3 +162,17 @@ def test_the_guide_from_another_trainer(toy_folder):
     for command in ([*run, *(f"--set={setting}" for setting in briefly)], fetch):
         assert (answer := vft(*command)).returncode == 0, answer.stderr
     assert list(Path("lora").glob("*.safetensors"))
+
+
+@pytest.mark.release
+@pytest.mark.parametrize(
+    ("folder", "task"), [("control", "videoToVideo"), ("control_masks", "videoInpainting")]
+)
+def test_the_task_follows_from_the_files_beside_the_clips(toy_folder, folder, task):
+    write_videos("data", 3, frames=30, caption="a walk")
+    for number in range(3):
+        write_clip(Path(f"data/{folder}/{number}.mp4"), plain((255,) * 3, frames=30), rate=16, caption=None)
+    spec, notes, report = checked_job(toy_folder("LTX-2"), data="data")
+    assert (spec.model.task, report.used, report.rejected) == (task, 3, 0)
+    assert f"so the task is {task}" in notes
+    assert all(prompt.control_video or prompt.control_mask for prompt in spec.validation.prompts)

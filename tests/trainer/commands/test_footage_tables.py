@@ -137,8 +137,7 @@ def test_what_is_brought_back_is_in_the_run_and_what_cannot_be_says_why(job, tmp
         footage.bring_back(windows["short.mp4"])
     with pytest.raises(UserError, match="has no caption; write one, and then bring it back"):
         footage.bring_back(windows["wordless.mp4"])
-    footage.set_captions(windows["wordless.mp4"], "fourth")
-    footage.bring_back(windows["wordless.mp4"])
+    assert footage.set_captions(windows["wordless.mp4"], "fourth").state == "kept"
     with pytest.raises(UserError, match="has no caption of its own"):
         footage.set_captions(windows["wordless.mp4"], None)
 

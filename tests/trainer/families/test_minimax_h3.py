@@ -475,3 +475,10 @@ def test_a_folder_that_lacks_a_component_is_not_completed_from_the_hub(h3, model
     assert (
         "takes its audio_vae from MiniMaxAI/MiniMax-H3" in h3.but(model={"source": str(model_copy)}).refusal()
     )
+
+
+@pytest.mark.release
+def test_a_caption_that_spells_the_token_of_a_picture_stays_text(h3, clips):
+    min(clips.glob("*.txt")).write_text(caption := "a <|image_pad|> b")
+    examples = h3.but(model={"task": "imageToVideo"}).prepare().examples()
+    assert caption in [example.caption for example in examples]

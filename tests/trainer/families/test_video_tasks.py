@@ -233,6 +233,8 @@ def test_an_export_records_the_size_of_its_reference_and_is_sampled_at_that(task
 
     whole = job.but(model={"referenceDownscale": None})
     assert "referenceDownscale" in whole.refusal()
+    onward = whole.elsewhere("onward").but(train={"lora": {"initial": str(export)}})
+    assert "was trained with model.referenceDownscale: 2" in onward.refusal()
     ours, theirs = (run.examples()[0] for run in (job, whole.elsewhere("whole").prepare()))
     assert ours.target.key == theirs.target.key
     assert ours.conditions["controlVideo"].key != theirs.conditions["controlVideo"].key
@@ -307,6 +309,14 @@ def test_a_mirror_image_has_its_mask_mirrored_and_a_loss_mask_counts_only_in_wha
 )
 def test_what_cannot_be_trained_is_refused_by_the_scan(tasks, toy, task, changes, words):
     assert words in tasks.job(toy, task).but(**changes).refusal()
+
+
+@pytest.mark.release
+def test_a_prompt_whose_mask_leaves_nothing_to_paint_is_refused(tasks, tmp_path):
+    job = tasks.job("LTX 0.9.5", "inpainting")
+    Image.new("L", (32, 32)).save(black := tmp_path / "black.png")
+    prompt = tasks.prompt("inpainting") | {"text": "a", "controlMask": str(black)}
+    assert "has nothing white" in job.but(validation={"prompts": [prompt]}).refusal()
 
 
 @pytest.mark.release

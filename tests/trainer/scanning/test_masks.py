@@ -249,7 +249,7 @@ def test_a_mask_that_does_not_fit_rejects_its_clip(job, data):
     assert [each["reason"].partition(", that ")[2] for each in report["problems"]] == [
         "is 64x32, where the clip is 32x32",
         "ends after 0.50 s, before the clip does",
-        "is black all over, so nothing would be learned; white marks what counts",
+        "is black all over the window's crop, so nothing would be learned; white marks what counts",
     ]
 
 

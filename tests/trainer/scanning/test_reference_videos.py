@@ -36,6 +36,7 @@ def test_a_copy_is_rejected_even_if_it_was_encoded_again_and_a_subtle_change_is_
     references = {
         "encoded": frames,
         "enlarged": frames.repeat(2, axis=1).repeat(2, axis=2),
+        "smaller": frames[:, ::2, ::2],
         "warmer": changed(frames, np.array([5, 0, -5])),
         "grainy": changed(frames, grain),
         "retouched": retouched,
@@ -47,12 +48,20 @@ def test_a_copy_is_rejected_even_if_it_was_encoded_again_and_a_subtle_change_is_
     shutil.copy(write_clip(clips / "same.mp4", frames), clips / "control")
 
     examples, report = job.scan_dataset()
-    assert {example.caption for example in examples} == {"warmer", "grainy", "retouched"}
+    assert {example.caption for example in examples} == {"smaller", "warmer", "grainy", "retouched"}
     assert {problem.path for problem in report.problems} == {"encoded.mp4", "enlarged.mp4", "same.mp4"}
     assert all("shows the same as the clip" in problem.reason for problem in report.problems)
 
     monkeypatch.delattr(SetFiles, "decode")
     assert job.scan_dataset()[1].problems == report.problems, "a later scan remembers"
+
+
+def test_references_are_not_trained_on_as_clips_by_a_task_that_takes_none(job, clips):
+    for clip in list(clips.glob("*.mp4")):
+        write_clip(clips / "control" / clip.name, shot(0, 9), caption=None)
+    examples, report = job.but(data={"fallbackCaption": "a clip"}).scan_dataset()
+    assert not any("control/" in example.path for example in examples)
+    assert [" set model.task " in problem.reason for problem in report.problems] == [True, True]
 
 
 def write_table(path, rows):

@@ -1,6 +1,7 @@
 """The screen of a run, or of several."""
 
 import html
+import json
 import re
 import shlex
 
@@ -140,3 +141,16 @@ def test_a_live_run_is_followed_with_its_verdict_and_its_log(place, tab):
     assert tab.texts(".verdict p") == [MARKUP]
     assert "Motion" in tab.texts("#charts h3")
     assert tab.errors() == []
+
+
+def test_a_damaged_line_costs_only_itself_and_a_damaged_verdict_is_named(folder):
+    output = StoredRun(folder.store.within("a")).train(0.5, 0.4, 0.3).end_attempt().output
+    first, _, *rest = output.read(paths.METRICS).splitlines(keepends=True)
+    output.write(paths.METRICS, b"".join([first, b'{"garb\n', *rest]))
+    output.write(paths.VERDICT, b"")
+    shown = folder.served.get("/run", run="a").data.decode()
+    for text in ("lack 1 line of it; the first is line 2", "verdict.json is damaged"):
+        assert text in shown
+    charts = folder.served.get("/run/charts", run="a").json()
+    steps = {step for chart in charts for line in chart["lines"] for step in line["points"]["steps"]}
+    assert steps == {json.loads(line)["step"] for line in (first, *rest)}

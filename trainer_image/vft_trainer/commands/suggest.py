@@ -10,7 +10,8 @@ from vft.common.formatting import counted, some_of
 from vft.launch.draft import Draft, Origin
 from vft.spec import Spec
 from vft.spec.data import Data, DataSet
-from vft.spec.resolved import resolve, with_gpus
+from vft.spec.model import TaskName
+from vft.spec.resolved import ResolvedSpec, resolve, with_gpus
 from vft.spec.trigger import TRIGGER_MARK
 from vft.store import OpenStore
 from vft_trainer.commands.glance import CLIPS_OPENED, Glance, by_folder, glance_at, list_set
@@ -23,6 +24,7 @@ from vft_trainer.runtime.workspace import Workspace, local_workspace
 
 _MOST_FOLDERS = 8
 """More folders than this are taken for a way to store clips, and not for kinds of footage."""
+_TASKS_WITH_FILES: tuple[TaskName, ...] = ("videoToVideo", "videoInpainting")
 _STAND_IN_WORD = "ohwx"
 _STEPS_AN_EXAMPLE = 50
 _STEP_UNIT = 250
@@ -36,6 +38,7 @@ def run(draft: Draft) -> Draft:
     with local_workspace(draft.spec.storage, patient=False) as workspace:
         workspace = replace(workspace, progress=ProgressReporter())
         draft, family = _with_family(draft, workspace)
+        draft, family = _with_task(draft, family, workspace)
         draft, glances = _with_sets(draft, family, workspace)
         draft = _with_shapes(draft, glances, family)
         draft = _with_trigger_word(draft, glances)
@@ -79,11 +82,31 @@ def _with_family(draft: Draft, workspace: Workspace) -> tuple[Draft, Family]:
     return _changed(draft, draft.spec.but(model=model), note), family
 
 
+def _with_task(draft: Draft, family: Family, workspace: Workspace) -> tuple[Draft, Family]:
+    """Chooses a task that needs a video or a mask beside each clip, if most clips have that."""
+    model = draft.spec.model
+    for task in () if model.task else (task for task in _TASKS_WITH_FILES if task in family.tasks):
+        its_family = replace(family, task_name=task)
+        written = draft.spec.but(model=model.but(task=task))
+        spec = _resolved(written, its_family, workspace)
+        clips = list_set(spec, spec.data.all_sets[0], its_family, workspace).clips
+        (needed,) = (role for role in its_family.task.roles if not (role.is_optional or role.is_from_target))
+        if 2 * sum(role.name == needed.name for clip in clips for role, _ in clip.conditions) > len(clips):
+            note = f"Most clips have a {needed.noun}, so the task is {task}."
+            return _changed(draft, written, note), its_family
+    return draft, family
+
+
+def _resolved(spec: Spec, family: Family, workspace: Workspace) -> ResolvedSpec:
+    """The spec with its defaults, and with a cache that leaves nothing behind."""
+    written = with_gpus(spec, 1)
+    resolved = resolve(written, family_defaults(written, family.limits.defaults))
+    return resolved.but(storage=resolved.storage.but(cache=f"{workspace.scratch}/cache"))
+
+
 def _with_sets(draft: Draft, family: Family, workspace: Workspace) -> tuple[Draft, list[Glance]]:
     """Gives the job `data.sets`, with one for each folder where a source has a few, and looks at each."""
-    written = with_gpus(draft.spec, 1)
-    spec = resolve(written, family_defaults(written, family.limits.defaults))
-    spec = spec.but(storage=spec.storage.but(cache=f"{workspace.scratch}/cache"))  # It leaves nothing behind.
+    spec = _resolved(draft.spec, family, workspace)
     data = draft.spec.data
     by_source = {data_set.source: data_set for data_set in spec.data.all_sets}
     listings = {source: list_set(spec, data_set, family, workspace) for source, data_set in by_source.items()}
@@ -202,7 +225,8 @@ def _with_prompts(draft: Draft, glances: Sequence[Glance], family: Family, open_
             (glance, spec.data.trigger_word if own.trigger_word is None else own.trigger_word)
             for own, glance in _sets(draft, glances)
         ]
-        prompts = prompts_from_captions(words, family, open_store)
+        lengths = (frames for own in spec.data.sets or () for frames in own.frames or () if frames > 1)
+        prompts = prompts_from_captions(words, family, open_store, min(lengths, default=None))
         notes.append(
             "The prompts are some of your captions. Add one of a scene that the footage does not have."
             if prompts

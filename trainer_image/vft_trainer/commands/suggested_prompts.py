@@ -11,6 +11,7 @@ from vft.spec.trigger import TRIGGER_MARK
 from vft.store import OpenStore
 from vft_trainer.commands.glance import Glance
 from vft_trainer.families import Family
+from vft_trainer.families.tasks.base import CONTROL_MASK, CONTROL_VIDEO, GIVEN_VIDEO
 from vft_trainer.sampling.prompts import prompt_conditions
 from vft_trainer.scanning.layouts.files import Listed
 
@@ -20,9 +21,12 @@ _LONGEST_CAPTION = 2000
 
 
 def prompts_from_captions(
-    sets: Sequence[tuple[Glance, str | None]], family: Family, open_store: OpenStore
+    sets: Sequence[tuple[Glance, str | None]], family: Family, open_store: OpenStore, frames: int | None
 ) -> list[Prompt]:
-    """A few different captions, from each set in turn. Each set comes with its trigger word."""
+    """A few different captions, from each set in turn. Each set comes with its trigger word.
+
+    A prompt that is given a video asks for so many `frames`, which all the clips fill.
+    """
     words = {word for _, word in sets if word}
     of_each = (
         _candidates(glance, word, family, spells_the_word_out=len(words) > 1)
@@ -31,7 +35,8 @@ def prompts_from_captions(
     )
     distinct: dict[str, Prompt] = {}
     for prompt in filter(None, itertools.chain(*itertools.zip_longest(*of_each))):
-        distinct.setdefault(prompt.text, prompt)
+        has_video = prompt.video or prompt.control_video
+        distinct.setdefault(prompt.text, prompt.but(frames=frames) if has_video else prompt)
     tried = itertools.islice(distinct.values(), _CAPTIONS_TRIED)
     return list(
         itertools.islice((prompt for prompt in tried if not refusal(prompt, family, open_store)), _PROMPTS)
@@ -73,13 +78,19 @@ def _candidates(
 
 
 def _with_pictures(prompt: Prompt, clip: Listed, glance: Glance, family: Family) -> Prompt:
-    """Gives a prompt its clip's first frame or references, where those are files of their own."""
+    """Gives a prompt its clip's conditions, where those are files of their own."""
     if clip.media.member or clip.media.is_folder or clip.segment:
         return prompt
     url = glance.listing.files.dataset.store.url
+    listed = {role.kind: url(media.key) for role, media in clip.conditions}
+    is_given = any(role.kind == GIVEN_VIDEO for role in family.task.roles)
+    prompt = prompt.but(
+        video=url(clip.media.key) if is_given else None,
+        control_video=listed.get(CONTROL_VIDEO),
+        control_mask=listed.get(CONTROL_MASK),
+    )
     if references := [url(media.key) for role, media in clip.conditions if role.is_reference]:
         return prompt.but(references=references)
     if any(role.kind == FIRST_FRAME for role in family.task.roles):
-        listed = (media for role, media in clip.conditions if role.kind == FIRST_FRAME)
-        return prompt.but(image=url(next(listed, clip.media).key))
+        return prompt.but(image=listed.get(FIRST_FRAME, url(clip.media.key)))
     return prompt

@@ -29,7 +29,7 @@ class Buckets:
         """The best bucket that a clip can fill: the least cropping, then most frames, then least scaling."""
         buckets = self._for_pictures if info.still else self._for_videos
         if not buckets:
-            raise Rejected("is a still picture, and this model can only be trained on videos")
+            raise Rejected("is a still picture, and this model's task can only be trained on videos")
         if info.seconds is not None and not info.still:
             left = info.seconds - start
             shortest = min(bucket.frames for bucket in buckets)

@@ -74,7 +74,10 @@ class ExampleReader:
             faintest = _DARKEST_MARK if role.name == LOSS_MASK else _GREY  # Inpainting knows no grey.
             if role.marks_what_is_learned and pixels.max() < faintest:
                 ground, mark = ("white", "black") if condition.is_inverted else ("black", "white")
-                raise Rejected(f"is {ground} all over, so nothing would be learned; {mark} marks what counts")
+                raise Rejected(
+                    f"is {ground} all over the window's crop, so nothing would be learned; {mark} marks what"
+                    " counts"
+                )
         except Rejected as rejection:
             raise Rejected(f"has a {role.noun}, {media.path}, that {rejection}") from rejection
         return _as_shown(pixels, example)

@@ -124,6 +124,9 @@ def common_model(
         pinned = _pinned(model, None, stores, scratch)
         return _on_base(usual_recipe(model, pinned).but(sigmas=sigmas), base, pinned), family_of(pinned)
     recipe = _without_guidance_if_any_is(recipes[0].but(sigmas=sigmas), loras)
+    in_context = (other.model for other in recipes if other.model.task == "videoToVideo")
+    if len({model.reference_downscale or 1 for model in in_context}) > 1:
+        raise UserError("the LoRAs have different model.referenceDownscale, so none would suit the result")
     if len({other.model.task for other in recipes}) > 1:
         log.warning("Warning: the LoRAs are for different tasks, and the result is for %s", recipe.model.task)
     if len({(other.model.source, other.commit, other.model.denoiser) for other in recipes}) > 1:

@@ -1,11 +1,14 @@
 """What the families that read captions with Qwen2.5-VL share."""
 
+import re
 from typing import Any
 
 import transformers
 
 PROCESSORS = ("processor", "text_processor")
 """The components that `load_processor` opens."""
+_PICTURE_TOKEN = re.compile(r"<\|(image_pad|video_pad)\|>")
+"""In a caption this is text. The encoder would take it for a picture's place, and fail."""
 
 
 def restore_positions(pipeline: Any) -> None:
@@ -35,5 +38,6 @@ def load_processor(folder: Any, **options: Any) -> Any:
 
 def cut_to(tokens: int, tokenizer: Any, caption: str) -> str:
     """The editing pipelines do not cut a long caption: Qwen's would take any memory, and LongCat's fails."""
+    caption = _PICTURE_TOKEN.sub(r"<| \1|>", caption)
     ids = tokenizer(caption, add_special_tokens=False, verbose=False).input_ids
     return caption if len(ids) <= tokens else str(tokenizer.decode(ids[:tokens]))

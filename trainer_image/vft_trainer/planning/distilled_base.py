@@ -28,7 +28,7 @@ def refuse_to_undo_distillation(spec: ResolvedSpec, family: Family) -> None:
         return
     if spec.train.distillation:
         raise UserError(
-            f"model.source {spec.model.source} is distilled already: {distilled.sign}; distil the full model"
+            f"model.source {spec.model.source} is distilled already, and so is no teacher: {distilled.sign}"
         )
     other_weights = ", or name other weights in model.denoiser" if distilled.may_have_other_weights else ""
     full_model = (

@@ -28,6 +28,7 @@ from vft_trainer.methods import distillation, method_of, preference, refuse_unsu
 from vft_trainer.models.captioner import pin_captioner
 from vft_trainer.models.initial_lora import InitialLora, fitted_to
 from vft_trainer.models.pin import pin, pin_again
+from vft_trainer.models.recipes import recipes_at
 from vft_trainer.models.replacement import with_denoiser
 from vft_trainer.models.scoring_models import pin_scoring_models
 from vft_trainer.models.sources import open_source
@@ -88,6 +89,7 @@ def resolve_run(
         refuse_to_undo_distillation(spec, family)
         if not parent:
             refuse_to_undo_distilled_weights(spec, open_store)
+            _refuse_another_reference_size(spec, open_store)
         data, train = survey(defaults.data, spec, family), defaults.train
         if parent:
             data = with_parents_buckets(data, parent.spec.data.all_sets, spec.data.all_sets)
@@ -209,6 +211,21 @@ def _refuse_unimplemented_switches(spec: ResolvedSpec, family: Family) -> None:
             f"model.source {spec.model.source} cannot be trained: the configuration of its denoiser has"
             f" {', '.join(switches)}, which is not implemented for {family.name}"
         )
+
+
+def _refuse_another_reference_size(spec: ResolvedSpec, open_store: OpenStore) -> None:
+    """A run that starts from in-context weights must say so if its references have another size."""
+    model = spec.model
+    if model.task != "videoToVideo" or model.reference_downscale:
+        return
+    sources = [model.denoiser, spec.train.lora.initial, *(lora.source for lora in model.adapters or ())]
+    for source in filter(None, sources):
+        for recipe in recipes_at(source, open_store):
+            if (factor := recipe.model.reference_downscale or 1) != 1:
+                raise UserError(
+                    f"{source} was trained with model.referenceDownscale: {factor}; set that too, or 1 to go"
+                    " on with references of full size"
+                )
 
 
 def _text_encoder_refusal(train: Train, family: Family) -> str | None:

@@ -107,6 +107,8 @@ def _frames(
         raise too_short(pixels.seconds or 0, fps, bucket.frames)
     if len(pixels) < bucket.frames and not role.is_mask:
         raise Rejected("is a picture, and must be a video")
+    if role.marks_what_is_learned and pixels.max() <= WHITE // 2:
+        raise Rejected(f"has nothing white once it is cropped to {bucket}, so nothing would be made anew")
     return [Image.fromarray(frame) for frame in pixels] * (bucket.frames // len(pixels))
 
 

@@ -1,6 +1,6 @@
 """Finds the reference videos that are copies of their targets. They would teach copying, with a healthy loss.
 
-A copy may have been encoded again or scaled. A pair counts as one only if no frame shows a change of any
+A copy may have been encoded again or enlarged. A pair counts as one only if no frame shows a change of any
 kind, so that a faint grade, a small retouch and a restoration are all kept.
 """
 
@@ -28,6 +28,7 @@ _PIXEL_ERROR = 5
 _TONE_ERROR = 2.4
 _PATCH_ERROR = 10
 _DETAIL_RATIO = 1.12
+_LEAST_SIZE = 0.9
 
 _Pair = tuple[Media, Media]
 """A clip and its reference."""
@@ -69,6 +70,10 @@ class CopiedReferences:
         headers = [self._headers[file] for file in pair]
         if len({header.content_of(file) for file, header in zip(pair, headers, strict=True)}) == 1:
             return True
+        of_clip, of_reference = (min(header.footage.height, header.footage.width) for header in headers)
+        is_smaller = of_reference < _LEAST_SIZE * min(of_clip, self._side)  # The pair teaches upscaling.
+        if is_smaller or headers[0].footage.still != headers[1].footage.still:
+            return False
         has_frames = False
         for start, shape in self._stretches(*(header.footage for header in headers)):
             clip, reference = (

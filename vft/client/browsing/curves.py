@@ -13,10 +13,10 @@ from dataclasses import dataclass, field
 from vft.report.comparison import MOST_RUNS
 from vft.runs import history, paths
 from vft.runs.history import StepMetrics
+from vft.runs.record_files import Damaged
 from vft.store import Missing, Store
 
 _MOST_POINTS = 500
-_BYTES_AT_ONCE = 1 << 20
 _PLAIN = ("loss", "gradient_norm", "learning_rate", "samples_per_second", "peak_memory_bytes", "mfu")
 
 Name = tuple[str, str]
@@ -60,6 +60,9 @@ class Curves:
     evaluated: list[StepMetrics] = field(default_factory=list)
     """The steps that have a held-out loss, whole."""
     recent: list[StepMetrics] = field(default_factory=list)
+    lines_read: int = 0
+    damaged_lines: list[int] = field(default_factory=list)
+    """The numbers of the lines that could not be read."""
 
     @property
     def outline(self) -> list[StepMetrics]:
@@ -72,16 +75,21 @@ class Curves:
             Column, {name: Column(column.steps[:], column.values[:]) for name, column in self.columns.items()}
         )
         evaluated, recent = list(self.evaluated), collections.deque(self.recent, history.MEAN_LOSS_STEPS)
-        while part := lines.readlines(_BYTES_AT_ONCE):
-            for metrics in history.from_lines(b"".join(part), url):
-                for name, value in _figures(metrics):
-                    if value is not None and math.isfinite(value):
-                        columns[name].steps.append(metrics.step)
-                        columns[name].values.append(value)
-                if metrics.held_out:
-                    evaluated.append(metrics)
-                recent.append(metrics)
-        return Curves(dict(columns), evaluated, list(recent))
+        number, damaged = self.lines_read, list(self.damaged_lines)
+        for number, line in enumerate(lines, start=self.lines_read + 1):
+            try:
+                (metrics,) = history.from_lines(line, url)
+            except (Damaged, ValueError):
+                damaged.append(number)
+                continue
+            for name, value in _figures(metrics):
+                if value is not None and math.isfinite(value):
+                    columns[name].steps.append(metrics.step)
+                    columns[name].values.append(value)
+            if metrics.held_out:
+                evaluated.append(metrics)
+            recent.append(metrics)
+        return Curves(dict(columns), evaluated, list(recent), number, damaged)
 
 
 @dataclass(frozen=True)

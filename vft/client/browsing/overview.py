@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 from vft.client.browsing.curves import CurveIndex, Curves
 from vft.client.browsing.shown_run import ShownRun
-from vft.common.formatting import redacted
+from vft.common.formatting import counted, redacted
 from vft.protocol.status import Phase, Status
 from vft.runs import history, paths, record_files, summary
 from vft.runs.history import Attempt
 from vft.runs.record_files import Damaged
-from vft.runs.verdict import RunVerdict, load_verdict
+from vft.runs.verdict import RunVerdict
 from vft.store.confined import OutsideError
 
 _USES = {
@@ -43,16 +43,21 @@ class Measured:
     shown: ShownRun
     curves: Curves
     verdict: RunVerdict | None
-    problem: str | None
-    """Why it has no curves, if its metrics cannot be read."""
+    problems: list[str]
+    """A sentence for each of its files that is damaged."""
 
     @staticmethod
     def of(run: ShownRun, index: CurveIndex) -> "Measured":
-        verdict = load_verdict(run.output)
+        curves, problems = index.curves(run.output), []
+        if damaged := curves.damaged_lines:
+            problems.append(
+                f"{run.output.url(paths.METRICS)} is damaged, so the curves lack"
+                f" {counted(len(damaged), 'line')} of it; the first is line {damaged[0]:,}"
+            )
         try:
-            return Measured(run, index.curves(run.output), verdict, None)
+            return Measured(run, curves, record_files.find(run.output, paths.VERDICT, RunVerdict), problems)
         except Damaged as error:
-            return Measured(run, Curves(), verdict, str(error))
+            return Measured(run, curves, None, [*problems, str(error)])
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ function layout({ range, isLogarithmic }) {
     showlegend: false,
     hovermode: "x unified",
     hoverlabel: { bgcolor: colour("--card"), bordercolor: colour("--rule"), font: { color: colour("--ink") }, namelength: 60 },
-    xaxis: { ...axis, range: [...range], showgrid: false, hoverformat: ",d", spikethickness: 1, spikecolor: colour("--faint") },
+    xaxis: { ...axis, range: [...range], dtick: range[1] - range[0] < 8 ? 1 : undefined, showgrid: false, hoverformat: ",d", spikethickness: 1, spikecolor: colour("--faint") },
     yaxis: { ...axis, type: isLogarithmic ? "log" : "linear", fixedrange: true, nticks: 6, exponentformat: "SI" },
   };
 }

@@ -25,6 +25,8 @@ async function show(offered) {
   byId("pair").hidden = !pair.name;
   byId("done").hidden = Boolean(pair.name);
   byId("undo").disabled = !judged.length;
+  byId("exported").textContent = ""; // A table that was written has other choices than there now are.
+  byId("table-settings").hidden = true;
   byId("progress").textContent = `${judged.length ? `${judged.length} saved, ` : ""}${pair.remaining} left`;
   byId("prompt").textContent = pair.prompt ?? "";
   byId("conditions").replaceChildren(...(pair.conditions ?? []).map(({ type, source, noun }) =>

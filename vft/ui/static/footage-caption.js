@@ -65,7 +65,7 @@ async function save(window) {
     else if (newest) keepDraft(window, { ...newest, replacing: fresh.captionsVersion });
     if (isShown()) {
       replacing = fresh.captionsVersion;
-      byId("saved").textContent = draftOf(window) ? "Saving…" : "Saved";
+      byId("saved").textContent = draftOf(window) ? "Saving…" : fresh.state === "kept" ? "Saved" : "Saved, but the window is not kept";
       byId("conflict").hidden = true;
       showRefusal();
     }

@@ -3,8 +3,10 @@
 import { Charts } from "./charts.js";
 import { byId, follow, link, request } from "./shell.js";
 
-const run = new URLSearchParams(location.search).getAll("run");
+const address = new URLSearchParams(location.search);
+const run = address.getAll("run");
 const { start, end } = byId("range").elements;
+[start.value, end.value, byId("logarithmic").checked] = [address.get("start"), address.get("end"), address.has("log")];
 const charts = new Charts(byId("charts"), (first, last) => {
   start.value = first === undefined ? "" : Math.max(Math.floor(first), 0);
   end.value = last === undefined ? "" : Math.ceil(last);
@@ -13,7 +15,10 @@ const charts = new Charts(byId("charts"), (first, last) => {
 let newestRequest;
 
 async function loadCharts() {
-  const asked = (newestRequest = request(link("/run/charts", { run, start: start.value || null, end: end.value || null })));
+  if (end.value && Number(start.value) > Number(end.value)) [start.value, end.value] = [end.value, start.value];
+  const view = { run, start: start.value || null, end: end.value || null };
+  history.replaceState(null, "", link("/run", { ...view, log: byId("logarithmic").checked ? 1 : null }));
+  const asked = (newestRequest = request(link("/run/charts", view)));
   const found = await asked;
   if (asked !== newestRequest) return;
   const lastStep = Math.max(1, ...found.flatMap(({ lines }) => lines.map(({ points }) => points.steps.at(-1) ?? 0)));

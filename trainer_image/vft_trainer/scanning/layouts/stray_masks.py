@@ -1,4 +1,4 @@
-"""Finds masks in a folder that no setting names, such as `stills_masks/`, so that none becomes a clip."""
+"""Finds masks and controls for which the job has no use, so that none of them becomes a clip."""
 
 import collections
 import posixpath
@@ -13,8 +13,9 @@ from vft_trainer.scanning.layouts.paths import stem_of, stems_for
 MASK_SUFFIX = re.compile(r"(?<=[^/])[-_.]mask(label)?$", re.IGNORECASE)
 
 _MASK_WORD = re.compile(r"^(mask|matte|seg|alpha)[-_. ]?|[-_. ](matte|seg|alpha)$", re.IGNORECASE)
+_CONTROLS = r"(?<![^/])(control|reference)(_video|_image)?s?"
 _UP_TO_A_FOLDER_OF_MASKS = re.compile(
-    r".*(mask|(?<![a-z])(matte|segmentation|annotation))s?(?![a-z])[^/]*(?=/)", re.IGNORECASE
+    rf".*((mask|(?<![a-z])(matte|segmentation|annotation))s?(?![a-z])[^/]*|{_CONTROLS})(?=/)", re.IGNORECASE
 )
 
 
@@ -56,6 +57,11 @@ def _step_to_pair(mask: Media, clips: Collection[str]) -> str | None:
 
 
 def _reason(folder: str, first_step: str, mask_folder: str | None) -> str:
+    if re.search(f"({_CONTROLS}|control_masks?)$", folder, re.IGNORECASE):
+        return (
+            f"looks like a condition, since the files in {folder}/ have the names of clips; set model.task to"
+            " one that takes it, or if they are clips, make that folder a set of its own"
+        )
     remedy = (
         "give their clips a set of their own, with that folder as its maskFolder"
         if mask_folder
