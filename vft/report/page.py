@@ -19,7 +19,7 @@ from vft.store import Store
 
 _PROBLEMS_SHOWN = 200
 _RECENT_STEPS = 50
-_USES = {
+USES_OF_TIME = {
     "training": "Training",
     "waiting_for_data": "Waiting for data",
     "saving": "Saving",
@@ -70,7 +70,7 @@ class Reporter:
             gallery=self._gallery.table(run, verdict.recommended if verdict else None),
             is_in_s3=self._is_in_s3,
             verdict=verdict,
-            spent={label: spent[use] for use, label in _USES.items()},
+            spent={label: spent[use] for use, label in USES_OF_TIME.items()},
             attempts=attempts,
             saved=saved,
             exported=exported,

@@ -10,21 +10,12 @@ from vft.client.browsing.curves import CurveIndex, Curves
 from vft.client.browsing.shown_run import ShownRun
 from vft.common.formatting import counted, redacted
 from vft.protocol.status import Phase, Status
+from vft.report.page import USES_OF_TIME
 from vft.runs import history, paths, record_files, summary
 from vft.runs.history import Attempt
 from vft.runs.record_files import Damaged
 from vft.runs.verdict import RunVerdict
 from vft.store.confined import OutsideError
-
-_USES = {
-    "training": "Training",
-    "waiting_for_data": "Waiting for data",
-    "saving": "Saving",
-    "validating": "Validating",
-    "start_up": "Start-up",
-    "redone": "Redone steps",
-    "stalled": "Stalled",
-}
 
 
 @dataclass(frozen=True)
@@ -107,7 +98,7 @@ class Overview(Measured):
     def rank_seconds(self) -> dict[str, float]:
         """Where the time of all ranks went."""
         spent = history.rank_seconds(self.attempts)
-        return {label: spent[use] for use, label in _USES.items()}
+        return {label: spent[use] for use, label in USES_OF_TIME.items()}
 
     @property
     def settings(self) -> str:
