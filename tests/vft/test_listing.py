@@ -192,3 +192,12 @@ def test_the_runs_of_the_last_release_show_what_was_written(tmp_path):
     }
     assert "train.lora.targets" not in runs["hunyuan-video"].settings
     assert [runs[name].held_out_measure for name in ("experts", "footage", "fork")] == [1, 2, None]
+
+
+def test_a_sweep_says_when_only_a_trial_can_be_meant_and_when_its_winner_is_gone(tmp_path):
+    store_sweep(output := open_store(str(tmp_path / "rates")), [0.5, 0.25])
+    for arguments in (("logs",), ("delete", "--step", 1)):
+        assert f"its trials, such as {output.url('trial-1')}" in command(*arguments, output.url())
+    assert [run.gpu_hours for run in client.list_runs(tmp_path)] == [2, 2]
+    output.delete(f"trial-1/{paths.RUN}")
+    assert "the files of trial-1, the best trial" in command("fetch", output.url(), tmp_path / "lora")

@@ -97,6 +97,10 @@ def test_a_set_may_be_weighted_differently_but_not_cut_differently():
     ("changes", "message"),
     [
         ({"parameters": {"train.lora.rank": [16, 64]}}, r"rank: must be \{values"),
+        (
+            {"parameters": {"train.lora": {"values": [{}, {"rank": 8}]}, "train.lora.rank": {"values": [4]}}},
+            "give the same run",
+        ),
         ({"halving": {"firstStep": 900}}, "every trial ends by then"),
         (
             {"halving": {"firstStep": 50}, "template": {"train": {"from": {"run": "s3://a/b", "step": 50}}}},

@@ -10,6 +10,7 @@ from vft.protocol.stages import Stage
 from vft.runs import summary
 from vft.runs.kept_logs import KeptLog, read_lines
 from vft.runs.log_choice import LogChoice
+from vft.runs.sweep_record import refuse_a_sweep
 from vft.spec import Storage
 from vft.store import Store
 
@@ -55,6 +56,7 @@ class LogRequest:
 
     def _find_kept(self) -> tuple[Store, KeptLog]:
         output = open_output(self.place, endpoint=self.endpoint)
+        refuse_a_sweep(output)
         return output, LogChoice(output).choose(failed=self.failed, stage=self.stage, index=self.index)
 
     def _print(self, output: Store, kept: KeptLog) -> int:

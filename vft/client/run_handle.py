@@ -27,7 +27,7 @@ from vft.runs.kept_logs import read_lines
 from vft.runs.log_choice import LogChoice
 from vft.runs.run_record import load_run
 from vft.runs.shipment import shipment_of
-from vft.runs.sweep_record import SweepRecord, find_sweep, load_sweep
+from vft.runs.sweep_record import SweepRecord, find_sweep, load_sweep, refuse_a_sweep
 from vft.runs.sweep_summary import SweepSummary
 from vft.spec import Storage
 from vft.store import Store, absolute
@@ -258,6 +258,8 @@ class RunHandle:
 
         `step` is a number, or "best" by held-out loss. The default is the newest when the fork is scanned.
         """
+        if (job := as_job(job)).sweep:
+            raise UserError(f"a fork is a run, and {job.name} is a sweep; give a run's job")
         parent, _, _ = self._run_files()
         saved = record_files.committed(parent, paths.CHECKPOINTS)
         if not saved:
@@ -272,9 +274,7 @@ class RunHandle:
                 f" {', '.join(map(str, saved))}"
             )
         origin = {"run": parent.url()} | ({"step": step} if step else {})
-        fork = as_job(job).with_settings(
-            {"metadata.name": name, "storage.output": output, "train.from": origin}
-        )
+        fork = job.with_settings({"metadata.name": name, "storage.output": output, "train.from": origin})
         if absolute(starting_at(fork.spec.storage, fork.folder).output) == absolute(parent.url()):
             raise UserError(f"{output} is the parent's own output; give the fork another")
         return fork
@@ -295,6 +295,7 @@ class RunHandle:
 
     def _deletion_unless_live(self, step: int | None) -> Deletion | SweepDeletion:
         if step is not None:
+            refuse_a_sweep(self.output)
             return Deletion.of_checkpoint(self.output, step_number(step))
         if isinstance(self._place, Resource) and (phase := self.status().phase) not in _AT_REST:
             raise UserError(f"{self.name} is live ({phase}), so nothing was deleted; suspend it first")

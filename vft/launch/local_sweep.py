@@ -31,7 +31,7 @@ _SECONDS_BETWEEN_WRITES = 15
 
 
 def run_sweep_locally(sweep: Sweep, *, folder: Path) -> None:
-    """Runs the sweep until it has succeeded. One that had failed gives its failed trials another try."""
+    """Runs the sweep until it has succeeded. One that had failed, with no trial left, tries them again."""
     if sweep.spec.suspend:
         raise UserError("spec.suspend is true, so nothing was run")
     require_trainer()
@@ -52,7 +52,7 @@ def run_sweep_locally(sweep: Sweep, *, folder: Path) -> None:
         output = open_store(storage.output, storage)
         record = find_own_record(output, sweep)
         status = record.status() if record else SweepStatus()
-        if status.phase is SweepPhase.FAILED:
+        if status.phase is SweepPhase.FAILED and len(status.trials) >= len(sweep.trials):
             status = sweep_policy.retried(status)
         sweep = Sweep.of(sweep.name, sweep.spec.but(parallelism=places), started=len(status.trials))
         status = _LocalSweep(output, MeteredMachine(gpus, folder, Path(scratch)), threads).run(
@@ -141,6 +141,13 @@ class _LocalSweep:
             self._running[trial.name] = LocalTrial(trial, spec, machine, self.threads)
 
 
+def _going_on(before: Trial, trial: Trial) -> str:
+    """A trial that wins its place as it arrives is never seen to pause."""
+    if trial.rung > before.rung:
+        return f"goes on from step {trial.step}, where its held-out loss is {trial.held_out_loss:.5g}"
+    return "starts again"
+
+
 def _log_news(sweep: Sweep, before: SweepStatus, after: SweepStatus) -> bool:
     """Logs what has become of each trial, and says whether anything has."""
     known = {trial.name: trial for trial in before.trials}
@@ -153,7 +160,7 @@ def _log_news(sweep: Sweep, before: SweepStatus, after: SweepStatus) -> bool:
         if old is None:
             news = f"starts with {in_words(planned.parameters)}"
         elif trial.state is TrialState.RUNNING:
-            news = "is being stopped" if trial.stop else f"goes on from step {trial.steps_done}"
+            news = "is being stopped" if trial.stop else _going_on(old, trial)
         elif trial.note:
             news = f"has lost: {trial.note}"
         elif trial.stop == "save":

@@ -5,7 +5,7 @@ import hashlib
 import json
 import math
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,6 +58,7 @@ class Sweep:
         count = max(spec.max_trials or _grid_size(spec.parameters), started)
         combinations = zip(range(1, count + 1), _combinations(spec), strict=False)
         sweep = cls(name, spec, tuple(_planned(name, spec, *numbered) for numbered in combinations))
+        _refuse_twins(sweep.trials)
         if spec.halving and not any(sweep.rung_step(index, 0) for index in range(len(sweep.trials))):
             raise UserError(f"halving.firstStep is {spec.halving.first_step}, and every trial ends by then")
         if spec.halving and spec.halving.first_step <= sweep.first_step:
@@ -101,6 +102,16 @@ def in_words(parameters: Mapping[str, Any]) -> str:
         f"{path}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
         for path, value in parameters.items()
     )
+
+
+def _refuse_twins(trials: Sequence[PlannedTrial]) -> None:
+    """A parameter may set a field within another's section, and so undo what that one differs in."""
+    known: dict[str, PlannedTrial] = {}
+    for trial in trials:
+        if (twin := known.setdefault(digest(_without(trial.spec, {"storage"})), trial)) is not trial:
+            raise UserError(
+                f"parameters: {in_words(twin.parameters)} and {in_words(trial.parameters)} give the same run"
+            )
 
 
 def _grid_size(parameters: Mapping[str, Parameter]) -> int:

@@ -35,6 +35,11 @@ def choose_winner(output: Store, sweep: SweepRecord) -> tuple[str, str | None]:
     """The name of a sweep's best trial so far, and which of its exports it was ranked by."""
     if (winner := sweep.winning_trial) is None:
         raise UserError(f"{output.url()} has no trial with a result yet ({sweep.phase}: {sweep.message})")
+    if not output.within(winner.name).present([paths.RUN]):
+        raise UserError(
+            f"the files of {winner.name}, the best trial in {output.url()}, have been deleted; name another"
+            " trial's folder, as `vft status` ranks them"
+        )
     if winner.state is TrialState.FINISHED:
         return winner.name, None
     # A trial that has gone on since may have pruned that export, and then has better ones.

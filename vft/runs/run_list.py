@@ -20,7 +20,7 @@ from vft.runs import cache, history, paths, record_files, summary
 from vft.runs.history import Attempt, Measure
 from vft.runs.results import Result
 from vft.runs.run_record import RunOutline
-from vft.runs.sweep_record import SweepRecord, find_sweep
+from vft.runs.sweep_record import SweepRecord, TrialRecord, find_sweep
 from vft.runs.verdict import load_recommendation
 from vft.spec.chosen import Settings, differing_choices
 from vft.store import Store
@@ -208,14 +208,17 @@ def _side_by_side(runs: Sequence[_FoundRun], sweeps: Sequence[ListedSweep]) -> I
     settings = differing_choices([run.settings for run in runs])
     measures: Mapping[Hashable, None] = dict.fromkeys(run.measure for run in runs if run.measure)
     numbers = {measure: number for number, measure in enumerate(measures, 1)}
-    trials = {
-        sweep.run_name(trial.name): (sweep.name, trial.state) for sweep in sweeps for trial in sweep.trials
-    }
+    trials = {sweep.run_name(trial.name): (sweep.name, trial) for sweep in sweeps for trial in sweep.trials}
     for place, run in enumerate(runs):
-        sweep, state = trials.get(run.listed.name, (None, None))
-        yield run.listed.but(
+        listed = run.listed.but(
             settings={path: values[place] for path, values in settings.items()},
             held_out_measure=numbers.get(run.measure),
-            sweep=sweep,
-            trial_state=state,
         )
+        yield _as_a_trial(listed, *trials[listed.name]) if listed.name in trials else listed
+
+
+def _as_a_trial(run: ListedRun, sweep: str, trial: TrialRecord) -> ListedRun:
+    """A trial has the hours that its sweep counts. The loss from before it failed would look healthy."""
+    run = run.but(sweep=sweep, trial_state=trial.state, gpu_hours=max(run.gpu_hours, trial.gpu_hours))
+    has_failed = trial.state is TrialState.FAILED
+    return run.but(held_out=None, held_out_loss=None, held_out_measure=None) if has_failed else run

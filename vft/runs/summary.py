@@ -1,5 +1,6 @@
 """`vft status`: a run in a few lines, from its resource or from its files."""
 
+import shlex
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
@@ -74,7 +75,8 @@ def closing_lines(output: Store, shown: str) -> Iterator[str]:
     """What `vft run` ends with. `shown` is the output as the user would name it."""
     if not output.present([paths.RUN]) and (sweep := find_sweep(output)):
         yield from SweepSummary.of(sweep).lines()
-        yield f"\nFor the winner's weights: vft fetch {shown if '/' in shown else f'./{shown}'} FOLDER"
+        named = shlex.quote(shown if "/" in shown else f"./{shown}")
+        yield f"\nFor the winner's weights: vft fetch {named} FOLDER"
         return
     export = ranking.result_export(output)
     yield f"The weights are in {shown}/{export}"

@@ -90,6 +90,14 @@ def load_sweep(output: Store) -> SweepRecord:
     raise UserError(f"{output.url()} holds no sweep: it has no {paths.SWEEP}")
 
 
+def refuse_a_sweep(output: Store) -> None:
+    """Raises if the output is a sweep's, where only one of its trials can be meant."""
+    if not output.present([paths.RUN]) and (sweep := find_sweep(output)):
+        trial = sweep.winner or next((trial.name for trial in sweep.trials), None)
+        example = f", such as {output.url(trial)}" if trial else ""
+        raise UserError(f"{output.url()} holds a sweep; name one of its trials{example}")
+
+
 def find_own_record(output: Store, sweep: Sweep) -> SweepRecord | None:
     """The sweep's last record, if it has one. Raises if the output is a run's, or another sweep's."""
     advice = "choose another template.storage.output"

@@ -57,7 +57,8 @@ class SweepSummary(Status):
         for trial in trials:
             loss = "-" if trial.held_out_loss is None else f"{trial.held_out_loss:.5g}"
             hours = f"{trial.gpu_hours:.2f}"
-            rows.append([trial.name, trial.state, str(trial.step), loss, hours, in_words(trial.parameters)])
+            step = trial.steps_done if trial.held_out_loss is None else trial.step
+            rows.append([trial.name, trial.state, str(step), loss, hours, in_words(trial.parameters)])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         yield from ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
         yield from (f"{trial.name}: {trial.note}" for trial in trials if trial.note)

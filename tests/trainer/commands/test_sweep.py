@@ -113,3 +113,16 @@ def test_check_lists_the_trials_with_their_hours_and_names_one_that_its_scan_ref
     print(refused.stdout)
     assert (refused.returncode, "no_such_layer" in refused.stderr) == (1, True)
     assert not list(job.output.list())
+
+
+def test_a_higher_budget_goes_to_the_untried_trials_and_not_to_one_that_has_diverged(job, tmp_path):
+    rates = {"train.learningRate": {"values": [1e30, 1e-3]}}
+    manifest = toy_sweep(job.settings, parameters=rates, halving=None, parallelism=1, budgetGpuHours=1)
+    file = write_sweep(tmp_path, manifest)
+    succeeds("run", file)
+    record = find_sweep(job.output)
+    diverged, healthy = record.trials
+    ended_by_its_budget = record.but(phase="Failed", winner=None, trials=[diverged])
+    job.output.write(paths.SWEEP, ended_by_its_budget.to_json())
+    again = client.run_here(file).sweep()
+    assert (diverged.state, again.trials[0], again.winner) == ("Failed", diverged, healthy.name)

@@ -34,6 +34,7 @@ class SweepCost(Record):
     sweep_cost: Amounts | None
     currency: str | None
     budget_gpu_hours: float | None
+    has_halving: bool
 
     @classmethod
     def of(
@@ -54,6 +55,7 @@ class SweepCost(Record):
             sweep_cost=amounts,
             currency=cost.currency if cost else None,
             budget_gpu_hours=sweep.spec.budget_gpu_hours,
+            has_halving=sweep.spec.halving is not None,
         )
 
     def lines(self) -> Iterator[str]:
@@ -65,6 +67,8 @@ class SweepCost(Record):
             yield f"{trial.name}  {in_words(trial.parameters)}{hours}{refusal}"
         if len(self.rungs) > 1:
             yield "Halving   " + ", ".join(f"{rung.trials} to step {rung.step:,}" for rung in self.rungs)
+        elif self.has_halving:
+            yield "Warning   every trial ends by halving.firstStep, so none is stopped early"
         if not (total := self.sweep_gpu_hours):
             return
         yield f"In all    {_span(total)} GPU-hours, without start-up, captioning, validation and restarts"
