@@ -200,6 +200,7 @@ def test_a_waiting_job_is_replaced_when_an_exclusion_ends_and_a_running_one_is_l
 
 
 @pytest.mark.slow
+@pytest.mark.release
 def test_all_runs_stay_off_a_bad_node_until_it_is_cleared(kube, operator):
     def avoided(job):
         spec = eventually(lambda: kube.attempt("get", "job", job, "-o", "json").stdout)

@@ -116,6 +116,7 @@ def test_a_resumed_gang_waits_for_a_pod_that_is_still_saving_and_says_so():
 
 
 @pytest.mark.slow
+@pytest.mark.release
 def test_a_deactivated_job_stays_and_learns_of_excluded_nodes_in_place(kube, operator):
     def pod():
         return kube.get("job", "harbour-train-2")["spec"]["template"]["spec"]

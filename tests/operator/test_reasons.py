@@ -72,6 +72,7 @@ def test_a_gang_whose_service_is_refused_is_not_started(kube, operator):
         assert pods_of(kube, "train-2")
 
 
+@pytest.mark.release
 def test_a_webhook_that_is_down_is_named(kube, operator):
     webhook = {
         "name": "down.example.com",

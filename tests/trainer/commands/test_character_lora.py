@@ -64,6 +64,7 @@ def test_the_example_is_explained_and_trained(job_for, footage):
     assert "1 clip added, such as clips: late.mp4" in after["dataset"]["warnings"][-1]
 
 
+@pytest.mark.release
 def test_init_writes_a_resolution_and_lengths_that_suit_the_footage(toy_folder, footage):
     assert vft("init", toy_folder("Wan 2.1"), "clips", cwd=footage).returncode == 0
     data = load_manifest(footage / "job.yaml").spec.data

@@ -14,6 +14,7 @@ from vft_trainer.outputs.lease import Lease
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.release
 def test_runs_are_listed_past_a_damaged_one_and_deleted_without_what_is_not_theirs(s3_job, s3):
     bucket = s3_job.output.url().removesuffix("/output")
     job = s3_job.but(

@@ -15,6 +15,7 @@ from vft.spec.resolved import overlay
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.release
 def test_the_notebook_trains_forks_and_fetches(toy_model, tmp_path, monkeypatch, capsys):
     job = YAML(typ="safe").load(blocks("iterating.md", "yaml")[0])
     toy = {

@@ -93,6 +93,7 @@ CARDS = [(17, "exceptAttention"), (12.4, "all"), (10.8, "offload")]
 
 
 @pytest.mark.parametrize(("gigabytes", "level"), quick_only(CARDS, CARDS[1:2]))
+@pytest.mark.release
 def test_auto_spends_the_room_of_a_small_card_as_predicted(gigabytes, level):
     family, spec = shallow(WAN, layers=16)
     card = int(gigabytes * 1e9)
@@ -131,6 +132,7 @@ def test_offload_pins_what_is_counted_though_the_blocks_share_a_large_input():
     assert steps.pinned_copies == pytest.approx(counted, rel=0.03)
 
 
+@pytest.mark.release
 def test_nccls_lack_of_memory_is_no_bad_node_and_its_warning_is_shown(job):
     job = job.but(compute={"gpusPerNode": 2}, train={"compile": "never"})
     done = vft("run", job.file(), env=Machine(nccl_bytes=10**12).environment())

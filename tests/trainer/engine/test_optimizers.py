@@ -50,6 +50,7 @@ def test_prodigy_on_two_ranks_is_its_makers_on_one(job, zero):
 
 
 @pytest.mark.slow
+@pytest.mark.release
 def test_prodigy_changes_its_step_size_once_though_zero_3_steps_two_masters(job_for):
     """Under ZeRO-3 the parameters that stay in fp32 have a master of their own."""
     train = PRODIGY | {"mode": "full", "lora": None, "precision": "bf16"}

@@ -62,6 +62,7 @@ def test_scoring_is_added_without_rendering_and_a_scorer_that_fails_costs_only_i
     assert job.stage(Stage.SCAN).plan.complete
 
 
+@pytest.mark.release
 def test_a_copy_stays_one_when_scoring_is_switched_off(job, tmp_path):
     scoring = {"featureModel": str(save_toy_feature_model(tmp_path / "features")), "promptModel": "none"}
     job = job.but(validation=EACH_STEP | {"scoring": scoring}, train={"steps": 2}).run()
@@ -73,6 +74,7 @@ def test_a_copy_stays_one_when_scoring_is_switched_off(job, tmp_path):
     assert job.stage(Stage.SCAN).plan.complete
 
 
+@pytest.mark.release
 def test_samples_that_cannot_be_rendered_anew_are_marked_and_not_judged(job):
     job = job.but(validation=EACH_STEP, train={"steps": 3}, exports={"keepLast": 1}).run()
     gone = {1, 2, 3}.difference(record_files.committed(job.output, paths.EXPORTS))

@@ -139,6 +139,7 @@ def test_a_frozen_model_is_the_base_with_the_adapters(job_for):
     )
 
 
+@pytest.mark.release
 def test_the_run_and_its_fork_outlive_their_source(job, caplog):
     adapter = random_lora(job)
     whole = on(job, adapter, steps=3).elsewhere("whole").run().weights()

@@ -109,6 +109,7 @@ def test_a_run_starts_from_a_single_file(job_for, name):
     torch.testing.assert_close(starts_with(with_file(job, ours, "diffusers")), ours)
 
 
+@pytest.mark.release
 def test_a_lora_on_a_scaled_fp8_file_is_sampled_and_merged_with_that_file(job_for, tmp_path):
     job = job_for("Wan 2.1")
     ours, theirs = other_weights(job)

@@ -44,6 +44,7 @@ def results_and_places(request):
 
 
 @pytest.mark.parametrize("name", quick_only(ONE_OF_EACH, ["LTX"]))
+@pytest.mark.release
 def test_streamed_models_give_what_resident_ones_do(job_for, name):
     request = job_for(name).but(train={"steps": 1}).run().request(Stage.SAMPLE)
     texts, samples, places = zip(

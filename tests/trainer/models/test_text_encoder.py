@@ -58,6 +58,7 @@ def test_the_model_card_loads_what_plain_pytorch_trains(job_for, name, mode, zer
     assert not list(job.cache.list("v1/texts"))
 
 
+@pytest.mark.release
 def test_its_lora_resumes_on_shared_examples_and_is_merged_sampled_and_built_on(job_for, tmp_path):
     whole = job_for("LTX").but(train=TRAIN).run()
     job = whole.elsewhere("resumed")

@@ -81,6 +81,7 @@ def test_a_bucket_that_the_vae_cannot_encode_whole_is_named_before_the_run():
     assert "encoding 81x768x1360 may take 38.5 GB" in memory_warning(on_one(COG, "RTX-4090"))
 
 
+@pytest.mark.release
 def test_a_run_that_finds_a_smaller_card_changes_only_what_was_left_open():
     fit = on_one(QWEN)
     fitted = fit_to_card(fit.family, fit.spec, Zero(), CARD_24)

@@ -84,6 +84,7 @@ def test_a_sample_is_what_the_model_cards_lines_give(job_for, tmp_path, name, mo
         ["Wan VACE"],
     ),
 )
+@pytest.mark.release
 def test_a_sample_follows_its_prompts_conditions(job_for, name):
     job = job_for(name).but(train={"steps": 1}).run()
     first, second = (prompt_for(parts_of(job), each).to_dict() | {"text": "a"} for each in job.examples())

@@ -144,6 +144,7 @@ def test_near_duplicates_are_never_on_both_sides(raw, films):
     assert [each.target.media.path for each in job.examples() if each.measured] == ["b.mp4"] * 6
 
 
+@pytest.mark.release
 def test_a_job_that_does_not_ask_gets_only_a_warning_of_cuts(job, films, tmp_path):
     job = job.but(data={"source": str(films), "windows": "all", "fallbackCaption": "a film"})
     answer = vft("check", job.file(), cwd=tmp_path).stdout

@@ -104,6 +104,7 @@ def test_it_is_refreshed_while_the_gang_trains(s3_job, proxy):
     assert b"<title>output: Training</title>" in pages[0]
 
 
+@pytest.mark.release
 def test_a_long_run_shows_its_first_and_last_samples_and_some_between(job, chromium):
     validation = {"everySteps": 1, "prompts": [{"text": "a"}], "rendering": {"steps": 1}}
     page = Reporter(job.but(validation=validation, train={"steps": 9}).run().output).page().decode()
