@@ -10,7 +10,6 @@ from tests.harness.commands import in_new_process, vft
 from tests.harness.pretend_cuda.settings import Machine
 from tests.harness.released import planned, released_family
 from tests.harness.specs import spec_with
-from tests.harness.tiers import quick_only
 from tests.harness.tools import ROOT
 from vft.protocol.job_file import load_manifest
 from vft.spec import Spec
@@ -92,7 +91,7 @@ def test_torch_never_takes_the_memory_that_is_kept_for_nccl(card, free):
 CARDS = [(17, "exceptAttention"), (12.4, "all"), (10.8, "offload")]
 
 
-@pytest.mark.parametrize(("gigabytes", "level"), quick_only(CARDS, CARDS[1:2]))
+@pytest.mark.parametrize(("gigabytes", "level"), CARDS)
 @pytest.mark.release
 def test_auto_spends_the_room_of_a_small_card_as_predicted(gigabytes, level):
     family, spec = shallow(WAN, layers=16)

@@ -8,7 +8,6 @@ import torch
 
 from tests.harness.commands import in_new_process
 from tests.harness.pretend_cuda.settings import Machine
-from tests.harness.tiers import quick_only
 from tests.harness.toys import ONE_OF_EACH
 from vft.protocol.stages import Stage
 from vft.runs import paths
@@ -43,7 +42,7 @@ def results_and_places(request):
     return found
 
 
-@pytest.mark.parametrize("name", quick_only(ONE_OF_EACH, ["LTX"]))
+@pytest.mark.parametrize("name", ONE_OF_EACH)
 @pytest.mark.release
 def test_streamed_models_give_what_resident_ones_do(job_for, name):
     request = job_for(name).but(train={"steps": 1}).run().request(Stage.SAMPLE)

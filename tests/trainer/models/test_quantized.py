@@ -116,7 +116,7 @@ def test_every_layout_trains_what_plain_pytorch_does(job, zero, base):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("zero", quick_only(ZERO_LAYOUTS, ZERO_LAYOUTS[:1]), ids=str)
+@pytest.mark.parametrize("zero", ZERO_LAYOUTS, ids=str)
 @pytest.mark.release
 def test_16_bits_around_fp8_products_on_ranks_that_share_an_example(job, zero):
     plain = job.but(

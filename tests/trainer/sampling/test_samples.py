@@ -79,10 +79,7 @@ def test_a_sample_is_what_the_model_cards_lines_give(job_for, tmp_path, name, mo
 
 @pytest.mark.parametrize(
     "name",
-    quick_only(
-        ["Wan FLF2V", "Wan VACE", "Qwen-Image-Edit Plus", "LongCat-Image-Edit", "HunyuanVideo 1.5 I2V"],
-        ["Wan VACE"],
-    ),
+    ["Wan FLF2V", "Wan VACE", "Qwen-Image-Edit Plus", "LongCat-Image-Edit", "HunyuanVideo 1.5 I2V"],
 )
 @pytest.mark.release
 def test_a_sample_follows_its_prompts_conditions(job_for, name):
