@@ -50,7 +50,8 @@ POD_FAULTS = {
 }
 
 
-@pytest.mark.parametrize("fault", quick_only(POD_FAULTS, ["account"]))
+@pytest.mark.parametrize("fault", POD_FAULTS)
+@pytest.mark.release
 def test_pods_that_are_refused_say_why_and_are_not_awaited_for_ever(kube, operator, fault):
     rule, pod, words = POD_FAULTS[fault]
     if rule:

@@ -78,6 +78,7 @@ def on(monkeypatch):
     ],
     ids=["no driver", "too few", "wrong", "slow"],
 )
+@pytest.mark.release
 def test_a_fault_of_the_gpus_fails_its_own_check(on, machine, expected, name, words):
     on(machine)
     (failure,) = (check for check in doctor.check_gpus(expected) if check.result == "failed")

@@ -11,6 +11,7 @@ from vft.runs import fetch, history, paths
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.release
 def test_fetch_takes_the_final_the_best_or_any_step(job, tmp_path):
     def fetched(*options):
         done = vft("fetch", job.output.url(), tmp_path / "lora", "--json", *options)

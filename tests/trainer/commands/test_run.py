@@ -86,6 +86,7 @@ def test_a_killed_rank_is_restarted_and_the_run_ends_with_the_same_weights(gang)
     torch.testing.assert_close(gang.weights(), expected, atol=0, rtol=0)
 
 
+@pytest.mark.release
 def test_relative_paths_start_at_the_job_file(job, tmp_path):
     (tmp_path / "random.py").write_text("raise SystemExit('shadowed')")
     job.but(data={"source": "clips"}, storage={"output": "runs/one"}).file()

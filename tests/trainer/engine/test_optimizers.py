@@ -83,6 +83,7 @@ def test_a_resumed_run_is_bit_identical(job, zero, recipe):
 @pytest.mark.parametrize(
     ("recipe", "within"), [(EIGHT_BITS, 0.05), (PRODIGY, 0.01)], ids=["8 bits", "prodigy"]
 )
+@pytest.mark.release
 def test_a_checkpoint_loads_on_any_layout(job, recipe, within):
     job = job.but(train=recipe | {"steps": 12, "globalBatchSize": 6})
     resumed = job.elsewhere("resumed")

@@ -10,7 +10,6 @@ from tests.harness.blank_steps import take_steps
 from tests.harness.commands import VFT
 from tests.harness.released import planned
 from tests.harness.specs import spec_with
-from tests.harness.tiers import quick_only
 from vft.runs import paths
 from vft.spec import Spec
 
@@ -40,7 +39,8 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize(("compiled", "train"), quick_only(CASES, CASES[:1]), ids=str)
+@pytest.mark.parametrize(("compiled", "train"), CASES, ids=str)
+@pytest.mark.release
 def test_no_blocks_weights_wait_for_the_backward_pass(compiled, train):
     fit = small_wan_on_eight_ranks(compile=compiled, lora={"rank": 4}, **{"recompute": "none"} | train)
     steps = take_steps(fit.family, fit.spec, [fit.bucket] * 3)
@@ -49,7 +49,8 @@ def test_no_blocks_weights_wait_for_the_backward_pass(compiled, train):
     assert steps.most_allocated < 0.8 * fit.model.weights
 
 
-@pytest.mark.parametrize("stage", quick_only([0, 2, 3], [3]))
+@pytest.mark.parametrize("stage", [0, 2, 3])
+@pytest.mark.release
 def test_a_save_copies_a_ranks_share_and_takes_nothing_of_the_gpu(stage):
     fit = small_wan_on_eight_ranks(**FULL, zero={"stage": stage}, recompute="none")
     steps = take_steps(fit.family, fit.spec, [])

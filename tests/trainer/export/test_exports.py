@@ -62,6 +62,7 @@ def test_the_comfyui_file_names_each_layer_as_the_original_model_does(job_for, n
     )
 
 
+@pytest.mark.release
 def test_a_run_starts_from_a_lora_in_any_usual_form(job_for, tmp_path):
     first = job_for("Wan 2.1").but(train={"steps": 2, "lora": {"alpha": 6}}).run()
     halved = {key: tensor / (2 if "lora_B" in key else 1) for key, tensor in first.weights().items()}

@@ -10,7 +10,6 @@ from tests.harness.methods import Alternating, Anchored, Wasteful
 from tests.harness.reference import CPU, last_weights, parts_of, untrained
 from tests.harness.released import planned
 from tests.harness.specs import spec_with
-from tests.harness.tiers import quick_only
 from vft.runs import history, paths
 from vft.spec import Spec
 from vft_trainer import methods
@@ -59,10 +58,10 @@ CASES = [
     for stage in (0, 2, 3)
     for recompute, degree in (("none", 1), ("exceptAttention", 2), ("all", 1), ("all", 2))
 ]
-QUICK = [(Anchored, 3, "all", 2), (Alternating, 2, "exceptAttention", 2)]
 
 
-@pytest.mark.parametrize(("method", "stage", "recompute", "degree"), quick_only(CASES, QUICK))
+@pytest.mark.parametrize(("method", "stage", "recompute", "degree"), CASES)
+@pytest.mark.release
 def test_a_method_trains_as_in_plain_pytorch(job_for, method, stage, recompute, degree):
     train = REVEALING | {"zero": {"stage": stage}, "recompute": recompute}
     job = (

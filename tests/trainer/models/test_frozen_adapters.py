@@ -102,6 +102,7 @@ def test_the_export_alone_predicts_what_training_did(job_for, name):
         )
 
 
+@pytest.mark.release
 def test_an_assistant_is_trained_on_and_is_in_no_sample_and_no_export(job):
     job = job.but(validation={"prompts": [{"text": "a"}], "rendering": {"steps": 1}})
     character, assistant = random_lora(job), random_lora(job, "assistant", seed=1, trainingOnly=True)

@@ -130,6 +130,7 @@ def test_a_lora_on_a_scaled_fp8_file_is_sampled_and_merged_with_that_file(job_fo
     assert "single_file.safetensors has changed" in job.refusal()
 
 
+@pytest.mark.release
 def test_a_run_starts_from_an_earlier_full_export(job):
     first = job.but(train={"mode": "full", "lora": None, "steps": 1}).run()
     trained = as_the_card_says(first)[0].transformer.state_dict()

@@ -9,7 +9,7 @@ import torch
 
 from tests.harness.reference import CPU, as_the_card_says, parts_of, plain_pytorch
 from tests.harness.specs import RARER_ZERO_LAYOUTS, ZERO_LAYOUTS
-from tests.harness.tiers import matrix, quick_only
+from tests.harness.tiers import matrix
 from tests.harness.toys import ONE_OF_EACH
 from vft.runs import history, paths
 from vft_trainer.models.denoiser import build_empty, load_weights
@@ -76,8 +76,9 @@ def test_fp8_products_are_close_and_each_tokens_own(dtype):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "precision"),
-    quick_only(itertools.product(ONE_OF_EACH, ["fp8", "int8"]), [("Wan 2.1", "fp8"), ("Qwen-Image", "int8")]),
+    list(itertools.product(ONE_OF_EACH, ["fp8", "int8"])),
 )
+@pytest.mark.release
 def test_each_family_loads_its_blocks_in_one_byte_and_trains_nearly_alike(job_for, name, precision):
     plain = job_for(name).but(train=REVEALING | {"lora": {"targets": ["*"]}}).run()
     job = plain.elsewhere("quantized").but(train={"basePrecision": precision, "zero": {"stage": 3}}).run()

@@ -69,6 +69,7 @@ def test_each_prompt_gets_each_seed_and_strength_unless_it_has_its_own(job, rend
     assert Deletion.of(job.output).others == []
 
 
+@pytest.mark.release
 def test_only_what_is_new_is_rendered_wherever_it_is_put(job, rendered):
     job = asking(job, "a", "red").run()
     before = listed(job)

@@ -113,6 +113,7 @@ def test_exports_wait_for_their_samples_and_sampling_changes_no_weight(job):
 
 
 @pytest.mark.parametrize("change", [{"steps": 3}, {"guidanceScale": 1}, {"negativePrompt": "blue"}], ids=str)
+@pytest.mark.release
 def test_other_settings_render_a_finished_run_anew_without_training(job, change):
     job = job.but(validation=QUICK | {"prompts": ALIKE[:1]}, train={"steps": 1}).run()
     before = sample(job, 1).read_bytes()
@@ -197,6 +198,7 @@ def test_the_scan_refuses_a_prompt_that_cannot_be_rendered(job_for, name, image,
     assert words in job_for(name).but(validation={"prompts": [{"text": "a", "image": image}]}).refusal()
 
 
+@pytest.mark.release
 def test_the_command_renders_what_the_run_did(job, clips, tmp_path):
     prompts = [{"text": text, "seed": 3} for text in ("a disc", "a [trigger]")]
     validation = {"prompts": prompts, "rendering": {"steps": 2, "negativePrompt": "a red [trigger]"}}

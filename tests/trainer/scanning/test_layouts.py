@@ -237,6 +237,7 @@ def test_captions_go_with_their_clips(dataset, case):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", LAYOUTS.values(), ids=LAYOUTS)
+@pytest.mark.release
 def test_every_layout_trains_from_s3_and_is_only_read(dataset, s3, case, tmp_path):
     job, bucket = dataset(**case), s3.new_bucket()
     url = s3.put_folder(tmp_path / "data", f"{bucket}/data")

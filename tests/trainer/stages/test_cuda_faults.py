@@ -74,6 +74,7 @@ def test_every_stage_with_gpus_leaves_a_node_on_which_cuda_cannot_start(job, fil
     assert in_new_process(culprits_of, requests, env=env) == [IN_DOUBT] * 4
 
 
+@pytest.mark.release
 def test_vft_run_ends_at_once_if_cuda_cannot_start(job):
     env = Machine(start_error=errors.NOT_READY).environment()
     done = vft("run", job.but(compute={"gpusPerNode": 1}).file(), env=env)

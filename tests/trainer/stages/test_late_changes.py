@@ -37,6 +37,7 @@ def test_a_change_that_no_step_used_is_named_and_not_recorded(job, validation):
     assert same_weights.stage(Stage.SCAN).plan.input_warning is None
 
 
+@pytest.mark.release
 def test_the_command_fails_keeps_everything_and_shows_a_fork_that_works(job, clips):
     schedule = {"shape": "linear", "finalFraction": 0, "decaySteps": 1}
     job = job.but(

@@ -162,6 +162,7 @@ def test_action_that_fills_a_buckets_crop_is_not_warned_of_as_a_cut(job, tmp_pat
     assert (answer.returncode, "there is a cut" in answer.stdout) == (0, False)
 
 
+@pytest.mark.release
 def test_the_table_is_edited_and_given_back_without_encoding_a_video_again(raw, films, tmp_path):
     write_clip(
         films / "=1+1.mp4", np.pad(shot(7), [(0, 0), (16, 16), (0, 0), (0, 0)]), caption='=HYPERLINK("x") é'

@@ -83,6 +83,7 @@ def test_both_get_one_run_with_every_step_once_and_the_samples(job):
 
 
 @pytest.mark.parametrize("loader", ["--load_fast=false", "--load_fast=true"])
+@pytest.mark.release
 def test_a_running_tensorboard_follows_each_update_and_a_restart(job, tmp_path, loader):
     job = job.but(tracking={"tensorboard": True}).run(until=Stage.ENCODE)
     port = free_port()

@@ -62,6 +62,7 @@ def test_steps_that_are_done_again_are_logged_once_and_counted_as_redone(job):
     assert spent["validating"] == first.seconds.validating + second.seconds.validating > 0
 
 
+@pytest.mark.release
 def test_a_save_on_the_way_out_gets_its_validation_and_export_on_resuming(s3_job, proxy):
     job = s3_job.but(
         checkpoints={"everySteps": 1, "keepLast": 99}, exports={"keepLast": 99}, train={"steps": 12}

@@ -121,6 +121,7 @@ def test_a_long_run_shows_its_first_and_last_samples_and_some_between(job, chrom
     assert all_videos_play(chromium) == 1
 
 
+@pytest.mark.release
 def test_runs_are_compared_on_one_page(job, tmp_path, chromium):
     validation = {"everySteps": 2, "prompts": [{"text": HOSTILE}], "rendering": {"steps": 1}}
     job = job.but(validation=validation, train={"steps": 2})

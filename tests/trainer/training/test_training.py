@@ -103,9 +103,8 @@ DIVIDED = [(name, {"recompute": "exceptAttention", "zero": {"stage": 3}}) for na
 BATCHED = [(name, {"microBatchSize": 2}) for name in ("Qwen-Image", "Wan 2.1")]
 
 
-@pytest.mark.parametrize(
-    ("name", "change"), quick_only(LEVELS + DIVIDED + BATCHED, LEVELS + DIVIDED[:1] + BATCHED), ids=str
-)
+@pytest.mark.parametrize(("name", "change"), LEVELS + DIVIDED + BATCHED, ids=str)
+@pytest.mark.release
 def test_a_setting_for_memory_leaves_the_weights_alone(job_for, name, change):
     job = job_for(name).but(train=REVEALING | {"steps": 3, "recompute": "none"})
     changed = job.elsewhere("changed").but(train=change)
