@@ -1,10 +1,9 @@
 """`vft list`: runs and sweeps as a table of text."""
 
-import collections
 from collections.abc import Iterator, Mapping, Sequence
 
 from vft.common.formatting import counted, safe_to_show, step_at
-from vft.runs.run_list import ListedRun, ListedSweep, Listing
+from vft.runs.run_list import ListedRun, ListedSweep, Listing, usual_settings
 from vft.runs.sweep_record import TrialRecord
 from vft.spec.differences import UNSET
 
@@ -27,10 +26,7 @@ def lines(listing: Listing) -> Iterator[str]:
 class _Table:
     def __init__(self, runs: Sequence[ListedRun]) -> None:
         self._runs = {run.name: run for run in runs}
-        counts = collections.Counter(setting for run in runs for setting in run.settings.items())
-        self._usual = {
-            path: value for (path, value), count in counts.items() if count > len(runs) / 2 and value != UNSET
-        }
+        self._usual = usual_settings(runs)
         self._has_several_measures = len({run.held_out_measure for run in runs} - {None}) > 1
 
     def run_row(self, run: ListedRun) -> list[str]:

@@ -1,5 +1,6 @@
 """Finds the runs and sweeps under a prefix, and reads the little that a list shows of each."""
 
+import collections
 import logging
 import posixpath
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -23,6 +24,7 @@ from vft.runs.run_record import RunOutline
 from vft.runs.sweep_record import SweepRecord, TrialRecord, find_sweep
 from vft.runs.verdict import load_recommendation
 from vft.spec.chosen import Settings, differing_choices
+from vft.spec.differences import UNSET
 from vft.store import Store
 
 log = logging.getLogger(__name__)
@@ -120,6 +122,13 @@ def list_runs(root: Store) -> list[ListedRun]:
     if not listing.runs:
         raise no_run_in(root.url())
     return listing.runs
+
+
+def usual_settings(runs: Sequence[ListedRun]) -> dict[str, str]:
+    """The value that most of the runs have, of each setting in which some differ."""
+    counts = collections.Counter(setting for run in runs for setting in run.settings.items())
+    half = len(runs) / 2
+    return {path: value for (path, value), count in counts.items() if count > half and value != UNSET}
 
 
 def no_run_in(prefix: str) -> UserError:

@@ -52,8 +52,13 @@ def confined(store: Store) -> Store:
     return store if folder is None else _ConfinedFolder(folder, Path(os.path.realpath(folder)))
 
 
+def stays_within(key: str) -> bool:
+    """Whether a key names something within its store, whatever store that is."""
+    return "\0" not in key and {"", ".", ".."}.isdisjoint(key.split("/"))
+
+
 def checked_key(key: str) -> str:
     """A key that came from outside, once it is sure that it names something within its store."""
-    if "\0" in key or not {"", ".", ".."}.isdisjoint(key.split("/")):
+    if not stays_within(key):
         raise OutsideError(f"{key!r} is not the name of anything here")
     return key

@@ -9,7 +9,7 @@ from pydantic import AwareDatetime
 from vft.client.browsing.prefix import Prefix
 from vft.common.formatting import counted, printable, redacted, step_at
 from vft.common.records import Record
-from vft.runs.run_list import ListedRun, ListedSweep, Listing
+from vft.runs.run_list import ListedRun, ListedSweep, Listing, usual_settings
 from vft.runs.sweep_record import TrialRecord
 from vft.spec.differences import UNSET
 
@@ -46,8 +46,7 @@ class RunRows(Record):
 
 def rows_of(listing: Listing, prefix: Prefix) -> RunRows:
     counts = collections.Counter(setting for run in listing.runs for setting in run.settings.items())
-    half = len(listing.runs) / 2
-    usual = {path: value for (path, value), count in counts.items() if count > half and value != UNSET}
+    usual = usual_settings(listing.runs)
 
     def departures(run: ListedRun) -> dict[str, str]:
         own = ((path, value) for path, value in run.settings.items() if value != usual.get(path, UNSET))

@@ -14,6 +14,7 @@ from vft.runs.footage_scan import FootageScan
 from vft.runs.footage_windows import ListedWindow
 from vft.spec.resolved_data import DataSet
 from vft.store import Missing, Store
+from vft.store.confined import stays_within
 from vft_trainer.cache.analyses import Analyses, may_need_analysis
 from vft_trainer.commands.footage.listing import SOUND, from_text, path_and_start
 from vft_trainer.commands.measures import measures_between
@@ -147,7 +148,7 @@ def _dropped_file(scan: FootageScan, window: ListedWindow) -> Media:
 def _present(store: Store, key: str) -> Media | None:
     """A file or a frame folder as it is now. A rejected row of a table may name anything, even `../a.mp4`."""
     folder = key.removesuffix("/")
-    if "\0" in key or not {"", ".", ".."}.isdisjoint(folder.split("/")):
+    if not stays_within(folder):
         return None
     if key != folder:
         frames = [Media.of(entry) for entry in store.list(folder) if posixpath.dirname(entry.key) == folder]
