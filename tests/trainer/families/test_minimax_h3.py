@@ -17,6 +17,7 @@ from PIL import Image
 
 from tests.harness import minimax_h3
 from tests.harness.commands import in_new_process, vft
+from tests.harness.context_parallel import REVEALING, assert_alike, shared_by
 from tests.harness.footage import add_sound, frames_of, tone, write_clip
 from tests.harness.pretend_cuda.settings import Machine
 from tests.harness.reference import CPU, as_the_card_says, parts_of, prompt_for, untrained, view_of
@@ -25,7 +26,6 @@ from tests.harness.samplers import saved
 from tests.harness.specs import ZERO_LAYOUTS
 from tests.harness.tiers import quick_only
 from tests.harness.toys import with_sound
-from tests.trainer.engine.test_context_parallel import REVEALING, assert_alike, shared_by
 from vft.protocol.stages import Stage, Verdict
 from vft.runs import history, paths
 from vft.runs.manifests import Recipe

@@ -7,12 +7,11 @@ import pytest
 import torch
 
 from tests.harness.blank_steps import take_steps
-from tests.harness.reference import parts_of, untrained
+from tests.harness.reference import last_weights, parts_of, untrained
 from tests.harness.released import planned, resolved
 from tests.harness.specs import spec_with
 from tests.harness.stored_runs import command
 from tests.harness.tiers import quick_only
-from tests.trainer.methods.test_own_methods import last_weights
 from vft.common.errors import UserError
 from vft.runs import history, paths, ranking
 from vft.spec import Spec

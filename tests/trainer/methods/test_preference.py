@@ -8,11 +8,10 @@ import torch
 
 from tests.harness.footage import frames_of, write_clip
 from tests.harness.pairs import DISC, SQUARE, preferring
-from tests.harness.reference import as_the_card_says, parts_of, unguided_call, untrained
+from tests.harness.reference import as_the_card_says, last_weights, parts_of, unguided_call, untrained
 from tests.harness.released import planned, released_family, resolved
 from tests.harness.specs import spec_with
 from tests.harness.tiers import quick_only
-from tests.trainer.methods.test_own_methods import last_weights
 from vft.runs import history, paths
 from vft.spec import Spec
 from vft_trainer.cache.entries import read_entry
