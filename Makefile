@@ -4,7 +4,7 @@ DOCKER ?= docker
 TAG ?= $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-release test-local test-images test-fast test-e2e test-smoke chaos bench lint generate images push
+.PHONY: demo test test-promises test-release test-local test-images test-fast test-e2e test-smoke chaos bench lint generate images push
 
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=worksteal --durations=25
 
@@ -14,9 +14,14 @@ demo: $(VENV)/installed ## Fine-tune a toy model, on a GPU if this machine has o
 test: lint ## What every change must pass. It needs no root.
 	$(PYTEST) -m 'not e2e and not release'
 
-test-release: $(VENV)/installed ## The rest: long faults, full matrices, the wheel, the images and real kubelets
-	$(PYTEST) -m 'release and not e2e'
-	$(MAKE) test-e2e
+test-promises: $(VENV)/installed ## The release tests that CI runs too: kill and resume, compatibility, the wheel, recall
+	$(PYTEST) -m 'release and promise'
+
+SHARD ?= 1/1
+RESUMABLY = --shard=$(SHARD) --passed=.release-tests-passed
+test-release: $(VENV)/installed ## All that `make test` leaves out, and that has not passed on this source. SHARD=1/4 runs a quarter.
+	$(PYTEST) -m 'release and not e2e' $(RESUMABLY)
+	$(BIN)/python -m tests.harness.e2e $(RESUMABLY)
 
 test-local: $(VENV)/installed ## All tests that need no root, of both tiers
 	$(PYTEST) -m 'not e2e'

@@ -3,6 +3,7 @@
 import io
 import os
 import subprocess
+import sys
 import tarfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,8 @@ class Release:
     """A release is known by its commit, because the first two both call themselves 0.1.0."""
 
     commit: str
+    dropped_packages: tuple[str, ...] = ()
+    """What the release's image had, and today's lacks."""
 
     @property
     def fixtures(self):
@@ -33,12 +36,15 @@ class Release:
         archive = subprocess.check_output(["git", "-C", ROOT, "archive", self.commit])
         with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
             tar.extractall(folder, filter="data")
+        for package in self.dropped_packages:
+            install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", folder]
+            subprocess.run([*install, "--constraint", folder / "constraints.txt", package], check=True)
         paths = [folder, folder / "operator", folder / "trainer_image"]
         return {"PYTHONPATH": os.pathsep.join(map(str, paths)), "PYTHONSAFEPATH": "1"}
 
 
 FIRST = Release("fd07bce")
-SECOND = Release("0d2c6c4")
+SECOND = Release("0d2c6c4", dropped_packages=("scenedetect-headless",))
 
 
 def fill_bucket(s3, folder):

@@ -5,16 +5,17 @@ import itertools
 import pytest
 
 
-def quick_only(cases, quick):
-    """All the cases, of which `make test` runs those in `quick`."""
+def quick_only(cases, quick, promised=()):
+    """All the cases, of which `make test` runs those in `quick`, and CI also those in `promised`."""
     cases = list(cases)
-    assert all(each in cases for each in quick)
-    return [
-        pytest.param(
-            *case if isinstance(case, tuple) else [case], marks=[] if case in quick else pytest.mark.release
-        )
-        for case in cases
-    ]
+    assert all(case in cases for case in [*quick, *promised])
+
+    def marks(case):
+        if case in quick:
+            return []
+        return [pytest.mark.release, pytest.mark.promise] if case in promised else [pytest.mark.release]
+
+    return [pytest.param(*case if isinstance(case, tuple) else [case], marks=marks(case)) for case in cases]
 
 
 def matrix(*axes):
