@@ -1,37 +1,36 @@
+# docs/install.md is the reference for these values.
+
 image:
-  # Where `make images REGISTRY=...` put videofinetune-operator and videofinetune-trainer.
-  # There is no public registry, so this must be set.
+  # Required: the REGISTRY that you gave to `make push`. There is no public registry.
   registry: ""
-  # The chart's appVersion if empty.
+  # The tag of both images. If empty, the chart's appVersion is used.
   tag: ""
-  # As sha256:..., to pin an image whatever its tag comes to mean.
+  # A digest (sha256:...) pins an image, even if its tag is moved.
   digests: {operator: "", trainer: ""}
-  # For the operator, run pods and `helm test`. Kubernetes' own default if empty.
+  # The pull policy of all pods. If empty, Kubernetes' default is used.
   pullPolicy: ""
-  # As [{name: ...}]. They must exist in the operator's namespace and in each one that has runs.
+  # Pull Secrets, as [{name: ...}]. They must exist in the release's namespace and in each namespace that has runs.
   pullSecrets: []
 
-# Added to everything that the chart makes, and to the operator's pods.
+# Labels for every object that the chart makes, and for the operator's pods.
 commonLabels: {}
 
-# The namespaces whose runs are served. If empty, all are, under a ClusterRole.
+# The namespaces that the operator serves. If empty, the operator serves all namespaces.
 namespaces: []
 
-# Whether to make the things that belong to no namespace: roles that let a namespace's admins and editors
-# manage runs, and the PriorityClass that keeps previews from preempting anything. With `namespaces`, it also
-# decides whether the operator may read nodes.
-# If null, they are made unless `namespaces` is set.
+# Whether the chart makes the cluster-wide user roles and the PriorityClass for samples. With `namespaces` set, this
+# value also decides whether the operator may read nodes. null means true unless `namespaces` is set.
 clusterObjects: null
 
-# For runs that leave out compute.pool.
+# The pool of runs that do not set compute.pool.
 defaultPool: h100
 
-# Kinds of hardware. docs/install.md describes each setting.
+# Each pool describes one kind of GPU node.
 pools:
   h100:
     gpuResource: nvidia.com/gpu
     gpusPerNode: 8
-    # A pool may also have these.
+    # Optional settings, with example values:
     # gpuClaimTemplate: one-gpu
     # gpuType: H100
     # image: registry.example.com/team/videofinetune-trainer:with-efa
@@ -39,60 +38,63 @@ pools:
     # storage: {endpoint: "https://s3.example.com", region: main, addressingStyle: path, secretName: s3, cache: "s3://cache"}
     # price: {perGpuHour: 2.5, currency: USD}
     # limits: {namespaces: [video], queues: [training], queuePriorities: [], priorityClasses: [], maxNodes: 8}
-    # A pod requests this for each of its GPUs, and more where its model needs more.
+
+    # What a pod requests for each of its GPUs. A pod requests more memory or disk if its model needs more.
     perGpu:
       cpu: 8
       memory: 64Gi
       scratch: 8Gi
-    # A Kueue LocalQueue in the run's namespace.
+    # The Kueue LocalQueue that admits GPU pods. The queue must exist in the run's namespace.
     queue: null
-    # A Volcano Queue, in place of Kueue.
+    # The Volcano Queue that admits GPU pods, in place of a Kueue queue.
     volcanoQueue: null
-    # How long a gang waits for its nodes, as docs/queues.md describes, and `helm test` for a second one.
+    # How long a run holds some of its nodes while it waits for the rest. `helm test` waits as long for a second node.
     placementTimeoutSeconds: 300
     # A volume that keeps models between pods, such as {persistentVolumeClaim: {claimName: models}}.
     modelCache: null
-    # What only train pods get: RDMA devices, and the settings that go with them.
+    # The network between nodes. Only train pods get these devices and settings.
     fabric:
-      # If true, a gang that falls back to TCP gets a warning in its status, and fails `helm test`.
+      # If true, falling back to TCP puts a warning in a run's status and fails `helm test`.
       rdma: false
+      # The RDMA devices of a whole node, such as {rdma/ib: 1}.
       resources: {}
-      # ResourceClaimTemplates of the fabric's devices, under DRA.
+      # Under DRA, the ResourceClaimTemplates of the RDMA devices.
       # claimTemplates: [all-rdma-devices]
       podTemplate: {}
+    # docs/node-health.md explains these settings.
     health:
-      # Floors that a gang must measure before it trains. `helm test` shows what a good node reaches.
+      # The minimum speeds of each GPU and of the network. `helm test` shows what a good node reaches.
       minTeraflops: null
       minGigabytesPerSecond: null
-      # Whether a node whose GPU is steadily slower than its peers is excluded, and the gang moved.
+      # If true, a node whose GPU is steadily slower than its peers is excluded, and the run moves.
       replaceStragglers: false
-      # How long all runs stay off a bad node, and how many of the pool's may be left out at once.
+      # How long all runs stay off a bad node.
       exclusionHours: 24
+      # How many of the pool's nodes may be excluded at once.
       maxExcludedNodes: 4
-      # The label by which pods are kept off a node. docs/node-health.md says when to set another.
+      # The node label by which pods are kept off an excluded node.
       # nodeLabel: kubernetes.io/hostname
-    # Merged last into encode and train pods. Our container is named "trainer".
+    # A template that is merged into caption, encode, train and sample pods. Their container is named "trainer".
     podTemplate:
       spec:
         tolerations:
           - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
 
-# The pods that need no GPU: scan and seal.
+# The pods that need no GPU: scan, analyze, seal and finish pods, and the pod that records a sweep's results.
 scan:
   cpu: 1
   memory: 3Gi
-  # Must hold the largest single file of a Hub model.
+  # The local disk, which must hold the largest single file of a model from the Hugging Face Hub.
   scratch: 12Gi
   podTemplate: {}
 
-# The operator posts to this URL when a run ends. Give the URL, or a Secret of the release's namespace that
-# has it under the key `url`.
+# The operator posts to a URL when a run ends. Give either the URL, or a Secret in the release's namespace that has
+# the URL under the key `url`.
 webhook:
   url: ""
   secretName: ""
 
-# PodMonitors of the operator and of run pods, for the Prometheus Operator. `labels` are those that its
-# podMonitorSelector wants.
+# PodMonitors for the operator and the pods of runs. `labels` must match your Prometheus's podMonitorSelector.
 podMonitors:
   enabled: false
   labels: {}
@@ -101,22 +103,22 @@ podMonitors:
 dashboard:
   enabled: false
   labels: {}
-  # The release's if empty.
+  # If empty, the ConfigMap goes into the release's namespace.
   namespace: ""
 
-# A PrometheusRule with alerts, for the Prometheus Operator. `labels` are those that its ruleSelector wants.
+# A PrometheusRule with alerts. `labels` must match your Prometheus's ruleSelector.
 alerts:
   enabled: false
   labels: {}
 
-# Lets only run pods, the operator and `from` reach run pods, in every namespace that is served.
+# If enabled, only train pods, the operator and the peers in `from` can reach the pods of a run.
 networkPolicy:
   enabled: false
   # NetworkPolicy peers that may read the pods' metrics, such as [{namespaceSelector: {matchLabels: ...}}].
   from: []
 
 operator:
-  # With more than one, they elect a leader and the others stand by.
+  # With several replicas, one is elected leader and the others stand by.
   replicas: 1
   resources:
     requests: {cpu: 100m, memory: 128Mi}
@@ -126,5 +128,5 @@ operator:
   affinity: {}
   priorityClassName: ""
   podAnnotations: {}
-  # As a container's: [{name: ..., value: ...}].
+  # The operator's environment variables, as [{name: ..., value: ...}].
   env: []
