@@ -58,7 +58,7 @@ THEIR_SHARES = {
     ("LongCat", None): (1.2, 11.3, 25.7, 21.2, 25.9, 11.1, 3.4, 0.3),
 }
 """By a part of a model's name and its expert: the percentage of draws between the EDGES, in two million draws
-of the other trainer's sampler. docs/families.md has each trainer's commit and settings."""
+of the other trainer's sampler. docs/adding-a-family.md has each trainer's commit."""
 
 
 def shares(family, shift):

@@ -1,4 +1,4 @@
-"""A model family: the parts that the stages need, put together. docs/families.md says how to add one."""
+"""A model family: the parts that the stages need, put together. See docs/adding-a-family.md."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
