@@ -72,41 +72,56 @@ class Needs(Record):
     """The least that one pod must have for this model."""
 
     memory_bytes: int = 0
+    """The least host memory that one pod of the stage needs, in bytes."""
     scratch_bytes: int = 0
+    """The least scratch disk that one pod of the stage needs, in bytes."""
 
 
 class Plan(Record):
     """What the scan found left to do."""
 
     complete: bool = False
+    """Whether the run has nothing left to do."""
     trained: bool = False
-    """Only samples are left to render."""
+    """Whether training is over, so that only samples are left to render."""
     paused_at: int | None = None
-    """The step at which the run rests because of `pauseAtStep`. A gang that gets there says so too."""
+    """The step at which the run rests because of pauseAtStep, as the scan or the training pods report it. It
+    is absent if the run has not paused."""
     analyze_pods: int = 0
+    """The number of pods that must analyze footage. The run is scanned again after them."""
     caption_pods: int = 0
-    """After either of these the run is scanned again, and only then is the rest planned."""
+    """The number of pods that must write captions. The run is scanned again after them."""
     caption: Needs = Needs()
+    """The memory and disk that each captioning pod needs."""
     encode_pods: int = 0
+    """The number of pods that must fill the cache. It is 0 if the cache lacks nothing."""
     encode: Needs = Needs()
+    """The memory and disk that each encoding pod needs."""
     train: Needs = Needs()
+    """The memory and disk that each training pod needs."""
     sample: Needs | None = None
-    """Unset if there are no prompts."""
+    """The memory and disk that each sampling pod needs. It is absent if the run has no prompts."""
     sample_pods: int = 1
+    """The number of pods that render the samples that are left after training."""
     warning: str | None = None
-    """A warning that the model may not fit. It holds until the first step."""
+    """A warning that the model may not fit the GPUs, which holds until the first step. It is absent if the
+    model is estimated to fit."""
     store_warning: str | None = None
-    """A warning that the store lacks a feature on which the run relies."""
+    """A warning that the store lacks a feature on which the run relies. It is absent if the store lacks
+    none."""
     input_warning: str | None = None
-    """A warning that the spec or the dataset may not say what was meant."""
+    """A warning that the spec or the dataset may not say what was meant. It is absent if the scan has no such
+    doubt."""
     is_store_redirected: bool = False
     """Whether the pod's environment may have led the scan to another store than the spec names."""
     unused_changes: str | None = None
-    """A warning that the spec or the dataset changed after the last step, too late to reach the weights."""
+    """A warning that the spec or the dataset changed after the last step, too late to reach the weights. It
+    is absent if neither did."""
     smaller_gangs: tuple[int, ...] = ()
-    """The numbers of nodes, down to `compute.minNodes`, on which the run fits and keeps all ranks busy."""
+    """The numbers of nodes, down to compute.minNodes, on which the run fits and keeps all ranks busy."""
     trains_on_any_size: bool = False
-    """Whether a gang of any size from the least of those chooses its own parallel layout, with no scan."""
+    """Whether the training pods can choose their own parallel layout, without another scan, on any number of
+    nodes from the least of smallerGangs."""
 
     @property
     def lasting_warning(self) -> str | None:
@@ -128,11 +143,14 @@ class Standing(Record):
     """What a sweep ranks a run by: the loss on held-out clips of the step at which it has paused or ended."""
 
     step: int
+    """The step at which the run has paused or ended, or its best step if it stopped early."""
     loss: float
+    """The exact loss on held-out clips at the step by which the run is ranked."""
     measure: str
-    """A digest of what the loss was measured on. Two losses compare if these are equal."""
+    """A digest of what the loss was measured on. Two losses can be compared only if their digests are
+    equal."""
     is_rejected: bool = False
-    """Whether the verdict on the run's samples rejects that step."""
+    """Whether the verdict on the run's samples rejects the step by which the run is ranked."""
 
 
 class Network(Record):

@@ -11,11 +11,13 @@ from vft.spec.values import Location
 
 class FrozenAdapter(Section):
     source: Location
-    """A LoRA: a safetensors file, a folder that has one, or another run's export. The run keeps a copy."""
+    """The location of the frozen LoRA: a safetensors file, a folder that has one, or another run's export.
+    The run keeps its own copy."""
     strength: Strength = 1.0
-    """Multiplies this LoRA, in training and in the export."""
+    """The factor by which this frozen LoRA is multiplied, in training and in the export. The default is 1."""
     training_only: StrictBool = False
-    """Leaves this LoRA out of samples and exports, as an assistant adapter for a distilled model must be."""
+    """Whether this frozen LoRA is left out of samples and exports. Set it for an assistant adapter, which
+    undoes a model's distillation during training. The default is false."""
     expert: Literal["highNoise", "lowNoise"] | None = None
-    """The one expert of Wan 2.2 A14B that gets this LoRA. If unset, the source must have a LoRA for each
-    expert that is trained."""
+    """The one expert of Wan 2.2 A14B to which this frozen LoRA is applied. If unset, `source` must have a
+    LoRA for each expert that is trained."""

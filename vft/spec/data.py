@@ -18,11 +18,11 @@ _Resolution = Annotated[StrictInt, Field(ge=8, le=8192)]
 
 class Bucket(Section):
     frames: _Frames
-    """Frames in a training clip."""
+    """The length of the bucket's clips, in frames."""
     height: Annotated[StrictInt, Field(ge=1, le=8192)]
-    """Height in pixels."""
+    """The height of the bucket's clips, in pixels."""
     width: Annotated[StrictInt, Field(ge=1, le=8192)]
-    """Width in pixels."""
+    """The width of the bucket's clips, in pixels."""
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -34,12 +34,12 @@ class Bucket(Section):
 
 class Filter(Section):
     column: Text
-    """A column of numbers in the table; or where it has none such, a window's `motion`, `sharpness` or
-    `brightness`."""
+    """The name of the table's numeric column that the filter tests. `motion`, `sharpness` and `brightness`
+    are measured in the footage if the table has no column of that name."""
     min: float | None = None
-    """The lowest value that passes."""
+    """The lowest value that passes the filter. If unset, there is no lower limit."""
     max: float | None = None
-    """The highest value that passes."""
+    """The highest value that passes the filter. If unset, there is no upper limit."""
 
     def admits(self, value: float) -> bool:
         return (self.min is None or self.min <= value) and (self.max is None or value <= self.max)
@@ -49,72 +49,91 @@ class SetSettings(Section):
     """What each set may have for itself."""
 
     layout: Annotated[Literal["auto", "sidecars", "lists", "table", "webdataset"], IDENTITY] = "auto"
-    """How the clips and their captions are found."""
+    """How the dataset lists its clips and their captions. With `auto`, the layout is detected from the files.
+    The default is `auto`."""
     video_root: Annotated[Location | None, IDENTITY] = None
-    """Where the paths in an index start; the index's own folder if unset."""
+    """The `s3://` prefix or folder at which the paths in the dataset's index file start. If unset, they start
+    at the index file's own folder."""
     strip_prefix: Annotated[Location | None, IDENTITY] = None
-    """Removed from the start of the paths in an index, such as a folder on the disk it was written on."""
+    """A prefix to remove from each path in the dataset's index file, such as a folder of the machine on which
+    the index was written. If unset, nothing is removed."""
     quoting: Annotated[Quoting | None, IDENTITY] = None
-    """What quotation marks mean in a CSV or TSV: `standard` ones enclose a cell, and with `none` they are
-    part of its text. If unset, a table whose cells may be cut or joined for want of one is refused."""
+    """What quotation marks mean in a CSV or TSV file. With `standard` they enclose a cell, and with `none`
+    they are part of its text. If unset, a table is refused if its quotation marks may have cut or joined
+    cells by mistake."""
     video_column: Annotated[Text | None, IDENTITY] = None
-    """The table's column of paths; found by its name if unset."""
+    """The name of the table's column that has the clips' paths. If unset, the column is recognised by its
+    name."""
     caption_column: Annotated[Text | None, IDENTITY] = None
-    """The column, or the field in a shard's JSON files, that has the captions; found by its name if unset."""
+    """The name of the table's column that has the captions, or of that field in a tar shard's JSON files. If
+    unset, the column or field is recognised by its name."""
     ignore_columns: Annotated[Annotated[list[Text], Field(max_length=64)] | None, IDENTITY] = None
-    """Columns that are not what their names suggest, such as a `weight` in kilograms."""
+    """The table's columns that must not be interpreted by their names, such as a `weight` in kilograms. If
+    unset, every column with a known name is used."""
     filters: Annotated[Annotated[list[Filter], Field(max_length=16)] | None, IDENTITY] = None
-    """Only the table's rows, or the windows, that pass all of these are used."""
+    """Numeric ranges that select what is trained on. A table's row or a video's window is used only if it
+    passes every filter. If unset, nothing is filtered."""
     segments: Annotated[StrictBool, IDENTITY] = True
-    """Whether a table's columns of starts and ends cut its videos."""
+    """Whether a table's columns of start and end times cut its videos into segments. The default is true."""
     windows: Annotated[Literal["first", "all", "shots", "random"] | None, IDENTITY] = None
-    """Which stretches of a longer video are used: its start, all of it, all that lies within one shot, or
-    another one in each epoch. If unset, `all` with `windowSeconds` or for a source that is one video, and
-    else `first`."""
+    """Which windows, or stretches, of a long video are trained on. `first` takes the video's start, `all`
+    covers the whole video, `shots` takes windows that lie within one shot, and `random` takes a different
+    window in each epoch. If unset, the value is `all` when `windowSeconds` is set or the source is one video,
+    and otherwise `first`."""
     window_seconds: Annotated[Annotated[float, Field(ge=0.1, le=86400)] | None, IDENTITY] = None
-    """How far apart `all` windows start; back to back if unset."""
+    """The time from the start of one window to the start of the next, in seconds, with `windows: all`. If
+    unset, each window starts where the last one ends."""
     max_windows: Annotated[Annotated[StrictInt, Field(ge=1, le=100_000)] | None, IDENTITY] = None
-    """The most windows of one video or segment, spread over it. If unset, only `random` has a limit, of
-    8."""
+    """The most windows that are taken from one video or segment. They are spread over its length. If unset,
+    the limit is 8 with `windows: random`, and otherwise there is none."""
     crop_black_bars: Annotated[StrictBool, IDENTITY] = False
-    """Whether bars above and below the picture, or at its sides, are cut off."""
+    """Whether black bars above and below the picture, or at its sides, are cropped away. The default is
+    false."""
     leave_out: Annotated[
         Annotated[list[Literal["black", "frozen", "duplicate"]], Field(max_length=3)] | None,
         IDENTITY,
     ] = None
-    """Windows that are not used: those that are black, that do not move, or that look like an earlier one."""
+    """The kinds of window that are not trained on: `black` windows, `frozen` windows in which nothing moves,
+    and `duplicate` windows that look like an earlier one. If unset, all three kinds are kept."""
     masks: Annotated[StrictBool, IDENTITY] = True
-    """Whether a table's column of masks, and mask files beside the clips, weight the loss."""
+    """Whether loss masks weight the loss. They come from a table's column of masks, or from mask files beside
+    the clips. The default is true."""
     mask_folder: Annotated[Location | None, IDENTITY] = None
-    """The folder that has each clip's loss mask under the clip's name, such as `stills_masks` in the source
-    or `../stills_masks` beside it; `masks` if unset."""
+    """The folder that has each clip's loss mask under the clip's name. A relative path starts at the source,
+    as in `stills_masks` or `../stills_masks`. If unset, the folder is `masks`."""
     control_folder: Annotated[Text | None, IDENTITY] = None
-    """The folder in the source that has each clip's control video, or the pictures that it is an edit of,
-    under the clip's name; found by its name if unset."""
+    """The folder within the source that has each clip's control video under the clip's name. For picture
+    editing, it has the original pictures. If unset, the folder is recognised by its name."""
     trigger_word: Annotated[Annotated[str, Field(max_length=256)] | None, IDENTITY] = None
-    """Replaces `[trigger]` in a caption, or else goes in front of one that lacks it. A set with `""` has
-    none."""
+    """The word that names the subject in captions. It replaces `[trigger]`, or else goes in front of a
+    caption that lacks the word. A set opts out with `""`. If unset, there is no trigger word."""
     fallback_caption: Annotated[Annotated[str, Field(max_length=4096)] | None, IDENTITY] = None
-    """For clips whose caption is absent or empty. They are rejected if this and `captioner` are unset."""
+    """The caption for clips whose own caption is absent or empty. If this field and `data.captioner` are both
+    unset, those clips are rejected."""
     caption_per_line: Annotated[StrictBool, IDENTITY] = False
-    """Whether each line of a caption is a caption of its own. A step draws one of a clip's captions."""
+    """Whether each line of a caption is a separate caption. Each use of the clip in training then picks one
+    of them. The default is false."""
     buckets: Annotated[Annotated[list[Bucket], Field(min_length=1, max_length=64)] | None, IDENTITY] = None
-    """The shapes that clips are cut to; the model's native shape if unset."""
+    """The shapes to which clips are scaled and cropped. If `buckets`, `resolutions` and `frames` are all
+    unset, clips get the model's native shape."""
     resolutions: Annotated[
         Annotated[list[_Resolution], Field(min_length=1, max_length=4)] | None, IDENTITY
     ] = None
-    """In place of `buckets`: shapes follow the footage, and have the area of a square with one of these
-    sides. The model's native area if only `frames` is set."""
+    """The picture sizes of buckets that follow the footage's aspect ratios, in place of `buckets`. Each is
+    the side of a square with the same area, in pixels. If unset while `frames` is set, the buckets have the
+    model's native area."""
     frames: Annotated[Annotated[list[_Frames], Field(min_length=1, max_length=8)] | None, IDENTITY] = None
-    """In place of `buckets`: the lengths that videos are cut to. The model's native length if only
-    `resolutions` is set."""
+    """The lengths of buckets that follow the footage's aspect ratios, in frames, in place of `buckets`. If
+    unset while `resolutions` is set, the buckets have the model's native length."""
     mirror: Annotated[StrictBool, IDENTITY] = False
-    """Whether half of the draws show a clip flipped from left to right, with its masks and conditions. Each
-    clip is then encoded twice."""
+    """Whether a clip is flipped from left to right in half of its uses, together with its masks and
+    conditions. Each clip is then encoded twice. The default is false."""
     repeats: Annotated[StrictInt, Field(ge=1, le=MOST_REPEATS), IDENTITY] = 1
-    """How often each example is drawn in an epoch. A table's column of repeats multiplies it."""
+    """How many times each example is trained on in an epoch. A table's column of repeats multiplies this
+    number. The default is 1."""
     loss_weight: Annotated[float, Field(gt=0, le=HEAVIEST_WEIGHT), IDENTITY] = 1.0
-    """Multiplies each example's loss. A table's column of weights multiplies it."""
+    """The factor by which each example's loss is multiplied. A table's column of weights multiplies this
+    factor. The default is 1."""
 
     rules: ClassVar[tuple[Rule, ...]] = (
         Rule(
@@ -142,53 +161,63 @@ class DataSet(SetSettings):
     )
 
     source: Location
-    """As `data.source`. A set may also have its own value for each field from `data.layout` to
-    `data.lossWeight`."""
+    """The location of the set's clips, in any form that `data.source` takes."""
     name: Annotated[str, Field(max_length=40, pattern=r"^[A-Za-z0-9][-_.A-Za-z0-9]*$")] | None = None
-    """What reports and charts call the set; the end of its source if unset."""
+    """The name that reports and charts give the set. If unset, the name is the last part of the set's
+    source."""
     caption_dropout: Share | None = None
-    """The share of this set's draws that are trained with the empty prompt; `train.captionDropout` if
-    unset."""
+    """The share of this set's examples, from 0 to 1, that are trained with the empty prompt in place of their
+    caption. If unset, `train.captionDropout` applies."""
 
 
 class Captioner(Section):
     source: Location = "Qwen/Qwen2.5-VL-7B-Instruct"
-    """With `data.captioner`, this model describes each window that has no caption: a Hub id, an `s3://`
-    prefix or a folder, in transformers' layout."""
+    """The vision-language model that writes the missing captions: a Hugging Face Hub id, an `s3://` prefix or
+    a folder, in transformers' layout. The default is `Qwen/Qwen2.5-VL-7B-Instruct`."""
     revision: Text | None = None
-    """A branch, tag or commit of a Hub model; `main` if unset."""
+    """The branch, tag or commit of a captioner on the Hugging Face Hub. If unset, `main` is used."""
     prompt: Annotated[str, Field(min_length=1, max_length=4096)] | None = None
-    """What the captioner is asked. If unset, it is asked for one paragraph on the subject, its motion, the
-    setting and the camera."""
+    """The instruction that the captioner is given. If unset, the captioner is asked for one paragraph on the
+    subject, its motion, the setting and the camera."""
     frames: Annotated[StrictInt, Field(ge=1, le=32)] = 8
-    """How many of a window's frames the captioner is shown."""
+    """The number of frames of each window that the captioner is shown. The default is 8."""
     max_tokens: Annotated[StrictInt, Field(ge=8, le=2048)] = 200
-    """The captioner's longest answer. One that is cut there loses its unfinished sentence."""
+    """The length of the captioner's longest answer, in tokens. An answer that is cut off loses its unfinished
+    sentence. The default is 200."""
 
 
 class Data(SetSettings):
     source: Annotated[Location | None, IDENTITY] = None
-    """An `s3://` prefix or a folder; or one file in it: an index, a tar shard or a long video."""
+    """The location of the dataset: an `s3://` prefix, a folder, or one file, which may be an index, a tar
+    shard or a long video. Exactly one of `data.source` and `data.sets` must be set."""
     sets: Annotated[Annotated[list[DataSet], Field(min_length=1, max_length=32)] | None, IDENTITY] = None
-    """Several sources, in place of `source`. The fields outside are each set's defaults."""
+    """Several sources of clips, each with its own settings, in place of `data.source`. A setting that a set
+    leaves unset is inherited from the field of the same name in `data`."""
     captioner: Annotated[Captioner | None, IDENTITY] = None
-    """Writes the captions that are missing."""
+    """A model that writes a caption for each window that has none. If unset, no captions are generated."""
     text_tokens: Annotated[Annotated[StrictInt, Field(ge=8, le=4096)] | None, IDENTITY] = None
-    """The length at which captions are cut; that of the model's stock pipeline if unset."""
+    """The length at which captions are cut off, in tokens. If unset, the length is that of the model's
+    diffusers pipeline."""
     fps: Annotated[Annotated[float, Field(gt=0, le=240)] | None, IDENTITY] = None
-    """Frames taken from each second of a clip; the model's native rate if unset."""
+    """The rate at which frames are taken from a clip, in frames a second. If unset, the model's native rate
+    is used."""
     vae_precision: Annotated[Precision | None, IDENTITY] = None
-    """The precision of the VAE, any picture encoder and their cached output; the family's if unset."""
+    """The precision of the VAE, of any picture encoder, and of their cached output. If unset, the model
+    family's usual precision is used."""
     vae_tiling: Annotated[Literal["auto", "always", "never"], IDENTITY] = "auto"
-    """Tiling saves memory, costs time and changes the latents. `auto`: where a bucket would not fit 80 GB."""
+    """Whether the VAE encodes clips in tiles, which saves memory, costs time and changes the latents. With
+    `auto`, only buckets that would not fit a GPU of 80 GB are tiled. The default is `auto`."""
     text_precision: Annotated[Precision, IDENTITY] = "bf16"
-    """The precision of the text encoder and its cached output."""
+    """The precision of the text encoder and of its cached output. The default is `bf16`."""
     max_rejected_percent: Percent = 5
-    """The run fails if more of the listed clips than this are broken or unusable."""
+    """The percentage of the listed clips that may be broken or unusable. The run fails if there are more. The
+    default is 5."""
     max_missing_percent: Percent = 0
-    """The run fails if more of the listed clips than this have no file. 100 uses whatever exists."""
+    """The percentage of the listed clips whose file may be missing. The run fails if there are more. With
+    100, it trains on whatever exists. The default is 0."""
     decode_timeout_seconds: Annotated[StrictInt, Field(ge=1, le=86400)] = 300
-    """A clip that keeps its decoder busy for longer is rejected. Waiting for the store does not count."""
+    """How long one clip may take to decode, in seconds, before it is rejected. Time spent waiting for the
+    store does not count. The default is 300."""
 
     rules = (
         *SetSettings.rules,

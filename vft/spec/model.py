@@ -53,29 +53,34 @@ GpuType = Literal[
 
 class Model(Section):
     source: Annotated[Location, IDENTITY]
-    """A Hub id, an `s3://` prefix or a folder, in diffusers layout."""
+    """The model to fine-tune: a Hugging Face Hub id, an `s3://` prefix or a folder, in diffusers layout."""
     revision: Annotated[Text | None, IDENTITY] = None
-    """A branch, tag or commit of a Hub model; `main` if unset. The first scan pins it to a commit."""
+    """The branch, tag or commit of a model on the Hugging Face Hub. The run's first scan pins it to a commit.
+    If unset, `main` is used."""
     task: Annotated[TaskName | None, IDENTITY] = None
-    """What the model is trained for; read from its files if unset. Some models serve several tasks, such as
-    LTX's and Wan TI2V."""
+    """What the model is trained to do. If unset, the task is read from the model's files. Set it for a model
+    that serves several tasks, such as LTX or Wan TI2V."""
     reference_downscale: Annotated[Annotated[StrictInt, Field(ge=1, le=8)] | None, IDENTITY] = None
-    """For `videoToVideo`: the reference video's height and width are the target's divided by this; 1 if
-    unset."""
+    """For the task `videoToVideo`, the factor by which the reference video is smaller than the target in
+    height and width. If unset, the factor is 1."""
     given_frames: Annotated[Annotated[StrictInt, Field(ge=1, le=4096)] | None, IDENTITY] = None
-    """For `videoExtension`: so many frames at the start of a clip are given, and the rest is learned; 57 if
-    unset."""
+    """For the task `videoExtension`, the number of frames at the start of a clip that the model is given. It
+    learns to produce the rest. If unset, 57 frames are given."""
     expert: Annotated[Expert | None, IDENTITY] = None
-    """Which of the two denoisers of Wan 2.2 A14B is trained. With `both`, each takes every step."""
+    """Which of the two denoisers of Wan 2.2 A14B is trained. With `both`, each denoiser takes every step.
+    That model needs this field, and all others need it unset."""
     denoiser: Annotated[Location | None, IDENTITY] = None
-    """In place of the source's denoiser: one safetensors file in diffusers', the makers' or ComfyUI's
-    naming, or an earlier run's full export."""
+    """Weights that replace the denoiser of `model.source`: an earlier run's full export, or one safetensors
+    file in the naming of diffusers, the model's makers or ComfyUI. If unset, the source's own denoiser is
+    used."""
     adapters: Annotated[
         Annotated[list[FrozenAdapter], Field(min_length=1, max_length=8)] | None, IDENTITY
     ] = None
-    """Frozen LoRAs beneath the one that is trained. The export is one LoRA that has them joined in."""
+    """Frozen LoRAs that are applied to the model beneath the LoRA that is trained. The export is one LoRA
+    that includes them. If unset, none is applied."""
     secret_name: ObjectName | None = None
-    """A Secret whose `HF_TOKEN` opens a gated or private Hub model or captioner."""
+    """The name of a Secret whose `HF_TOKEN` opens a gated or private model or captioner on the Hugging Face
+    Hub. Leave it unset for public models."""
 
     rules = (
         Rule(
@@ -102,41 +107,50 @@ class Model(Section):
 
 class Compute(Section):
     pool: Text | None = None
-    """One of the pools in the operator's Helm values; their `defaultPool` if unset."""
+    """The name of the pool of nodes to run on, from the operator's Helm values. If unset, the run gets their
+    `defaultPool`."""
     nodes: Annotated[StrictInt, Field(ge=1, le=999)] = 1
-    """Pods in the training gang."""
+    """The number of pods that train together. The default is 1."""
     min_nodes: Annotated[StrictInt, Field(ge=1, le=999)] | None = None
-    """On a cluster, a run that cannot get its `nodes` trains on as few as this. It asks for all of them
-    again when it restarts."""
+    """The fewest nodes on which the run trains if the cluster cannot give it `compute.nodes`. The run asks
+    for all its nodes again when it restarts. If unset, it waits for all of them."""
     gpus_per_node: Annotated[StrictInt, Field(ge=0, le=64)] | None = None
-    """GPUs in each pod; all that a node has if unset. 0 means one CPU rank a node."""
+    """The number of GPUs in each training pod. With 0, each pod trains with one rank on the CPU. If unset, a
+    pod takes all the GPUs of a node."""
     context_parallel: Annotated[StrictInt, Field(ge=1, le=1024)] | None = None
-    """Ranks that share each example, by splitting its tokens. If unset, the fewest with which no GPU idles
-    and the largest bucket fits by estimate, within a node where possible."""
+    """The number of ranks that share each example by splitting its tokens. If unset, it is the lowest number
+    with which no GPU idles and the largest bucket is estimated to fit, within one node where possible."""
     analysis_pods: Annotated[StrictInt, Field(ge=1, le=999)] = 16
-    """The most CPU pods that look for shots and measure the footage at once."""
+    """The most CPU pods that run at once to find shots and measure the footage. The default is 16."""
     sample_pods: Annotated[StrictInt, Field(ge=1, le=999)] = 1
-    """The most one-GPU pods that render and score the validation samples at once."""
+    """The most pods that run at once to render and score validation samples. Each takes one GPU. The default
+    is 1."""
     gpu_type: GpuType = "H100"
-    """The GPUs that estimates of memory and time assume. It selects no nodes; the pool does."""
+    """The GPU that estimates of memory and time assume. It selects no nodes, which `compute.pool` does. If
+    unset, it is the pool's `gpuType`, or else `H100`."""
     image: Annotated[str, Field(max_length=512, pattern=r"^\S+$")] | None = None
-    """A trainer image to use in place of the operator's."""
+    """The container image of the trainer. If unset, the run gets the image of its pool or of the operator."""
     service_account_name: ObjectName | None = None
-    """The pods' service account, for stores that trust its identity."""
+    """The service account of the run's pods, for a store that trusts its identity. If unset, the pods get the
+    pool's service account, or else the namespace's default."""
     queue: LabelValue | None = None
-    """A Kueue LocalQueue to use in place of the pool's."""
+    """The Kueue LocalQueue in which the run waits for GPUs. If unset, the run uses its pool's queue, if the
+    pool has one."""
     queue_priority: LabelValue | None = None
-    """A Kueue WorkloadPriorityClass."""
+    """The Kueue WorkloadPriorityClass with which the run waits in its queue. If unset, the run names none."""
     priority_class_name: ObjectName | None = None
-    """The PriorityClass of the pods that take GPUs."""
+    """The PriorityClass of the run's pods that take GPUs. If unset, the run names none."""
     startup_timeout_seconds: Count = 1800
-    """How long a placed pod may take to start, and then to meet its peers."""
+    """How long a pod that has a node may take to start, in seconds. The pod then gets as long again to meet
+    its peers. The default is 1800."""
     stall_timeout_seconds: Count = 1800
-    """A stage that shows no sign of life for this long is taken for hung, and stopped."""
+    """How long a stage may show no sign of life, in seconds, before it is stopped as hung. The default is
+    1800."""
     grace_seconds: Count = 300
-    """How long a train pod gets after SIGTERM to finish its step, save and upload."""
+    """How long a training pod gets after SIGTERM to finish its step and upload a checkpoint, in seconds. The
+    default is 300."""
     disk_cache_gigabytes: Annotated[float, Field(ge=0, le=1e6)] = 20
-    """How much of the cache in S3 each train pod may keep on its own disk."""
+    """How much of the latent cache each training pod may keep on its own disk, in GB. The default is 20."""
 
     @property
     def ranks(self) -> int:
@@ -145,38 +159,44 @@ class Compute(Section):
 
 class Storage(Section):
     output: Annotated[Location, IDENTITY]
-    """This run's own `s3://` prefix or folder."""
+    """The `s3://` prefix or folder that gets the run's checkpoints, exports, samples and logs. Each run needs
+    its own."""
     cache: Location | None = None
-    """Shared between runs; if unset, `vft-cache/` in the output's bucket, or beside its folder."""
+    """The `s3://` prefix or folder of the cache of encoded clips and captions, which runs share. If unset, it
+    is the pool's cache, or else `vft-cache/` in the output's bucket or beside the output's folder."""
     endpoint: Url | None = None
-    """The URL of an S3 store other than AWS."""
+    """The URL of an S3-compatible store. If unset, the run uses its pool's endpoint, or else AWS."""
     region: Region | None = None
-    """The store's region."""
+    """The region of the S3 store. If unset, the region comes from the pool, or else from the AWS settings in
+    the environment."""
     addressing_style: AddressingStyle | None = None
-    """Whether a request has the bucket in its path or in its host name, as some stores demand. If unset,
-    in the host name for AWS, and in the path for an `endpoint`."""
+    """Whether S3 requests name the bucket in the path, or in the host name (`virtual`). If unset here and in
+    the pool, it is `virtual` for AWS and `path` for a store with an `endpoint`."""
     secret_name: ObjectName | None = None
-    """A Secret with `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`; the pod's own identity if unset."""
+    """The name of a Secret with `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY` for the store. If unset, the
+    pods use the pool's Secret, or else their own identity."""
 
 
 class Wandb(Section):
     project: Annotated[str, Field(max_length=128, pattern=r"^[^/\\#?%:]+$")]
-    """The project that gets the run."""
+    """The Weights & Biases project to which the run is logged."""
     entity: Text | None = None
-    """The user or team; the key's default if unset."""
+    """The Weights & Biases user or team that owns the project. If unset, the API key's default is used."""
     base_url: Url | None = None
-    """The URL of a Weights & Biases server of your own."""
+    """The URL of your own Weights & Biases server. If unset, the public service is used."""
     secret_name: ObjectName | None = None
-    """A Secret with `WANDB_API_KEY`."""
+    """The name of a Secret with `WANDB_API_KEY`. Leave it unset if the run is `offline`, or has the key in
+    its environment already."""
     offline: StrictBool = False
-    """Leave the run in `wandb/` under the output, for `wandb sync`."""
+    """Whether the Weights & Biases log is only written to `wandb/` in the run's output, for a later
+    `wandb sync`. The default is false."""
 
 
 class Tracking(Section):
     tensorboard: StrictBool = False
-    """Write events to `tensorboard/` under the output."""
+    """Whether TensorBoard events are written to `tensorboard/` in the run's output. The default is false."""
     wandb: Wandb | None = None
-    """Log to Weights & Biases, as one run across restarts."""
+    """Logs the run to Weights & Biases, as one run across restarts. If unset, nothing is sent there."""
 
 
 def _degree_is_open(compute: Compute) -> bool:
@@ -190,32 +210,38 @@ _CEL_RANKS = "(self.compute.?nodes.orValue(1) * [self.compute.gpusPerNode, 1].ma
 
 class Spec(Section):
     model: Model
-    """The model to start from."""
+    """The model that the run starts from, and the task that it is trained for."""
     data: Data
-    """The clips to learn from."""
+    """The clips that the run learns from, and how they are cut and encoded."""
     train: Train
-    """The recipe."""
+    """What the run trains, for how long, and with which hyperparameters."""
     compute: Compute = Compute()
-    """Where it runs."""
+    """The nodes and GPUs that the run gets, and the time limits of its pods."""
     storage: Storage
-    """Where results and the cache live."""
+    """Where the run keeps its output and its cache, and how it reaches the store."""
     checkpoints: Checkpoints = Checkpoints()
-    """When the run's state is saved. It is also saved on SIGTERM and at the end."""
+    """When the run saves its state, and which checkpoints it keeps. The run also saves on SIGTERM and at its
+    end."""
     exports: Exports = Exports()
-    """The weights along the way."""
+    """Which exports the run keeps. An export is the trained weights of one step, ready for diffusers to
+    load."""
     validation: Validation = Validation()
-    """How learning is measured."""
+    """How the run measures its learning, with a held-out loss and with rendered samples."""
     tracking: Tracking = Tracking()
-    """Where metrics and samples go, besides the output."""
+    """The dashboards that get the run's metrics and samples, besides its output."""
     deadline_seconds: Count | None = None
-    """The run saves a checkpoint and fails when this long has passed since it started or was retried."""
+    """How long the run may last from its start or its last retry, in seconds. It then saves a checkpoint and
+    fails. If unset, the run has no deadline."""
     ttl_seconds_after_finished: Natural | None = None
-    """The resource is deleted this long after it has succeeded or failed. S3 is untouched."""
+    """How long after the run has succeeded or failed its resource is deleted, in seconds. The run's files
+    stay. If unset, the resource stays too."""
     suspend: StrictBool = False
-    """Save a checkpoint and free the GPUs, until this is false again."""
+    """While this is true, the run is paused: it saves a checkpoint and frees its GPUs. The default is
+    false."""
     pause_at_step: Count | None = None
-    """At this step, measure the held-out loss, save, export and free the GPUs, until this is raised or
-    removed. A run that is past it pauses where it is. The learning rate follows the whole run's schedule."""
+    """The step at which the run measures its held-out loss, saves, exports and frees its GPUs, until this
+    field is raised or removed. A run that is past the step pauses where it is. The learning rate keeps the
+    whole run's schedule. If unset, the run does not pause."""
 
     rules = (
         Rule(

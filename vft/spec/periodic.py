@@ -41,52 +41,60 @@ class Periodic(Section):
 
 class Checkpoints(Periodic):
     every_steps: Count | None = None
-    """Save a checkpoint at each multiple of this many steps."""
+    """Save a checkpoint at each multiple of this many steps. If unset, no checkpoints are scheduled by
+    step."""
     every_epochs: Count | None = None
-    """Save a checkpoint after every this many epochs."""
+    """Save a checkpoint after every this many epochs. If unset, no checkpoints are scheduled by epoch."""
     every_minutes: Positive = 30
-    """Save a checkpoint when this long has passed since the last one."""
+    """Save a checkpoint when this many minutes have passed since the last checkpoint. The default is 30."""
     keep_last: Count = 3
-    """How many of the newest checkpoints stay."""
+    """How many of the newest checkpoints are kept. The default is 3."""
     keep_every: Count | None = None
-    """Save at each multiple of this many steps, and keep those checkpoints for good, even if this
-    setting changes. `vft delete --step` frees one."""
+    """Save a checkpoint at each multiple of this many steps, and keep it even if this setting changes.
+    `vft delete --step` deletes such a checkpoint. If unset, none is kept in this way."""
     keep_best: Natural = 0
-    """Also keep this many checkpoints with the lowest held-out loss, and their exports. Where clips are held
-    out, the best step's export is kept in any case."""
+    """How many checkpoints with the lowest held-out loss are also kept, with their exports. If clips are held
+    out, the best step's export is kept in any case. The default is 0."""
 
 
 class Exports(Section):
     keep_last: Count | None = None
-    """How many of the newest exports stay; one is written with each scheduled checkpoint. If unset, the
-    newest five stay, and so do up to 20 LoRAs that have samples, at even distances."""
+    """How many of the newest exports are kept. An export is written with each scheduled checkpoint. If unset,
+    the newest five are kept, and so are evenly spaced LoRAs that have samples, up to 20 in all."""
 
 
 class EarlyStopping(Section):
     patience: Count = 3
-    """With `validation.earlyStopping`, the run ends when so many validations in a row have not lowered the
-    held-out loss. Each is saved, and `vft fetch` then gives the best."""
+    """The run ends when this many validations in a row have not lowered the held-out loss. The default is
+    3."""
     min_delta: Annotated[float, Field(ge=0)] = 0
-    """By how much the held-out loss must fall for a validation to count as having lowered it."""
+    """The amount by which the held-out loss must fall for a validation to count as an improvement. The
+    default is 0."""
 
 
 class Validation(Periodic):
     every_steps: Count | None = None
-    """Measure the held-out loss and render the prompts at each multiple of this many steps. Both are also
-    done at step 0 and at the end, and the loss is measured at each scheduled checkpoint."""
+    """Measure the held-out loss and render the prompts at each multiple of this many steps. Even if this
+    field is unset, both are done at step 0 and at the end, and the loss is measured at each scheduled
+    checkpoint."""
     every_epochs: Count | None = None
-    """Measure the held-out loss and render the prompts after every this many epochs."""
+    """Measure the held-out loss and render the prompts after every this many epochs. If unset, no validations
+    are scheduled by epoch."""
     holdout_clips: Annotated[Natural, IDENTITY] = 0
-    """Clips that are never trained on, for the held-out loss: about so many, in whole videos where
-    those are short. With none, four training clips of each set stand in."""
+    """The number of clips that are kept out of training, to measure the held-out (validation) loss. It is
+    approximate, since short videos are held out whole. With 0, the loss is measured on four training clips of
+    each set. The default is 0."""
     prompts: Annotated[list[Prompt], Field(min_length=1, max_length=16)] | None = None
-    """The prompts that the stock pipeline renders with the run's exports."""
+    """The prompts that are rendered with the run's exports at each validation. If unset, the run renders no
+    samples."""
     rendering: Rendering = Rendering()
-    """The seeds, the strengths and the pipeline's settings with which the prompts are rendered."""
+    """The seeds, the LoRA strengths and the pipeline settings with which the prompts are rendered."""
     scoring: Scoring | None = None
-    """Switches on the scores that need a model: likeness, copies, and how well a prompt is followed."""
+    """Turns on the scores that need a model: likeness to the footage, copies of it, and how well a sample
+    follows its prompt. If unset, samples get only the scores that need no model."""
     early_stopping: EarlyStopping | None = None
-    """Ends the run when the held-out loss has stopped falling."""
+    """Ends the run when the held-out loss has stopped falling. Each validation is then saved, and `vft fetch`
+    gives the best step. If unset, the run takes all its steps."""
 
     rules = (
         *Periodic.rules,

@@ -16,30 +16,37 @@ Value = TypeVar("Value")
 
 class Prompt(Section):
     text: Annotated[str, Field(min_length=1, max_length=4096)]
-    """What to render. `data.triggerWord` replaces `[trigger]` in it, and is not added otherwise."""
+    """The text to render. `data.triggerWord` replaces `[trigger]` in the text, and is not added otherwise."""
     image: Location | None = None
-    """The first frame, or the one picture to edit: an `s3://` URL or a path."""
+    """The `s3://` URL or path of the sample's first frame, or of the one picture to edit. Leave it unset for
+    a task that starts from no picture."""
     last_image: Location | None = None
-    """The URL or path of the last frame, for `firstLastFrameToVideo`."""
+    """The `s3://` URL or path of the sample's last frame, for the task `firstLastFrameToVideo`. Leave it
+    unset for a task that takes no last frame."""
     video: Location | None = None
-    """The URL or path of the video whose end `videoExtension` continues, or that `videoInpainting` paints
-    in."""
+    """The `s3://` URL or path of the video that `videoExtension` continues, or that `videoInpainting` paints
+    in. Leave it unset for other tasks."""
     control_video: Location | None = None
-    """The URL or path of the control video for `controlToVideo`, or of the reference for `videoToVideo`."""
+    """The `s3://` URL or path of the control video for `controlToVideo`, or of the reference video for
+    `videoToVideo`. Leave it unset for other tasks."""
     control_mask: Location | None = None
-    """The URL or path of a picture or video that is white where the given video is generated anew."""
+    """The `s3://` URL or path of a mask, as a picture or a video, that is white where the given video is
+    generated anew. If unset, the sample has no mask."""
     references: Annotated[list[Location], Field(min_length=1, max_length=8)] | None = None
-    """The URLs or paths of reference pictures, for `imageEdit` or `controlToVideo`."""
+    """The `s3://` URLs or paths of reference pictures, for `imageEdit` or `controlToVideo`. Leave it unset
+    for other tasks."""
     seed: Seed | None = None
-    """Decides the noise, which is the same at every step. If unset, each of `rendering.seeds` is used."""
+    """The seed of this prompt's noise, which is the same at every validation. If unset, the prompt is
+    rendered with each of `validation.rendering.seeds`."""
     frames: Count | None = None
-    """The sample's length; the first bucket's if unset."""
+    """The sample's length, in frames. If unset, the sample has the length of the run's first bucket."""
     height: Count | None = None
-    """The sample's height in pixels; the first bucket's if unset."""
+    """The sample's height, in pixels. If unset, the sample has the height of the run's first bucket."""
     width: Count | None = None
-    """The sample's width in pixels; the first bucket's if unset."""
+    """The sample's width, in pixels. If unset, the sample has the width of the run's first bucket."""
     strength: Strength | None = None
-    """Multiplies the LoRA, which was trained at 1. If unset, each of `rendering.strengths` is used."""
+    """The factor by which the trained LoRA is multiplied for this prompt, where 1 is as trained. If unset,
+    the prompt is rendered at each of `validation.rendering.strengths`."""
 
     def bucket(self, usual: Bucket) -> Bucket:
         return usual.but(**self.model_dump(include={"frames", "height", "width"}, exclude_none=True))
@@ -47,32 +54,42 @@ class Prompt(Section):
 
 class StackedLora(Section):
     source: Location
-    """A safetensors file, a folder that has one, or another run's export."""
+    """The location of the LoRA to render with: a safetensors file, a folder that has one, or another run's
+    export."""
     strength: Strength = 1
-    """Multiplies this LoRA. A prompt's strength does not."""
+    """The factor by which this LoRA is multiplied while rendering. A prompt's own `strength` does not affect
+    it. The default is 1."""
     expert: Literal["highNoise", "lowNoise"] | None = None
-    """The one expert of Wan 2.2 A14B that gets this LoRA. If unset, the source must have a LoRA for each."""
+    """The one expert of Wan 2.2 A14B to which this LoRA is applied. If unset, `source` must have a LoRA for
+    each expert."""
 
 
 class Rendering(Section):
     seeds: Annotated[list[Seed], Field(min_length=1, max_length=16)] | None = None
-    """Each prompt that has no seed of its own is rendered with each of these; with 0 if unset."""
+    """The seeds with which each prompt is rendered, unless the prompt has its own `seed`. If unset, the one
+    seed is 0."""
     strengths: Annotated[list[Strength], Field(min_length=1, max_length=8)] | None = None
-    """Each prompt that has no strength of its own is rendered at each of these; at 1 if unset."""
+    """The LoRA strengths at which each prompt is rendered, unless the prompt has its own `strength`. If
+    unset, the one strength is 1."""
     steps: Annotated[StrictInt, Field(ge=1, le=1000)] | None = None
-    """Denoising steps; the stock pipeline's if unset."""
+    """The number of denoising steps for each sample. If unset, the model's usual number is used."""
     guidance_scale: Annotated[float, Field(ge=1, le=100)] | None = None
-    """The strength of guidance, which 1 turns off; the stock pipeline's if unset."""
+    """The scale of classifier-free guidance for the samples, where 1 turns guidance off. If unset, the
+    model's usual scale is used."""
     negative_prompt: Annotated[str, Field(max_length=4096)] | None = None
-    """What guidance steers away from."""
+    """The text that guidance steers the samples away from. If unset, the pipeline's own default applies."""
     adapters: Annotated[list[StackedLora], Field(min_length=1, max_length=8)] | None = None
-    """Other LoRAs that are applied while rendering, such as a speed LoRA. The base model gets them too."""
+    """Other LoRAs that are applied only while rendering, such as a speed LoRA. The base model's samples get
+    them too. If unset, none is applied."""
     shift: Annotated[float, Field(ge=0.1, le=100)] | None = None
-    """Spaces the noise levels evenly and then shifts them by this, as ComfyUI's `simple` schedule does."""
+    """Spaces the samples' noise levels evenly and then shifts them by this factor, as ComfyUI's `simple`
+    schedule does. If unset, the model's usual noise levels are used."""
     sigmas: Annotated[list[Share], Field(min_length=1, max_length=100)] | None = None
-    """The noise level at which each step starts, from 1 down, in place of `steps` and `shift`."""
+    """The noise level at which each denoising step starts, from 1 down, in place of `steps` and `shift`. If
+    unset, those two fields decide the levels."""
     sampler: SamplerName | None = None
-    """How a step reaches the next noise level. If unset, `euler` with `sigmas`, and else the model's own."""
+    """The sampler that takes a sample from one noise level to the next. If unset, it is `euler` when `sigmas`
+    is set, and otherwise the model's own."""
 
     @property
     def pipeline_settings(self) -> "Rendering":

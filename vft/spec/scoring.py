@@ -14,13 +14,15 @@ NO_MODEL = "none"
 
 class Scoring(Section):
     feature_model: Location | None = None
-    """The image model whose features give likeness and find copies: a Hub id, an `s3://` prefix, a folder, or
-    `none`. If unset it is facebook/dinov2-small, provided that the Hub can be reached."""
+    """The image model whose features measure likeness and find copies: a Hugging Face Hub id, an `s3://`
+    prefix, a folder, or `none`. If unset, `facebook/dinov2-small` is used, provided that the Hub can be
+    reached."""
     prompt_model: Location | None = None
-    """The model that judges how well a sample follows its prompt: a SigLIP or CLIP, a video-language model,
-    or `none`. If unset it is google/siglip-base-patch16-224, provided that the Hub can be reached."""
+    """The model that judges how well a sample follows its prompt: a SigLIP, a CLIP, a video-language model,
+    or `none`. If unset, `google/siglip-base-patch16-224` is used, provided that the Hub can be reached."""
     class_word: Text | None = None
-    """What the prompt model reads in place of a trigger word, such as "a woman". If unset, the trigger word
-    is left out."""
+    """The words that the prompt model reads in place of the trigger word, such as "a woman". If unset, the
+    trigger word is left out of the prompt."""
     max_windows: Annotated[StrictInt, Field(ge=1, le=20_000)] = 2000
-    """Samples are searched for copies of at most this many training windows, spread over the sets."""
+    """The most training windows with which samples are compared to find copies. The windows are spread over
+    the sets. The default is 2000."""

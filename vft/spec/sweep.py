@@ -33,14 +33,16 @@ _Value = Annotated[Any, AfterValidator(_as_kubectl_reads)]
 
 class Parameter(Section):
     values: Annotated[list[_Value], Field(min_length=1, max_length=64)] | None = None
-    """The values to try. One may be a whole section, and null unsets the field."""
+    """The values that trials try for this parameter. A value may be a whole section, and null unsets the
+    field. Set either `values`, or `min` and `max`."""
     min: float | None = None
-    """In place of `values`, the low end of a range. Its numbers are drawn with three digits, or as whole
-    numbers for a field that takes those."""
+    """The low end of a range from which the parameter is drawn, in place of `values`. Numbers are drawn with
+    three significant digits, or as whole numbers for a field that takes those."""
     max: float | None = None
-    """The high end of the range."""
+    """The high end of a range from which the parameter is drawn, in place of `values`."""
     scale: Literal["linear", "log"] | None = None
-    """Whether the range's numbers are spread evenly, or evenly in their logarithm; `linear` if unset."""
+    """Whether numbers are drawn evenly from the parameter's range (`linear`), or evenly in their logarithm
+    (`log`). If unset, the scale is `linear`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -70,29 +72,35 @@ class Parameter(Section):
 
 class Halving(Section):
     first_step: Count
-    """With `halving`, trials pause at this step and at its multiples by `factor`, which are the rungs."""
+    """The first step at which trials pause to be ranked. Such a step is called a rung."""
     factor: Annotated[StrictInt, Field(ge=2, le=100)] = 3
-    """At each rung, the best one in so many trials goes on, and each rung is so many times the last."""
+    """At each rung, the best one in this many trials goes on. Each rung's step is also this many times the
+    step of the rung before. The default is 3."""
 
 
 class SweepSpec(Section):
     template: Spec
-    """The spec that all trials share. Each trial's output is a folder below its `storage.output`."""
+    """The VideoFinetune spec that all trials start from. Each trial's output is a folder below the template's
+    `storage.output`."""
     parameters: Annotated[dict[str, Parameter], Field(min_length=1, max_length=16)]
-    """What the trials differ in, by the paths that `--set` takes, such as `train.learningRate`."""
+    """The settings in which the trials differ. Each key is a path in the template, such as
+    `train.learningRate`."""
     seed: Seed = 0
-    """Decides the numbers that are drawn from ranges, and the order of the combinations."""
+    """The seed that decides which parameter values are drawn, and in which order. The default is 0."""
     max_trials: _Trials | None = None
-    """How many trials are made. If unset, every combination is tried, and no parameter may be a range. Raise
-    it to continue a sweep."""
+    """The number of trials. Raise it to continue a sweep. If unset, every combination of values is tried, and
+    no parameter may be a range."""
     parallelism: _Trials = 1
-    """The most trials that run at once."""
+    """The most trials that run at once. The default is 1."""
     budget_gpu_hours: Positive | None = None
-    """The GPU-hours that all stages of all trials may use. Raise it to continue a sweep."""
+    """The GPU-hours that all stages of all trials may use together. Raise it to continue a sweep. If unset,
+    there is no limit."""
     halving: Halving | None = None
-    """Pauses the trials along the way, and lets only the best go on."""
+    """Pauses the trials at set steps, and lets only the best go on (successive halving). If unset, every
+    trial runs to its end."""
     suspend: StrictBool = False
-    """The trials save checkpoints and free their GPUs, until this is false again."""
+    """While this is true, the sweep is paused: its trials save checkpoints and free their GPUs. The default
+    is false."""
 
     rules = (
         Rule(

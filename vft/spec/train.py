@@ -30,28 +30,31 @@ Offload = Literal["none", "optimizer", "all"]
 
 class Lora(Section):
     rank: Annotated[StrictInt, Field(ge=1, le=4096), IDENTITY] = 64
-    """The inner size of each adapter. With `initial`, that file's if unset."""
+    """The rank of the LoRA. If unset, the rank is that of `train.lora.initial`, or else 64."""
     alpha: Annotated[Positive | None, IDENTITY] = None
-    """The adapter's strength is alpha / rank; equal to the rank if unset."""
+    """The LoRA's alpha: its output is scaled by alpha / rank. If unset, alpha equals the rank."""
     targets: Annotated[Patterns | None, IDENTITY] = None
-    """Ends of the names of the linear layers to adapt, with `*` for anything. If unset, the family's usual
-    layers and all that `initial` adapts."""
+    """The linear layers that the LoRA adapts, by the ends of their names, where `*` matches anything. If
+    unset, it adapts the model family's usual layers, and all that `train.lora.initial` adapts."""
     dropout: Beta = 0
-    """The share of each adapter's inputs that are dropped in training."""
+    """The share of the LoRA's inputs, from 0 to 1, that are dropped in training. The default is 0."""
     initial: Annotated[Location | None, IDENTITY] = None
-    """A LoRA to start from: a safetensors file, a peft adapter's folder, or an earlier run's export."""
+    """A LoRA whose weights training starts from: a safetensors file, a peft adapter's folder, or an earlier
+    run's export. If unset, a new LoRA is trained."""
 
 
 class Schedule(Section):
     shape: Literal["constant", "linear", "cosine"] = "constant"
-    """How the learning rate falls after warm-up."""
+    """The curve along which the learning rate falls after the warm-up. The default is `constant`."""
     decay_steps: Count | None = None
-    """The step at which the rate has fallen all the way. If unset, that is the run's last, and steps that
-    are added later get a decay of their own."""
+    """The step at which the learning rate reaches its final value. If unset, that is the run's last step, and
+    steps that are added later get a decay of their own."""
     final_fraction: Share = 0.1
-    """The share of `learningRate` to which the rate falls."""
+    """The share of `train.learningRate`, from 0 to 1, to which a `linear` or `cosine` schedule falls. The
+    default is 0.1."""
     restarts: Natural | None = None
-    """How often the rate returns to `learningRate` and falls again, in equal cycles up to `decaySteps`."""
+    """How many times the learning rate returns to `train.learningRate` and falls again, in equal cycles up to
+    `decaySteps`. If unset, the rate falls once."""
 
     rules = (
         Rule(
@@ -64,14 +67,17 @@ class Schedule(Section):
 
 class Timesteps(Section):
     distribution: Distribution | None = None
-    """The distribution of the noise level, before it is shifted; the family's if unset.
-    `stretchedLogitNormal` is LTX's, which reaches low levels however large the shift is."""
+    """The distribution from which training draws its noise levels, before the shift. `stretchedLogitNormal`
+    is LTX's, and reaches low levels at any shift. If unset, the model family's distribution is used."""
     shift: Annotated[float, Field(ge=0.01, le=100)] | None = None
-    """A shift above 1 favours noisier levels; the family's for each bucket if unset."""
+    """The factor by which training's noise levels are shifted. A shift above 1 favours noisier levels. If
+    unset, each bucket gets the model family's usual shift."""
     min: Share | None = None
-    """The lowest noise level that is trained, after the shift: 0 is clean and 1 is pure noise."""
+    """The lowest noise level that is trained, after the shift, where 0 is clean and 1 is pure noise. If
+    unset, it is 0."""
     max: Share | None = None
-    """The highest noise level that is trained, after the shift."""
+    """The highest noise level that is trained, after the shift, where 0 is clean and 1 is pure noise. If
+    unset, it is 1."""
 
     rules = (
         Rule(
@@ -88,46 +94,50 @@ class Timesteps(Section):
 
 class Ema(Section):
     decay: Annotated[float, Field(gt=0, lt=1)] = 0.999
-    """With `train.ema`, a moving average of the weights is measured, exported and sampled in their place.
-    It spans about 1 / (1 - decay) steps."""
+    """The decay of the weights' moving average at each step. The average spans about 1 / (1 - decay) steps.
+    The default is 0.999."""
 
 
 class Parent(Section):
     run: Location
-    """The output of a run whose checkpoint this one continues: its weights, optimizer state and step."""
+    """The output of the parent run. This run continues from the parent's checkpoint, with its weights,
+    optimizer state and step."""
     step: Count | None = None
-    """The step of the checkpoint to continue; the newest if unset."""
+    """The step of the parent's checkpoint that this run continues from. If unset, the newest checkpoint is
+    used."""
 
 
 class Optimizer(Section):
     name: Literal["adamw", "adamw8bit", "prodigy"] = "adamw"
-    """`adamw8bit` keeps AdamW's moments in a byte each. `prodigy` finds its own step size, which
-    `learningRate` multiplies. A run can change between the two AdamWs, but not to or from Prodigy."""
+    """The optimizer to use. `adamw8bit` keeps each of AdamW's moments in one byte. `prodigy` finds its own
+    step size, which `train.learningRate` multiplies. A started run can change between the two AdamWs, but not
+    to or from Prodigy. The default is `adamw`."""
     beta1: Beta = 0.9
-    """The decay of the gradient's mean."""
+    """The decay of the optimizer's running mean of the gradient. The default is 0.9."""
     beta2: Beta = 0.95
-    """The decay of the gradient's square."""
+    """The decay of the optimizer's running mean of the squared gradient. The default is 0.95."""
     epsilon: Positive = 1e-8
-    """Added to the update's denominator."""
+    """The constant that the optimizer adds to the denominator of each update. The default is 1e-8."""
     weight_decay: Annotated[float, Field(ge=0)] = 1e-4
-    """Decoupled weight decay."""
+    """The factor of the optimizer's decoupled weight decay. The default is 0.0001."""
     max_grad_norm: Positive = 1.0
-    """Gradients are clipped to this global norm."""
+    """The global norm to which the gradients are clipped. The default is 1."""
 
 
 class TextEncoder(Section):
     learning_rate: Positive | None = None
-    """With `train.textEncoder` the text encoder is trained too, in the run's mode, and at this rate; the
-    denoiser's if unset. The section cannot be added or removed later."""
+    """The text encoder's learning rate. If unset, `train.learningRate` is used."""
 
 
 class Zero(Section):
     stage: Annotated[StrictInt, Field(ge=0, le=3)] | None = None
-    """What the ranks divide: 0 nothing, 1 optimizer state, 2 gradients too, 3 parameters too. If unset, the
-    lowest that fits by estimate at the first start."""
+    """The ZeRO stage, which says what the ranks shard: nothing at 0, the optimizer's state at 1, also the
+    gradients at 2, and also the parameters at 3. If unset, it is the lowest stage that is estimated to fit
+    when the run first starts."""
     offload: Offload = "none"
-    """What moves to host memory: the optimizer (from stage 1), or parameters as well (stage 3). If unset,
-    nothing does unless the run would not fit its GPUs."""
+    """What ZeRO moves to host memory. `optimizer` moves the optimizer's state and needs stage 1 or higher,
+    and `all` also moves the parameters and needs stage 3. If unset, nothing moves unless the run would not
+    fit its GPUs."""
 
     rules = (
         Rule(
@@ -145,69 +155,91 @@ class Zero(Section):
 
 class Train(Section):
     parent: Annotated[Parent | None, Field(alias="from"), IDENTITY] = None
-    """Makes this run a fork of another, which is only read."""
+    """Makes this run a fork, which continues from a checkpoint of another run and leaves that run unchanged.
+    If unset, the run starts at step 0."""
     mode: Annotated[Literal["lora", "full"], IDENTITY] = "lora"
-    """What is trained: an adapter, or the denoiser's own weights."""
+    """Whether the run trains a LoRA (`lora`) or the denoiser's own weights (`full`). The default is
+    `lora`."""
     modules: Annotated[Patterns | None, IDENTITY] = None
-    """In full mode, only parameters that have one of these in their names, such as `attn1`, are trained."""
+    """In full mode, only the parameters whose names contain one of these texts, such as `attn1`, are trained.
+    If unset, all are trained."""
     lora: Lora = Lora()
-    """The adapter's shape."""
+    """The rank, the layers and the starting weights of the LoRA that is trained."""
     text_encoder: TextEncoder | None = None
-    """Trains the text encoder too."""
+    """Trains the text encoder too, as a LoRA or in full like the denoiser. The section cannot be added to a
+    started run or removed from one. If unset, the text encoder is frozen."""
     preservation: Preservation | None = None
-    """Keeps the base model's predictions for captions in which a class word replaces the trigger word."""
+    """Keeps a subject out of other prompts: the model is held to the base model's predictions for captions in
+    which a class word replaces the trigger word. If unset, nothing is preserved."""
     guided_target: GuidedTarget | None = None
-    """Trains a base whose guidance is distilled, so that it keeps that guidance."""
+    """Trains towards a target that includes guidance, so that a base model whose guidance is distilled keeps
+    it. If unset, the target is the plain one, except that MiniMax-H3 gets this section unless it has an
+    assistant adapter."""
     distillation: Distillation | None = None
-    """Trains a student that samples in a few steps, from the model with its `model.adapters` as teacher."""
+    """Trains a student that samples in a few steps. Its teacher is the model with its `model.adapters`. If
+    unset, the run does not distil."""
     preference: Preference | None = None
-    """Teaches the model to prefer each example to the clip in its `rejected` column."""
+    """Teaches the model to prefer each example to the clip in the table's `rejected` column. If unset, that
+    column is not used."""
     steps: Count | None = None
-    """Optimizer steps in the run. Raise it to continue a finished run. A fork's include its parent's."""
+    """The length of the run, in optimizer steps. Raise it to continue a finished run. A fork counts its
+    parent's steps too. Exactly one of `train.steps` and `train.epochs` must be set."""
     epochs: Count | None = None
-    """Passes over the examples, each drawn `data.repeats` times, in place of `steps`."""
+    """The length of the run in epochs, in place of `train.steps`. An epoch uses each example `data.repeats`
+    times."""
     global_batch_size: Annotated[Count | None, IDENTITY] = None
-    """Clips in one optimizer step, over all ranks; if unset, one micro-batch for each rank or each
-    `compute.contextParallel` ranks, at the first start."""
+    """The number of clips in one optimizer step, over all ranks. If unset, it is fixed when the run first
+    starts, at one micro-batch for each rank, or for each group of `compute.contextParallel` ranks if that is
+    set."""
     micro_batch_size: Count = 1
-    """Clips in one forward pass of one rank."""
+    """The number of clips in one forward pass of one rank. The default is 1."""
     learning_rate: Positive | None = None
-    """The learning rate after warm-up; if unset, 1e-4 for a LoRA, 1e-5 in full mode, and 1 for Prodigy."""
+    """The learning rate after the warm-up. If unset, it is 1e-4 for a LoRA, 1e-5 in full mode, and 1 for
+    Prodigy."""
     warmup_steps: Natural = 0
-    """Steps over which the learning rate rises linearly."""
+    """The number of steps over which the learning rate rises linearly to `train.learningRate`. The default is
+    0."""
     schedule: Schedule = Schedule()
-    """The learning rate's decay."""
+    """How the learning rate falls after the warm-up."""
     optimizer: Optimizer = Optimizer()
-    """The optimizer and its settings."""
+    """The optimizer and its hyperparameters."""
     ema: Ema | None = None
-    """An exponential moving average of the weights."""
+    """Keeps an exponential moving average of the weights, which is then what is validated, exported and
+    sampled. If unset, no average is kept."""
     precision: Precision = "bf16"
-    """The denoiser's precision. The optimizer, the noising and the loss are always fp32."""
+    """The precision in which the denoiser computes. The optimizer, the noising and the loss always use fp32.
+    The default is `bf16`."""
     base_precision: BasePrecision | None = None
-    """Keeps the frozen weights under a LoRA in one byte each; in `precision` if unset. The export is for the
-    unquantized model."""
+    """Quantizes the frozen weights under a LoRA to one byte each. The export is still for the unquantized
+    model. If unset, the frozen weights stay in `train.precision`."""
     fp8_matmul: StrictBool = False
-    """With `basePrecision: fp8`, the frozen linear layers also multiply in fp8, on GPUs that can."""
+    """Whether the frozen linear layers also multiply in fp8. It needs `train.basePrecision: fp8`, and a GPU
+    that supports fp8. The default is false."""
     zero: Zero = Zero()
-    """DeepSpeed's ZeRO settings."""
+    """How DeepSpeed's ZeRO shards the training state among the ranks, and what it offloads to host memory."""
     recompute: Literal["auto", Recompute] = "auto"
-    """Which activations the backward pass computes again to save memory. `offload` also moves the blocks'
-    inputs to the host. `auto` takes the first of these with which a trial step fits the GPU, and gives as
-    many blocks as there is room for the level before it."""
+    """Which activations the backward pass computes again to save memory (gradient checkpointing). The levels
+    save more from `none` through `exceptAttention` and `all` to `offload`, which also moves the blocks'
+    inputs to host memory. `auto` keeps as much as a trial step finds room for, block by block. The default is
+    `auto`."""
     compile: Literal["auto", "always", "never"] = "auto"
-    """Whether the denoiser's blocks and the VAE go through `torch.compile`. `auto`: on a GPU, unless that
-    proves slower, and the VAE only where a pod has enough clips to repay it."""
+    """Whether the denoiser's blocks and the VAE go through `torch.compile`. `auto` compiles on a GPU unless
+    that proves slower, and compiles the VAE only if a pod has enough clips to repay the time. The default is
+    `auto`."""
     timesteps: Timesteps = Timesteps()
-    """How noise levels are drawn."""
+    """How training draws its noise levels."""
     offset_noise: Share = 0
-    """The size of an offset that is added to the noise, one for each channel of a sample."""
+    """The standard deviation of a random offset that is added to an example's noise, one for each latent
+    channel. The default is 0."""
     caption_dropout: Share = 0
-    """The share of samples that are trained with the empty prompt."""
+    """The share of examples, from 0 to 1, that are trained with the empty prompt in place of their caption.
+    The default is 0."""
     mask_floor: Share = 0
-    """The least weight that a loss mask gives any part of the picture. At 0, what is black in the mask is
-    not trained on at all."""
+    """The least weight, from 0 to 1, that a loss mask gives any part of the picture. At 0, the black parts of
+    a mask are not trained at all. The default is 0."""
     seed: Annotated[Seed, IDENTITY] = 0
-    """Decides the adapter's first values, the order of clips, the timesteps and the noise."""
+    """The seed of the LoRA's first values, the order of the clips, the timesteps and the noise. The default
+    is 0."""
 
     rules: ClassVar[tuple[Rule, ...]] = (
         Rule(

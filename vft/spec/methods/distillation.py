@@ -15,17 +15,22 @@ NEGATIVE = "negative"
 
 class Distillation(MethodSettings):
     steps: Annotated[StrictInt, Field(ge=1, le=16)] = 4
-    """The denoising steps in which the student samples, without guidance. They cannot be changed later."""
+    """The number of denoising steps in which the student samples, without guidance. It cannot change once the
+    run has started. The default is 4."""
     shift: Annotated[float, Field(ge=0.1, le=20)] = 5
-    """The student's noise levels are spaced evenly, and then shifted by this. It cannot be changed later."""
+    """The factor by which the student's evenly spaced noise levels are shifted. It cannot change once the run
+    has started. The default is 5."""
     guidance_scale: Annotated[float, Field(ge=1, le=100)] = 4
-    """The teacher's guidance, which the student learns to do without. 1 turns it off."""
+    """The scale of the teacher's guidance, whose effect the student learns. A scale of 1 turns guidance off.
+    The default is 4."""
     negative_prompt: Annotated[str, Field(max_length=4096)] = ""
-    """What the teacher's guidance steers away from."""
+    """The text that the teacher's guidance steers away from. The default is the empty prompt."""
     critic_updates: Annotated[StrictInt, Field(ge=1, le=20)] = 5
-    """How often the critic is updated in each of `train.steps`, in which the student is updated once."""
+    """How many times the critic is updated for each update of the student. The critic is a second model that
+    learns to denoise the student's samples. The default is 5."""
     critic_learning_rate: Positive | None = None
-    """The critic's learning rate; `train.learningRate` if unset. It follows the same schedule."""
+    """The critic's learning rate, which follows the same schedule as the student's. If unset,
+    `train.learningRate` is used."""
 
     @property
     def sigmas(self) -> list[float]:

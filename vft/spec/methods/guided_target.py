@@ -12,10 +12,10 @@ EMPTY_CAPTION = "empty"
 
 class GuidedTarget(MethodSettings):
     scale: Annotated[float, Field(gt=1, le=100)] = 3.5
-    """The strength of the guidance that is distilled into the base."""
+    """The scale of the guidance that was distilled into the base model. The default is 3.5."""
     min_level: Annotated[float, Field(ge=0, lt=1)] = 0.35
-    """Below this noise level, after the shift, the target is the plain one, since guidance would there
-    multiply little but noise."""
+    """The noise level, after the shift, below which the training target has no guidance. At low levels
+    guidance would amplify little but noise. The default is 0.35, or 0.68 for MiniMax-H3."""
 
     def other_captions(self, caption: str, trigger_words: Sequence[str]) -> dict[str, str]:
         return {EMPTY_CAPTION: ""}

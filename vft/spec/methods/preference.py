@@ -9,9 +9,11 @@ from vft.spec.methods.base import MethodSettings
 
 class Preference(MethodSettings):
     beta: Annotated[float, Field(gt=0, le=100_000)] = 500
-    """How closely the model is held to its reference. The higher, the less change settles a pair."""
+    """How closely preference training holds the model to its starting weights. With a higher value, a smaller
+    change settles each pair. The default is 500."""
     preferred_weight: Annotated[float, Field(ge=0, le=100_000)] = 1
-    """Multiplies a plain loss on the preferred clip, which keeps the model from getting worse at both."""
+    """The weight of a plain training loss on the preferred clip, which keeps the model from getting worse at
+    both clips of a pair. The default is 1."""
 
     @property
     def measure(self) -> str:

@@ -11,9 +11,9 @@ CLASS_CAPTION = "class"
 
 class Preservation(MethodSettings):
     class_word: Text
-    """What stands in for the trigger word, such as `person`."""
+    """The word that replaces the trigger word in the preserved captions, such as `person`."""
     weight: Positive = 1
-    """Multiplies the loss on the captions with the class word."""
+    """The factor by which the loss on the captions with the class word is multiplied. The default is 1."""
 
     def other_captions(self, caption: str, trigger_words: Sequence[str]) -> dict[str, str]:
         return {CLASS_CAPTION: with_words_replaced(caption, trigger_words, " ".join(self.class_word.split()))}

@@ -1,0 +1,42 @@
+"""The fields' descriptions are all that `kubectl explain` shows, since the CRDs carry no defaults."""
+
+import json
+import re
+
+import pytest
+
+from vft.protocol.crd import crd, structural_schema, sweep_crd
+from vft.spec.sweep import SweepSpec
+
+MOST_ANNOTATION_BYTES = 256 * 1024
+"""A client-side `kubectl apply` keeps the whole object in an annotation. etcd's own limit is 1.5 MiB."""
+
+
+def fields(schema, prefix=""):
+    inner = schema.get("items") or schema.get("additionalProperties") or schema
+    for name, field in inner.get("properties", {}).items():
+        yield prefix + name, field
+        yield from fields(field, f"{prefix}{name}.")
+
+
+@pytest.mark.parametrize("definition", [crd, sweep_crd])
+def test_every_field_is_described(definition):
+    root = definition()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    assert [path for path, field in fields(root) if "." in path and not field.get("description")] == []
+
+
+@pytest.mark.parametrize("definition", [crd, sweep_crd])
+def test_a_definition_can_be_applied_client_side(definition):
+    assert len(json.dumps(definition())) < MOST_ANNOTATION_BYTES
+
+
+def test_a_description_names_its_fields_default():
+    def names_it(field):
+        said = re.search(r"(The default is|If unset,) (.*)", " ".join(field["description"].split()))
+        words = {word.strip("`.,") for word in said[2].split()} if said else set()
+        if isinstance(default := field["default"], bool | str):
+            return ({"": "empty", "none": "nothing"}.get(default) or json.dumps(default).strip('"')) in words
+        return default in {float(word) for word in words if re.fullmatch(r"\d[\d.e-]*", word)}
+
+    schema = structural_schema(SweepSpec, with_defaults=True)
+    assert [path for path, field in fields(schema) if "default" in field and not names_it(field)] == []
