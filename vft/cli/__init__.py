@@ -17,10 +17,10 @@ _HELP = """Fine-tune video diffusion models, on a cluster or on this machine.
 \b
 From clips to weights:
   vft init zai-org/CogVideoX-5b s3://footage/harbour/ --name harbour
-  vft check job.yaml               the clips, and what the run will cost
+  vft check job.yaml               check the clips, and estimate the cost
   kubectl apply -f job.yaml        or, on this machine: vft run job.yaml
   vft status harbour --watch
-  vft report harbour               curves and samples, in one page
+  vft report harbour               write the curves and samples as a web page
   vft fetch harbour lora/
   vft sample lora/ "A ferry leaves the quay"
 
@@ -29,9 +29,9 @@ From one run to many:
   vft manifest job.yaml --set train.learningRate=2e-4 --set ... | kubectl apply -f -
   vft list s3://runs/
   vft compare harbour harbour-2
-  vft ui s3://runs/                runs, samples and footage, in a browser
+  vft ui s3://runs/                browse runs, samples and footage
 
-S3 credentials are this machine's own: the AWS_* variables or ~/.aws.
+The commands reach S3 with this machine's credentials, from the AWS_* variables or ~/.aws.
 """
 
 _COMMANDS: tuple[Callable[..., None], ...] = (

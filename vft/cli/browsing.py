@@ -15,13 +15,18 @@ log = logging.getLogger(__name__)
 
 
 def ui(
-    prefix: Annotated[str, typer.Argument(help="An s3:// prefix or a folder, with runs or footage in it.")],
-    port: Annotated[int, typer.Option(min=0, max=65535, help="Default: any that is free.")] = 0,
+    prefix: Annotated[
+        str, typer.Argument(help="The s3:// prefix or folder whose runs and footage are shown.")
+    ],
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The port to listen on. With 0, any free port is used.")
+    ] = 0,
     endpoint: Endpoint = None,
 ) -> None:
-    """Look at runs, samples and footage in a browser, and choose between samples.
+    """Browse runs, samples and footage in a web page.
 
-    It prints the address to open. Only this machine can reach it, and only with the token in that address.
+    The command prints the address to open. Only this machine can reach the page, and only with the token in
+    that address. The page also records your choices between samples.
     """
     if not all(map(importlib.util.find_spec, ("fastapi", "plotly", "uvicorn"))):
         raise UserError("vft ui needs the package installed with its [ui] extra: pip install '.[ui]'")

@@ -18,20 +18,26 @@ if TYPE_CHECKING:
     from _typeshed import DataclassInstance
 
 _Named = Annotated[
-    bool, typer.Option("--named", help="Call a LoRA's files after the run and the step, as harbour-step-200.")
+    bool,
+    typer.Option("--named", help="Name a LoRA's files after the run and the step, as in harbour-step-200."),
 ]
-_FileName = Annotated[str | None, typer.Option("--name", help="Call a LoRA's files by this name.")]
-_ExpertOption = Annotated[Expert | None, typer.Option(help="For Wan 2.2 A14B. Default: the export's.")]
+_FileName = Annotated[str | None, typer.Option("--name", help="Give a LoRA's files this name.")]
+_ExpertOption = Annotated[
+    Expert | None,
+    typer.Option(
+        help="The expert of Wan 2.2 A14B that the LoRA is for. Default: the expert that the export names."
+    ),
+]
 
 
 def fetch(
     name: Run,
-    folder: Annotated[Path, typer.Argument(help="Where to put the weights.")],
+    folder: Annotated[Path, typer.Argument(help="The folder to download the weights into.")],
     step: Annotated[
         str | None,
         typer.Option(
-            help="final, a step, recommended by the verdict, or best by held-out loss."
-            " Default: final, or best if it stopped early."
+            help="Which export to download: a step's number, final, best (the lowest held-out loss) or"
+            " recommended (by the samples' scores). Default: final, or best if the run stopped early."
         ),
     ] = None,
     named: _Named = False,
@@ -40,9 +46,10 @@ def fetch(
     endpoint: Endpoint = None,
     as_json: AsJson = False,
 ) -> None:
-    """Download a run's weights, or those of a sweep's best trial so far, and verify them.
+    """Download a run's weights, and verify them.
 
-    The same command continues a download that broke off. Once the resource is gone, name the output's URL.
+    For a sweep, the weights are those of its best trial so far. Repeat the command to continue a download
+    that broke off. If the resource has been deleted, name the output's URL.
     """
     run = client.open_run(name, namespace=namespace, endpoint=endpoint)
     export = run.fetch(folder, step=step, named=named, name=file_name, show_progress=True)
@@ -52,15 +59,21 @@ def fetch(
 
 
 def merge(
-    lora: Annotated[Path, typer.Argument(help="An export's folder, or a LoRA's safetensors file.")],
-    folder: Annotated[Path, typer.Argument(help="Where to put the merged denoiser's folder.")],
+    lora: Annotated[
+        Path, typer.Argument(help="The LoRA to merge: an export's folder, or a safetensors file.")
+    ],
+    folder: Annotated[
+        Path, typer.Argument(help="The folder in which the merged denoiser's own folder is written.")
+    ],
     base: Base = None,
     denoiser: Denoiser = None,
     expert: _ExpertOption = None,
-    strength: Annotated[float, typer.Option(help="1 is the strength that it was trained at.")] = 1,
+    strength: Annotated[
+        float, typer.Option(help="The factor by which the LoRA is multiplied, where 1 is as trained.")
+    ] = 1,
     endpoint: Endpoint = None,
 ) -> None:
-    """Add a LoRA to the weights of its base model's denoiser."""
+    """Add a LoRA to its base model's weights."""
     merged = client.merge(
         lora, folder, base=base, denoiser=denoiser, expert=expert, strength=strength, endpoint=endpoint
     )
@@ -69,22 +82,40 @@ def merge(
 
 
 def convert(
-    loras: Annotated[list[Path], typer.Argument(help="Exports' folders, or LoRAs' safetensors files.")],
-    folder: Annotated[Path, typer.Argument(help="A new folder for the result.")],
+    loras: Annotated[
+        list[Path],
+        typer.Argument(help="The LoRAs to convert or join, each an export's folder or a safetensors file."),
+    ],
+    folder: Annotated[Path, typer.Argument(help="A new or empty folder for the result.")],
     strength: Annotated[
-        list[float] | None, typer.Option(help="Once for each LoRA, in their order. Default: 1.")
+        list[float] | None,
+        typer.Option(
+            help="The factor by which a LoRA is multiplied. Give it once for each LoRA, in their order."
+            " Default: 1."
+        ),
     ] = None,
-    rank: Annotated[int | None, typer.Option(help="The most that the result may have.")] = None,
-    precision: Annotated[Precision, typer.Option(help="Of the result's tensors.")] = "fp32",
+    rank: Annotated[
+        int | None,
+        typer.Option(help="The highest rank that the result may have. Default: the sum of the LoRAs' ranks."),
+    ] = None,
+    precision: Annotated[Precision, typer.Option(help="The precision of the result's tensors.")] = "fp32",
     file_name: _FileName = None,
     base: Annotated[
-        str | None, typer.Option(help="A Hub id, URL or folder. Default: the first export's.")
+        str | None,
+        typer.Option(
+            help="The model that the LoRAs are for: a Hub id, a URL or a folder. Default: the first"
+            " export's base model."
+        ),
     ] = None,
     expert: _ExpertOption = None,
     endpoint: Endpoint = None,
     as_json: AsJson = False,
 ) -> None:
-    """Lower a LoRA's rank or precision, or join several, and say how large the error is."""
+    """Shrink a LoRA, or join several into one.
+
+    The command lowers the rank or the precision, and prints the relative error that this causes in the
+    weights.
+    """
     result = client.convert(
         loras,
         folder,
@@ -109,32 +140,49 @@ def convert(
 
 def publish(
     source: Annotated[
-        str, typer.Argument(help="A run's name, job file or output, or an export's folder on this machine.")
+        str,
+        typer.Argument(
+            help="What to publish: a run's name, job file or output, or an export's folder on this machine."
+        ),
     ],
-    repository: Annotated[str, typer.Argument(help="The model on the Hub, as owner/name.")],
+    repository: Annotated[str, typer.Argument(help="The repository on the Hub, as owner/name.")],
     step: Annotated[
         str | None,
-        typer.Option(help="As for fetch. Default: the recommended step, or else the one that fetch gives."),
+        typer.Option(
+            help="Which export to publish: a step's number, final, best or recommended. Default: the"
+            " recommended step, or else the step that `vft fetch` gives."
+        ),
     ] = None,
-    public: Annotated[bool, typer.Option("--public", help="Let anyone see and download it.")] = False,
+    public: Annotated[
+        bool,
+        typer.Option(
+            "--public", help="Publish to a public repository, from which anyone can download the model."
+        ),
+    ] = False,
     samples: Annotated[
         bool | None,
         typer.Option(
             "--samples/--no-samples",
-            help="Default: all, but with --public only those that are known not to show the footage.",
+            help="Whether the run's samples are published too. Default: yes, but with --public only the"
+            " samples that are known not to show the footage. A sample that was found to be a copy is"
+            " never published.",
             show_default=False,
         ),
     ] = None,
     named: _Named = False,
     file_name: _FileName = None,
-    license: Annotated[str | None, typer.Option(help="The Hub's id for it, such as apache-2.0.")] = None,
+    license: Annotated[
+        str | None,
+        typer.Option(help="The licence for the model card, by its id on the Hub, such as apache-2.0."),
+    ] = None,
     namespace: Namespace = None,
     endpoint: Endpoint = None,
     as_json: AsJson = False,
 ) -> None:
-    """Upload weights and their model card to the Hugging Face Hub, privately unless told otherwise.
+    """Upload weights to the Hugging Face Hub.
 
-    The token is HF_TOKEN, or that of `hf auth login`. None of the store's addresses is uploaded.
+    The weights get a model card, and the repository is private unless you give --public. The token comes from
+    HF_TOKEN or from `hf auth login`. None of the store's addresses is uploaded.
     """
     result = client.publish(
         source,

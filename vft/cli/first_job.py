@@ -17,36 +17,53 @@ from vft.spec.model import TaskName
 
 
 def init(
-    model: Annotated[str, typer.Argument(help="A Hub id, an s3:// prefix or a folder.")],
+    model: Annotated[
+        str, typer.Argument(help="The model to fine-tune: a Hub id, an s3:// prefix or a folder.")
+    ],
     data: Annotated[
-        str | None, typer.Argument(help="An s3:// prefix or a folder of clips, or an index file.")
+        str | None,
+        typer.Argument(help="The dataset: an s3:// prefix or a folder of clips, or an index file."),
     ] = None,
     config: Annotated[
         Path | None,
         typer.Option(
             "--from",
             metavar="FILE",
-            help="In place of DATA: a TOML of musubi-tuner or diffusion-pipe, or a YAML of ai-toolkit.",
+            help="Another trainer's settings to start from, in place of DATA: a TOML file of musubi-tuner"
+            " or diffusion-pipe, or a YAML file of ai-toolkit.",
         ),
     ] = None,
     name: Annotated[str, typer.Option(help="The run's name.")] = "finetune",
     task: Annotated[
-        TaskName | None, typer.Option(help="Default: the one that the dataset has conditions for.")
+        TaskName | None,
+        typer.Option(
+            help="What the model is trained to do. Default: the task for which the dataset has conditions."
+        ),
     ] = None,
     trigger: Annotated[
         str | None,
-        typer.Option(metavar="WORD", help="Replaces [trigger] in a caption, or else goes in front of it."),
+        typer.Option(
+            metavar="WORD",
+            help="The trigger word, which replaces [trigger] in a caption or else goes in front of the"
+            " caption.",
+        ),
     ] = None,
     output: Annotated[
-        str | None, typer.Option(help="Default: runs/NAME, in the data's bucket or here.")
+        str | None,
+        typer.Option(
+            help="The run's output. Default: runs/NAME, in the dataset's bucket or in the working directory."
+        ),
     ] = None,
-    file: Annotated[Path, typer.Option("--file", "-f", help="It must not exist yet.")] = Path("job.yaml"),
+    file: Annotated[
+        Path, typer.Option("--file", "-f", help="The job file to write, which must not exist yet.")
+    ] = Path("job.yaml"),
     endpoint: Annotated[str | None, typer.Option(help="The URL of an S3 store other than AWS.")] = None,
 ) -> None:
-    """Write a commented job file for a model and a dataset, or from another trainer's settings.
+    """Write a commented job file to start from.
 
-    Where both can be reached from here, it looks at some clips and chooses sets, shapes, prompts and a number
-    of steps. It names every setting of the other trainer that it does not carry over.
+    If this machine can reach the model and the dataset, the command looks at some clips and chooses sets,
+    shapes, prompts and a number of steps. With --from, it names every setting of the other trainer that it
+    does not carry over.
     """
     draft = first_draft(
         name=name,

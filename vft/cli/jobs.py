@@ -18,30 +18,42 @@ from vft.runs import summary
 def check(
     job: JobFile,
     overrides: Overrides = None,
-    sheet: Annotated[Path, typer.Option(help="Where to draw the contact sheet.")] = Path("contact-sheet.png"),
+    sheet: Annotated[
+        Path,
+        typer.Option(
+            help="The file for the contact sheet, a picture of some clips as the model will see them."
+        ),
+    ] = Path("contact-sheet.png"),
     endpoint: Endpoint = None,
     measured: Annotated[
         str | None,
         typer.Option(
-            metavar="SPEEDS", help="Estimate hours from the speeds that vft doctor printed on a node."
+            metavar="SPEEDS",
+            help="Estimate the hours from these speeds, as `vft doctor` printed them on a node.",
         ),
     ] = None,
     price: Annotated[
-        float | None, typer.Option(metavar="NUMBER", help="Of a GPU-hour. Default: the pool's in --values.")
+        float | None,
+        typer.Option(
+            metavar="NUMBER",
+            help="The price of one GPU-hour. Default: the price of the job's pool in --values.",
+        ),
     ] = None,
     values: Annotated[
         Path | None,
         typer.Option(
             metavar="FILE",
-            help="What `helm get values --all` prints. The job gets its pool's GPUs, storage and price.",
+            help="A file with the output of `helm get values --all`. The job then gets its pool's GPUs,"
+            " storage and price.",
         ),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Scan a job's clips, draw some as the model will see them, and estimate memory, hours and cost.
+    """Check a job's clips, and estimate its memory and hours.
 
-    It needs only a CPU, and none of the model's weights. What it finds is remembered in the cache, so the
-    run's own scan is quick. Exits 0 only if the run would pass its scan. Of a sweep it lists the trials too.
+    The command needs only a CPU, and none of the model's weights. It draws some clips as the model will see
+    them, and keeps its findings in the cache, so that the run's own scan is quick. For a sweep, it also lists
+    the trials. It exits with 0 only if the run would pass its scan.
     """
     loaded = client.load_job(job, overrides or ())
     result = client.check(
@@ -62,13 +74,17 @@ def check(
 
 def prepare(
     job: JobFile,
-    file: Annotated[Path, typer.Argument(help="Where to put the table.")] = Path("prepared.csv"),
+    file: Annotated[Path, typer.Argument(help="The CSV file to write, which must not exist yet.")] = Path(
+        "prepared.csv"
+    ),
     overrides: Overrides = None,
     endpoint: Endpoint = None,
 ) -> None:
-    """Write a job's windows, with their captions and measures, as a table to edit and use as data.source.
+    """Write a job's clips and captions as a table to edit.
 
-    What the cache lacks of shots and captions is made on this machine first, on a GPU if it has one.
+    The table has a row for each window, the stretch of a video that one example covers, and can be used as
+    data.source. The command first finds any shots and writes any captions that the cache lacks, on a GPU if
+    this machine has one.
     """
     prepared = client.prepare(client.load_job(job, overrides or ()), file, endpoint=endpoint)
     found = prepared.dataset
@@ -90,8 +106,8 @@ def prepare(
 def run(job: JobFile, overrides: Overrides = None) -> None:
     """Run a job or a sweep on this machine, with no cluster.
 
-    Relative paths start at the job file. Ctrl-C saves a checkpoint and stops; the same command continues.
-    Exits 0 only when the run is complete.
+    Relative paths in the job start at the job file. Ctrl-C saves a checkpoint and stops the run, and the same
+    command continues it. The command exits with 0 only when the run is complete.
     """
     loaded = client.load_job(job, overrides or ())
     shown = starting_at(loaded.spec.storage, job.parent).output.rstrip("/")
@@ -99,5 +115,8 @@ def run(job: JobFile, overrides: Overrides = None) -> None:
 
 
 def manifest(job: JobFile, overrides: Overrides = None) -> None:
-    """Print a job's resource with its --set changes, for `kubectl apply -f -`."""
+    """Print a job with its --set changes, for kubectl.
+
+    Pipe the result into `kubectl apply -f -`.
+    """
     typer.echo(client.load_job(job, overrides or ()).as_yaml(), nl=False)

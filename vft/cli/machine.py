@@ -15,10 +15,15 @@ from vft.client.trainer import jobs as trainer
 log = logging.getLogger(__name__)
 
 
-def demo(folder: Annotated[Path, typer.Argument(help="Where to work.")] = Path("vft-demo")) -> None:
-    """Fine-tune a toy CogVideoX, and report what it learned.
+def demo(
+    folder: Annotated[Path, typer.Argument(help="The folder for the demo's model, clips and run.")] = Path(
+        "vft-demo"
+    ),
+) -> None:
+    """Fine-tune a toy model, and report what it learned.
 
-    It uses a GPU if there is one, and else two CPU ranks. It needs no cluster or download.
+    The demo trains a tiny CogVideoX on a GPU if there is one, and otherwise on two CPU ranks. It needs no
+    cluster and downloads nothing.
     """
     job = trainer.write_demo(folder)
     log.info("vft run %s", job)
@@ -26,32 +31,48 @@ def demo(folder: Annotated[Path, typer.Argument(help="Where to work.")] = Path("
 
 
 def doctor(
-    job: Annotated[Path | None, typer.Argument(help="A job file, whose store is then checked too.")] = None,
+    job: Annotated[Path | None, typer.Argument(help="A job file whose store is checked too.")] = None,
     gpus: Annotated[
-        int | None, typer.Option(min=0, help="How many GPUs there must be. Default: as many as there are.")
+        int | None,
+        typer.Option(
+            min=0,
+            help="How many GPUs this machine must have. With 0, only the CPU is checked. Default: as many"
+            " as it has.",
+        ),
     ] = None,
     endpoint: Endpoint = None,
     as_json: AsJson = False,
     node: Annotated[
         list[str] | None,
-        typer.Option(metavar="HOST", help="Check the fabric between nodes. Give it for each, this one too."),
+        typer.Option(
+            metavar="HOST",
+            help="A node's address, to check the network between nodes. Give it once for each node, this"
+            " one included.",
+        ),
     ] = None,
-    node_rank: Annotated[int | None, typer.Option(help="This machine's place among them, from 0.")] = None,
+    node_rank: Annotated[
+        int | None,
+        typer.Option(help="This machine's position in the list of --node addresses, counted from 0."),
+    ] = None,
     port: Annotated[
-        int | None, typer.Option(min=1, max=65535, help="Where the first node listens. Default: 29500.")
+        int | None,
+        typer.Option(min=1, max=65535, help="The port on which the first --node listens. Default: 29500."),
     ] = None,
     wait: Annotated[
-        int | None, typer.Option(min=0, metavar="SECONDS", help="For the other nodes. Default: 300.")
+        int | None,
+        typer.Option(min=0, metavar="SECONDS", help="How long to wait for the other nodes. Default: 300."),
     ] = None,
     rdma: Annotated[bool | None, typer.Option("--rdma", help="Fail if the nodes talk over TCP.")] = None,
     min_gigabytes_per_second: Annotated[
-        float | None, typer.Option(min=0, help="Fail if the all-reduce between the nodes is slower.")
+        float | None,
+        typer.Option(min=0, help="Fail if an all-reduce between the nodes is slower than this many GB/s."),
     ] = None,
 ) -> None:
-    """Check that this machine can train: its GPUs, the fast paths, and a short run with a resume.
+    """Check that this machine can train.
 
-    It needs no model, and no network but for a job's store. Without a GPU it checks what it can. With --node,
-    start it on each node, and it checks their GPUs and the fabric between them. Exits 0 unless a check fails.
+    The command tests the GPUs, the fast kernels, and a short run with a resume. Without a GPU it checks what
+    it can. It needs no model, and uses the network only for a job's store. To check the network between
+    nodes, start it on each of them with --node. It exits with 0 unless a check fails.
     """
     options: dict[str, object] = {
         "hosts": node,

@@ -24,15 +24,16 @@ FullSize = Annotated[
 def status(
     name: Run,
     watch: Annotated[
-        bool, typer.Option("--watch", "-w", help="Print each change until the run ends.")
+        bool, typer.Option("--watch", "-w", help="Print each change of the status until the run ends.")
     ] = False,
     namespace: Namespace = None,
     endpoint: Endpoint = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show how far a run or a sweep is, how fast it goes, and why it waits.
+    """Show the progress of a run or a sweep.
 
-    With --watch it exits 0 when the run succeeds, and 1 when it fails.
+    The status says how far the run is, how fast it goes, and why it waits. With --watch, the command exits
+    with 0 when the run succeeds, and with 1 when it fails.
     """
     run = client.open_run(name, namespace=namespace, endpoint=endpoint)
     shown = None
@@ -51,18 +52,35 @@ def status(
 
 def logs(
     name: Run,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Stream until the pod ends.")] = False,
-    failed: Annotated[
-        bool, typer.Option("--failed", help="The last failure, though the run went on.")
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Keep printing new lines until the pod ends.")
     ] = False,
-    stage: Annotated[Stage | None, typer.Option(help="This stage's last attempt.")] = None,
-    pod: Annotated[int | None, typer.Option(min=0, metavar="INDEX", help="This pod of the attempt.")] = None,
+    failed: Annotated[
+        bool,
+        typer.Option(
+            "--failed", help="Print the log of the pod that caused the last failure, even if the run went on."
+        ),
+    ] = False,
+    stage: Annotated[
+        Stage | None,
+        typer.Option(help="Print the log of this stage's last attempt. Default: the newest stage."),
+    ] = None,
+    pod: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            metavar="INDEX",
+            help="Print the log of the pod with this index. Default: the pod that failed first, or else the"
+            " first pod.",
+        ),
+    ] = None,
     namespace: Namespace = None,
     endpoint: Endpoint = None,
 ) -> None:
-    """Print the log of the current stage, or of the pod that failed first.
+    """Print the log of one of a run's pods.
 
-    Pods keep their logs in the run's output, so it also works after they have gone, and after `vft run`.
+    By default the log is that of the newest stage's first pod, or of the pod that failed first. Pods keep
+    their logs in the run's output, so the command also works after they have gone, and after `vft run`.
     """
     place = locate(name, namespace)
     raise typer.Exit(LogRequest(place, endpoint, follow=follow, failed=failed, stage=stage, index=pod).show())
@@ -70,16 +88,22 @@ def logs(
 
 def report(
     name: Run,
-    file: Annotated[Path, typer.Argument(help="Where to put the page.")] = Path(paths.REPORT),
-    link: Annotated[bool, typer.Option("--link", help="Print a link to the run's own page.")] = False,
-    hours: Annotated[int, typer.Option(min=1, max=168, help="How long the link works.")] = 24,
+    file: Annotated[Path, typer.Argument(help="The HTML file to write.")] = Path(paths.REPORT),
+    link: Annotated[
+        bool,
+        typer.Option("--link", help="Write no file, and print a link to the report in the run's output."),
+    ] = False,
+    hours: Annotated[
+        int, typer.Option(min=1, max=168, help="How many hours the link from --link works.")
+    ] = 24,
     full_size: FullSize = True,
     namespace: Namespace = None,
     endpoint: Endpoint = None,
 ) -> None:
-    """Make one page of a run's curves, samples, clips and time.
+    """Write a run's curves and samples as one web page.
 
-    The run keeps the same page up to date in its output. Anyone who has the --link can open it.
+    The page also shows the run's clips and where its time went. The run keeps the same page up to date in its
+    output, and anyone who has the address from --link can open that copy.
     """
     run = client.open_run(name, namespace=namespace, endpoint=endpoint)
     typer.echo(
@@ -88,11 +112,14 @@ def report(
 
 
 def list_runs(
-    prefix: Annotated[str, typer.Argument(help="An s3:// prefix or a folder.")] = ".",
+    prefix: Annotated[str, typer.Argument(help="The s3:// prefix or folder to search for runs.")] = ".",
     endpoint: Endpoint = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show the runs and sweeps under a prefix, and the settings in which they differ."""
+    """List the runs and sweeps under a prefix or folder.
+
+    The table also shows the settings in which the runs differ.
+    """
     listing = client.list_all(prefix, endpoint=endpoint)
     for problem in listing.problems:
         typer.echo(printable(f"Warning: {problem.message}"), err=True)
@@ -102,13 +129,20 @@ def list_runs(
 
 
 def compare(
-    names: Annotated[list[str], typer.Argument(help="Runs, each by its name, job file or output.")],
-    file: Annotated[Path, typer.Option("--file", "-f", help="Where to put the page.")] = Path("compare.html"),
+    names: Annotated[
+        list[str], typer.Argument(help="The runs or sweeps to compare, each by its name, job file or output.")
+    ],
+    file: Annotated[Path, typer.Option("--file", "-f", help="The HTML file to write.")] = Path(
+        "compare.html"
+    ),
     full_size: FullSize = True,
     namespace: Namespace = None,
     endpoint: Endpoint = None,
 ) -> None:
-    """Make one page of several runs' held-out curves, differing settings and samples."""
+    """Compare several runs in one web page.
+
+    The page has the runs' held-out losses, the settings in which they differ, and their samples.
+    """
     page = client.compare(
         [client.open_run(name, namespace=namespace, endpoint=endpoint) for name in names],
         file,
@@ -122,13 +156,14 @@ def compare(
 def delete(
     name: Run,
     step: Annotated[int | None, typer.Option(min=1, help="Delete only this step's checkpoint.")] = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Delete without asking for confirmation.")] = False,
     namespace: Namespace = None,
     endpoint: Endpoint = None,
 ) -> None:
-    """Show the own files of a run or a sweep, and delete them: its weights too.
+    """Delete the files of a run or a sweep, weights included.
 
-    It refuses a live run. The cache, any files of your own and the VideoFinetune itself stay.
+    The command lists the files and asks first. It refuses a run that may be live. The cache, any files of
+    your own and the Kubernetes resource stay.
     """
     run = client.open_run(name, namespace=namespace, endpoint=endpoint)
     typer.echo(run.plan_deletion(step=step).description)
@@ -138,14 +173,19 @@ def delete(
 
 
 def cache(
-    name: Annotated[str, typer.Argument(help="A cache's URL or path, or a run's name or job file.")],
-    days: Annotated[float, typer.Option(min=1, help="How long a run holds on to its entries.")] = 30,
-    collect: Annotated[bool, typer.Option("--collect", help="Delete what is unused.")] = False,
+    name: Annotated[
+        str, typer.Argument(help="The cache's URL or path, or the name or job file of a run that uses it.")
+    ],
+    days: Annotated[
+        float,
+        typer.Option(min=1, help="A cache entry is unused once no run has needed it for this many days."),
+    ] = 30,
+    collect: Annotated[bool, typer.Option("--collect", help="Delete the unused entries.")] = False,
     namespace: Namespace = None,
     endpoint: Endpoint = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show what a cache holds, and what no run has needed for some days.
+    """Show what a cache holds, and free its unused entries.
 
     Nothing is deleted without --collect.
     """

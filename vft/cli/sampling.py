@@ -19,54 +19,107 @@ def sample(
     source: Annotated[
         str,
         typer.Argument(
-            help="A folder that `vft fetch` or `vft merge` filled, or a run: its name, job file, URL or path."
+            help="The weights to render with: a folder that `vft fetch` or `vft merge` filled, or a run's"
+            " name, job file or output."
         ),
     ],
-    prompts: Annotated[list[str] | None, typer.Argument(help="What to render, each in quotes.")] = None,
+    prompts: Annotated[
+        list[str] | None, typer.Argument(help="The prompts to render, each in quotes.")
+    ] = None,
     prompt_file: Annotated[Path | None, typer.Option(help="A text file with a prompt on each line.")] = None,
-    step: Annotated[str | None, typer.Option(help="Which export of a run, as for `vft fetch`.")] = None,
+    step: Annotated[
+        str | None,
+        typer.Option(
+            help="Which export of a run to use: a step's number, final, best or recommended. Default: the"
+            " step that `vft fetch` gives."
+        ),
+    ] = None,
     file: Annotated[
         Path | None,
-        typer.Option("--file", "-f", help="Default: sample.mp4 or sample.png. Several are named after it."),
+        typer.Option(
+            "--file",
+            "-f",
+            help="The file to write. Several samples get names that start like it. Default: sample.mp4 or"
+            " sample.png.",
+        ),
     ] = None,
-    image: Annotated[str | None, typer.Option(help="The first frame, or the picture to edit.")] = None,
-    last_image: Annotated[str | None, typer.Option(help="The last frame.")] = None,
+    image: Annotated[
+        str | None, typer.Option(help="The sample's first frame, or the picture to edit.")
+    ] = None,
+    last_image: Annotated[str | None, typer.Option(help="The sample's last frame.")] = None,
     video: Annotated[str | None, typer.Option(help="The video to continue, or to paint in.")] = None,
-    control_video: Annotated[str | None, typer.Option(help="The control or reference video.")] = None,
-    control_mask: Annotated[str | None, typer.Option(help="White where a video is made anew.")] = None,
+    control_video: Annotated[
+        str | None, typer.Option(help="The control video, or the reference video.")
+    ] = None,
+    control_mask: Annotated[
+        str | None, typer.Option(help="A mask that is white where the given video is generated anew.")
+    ] = None,
     reference: Annotated[
         list[str] | None, typer.Option(help="A reference picture. Repeat it for more.")
     ] = None,
-    seed: Annotated[list[int] | None, typer.Option(help="Decides the noise. Repeatable. Default: 0.")] = None,
-    frames: Annotated[int | None, typer.Option(help="Default: as trained.")] = None,
-    height: Annotated[int | None, typer.Option(help="Default: as trained.")] = None,
-    width: Annotated[int | None, typer.Option(help="Default: as trained.")] = None,
-    strength: Annotated[
-        list[float] | None, typer.Option(help="Of the trained LoRA. Repeatable. Default: 1, as trained.")
+    seed: Annotated[
+        list[int] | None, typer.Option(help="The seed of the noise. Repeat it for more samples. Default: 0.")
     ] = None,
-    steps: Annotated[int | None, typer.Option(help="Denoising steps. Default: the pipeline's.")] = None,
-    guidance_scale: Annotated[float | None, typer.Option(help="1 is none. Default: the pipeline's.")] = None,
-    negative_prompt: Annotated[str | None, typer.Option(help="What guidance steers away from.")] = None,
+    frames: Annotated[
+        int | None, typer.Option(help="The sample's length in frames. Default: as trained.")
+    ] = None,
+    height: Annotated[
+        int | None, typer.Option(help="The sample's height in pixels. Default: as trained.")
+    ] = None,
+    width: Annotated[
+        int | None, typer.Option(help="The sample's width in pixels. Default: as trained.")
+    ] = None,
+    strength: Annotated[
+        list[float] | None,
+        typer.Option(
+            help="The strength of the trained LoRA. Repeat it for more samples. Default: 1, as trained."
+        ),
+    ] = None,
+    steps: Annotated[
+        int | None, typer.Option(help="The number of denoising steps. Default: the model's usual number.")
+    ] = None,
+    guidance_scale: Annotated[
+        float | None,
+        typer.Option(help="The scale of guidance, where 1 turns it off. Default: the model's usual scale."),
+    ] = None,
+    negative_prompt: Annotated[
+        str | None, typer.Option(help="The text that guidance steers away from.")
+    ] = None,
     adapter: Annotated[
         list[str] | None,
         typer.Option(
             metavar="LORA[,strength=1][,expert=highNoise]",
-            help="Another LoRA to apply, such as a speed LoRA. Repeatable.",
+            help="Another LoRA to apply, such as a speed LoRA. Repeat it for more.",
         ),
     ] = None,
-    shift: Annotated[float | None, typer.Option(help="Shifts evenly spaced noise levels.")] = None,
-    sigmas: Annotated[
-        str | None, typer.Option(metavar="1,0.9,...", help="Each step's noise level, in place of a shift.")
+    shift: Annotated[
+        float | None,
+        typer.Option(
+            help="Space the noise levels evenly, and shift them by this factor. Default: the model's usual"
+            " levels."
+        ),
     ] = None,
-    sampler: Annotated[SamplerName | None, typer.Option(help="Default: the model's own.")] = None,
+    sigmas: Annotated[
+        str | None,
+        typer.Option(
+            metavar="1,0.9,...",
+            help="The noise level at which each step starts, in place of --steps and --shift.",
+        ),
+    ] = None,
+    sampler: Annotated[
+        SamplerName | None,
+        typer.Option(help="The sampler to use. Default: euler with --sigmas, and otherwise the model's own."),
+    ] = None,
     base: Base = None,
     denoiser: Denoiser = None,
     namespace: Namespace = None,
     endpoint: Endpoint = None,
 ) -> None:
-    """Render prompts, each at every seed and strength, as a run renders its validation samples.
+    """Render prompts with trained weights.
 
-    It loads the stock diffusers pipeline once, on a GPU if there is one, and prints each file that it writes.
+    Each prompt is rendered at every seed and strength, in the way that a run renders its validation samples.
+    The command loads the diffusers pipeline once, on a GPU if there is one, and prints each file that it
+    writes.
     """
     texts = [*(prompts or []), *(_lines_of(prompt_file) if prompt_file else [])]
     shared = {"image": image, "lastImage": last_image, "frames": frames, "height": height, "width": width} | {

@@ -15,20 +15,32 @@ _FIGURES = ("motion", "flicker", "sharpness", "likeness", "similarity", "adheren
 
 def score(
     run: Run,
-    videos: Annotated[list[str], typer.Argument(help="Videos or pictures: paths or s3:// URLs.")],
-    prompt: Annotated[str | None, typer.Option(help="What all of them should show.")] = None,
+    videos: Annotated[
+        list[str], typer.Argument(help="The videos or pictures to score, as paths or s3:// URLs.")
+    ],
+    prompt: Annotated[
+        str | None,
+        typer.Option(help="The prompt that all the videos should follow, for the adherence score."),
+    ] = None,
     feature_model: Annotated[
         str | None,
-        typer.Option(help="For likeness and copies, as facebook/dinov2-small. Default: the run's."),
+        typer.Option(
+            help="The image model that measures likeness and finds copies, such as facebook/dinov2-small."
+            " Default: the run's."
+        ),
     ] = None,
-    prompt_model: Annotated[str | None, typer.Option(help="For adherence. Default: the run's.")] = None,
+    prompt_model: Annotated[
+        str | None,
+        typer.Option(help="The model that judges how well a video follows --prompt. Default: the run's."),
+    ] = None,
     namespace: Namespace = None,
     endpoint: Endpoint = None,
     as_json: AsJson = False,
 ) -> None:
-    """Score videos against a run's footage, as the run scores its samples.
+    """Score videos against a run's footage.
 
-    It measures motion, flicker and sharpness, and with a feature model also likeness and copies.
+    The command measures motion, flicker and sharpness, as the run does for its samples. With a feature model,
+    it also measures likeness to the footage and finds copies of it.
     """
     scored = client.score(
         run,
