@@ -17,12 +17,8 @@ pytestmark = pytest.mark.slow
 
 @pytest.mark.release
 def test_the_notebook_trains_forks_and_fetches(toy_model, tmp_path, monkeypatch, capsys):
-    job = YAML(typ="safe").load(blocks("iterating.md", "yaml")[0])
-    toy = {
-        "model": {"source": str(toy_model())},
-        "compute": {"gpusPerNode": 0},
-        "validation": {"prompts": None},
-    }
+    job = YAML(typ="safe").load(blocks("python.md", "yaml")[0])
+    toy = {"model": {"source": str(toy_model())}, "compute": {"gpusPerNode": 0}}
     (tmp_path / "job.yaml").write_text(json.dumps(overlay(job, {"spec": toy})))
     for number in range(5):
         clip = write_clip(tmp_path / f"clips/{number}.mp4", plain((30 * number, 0, 0)))
