@@ -28,7 +28,7 @@ from tests.compatibility.checks import (
 from tests.harness.footage import frames_of
 from tests.harness.tiers import quick_only
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.promise]
 
 IN_FOLDERS = ["fork", "experts", "footage", "hunyuan-video", "qwen-image"]
 AS_IN_THE_RELEASE = {

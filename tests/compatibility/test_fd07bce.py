@@ -28,7 +28,7 @@ from tests.compatibility.checks import (
 from tests.harness.commands import vft
 from tests.harness.tiers import quick_only
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.promise]
 
 SEALED = ["cogvideox", "ltx", "wan", "wan-image-to-video", "qwen-image", "longcat-image", "modelscope"]
 WITH_OTHER_ENTRIES = {"cogvideox", "longcat-image"}

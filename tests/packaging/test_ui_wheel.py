@@ -19,6 +19,7 @@ _WITHOUT_THE_TRAINER = (
 
 @pytest.mark.slow
 @pytest.mark.release
+@pytest.mark.promise
 def test_the_wheel_serves_each_screen_and_all_its_files_without_the_trainer(tmp_path):
     subprocess.run([sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT], check=True)
     with zipfile.ZipFile(*tmp_path.glob("*.whl")) as wheel:

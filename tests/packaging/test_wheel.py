@@ -15,6 +15,7 @@ from vft_trainer.commands.toy.clips import moving_shapes
 
 @pytest.mark.slow
 @pytest.mark.release
+@pytest.mark.promise
 def test_an_installed_wheel_runs_the_demo_and_the_demo_learns(tmp_path):
     subprocess.run([sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT], check=True)
     venv.create(tmp_path / "env", symlinks=True)

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from vft.protocol.crd import crd, structural_schema, sweep_crd
+from vft.protocol.crd import crd, sweep_crd
 from vft.spec.sweep import SweepSpec
 
 MOST_ANNOTATION_BYTES = 256 * 1024
@@ -38,5 +38,12 @@ def test_a_description_names_its_fields_default():
             return ({"": "empty", "none": "nothing"}.get(default) or json.dumps(default).strip('"')) in words
         return default in {float(word) for word in words if re.fullmatch(r"\d[\d.e-]*", word)}
 
-    schema = structural_schema(SweepSpec, with_defaults=True)
-    assert [path for path, field in fields(schema) if "default" in field and not names_it(field)] == []
+    schema = SweepSpec.model_json_schema()
+    with_a_default = {
+        f"{section['title']}.{name}": field
+        for section in [schema, *schema["$defs"].values()]
+        for name, field in section.get("properties", {}).items()
+        if isinstance(field.get("default"), int | float | str)
+    }
+    assert "Lora.rank" in with_a_default
+    assert [name for name, field in with_a_default.items() if not names_it(field)] == []

@@ -41,7 +41,7 @@ _SWEEP_COLUMNS = [
 _ANY_VALUE = {"x-kubernetes-preserve-unknown-fields": True, "nullable": True}
 
 
-def structural_schema(root: type[BaseModel], *, with_defaults: bool = False) -> Schema:
+def structural_schema(root: type[BaseModel]) -> Schema:
     """Pydantic's JSON Schema in the dialect that Kubernetes takes: no references and no unions."""
     source = root.model_json_schema()
 
@@ -59,8 +59,6 @@ def structural_schema(root: type[BaseModel], *, with_defaults: bool = False) -> 
         for bound in ("Minimum", "Maximum"):
             if f"exclusive{bound}" in node:
                 schema |= {bound.lower(): node[f"exclusive{bound}"], f"exclusive{bound}": True}
-        if with_defaults and node.get("default") is not None and "properties" not in node:
-            schema["default"] = node["default"]
         if "items" in node:
             schema["items"] = convert(node["items"])
         if isinstance(node.get("additionalProperties"), dict):

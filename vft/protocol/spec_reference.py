@@ -1,6 +1,5 @@
 """Makes the text of docs/spec.md from the spec's schema: a heading and a table for each section."""
 
-import json
 from collections.abc import Iterator
 
 from vft.protocol import names
@@ -27,7 +26,7 @@ to live.
 _SWEEP_INTRODUCTION = f"""\
 These are the fields under `spec` in a [sweep](sweeps.md). `metadata.name` {names.SWEEP_NAME_RULE}.\
 """
-_TABLE_HEAD = "| Field | Values | Default | Meaning |\n|---|---|---|---|\n"
+_TABLE_HEAD = "| Field | Values | Meaning |\n|---|---|---|\n"
 _FIXED = {".".join(path) for path, _ in Spec.identity_fields()}
 
 
@@ -51,13 +50,7 @@ def _meaning(path: str, field: Schema) -> str:
 
 
 def _row(path: str, field: Schema, *, is_required: bool) -> str:
-    default = ""
-    if is_required:
-        default = "required"
-    elif "default" in field:
-        value = field["default"]
-        default = f"`{value if value and isinstance(value, str) else json.dumps(value)}`"
-    cells = [f"`{path}`", _values(field), default, _meaning(path, field)]
+    cells = [f"`{path}`", _values(field), ("**Required.** " if is_required else "") + _meaning(path, field)]
     return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |\n"
 
 
@@ -85,7 +78,7 @@ def _sections(schema: Schema, prefix: str, heading: str) -> Iterator[str]:
 
 def _run_schema() -> Schema:
     """The source leads `data`, and a set shows only the fields that `data` itself lacks."""
-    schema = structural_schema(Spec, with_defaults=True)
+    schema = structural_schema(Spec)
     data = schema["properties"]["data"]
     data["properties"] = {key: data["properties"][key] for key in ("source", "sets")} | data["properties"]
     for field in SetSettings.model_fields.values():
@@ -95,7 +88,7 @@ def _run_schema() -> Schema:
 
 def _sweep_schema() -> Schema:
     """The template gets one row, and a parameter's fields are shown under a name that stands for any."""
-    schema = structural_schema(SweepSpec, with_defaults=True)
+    schema = structural_schema(SweepSpec)
     fields = schema["properties"]
     fields["template"] = {"type": "a run's spec", "description": fields["template"]["description"]}
     parameters = fields["parameters"]

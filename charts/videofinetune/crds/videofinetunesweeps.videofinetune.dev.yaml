@@ -57,7 +57,7 @@ spec:
             - parameters
             properties:
               template:
-                description: The spec that all trials share. Each trial's output is a folder below its `storage.output`.
+                description: "The VideoFinetune spec that all trials start from. Each trial's output is a folder below the template's\n`storage.output`."
                 type: object
                 required:
                 - model
@@ -66,23 +66,23 @@ spec:
                 - storage
                 properties:
                   model:
-                    description: The model to start from.
+                    description: The model that the run starts from, and the task that it is trained for.
                     type: object
                     required:
                     - source
                     properties:
                       source:
-                        description: A Hub id, an `s3://` prefix or a folder, in diffusers layout.
+                        description: 'The model to fine-tune: a Hugging Face Hub id, an `s3://` prefix or a folder, in diffusers layout.'
                         type: string
                         minLength: 1
                         maxLength: 1024
                       revision:
-                        description: A branch, tag or commit of a Hub model; `main` if unset. The first scan pins it to a commit.
+                        description: "The branch, tag or commit of a model on the Hugging Face Hub. The run's first scan pins it to a commit.\nIf unset, `main` is used."
                         type: string
                         minLength: 1
                         maxLength: 256
                       task:
-                        description: "What the model is trained for; read from its files if unset. Some models serve several tasks, such as\nLTX's and Wan TI2V."
+                        description: "What the model is trained to do. If unset, the task is read from the model's files. Set it for a model\nthat serves several tasks, such as LTX or Wan TI2V."
                         type: string
                         enum:
                         - textToVideo
@@ -95,24 +95,24 @@ spec:
                         - textToImage
                         - imageEdit
                       referenceDownscale:
-                        description: "For `videoToVideo`: the reference video's height and width are the target's divided by this; 1 if\nunset."
+                        description: "For the task `videoToVideo`, the factor by which the reference video is smaller than the target in\nheight and width. If unset, the factor is 1."
                         type: integer
                         minimum: 1
                         maximum: 8
                       givenFrames:
-                        description: "For `videoExtension`: so many frames at the start of a clip are given, and the rest is learned; 57 if\nunset."
+                        description: "For the task `videoExtension`, the number of frames at the start of a clip that the model is given. It\nlearns to produce the rest. If unset, 57 frames are given."
                         type: integer
                         minimum: 1
                         maximum: 4096
                       expert:
-                        description: Which of the two denoisers of Wan 2.2 A14B is trained. With `both`, each takes every step.
+                        description: "Which of the two denoisers of Wan 2.2 A14B is trained. With `both`, each denoiser takes every step.\nThat model needs this field, and all others need it unset."
                         type: string
                         enum:
                         - highNoise
                         - lowNoise
                         - both
                       denoiser:
-                        description: "In place of the source's denoiser: one safetensors file in diffusers', the makers' or ComfyUI's\nnaming, or an earlier run's full export."
+                        description: "Weights that replace the denoiser of `model.source`: an earlier run's full export, or one safetensors\nfile in the naming of diffusers, the model's makers or ComfyUI. If unset, the source's own denoiser is\nused."
                         type: string
                         minLength: 1
                         maxLength: 1024
@@ -120,7 +120,7 @@ spec:
                         - rule: self.matches('^(s3://[^/]|/)')
                           message: must be an s3:// URL, or an absolute path on a volume that the pods mount
                       adapters:
-                        description: Frozen LoRAs beneath the one that is trained. The export is one LoRA that has them joined in.
+                        description: "Frozen LoRAs that are applied to the model beneath the LoRA that is trained. The export is one LoRA\nthat includes them. If unset, none is applied."
                         type: array
                         minItems: 1
                         maxItems: 8
@@ -130,7 +130,7 @@ spec:
                           - source
                           properties:
                             source:
-                              description: "A LoRA: a safetensors file, a folder that has one, or another run's export. The run keeps a copy."
+                              description: "The location of the frozen LoRA: a safetensors file, a folder that has one, or another run's export.\nThe run keeps its own copy."
                               type: string
                               minLength: 1
                               maxLength: 1024
@@ -138,21 +138,21 @@ spec:
                               - rule: self.matches('^(s3://[^/]|/)')
                                 message: must be an s3:// URL, or an absolute path on a volume that the pods mount
                             strength:
-                              description: Multiplies this LoRA, in training and in the export.
+                              description: The factor by which this frozen LoRA is multiplied, in training and in the export. The default is 1.
                               type: number
                               minimum: -10
                               maximum: 10
                             trainingOnly:
-                              description: Leaves this LoRA out of samples and exports, as an assistant adapter for a distilled model must be.
+                              description: "Whether this frozen LoRA is left out of samples and exports. Set it for an assistant adapter, which\nundoes a model's distillation during training. The default is false."
                               type: boolean
                             expert:
-                              description: "The one expert of Wan 2.2 A14B that gets this LoRA. If unset, the source must have a LoRA for each\nexpert that is trained."
+                              description: "The one expert of Wan 2.2 A14B to which this frozen LoRA is applied. If unset, `source` must have a\nLoRA for each expert that is trained."
                               type: string
                               enum:
                               - highNoise
                               - lowNoise
                       secretName:
-                        description: A Secret whose `HF_TOKEN` opens a gated or private Hub model or captioner.
+                        description: "The name of a Secret whose `HF_TOKEN` opens a gated or private model or captioner on the Hugging Face\nHub. Leave it unset for public models."
                         type: string
                         pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                         maxLength: 253
@@ -162,11 +162,11 @@ spec:
                     - rule: "!has(self.givenFrames) || self.?task.orValue('') == 'videoExtension'"
                       message: 'givenFrames needs task: videoExtension'
                   data:
-                    description: The clips to learn from.
+                    description: The clips that the run learns from, and how they are cut and encoded.
                     type: object
                     properties:
                       layout:
-                        description: How the clips and their captions are found.
+                        description: "How the dataset lists its clips and their captions. With `auto`, the layout is detected from the files.\nThe default is `auto`."
                         type: string
                         enum:
                         - auto
@@ -175,7 +175,7 @@ spec:
                         - table
                         - webdataset
                       videoRoot:
-                        description: Where the paths in an index start; the index's own folder if unset.
+                        description: "The `s3://` prefix or folder at which the paths in the dataset's index file start. If unset, they start\nat the index file's own folder."
                         type: string
                         minLength: 1
                         maxLength: 1024
@@ -183,28 +183,28 @@ spec:
                         - rule: self.matches('^(s3://[^/]|/)')
                           message: must be an s3:// URL, or an absolute path on a volume that the pods mount
                       stripPrefix:
-                        description: Removed from the start of the paths in an index, such as a folder on the disk it was written on.
+                        description: "A prefix to remove from each path in the dataset's index file, such as a folder of the machine on which\nthe index was written. If unset, nothing is removed."
                         type: string
                         minLength: 1
                         maxLength: 1024
                       quoting:
-                        description: "What quotation marks mean in a CSV or TSV: `standard` ones enclose a cell, and with `none` they are\npart of its text. If unset, a table whose cells may be cut or joined for want of one is refused."
+                        description: "What quotation marks mean in a CSV or TSV file. With `standard` they enclose a cell, and with `none`\nthey are part of its text. If unset, a table is refused if its quotation marks may have cut or joined\ncells by mistake."
                         type: string
                         enum:
                         - standard
                         - none
                       videoColumn:
-                        description: The table's column of paths; found by its name if unset.
+                        description: "The name of the table's column that has the clips' paths. If unset, the column is recognised by its\nname."
                         type: string
                         minLength: 1
                         maxLength: 256
                       captionColumn:
-                        description: The column, or the field in a shard's JSON files, that has the captions; found by its name if unset.
+                        description: "The name of the table's column that has the captions, or of that field in a tar shard's JSON files. If\nunset, the column or field is recognised by its name."
                         type: string
                         minLength: 1
                         maxLength: 256
                       ignoreColumns:
-                        description: Columns that are not what their names suggest, such as a `weight` in kilograms.
+                        description: "The table's columns that must not be interpreted by their names, such as a `weight` in kilograms. If\nunset, every column with a known name is used."
                         type: array
                         maxItems: 64
                         items:
@@ -212,7 +212,7 @@ spec:
                           minLength: 1
                           maxLength: 256
                       filters:
-                        description: Only the table's rows, or the windows, that pass all of these are used.
+                        description: "Numeric ranges that select what is trained on. A table's row or a video's window is used only if it\npasses every filter. If unset, nothing is filtered."
                         type: array
                         maxItems: 16
                         items:
@@ -221,21 +221,21 @@ spec:
                           - column
                           properties:
                             column:
-                              description: "A column of numbers in the table; or where it has none such, a window's `motion`, `sharpness` or\n`brightness`."
+                              description: "The name of the table's numeric column that the filter tests. `motion`, `sharpness` and `brightness`\nare measured in the footage if the table has no column of that name."
                               type: string
                               minLength: 1
                               maxLength: 256
                             min:
-                              description: The lowest value that passes.
+                              description: The lowest value that passes the filter. If unset, there is no lower limit.
                               type: number
                             max:
-                              description: The highest value that passes.
+                              description: The highest value that passes the filter. If unset, there is no upper limit.
                               type: number
                       segments:
-                        description: Whether a table's columns of starts and ends cut its videos.
+                        description: Whether a table's columns of start and end times cut its videos into segments. The default is true.
                         type: boolean
                       windows:
-                        description: "Which stretches of a longer video are used: its start, all of it, all that lies within one shot, or\nanother one in each epoch. If unset, `all` with `windowSeconds` or for a source that is one video, and\nelse `first`."
+                        description: "Which windows, or stretches, of a long video are trained on. `first` takes the video's start, `all`\ncovers the whole video, `shots` takes windows that lie within one shot, and `random` takes a different\nwindow in each epoch. If unset, the value is `all` when `windowSeconds` is set or the source is one video,\nand otherwise `first`."
                         type: string
                         enum:
                         - first
@@ -243,20 +243,20 @@ spec:
                         - shots
                         - random
                       windowSeconds:
-                        description: How far apart `all` windows start; back to back if unset.
+                        description: "The time from the start of one window to the start of the next, in seconds, with `windows: all`. If\nunset, each window starts where the last one ends."
                         type: number
                         minimum: 0.1
                         maximum: 86400
                       maxWindows:
-                        description: "The most windows of one video or segment, spread over it. If unset, only `random` has a limit, of\n8."
+                        description: "The most windows that are taken from one video or segment. They are spread over its length. If unset,\nthe limit is 8 with `windows: random`, and otherwise there is none."
                         type: integer
                         minimum: 1
                         maximum: 100000
                       cropBlackBars:
-                        description: Whether bars above and below the picture, or at its sides, are cut off.
+                        description: "Whether black bars above and below the picture, or at its sides, are cropped away. The default is\nfalse."
                         type: boolean
                       leaveOut:
-                        description: 'Windows that are not used: those that are black, that do not move, or that look like an earlier one.'
+                        description: "The kinds of window that are not trained on: `black` windows, `frozen` windows in which nothing moves,\nand `duplicate` windows that look like an earlier one. If unset, all three kinds are kept."
                         type: array
                         maxItems: 3
                         items:
@@ -266,31 +266,31 @@ spec:
                           - frozen
                           - duplicate
                       masks:
-                        description: Whether a table's column of masks, and mask files beside the clips, weight the loss.
+                        description: "Whether loss masks weight the loss. They come from a table's column of masks, or from mask files beside\nthe clips. The default is true."
                         type: boolean
                       maskFolder:
-                        description: "The folder that has each clip's loss mask under the clip's name, such as `stills_masks` in the source\nor `../stills_masks` beside it; `masks` if unset."
+                        description: "The folder that has each clip's loss mask under the clip's name. A relative path starts at the source,\nas in `stills_masks` or `../stills_masks`. If unset, the folder is `masks`."
                         type: string
                         minLength: 1
                         maxLength: 1024
                       controlFolder:
-                        description: "The folder in the source that has each clip's control video, or the pictures that it is an edit of,\nunder the clip's name; found by its name if unset."
+                        description: "The folder within the source that has each clip's control video under the clip's name. For picture\nediting, it has the original pictures. If unset, the folder is recognised by its name."
                         type: string
                         minLength: 1
                         maxLength: 256
                       triggerWord:
-                        description: "Replaces `[trigger]` in a caption, or else goes in front of one that lacks it. A set with `\"\"` has\nnone."
+                        description: "The word that names the subject in captions. It replaces `[trigger]`, or else goes in front of a\ncaption that lacks the word. A set opts out with `\"\"`. If unset, there is no trigger word."
                         type: string
                         maxLength: 256
                       fallbackCaption:
-                        description: For clips whose caption is absent or empty. They are rejected if this and `captioner` are unset.
+                        description: "The caption for clips whose own caption is absent or empty. If this field and `data.captioner` are both\nunset, those clips are rejected."
                         type: string
                         maxLength: 4096
                       captionPerLine:
-                        description: Whether each line of a caption is a caption of its own. A step draws one of a clip's captions.
+                        description: "Whether each line of a caption is a separate caption. Each use of the clip in training then picks one\nof them. The default is false."
                         type: boolean
                       buckets:
-                        description: The shapes that clips are cut to; the model's native shape if unset.
+                        description: "The shapes to which clips are scaled and cropped. If `buckets`, `resolutions` and `frames` are all\nunset, clips get the model's native shape."
                         type: array
                         minItems: 1
                         maxItems: 64
@@ -302,22 +302,22 @@ spec:
                           - width
                           properties:
                             frames:
-                              description: Frames in a training clip.
+                              description: The length of the bucket's clips, in frames.
                               type: integer
                               minimum: 1
                               maximum: 4096
                             height:
-                              description: Height in pixels.
+                              description: The height of the bucket's clips, in pixels.
                               type: integer
                               minimum: 1
                               maximum: 8192
                             width:
-                              description: Width in pixels.
+                              description: The width of the bucket's clips, in pixels.
                               type: integer
                               minimum: 1
                               maximum: 8192
                       resolutions:
-                        description: "In place of `buckets`: shapes follow the footage, and have the area of a square with one of these\nsides. The model's native area if only `frames` is set."
+                        description: "The picture sizes of buckets that follow the footage's aspect ratios, in place of `buckets`. Each is\nthe side of a square with the same area, in pixels. If unset while `frames` is set, the buckets have the\nmodel's native area."
                         type: array
                         minItems: 1
                         maxItems: 4
@@ -326,7 +326,7 @@ spec:
                           minimum: 8
                           maximum: 8192
                       frames:
-                        description: "In place of `buckets`: the lengths that videos are cut to. The model's native length if only\n`resolutions` is set."
+                        description: "The lengths of buckets that follow the footage's aspect ratios, in frames, in place of `buckets`. If\nunset while `resolutions` is set, the buckets have the model's native length."
                         type: array
                         minItems: 1
                         maxItems: 8
@@ -335,21 +335,21 @@ spec:
                           minimum: 1
                           maximum: 4096
                       mirror:
-                        description: "Whether half of the draws show a clip flipped from left to right, with its masks and conditions. Each\nclip is then encoded twice."
+                        description: "Whether a clip is flipped from left to right in half of its uses, together with its masks and\nconditions. Each clip is then encoded twice. The default is false."
                         type: boolean
                       repeats:
-                        description: How often each example is drawn in an epoch. A table's column of repeats multiplies it.
+                        description: "How many times each example is trained on in an epoch. A table's column of repeats multiplies this\nnumber. The default is 1."
                         type: integer
                         minimum: 1
                         maximum: 1000
                       lossWeight:
-                        description: Multiplies each example's loss. A table's column of weights multiplies it.
+                        description: "The factor by which each example's loss is multiplied. A table's column of weights multiplies this\nfactor. The default is 1."
                         type: number
                         maximum: 1000
                         minimum: 0
                         exclusiveMinimum: true
                       source:
-                        description: 'An `s3://` prefix or a folder; or one file in it: an index, a tar shard or a long video.'
+                        description: "The location of the dataset: an `s3://` prefix, a folder, or one file, which may be an index, a tar\nshard or a long video. Exactly one of `data.source` and `data.sets` must be set."
                         type: string
                         minLength: 1
                         maxLength: 1024
@@ -357,7 +357,7 @@ spec:
                         - rule: self.matches('^(s3://[^/]|/)')
                           message: must be an s3:// URL, or an absolute path on a volume that the pods mount
                       sets:
-                        description: Several sources, in place of `source`. The fields outside are each set's defaults.
+                        description: "Several sources of clips, each with its own settings, in place of `data.source`. A setting that a set\nleaves unset is inherited from the field of the same name in `data`."
                         type: array
                         minItems: 1
                         maxItems: 32
@@ -367,7 +367,7 @@ spec:
                           - source
                           properties:
                             layout:
-                              description: How the clips and their captions are found.
+                              description: "How the dataset lists its clips and their captions. With `auto`, the layout is detected from the files.\nThe default is `auto`."
                               type: string
                               enum:
                               - auto
@@ -376,7 +376,7 @@ spec:
                               - table
                               - webdataset
                             videoRoot:
-                              description: Where the paths in an index start; the index's own folder if unset.
+                              description: "The `s3://` prefix or folder at which the paths in the dataset's index file start. If unset, they start\nat the index file's own folder."
                               type: string
                               minLength: 1
                               maxLength: 1024
@@ -385,32 +385,32 @@ spec:
                               - rule: self.matches('^(s3://[^/]|/)')
                                 message: must be an s3:// URL, or an absolute path on a volume that the pods mount
                             stripPrefix:
-                              description: Removed from the start of the paths in an index, such as a folder on the disk it was written on.
+                              description: "A prefix to remove from each path in the dataset's index file, such as a folder of the machine on which\nthe index was written. If unset, nothing is removed."
                               type: string
                               minLength: 1
                               maxLength: 1024
                               nullable: true
                             quoting:
-                              description: "What quotation marks mean in a CSV or TSV: `standard` ones enclose a cell, and with `none` they are\npart of its text. If unset, a table whose cells may be cut or joined for want of one is refused."
+                              description: "What quotation marks mean in a CSV or TSV file. With `standard` they enclose a cell, and with `none`\nthey are part of its text. If unset, a table is refused if its quotation marks may have cut or joined\ncells by mistake."
                               type: string
                               enum:
                               - standard
                               - none
                               nullable: true
                             videoColumn:
-                              description: The table's column of paths; found by its name if unset.
+                              description: "The name of the table's column that has the clips' paths. If unset, the column is recognised by its\nname."
                               type: string
                               minLength: 1
                               maxLength: 256
                               nullable: true
                             captionColumn:
-                              description: The column, or the field in a shard's JSON files, that has the captions; found by its name if unset.
+                              description: "The name of the table's column that has the captions, or of that field in a tar shard's JSON files. If\nunset, the column or field is recognised by its name."
                               type: string
                               minLength: 1
                               maxLength: 256
                               nullable: true
                             ignoreColumns:
-                              description: Columns that are not what their names suggest, such as a `weight` in kilograms.
+                              description: "The table's columns that must not be interpreted by their names, such as a `weight` in kilograms. If\nunset, every column with a known name is used."
                               type: array
                               maxItems: 64
                               items:
@@ -419,7 +419,7 @@ spec:
                                 maxLength: 256
                               nullable: true
                             filters:
-                              description: Only the table's rows, or the windows, that pass all of these are used.
+                              description: "Numeric ranges that select what is trained on. A table's row or a video's window is used only if it\npasses every filter. If unset, nothing is filtered."
                               type: array
                               maxItems: 16
                               items:
@@ -428,22 +428,22 @@ spec:
                                 - column
                                 properties:
                                   column:
-                                    description: "A column of numbers in the table; or where it has none such, a window's `motion`, `sharpness` or\n`brightness`."
+                                    description: "The name of the table's numeric column that the filter tests. `motion`, `sharpness` and `brightness`\nare measured in the footage if the table has no column of that name."
                                     type: string
                                     minLength: 1
                                     maxLength: 256
                                   min:
-                                    description: The lowest value that passes.
+                                    description: The lowest value that passes the filter. If unset, there is no lower limit.
                                     type: number
                                   max:
-                                    description: The highest value that passes.
+                                    description: The highest value that passes the filter. If unset, there is no upper limit.
                                     type: number
                               nullable: true
                             segments:
-                              description: Whether a table's columns of starts and ends cut its videos.
+                              description: Whether a table's columns of start and end times cut its videos into segments. The default is true.
                               type: boolean
                             windows:
-                              description: "Which stretches of a longer video are used: its start, all of it, all that lies within one shot, or\nanother one in each epoch. If unset, `all` with `windowSeconds` or for a source that is one video, and\nelse `first`."
+                              description: "Which windows, or stretches, of a long video are trained on. `first` takes the video's start, `all`\ncovers the whole video, `shots` takes windows that lie within one shot, and `random` takes a different\nwindow in each epoch. If unset, the value is `all` when `windowSeconds` is set or the source is one video,\nand otherwise `first`."
                               type: string
                               enum:
                               - first
@@ -452,22 +452,22 @@ spec:
                               - random
                               nullable: true
                             windowSeconds:
-                              description: How far apart `all` windows start; back to back if unset.
+                              description: "The time from the start of one window to the start of the next, in seconds, with `windows: all`. If\nunset, each window starts where the last one ends."
                               type: number
                               minimum: 0.1
                               maximum: 86400
                               nullable: true
                             maxWindows:
-                              description: "The most windows of one video or segment, spread over it. If unset, only `random` has a limit, of\n8."
+                              description: "The most windows that are taken from one video or segment. They are spread over its length. If unset,\nthe limit is 8 with `windows: random`, and otherwise there is none."
                               type: integer
                               minimum: 1
                               maximum: 100000
                               nullable: true
                             cropBlackBars:
-                              description: Whether bars above and below the picture, or at its sides, are cut off.
+                              description: "Whether black bars above and below the picture, or at its sides, are cropped away. The default is\nfalse."
                               type: boolean
                             leaveOut:
-                              description: 'Windows that are not used: those that are black, that do not move, or that look like an earlier one.'
+                              description: "The kinds of window that are not trained on: `black` windows, `frozen` windows in which nothing moves,\nand `duplicate` windows that look like an earlier one. If unset, all three kinds are kept."
                               type: array
                               maxItems: 3
                               items:
@@ -478,35 +478,35 @@ spec:
                                 - duplicate
                               nullable: true
                             masks:
-                              description: Whether a table's column of masks, and mask files beside the clips, weight the loss.
+                              description: "Whether loss masks weight the loss. They come from a table's column of masks, or from mask files beside\nthe clips. The default is true."
                               type: boolean
                             maskFolder:
-                              description: "The folder that has each clip's loss mask under the clip's name, such as `stills_masks` in the source\nor `../stills_masks` beside it; `masks` if unset."
+                              description: "The folder that has each clip's loss mask under the clip's name. A relative path starts at the source,\nas in `stills_masks` or `../stills_masks`. If unset, the folder is `masks`."
                               type: string
                               minLength: 1
                               maxLength: 1024
                               nullable: true
                             controlFolder:
-                              description: "The folder in the source that has each clip's control video, or the pictures that it is an edit of,\nunder the clip's name; found by its name if unset."
+                              description: "The folder within the source that has each clip's control video under the clip's name. For picture\nediting, it has the original pictures. If unset, the folder is recognised by its name."
                               type: string
                               minLength: 1
                               maxLength: 256
                               nullable: true
                             triggerWord:
-                              description: "Replaces `[trigger]` in a caption, or else goes in front of one that lacks it. A set with `\"\"` has\nnone."
+                              description: "The word that names the subject in captions. It replaces `[trigger]`, or else goes in front of a\ncaption that lacks the word. A set opts out with `\"\"`. If unset, there is no trigger word."
                               type: string
                               maxLength: 256
                               nullable: true
                             fallbackCaption:
-                              description: For clips whose caption is absent or empty. They are rejected if this and `captioner` are unset.
+                              description: "The caption for clips whose own caption is absent or empty. If this field and `data.captioner` are both\nunset, those clips are rejected."
                               type: string
                               maxLength: 4096
                               nullable: true
                             captionPerLine:
-                              description: Whether each line of a caption is a caption of its own. A step draws one of a clip's captions.
+                              description: "Whether each line of a caption is a separate caption. Each use of the clip in training then picks one\nof them. The default is false."
                               type: boolean
                             buckets:
-                              description: The shapes that clips are cut to; the model's native shape if unset.
+                              description: "The shapes to which clips are scaled and cropped. If `buckets`, `resolutions` and `frames` are all\nunset, clips get the model's native shape."
                               type: array
                               minItems: 1
                               maxItems: 64
@@ -518,22 +518,22 @@ spec:
                                 - width
                                 properties:
                                   frames:
-                                    description: Frames in a training clip.
+                                    description: The length of the bucket's clips, in frames.
                                     type: integer
                                     minimum: 1
                                     maximum: 4096
                                   height:
-                                    description: Height in pixels.
+                                    description: The height of the bucket's clips, in pixels.
                                     type: integer
                                     minimum: 1
                                     maximum: 8192
                                   width:
-                                    description: Width in pixels.
+                                    description: The width of the bucket's clips, in pixels.
                                     type: integer
                                     minimum: 1
                                     maximum: 8192
                             resolutions:
-                              description: "In place of `buckets`: shapes follow the footage, and have the area of a square with one of these\nsides. The model's native area if only `frames` is set."
+                              description: "The picture sizes of buckets that follow the footage's aspect ratios, in place of `buckets`. Each is\nthe side of a square with the same area, in pixels. If unset while `frames` is set, the buckets have the\nmodel's native area."
                               type: array
                               minItems: 1
                               maxItems: 4
@@ -543,7 +543,7 @@ spec:
                                 maximum: 8192
                               nullable: true
                             frames:
-                              description: "In place of `buckets`: the lengths that videos are cut to. The model's native length if only\n`resolutions` is set."
+                              description: "The lengths of buckets that follow the footage's aspect ratios, in frames, in place of `buckets`. If\nunset while `resolutions` is set, the buckets have the model's native length."
                               type: array
                               minItems: 1
                               maxItems: 8
@@ -553,21 +553,21 @@ spec:
                                 maximum: 4096
                               nullable: true
                             mirror:
-                              description: "Whether half of the draws show a clip flipped from left to right, with its masks and conditions. Each\nclip is then encoded twice."
+                              description: "Whether a clip is flipped from left to right in half of its uses, together with its masks and\nconditions. Each clip is then encoded twice. The default is false."
                               type: boolean
                             repeats:
-                              description: How often each example is drawn in an epoch. A table's column of repeats multiplies it.
+                              description: "How many times each example is trained on in an epoch. A table's column of repeats multiplies this\nnumber. The default is 1."
                               type: integer
                               minimum: 1
                               maximum: 1000
                             lossWeight:
-                              description: Multiplies each example's loss. A table's column of weights multiplies it.
+                              description: "The factor by which each example's loss is multiplied. A table's column of weights multiplies this\nfactor. The default is 1."
                               type: number
                               maximum: 1000
                               minimum: 0
                               exclusiveMinimum: true
                             source:
-                              description: "As `data.source`. A set may also have its own value for each field from `data.layout` to\n`data.lossWeight`."
+                              description: The location of the set's clips, in any form that `data.source` takes.
                               type: string
                               minLength: 1
                               maxLength: 1024
@@ -575,12 +575,12 @@ spec:
                               - rule: self.matches('^(s3://[^/]|/)')
                                 message: must be an s3:// URL, or an absolute path on a volume that the pods mount
                             name:
-                              description: What reports and charts call the set; the end of its source if unset.
+                              description: "The name that reports and charts give the set. If unset, the name is the last part of the set's\nsource."
                               type: string
                               pattern: ^[A-Za-z0-9][-_.A-Za-z0-9]*$
                               maxLength: 40
                             captionDropout:
-                              description: "The share of this set's draws that are trained with the empty prompt; `train.captionDropout` if\nunset."
+                              description: "The share of this set's examples, from 0 to 1, that are trained with the empty prompt in place of their\ncaption. If unset, `train.captionDropout` applies."
                               type: number
                               minimum: 0
                               maximum: 1
@@ -590,78 +590,78 @@ spec:
                           - rule: "!has(self.windowSeconds) || self.?windows.orValue('all') == 'all'"
                             message: 'windowSeconds needs windows: all'
                       captioner:
-                        description: Writes the captions that are missing.
+                        description: A model that writes a caption for each window that has none. If unset, no captions are generated.
                         type: object
                         properties:
                           source:
-                            description: "With `data.captioner`, this model describes each window that has no caption: a Hub id, an `s3://`\nprefix or a folder, in transformers' layout."
+                            description: "The vision-language model that writes the missing captions: a Hugging Face Hub id, an `s3://` prefix or\na folder, in transformers' layout. The default is `Qwen/Qwen2.5-VL-7B-Instruct`."
                             type: string
                             minLength: 1
                             maxLength: 1024
                           revision:
-                            description: A branch, tag or commit of a Hub model; `main` if unset.
+                            description: The branch, tag or commit of a captioner on the Hugging Face Hub. If unset, `main` is used.
                             type: string
                             minLength: 1
                             maxLength: 256
                           prompt:
-                            description: "What the captioner is asked. If unset, it is asked for one paragraph on the subject, its motion, the\nsetting and the camera."
+                            description: "The instruction that the captioner is given. If unset, the captioner is asked for one paragraph on the\nsubject, its motion, the setting and the camera."
                             type: string
                             minLength: 1
                             maxLength: 4096
                           frames:
-                            description: How many of a window's frames the captioner is shown.
+                            description: The number of frames of each window that the captioner is shown. The default is 8.
                             type: integer
                             minimum: 1
                             maximum: 32
                           maxTokens:
-                            description: The captioner's longest answer. One that is cut there loses its unfinished sentence.
+                            description: "The length of the captioner's longest answer, in tokens. An answer that is cut off loses its unfinished\nsentence. The default is 200."
                             type: integer
                             minimum: 8
                             maximum: 2048
                       textTokens:
-                        description: The length at which captions are cut; that of the model's stock pipeline if unset.
+                        description: "The length at which captions are cut off, in tokens. If unset, the length is that of the model's\ndiffusers pipeline."
                         type: integer
                         minimum: 8
                         maximum: 4096
                       fps:
-                        description: Frames taken from each second of a clip; the model's native rate if unset.
+                        description: "The rate at which frames are taken from a clip, in frames a second. If unset, the model's native rate\nis used."
                         type: number
                         maximum: 240
                         minimum: 0
                         exclusiveMinimum: true
                       vaePrecision:
-                        description: The precision of the VAE, any picture encoder and their cached output; the family's if unset.
+                        description: "The precision of the VAE, of any picture encoder, and of their cached output. If unset, the model\nfamily's usual precision is used."
                         type: string
                         enum:
                         - bf16
                         - fp16
                         - fp32
                       vaeTiling:
-                        description: 'Tiling saves memory, costs time and changes the latents. `auto`: where a bucket would not fit 80 GB.'
+                        description: "Whether the VAE encodes clips in tiles, which saves memory, costs time and changes the latents. With\n`auto`, only buckets that would not fit a GPU of 80 GB are tiled. The default is `auto`."
                         type: string
                         enum:
                         - auto
                         - always
                         - never
                       textPrecision:
-                        description: The precision of the text encoder and its cached output.
+                        description: The precision of the text encoder and of its cached output. The default is `bf16`.
                         type: string
                         enum:
                         - bf16
                         - fp16
                         - fp32
                       maxRejectedPercent:
-                        description: The run fails if more of the listed clips than this are broken or unusable.
+                        description: "The percentage of the listed clips that may be broken or unusable. The run fails if there are more. The\ndefault is 5."
                         type: number
                         minimum: 0
                         maximum: 100
                       maxMissingPercent:
-                        description: The run fails if more of the listed clips than this have no file. 100 uses whatever exists.
+                        description: "The percentage of the listed clips whose file may be missing. The run fails if there are more. With\n100, it trains on whatever exists. The default is 0."
                         type: number
                         minimum: 0
                         maximum: 100
                       decodeTimeoutSeconds:
-                        description: A clip that keeps its decoder busy for longer is rejected. Waiting for the store does not count.
+                        description: "How long one clip may take to decode, in seconds, before it is rejected. Time spent waiting for the\nstore does not count. The default is 300."
                         type: integer
                         minimum: 1
                         maximum: 86400
@@ -673,17 +673,17 @@ spec:
                     - rule: has(self.source) != has(self.sets)
                       message: set exactly one of source and sets
                   train:
-                    description: The recipe.
+                    description: What the run trains, for how long, and with which hyperparameters.
                     type: object
                     properties:
                       from:
-                        description: Makes this run a fork of another, which is only read.
+                        description: "Makes this run a fork, which continues from a checkpoint of another run and leaves that run unchanged.\nIf unset, the run starts at step 0."
                         type: object
                         required:
                         - run
                         properties:
                           run:
-                            description: 'The output of a run whose checkpoint this one continues: its weights, optimizer state and step.'
+                            description: "The output of the parent run. This run continues from the parent's checkpoint, with its weights,\noptimizer state and step."
                             type: string
                             minLength: 1
                             maxLength: 1024
@@ -691,18 +691,18 @@ spec:
                             - rule: self.matches('^(s3://[^/]|/)')
                               message: must be an s3:// URL, or an absolute path on a volume that the pods mount
                           step:
-                            description: The step of the checkpoint to continue; the newest if unset.
+                            description: "The step of the parent's checkpoint that this run continues from. If unset, the newest checkpoint is\nused."
                             type: integer
                             minimum: 1
                             maximum: 99999999
                       mode:
-                        description: "What is trained: an adapter, or the denoiser's own weights."
+                        description: "Whether the run trains a LoRA (`lora`) or the denoiser's own weights (`full`). The default is\n`lora`."
                         type: string
                         enum:
                         - lora
                         - full
                       modules:
-                        description: In full mode, only parameters that have one of these in their names, such as `attn1`, are trained.
+                        description: "In full mode, only the parameters whose names contain one of these texts, such as `attn1`, are trained.\nIf unset, all are trained."
                         type: array
                         minItems: 1
                         maxItems: 64
@@ -711,21 +711,21 @@ spec:
                           minLength: 1
                           maxLength: 256
                       lora:
-                        description: The adapter's shape.
+                        description: The rank, the layers and the starting weights of the LoRA that is trained.
                         type: object
                         properties:
                           rank:
-                            description: The inner size of each adapter. With `initial`, that file's if unset.
+                            description: The rank of the LoRA. If unset, the rank is that of `train.lora.initial`, or else 64.
                             type: integer
                             minimum: 1
                             maximum: 4096
                           alpha:
-                            description: The adapter's strength is alpha / rank; equal to the rank if unset.
+                            description: "The LoRA's alpha: its output is scaled by alpha / rank. If unset, alpha equals the rank."
                             type: number
                             minimum: 0
                             exclusiveMinimum: true
                           targets:
-                            description: "Ends of the names of the linear layers to adapt, with `*` for anything. If unset, the family's usual\nlayers and all that `initial` adapts."
+                            description: "The linear layers that the LoRA adapts, by the ends of their names, where `*` matches anything. If\nunset, it adapts the model family's usual layers, and all that `train.lora.initial` adapts."
                             type: array
                             minItems: 1
                             maxItems: 64
@@ -734,13 +734,13 @@ spec:
                               minLength: 1
                               maxLength: 256
                           dropout:
-                            description: The share of each adapter's inputs that are dropped in training.
+                            description: The share of the LoRA's inputs, from 0 to 1, that are dropped in training. The default is 0.
                             type: number
                             minimum: 0
                             maximum: 1
                             exclusiveMaximum: true
                           initial:
-                            description: "A LoRA to start from: a safetensors file, a peft adapter's folder, or an earlier run's export."
+                            description: "A LoRA whose weights training starts from: a safetensors file, a peft adapter's folder, or an earlier\nrun's export. If unset, a new LoRA is trained."
                             type: string
                             minLength: 1
                             maxLength: 1024
@@ -748,147 +748,147 @@ spec:
                             - rule: self.matches('^(s3://[^/]|/)')
                               message: must be an s3:// URL, or an absolute path on a volume that the pods mount
                       textEncoder:
-                        description: Trains the text encoder too.
+                        description: "Trains the text encoder too, as a LoRA or in full like the denoiser. The section cannot be added to a\nstarted run or removed from one. If unset, the text encoder is frozen."
                         type: object
                         properties:
                           learningRate:
-                            description: "With `train.textEncoder` the text encoder is trained too, in the run's mode, and at this rate; the\ndenoiser's if unset. The section cannot be added or removed later."
+                            description: The text encoder's learning rate. If unset, `train.learningRate` is used.
                             type: number
                             minimum: 0
                             exclusiveMinimum: true
                       preservation:
-                        description: Keeps the base model's predictions for captions in which a class word replaces the trigger word.
+                        description: "Keeps a subject out of other prompts: the model is held to the base model's predictions for captions in\nwhich a class word replaces the trigger word. If unset, nothing is preserved."
                         type: object
                         required:
                         - classWord
                         properties:
                           classWord:
-                            description: What stands in for the trigger word, such as `person`.
+                            description: The word that replaces the trigger word in the preserved captions, such as `person`.
                             type: string
                             minLength: 1
                             maxLength: 256
                           weight:
-                            description: Multiplies the loss on the captions with the class word.
+                            description: The factor by which the loss on the captions with the class word is multiplied. The default is 1.
                             type: number
                             minimum: 0
                             exclusiveMinimum: true
                       guidedTarget:
-                        description: Trains a base whose guidance is distilled, so that it keeps that guidance.
+                        description: "Trains towards a target that includes guidance, so that a base model whose guidance is distilled keeps\nit. If unset, the target is the plain one, except that MiniMax-H3 gets this section unless it has an\nassistant adapter."
                         type: object
                         properties:
                           scale:
-                            description: The strength of the guidance that is distilled into the base.
+                            description: The scale of the guidance that was distilled into the base model. The default is 3.5.
                             type: number
                             maximum: 100
                             minimum: 1
                             exclusiveMinimum: true
                           minLevel:
-                            description: "Below this noise level, after the shift, the target is the plain one, since guidance would there\nmultiply little but noise."
+                            description: "The noise level, after the shift, below which the training target has no guidance. At low levels\nguidance would amplify little but noise. The default is 0.35, or 0.68 for MiniMax-H3."
                             type: number
                             minimum: 0
                             maximum: 1
                             exclusiveMaximum: true
                       distillation:
-                        description: Trains a student that samples in a few steps, from the model with its `model.adapters` as teacher.
+                        description: "Trains a student that samples in a few steps. Its teacher is the model with its `model.adapters`. If\nunset, the run does not distil."
                         type: object
                         properties:
                           steps:
-                            description: The denoising steps in which the student samples, without guidance. They cannot be changed later.
+                            description: "The number of denoising steps in which the student samples, without guidance. It cannot change once the\nrun has started. The default is 4."
                             type: integer
                             minimum: 1
                             maximum: 16
                           shift:
-                            description: The student's noise levels are spaced evenly, and then shifted by this. It cannot be changed later.
+                            description: "The factor by which the student's evenly spaced noise levels are shifted. It cannot change once the run\nhas started. The default is 5."
                             type: number
                             minimum: 0.1
                             maximum: 20
                           guidanceScale:
-                            description: The teacher's guidance, which the student learns to do without. 1 turns it off.
+                            description: "The scale of the teacher's guidance, whose effect the student learns. A scale of 1 turns guidance off.\nThe default is 4."
                             type: number
                             minimum: 1
                             maximum: 100
                           negativePrompt:
-                            description: What the teacher's guidance steers away from.
+                            description: The text that the teacher's guidance steers away from. The default is the empty prompt.
                             type: string
                             maxLength: 4096
                           criticUpdates:
-                            description: How often the critic is updated in each of `train.steps`, in which the student is updated once.
+                            description: "How many times the critic is updated for each update of the student. The critic is a second model that\nlearns to denoise the student's samples. The default is 5."
                             type: integer
                             minimum: 1
                             maximum: 20
                           criticLearningRate:
-                            description: The critic's learning rate; `train.learningRate` if unset. It follows the same schedule.
+                            description: "The critic's learning rate, which follows the same schedule as the student's. If unset,\n`train.learningRate` is used."
                             type: number
                             minimum: 0
                             exclusiveMinimum: true
                       preference:
-                        description: Teaches the model to prefer each example to the clip in its `rejected` column.
+                        description: "Teaches the model to prefer each example to the clip in the table's `rejected` column. If unset, that\ncolumn is not used."
                         type: object
                         properties:
                           beta:
-                            description: How closely the model is held to its reference. The higher, the less change settles a pair.
+                            description: "How closely preference training holds the model to its starting weights. With a higher value, a smaller\nchange settles each pair. The default is 500."
                             type: number
                             maximum: 100000
                             minimum: 0
                             exclusiveMinimum: true
                           preferredWeight:
-                            description: Multiplies a plain loss on the preferred clip, which keeps the model from getting worse at both.
+                            description: "The weight of a plain training loss on the preferred clip, which keeps the model from getting worse at\nboth clips of a pair. The default is 1."
                             type: number
                             minimum: 0
                             maximum: 100000
                       steps:
-                        description: Optimizer steps in the run. Raise it to continue a finished run. A fork's include its parent's.
+                        description: "The length of the run, in optimizer steps. Raise it to continue a finished run. A fork counts its\nparent's steps too. Exactly one of `train.steps` and `train.epochs` must be set."
                         type: integer
                         minimum: 1
                         maximum: 99999999
                       epochs:
-                        description: Passes over the examples, each drawn `data.repeats` times, in place of `steps`.
+                        description: "The length of the run in epochs, in place of `train.steps`. An epoch uses each example `data.repeats`\ntimes."
                         type: integer
                         minimum: 1
                         maximum: 99999999
                       globalBatchSize:
-                        description: "Clips in one optimizer step, over all ranks; if unset, one micro-batch for each rank or each\n`compute.contextParallel` ranks, at the first start."
+                        description: "The number of clips in one optimizer step, over all ranks. If unset, it is fixed when the run first\nstarts, at one micro-batch for each rank, or for each group of `compute.contextParallel` ranks if that is\nset."
                         type: integer
                         minimum: 1
                         maximum: 99999999
                       microBatchSize:
-                        description: Clips in one forward pass of one rank.
+                        description: The number of clips in one forward pass of one rank. The default is 1.
                         type: integer
                         minimum: 1
                         maximum: 99999999
                       learningRate:
-                        description: The learning rate after warm-up; if unset, 1e-4 for a LoRA, 1e-5 in full mode, and 1 for Prodigy.
+                        description: "The learning rate after the warm-up. If unset, it is 1e-4 for a LoRA, 1e-5 in full mode, and 1 for\nProdigy."
                         type: number
                         minimum: 0
                         exclusiveMinimum: true
                       warmupSteps:
-                        description: Steps over which the learning rate rises linearly.
+                        description: "The number of steps over which the learning rate rises linearly to `train.learningRate`. The default is\n0."
                         type: integer
                         minimum: 0
                         maximum: 99999999
                       schedule:
-                        description: The learning rate's decay.
+                        description: How the learning rate falls after the warm-up.
                         type: object
                         properties:
                           shape:
-                            description: How the learning rate falls after warm-up.
+                            description: The curve along which the learning rate falls after the warm-up. The default is `constant`.
                             type: string
                             enum:
                             - constant
                             - linear
                             - cosine
                           decaySteps:
-                            description: "The step at which the rate has fallen all the way. If unset, that is the run's last, and steps that\nare added later get a decay of their own."
+                            description: "The step at which the learning rate reaches its final value. If unset, that is the run's last step, and\nsteps that are added later get a decay of their own."
                             type: integer
                             minimum: 1
                             maximum: 99999999
                           finalFraction:
-                            description: The share of `learningRate` to which the rate falls.
+                            description: "The share of `train.learningRate`, from 0 to 1, to which a `linear` or `cosine` schedule falls. The\ndefault is 0.1."
                             type: number
                             minimum: 0
                             maximum: 1
                           restarts:
-                            description: How often the rate returns to `learningRate` and falls again, in equal cycles up to `decaySteps`.
+                            description: "How many times the learning rate returns to `train.learningRate` and falls again, in equal cycles up to\n`decaySteps`. If unset, the rate falls once."
                             type: integer
                             minimum: 0
                             maximum: 99999999
@@ -896,80 +896,80 @@ spec:
                         - rule: self.?restarts.orValue(0) == 0 || self.?shape.orValue('constant') != 'constant'
                           message: 'restarts needs a shape that falls: cosine or linear'
                       optimizer:
-                        description: The optimizer and its settings.
+                        description: The optimizer and its hyperparameters.
                         type: object
                         properties:
                           name:
-                            description: "`adamw8bit` keeps AdamW's moments in a byte each. `prodigy` finds its own step size, which\n`learningRate` multiplies. A run can change between the two AdamWs, but not to or from Prodigy."
+                            description: "The optimizer to use. `adamw8bit` keeps each of AdamW's moments in one byte. `prodigy` finds its own\nstep size, which `train.learningRate` multiplies. A started run can change between the two AdamWs, but not\nto or from Prodigy. The default is `adamw`."
                             type: string
                             enum:
                             - adamw
                             - adamw8bit
                             - prodigy
                           beta1:
-                            description: The decay of the gradient's mean.
+                            description: The decay of the optimizer's running mean of the gradient. The default is 0.9.
                             type: number
                             minimum: 0
                             maximum: 1
                             exclusiveMaximum: true
                           beta2:
-                            description: The decay of the gradient's square.
+                            description: The decay of the optimizer's running mean of the squared gradient. The default is 0.95.
                             type: number
                             minimum: 0
                             maximum: 1
                             exclusiveMaximum: true
                           epsilon:
-                            description: Added to the update's denominator.
+                            description: The constant that the optimizer adds to the denominator of each update. The default is 1e-8.
                             type: number
                             minimum: 0
                             exclusiveMinimum: true
                           weightDecay:
-                            description: Decoupled weight decay.
+                            description: The factor of the optimizer's decoupled weight decay. The default is 0.0001.
                             type: number
                             minimum: 0
                           maxGradNorm:
-                            description: Gradients are clipped to this global norm.
+                            description: The global norm to which the gradients are clipped. The default is 1.
                             type: number
                             minimum: 0
                             exclusiveMinimum: true
                       ema:
-                        description: An exponential moving average of the weights.
+                        description: "Keeps an exponential moving average of the weights, which is then what is validated, exported and\nsampled. If unset, no average is kept."
                         type: object
                         properties:
                           decay:
-                            description: "With `train.ema`, a moving average of the weights is measured, exported and sampled in their place.\nIt spans about 1 / (1 - decay) steps."
+                            description: "The decay of the weights' moving average at each step. The average spans about 1 / (1 - decay) steps.\nThe default is 0.999."
                             type: number
                             minimum: 0
                             exclusiveMinimum: true
                             maximum: 1
                             exclusiveMaximum: true
                       precision:
-                        description: The denoiser's precision. The optimizer, the noising and the loss are always fp32.
+                        description: "The precision in which the denoiser computes. The optimizer, the noising and the loss always use fp32.\nThe default is `bf16`."
                         type: string
                         enum:
                         - bf16
                         - fp16
                         - fp32
                       basePrecision:
-                        description: "Keeps the frozen weights under a LoRA in one byte each; in `precision` if unset. The export is for the\nunquantized model."
+                        description: "Quantizes the frozen weights under a LoRA to one byte each. The export is still for the unquantized\nmodel. If unset, the frozen weights stay in `train.precision`."
                         type: string
                         enum:
                         - fp8
                         - int8
                       fp8Matmul:
-                        description: 'With `basePrecision: fp8`, the frozen linear layers also multiply in fp8, on GPUs that can.'
+                        description: "Whether the frozen linear layers also multiply in fp8. It needs `train.basePrecision: fp8`, and a GPU\nthat supports fp8. The default is false."
                         type: boolean
                       zero:
-                        description: DeepSpeed's ZeRO settings.
+                        description: How DeepSpeed's ZeRO shards the training state among the ranks, and what it offloads to host memory.
                         type: object
                         properties:
                           stage:
-                            description: "What the ranks divide: 0 nothing, 1 optimizer state, 2 gradients too, 3 parameters too. If unset, the\nlowest that fits by estimate at the first start."
+                            description: "The ZeRO stage, which says what the ranks shard: nothing at 0, the optimizer's state at 1, also the\ngradients at 2, and also the parameters at 3. If unset, it is the lowest stage that is estimated to fit\nwhen the run first starts."
                             type: integer
                             minimum: 0
                             maximum: 3
                           offload:
-                            description: "What moves to host memory: the optimizer (from stage 1), or parameters as well (stage 3). If unset,\nnothing does unless the run would not fit its GPUs."
+                            description: "What ZeRO moves to host memory. `optimizer` moves the optimizer's state and needs stage 1 or higher,\nand `all` also moves the parameters and needs stage 3. If unset, nothing moves unless the run would not\nfit its GPUs."
                             type: string
                             enum:
                             - none
@@ -981,7 +981,7 @@ spec:
                         - rule: self.?offload.orValue('none') == 'none' || self.?stage.orValue(2) > 0
                           message: offload needs a stage above 0
                       recompute:
-                        description: "Which activations the backward pass computes again to save memory. `offload` also moves the blocks'\ninputs to the host. `auto` takes the first of these with which a trial step fits the GPU, and gives as\nmany blocks as there is room for the level before it."
+                        description: "Which activations the backward pass computes again to save memory (gradient checkpointing). The levels\nsave more from `none` through `exceptAttention` and `all` to `offload`, which also moves the blocks'\ninputs to host memory. `auto` keeps as much as a trial step finds room for, block by block. The default is\n`auto`."
                         type: string
                         enum:
                         - auto
@@ -990,35 +990,35 @@ spec:
                         - all
                         - offload
                       compile:
-                        description: "Whether the denoiser's blocks and the VAE go through `torch.compile`. `auto`: on a GPU, unless that\nproves slower, and the VAE only where a pod has enough clips to repay it."
+                        description: "Whether the denoiser's blocks and the VAE go through `torch.compile`. `auto` compiles on a GPU unless\nthat proves slower, and compiles the VAE only if a pod has enough clips to repay the time. The default is\n`auto`."
                         type: string
                         enum:
                         - auto
                         - always
                         - never
                       timesteps:
-                        description: How noise levels are drawn.
+                        description: How training draws its noise levels.
                         type: object
                         properties:
                           distribution:
-                            description: "The distribution of the noise level, before it is shifted; the family's if unset.\n`stretchedLogitNormal` is LTX's, which reaches low levels however large the shift is."
+                            description: "The distribution from which training draws its noise levels, before the shift. `stretchedLogitNormal`\nis LTX's, and reaches low levels at any shift. If unset, the model family's distribution is used."
                             type: string
                             enum:
                             - uniform
                             - logitNormal
                             - stretchedLogitNormal
                           shift:
-                            description: A shift above 1 favours noisier levels; the family's for each bucket if unset.
+                            description: "The factor by which training's noise levels are shifted. A shift above 1 favours noisier levels. If\nunset, each bucket gets the model family's usual shift."
                             type: number
                             minimum: 0.01
                             maximum: 100
                           min:
-                            description: 'The lowest noise level that is trained, after the shift: 0 is clean and 1 is pure noise.'
+                            description: "The lowest noise level that is trained, after the shift, where 0 is clean and 1 is pure noise. If\nunset, it is 0."
                             type: number
                             minimum: 0
                             maximum: 1
                           max:
-                            description: The highest noise level that is trained, after the shift.
+                            description: "The highest noise level that is trained, after the shift, where 0 is clean and 1 is pure noise. If\nunset, it is 1."
                             type: number
                             minimum: 0
                             maximum: 1
@@ -1026,22 +1026,22 @@ spec:
                         - rule: self.?min.orValue(0.0) < self.?max.orValue(1.0)
                           message: min must be below max
                       offsetNoise:
-                        description: The size of an offset that is added to the noise, one for each channel of a sample.
+                        description: "The standard deviation of a random offset that is added to an example's noise, one for each latent\nchannel. The default is 0."
                         type: number
                         minimum: 0
                         maximum: 1
                       captionDropout:
-                        description: The share of samples that are trained with the empty prompt.
+                        description: "The share of examples, from 0 to 1, that are trained with the empty prompt in place of their caption.\nThe default is 0."
                         type: number
                         minimum: 0
                         maximum: 1
                       maskFloor:
-                        description: "The least weight that a loss mask gives any part of the picture. At 0, what is black in the mask is\nnot trained on at all."
+                        description: "The least weight, from 0 to 1, that a loss mask gives any part of the picture. At 0, the black parts of\na mask are not trained at all. The default is 0."
                         type: number
                         minimum: 0
                         maximum: 1
                       seed:
-                        description: Decides the adapter's first values, the order of clips, the timesteps and the noise.
+                        description: "The seed of the LoRA's first values, the order of the clips, the timesteps and the noise. The default\nis 0."
                         type: integer
                         minimum: 0
                         maximum: 4294967295
@@ -1059,46 +1059,46 @@ spec:
                     - rule: '!has(self.distillation) && !has(self.preference) || [has(self.distillation), has(self.preference), has(self.preservation), has(self.guidedTarget)].exists_one(isSet, isSet)'
                       message: distillation and preference each exclude the other methods
                   compute:
-                    description: Where it runs.
+                    description: The nodes and GPUs that the run gets, and the time limits of its pods.
                     type: object
                     properties:
                       pool:
-                        description: One of the pools in the operator's Helm values; their `defaultPool` if unset.
+                        description: "The name of the pool of nodes to run on, from the operator's Helm values. If unset, the run gets their\n`defaultPool`."
                         type: string
                         minLength: 1
                         maxLength: 256
                       nodes:
-                        description: Pods in the training gang.
+                        description: The number of pods that train together. The default is 1.
                         type: integer
                         minimum: 1
                         maximum: 999
                       minNodes:
-                        description: "On a cluster, a run that cannot get its `nodes` trains on as few as this. It asks for all of them\nagain when it restarts."
+                        description: "The fewest nodes on which the run trains if the cluster cannot give it `compute.nodes`. The run asks\nfor all its nodes again when it restarts. If unset, it waits for all of them."
                         type: integer
                         minimum: 1
                         maximum: 999
                       gpusPerNode:
-                        description: GPUs in each pod; all that a node has if unset. 0 means one CPU rank a node.
+                        description: "The number of GPUs in each training pod. With 0, each pod trains with one rank on the CPU. If unset, a\npod takes all the GPUs of a node."
                         type: integer
                         minimum: 0
                         maximum: 64
                       contextParallel:
-                        description: "Ranks that share each example, by splitting its tokens. If unset, the fewest with which no GPU idles\nand the largest bucket fits by estimate, within a node where possible."
+                        description: "The number of ranks that share each example by splitting its tokens. If unset, it is the lowest number\nwith which no GPU idles and the largest bucket is estimated to fit, within one node where possible."
                         type: integer
                         minimum: 1
                         maximum: 1024
                       analysisPods:
-                        description: The most CPU pods that look for shots and measure the footage at once.
+                        description: The most CPU pods that run at once to find shots and measure the footage. The default is 16.
                         type: integer
                         minimum: 1
                         maximum: 999
                       samplePods:
-                        description: The most one-GPU pods that render and score the validation samples at once.
+                        description: "The most pods that run at once to render and score validation samples. Each takes one GPU. The default\nis 1."
                         type: integer
                         minimum: 1
                         maximum: 999
                       gpuType:
-                        description: The GPUs that estimates of memory and time assume. It selects no nodes; the pool does.
+                        description: "The GPU that estimates of memory and time assume. It selects no nodes, which `compute.pool` does. If\nunset, it is the pool's `gpuType`, or else `H100`."
                         type: string
                         enum:
                         - B200
@@ -1114,58 +1114,58 @@ spec:
                         - RTX-4080
                         - RTX-3060
                       image:
-                        description: A trainer image to use in place of the operator's.
+                        description: The container image of the trainer. If unset, the run gets the image of its pool or of the operator.
                         type: string
                         pattern: ^\S+$
                         maxLength: 512
                       serviceAccountName:
-                        description: The pods' service account, for stores that trust its identity.
+                        description: "The service account of the run's pods, for a store that trusts its identity. If unset, the pods get the\npool's service account, or else the namespace's default."
                         type: string
                         pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                         maxLength: 253
                       queue:
-                        description: A Kueue LocalQueue to use in place of the pool's.
+                        description: "The Kueue LocalQueue in which the run waits for GPUs. If unset, the run uses its pool's queue, if the\npool has one."
                         type: string
                         pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                         maxLength: 63
                       queuePriority:
-                        description: A Kueue WorkloadPriorityClass.
+                        description: The Kueue WorkloadPriorityClass with which the run waits in its queue. If unset, the run names none.
                         type: string
                         pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                         maxLength: 63
                       priorityClassName:
-                        description: The PriorityClass of the pods that take GPUs.
+                        description: The PriorityClass of the run's pods that take GPUs. If unset, the run names none.
                         type: string
                         pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                         maxLength: 253
                       startupTimeoutSeconds:
-                        description: How long a placed pod may take to start, and then to meet its peers.
+                        description: "How long a pod that has a node may take to start, in seconds. The pod then gets as long again to meet\nits peers. The default is 1800."
                         type: integer
                         minimum: 1
                         maximum: 99999999
                       stallTimeoutSeconds:
-                        description: A stage that shows no sign of life for this long is taken for hung, and stopped.
+                        description: "How long a stage may show no sign of life, in seconds, before it is stopped as hung. The default is\n1800."
                         type: integer
                         minimum: 1
                         maximum: 99999999
                       graceSeconds:
-                        description: How long a train pod gets after SIGTERM to finish its step, save and upload.
+                        description: "How long a training pod gets after SIGTERM to finish its step and upload a checkpoint, in seconds. The\ndefault is 300."
                         type: integer
                         minimum: 1
                         maximum: 99999999
                       diskCacheGigabytes:
-                        description: How much of the cache in S3 each train pod may keep on its own disk.
+                        description: How much of the latent cache each training pod may keep on its own disk, in GB. The default is 20.
                         type: number
                         minimum: 0
                         maximum: 1000000.0
                   storage:
-                    description: Where results and the cache live.
+                    description: Where the run keeps its output and its cache, and how it reaches the store.
                     type: object
                     required:
                     - output
                     properties:
                       output:
-                        description: This run's own `s3://` prefix or folder.
+                        description: "The `s3://` prefix or folder that gets the run's checkpoints, exports, samples and logs. Each run needs\nits own."
                         type: string
                         minLength: 1
                         maxLength: 1024
@@ -1173,7 +1173,7 @@ spec:
                         - rule: self.matches('^(s3://[^/]|/)')
                           message: must be an s3:// URL, or an absolute path on a volume that the pods mount
                       cache:
-                        description: Shared between runs; if unset, `vft-cache/` in the output's bucket, or beside its folder.
+                        description: "The `s3://` prefix or folder of the cache of encoded clips and captions, which runs share. If unset, it\nis the pool's cache, or else `vft-cache/` in the output's bucket or beside the output's folder."
                         type: string
                         minLength: 1
                         maxLength: 1024
@@ -1181,57 +1181,57 @@ spec:
                         - rule: self.matches('^(s3://[^/]|/)')
                           message: must be an s3:// URL, or an absolute path on a volume that the pods mount
                       endpoint:
-                        description: The URL of an S3 store other than AWS.
+                        description: The URL of an S3-compatible store. If unset, the run uses its pool's endpoint, or else AWS.
                         type: string
                         pattern: ^https?://[^@\s]+$
                         maxLength: 1024
                       region:
-                        description: The store's region.
+                        description: "The region of the S3 store. If unset, the region comes from the pool, or else from the AWS settings in\nthe environment."
                         type: string
                         pattern: ^[A-Za-z0-9][-A-Za-z0-9]*$
                         maxLength: 63
                       addressingStyle:
-                        description: "Whether a request has the bucket in its path or in its host name, as some stores demand. If unset,\nin the host name for AWS, and in the path for an `endpoint`."
+                        description: "Whether S3 requests name the bucket in the path, or in the host name (`virtual`). If unset here and in\nthe pool, it is `virtual` for AWS and `path` for a store with an `endpoint`."
                         type: string
                         enum:
                         - path
                         - virtual
                       secretName:
-                        description: A Secret with `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`; the pod's own identity if unset.
+                        description: "The name of a Secret with `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY` for the store. If unset, the\npods use the pool's Secret, or else their own identity."
                         type: string
                         pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                         maxLength: 253
                   checkpoints:
-                    description: When the run's state is saved. It is also saved on SIGTERM and at the end.
+                    description: "When the run saves its state, and which checkpoints it keeps. The run also saves on SIGTERM and at its\nend."
                     type: object
                     properties:
                       everySteps:
-                        description: Save a checkpoint at each multiple of this many steps.
+                        description: "Save a checkpoint at each multiple of this many steps. If unset, no checkpoints are scheduled by\nstep."
                         type: integer
                         minimum: 1
                         maximum: 99999999
                       everyEpochs:
-                        description: Save a checkpoint after every this many epochs.
+                        description: Save a checkpoint after every this many epochs. If unset, no checkpoints are scheduled by epoch.
                         type: integer
                         minimum: 1
                         maximum: 99999999
                       everyMinutes:
-                        description: Save a checkpoint when this long has passed since the last one.
+                        description: Save a checkpoint when this many minutes have passed since the last checkpoint. The default is 30.
                         type: number
                         minimum: 0
                         exclusiveMinimum: true
                       keepLast:
-                        description: How many of the newest checkpoints stay.
+                        description: How many of the newest checkpoints are kept. The default is 3.
                         type: integer
                         minimum: 1
                         maximum: 99999999
                       keepEvery:
-                        description: "Save at each multiple of this many steps, and keep those checkpoints for good, even if this\nsetting changes. `vft delete --step` frees one."
+                        description: "Save a checkpoint at each multiple of this many steps, and keep it even if this setting changes.\n`vft delete --step` deletes such a checkpoint. If unset, none is kept in this way."
                         type: integer
                         minimum: 1
                         maximum: 99999999
                       keepBest:
-                        description: "Also keep this many checkpoints with the lowest held-out loss, and their exports. Where clips are held\nout, the best step's export is kept in any case."
+                        description: "How many checkpoints with the lowest held-out loss are also kept, with their exports. If clips are held\nout, the best step's export is kept in any case. The default is 0."
                         type: integer
                         minimum: 0
                         maximum: 99999999
@@ -1239,35 +1239,35 @@ spec:
                     - rule: '!has(self.everySteps) || !has(self.everyEpochs)'
                       message: set at most one of everySteps and everyEpochs
                   exports:
-                    description: The weights along the way.
+                    description: "Which exports the run keeps. An export is the trained weights of one step, ready for diffusers to\nload."
                     type: object
                     properties:
                       keepLast:
-                        description: "How many of the newest exports stay; one is written with each scheduled checkpoint. If unset, the\nnewest five stay, and so do up to 20 LoRAs that have samples, at even distances."
+                        description: "How many of the newest exports are kept. An export is written with each scheduled checkpoint. If unset,\nthe newest five are kept, and so are evenly spaced LoRAs that have samples, up to 20 in all."
                         type: integer
                         minimum: 1
                         maximum: 99999999
                   validation:
-                    description: How learning is measured.
+                    description: How the run measures its learning, with a held-out loss and with rendered samples.
                     type: object
                     properties:
                       everySteps:
-                        description: "Measure the held-out loss and render the prompts at each multiple of this many steps. Both are also\ndone at step 0 and at the end, and the loss is measured at each scheduled checkpoint."
+                        description: "Measure the held-out loss and render the prompts at each multiple of this many steps. Even if this\nfield is unset, both are done at step 0 and at the end, and the loss is measured at each scheduled\ncheckpoint."
                         type: integer
                         minimum: 1
                         maximum: 99999999
                       everyEpochs:
-                        description: Measure the held-out loss and render the prompts after every this many epochs.
+                        description: "Measure the held-out loss and render the prompts after every this many epochs. If unset, no validations\nare scheduled by epoch."
                         type: integer
                         minimum: 1
                         maximum: 99999999
                       holdoutClips:
-                        description: "Clips that are never trained on, for the held-out loss: about so many, in whole videos where\nthose are short. With none, four training clips of each set stand in."
+                        description: "The number of clips that are kept out of training, to measure the held-out (validation) loss. It is\napproximate, since short videos are held out whole. With 0, the loss is measured on four training clips of\neach set. The default is 0."
                         type: integer
                         minimum: 0
                         maximum: 99999999
                       prompts:
-                        description: The prompts that the stock pipeline renders with the run's exports.
+                        description: "The prompts that are rendered with the run's exports at each validation. If unset, the run renders no\nsamples."
                         type: array
                         minItems: 1
                         maxItems: 16
@@ -1277,12 +1277,12 @@ spec:
                           - text
                           properties:
                             text:
-                              description: What to render. `data.triggerWord` replaces `[trigger]` in it, and is not added otherwise.
+                              description: The text to render. `data.triggerWord` replaces `[trigger]` in the text, and is not added otherwise.
                               type: string
                               minLength: 1
                               maxLength: 4096
                             image:
-                              description: 'The first frame, or the one picture to edit: an `s3://` URL or a path.'
+                              description: "The `s3://` URL or path of the sample's first frame, or of the one picture to edit. Leave it unset for\na task that starts from no picture."
                               type: string
                               minLength: 1
                               maxLength: 1024
@@ -1290,7 +1290,7 @@ spec:
                               - rule: self.matches('^(s3://[^/]|/)')
                                 message: must be an s3:// URL, or an absolute path on a volume that the pods mount
                             lastImage:
-                              description: The URL or path of the last frame, for `firstLastFrameToVideo`.
+                              description: "The `s3://` URL or path of the sample's last frame, for the task `firstLastFrameToVideo`. Leave it\nunset for a task that takes no last frame."
                               type: string
                               minLength: 1
                               maxLength: 1024
@@ -1298,7 +1298,7 @@ spec:
                               - rule: self.matches('^(s3://[^/]|/)')
                                 message: must be an s3:// URL, or an absolute path on a volume that the pods mount
                             video:
-                              description: "The URL or path of the video whose end `videoExtension` continues, or that `videoInpainting` paints\nin."
+                              description: "The `s3://` URL or path of the video that `videoExtension` continues, or that `videoInpainting` paints\nin. Leave it unset for other tasks."
                               type: string
                               minLength: 1
                               maxLength: 1024
@@ -1306,7 +1306,7 @@ spec:
                               - rule: self.matches('^(s3://[^/]|/)')
                                 message: must be an s3:// URL, or an absolute path on a volume that the pods mount
                             controlVideo:
-                              description: The URL or path of the control video for `controlToVideo`, or of the reference for `videoToVideo`.
+                              description: "The `s3://` URL or path of the control video for `controlToVideo`, or of the reference video for\n`videoToVideo`. Leave it unset for other tasks."
                               type: string
                               minLength: 1
                               maxLength: 1024
@@ -1314,7 +1314,7 @@ spec:
                               - rule: self.matches('^(s3://[^/]|/)')
                                 message: must be an s3:// URL, or an absolute path on a volume that the pods mount
                             controlMask:
-                              description: The URL or path of a picture or video that is white where the given video is generated anew.
+                              description: "The `s3://` URL or path of a mask, as a picture or a video, that is white where the given video is\ngenerated anew. If unset, the sample has no mask."
                               type: string
                               minLength: 1
                               maxLength: 1024
@@ -1322,7 +1322,7 @@ spec:
                               - rule: self.matches('^(s3://[^/]|/)')
                                 message: must be an s3:// URL, or an absolute path on a volume that the pods mount
                             references:
-                              description: The URLs or paths of reference pictures, for `imageEdit` or `controlToVideo`.
+                              description: "The `s3://` URLs or paths of reference pictures, for `imageEdit` or `controlToVideo`. Leave it unset\nfor other tasks."
                               type: array
                               minItems: 1
                               maxItems: 8
@@ -1334,36 +1334,36 @@ spec:
                                 - rule: self.matches('^(s3://[^/]|/)')
                                   message: must be an s3:// URL, or an absolute path on a volume that the pods mount
                             seed:
-                              description: Decides the noise, which is the same at every step. If unset, each of `rendering.seeds` is used.
+                              description: "The seed of this prompt's noise, which is the same at every validation. If unset, the prompt is\nrendered with each of `validation.rendering.seeds`."
                               type: integer
                               minimum: 0
                               maximum: 4294967295
                             frames:
-                              description: The sample's length; the first bucket's if unset.
+                              description: The sample's length, in frames. If unset, the sample has the length of the run's first bucket.
                               type: integer
                               minimum: 1
                               maximum: 99999999
                             height:
-                              description: The sample's height in pixels; the first bucket's if unset.
+                              description: The sample's height, in pixels. If unset, the sample has the height of the run's first bucket.
                               type: integer
                               minimum: 1
                               maximum: 99999999
                             width:
-                              description: The sample's width in pixels; the first bucket's if unset.
+                              description: The sample's width, in pixels. If unset, the sample has the width of the run's first bucket.
                               type: integer
                               minimum: 1
                               maximum: 99999999
                             strength:
-                              description: Multiplies the LoRA, which was trained at 1. If unset, each of `rendering.strengths` is used.
+                              description: "The factor by which the trained LoRA is multiplied for this prompt, where 1 is as trained. If unset,\nthe prompt is rendered at each of `validation.rendering.strengths`."
                               type: number
                               minimum: -10
                               maximum: 10
                       rendering:
-                        description: The seeds, the strengths and the pipeline's settings with which the prompts are rendered.
+                        description: The seeds, the LoRA strengths and the pipeline settings with which the prompts are rendered.
                         type: object
                         properties:
                           seeds:
-                            description: Each prompt that has no seed of its own is rendered with each of these; with 0 if unset.
+                            description: "The seeds with which each prompt is rendered, unless the prompt has its own `seed`. If unset, the one\nseed is 0."
                             type: array
                             minItems: 1
                             maxItems: 16
@@ -1372,7 +1372,7 @@ spec:
                               minimum: 0
                               maximum: 4294967295
                           strengths:
-                            description: Each prompt that has no strength of its own is rendered at each of these; at 1 if unset.
+                            description: "The LoRA strengths at which each prompt is rendered, unless the prompt has its own `strength`. If\nunset, the one strength is 1."
                             type: array
                             minItems: 1
                             maxItems: 8
@@ -1381,21 +1381,21 @@ spec:
                               minimum: -10
                               maximum: 10
                           steps:
-                            description: Denoising steps; the stock pipeline's if unset.
+                            description: The number of denoising steps for each sample. If unset, the model's usual number is used.
                             type: integer
                             minimum: 1
                             maximum: 1000
                           guidanceScale:
-                            description: The strength of guidance, which 1 turns off; the stock pipeline's if unset.
+                            description: "The scale of classifier-free guidance for the samples, where 1 turns guidance off. If unset, the\nmodel's usual scale is used."
                             type: number
                             minimum: 1
                             maximum: 100
                           negativePrompt:
-                            description: What guidance steers away from.
+                            description: The text that guidance steers the samples away from. If unset, the pipeline's own default applies.
                             type: string
                             maxLength: 4096
                           adapters:
-                            description: Other LoRAs that are applied while rendering, such as a speed LoRA. The base model gets them too.
+                            description: "Other LoRAs that are applied only while rendering, such as a speed LoRA. The base model's samples get\nthem too. If unset, none is applied."
                             type: array
                             minItems: 1
                             maxItems: 8
@@ -1405,7 +1405,7 @@ spec:
                               - source
                               properties:
                                 source:
-                                  description: A safetensors file, a folder that has one, or another run's export.
+                                  description: "The location of the LoRA to render with: a safetensors file, a folder that has one, or another run's\nexport."
                                   type: string
                                   minLength: 1
                                   maxLength: 1024
@@ -1413,23 +1413,23 @@ spec:
                                   - rule: self.matches('^(s3://[^/]|/)')
                                     message: must be an s3:// URL, or an absolute path on a volume that the pods mount
                                 strength:
-                                  description: Multiplies this LoRA. A prompt's strength does not.
+                                  description: "The factor by which this LoRA is multiplied while rendering. A prompt's own `strength` does not affect\nit. The default is 1."
                                   type: number
                                   minimum: -10
                                   maximum: 10
                                 expert:
-                                  description: The one expert of Wan 2.2 A14B that gets this LoRA. If unset, the source must have a LoRA for each.
+                                  description: "The one expert of Wan 2.2 A14B to which this LoRA is applied. If unset, `source` must have a LoRA for\neach expert."
                                   type: string
                                   enum:
                                   - highNoise
                                   - lowNoise
                           shift:
-                            description: Spaces the noise levels evenly and then shifts them by this, as ComfyUI's `simple` schedule does.
+                            description: "Spaces the samples' noise levels evenly and then shifts them by this factor, as ComfyUI's `simple`\nschedule does. If unset, the model's usual noise levels are used."
                             type: number
                             minimum: 0.1
                             maximum: 100
                           sigmas:
-                            description: The noise level at which each step starts, from 1 down, in place of `steps` and `shift`.
+                            description: "The noise level at which each denoising step starts, from 1 down, in place of `steps` and `shift`. If\nunset, those two fields decide the levels."
                             type: array
                             minItems: 1
                             maxItems: 100
@@ -1438,47 +1438,47 @@ spec:
                               minimum: 0
                               maximum: 1
                           sampler:
-                            description: How a step reaches the next noise level. If unset, `euler` with `sigmas`, and else the model's own.
+                            description: "The sampler that takes a sample from one noise level to the next. If unset, it is `euler` when `sigmas`\nis set, and otherwise the model's own."
                             type: string
                             enum:
                             - euler
                             - unipc
                             - lcm
                       scoring:
-                        description: 'Switches on the scores that need a model: likeness, copies, and how well a prompt is followed.'
+                        description: "Turns on the scores that need a model: likeness to the footage, copies of it, and how well a sample\nfollows its prompt. If unset, samples get only the scores that need no model."
                         type: object
                         properties:
                           featureModel:
-                            description: "The image model whose features give likeness and find copies: a Hub id, an `s3://` prefix, a folder, or\n`none`. If unset it is facebook/dinov2-small, provided that the Hub can be reached."
+                            description: "The image model whose features measure likeness and find copies: a Hugging Face Hub id, an `s3://`\nprefix, a folder, or `none`. If unset, `facebook/dinov2-small` is used, provided that the Hub can be\nreached."
                             type: string
                             minLength: 1
                             maxLength: 1024
                           promptModel:
-                            description: "The model that judges how well a sample follows its prompt: a SigLIP or CLIP, a video-language model,\nor `none`. If unset it is google/siglip-base-patch16-224, provided that the Hub can be reached."
+                            description: "The model that judges how well a sample follows its prompt: a SigLIP, a CLIP, a video-language model,\nor `none`. If unset, `google/siglip-base-patch16-224` is used, provided that the Hub can be reached."
                             type: string
                             minLength: 1
                             maxLength: 1024
                           classWord:
-                            description: "What the prompt model reads in place of a trigger word, such as \"a woman\". If unset, the trigger word\nis left out."
+                            description: "The words that the prompt model reads in place of the trigger word, such as \"a woman\". If unset, the\ntrigger word is left out of the prompt."
                             type: string
                             minLength: 1
                             maxLength: 256
                           maxWindows:
-                            description: Samples are searched for copies of at most this many training windows, spread over the sets.
+                            description: "The most training windows with which samples are compared to find copies. The windows are spread over\nthe sets. The default is 2000."
                             type: integer
                             minimum: 1
                             maximum: 20000
                       earlyStopping:
-                        description: Ends the run when the held-out loss has stopped falling.
+                        description: "Ends the run when the held-out loss has stopped falling. Each validation is then saved, and `vft fetch`\ngives the best step. If unset, the run takes all its steps."
                         type: object
                         properties:
                           patience:
-                            description: "With `validation.earlyStopping`, the run ends when so many validations in a row have not lowered the\nheld-out loss. Each is saved, and `vft fetch` then gives the best."
+                            description: "The run ends when this many validations in a row have not lowered the held-out loss. The default is\n3."
                             type: integer
                             minimum: 1
                             maximum: 99999999
                           minDelta:
-                            description: By how much the held-out loss must fall for a validation to count as having lowered it.
+                            description: "The amount by which the held-out loss must fall for a validation to count as an improvement. The\ndefault is 0."
                             type: number
                             minimum: 0
                     x-kubernetes-validations:
@@ -1487,56 +1487,56 @@ spec:
                     - rule: '!has(self.earlyStopping) || has(self.everySteps) || has(self.everyEpochs)'
                       message: earlyStopping needs everySteps or everyEpochs
                   tracking:
-                    description: Where metrics and samples go, besides the output.
+                    description: The dashboards that get the run's metrics and samples, besides its output.
                     type: object
                     properties:
                       tensorboard:
-                        description: Write events to `tensorboard/` under the output.
+                        description: Whether TensorBoard events are written to `tensorboard/` in the run's output. The default is false.
                         type: boolean
                       wandb:
-                        description: Log to Weights & Biases, as one run across restarts.
+                        description: Logs the run to Weights & Biases, as one run across restarts. If unset, nothing is sent there.
                         type: object
                         required:
                         - project
                         properties:
                           project:
-                            description: The project that gets the run.
+                            description: The Weights & Biases project to which the run is logged.
                             type: string
                             pattern: ^[^/\\#?%:]+$
                             maxLength: 128
                           entity:
-                            description: The user or team; the key's default if unset.
+                            description: The Weights & Biases user or team that owns the project. If unset, the API key's default is used.
                             type: string
                             minLength: 1
                             maxLength: 256
                           baseUrl:
-                            description: The URL of a Weights & Biases server of your own.
+                            description: The URL of your own Weights & Biases server. If unset, the public service is used.
                             type: string
                             pattern: ^https?://[^@\s]+$
                             maxLength: 1024
                           secretName:
-                            description: A Secret with `WANDB_API_KEY`.
+                            description: "The name of a Secret with `WANDB_API_KEY`. Leave it unset if the run is `offline`, or has the key in\nits environment already."
                             type: string
                             pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                             maxLength: 253
                           offline:
-                            description: Leave the run in `wandb/` under the output, for `wandb sync`.
+                            description: "Whether the Weights & Biases log is only written to `wandb/` in the run's output, for a later\n`wandb sync`. The default is false."
                             type: boolean
                   deadlineSeconds:
-                    description: The run saves a checkpoint and fails when this long has passed since it started or was retried.
+                    description: "How long the run may last from its start or its last retry, in seconds. It then saves a checkpoint and\nfails. If unset, the run has no deadline."
                     type: integer
                     minimum: 1
                     maximum: 99999999
                   ttlSecondsAfterFinished:
-                    description: The resource is deleted this long after it has succeeded or failed. S3 is untouched.
+                    description: "How long after the run has succeeded or failed its resource is deleted, in seconds. The run's files\nstay. If unset, the resource stays too."
                     type: integer
                     minimum: 0
                     maximum: 99999999
                   suspend:
-                    description: Save a checkpoint and free the GPUs, until this is false again.
+                    description: "While this is true, the run is paused: it saves a checkpoint and frees its GPUs. The default is\nfalse."
                     type: boolean
                   pauseAtStep:
-                    description: "At this step, measure the held-out loss, save, export and free the GPUs, until this is raised or\nremoved. A run that is past it pauses where it is. The learning rate follows the whole run's schedule."
+                    description: "The step at which the run measures its held-out loss, saves, exports and frees its GPUs, until this\nfield is raised or removed. A run that is past the step pauses where it is. The learning rate keeps the\nwhole run's schedule. If unset, the run does not pause."
                     type: integer
                     minimum: 1
                     maximum: 99999999
@@ -1550,7 +1550,7 @@ spec:
                 - rule: '!self.?compute.?contextParallel.hasValue() || !self.?compute.?gpusPerNode.hasValue() || self.train.?globalBatchSize.orValue(0) * self.compute.contextParallel % (self.train.?microBatchSize.orValue(1) * (self.compute.?nodes.orValue(1) * [self.compute.gpusPerNode, 1].max())) == 0'
                   message: train.globalBatchSize x compute.contextParallel must be a multiple of train.microBatchSize x compute.nodes x compute.gpusPerNode
               parameters:
-                description: What the trials differ in, by the paths that `--set` takes, such as `train.learningRate`.
+                description: "The settings in which the trials differ. Each key is a path in the template, such as\n`train.learningRate`."
                 type: object
                 minProperties: 1
                 maxProperties: 16
@@ -1558,7 +1558,7 @@ spec:
                   type: object
                   properties:
                     values:
-                      description: The values to try. One may be a whole section, and null unsets the field.
+                      description: "The values that trials try for this parameter. A value may be a whole section, and null unsets the\nfield. Set either `values`, or `min` and `max`."
                       type: array
                       minItems: 1
                       maxItems: 64
@@ -1566,13 +1566,13 @@ spec:
                         x-kubernetes-preserve-unknown-fields: true
                         nullable: true
                     min:
-                      description: "In place of `values`, the low end of a range. Its numbers are drawn with three digits, or as whole\nnumbers for a field that takes those."
+                      description: "The low end of a range from which the parameter is drawn, in place of `values`. Numbers are drawn with\nthree significant digits, or as whole numbers for a field that takes those."
                       type: number
                     max:
-                      description: The high end of the range.
+                      description: The high end of a range from which the parameter is drawn, in place of `values`.
                       type: number
                     scale:
-                      description: Whether the range's numbers are spread evenly, or evenly in their logarithm; `linear` if unset.
+                      description: "Whether numbers are drawn evenly from the parameter's range (`linear`), or evenly in their logarithm\n(`log`). If unset, the scale is `linear`."
                       type: string
                       enum:
                       - linear
@@ -1590,43 +1590,43 @@ spec:
                   - required:
                     - min
               seed:
-                description: Decides the numbers that are drawn from ranges, and the order of the combinations.
+                description: The seed that decides which parameter values are drawn, and in which order. The default is 0.
                 type: integer
                 minimum: 0
                 maximum: 4294967295
               maxTrials:
-                description: "How many trials are made. If unset, every combination is tried, and no parameter may be a range. Raise\nit to continue a sweep."
+                description: "The number of trials. Raise it to continue a sweep. If unset, every combination of values is tried, and\nno parameter may be a range."
                 type: integer
                 minimum: 1
                 maximum: 500
               parallelism:
-                description: The most trials that run at once.
+                description: The most trials that run at once. The default is 1.
                 type: integer
                 minimum: 1
                 maximum: 500
               budgetGpuHours:
-                description: The GPU-hours that all stages of all trials may use. Raise it to continue a sweep.
+                description: "The GPU-hours that all stages of all trials may use together. Raise it to continue a sweep. If unset,\nthere is no limit."
                 type: number
                 minimum: 0
                 exclusiveMinimum: true
               halving:
-                description: Pauses the trials along the way, and lets only the best go on.
+                description: "Pauses the trials at set steps, and lets only the best go on (successive halving). If unset, every\ntrial runs to its end."
                 type: object
                 required:
                 - firstStep
                 properties:
                   firstStep:
-                    description: With `halving`, trials pause at this step and at its multiples by `factor`, which are the rungs.
+                    description: The first step at which trials pause to be ranked. Such a step is called a rung.
                     type: integer
                     minimum: 1
                     maximum: 99999999
                   factor:
-                    description: At each rung, the best one in so many trials goes on, and each rung is so many times the last.
+                    description: "At each rung, the best one in this many trials goes on. Each rung's step is also this many times the\nstep of the rung before. The default is 3."
                     type: integer
                     minimum: 2
                     maximum: 100
               suspend:
-                description: The trials save checkpoints and free their GPUs, until this is false again.
+                description: "While this is true, the sweep is paused: its trials save checkpoints and free their GPUs. The default\nis false."
                 type: boolean
             x-kubernetes-validations:
             - rule: has(self.maxTrials) || self.parameters.all(path, !has(self.parameters[path].min))
@@ -1646,7 +1646,7 @@ spec:
             type: object
             properties:
               phase:
-                description: Where the sweep is.
+                description: The sweep's state in one word, such as Running or Succeeded.
                 type: string
                 enum:
                 - Pending
@@ -1655,10 +1655,10 @@ spec:
                 - Succeeded
                 - Failed
               message:
-                description: What it is doing, or why not, in one sentence.
+                description: One sentence on what the sweep is doing, or why it waits or has ended.
                 type: string
               conditions:
-                description: Succeeded, Failed and Suspended. Ready unless the sweep has failed, and Stalled if it has.
+                description: "The sweep's conditions. Succeeded, Failed and Suspended follow the phase. Ready holds unless the sweep\nhas failed, and Stalled holds if it has."
                 type: array
                 items:
                   type: object
@@ -1670,50 +1670,56 @@ spec:
                   - observedGeneration
                   properties:
                     type:
+                      description: The name of the condition, such as Succeeded or Ready.
                       type: string
                     status:
+                      description: Whether the condition holds.
                       type: string
                       enum:
                       - 'True'
                       - 'False'
                     reason:
+                      description: The phase that the resource was in when this status was written.
                       type: string
                     message:
+                      description: An explanation of the condition. It may be empty.
                       type: string
                     lastTransitionTime:
+                      description: When the condition last changed between True and False.
                       type: string
                       format: date-time
                     observedGeneration:
+                      description: The generation of the spec that the condition describes.
                       type: integer
               observedGeneration:
                 description: The generation of the spec that this status describes.
                 type: integer
               observedRetry:
-                description: The last value of the retry annotation that was acted on.
+                description: "The last value of the annotation videofinetune.dev/retry that the operator has seen. It is absent if\nthe resource has no such annotation."
                 type: string
               definition:
-                description: A digest of the parts of the spec that must stay as they are for the trials to compare.
+                description: A digest of the parts of the spec that must not change if the trials are to be compared.
                 type: string
               progress:
-                description: How many trials have started, and how many the spec asks for.
+                description: The number of trials that have started and the number that the spec asks for, as started/total.
                 type: string
               gpuHours:
-                description: The hours that all stages of all trials have used.
+                description: The GPU-hours that all stages of all trials have used.
                 type: number
               leader:
-                description: The best trial so far, which is the winner once the sweep has succeeded.
+                description: "The name of the best trial so far, which is the winner once the sweep has succeeded. It is absent until\na trial has a held-out loss."
                 type: string
               heldOut:
-                description: The leader's held-out loss and its step, as text.
+                description: The leading trial's held-out loss and its step, as text. It is absent until there is a leader.
                 type: string
               measure:
-                description: A digest of what the first held-out loss was measured on. A trial with another one loses.
+                description: "A digest of what the sweep's first held-out loss was measured on. A trial whose loss has another digest\nfails."
                 type: string
               isEncoded:
-                description: Whether a trial has filled the cache. Until then, only one runs.
+                description: Whether a trial has filled the cache. Until then, only one trial runs.
                 type: boolean
               trials:
-                description: The trials that have started, in that order.
+                description: The trials that have started, in the order in which they started.
                 type: array
                 items:
                   type: object
@@ -1726,7 +1732,7 @@ spec:
                       type: string
                       pattern: ^[a-z]([-a-z0-9]{0,46}[a-z0-9])?$
                     state:
-                      description: Whether the trial runs, waits or has ended.
+                      description: "Whether the trial is running, is paused, has finished, or is out of the sweep. A Rejected trial has\nfinished, but the verdict on its samples keeps it from winning."
                       type: string
                       enum:
                       - Running
@@ -1739,89 +1745,92 @@ spec:
                       description: The step at which the trial last paused or ended.
                       type: integer
                     heldOutLoss:
-                      description: The loss at `step`. Losses at different rungs are never ranked against each other.
+                      description: "The trial's held-out loss at the step where it last paused or ended. It is absent until then. Losses at\ndifferent rungs are never ranked against each other."
                       type: number
                     rung:
-                      description: The rung up to which the trial may run, counted from 0.
+                      description: "The rung up to which the trial may run, counted from 0. A rung is a step at which trials pause to be\nranked."
                       type: integer
                     rungLosses:
-                      description: The held-out loss at each rung that the trial has reached.
+                      description: The trial's held-out loss at each rung that it has reached.
                       type: array
                       items:
                         type: number
                     stepsDone:
-                      description: The steps that the trial has taken so far.
+                      description: The number of steps that the trial has taken so far.
                       type: integer
                     totalSteps:
-                      description: The steps of the trial's whole run, once they are known.
+                      description: The number of steps in the trial's whole run. It is absent until the trial trains.
                       type: integer
                     gpuHours:
-                      description: The hours that all of the trial's stages have used.
+                      description: The GPU-hours that all of the trial's stages have used.
                       type: number
                     encodingGpuHours:
-                      description: The part of gpuHours that filled the cache, and so says nothing of what further steps cost.
+                      description: "The part of the trial's GPU-hours that wrote captions and filled the cache. It says nothing of what\nfurther steps cost."
                       type: number
                     stop:
-                      description: 'Set if the trial was told to stop before its rung: with a checkpoint, or with a held-out loss too.'
+                      description: "How the trial was told to stop before its rung: with a checkpoint (save), or with a held-out loss too\n(measure). It is absent if the trial was not told to stop."
                       type: string
                       enum:
                       - save
                       - measure
                     retries:
-                      description: How often the trial was started again after it had failed.
+                      description: How many times the trial was started again after it had failed.
                       type: integer
                     wasSeen:
-                      description: Whether the trial's resource has been seen, so that its absence means that it was deleted.
+                      description: "Whether the operator has seen the trial's resource. If it has, a missing resource means that the trial\nwas deleted."
                       type: boolean
                     note:
-                      description: Why the trial failed or was rejected.
+                      description: Why the trial failed or was rejected. It is absent for any other trial.
                       type: string
               startedAt:
                 description: When the sweep started.
                 type: string
                 format: date-time
               finishedAt:
-                description: When the sweep succeeded or failed.
+                description: When the sweep succeeded or failed. It is absent until the sweep has ended.
                 type: string
                 format: date-time
               storage:
-                description: Where the store is, if the pool has defaults for that.
+                description: "The address of the sweep's store, for commands that read its files. It is absent unless the pool has\nstorage defaults."
                 type: object
                 properties:
                   endpoint:
+                    description: The URL of the S3 store. It is absent for AWS.
                     type: string
                   region:
+                    description: The region of the S3 store. It is absent if neither the spec nor the pool names one.
                     type: string
                   addressingStyle:
+                    description: "Whether S3 requests name the bucket in the path or in the host name. It is absent if neither the spec\nnor the pool says."
                     type: string
                     enum:
                     - path
                     - virtual
               recording:
-                description: The Jobs that write sweep.json.
+                description: The state of the Jobs that write sweep.json to the sweep's output.
                 type: object
                 properties:
                   jobs:
-                    description: Counts the Jobs. The last one is named <name>-record-<jobs>.
+                    description: "The number of Jobs that have been started to write sweep.json. The last one is named\n<name>-record-<jobs>."
                     type: integer
                   writing:
-                    description: A digest of what that Job writes, while it should be running.
+                    description: A digest of what the current Job writes to sweep.json. It is absent while no Job should be running.
                     type: string
                   written:
-                    description: A digest of what the last Job that succeeded wrote.
+                    description: "A digest of what the last successful Job wrote to sweep.json. It is absent until a Job has\nsucceeded."
                     type: string
                   leader:
-                    description: The leader that the last Job was told of. A new one is written at once.
+                    description: The leading trial that the last Job was told of. A new leader is written to sweep.json at once.
                     type: string
                   endedAt:
-                    description: When the last Job ended. The next one waits a minute, unless its news are urgent.
+                    description: "When the last Job that writes sweep.json ended. The next Job waits for a minute, unless its news is\nurgent."
                     type: string
                     format: date-time
                   problem:
-                    description: Why the last Job failed.
+                    description: Why the last Job failed to write sweep.json. It is absent if the Job succeeded.
                     type: string
                   isRefused:
-                    description: Whether that problem lasts until the sweep is edited or retried.
+                    description: Whether the failure to write sweep.json lasts until the sweep is edited or retried.
                     type: boolean
             default:
               observedGeneration: 0

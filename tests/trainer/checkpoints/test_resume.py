@@ -35,6 +35,7 @@ def test_a_resumed_run_is_bit_identical(job, toy_model, zero, precision):
     quick_only([((2, 2), (1, 3)), ((1, 0), (2, 3)), ((2, 3), (2, 1))], [((2, 2), (1, 3))]),
     ids=str,
 )
+@pytest.mark.promise
 def test_a_run_resumes_from_s3_on_another_layout(s3_job, first, then):
     def on(job, nodes, stage):
         return job.but(compute={"nodes": nodes}, train=RECIPE | {"zero": {"stage": stage}})

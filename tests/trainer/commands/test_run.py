@@ -55,6 +55,7 @@ def rank(process, number):
 
 
 @pytest.mark.release
+@pytest.mark.promise
 def test_a_run_that_is_stopped_and_killed_ends_with_the_same_weights(gang):
     expected = gang.elsewhere("straight").run().weights()
 
@@ -76,6 +77,7 @@ def test_a_run_that_is_stopped_and_killed_ends_with_the_same_weights(gang):
 
 
 @pytest.mark.release
+@pytest.mark.promise
 def test_a_killed_rank_is_restarted_and_the_run_ends_with_the_same_weights(gang):
     expected = gang.elsewhere("straight").run().weights()
     with training(gang) as process:

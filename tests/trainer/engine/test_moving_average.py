@@ -13,6 +13,7 @@ EMA = {"ema": {"decay": 0.5}}
 
 @pytest.mark.parametrize(("zero", "precision"), matrix(ZERO_LAYOUTS, ["bf16", "fp32"]), ids=str)
 @pytest.mark.release
+@pytest.mark.promise
 def test_the_export_is_the_average_of_an_undisturbed_run_across_a_resume(job, zero, precision):
     job = job.but(
         train={"steps": 3, "zero": zero, "precision": precision},

@@ -242,8 +242,7 @@ def test_the_card_loads_what_plain_pytorch_trains_and_gives_the_sample(h3, h3_fo
     assert "MiniMax-H3/blob/main/LICENSE" in (export / paths.MODEL_CARD).read_text()
 
 
-@pytest.mark.release
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", quick_only(TASKS, [], promised=["textToVideo"]))
 def test_the_export_recalls_each_clip_and_its_sound_in_the_stock_pipeline(job, model_copy, clips, task):
     # It knows a token's place only by its rotary frequencies, and needs more of those than the usual toy has.
     sizes = {"hidden_size": 64, "num_attention_heads": 2, "attention_head_dim": 32, "rope_freq_dim": 5}

@@ -282,11 +282,12 @@ LESSONS = {
     "Wan TI2V": (400, 8, 5e-3, 64, {}),
     "ModelScope": (400, 16, 3e-3, 16, {"shift": 4}),
 }
+NEED_A_CONDITION = ["Wan VACE", "Qwen-Image-Edit", "LongCat-Image-Edit"]
 BOTH_EXPERTS = {"Wan A14B high", "Wan A14B I2V low", "Wan A14B FLF2V high"}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", quick_only(TOYS, ["Wan 2.1"]))
+@pytest.mark.parametrize("name", quick_only(TOYS, ["Wan 2.1"], promised=[*ONE_OF_EACH, *NEED_A_CONDITION]))
 def test_the_export_recalls_each_clip_in_the_stock_pipeline(job_for, clips, name):
     toy, (steps, batch, rate, side, timesteps) = TOYS[name], LESSONS.get(name, USUAL_LESSON)
     train = {"mode": "full", "lora": None, "steps": steps, "globalBatchSize": batch, "microBatchSize": batch}

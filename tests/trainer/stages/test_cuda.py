@@ -8,6 +8,7 @@ from PIL import Image
 
 from tests.harness.commands import vft
 from tests.harness.pretend_cuda.settings import Machine
+from tests.harness.tiers import quick_only
 from tests.harness.toys import ONE_OF_EACH
 from vft.runs import history, paths, record_files
 from vft.runs.manifests import SamplesManifest
@@ -48,8 +49,9 @@ MORE = [
 ]
 
 
-@pytest.mark.parametrize(("name", "gpus", "train"), CASES + COMPILED + MORE, ids=str)
-@pytest.mark.release
+@pytest.mark.parametrize(
+    ("name", "gpus", "train"), quick_only(CASES + COMPILED + MORE, [], promised=CASES[:2]), ids=str
+)
 def test_a_gpu_encodes_trains_resumes_and_samples_as_the_cpu_does(job_for, tmp_path, name, gpus, train):
     gpus = min(gpus, GPUS)
     prompt = {"text": "a red disc"}
