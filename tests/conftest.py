@@ -1,3 +1,4 @@
+import functools
 import gc
 import os
 
@@ -6,6 +7,7 @@ import pytest
 
 import tests.harness.environment  # noqa: F401
 from tests.harness.footage import shot, write_clip
+from tests.harness.hub import serve_hub
 from tests.harness.kube import control_plane
 from tests.harness.proxy import proxy_to
 from tests.harness.s3 import minio
@@ -57,6 +59,22 @@ def toy_model(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def toy_folder(tmp_path_factory):
+    """Gives the folder of the toy with that name in `TOYS`."""
+    import torch
+
+    from tests.harness.toys import TOYS
+
+    @functools.cache
+    def folder(name):
+        torch.manual_seed(0)
+        TOYS[name].build().save_pretrained(path := tmp_path_factory.mktemp("model"), max_shard_size="400KB")
+        return path
+
+    return folder
+
+
+@pytest.fixture(scope="session")
 def toy_captioner(tmp_path_factory):
     from tests.harness.captioners import save_toy_captioner
 
@@ -83,4 +101,10 @@ def clips(tmp_path):
 @pytest.fixture
 def proxy(s3):
     with proxy_to(s3.endpoint) as server:
+        yield server
+
+
+@pytest.fixture
+def hub():
+    with serve_hub("127.0.0.1", int(os.environ["HF_ENDPOINT"].rpartition(":")[2])) as server:
         yield server

@@ -1,11 +1,7 @@
-import functools
-import os
 from unittest import mock
 
 import pytest
-import torch
 
-from tests.harness.hub import serve_hub
 from tests.harness.jobs import Job
 from tests.harness.ranks import Ranks
 from tests.harness.toys import TOYS, with_small_pictures
@@ -69,17 +65,6 @@ def job(tmp_path, toy_model, clips, ranks):
     return Job(tmp_path, settings, ranks)
 
 
-@pytest.fixture(scope="session")
-def toy_folder(tmp_path_factory):
-    @functools.cache
-    def folder(name):
-        torch.manual_seed(0)
-        TOYS[name].build().save_pretrained(path := tmp_path_factory.mktemp("model"), max_shard_size="400KB")
-        return path
-
-    return folder
-
-
 @pytest.fixture
 def job_for(job, toy_folder, clips, monkeypatch):
     """The job with the toy of that name, and with what that needs besides the clips."""
@@ -106,9 +91,3 @@ def s3_job(job, s3, toy_model, clips):
         data={"source": s3.put_folder(clips, f"{bucket}/clips")},
         storage={"output": f"{bucket}/output", "endpoint": s3.endpoint},
     )
-
-
-@pytest.fixture
-def hub():
-    with serve_hub("127.0.0.1", int(os.environ["HF_ENDPOINT"].rpartition(":")[2])) as server:
-        yield server
