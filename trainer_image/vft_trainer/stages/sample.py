@@ -10,6 +10,7 @@ from vft.report.page import Reporter
 from vft.runs import history
 from vft_trainer.judging.evidence import publish_verdict
 from vft_trainer.outputs.sample_grid import share_of
+from vft_trainer.runtime.library_logging import hide_progress_bars
 from vft_trainer.sampling.backlog import to_render, to_score
 from vft_trainer.sampling.renderer import Renderer
 from vft_trainer.scoring.steps import score_steps
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def run(pod: Pod) -> None:
+    hide_progress_bars()  # diffusers ignores the supervisor's HF_HUB_DISABLE_PROGRESS_BARS.
     worker = _Worker(pod)
     is_busy = True
     while is_busy:  # Training may add steps meanwhile.

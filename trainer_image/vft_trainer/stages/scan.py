@@ -126,7 +126,9 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
     inventory = Inventory(current, cache)
     status = inventory.list_missing_entries(examples)
     log.info(
-        "The cache lacks %d latents and %d texts", len(status.missing_latents), len(status.missing_texts)
+        "The cache lacks %s and %s",
+        counted(len(status.missing_latents), "latent"),
+        counted(len(status.missing_texts), "text"),
     )
     if status.missing:
         if status.replaced:
