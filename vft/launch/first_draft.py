@@ -21,7 +21,7 @@ _STARTING_VALUES = {
     "checkpoints.everyMinutes": 30,
     "checkpoints.keepBest": 1,
 }
-"""docs/other-trainers.md gives the sources of the rank and the steps."""
+"""docs/starting-values.md gives the sources of the rank and the steps."""
 _MAY_BE_SHARED = {"layout", "fallbackCaption", "windows", "mirror"}
 
 

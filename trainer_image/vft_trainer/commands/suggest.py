@@ -29,7 +29,7 @@ _STAND_IN_WORD = "ohwx"
 _STEPS_AN_EXAMPLE = 50
 _STEP_UNIT = 250
 _FEWEST_STEPS, _MOST_STEPS = 500, 4000
-"""docs/other-trainers.md gives the source of this range."""
+"""docs/starting-values.md gives the source of this range."""
 _CLIPS_FOR_ONE_HELD_OUT = 10
 _MOST_HELD_OUT = 32
 
