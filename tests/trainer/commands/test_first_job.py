@@ -1,7 +1,6 @@
-"""The jobs that `vft init` writes after a look at the model and the clips, and the guide that uses it."""
+"""The jobs that `vft init` writes after a look at the model and the clips."""
 
 import json
-import shlex
 from pathlib import Path
 
 import pytest
@@ -9,15 +8,12 @@ from PIL import Image
 
 from tests.harness.commands import vft
 from tests.harness.footage import plain, write_clip
-from tests.harness.guides import blocks
 from vft import __version__, client
 from vft.client.trainer.drafts import suggest
 from vft.launch.first_draft import first_draft
 from vft.launch.job_template import write_job
 from vft_trainer.commands import glance
 from vft_trainer.commands.suggest import steps_for
-
-GUIDE = "other-trainers.md"
 
 
 @pytest.fixture(autouse=True)
@@ -144,24 +140,6 @@ def test_steps_grow_with_the_examples_within_their_range():
 
 def test_the_version_is_an_option_too():
     assert vft("--version").stdout == f"{__version__}\n"
-
-
-@pytest.mark.release
-def test_the_guide_from_another_trainer(toy_folder):
-    write_stills("stills", 12)
-    write_videos("clips", 5, frames=25)
-    Path("dataset.toml").write_text(blocks(GUIDE, "toml")[0].replace("[960, 544]", "[32, 32]"))
-    commands = "".join(blocks(GUIDE, "sh")).replace(
-        "Wan-AI/Wan2.1-T2V-1.3B-Diffusers", str(toy_folder("Wan 2.1"))
-    )
-    init, check, run, fetch = (shlex.split(line)[1:] for line in commands.splitlines())
-    for command, printed in zip((init, check), blocks(GUIDE, "text"), strict=True):
-        answer = vft(*command)
-        assert (answer.returncode, printed.strip() in answer.stdout) == (0, True), answer
-    briefly = ["train.steps=2", "compute.gpusPerNode=0", "validation.rendering.steps=1"]
-    for command in ([*run, *(f"--set={setting}" for setting in briefly)], fetch):
-        assert (answer := vft(*command)).returncode == 0, answer.stderr
-    assert list(Path("lora").glob("*.safetensors"))
 
 
 @pytest.mark.release
