@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.mark.release
 def test_the_notebook_trains_forks_and_fetches(toy_model, tmp_path, monkeypatch, capsys):
-    job = YAML(typ="safe").load(blocks("guides/second-run.md", "yaml")[0])
+    job = YAML(typ="safe").load(blocks("iterating.md", "yaml")[0])
     toy = {
         "model": {"source": str(toy_model())},
         "compute": {"gpusPerNode": 0},
