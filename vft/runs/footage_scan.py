@@ -7,17 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vft.common.errors import UserError
-from vft.common.prefetch import prefetched
 from vft.common.records import Versioned
-from vft.runs import cache, paths, record_files
+from vft.runs import paths, record_files
 from vft.runs.footage_files import PREPARED_RUN
 from vft.runs.job_folder import find_job_folder, with_paths_from
 from vft.runs.run_record import Run
+from vft.runs.walk import walk
 from vft.store import Entry, Missing, OpenStore, Store, open_store
 from vft.store.base import exists
-
-_MOST_LEVELS = 3
-_AT_ONCE = 16
 
 
 class PreparedRun(Versioned):
@@ -98,23 +95,12 @@ def scan_files(store: Store) -> tuple[Entry, ...]:
 
 def find_places(root: Store) -> list[FootagePlace]:
     """Lists the folders of `vft prepare`, and then the runs. It looks as far down as `vft list` does."""
-
-    def visit(folder: str) -> FootagePlace | list[str]:
-        try:
-            store = root.within(folder) if folder else root
-            for marker in (paths.RUN, PREPARED_RUN):
-                if exists(store, marker):
-                    return FootagePlace(folder or ".", store.url(), marker == PREPARED_RUN)
-            return [below for below in root.folders(folder) if not below.endswith(cache.KINDS)]
-        except UserError:
-            if not folder:
-                raise
-            return []  # One folder that may not be read must not hide the others.
-
-    places: list[FootagePlace] = []
-    level = [""]
-    for _ in range(_MOST_LEVELS + 1):
-        visited = list(prefetched(visit, level, ahead=_AT_ONCE))
-        places += (found for found in visited if isinstance(found, FootagePlace))
-        level = [folder for found in visited if isinstance(found, list) for folder in found]
+    places = (folder.found for folder in walk(root, _find_place) if folder.found)
     return sorted(places, key=lambda place: (not place.is_prepared, place.name))
+
+
+def _find_place(store: Store, name: str) -> FootagePlace | None:
+    for marker in (paths.RUN, PREPARED_RUN):
+        if exists(store, marker):
+            return FootagePlace(name, store.url(), marker == PREPARED_RUN)
+    return None

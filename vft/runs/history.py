@@ -109,6 +109,11 @@ class Attempt(Versioned):
     earlier_rank_seconds: float = 0
     """The time of all ranks in those attempts, so that a list of runs need read only each one's last."""
 
+    @property
+    def run_gpu_hours(self) -> float:
+        """The hours that all ranks have spent in this attempt and in the earlier ones."""
+        return (self.earlier_rank_seconds + total_rank_seconds([self])) / 3600
+
 
 def to_lines(steps: Iterable[StepMetrics]) -> bytes:
     return b"".join(step.model_dump_json(exclude_none=True).encode() + b"\n" for step in steps)

@@ -4,33 +4,29 @@ import collections
 import logging
 import posixpath
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import partial
 
 from pydantic import AwareDatetime
 
 from vft.common.errors import UserError
 from vft.common.formatting import redacted
-from vft.common.prefetch import prefetched
 from vft.common.records import Record
 from vft.protocol.stages import Evaluation
 from vft.protocol.status import Phase
 from vft.protocol.sweep_status import TrialState
-from vft.runs import cache, history, paths, record_files, summary
+from vft.runs import history, paths, record_files, summary
 from vft.runs.history import Attempt, Measure
 from vft.runs.results import Result
 from vft.runs.run_record import RunOutline
-from vft.runs.sweep_record import SweepRecord, TrialRecord, find_sweep
-from vft.runs.verdict import load_recommendation
+from vft.runs.sweep_record import SweepRecord, TrialRecord
+from vft.runs.verdict import verdict_or_damage
+from vft.runs.walk import MOST_LEVELS, walk
 from vft.spec.chosen import Settings, differing_choices
 from vft.spec.differences import UNSET
 from vft.store import Store
 
 log = logging.getLogger(__name__)
-
-_MOST_LEVELS = 3
-_AT_ONCE = 16
 
 
 class ListedRun(Record):
@@ -51,6 +47,8 @@ class ListedRun(Record):
     recommended_step: int | None = None
     recommended_strength: float | None = None
     verdict: str | None = None
+    damage: str | None = None
+    """Why the run's verdict cannot be read."""
     gpu_hours: float = 0.0
     settings: dict[str, str] = {}
     """The settings that a user chose, and that are not the same in all the listed runs."""
@@ -93,24 +91,19 @@ class _FoundRun:
     measure: Hashable = None
 
 
-@dataclass
-class _Folder:
-    """What a visit to one folder found."""
-
-    run: _FoundRun | None = None
-    sweep: ListedSweep | None = None
-    problem: ListProblem | None = None
-    below: list[str] = field(default_factory=list)
-
-
 def list_all(root: Store) -> Listing:
-    folders = list(_walk(root))
-    sweeps = sorted((folder.sweep for folder in folders if folder.sweep), key=lambda sweep: sweep.name)
-    runs = sorted((folder.run for folder in folders if folder.run), key=lambda run: run.listed.name)
+    folders = sorted(walk(root, _find_run), key=lambda folder: folder.name)
+    sweeps = [
+        ListedSweep(**dict(folder.sweep.but(name=folder.name)), output=folder.store.url())
+        for folder in folders
+        if folder.sweep
+    ]
     return Listing(
-        runs=list(_side_by_side(runs, sweeps)),
+        runs=list(_side_by_side([folder.found for folder in folders if folder.found], sweeps)),
         sweeps=sweeps,
-        problems=[folder.problem for folder in folders if folder.problem],
+        problems=[
+            ListProblem(name=folder.name, message=folder.problem) for folder in folders if folder.problem
+        ],
     )
 
 
@@ -132,43 +125,12 @@ def usual_settings(runs: Sequence[ListedRun]) -> dict[str, str]:
 
 
 def no_run_in(prefix: str) -> UserError:
-    return UserError(f"there is no run in {prefix}, or up to {_MOST_LEVELS} folders below it")
+    return UserError(f"there is no run in {prefix}, or up to {MOST_LEVELS} folders below it")
 
 
-def _walk(root: Store) -> Iterator[_Folder]:
-    """It goes level by level, since listing all files would take in a cache's millions."""
-    level, depth = [""], 0
-    while level:
-        below = []
-        for folder in prefetched(partial(_visit, root), level, ahead=_AT_ONCE):
-            yield folder
-            if depth < _MOST_LEVELS or (folder.sweep and depth == _MOST_LEVELS):
-                below += folder.below
-        level, depth = below, depth + 1
-
-
-def _visit(root: Store, key: str) -> _Folder:
-    output, name = root.within(key) if key else root, key or "."
-    try:
-        if run := record_files.find(output, paths.RUN, RunOutline):
-            return _Folder(run=_found_run(output, name, run))
-    except UserError as error:
-        if not key:
-            raise
-        return _Folder(problem=ListProblem(name=name, message=redacted(str(error))))
-    folder = _Folder()
-    try:
-        folder.below = [inner for inner in root.folders(key) if not inner.endswith(cache.KINDS)]
-        if sweep := find_sweep(output):
-            folder.sweep = ListedSweep(**dict(sweep.but(name=name)), output=output.url())
-    except UserError as error:
-        if not (key or folder.below):
-            raise
-        folder.problem = ListProblem(name=name, message=redacted(str(error)))
-    return folder
-
-
-def _found_run(output: Store, name: str, run: RunOutline) -> _FoundRun:
+def _find_run(output: Store, name: str) -> _FoundRun | None:
+    if not (run := record_files.find(output, paths.RUN, RunOutline)):
+        return None
     settings = Settings.of(run.spec, run.defaults)
     last = history.load_last_attempt(output)
     listed = ListedRun(
@@ -181,7 +143,11 @@ def _found_run(output: Store, name: str, run: RunOutline) -> _FoundRun:
     if last is None:
         return _FoundRun(listed, settings)
     result = record_files.find_intact(output, paths.RESULT, Result)
-    if run.spec.validation.prompts and (advice := load_recommendation(output)):
+    verdict, damage = verdict_or_damage(output) if run.spec.validation.prompts else (None, [])
+    for message in damage:
+        log.warning("Warning: %s", message)
+        listed = listed.but(damage=redacted(message))
+    if verdict and (advice := verdict.recommendation()):
         listed = listed.but(
             recommended_step=advice.step, recommended_strength=advice.strength, verdict=advice.reason
         )
@@ -189,7 +155,7 @@ def _found_run(output: Store, name: str, run: RunOutline) -> _FoundRun:
         phase=summary.phase_of(output, last, is_finished=result is not None),
         step=last.last_step,
         total_steps=last.total_steps,
-        gpu_hours=round((last.earlier_rank_seconds + history.total_rank_seconds([last])) / 3600, 4),
+        gpu_hours=round(last.run_gpu_hours, 4),
     )
     newest, measure = (None, None) if run.spec.train.distillation else _newest_loss(output, last)
     if (held_out := last.best_held_out or (result and result.held_out) or newest) is None:

@@ -56,5 +56,13 @@ def load_recommendation(output: Store) -> Recommendation | None:
     return verdict.recommendation() if (verdict := load_verdict(output)) else None
 
 
+def verdict_or_damage(output: Store) -> tuple[RunVerdict | None, list[str]]:
+    """Any verdict, and a sentence if its file is damaged. For screens, whose viewers see no log."""
+    try:
+        return record_files.find(output, paths.VERDICT, RunVerdict), []
+    except record_files.Damaged as error:
+        return None, [str(error)]
+
+
 def load_verdict(output: Store) -> RunVerdict | None:
     return record_files.find_intact(output, paths.VERDICT, RunVerdict)

@@ -13,8 +13,9 @@ from PIL import Image
 
 from tests.harness.footage import frames_of, numbered, numbers_of, write_clip
 from tests.harness.scanned_footage import example_of, media_of, own_cache_folder, store_scan  # noqa: F401
-from tests.harness.stored_runs import command, contents
-from vft.client import CaptionConflictError, UserError, list_footage, open_footage
+from tests.harness.stored_runs import StoredRun, command, contents
+from tests.harness.stored_sweeps import store_sweep
+from vft.client import CaptionConflictError, UserError, list_footage, list_runs, open_footage
 from vft.common.disk_cache import DiskCache
 from vft.common.errors import Stale, Unavailable
 from vft.runs import footage_files, paths
@@ -184,6 +185,13 @@ def test_deleting_a_run_keeps_its_edits(footage, tmp_path):
         os.utime(file, (0, 0))
     assert "and so will dataset/edits/edit-00000001.json" in command("delete", output, "--yes")
     assert list(contents(output)) == [footage_files.edit(1)]
+
+
+def test_footage_is_found_wherever_runs_are_listed(tmp_path):
+    store_sweep(open_store(str(tmp_path / "team/year/rates")), [0.5])
+    StoredRun(open_store(str(tmp_path / "too/far/down/run")))
+    for listed in (list_footage(tmp_path), list_runs(tmp_path)):
+        assert [place.name for place in listed] == ["team/year/rates/trial-0"]
 
 
 def test_what_has_no_windows_says_why(footage, tmp_path, monkeypatch):
