@@ -1,7 +1,7 @@
-# Teaches Argo CD the health of a VideoFinetune:
+# Teaches Argo CD the health of a VideoFinetune and of a VideoFinetuneSweep:
 #   kubectl patch configmap argocd-cm --namespace argocd --type merge --patch-file examples/gitops/argocd-cm.yaml
 data:
-  resource.customizations.health.videofinetune.dev_VideoFinetune: |
+  resource.customizations.health.videofinetune.dev_VideoFinetune: &health |
     local status = obj.status
     if status == nil or status.observedGeneration ~= obj.metadata.generation then
       return {status = "Progressing", message = "The operator has not yet seen this spec."}
@@ -19,3 +19,4 @@ data:
       health = "Healthy"
     end
     return {status = health, message = status.message}
+  resource.customizations.health.videofinetune.dev_VideoFinetuneSweep: *health

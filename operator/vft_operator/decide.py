@@ -11,7 +11,7 @@ from vft.common.errors import UserError
 from vft.protocol.stage_table import STAGES
 from vft.protocol.stages import Stage
 from vft.protocol.status import ENDED, HeldOutput, Phase, Status, StoreAddress
-from vft_operator import bad_nodes, gang_size, waiting
+from vft_operator import bad_nodes, gang_size, waiting, webhook
 from vft_operator.attempts import current_job, fail, follow_job
 from vft_operator.cleanup import has_ended, jobs_to_delete, may_still_write
 from vft_operator.conditions import with_conditions
@@ -25,8 +25,6 @@ from vft_operator.usage import with_usage
 
 POLL = timedelta(seconds=5)
 IDLE_POLL = timedelta(seconds=60)
-_ANNOUNCING = timedelta(hours=1)
-"""How long a webhook that fails is tried."""
 
 
 @dataclass(frozen=True)
@@ -173,5 +171,5 @@ def _with_ending(status: Status, config: Config, now: datetime) -> Status:
         return status.but(is_unannounced=False)
     if not status.finished_at:
         return status.but(finished_at=now, is_unannounced=config.webhook_url is not None)
-    is_worth_trying = config.webhook_url is not None and now < status.finished_at + _ANNOUNCING
+    is_worth_trying = config.webhook_url is not None and now < status.finished_at + webhook.TRIED_FOR
     return status.but(is_unannounced=status.is_unannounced and is_worth_trying)

@@ -1,27 +1,38 @@
-"""Tells the administrator's webhook that a run has ended."""
+"""Tells the administrator's webhook that a run or a sweep has ended."""
 
 import asyncio
 import logging
+from datetime import timedelta
 from http import HTTPStatus
 
 import aiohttp
 
+from vft.protocol import names
 from vft.protocol.status import Status
+from vft.protocol.sweep_status import SweepStatus
 from vft_operator.api import Body
 
 log = logging.getLogger(__name__)
 
 URL_VARIABLE = "VFT_WEBHOOK_URL"
+TRIED_FOR = timedelta(hours=1)
+"""How long a webhook that fails is tried."""
 
-_FIELDS = {"phase", "message", "export", "step", "started_at", "finished_at", "gpu_hours", "cost", "currency"}
+_FIELDS = {
+    *("phase", "message", "started_at", "finished_at", "gpu_hours"),
+    *("export", "step", "cost", "currency"),  # Only a run has these.
+    "leader",  # Only a sweep has this.
+}
 _SECONDS = 5
 
 
-def announce(url: str, namespace: str, name: str, status: Status) -> bool:
+def announce(url: str, namespace: str, name: str, status: Status | SweepStatus) -> bool:
     """Whether the webhook has taken it. The URL may hold a token, so it is never logged."""
+    kind = names.SWEEP_KIND if isinstance(status, SweepStatus) else names.KIND
     body = {
         # Chat services show this field, and would act on mentions or links in a run's own words.
-        "text": f"VideoFinetune {namespace}/{name}: {status.phase}",
+        "text": f"{kind} {namespace}/{name}: {status.phase}",
+        "kind": kind,
         "namespace": namespace,
         "name": name,
         **status.model_dump(mode="json", include=_FIELDS, exclude_none=True),

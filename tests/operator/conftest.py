@@ -1,6 +1,8 @@
+import http.server
 import json
 import os
 import sys
+import threading
 
 import pytest
 
@@ -23,3 +25,20 @@ def operator(kube, tmp_path):
 
     yield start
     print((tmp_path / "log").read_text())
+
+
+@pytest.fixture
+def webhook():
+    """A webhook's URL, and the posts that it has got. It fails the first time."""
+    posts = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(204 if len(posts) > 1 else 503)
+            self.end_headers()
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield f"http://127.0.0.1:{server.server_port}/secret-token", posts
+        server.shutdown()

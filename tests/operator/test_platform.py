@@ -1,9 +1,5 @@
 """The webhook, a standby replica and each run's network policy, against a real API server."""
 
-import http.server
-import json
-import threading
-
 import pytest
 import urllib3
 
@@ -18,23 +14,6 @@ from vft_operator.config import NetworkPolicy
 from vft_operator.webhook import announce
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture
-def webhook():
-    """It fails the first time."""
-    posts = []
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_POST(self):
-            posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(204 if len(posts) > 1 else 503)
-            self.end_headers()
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield f"http://127.0.0.1:{server.server_port}/secret-token", posts
-        server.shutdown()
 
 
 def test_the_webhook_is_told_of_a_runs_end_across_a_failure_and_a_restart(kube, operator, webhook, tmp_path):

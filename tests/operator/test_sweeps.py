@@ -23,6 +23,7 @@ from vft_trainer.stages.record_sweep import record
 pytestmark = pytest.mark.slow
 
 CRD = ROOT / "crds/videofinetunesweeps.videofinetune.dev.yaml"
+HOURS_A_STEP = 0.01
 
 
 class Pods:
@@ -60,7 +61,9 @@ class Pods:
             self.steps[spec["storage"]["output"]] = 0
             return last_words(Verdict.REFUSED, message="the loss is not finite")
         if stage != "train":
-            return last_words(plan=Plan(encode_pods=int(not self.encodings)) if stage == "scan" else None)
+            stored = self.steps.get(spec["storage"]["output"], 0) * HOURS_A_STEP
+            plan = Plan(encode_pods=int(not self.encodings), stored_gpu_hours=stored)
+            return last_words(plan=plan if stage == "scan" else None)
         train = spec["train"]
         self.steps[spec["storage"]["output"]] = step = spec.get("pauseAtStep", train["steps"])
         loss = 1 + 1 / step - 1e-5 * train["learningRate"] * train["lora"]["rank"]  # Alike in four digits.
@@ -190,3 +193,26 @@ def test_without_the_sweeps_crd_runs_are_served_and_a_restart_is_asked_for_once_
             kube("apply", "--server-side", "-f", CRD)
             kube("wait", "--for=condition=Established", "-f", CRD)
         eventually(lambda: urllib3.request("GET", url).status != 200)
+
+
+@pytest.mark.release
+def test_a_sweep_that_is_applied_again_counts_its_earlier_hours_and_its_end_is_announced_once(
+    kube, operator, webhook, tmp_path
+):
+    url, posts = webhook
+    pods = Pods(kube)
+    pods.steps[str(tmp_path / "out/harbour-001")] = 900
+
+    def of_the_sweep():
+        return [post for post in posts[1:] if post["kind"] == "VideoFinetuneSweep"]  # The first has failed.
+
+    with operator(env={"VFT_WEBHOOK_URL": url}):
+        kube.apply(sweep_in(tmp_path, budgetGpuHours=8))
+        status = pods.until(lambda status: of_the_sweep() and not status["isUnannounced"])
+    assert (status["progress"], status["gpuHours"]) == ("1/9", pytest.approx(9, abs=0.5))
+    (told,) = of_the_sweep()
+    assert (told["text"], told["leader"], told["gpuHours"]) == (
+        f"VideoFinetuneSweep {kube.namespace}/harbour: Succeeded",
+        "harbour-001",
+        status["gpuHours"],
+    )

@@ -15,7 +15,9 @@ from tests.harness.tools import ROOT, lua, programs
 from vft.protocol import names
 from vft.protocol.stages import Plan
 from vft.protocol.status import ENDED, Phase, Status
+from vft.protocol.sweep_status import SweepStatus
 from vft_operator.conditions import with_conditions
+from vft_operator.sweeps import decide as sweeps
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 
@@ -40,6 +42,16 @@ def as_lua(value):
     return "nil" if value is None else json.dumps(value)
 
 
+def health_in_argo_cd(kind, status):
+    patch = YAML(typ="safe").load(ROOT / "examples/gitops/argocd-cm.yaml")
+    script = patch["data"][f"resource.customizations.health.{names.GROUP}_{kind}"]
+    resource = as_lua({"metadata": {"generation": 1}, "status": status})
+    # Argo CD leaves out the string library.
+    program = f"obj = {resource}; string = nil; local found = (function() {script} end)()"
+    shown = "io.write(found.status, ': ', found.message)"
+    return subprocess.check_output([lua(), "-e", f"{program} {shown}"], text=True)
+
+
 @pytest.mark.parametrize(
     ("status", "health"),
     [
@@ -57,13 +69,16 @@ def as_lua(value):
     ],
 )
 def test_argo_cd_sees_a_runs_health(status, health):
-    patch = YAML(typ="safe").load(ROOT / "examples/gitops/argocd-cm.yaml")
-    script = patch["data"][f"resource.customizations.health.{names.GROUP}_{names.KIND}"]
-    run = as_lua({"metadata": {"generation": 1}, "status": status})
-    # Argo CD leaves out the string library.
-    program = f"obj = {run}; string = nil; local found = (function() {script} end)()"
-    shown = "io.write(found.status, ': ', found.message)"
-    assert subprocess.check_output([lua(), "-e", f"{program} {shown}"], text=True) == health
+    assert health_in_argo_cd(names.KIND, status) == health
+
+
+@pytest.mark.parametrize(
+    ("phase", "health"),
+    [("Running", "Healthy"), ("Succeeded", "Healthy"), ("Suspended", "Suspended"), ("Failed", "Degraded")],
+)
+def test_argo_cd_sees_a_sweeps_health(phase, health):
+    status = sweeps.with_conditions(SweepStatus(phase=phase, message="why", observed_generation=1), NOW)
+    assert health_in_argo_cd(names.SWEEP_KIND, status.to_dict()) == f"{health}: why"
 
 
 @pytest.mark.release

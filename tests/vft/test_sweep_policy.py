@@ -199,3 +199,62 @@ def test_suspending_or_redefining_stops_the_trials_until_it_is_undone(changes, p
     assert (story.status.phase, story.running) == (phase, [])
     story.edit(usual)
     assert story.play().steps == [900, 900]
+
+
+def applied_again(first):
+    """Plays the sweep anew over its files, and gives it with the hours that it has spent this time."""
+    again, spent = Story(first.qualities), 0
+    again.status, again.reports = SweepStatus(), {}
+    again.edit(first.sweep)
+    stored, counted = dict(enumerate(trial.steps_done for trial in first.status.trials)), {}
+    while again.running:
+        index = min(again.running)
+        trial, done = again.status.trials[index], stored.get(index, 0)
+        goal = sweep_policy.order(again.sweep, index, trial).get("pauseAtStep", 900)
+        hours = {"gpu_hours": counted.get(index, 0), "stored_gpu_hours": done * HOURS_A_STEP}
+        if done < goal and not trial.stop:
+            again.tell(index, state=TrialState.RUNNING, steps_done=done, **hours)
+            stored[index], counted[index] = done + 10, counted.get(index, 0) + 10 * HOURS_A_STEP
+            spent += 10 * HOURS_A_STEP
+        else:
+            standing = Standing(step=done, loss=first.qualities[index] + 1000 / max(done, 1), measure="one")
+            state = TrialState.FINISHED if done == 900 else TrialState.PAUSED
+            again.tell(index, state=state, steps_done=done, standing=standing, **hours)
+    return again, spent
+
+
+@pytest.mark.parametrize("qualities", [range(9), range(9, 0, -1)], ids=["best first", "best last"])
+@pytest.mark.parametrize(("halving", "budget"), [(None, 20), (HALVING, 13.5), (HALVING, 18), (HALVING, 21)])
+def test_a_sweep_that_is_applied_again_keeps_its_hours_and_its_winner(qualities, halving, budget):
+    first = Story(qualities, halving=halving, budgetGpuHours=budget).play()
+    again, spent = applied_again(first)
+    assert again.status.gpu_hours == pytest.approx(first.status.gpu_hours + spent)
+    assert again.status.gpu_hours <= budget + 10 * HOURS_A_STEP
+    assert again.status.leader == first.status.leader
+
+
+def fail_while(story, reason_of):
+    """Fails each trial that starts, for as long as there is a reason for it."""
+    while story.running and (reason := reason_of(story.sweep.trials[index := story.running[0]])):
+        story.tell(index, state=TrialState.FAILED, note=reason)
+    return story
+
+
+def test_a_failure_that_no_parameter_explains_ends_the_sweep_early_until_it_is_retried():
+    rates = {"train.learningRate": {"min": 1e-5, "max": 1e-3}, "train.lora.rank": {"values": [4]}}
+    story = fail_while(
+        Story(parameters=rates, maxTrials=9), lambda trial: f"no clips; see {trial.name}/report"
+    )
+    assert (story.status.phase, story.status.progress) == ("Failed", "2/9")
+    assert story.status.message.endswith("retried; harbour-001: no clips; see harbour-001/report")
+    story.status = sweep_policy.retried(story.status)
+    story.tell()
+    assert story.play().steps == [900] * 9
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_trials_that_fail_alike_for_one_value_do_not_end_the_sweep(seed):
+    grid = {"train.learningRate": {"values": [1e-4, 3e-4, 1e-3]}, "train.lora.rank": {"values": [4, 512]}}
+    story = Story(parameters=grid, seed=seed)
+    fail_while(story, lambda trial: trial.parameters["train.lora.rank"] == 512 and "the rank is too high")
+    assert story.status.phase == "Running"

@@ -31,7 +31,7 @@ _SECONDS_BETWEEN_WRITES = 15
 
 
 def run_sweep_locally(sweep: Sweep, *, folder: Path) -> None:
-    """Runs the sweep until it has succeeded. One that had failed, with no trial left, tries them again."""
+    """Runs the sweep until it has succeeded. If it had failed and has no trial to start, it retries."""
     if sweep.spec.suspend:
         raise UserError("spec.suspend is true, so nothing was run")
     require_trainer()
@@ -52,7 +52,10 @@ def run_sweep_locally(sweep: Sweep, *, folder: Path) -> None:
         output = open_store(storage.output, storage)
         record = find_own_record(output, sweep)
         status = record.status() if record else SweepStatus()
-        if status.phase is SweepPhase.FAILED and len(status.trials) >= len(sweep.trials):
+        have_all_started = len(status.trials) >= len(sweep.trials)
+        if status.phase is SweepPhase.FAILED and (
+            have_all_started or sweep_policy.shared_failure(sweep, status)
+        ):
             status = sweep_policy.retried(status)
         sweep = Sweep.of(sweep.name, sweep.spec.but(parallelism=places), started=len(status.trials))
         status = _LocalSweep(output, MeteredMachine(gpus, folder, Path(scratch)), threads).run(

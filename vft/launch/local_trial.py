@@ -64,6 +64,7 @@ class LocalTrial:
         self._output = open_store(self._storage.output, self._storage, patient=False)
         self._stop = StopRequest(None)
         self._steps: tuple[int, int | None] = trial.steps_done, trial.total_steps
+        self._stored_gpu_hours = 0.0
         self._last_look = -math.inf
         self._ending = threads.submit(self._run, spec)
 
@@ -84,13 +85,16 @@ class LocalTrial:
             ):  # The stages meet the same store, and say what is wrong.
                 if last := history.load_last_attempt(self._output):
                     self._steps = last.last_step, last.total_steps
+                    self._stored_gpu_hours = last.run_gpu_hours
         attempts = list(self.machine.attempts)
         encoding = (attempt for attempt in attempts if attempt.stage in {Stage.CAPTION, Stage.ENCODE})
+        counted_before = self._before.gpu_hours - self._before.earlier_gpu_hours
         return TrialReport(
             state=ending.state if ending else TrialState.RUNNING,
             standing=ending.standing if ending else None,
             note=ending.note if ending else None,
-            gpu_hours=self._before.gpu_hours + sum(attempt.gpu_hours for attempt in attempts),
+            gpu_hours=counted_before + sum(attempt.gpu_hours for attempt in attempts),
+            stored_gpu_hours=self._stored_gpu_hours,
             encoding_gpu_hours=self._before.encoding_gpu_hours
             + sum(attempt.gpu_hours for attempt in encoding),
             steps_done=self._steps[0],

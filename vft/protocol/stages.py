@@ -107,6 +107,8 @@ class Plan(Record):
     """The numbers of nodes, down to `compute.minNodes`, on which the run fits and keeps all ranks busy."""
     trains_on_any_size: bool = False
     """Whether a gang of any size from the least of those chooses its own parallel layout, with no scan."""
+    stored_gpu_hours: float | None = None
+    """The GPU-hours of training that the run's output recorded when it was scanned."""
 
     @property
     def lasting_warning(self) -> str | None:

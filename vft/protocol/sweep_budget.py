@@ -20,6 +20,8 @@ def fits(sweep: Sweep, trials: Sequence[Trial], index: int) -> bool:
     if sweep.spec.budget_gpu_hours is None:
         return True
     left = hours_left(sweep, trials)
+    if index and trials[index - 1].earlier_gpu_hours and not trials[index].was_seen:
+        return left > 0  # The sweep is finding its earlier trials again, and this one may be paid for too.
     running = [place for place, trial in enumerate(trials) if trial.state is TrialState.RUNNING]
     if not any(trial.steps_done > sweep.first_step for trial in trials):  # One trial shows what a step costs.
         return left > 0 and running == [index]

@@ -14,7 +14,7 @@ from vft.protocol import sweep_budget
 from vft.protocol.stages import Standing
 from vft.protocol.sweep_halving import is_at_its_rung, promotions, ranked
 from vft.protocol.sweep_status import SWEEP_ENDED, SweepPhase, SweepStatus, Trial, TrialState
-from vft.protocol.sweep_trials import Sweep, in_words
+from vft.protocol.sweep_trials import PlannedTrial, Sweep, in_words
 
 REDEFINED = (
     "the sweep's parameters, seed, halving or recipe have changed, and new trials would not compare with"
@@ -30,6 +30,9 @@ class TrialReport:
 
     state: TrialState
     gpu_hours: float = 0
+    """The hours that the launcher itself has counted."""
+    stored_gpu_hours: float = 0
+    """The hours of training that the trial's files record, whichever launcher spent them."""
     encoding_gpu_hours: float = 0
     steps_done: int = 0
     total_steps: int | None = None
@@ -55,6 +58,7 @@ def advance(
     elif status.definition != sweep.definition:  # Nothing has trained, so the sweep starts anew.
         status = status.but(definition=sweep.definition, trials=(), measure=None, is_encoded=False)
     status = _with_reports(status, reports)
+    problem = problem or shared_failure(sweep, status)
     is_held_back = False
     if problem or sweep.spec.suspend:
         status = status.but(trials=_stopped(status.trials))
@@ -85,6 +89,29 @@ def is_redefined(sweep: Sweep, status: SweepStatus) -> bool:
     return (
         may_train or any(trial.steps_done for trial in status.trials)
     ) and status.definition != sweep.definition
+
+
+def shared_failure(sweep: Sweep, status: SweepStatus) -> str | None:
+    """Says so if all trials so far have failed alike before training, and no parameter can be to blame.
+
+    A parameter is cleared once the failed trials have had two of its values, or the only one that it has.
+    """
+    trials = status.trials
+    if status.is_encoded or not 0 < _count(trials, TrialState.FAILED) == len(trials) < len(sweep.trials):
+        return None
+    reasons = {(trial.note or "").replace(trial.name, "") for trial in trials}  # It may name its output.
+    if len(reasons) > 1 or _varied(sweep.trials[: len(trials)]) != _varied(sweep.trials):
+        return None
+    return (
+        f"The first {len(trials)} trials failed alike before training, so no other starts until the sweep is"
+        f" corrected or retried; {trials[0].name}: {trials[0].note}"
+    )
+
+
+def _varied(trials: Sequence[PlannedTrial]) -> set[str]:
+    """The paths of the parameters in which these trials differ."""
+    first = trials[0].parameters
+    return {path for trial in trials for path, value in trial.parameters.items() if value != first[path]}
 
 
 def retried(status: SweepStatus) -> SweepStatus:
@@ -124,9 +151,11 @@ def _reported(trial: Trial, report: TrialReport | None, measure: str | None) -> 
         if trial.was_seen and trial.state in {TrialState.RUNNING, TrialState.PAUSED}:
             return trial.but(state=TrialState.DELETED)
         return trial.but(state=TrialState.PAUSED) if trial.stop == "save" else trial
+    earlier = max(round(report.stored_gpu_hours - report.gpu_hours, _HOURS_DIGITS), trial.earlier_gpu_hours)
     trial = trial.but(
         was_seen=True,
-        gpu_hours=max(round(report.gpu_hours, _HOURS_DIGITS), trial.gpu_hours),
+        gpu_hours=max(round(earlier + report.gpu_hours, _HOURS_DIGITS), trial.gpu_hours),
+        earlier_gpu_hours=earlier,
         encoding_gpu_hours=max(round(report.encoding_gpu_hours, _HOURS_DIGITS), trial.encoding_gpu_hours),
         steps_done=report.steps_done or trial.steps_done,
         total_steps=report.total_steps or trial.total_steps,

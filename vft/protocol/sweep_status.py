@@ -56,6 +56,8 @@ class Trial(Record):
     """The hours that all of the trial's stages have used."""
     encoding_gpu_hours: float = 0
     """The part of gpuHours that filled the cache, and so says nothing of what further steps cost."""
+    earlier_gpu_hours: float = 0
+    """The part of gpuHours that the trial spent before its sweep was deleted and applied again."""
     stop: Literal["save", "measure"] | None = None
     """Set if the trial was told to stop before its rung: with a checkpoint, or with a held-out loss too."""
     retries: int = 0
@@ -118,6 +120,8 @@ class SweepStatus(Record):
     """When the sweep started."""
     finished_at: AwareDatetime | None = None
     """When the sweep succeeded or failed."""
+    is_unannounced: bool = False
+    """Whether the webhook has yet to be told that the sweep has ended."""
     storage: StoreAddress | None = None
     """Where the store is, if the pool has defaults for that."""
     recording: Recording = Recording()

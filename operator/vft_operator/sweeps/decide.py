@@ -10,8 +10,9 @@ from datetime import datetime, timedelta
 from vft.common.errors import UserError
 from vft.protocol import names, sweep_policy
 from vft.protocol.status import StoreAddress
-from vft.protocol.sweep_status import SweepPhase, SweepStatus, TrialState
+from vft.protocol.sweep_status import SWEEP_ENDED, SweepPhase, SweepStatus, TrialState
 from vft.protocol.sweep_trials import Sweep
+from vft_operator import webhook
 from vft_operator.api import Body
 from vft_operator.conditions import conditions_from
 from vft_operator.config import Config
@@ -33,6 +34,8 @@ class SweepDecision:
     """Trials from before the sweep started anew."""
     create_job: Body | None = None
     delete_jobs: tuple[str, ...] = ()
+    announce: bool = False
+    """Whether to tell the webhook that the sweep has ended. The end is written to the status first."""
     again_in: timedelta | None = None
 
 
@@ -52,6 +55,8 @@ def decide_sweep(observed: ObservedSweep, config: Config, now: datetime) -> Swee
         is_recorded = not status.recording.writing and status.recording.written == news
     if not is_recorded:
         status = _while_unrecorded(status, job)
+    announce = observed.status.is_unannounced and status.phase is observed.status.phase
+    status = status.but(is_unannounced=_is_unannounced(observed.status, status, config, now))
     wanted = [
         body
         for index in range(len(status.trials))
@@ -67,7 +72,12 @@ def decide_sweep(observed: ObservedSweep, config: Config, now: datetime) -> Swee
         delete=tuple(outdated),
         create_job=create_job,
         delete_jobs=tuple(other.name for other in observed.jobs if other is not job),
-        again_in=_POLL_WHILE_RECORDING if is_recording else _POLL if is_busy else None,
+        announce=announce and config.webhook_url is not None,
+        again_in=_POLL_WHILE_RECORDING
+        if is_recording
+        else _POLL
+        if is_busy or status.is_unannounced
+        else None,
     )
 
 
@@ -78,6 +88,13 @@ def with_conditions(status: SweepStatus, now: datetime) -> SweepStatus:
     holding |= {"Ready": not has_failed, "Stalled": has_failed}
     messages = {kind: status.message if holds else None for kind, holds in holding.items()}
     return status.but(conditions=conditions_from(messages, status, now))
+
+
+def _is_unannounced(before: SweepStatus, status: SweepStatus, config: Config, now: datetime) -> bool:
+    if not (config.webhook_url and status.phase in SWEEP_ENDED and status.finished_at):
+        return False
+    is_worth_trying = before.is_unannounced and now < status.finished_at + webhook.TRIED_FOR
+    return status.phase is not before.phase or is_worth_trying
 
 
 def _follow_spec(observed: ObservedSweep, job: ObservedJob | None) -> SweepStatus:

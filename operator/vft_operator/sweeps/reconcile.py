@@ -3,6 +3,7 @@
 import logging
 from datetime import datetime, timedelta
 
+from vft_operator import webhook
 from vft_operator.api import Api, Kind
 from vft_operator.config import Config
 from vft_operator.reconcile import post_event, refusal_of
@@ -29,6 +30,8 @@ def reconcile_sweep(api: Api, config: Config, key: Key, now: datetime) -> timede
     refusals = [refusal_of(api, kind, child) for kind, child in missing]
     if refusal := next(filter(None, refusals), None):
         status = with_conditions(status.but(message=refusal), now)
+    if decision.announce and webhook.announce(config.webhook_url or "", namespace, name, status):
+        status = status.but(is_unannounced=False)
     if status != observed.status:
         if not api.replace_status(body | {"status": status.to_dict()}):
             return _AT_ONCE

@@ -23,6 +23,7 @@ def report_of(trial: Trial, observed: ObservedTrial) -> TrialReport:
     report = TrialReport(
         state=TrialState.RUNNING,
         gpu_hours=sum(held for _, held in seconds) / 3600,
+        stored_gpu_hours=(status.plan and status.plan.stored_gpu_hours) or 0,
         encoding_gpu_hours=(seconds.caption + seconds.encode) / 3600,
         steps_done=status.step or 0,
         total_steps=status.total if counts_steps else None,

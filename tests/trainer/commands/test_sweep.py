@@ -126,3 +126,21 @@ def test_a_higher_budget_goes_to_the_untried_trials_and_not_to_one_that_has_dive
     job.output.write(paths.SWEEP, ended_by_its_budget.to_json())
     again = client.run_here(file).sweep()
     assert (diverged.state, again.trials[0], again.winner) == ("Failed", diverged, healthy.name)
+
+
+def test_a_wrong_source_fails_the_sweep_early_and_hours_outlast_sweep_json(job, clips, tmp_path):
+    rates = {"train.learningRate": {"values": [1e-3, 3e-3, 1e-2]}}
+    file = write_sweep(tmp_path, toy_sweep(job.settings, parameters=rates, halving=None, budgetGpuHours=1e-5))
+    clips.rename(tmp_path / "away")
+    failed = vft("run", file)
+    assert (failed.returncode, "The first 2 trials failed alike" in failed.stderr) == (1, True)
+    assert len(find_sweep(job.output).trials) == 2
+
+    (tmp_path / "away").rename(clips)
+    succeeds("run", file)
+    (trained,) = client.list_runs(job.output.url("harbour-001"))
+    job.output.delete(paths.SWEEP)
+    succeeds("run", file)
+    (trial,) = find_sweep(job.output).trials
+    assert trial.earlier_gpu_hours == pytest.approx(trained.gpu_hours, abs=1e-4)
+    assert trial.gpu_hours >= trial.earlier_gpu_hours > 1e-5

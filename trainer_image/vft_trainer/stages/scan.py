@@ -60,7 +60,12 @@ def run(pod: Pod) -> Plan:
     if not pod.output.present([paths.RESULT]):  # A finished run may turn out to be left as it is.
         pod.mailbox.allow_log()
     is_redirected = _may_redirect(spec.storage.endpoint)
-    return _plan(pod, checked).but(store_warning=store_warning, is_store_redirected=is_redirected)
+    last = history.load_last_attempt(pod.output) if spec.compute.gpus_per_node else None
+    return _plan(pod, checked).but(
+        store_warning=store_warning,
+        is_store_redirected=is_redirected,
+        stored_gpu_hours=last.run_gpu_hours if last else None,
+    )
 
 
 def _may_redirect(endpoint: str | None) -> bool:
