@@ -47,7 +47,8 @@ class Released:
     def configs(self):
         found = self._components().items()
         configs = {part: completed(settings, getattr(diffusers, name)) for part, (name, settings) in found}
-        return configs | {"pipeline": self.index | {"_class_name": self.pipeline}}
+        classes = {part: ["diffusers", name] for part, (name, _) in found if part.endswith("vae")}
+        return configs | {"pipeline": classes | self.index | {"_class_name": self.pipeline}}
 
     def _components(self):
         return self.others | {

@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+import safetensors.torch
 
 from tests.harness.shipping import add_samples, add_verdict, front_matter
 from tests.harness.stored_runs import command
@@ -10,8 +11,10 @@ from vft import client
 from vft.common.errors import UserError
 from vft.protocol.stages import Stage, Verdict
 from vft.runs import paths
+from vft.runs.pinned_model import ModelFile
 from vft.runs.run_record import load_run
 from vft_trainer.commands.sample import weights_in
+from vft_trainer.models.identity import have_other_content
 
 pytestmark = [pytest.mark.slow, pytest.mark.release]
 
@@ -178,3 +181,26 @@ def test_one_experts_half_of_a_student_is_not_taken_for_a_few_step_model(job_for
     command("merge", export, merged, "--expert", "highNoise")
     command("sample", merged, "a disc", "-f", file)
     assert file.exists()
+
+
+@pytest.mark.release
+def test_a_guided_lora_is_known_on_a_copy_of_its_base_and_may_be_used_on_other_weights(wan, tmp_path):
+    guided = wan.elsewhere("guided").but(train={"guidedTarget": {}}).run()
+    copy = shutil.copytree(wan.spec.model.source, tmp_path / "copy")
+    on_the_copy = on(wan, guided).but(model={"source": str(copy)})
+    assert "is sampled without guidance, which this run would undo" in on_the_copy.refusal()
+    file = min(copy.glob("transformer/*.safetensors"))
+    safetensors.torch.save_file(
+        {name: 2 * tensor for name, tensor in safetensors.torch.load_file(file).items()}, file
+    )
+    assert on_the_copy.stage(Stage.SCAN).verdict is Verdict.COMPLETE
+
+
+@pytest.mark.parametrize(
+    ("identity", "size", "is_other"),
+    [(f"hub:{'a' * 64}", 1, False), (f"hub:{'b' * 64}", 1, True), ("etag-3", 1, False), ("etag-3", 2, True)],
+    ids=["the Hub's copy", "other weights on the Hub", "a copy in S3", "another size in S3"],
+)
+def test_weights_are_others_only_if_their_hash_or_size_says_so(identity, size, is_other):
+    in_a_folder = ModelFile(path="a.safetensors", size=1, identity=f"sha256:{'a' * 64}")
+    assert have_other_content(in_a_folder, in_a_folder.but(identity=identity, size=size)) == is_other

@@ -161,7 +161,6 @@ def test_the_operation_counts_give_the_known_floors_of_cogvideox_15():
     """In seconds at the 798 TFLOP/s that an H100 reaches."""
     written = spec_with(model={"source": COG_15}, train={"lora": {"rank": 128}}, compute={"gpusPerNode": 8})
     family, spec = resolved(Spec.model_validate(written))
-    family.config.pipeline["vae"] = ["diffusers", "AutoencoderKLCogVideoX"]
     assert MemoryFit(family, spec).model.training_operations / 798e12 == pytest.approx(5.0, rel=0.03)
     assert encoder_operations(family.vae, spec.data.buckets[0]) / 798e12 == pytest.approx(0.93, rel=0.03)
 

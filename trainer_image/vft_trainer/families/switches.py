@@ -1,4 +1,4 @@
-"""Finds the switches in a denoiser's configuration that its family does not implement.
+"""Finds the switches in a model's configurations that its family does not implement.
 
 A switch is a setting that is true, false or a word; numbers are sizes. New versions of a model often keep its
 class and add a switch. diffusers passes over a setting that it does not know, and one that it knows may need
@@ -7,11 +7,20 @@ an input that training does not give. Either could train another model than its 
 
 import inspect
 import json
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from vft_trainer.families.denoiser import Denoiser
+import diffusers
+
+from vft_trainer.families.base import Family
 
 _NOTES = {"model_type", "name_or_path", "dtype", "torch_dtype"}
 """Settings that describe a saved model and change nothing in it, as do all that start with `_`."""
+_LEFTOVERS = {"clip_output": False, "guidance_embeds": False, "pooled_projection_dim": 768}
+"""Settings that released models have, and that their classes do without."""
+_AUTOENCODERS = ("vae", "audio_vae")
+_UNKNOWN = object()
+"""The default of a setting that diffusers does not know."""
 _OF_LAYERS = {
     "act_fn",
     "activation_fn",
@@ -27,14 +36,62 @@ _OF_LAYERS = {
 """Switches that only choose the module's layers, and so need nothing of a family."""
 
 
-def unimplemented_switches(denoiser: Denoiser) -> list[str]:
-    """The switches that are not at their defaults, and that diffusers or the family does not implement."""
-    options = inspect.signature(denoiser.module_class().__init__).parameters
-    implemented = options.keys() & {*_OF_LAYERS, *denoiser.switches}
+def unimplemented_switches(family: Family) -> dict[str, list[str]]:
+    """By component, the switches that are not at their defaults and that nothing here implements."""
+    found: dict[str, list[str]] = {}
+    for component, name, value, default in _unimplemented(family):
+        if isinstance(value, bool | str) and value != (False if default is _UNKNOWN else default):
+            found.setdefault(component, []).append(_shown(name, value))
+    return found
+
+
+def unknown_settings(family: Family) -> dict[str, list[str]]:
+    """By component, the settings of any kind that diffusers passes over."""
+    found: dict[str, list[str]] = {}
+    for component, name, value, default in _unimplemented(family):
+        if default is _UNKNOWN and value not in (None, _LEFTOVERS.get(name)):
+            found.setdefault(component, []).append(_shown(name, value))
+    return found
+
+
+def differing_settings(family: Family, other: Mapping[str, Any]) -> list[str]:
+    """The settings in which another denoiser's configuration describes another model than the family's."""
+    own, options = family.config.denoiser, _options(family.denoiser.module_class())
     return [
-        f"{name}: {json.dumps(value)}"
-        for name, value in denoiser.config.denoiser.items()
-        if isinstance(value, bool | str)
-        and not (name.startswith("_") or name in _NOTES or name in implemented)
-        and value != (options[name].default if name in options else False)
+        _shown(name, value)
+        for name, value in (options | dict(other)).items()
+        if not _is_a_note(name)
+        and value != own.get(name, False)
+        and (name in options or isinstance(value, bool | str))
     ]
+
+
+def _unimplemented(family: Family) -> Iterator[tuple[str, str, Any, Any]]:
+    """Each setting that needs more than diffusers gives, with its component, its value and its default."""
+    options = _options(family.denoiser.module_class())
+    implemented = options.keys() & {*_OF_LAYERS, *family.denoiser.switches}
+    for name, value in family.config.denoiser.items():
+        if not (_is_a_note(name) or name in implemented):
+            yield "denoiser", name, value, options.get(name, _UNKNOWN)
+    for component in (component for component in _AUTOENCODERS if component in family.configs):
+        options = _options(getattr(diffusers, family.config.pipeline[component][1]))
+        for name, value in family.configs[component].items():
+            if not (_is_a_note(name) or name in options):
+                yield component, name, value, _UNKNOWN
+
+
+def _options(module_class: Any) -> dict[str, Any]:
+    """The settings that a class takes, with their defaults as JSON has them."""
+    parameters = list(inspect.signature(module_class.__init__).parameters.values())[1:]
+    defaults = {
+        option.name: None if option.default is option.empty else option.default for option in parameters
+    }
+    return dict(json.loads(json.dumps(defaults)))
+
+
+def _is_a_note(name: str) -> bool:
+    return name.startswith("_") or name in _NOTES
+
+
+def _shown(name: str, value: object) -> str:
+    return f"{name}: {json.dumps(value)}"

@@ -2,12 +2,14 @@
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from vft.common.errors import UserError
 from vft.common.records import Versioned
 from vft.runs import paths, record_files
 from vft.runs.manifests import MERGE_MANIFEST, ExportManifest, Recipe, StoredFile
+from vft.spec import Spec
 from vft.store import OpenStore, absolute, split
 from vft_trainer.models.lora_folder import LoraFolder
 
@@ -25,6 +27,24 @@ class MergeManifest(Versioned):
     def write_into(self, folder: Path) -> None:
         files = [StoredFile.of(file, file.name) for file in sorted(folder.iterdir())]
         (folder / MERGE_MANIFEST).write_bytes(record_files.to_json(self.but(files=files)))
+
+
+@dataclass(frozen=True)
+class StartingWeights:
+    """Weights that a run starts from besides its model."""
+
+    setting: str
+    source: str
+    recipes: list[Recipe]
+
+
+def starting_weights(spec: Spec, open_store: OpenStore) -> Iterator[StartingWeights]:
+    sources = {"model.denoiser": spec.model.denoiser, "train.lora.initial": spec.train.lora.initial}
+    for index, adapter in enumerate(spec.model.adapters or ()):
+        sources[f"model.adapters[{index}]"] = adapter.source
+    for setting, source in sources.items():
+        if source:
+            yield StartingWeights(setting, source, list(recipes_at(source, open_store)))
 
 
 def recipes_at(location: str, open_store: OpenStore) -> Iterator[Recipe]:

@@ -4,14 +4,19 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from vft.common.errors import UserError
+from vft.common.formatting import some_of
 from vft.runs import paths
 from vft.runs.pinned_model import ModelFile, PinnedModel
 from vft.store import OpenStore, Store, split
+from vft.store.base import exists
 from vft_trainer.families import Family, family_of
+from vft_trainer.families.switches import differing_settings
 from vft_trainer.models import single_file
-from vft_trainer.models.component_folder import ComponentFolder
+from vft_trainer.models.component_folder import ComponentFolder, read_json
 from vft_trainer.models.identity import fingerprint
 from vft_trainer.models.sources import StoredSource, read_header
+
+_CONFIG = "config.json"
 
 
 def with_denoiser(
@@ -40,6 +45,21 @@ def with_denoiser(
     ]
     spare = [file for file in model.spare_files if file.path.partition("/")[0] not in replaced]
     return model.but(files=kept + files, spare_files=spare, fingerprint=fingerprint(kept + files))
+
+
+def refuse_another_configuration(model: PinnedModel, open_store: OpenStore) -> None:
+    """The weights go into the model's own denoiser, so a config.json beside them must describe it."""
+    places = (split(file.location) for file in model.files_of(model.denoisers) if file.location)
+    for folder in sorted({folder for folder, name in places if name.startswith(paths.WEIGHTS_STEM)}):
+        store = open_store(folder)
+        if not exists(store, _CONFIG):
+            continue
+        config = read_json(StoredSource(store, only=_CONFIG), _CONFIG, folder)
+        if "_diffusers_version" in config and (settings := differing_settings(family_of(model), config)):
+            raise UserError(
+                f"model.denoiser is another kind of denoiser than that of model.source: {store.url(_CONFIG)}"
+                f" has {some_of(settings)}; set model.source to the model that these weights are for"
+            )
 
 
 def _single_file(
@@ -80,7 +100,7 @@ def _exported_files(
         source = StoredSource(store, hashed=hashed, known=known)
         stem = paths.TEXT_WEIGHTS_STEM if component == paths.TEXT_ENCODER else paths.WEIGHTS_STEM
         names = ComponentFolder(source, source.paths(), "", folder).loaded(stem)
-        names.remove("config.json")
+        names.remove(_CONFIG)
         files = [source.describe(name) for name in names]
         if component != paths.TEXT_ENCODER:
             _check_fit(family, store, [name for name in names if name.endswith(".safetensors")], folder)

@@ -4,6 +4,7 @@ import contextlib
 import json
 
 from vft.common.errors import UserError
+from vft.runs.manifests import Recipe
 from vft.spec.rendering import Rendering
 from vft.store import OpenStore
 from vft_trainer.models.lora_folder import LoraFolder
@@ -14,9 +15,16 @@ SIGMAS_KEY = "videofinetune.sigmas"
 _MOST_HEADERS = 2
 
 
-def student_sigmas(location: str, open_store: OpenStore) -> list[float] | None:
-    """The noise levels for which the weights at this location were distilled, or None if they were not."""
-    if recipes := list(recipes_at(location, open_store)):
+def student_sigmas(
+    location: str, open_store: OpenStore, recipes: list[Recipe] | None = None
+) -> list[float] | None:
+    """The noise levels for which the weights at this location were distilled, or None if they were not.
+
+    `recipes` are the location's, if the caller has read them.
+    """
+    if recipes is None:
+        recipes = list(recipes_at(location, open_store))
+    if recipes:
         return next((recipe.sigmas for recipe in recipes if recipe.sigmas), None)
     # Whoever loads the weights says what is wrong with them.
     with contextlib.suppress(UserError, ValueError):

@@ -5,12 +5,14 @@ from typing import Any
 from vft.common.errors import UserError
 from vft.runs.distilled_base import DistilledBase
 from vft.runs.manifests import Recipe
+from vft.runs.pinned_model import PinnedModel
 from vft.spec import Spec
 from vft.spec.methods.guided_target import GuidedTarget
 from vft.spec.resolved import ResolvedSpec, Train
-from vft.store import OpenStore, absolute
-from vft_trainer.families import Family
-from vft_trainer.models.recipes import recipes_at
+from vft.store import OpenStore
+from vft_trainer.families import Family, family_of
+from vft_trainer.models.identity import have_other_content
+from vft_trainer.models.recipes import StartingWeights
 from vft_trainer.models.students import student_sigmas
 
 
@@ -40,33 +42,43 @@ def refuse_to_undo_distillation(spec: ResolvedSpec, family: Family) -> None:
     )
 
 
-def refuse_to_undo_distilled_weights(spec: ResolvedSpec, open_store: OpenStore) -> None:
-    """Raises if the run would start from weights of an earlier run, and undo what is distilled in them."""
-    sources = {"model.denoiser": spec.model.denoiser, "train.lora.initial": spec.train.lora.initial}
-    for index, adapter in enumerate(spec.model.adapters or ()):
-        sources[f"model.adapters[{index}]"] = adapter.source
-    for setting, source in sources.items():
-        if not source:
-            continue
-        if student_sigmas(source, open_store):
+def refuse_to_undo_distilled_weights(
+    weights: StartingWeights, spec: ResolvedSpec, model: PinnedModel, open_store: OpenStore
+) -> None:
+    """Raises if the run would undo what is distilled in weights that it starts from."""
+    named = f"{weights.setting} {weights.source}"
+    if student_sigmas(weights.source, open_store, weights.recipes):
+        raise UserError(
+            f"{named} is a few-step student, which training on it would undo; train on its"
+            " teacher and distil the result, or to go on distilling, fork its run with train.from"
+        )
+    for recipe in weights.recipes:
+        if recipe.distilled_base and not (
+            _keeps_distillation(spec) or _is_lora_of_another_base(recipe, model)
+        ):
             raise UserError(
-                f"{setting} {source} is a few-step student, which training on it would undo; train on its"
-                " teacher and distil the result, or to go on distilling, fork its run with train.from"
+                f"{named} is sampled without guidance, which this run would undo; {_way_forward(spec.train)}"
             )
-        for recipe in recipes_at(source, open_store):
-            if recipe.distilled_base and _is_on_its_own_base(recipe, spec) and not _keeps_distillation(spec):
-                raise UserError(
-                    f"{setting} {source} is sampled without guidance, which this run would undo; "
-                    + _way_forward(spec.train)
-                )
 
 
-def _is_on_its_own_base(recipe: Recipe, spec: ResolvedSpec) -> bool:
-    """A LoRA of a distilled model may also be used on the full one, which it does not make distilled."""
-    model = spec.model
-    source = model.source if recipe.commit else absolute(model.source)
-    base = source, model.denoiser and absolute(model.denoiser)
-    return not recipe.lora_rank or base == (recipe.model.source, recipe.model.denoiser)
+def _is_lora_of_another_base(recipe: Recipe, model: PinnedModel) -> bool:
+    """A LoRA of a distilled model may also be used on the full one, which it does not make distilled.
+
+    One base may have many addresses, so it counts as another only if its files show that.
+    """
+    if not recipe.lora_rank:
+        return False
+    if recipe.distilled_base and recipe.distilled_base.sigmas and not family_of(model).limits.distilled():
+        return True
+    recorded = recipe.mirror.model.files if recipe.mirror else recipe.base_files or []
+    before = {file.path: file for file in recorded}
+    weights = (file for file in model.files_of(model.denoisers) if file.path.endswith(".safetensors"))
+    # model.denoiser may be a single file where the source has shards, and then no two files compare.
+    only_one_is_replaced = bool(recipe.model.denoiser) != any(file.location for file in model.files)
+    return any(
+        have_other_content(before[file.path], file) if file.path in before else only_one_is_replaced
+        for file in weights
+    )
 
 
 def _way_forward(train: Train) -> str:

@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import itertools
+import logging
 import uuid
 from collections.abc import Callable
 from pathlib import Path
@@ -23,13 +24,13 @@ from vft_trainer.families import Family, family_of
 from vft_trainer.families.encoders import TrainableTextEncoder
 from vft_trainer.families.limits import Defaults
 from vft_trainer.families.noise_levels import trained_levels
-from vft_trainer.families.switches import unimplemented_switches
+from vft_trainer.families.switches import unimplemented_switches, unknown_settings
 from vft_trainer.methods import distillation, method_of, preference, refuse_unsuitable_methods
 from vft_trainer.models.captioner import pin_captioner
 from vft_trainer.models.initial_lora import InitialLora, fitted_to
 from vft_trainer.models.pin import pin, pin_again
-from vft_trainer.models.recipes import recipes_at
-from vft_trainer.models.replacement import with_denoiser
+from vft_trainer.models.recipes import StartingWeights, starting_weights
+from vft_trainer.models.replacement import refuse_another_configuration, with_denoiser
 from vft_trainer.models.scoring_models import pin_scoring_models
 from vft_trainer.models.sources import open_source
 from vft_trainer.planning.context_parallel import fit_with_degree
@@ -45,6 +46,8 @@ from vft_trainer.planning.frozen_adapters import pin_adapters
 from vft_trainer.planning.lora_size import refuse_too_large_a_lora
 from vft_trainer.planning.memory_fit import MemoryFit
 from vft_trainer.runtime.hardware import GPUS
+
+log = logging.getLogger(__name__)
 
 Survey = Callable[[DataDefaults, ResolvedSpec, Family], DataDefaults]
 """Looks at the footage, and adds the defaults of `data` that follow from it."""
@@ -88,8 +91,10 @@ def resolve_run(
         _refuse_unimplemented_switches(spec, family)
         refuse_to_undo_distillation(spec, family)
         if not parent:
-            refuse_to_undo_distilled_weights(spec, open_store)
-            _refuse_another_reference_size(spec, open_store)
+            refuse_another_configuration(model, open_store)
+            for weights in starting_weights(spec, open_store):
+                refuse_to_undo_distilled_weights(weights, spec, model, open_store)
+                _refuse_another_reference_size(weights, spec.model)
         data, train = survey(defaults.data, spec, family), defaults.train
         if parent:
             data = with_parents_buckets(data, parent.spec.data.all_sets, spec.data.all_sets)
@@ -206,26 +211,33 @@ def _refuse_what_the_model_cannot_take(spec: ResolvedSpec, family: Family) -> No
 
 
 def _refuse_unimplemented_switches(spec: ResolvedSpec, family: Family) -> None:
-    if switches := unimplemented_switches(family.denoiser):
+    """Released models have stray numbers and switches that are off, so those only get a warning."""
+    source = spec.model.source
+    for component, switches in unimplemented_switches(family).items():
         raise UserError(
-            f"model.source {spec.model.source} cannot be trained: the configuration of its denoiser has"
+            f"model.source {source} cannot be trained: the configuration of its {component} has"
             f" {', '.join(switches)}, which is not implemented for {family.name}"
+        )
+    for component, settings in unknown_settings(family).items():
+        log.warning(
+            "Warning: the configuration of the %s of %s has %s, which diffusers does not know and training"
+            " ignores; if the model's makers use that, this is not their model",
+            component,
+            source,
+            ", ".join(settings),
         )
 
 
-def _refuse_another_reference_size(spec: ResolvedSpec, open_store: OpenStore) -> None:
+def _refuse_another_reference_size(weights: StartingWeights, model: Model) -> None:
     """A run that starts from in-context weights must say so if its references have another size."""
-    model = spec.model
     if model.task != "videoToVideo" or model.reference_downscale:
         return
-    sources = [model.denoiser, spec.train.lora.initial, *(lora.source for lora in model.adapters or ())]
-    for source in filter(None, sources):
-        for recipe in recipes_at(source, open_store):
-            if (factor := recipe.model.reference_downscale or 1) != 1:
-                raise UserError(
-                    f"{source} was trained with model.referenceDownscale: {factor}; set that too, or 1 to go"
-                    " on with references of full size"
-                )
+    for recipe in weights.recipes:
+        if (factor := recipe.model.reference_downscale or 1) != 1:
+            raise UserError(
+                f"{weights.source} was trained with model.referenceDownscale: {factor}; set that too, or 1 to"
+                " go on with references of full size"
+            )
 
 
 def _text_encoder_refusal(train: Train, family: Family) -> str | None:
