@@ -11,6 +11,7 @@ from PIL import Image
 from tests.harness.footage import shot, write_clip
 from tests.harness.tiers import quick_only
 from tests.harness.video_tasks import VideoTasks, inpainting_mask
+from vft import client
 from vft.runs import paths
 from vft_trainer.cache.entries import read_entry
 from vft_trainer.scanning.set_files import SetFiles
@@ -54,6 +55,21 @@ def test_a_copy_is_rejected_even_if_it_was_encoded_again_and_a_subtle_change_is_
 
     monkeypatch.delattr(SetFiles, "decode")
     assert job.scan_dataset()[1].problems == report.problems, "a later scan remembers"
+
+
+def test_a_copy_at_another_frame_rate_is_rejected_unless_it_teaches_interpolation(job_for, clips):
+    job = job_for("LTX-2").but(model={"task": "videoToVideo"}, data={"buckets": [BUCKET], "fps": 24})
+    shutil.rmtree(clips)
+    frames = shot(0, 30, speed=4)
+    for name, rate in {"24": 24, "25": 25, "50": 50, "half": 12, "retouched": 25}.items():
+        write_clip(clips / f"{name}.mp4", frames, caption=name, rate=30)
+        converted = frames[np.minimum(np.round(np.arange(rate) * 30 / rate + 0.3).astype(int), 29)]
+        if name == "retouched":
+            converted[-1, 20:36, 20:36] = 0
+        write_clip(clips / f"control/{name}.mp4", converted, caption=None, rate=rate)
+    examples, report = job.scan_dataset()
+    assert {example.caption for example in examples} == {"half", "retouched"}
+    assert ["shows the same as the clip" in problem.reason for problem in report.problems] == [True] * 3
 
 
 def test_references_are_not_trained_on_as_clips_by_a_task_that_takes_none(job, clips):
@@ -114,3 +130,14 @@ def test_inpainting_keeps_what_is_white_in_the_ltx_trainers_mask_and_needs_somet
     report = json.dumps(job.json(paths.DATASET_REPORT))
     for words in ("white is kept", "is white all over", "has no control mask", "in control_masks/"):
         assert words in report
+
+
+@pytest.mark.release
+def test_check_names_an_inpainting_mask_with_nothing_to_paint(job_for, clips):
+    job = VideoTasks(job_for, clips).job("LTX 0.9.5", "inpainting")
+    clip = min(clips.glob("*.mp4")).name
+    write_clip(clips / "control_masks" / clip, 0 * inpainting_mask(), caption=None)
+    assert (
+        f"Warning   encoding will reject 1 of the 2 clips with a mask that were sampled, such as {clip}: it"
+        f" has a control mask, control_masks/{clip}, that is black all over"
+    ) in "\n".join(client.check(job.file()).report.lines())

@@ -201,7 +201,8 @@ def check_job(
     sets = len(run.spec.data.all_sets)
     by_set = ([example for example in examples if example.set_index == index] for index in range(sets))
     shown = [example for own in by_set for example in sampled(own, sets)]
-    others = filter(None, [doubt, unused, store_warning, review.cut_warning(run.spec.data, shown, stores)])
+    of_sample = review.cut_warning(run.spec.data, shown, stores), review.mask_warning(run, shown, stores)
+    others = filter(None, [doubt, unused, store_warning, *of_sample])
     report = report.but(warnings=[*report.warnings, *others])
     estimates = None
     if report.draws_an_epoch and run.spec.compute.gpus_per_node:

@@ -7,9 +7,11 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from vft.common.errors import Stale
+from vft.common.formatting import counted
 from vft.common.prefetch import prefetched
 from vft.common.records import Record
 from vft.runs.pinned_model import PinnedFiles
+from vft.runs.run_record import Run
 from vft.spec.resolved import ResolvedSpec
 from vft.spec.resolved_data import Data
 from vft.store import OpenStore
@@ -21,6 +23,8 @@ from vft_trainer.decoding import analyzer
 from vft_trainer.decoding.media_info import SLACK, MediaInfo, Rejected
 from vft_trainer.decoding.probes import probe_size
 from vft_trainer.decoding.reader import MediaReader
+from vft_trainer.encoding.example_reader import ExampleReader
+from vft_trainer.families import family_of
 from vft_trainer.models.captioner import mirror_captioner
 from vft_trainer.preparing.captioning import caption_examples
 from vft_trainer.runtime.devices import claim_gpu
@@ -127,4 +131,30 @@ def cut_warning(data: Data, sampled: Sequence[Example], open_store: OpenStore) -
     return (
         f"there is a cut in {len(cuts)} of the {len(videos)} clips that were sampled, such as {cuts[0]};"
         " the model would learn to cut, so set data.windows: shots"
+    )
+
+
+def mask_warning(run: Run, sampled: Sequence[Example], open_store: OpenStore) -> str | None:
+    """Only its pixels show that a mask leaves nothing to learn, and a scan does not decode those."""
+    data = run.spec.data
+    reader = ExampleReader(data, open_store)
+    roles = [role for role in family_of(run.model).roles if role.marks_what_is_learned]
+    masked = [example for example in sampled if any(role.name in example.conditions for role in roles)]
+
+    def fault_of(example: Example) -> str | None:
+        try:
+            for role in roles:
+                if (condition := example.conditions.get(role.name)) and condition.media:
+                    reader.condition(example, role)
+        except Rejected as rejection:
+            return f"{data.all_sets[example.set_index].place(example.path)}: it {rejection}"
+        except Stale:  # The contact sheet says so.
+            return None
+        return None
+
+    if not (faults := list(filter(None, prefetched(fault_of, masked, ahead=2)))):
+        return None
+    return (
+        f"encoding will reject {len(faults)} of the {counted(len(masked), 'clip')} with a mask that were"
+        f" sampled, such as {faults[0]}"
     )

@@ -13,12 +13,15 @@ from vft_trainer.decoding.reader import MediaReader
 class SetReaders:
     def __init__(self, data: Data, open_store: OpenStore) -> None:
         self._reader_at = functools.cache(
-            lambda root: MediaReader(open_store(root), data.fps, data.decode_timeout_seconds)
+            lambda root, fps: MediaReader(open_store(root), fps or data.fps, data.decode_timeout_seconds)
         )
 
-    def locate(self, data: DataSet, media: Media) -> tuple[MediaReader, Media]:
-        """The reader of the store that has one of a set's files, and the file with its key there."""
+    def locate(self, data: DataSet, media: Media, fps: float | None = None) -> tuple[MediaReader, Media]:
+        """The reader of the store that has one of a set's files, and the file with its key there.
+
+        The reader takes frames at `data.fps`, unless another rate is given.
+        """
         if not media.key.startswith("../"):
-            return self._reader_at(media_root(data)), media
+            return self._reader_at(media_root(data), fps), media
         key = media.key.removeprefix(f"{mask_folder(data)}/")
-        return self._reader_at(mask_root(data)), replace(media, key=key)
+        return self._reader_at(mask_root(data), fps), replace(media, key=key)

@@ -1,10 +1,11 @@
 """Finds the reference videos that are copies of their targets. They would teach copying, with a healthy loss.
 
-A copy may have been encoded again or enlarged. A pair counts as one only if no frame shows a change of any
-kind, so that a faint grade, a small retouch and a restoration are all kept.
+A copy may have been encoded again, enlarged or converted to another frame rate. A pair counts as one only if
+no frame shows a change of any kind, so that a faint grade, a small retouch and a restoration are all kept.
 """
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -17,7 +18,7 @@ from vft_trainer.decoding.video import MAX_HOURS
 from vft_trainer.scanning.layouts.files import Listed
 from vft_trainer.scanning.set_files import Header, SetFiles
 
-_VERSION = 1
+_VERSION = 2
 """Names the findings that scans remember. Raise it when a pair could be judged otherwise."""
 _FRAMES_AT_ONCE = 16
 _PAIRS_AT_ONCE = 16
@@ -29,6 +30,7 @@ _TONE_ERROR = 2.4
 _PATCH_ERROR = 10
 _DETAIL_RATIO = 1.12
 _LEAST_SIZE = 0.9
+_LEAST_RATE = 0.55
 
 _Pair = tuple[Media, Media]
 """A clip and its reference."""
@@ -70,35 +72,58 @@ class CopiedReferences:
         headers = [self._headers[file] for file in pair]
         if len({header.content_of(file) for file, header in zip(pair, headers, strict=True)}) == 1:
             return True
-        of_clip, of_reference = (min(header.footage.height, header.footage.width) for header in headers)
-        is_smaller = of_reference < _LEAST_SIZE * min(of_clip, self._side)  # The pair teaches upscaling.
-        if is_smaller or headers[0].footage.still != headers[1].footage.still:
+        clip, reference = (header.footage for header in headers)
+        if clip.still != reference.still or self._has_less(reference, clip):
             return False
+        scale = min(self._side / min(clip.height, clip.width), 1)
+        height, width = (max(round(side * scale / _PATCH), 1) * _PATCH for side in (clip.height, clip.width))
         has_frames = False
-        for start, shape in self._stretches(*(header.footage for header in headers)):
-            clip, reference = (
-                self._files.decode(header.applied_to(file), shape, start)
-                for file, header in zip(pair, headers, strict=True)
-            )
-            if isinstance(clip, MediaInfo) or isinstance(reference, MediaInfo):
-                break
-            if any(map(shows_a_change, clip, reference)):
+        for frame, counterparts in self._frames(pair, Bucket(frames=1, height=height, width=width)):
+            if all(shows_a_change(frame, other) for other in counterparts):
                 return False
             has_frames = True
         return has_frames
 
-    def _stretches(self, clip: MediaInfo, reference: MediaInfo) -> Iterator[tuple[float, Bucket]]:
-        """The start and the shape of each stretch to compare. The first frame alone settles most pairs."""
-        scale = min(self._side / min(clip.height, clip.width), 1)
-        height, width = (max(round(side * scale / _PATCH), 1) * _PATCH for side in (clip.height, clip.width))
-        shape = Bucket(frames=1, height=height, width=width)
-        yield 0, shape
-        if clip.still or reference.still:
-            return
-        seconds = min(info.seconds or MAX_HOURS * 3600 for info in (clip, reference))
-        frames = frames_within(seconds, self._fps)
-        for first in range(1, frames, _FRAMES_AT_ONCE):
-            yield first / self._fps, shape.but(frames=min(_FRAMES_AT_ONCE, frames - first))
+    def _has_less(self, reference: MediaInfo, clip: MediaInfo) -> bool:
+        """Whether the pair teaches upscaling or interpolation, at the size and the rate that are trained."""
+        side = min(clip.height, clip.width, self._side)
+        rate = min(clip.rate or self._fps, self._fps)
+        is_smaller = min(reference.height, reference.width) < _LEAST_SIZE * side
+        return is_smaller or (reference.rate or rate) < _LEAST_RATE * rate
+
+    def _frames(self, pair: _Pair, shape: Bucket) -> Iterator[tuple[Pixels, Pixels]]:
+        """Each frame of the file with the lower rate, with the other file's frames that it may copy.
+
+        A change of rate drops or repeats frames, and moves the rest by up to one frame of the lower rate.
+        """
+        infos = [self._headers[file].footage for file in pair]
+        clip_rate, reference_rate = (info.rate for info in infos)
+        if clip_rate and reference_rate and clip_rate != reference_rate:
+            slower, faster = pair if clip_rate < reference_rate else pair[::-1]
+            (low, high), reach = sorted((clip_rate, reference_rate)), 1
+        else:
+            (slower, faster), low, high, reach = pair, self._fps, self._fps, 0
+        seconds = min(info.seconds or MAX_HOURS * 3600 for info in infos)
+        count, others = (
+            1 if infos[0].still else max(frames_within(seconds, rate), 1) for rate in (low, high)
+        )
+
+        def near(number: int) -> range:
+            first, last = (high / low * (number + step) for step in (-reach, reach))
+            return range(max(math.floor(first), 0), min(math.ceil(last) + 1, others))
+
+        def decoded(file: Media, numbers: range, rate: float) -> Pixels | MediaInfo:
+            media = self._headers[file].applied_to(file)
+            return self._files.decode(media, shape.but(frames=len(numbers)), numbers.start / rate, rate)
+
+        # The first frame alone settles most pairs.
+        for first, end in itertools.pairwise(itertools.chain([0], range(1, count, _FRAMES_AT_ONCE), [count])):
+            around = range(near(first).start, near(end - 1).stop)
+            frames, nearby = decoded(slower, range(first, end), low), decoded(faster, around, high)
+            if isinstance(frames, MediaInfo) or isinstance(nearby, MediaInfo):
+                return
+            for number, frame in enumerate(frames, first):
+                yield frame, nearby[near(number).start - around.start : near(number).stop - around.start]
 
 
 def shows_a_change(frame: Pixels, other: Pixels) -> bool:

@@ -100,9 +100,9 @@ class SetFiles:
         topic = f"sounds-{media_info.PROBE_VERSION}"
         return self._scan_cache.map(header, files, topic=topic, key=key, returns=SoundHeader)
 
-    def decode(self, media: Media, shape: Bucket, start: float) -> Pixels | MediaInfo:
-        """A file's frames; or its true length, if it is too short."""
-        reader, stored = self._readers.locate(self.data, media)
+    def decode(self, media: Media, shape: Bucket, start: float, fps: float) -> Pixels | MediaInfo:
+        """A file's frames at this rate; or its true length, if it is too short."""
+        reader, stored = self._readers.locate(self.data, media, fps)
         return reader.decode(stored, shape, start)
 
     def _version(self, media: Media) -> str:
