@@ -26,8 +26,6 @@ from vft.store import Missing, Store, open_store
 
 MOST_ON_A_PAGE = 1000
 
-_NO_CAPTION = "has no caption"
-"""How the scan's reason starts for a window that lacks nothing else that it knows of."""
 _INDEX_BYTES = 2 * 10**9
 _MEDIA_BYTES = 500 * 10**6
 # These bound the decoders of the whole process. A clip is in memory whole, and a thumbnail is one frame.
@@ -155,8 +153,8 @@ class Footage:
         """Saves a window's caption, or several. None goes back to those of the scan.
 
         `replacing` is the `captions_version` that the caller has read. If the captions have been edited since
-        then, it raises a `CaptionConflictError` and saves nothing. A window that was rejected for having no
-        caption is brought back.
+        then, it raises a `CaptionConflictError` and saves nothing. A clip that was rejected for having no
+        caption is brought back, with all its windows.
         """
         scan, _ = self._refreshed()
         listed = self._listed(scan, window_id)
@@ -179,7 +177,7 @@ class Footage:
             return _edit(listed).but(captions=wanted)
 
         window = self._edited(listed, scan, decide)
-        if typed and window.state is WindowState.REJECTED and (window.reason or "").startswith(_NO_CAPTION):
+        if typed and window.state is WindowState.REJECTED and listed.lacks_caption:
             with contextlib.suppress(UserError):  # The caption is saved, and bringing it back says why not.
                 return self.bring_back(window_id)
         return window
@@ -314,6 +312,7 @@ def _described(listed: ListedWindow, scan: FootageScan, edits: Edits) -> Window:
         is_edited=window != listed,
         edits=len(own.history),
         facts=trainer.facts_of(window.example) if window.example else None,
+        further_windows=len(window.further_examples),
     )
 
 

@@ -1,6 +1,7 @@
 """What a scan found in a dataset, as `dataset/report.json` stores it."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from vft.common.formatting import redacted
 from vft.common.records import Record, Versioned
@@ -12,9 +13,13 @@ class Problem:
 
     path: str
     reason: str
+    code: Literal["noCaption"] | None = None
+    """Set for a reason that a program acts on."""
+    captions: str | None = None
+    """The captions of a window that is left out, one on each line."""
 
     def __post_init__(self) -> None:
-        """Redacts both parts: an index may list signed URLs, and reports are passed around."""
+        """Redacts the path and the reason: an index may list signed URLs, and reports are passed around."""
         object.__setattr__(self, "path", redacted(self.path))
         object.__setattr__(self, "reason", redacted(self.reason))
 

@@ -30,6 +30,8 @@ class Recovered(Record):
     bucket: str
     reason: str
     """Why the scan dropped it."""
+    further_examples: list[str] = []
+    """For a clip that was rejected for having no caption, its other windows, in the form of `example`."""
 
 
 class Edit(Versioned):

@@ -14,7 +14,7 @@ from vft.common.errors import UserError
 from vft.runs.footage_edits import Edits
 from vft.runs.footage_windows import ListedWindow, WindowState
 
-VERSION = 1
+VERSION = 2
 """Part of an index's name. Raise it when the tables change, or what is put in them."""
 
 Show = Literal["all", "kept", "heldOut", "leftOut", "rejected", "edited"]
@@ -32,7 +32,7 @@ _TABLES = """
     PRAGMA journal_mode = OFF;
     CREATE TABLE windows (place INTEGER PRIMARY KEY, id TEXT UNIQUE, set_index, state, bucket, is_held_out);
     CREATE TABLE texts (place INTEGER PRIMARY KEY, name, reason, captions);
-    CREATE TABLE examples (place INTEGER PRIMARY KEY, namesakes, example);
+    CREATE TABLE examples (place INTEGER PRIMARY KEY, namesakes, example, lacks_caption);
 """
 _EDITED = """
     PRAGMA temp_store = MEMORY;
@@ -43,7 +43,8 @@ _EDITED = """
         FROM windows LEFT JOIN edits USING (place);
 """
 _LISTED = """
-    SELECT id, name, namesakes, set_index, state, reason, example, captions, bucket, is_held_out
+    SELECT id, name, namesakes, set_index, state, reason, example, captions, bucket, is_held_out,
+        lacks_caption
     FROM windows JOIN texts USING (place) JOIN examples USING (place)
 """
 _SEARCH = """
@@ -88,7 +89,8 @@ def write_index(file: Path, windows: Iterable[ListedWindow]) -> None:
                     "INSERT INTO texts VALUES (?, ?, ?, ?)", (place, window.name, window.reason, captions)
                 )
                 database.execute(
-                    "INSERT INTO examples VALUES (?, ?, ?)", (place, window.namesakes, window.example)
+                    "INSERT INTO examples VALUES (?, ?, ?, ?)",
+                    (place, window.namesakes, window.example, window.lacks_caption),
                 )
     except sqlite3.OperationalError as error:
         raise UserError(f"cannot write to {file.parent}, which XDG_CACHE_HOME can move: {error}") from error
@@ -168,7 +170,19 @@ class WindowIndex:
 
 
 def _listed_window(row: tuple[Any, ...]) -> ListedWindow:
-    window_id, name, namesakes, set_index, state, reason, example, captions, bucket, is_held_out = row
+    (
+        window_id,
+        name,
+        namesakes,
+        set_index,
+        state,
+        reason,
+        example,
+        captions,
+        bucket,
+        is_held_out,
+        lacks_caption,
+    ) = row
     lines = () if captions is None else tuple(captions.split("\n"))
     return ListedWindow(
         window_id,
@@ -181,6 +195,7 @@ def _listed_window(row: tuple[Any, ...]) -> ListedWindow:
         lines,
         bucket,
         bool(is_held_out),
+        lacks_caption=bool(lacks_caption),
     )
 
 

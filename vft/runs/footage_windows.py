@@ -36,13 +36,19 @@ class ListedWindow:
     is_held_out: bool = False
     has_edited_captions: bool = False
     """Whether its captions are as someone typed them, and so may lack the trigger word."""
+    lacks_caption: bool = False
+    """Whether the scan has rejected a whole clip for having no caption."""
+    further_examples: tuple[str, ...] = ()
+    """The other windows of such a clip once it is brought back, in the form of `example`."""
 
     def with_example_from(self, edits: WindowEdits) -> "ListedWindow":
         """The window as an edit has brought it back, unless a later scan has found another fault in it."""
         found = edits.recovered
         if not found or not (self.state is WindowState.LEFT_OUT or self.reason == found.reason):
             return self
-        kept = replace(self, state=WindowState.KEPT, reason=None)
+        kept = replace(
+            self, state=WindowState.KEPT, reason=None, further_examples=tuple(found.further_examples)
+        )
         return replace(kept, example=found.example, captions=tuple(found.captions), bucket=found.bucket)
 
     def after(self, edits: WindowEdits) -> "ListedWindow":
@@ -97,6 +103,8 @@ class Window(Record):
     """How many edits it has had, the undone ones included."""
     facts: ExampleFacts | None
     """None for a window that the scan has dropped, until it is brought back."""
+    further_windows: int = 0
+    """How many other windows came back with it, if its clip had no caption. They share its edits."""
 
 
 class WindowPage(Record):

@@ -129,6 +129,7 @@ def test_what_is_brought_back_is_in_the_run_and_what_cannot_be_says_why(job, tmp
     footage = prepared(job)
     windows = {name: window.id for name, window in by_name(footage).items()}
     assert footage.windows().counts["kept"] == 1
+    assert [window.name for window in footage.windows(search="zqx third").windows] == ["still.mp4"]
     assert footage.measures(windows["still.mp4"])["motion"] < 0.2
 
     assert footage.bring_back(windows["copy.mp4"]).facts.crop == "96x48+0+8"
@@ -269,3 +270,23 @@ def test_a_window_that_comes_back_gets_its_mask_from_outside_and_its_caption_fro
     assert footage.clip(still.id, "lossMask") != footage.clip(still.id)
     _, sealed = on_tables(job, footage.save_tables()).prepare().examples()
     assert (bool(sealed.caption), sealed.conditions["lossMask"].media.key) == (True, "../labels/still.png")
+
+
+@pytest.mark.release
+def test_a_video_that_gets_a_caption_comes_back_with_each_window_that_a_scan_would_keep(job, tmp_path):
+    data = tmp_path / "data"
+    write_clip(data / "a.mp4", shot(1, 9))
+    write_clip(
+        data / "long.mp4",
+        np.concatenate([plain((0, 0, 0), frames=9, height=64, width=96), shot(2, 27)]),
+        caption=None,
+    )
+    job = job.but(
+        data={"source": str(data), "windows": "all", "leaveOut": ["black"], "maxRejectedPercent": 100}
+    )
+    footage = prepared(job)
+    window = footage.set_captions(by_name(footage)["long.mp4"].id, "a pan")
+    (data / "long.txt").write_text("a pan")
+    captioned, report = job.scan_dataset()
+    assert (window.further_windows, len(captioned), report.left_out) == (2, 4, 1)
+    assert scan_of_tables(job, footage) == captioned

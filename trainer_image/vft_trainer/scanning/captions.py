@@ -26,6 +26,10 @@ _MARK = re.escape(TRIGGER_MARK)
 _WITH_ITS_SEPARATOR = re.compile(rf"^{_MARK}[,.:;]?|(?<=,) ?{_MARK},|,? ?{_MARK}(?=[,.:;]|$)|{_MARK}")
 
 
+class NoCaption(Rejected):
+    """The clip has no caption, and its set has no fallback."""
+
+
 def normalised_captions(captions: object, where: str, *, per_line: bool = False) -> str:
     """A clip's captions, one on each line, or nothing if it has none. A list holds several."""
     if per_line and isinstance(captions, str):
@@ -73,7 +77,7 @@ def final_captions(captions: str, where: str, data: DataSet) -> list[str]:
     if "\x1b" in captions:
         captions = normalised_captions(_COLOUR_CODE.sub("", captions), where, per_line=True)
     if not captions and data.fallback_caption is None:
-        raise Rejected(f"has no caption; write one in {where}, or set data.captioner or fallbackCaption")
+        raise NoCaption(f"has no caption; write one in {where}, or set data.captioner or fallbackCaption")
     lines = (captions or _normalised(data.fallback_caption, "data.fallbackCaption")).split("\n")
     trigger = _normalised(data.trigger_word, "data.triggerWord")
     return [_with_trigger(caption, trigger) for caption in lines]

@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -101,7 +102,7 @@ def _placed(problems: list[Problem], data: DataSet) -> list[Problem]:
     """The problems with their set's name before their paths, if it has one."""
     if not data.name:
         return problems
-    return [Problem(data.place(problem.path), problem.reason) for problem in problems]
+    return [replace(problem, path=data.place(problem.path)) for problem in problems]
 
 
 def _refuse_idle_mask_folders(sets: Sequence[DataSet], masked_sets: Sequence[DataSet]) -> None:

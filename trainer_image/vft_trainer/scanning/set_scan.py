@@ -17,7 +17,7 @@ from vft_trainer.decoding.media import Media
 from vft_trainer.decoding.media_info import Rejected
 from vft_trainer.families.tasks.base import AUDIO
 from vft_trainer.scanning.accounting import NO_FILE
-from vft_trainer.scanning.captions import final_captions, without_marks
+from vft_trainer.scanning.captions import NoCaption, final_captions, without_marks
 from vft_trainer.scanning.conditions import ClipSound, ListedConditions, pictured, sound_file
 from vft_trainer.scanning.copied_references import CopiedReferences
 from vft_trainer.scanning.layouts.files import Listed
@@ -91,7 +91,7 @@ class SetScan:
                     raise Rejected(str(analysis))
                 yield from self._examples_of(found, span, header, text, analysis)
             except Rejected as rejection:
-                self._reject(clip, header, span, str(rejection))
+                self._reject(clip, header, span, rejection)
 
     def _with_headers(self) -> Iterator[Found]:
         """Takes the clips out of their list, one at a time."""
@@ -118,8 +118,12 @@ class SetScan:
 
         return map(taken, range(len(clips)))
 
-    def _reject(self, clip: Listed, header: Header | Rejected, span: Span | None, reason: str) -> None:
-        problem = Problem(path_at(clip.media, span.start if span else 0), reason)
+    def _reject(self, clip: Listed, header: Header | Rejected, span: Span | None, why: Rejected) -> None:
+        problem = Problem(
+            path_at(clip.media, span.start if span else 0),
+            str(why),
+            "noCaption" if isinstance(why, NoCaption) else None,
+        )
         self.problems.append(problem)
         if isinstance(header, Rejected):
             self._losses.add_unmeasured([problem])
@@ -197,6 +201,10 @@ class SetScan:
             return
         left_out_before = len(self.left_out)
         windows = self._choice.of(clip, span, content, analysis)
+        captions = "\n".join(texts) or None
+        self.left_out[left_out_before:] = [
+            replace(out, captions=captions) for out in self.left_out[left_out_before:]
+        ]
         for last in windows[-1:]:
             listed.check_against(last.start, last.bucket, self.buckets.fps)
         if span.remark:

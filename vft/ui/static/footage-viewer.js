@@ -72,6 +72,7 @@ function facts() {
   return [
     ["File", path],
     ["Time", frames > 1 && `${start.toFixed(2)} to ${(start + frames / fps).toFixed(2)} s`],
+    ["Further windows", shown.furtherWindows && `${shown.furtherWindows}, with the same caption`],
     ["Bucket", `${width} × ${height}${frames > 1 ? `, ${frames} frames at ${fps} fps` : ""}`],
     ["Crop", crop],
     ["Preferred to", preferredTo],

@@ -42,6 +42,7 @@ export function badges(window) {
     [window.state === "rejected", "bad", "Rejected"],
     [window.state === "kept" && window.isHeldOut, "good", "Held out"],
     [window.isEdited, "edited", "Edited"],
+    [window.furtherWindows, "faint", `${window.furtherWindows + 1} windows`],
     [window.facts?.conditions.lossMask, "faint", "Mask"],
     [window.facts?.hasSound, "faint", "Sound"],
   ];

@@ -51,7 +51,12 @@ def windows_of(scan: FootageScan) -> Iterator[ListedWindow]:
         dropped = {WindowState.LEFT_OUT: report.left_out_windows, WindowState.REJECTED: report.problems}
         for state, problems in dropped.items():
             for problem in problems:
-                yield replace(listed(problem.path, _set_of(problem.path, sets), state), reason=problem.reason)
+                yield replace(
+                    listed(problem.path, _set_of(problem.path, sets), state),
+                    reason=problem.reason,
+                    captions=tuple(problem.captions.split("\n")) if problem.captions else (),
+                    lacks_caption=problem.code == "noCaption",
+                )
 
 
 def as_text(example: Example) -> str:

@@ -1,11 +1,13 @@
 """Finds the example that a dropped window would have been, by a scan that leaves nothing out.
 
-A scan's report has only the name of what it drops. Its bucket, crop, caption and conditions come from this
+A scan's report has little more than the name of what it drops. Its bucket, crop and conditions come from this
 second scan, which the cache makes quick, and which sees any file that has been mended since.
 """
 
+import contextlib
+import math
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,6 +45,8 @@ class _Findings:
     """By set and file, for the files of which the first scan has dropped something."""
     reasons: Mapping[str, str]
     """Why a window cannot be used even so, by its name."""
+    uncaptioned_clips: Sequence[str]
+    """The names of the clips that the first scan has rejected for having no caption."""
 
 
 class Recovery:
@@ -51,22 +55,21 @@ class Recovery:
     def __init__(self, scan: FootageScan) -> None:
         self._scan = scan
         self._sets = scan.run.spec.data.all_sets
-        self._findings: _Findings | None = None
+        self._findings: dict[bool, _Findings] = {}
+        """By whether they are for clips that lack a caption, whose windows must still pass the filters."""
 
     def recover(self, window: ListedWindow) -> Recovered:
         try:
-            if self._findings:
-                try:
-                    return self._recovered(window, self._findings)
-                except (Rejected, Stale):  # Its files may have been mended.
-                    self._findings = None
-            self._findings = self._scanned(window)
-            return self._recovered(window, self._findings)
+            if known := self._findings.get(window.lacks_caption):
+                with contextlib.suppress(Rejected, Stale):  # Its files may have been mended.
+                    return self._recovered(window, known)
+            self._findings[window.lacks_caption] = findings = self._scanned(window)
+            return self._recovered(window, findings)
         except Rejected as rejection:
             raise UserError(f"{window.name} cannot be brought back: it {rejection}") from rejection
 
     def _recovered(self, window: ListedWindow, findings: _Findings) -> Recovered:
-        example = self._example(window, findings)
+        example, *further = self._uncaptioned_windows(window, findings) or [self._example(window, findings)]
         if example.target.media.member:
             raise Rejected("is in a tar shard, which a table cannot name")
         if not example.target.media.is_blank:
@@ -80,10 +83,26 @@ class Recovery:
             captions=captions,
             bucket=str(example.bucket),
             reason=window.reason or "",
+            further_examples=list(map(as_text, further)),
         )
 
+    def _uncaptioned_windows(self, window: ListedWindow, findings: _Findings) -> list[Example]:
+        """The windows of a clip without a caption. Later segments of its file are clips of their own."""
+        if not window.lacks_caption:
+            return []
+        data = self._sets[window.set_index]
+        path, start = path_and_start(window.name, data)
+        clips = (path_and_start(name, data) for name in findings.uncaptioned_clips)
+        end = min((other for file, other in clips if file == path and other > start), default=math.inf)
+        windows = {
+            example.target.start: example
+            for example in findings.examples.get((window.set_index, path), ())
+            if _lacks_caption(example) and start - SLACK < example.target.start < end - SLACK
+        }
+        return list(windows.values())
+
     def _example(self, window: ListedWindow, findings: _Findings) -> Example:
-        """A clip that was rejected whole for want of a caption gives its first window."""
+        """A clip that was rejected whole, and has been mended since, gives its first window."""
         path, start = path_and_start(window.name, self._sets[window.set_index])
         later = [
             example
@@ -111,7 +130,7 @@ class Recovery:
                 yield failure.reason
 
     def _scanned(self, window: ListedWindow) -> _Findings:
-        run = _leaving_nothing_out(self._scan.run)
+        run = _with_each_set(self._scan.run, _with_fallback if window.lacks_caption else _lenient)
         wanted = window.set_index, path_and_start(window.name, self._sets[window.set_index])[0]
         with tempfile.TemporaryDirectory(prefix="vft-") as scratch:
             workspace = Workspace(self._scan.open_store, Path(scratch), ProgressReporter())
@@ -130,6 +149,7 @@ class Recovery:
         return _Findings(
             grouped(of_those_files, lambda example: (example.set_index, example.target.media.path)),
             {problem.path: problem.reason for problem in (*report.problems, *report.left_out_windows)},
+            [problem.path for problem in first.problems if problem.code == "noCaption"],
         )
 
 
@@ -137,10 +157,14 @@ def _lacks_caption(example: Example) -> bool:
     return example.caption.endswith(_NO_CAPTION)
 
 
-def _leaving_nothing_out(run: Run) -> Run:
+def _with_each_set(run: Run, change: Callable[[DataSet], DataSet]) -> Run:
     data = run.spec.data
-    sets = list(map(_lenient, data.all_sets))
+    sets = list(map(change, data.all_sets))
     return run.but(spec=run.spec.but(data=data.but(sets=sets)))
+
+
+def _with_fallback(data: DataSet) -> DataSet:
+    return data.but(fallback_caption=_NO_CAPTION) if data.fallback_caption is None else data
 
 
 def _lenient(data: DataSet) -> DataSet:
@@ -152,11 +176,10 @@ def _lenient(data: DataSet) -> DataSet:
     is_measured = any(normalised_name(limits.column) in MEASURES for limits in filters)
     if data.leave_out and not is_measured:
         filters.append(Filter(column="brightness"))
-    return data.but(
+    return _with_fallback(data).but(
         leave_out=None,
         filters=filters or None,
         max_windows=data.max_windows
         if data.windows == "random" or not (data.leave_out or is_measured)
         else None,
-        fallback_caption=_NO_CAPTION if data.fallback_caption is None else data.fallback_caption,
     )

@@ -28,7 +28,11 @@ def save(scan: FootageScan, kept: Callable[[int], Iterable[ListedWindow]]) -> di
         written: dict[int, tuple[DataSet, Path, int]] = {}
         for index, data in enumerate(spec.data.all_sets):
             file = Path(scratch, f"{index}.csv")
-            examples = (_example(window, data, spec.data.trigger_word) for window in kept(index))
+            examples = (
+                example
+                for window in kept(index)
+                for example in _examples(window, data, spec.data.trigger_word)
+            )
             if rows := write_table(file, examples, data, roles, measures, prefix=""):
                 written[index] = data, file, rows
         number = _store_under_a_new_number(
@@ -46,7 +50,7 @@ def save(scan: FootageScan, kept: Callable[[int], Iterable[ListedWindow]]) -> di
     return tables
 
 
-def _example(window: ListedWindow, data: DataSet, run_word: str | None) -> Example:
+def _examples(window: ListedWindow, data: DataSet, run_word: str | None) -> list[Example]:
     assert window.example
     captions = list(window.captions)
     if window.has_edited_captions:
@@ -54,7 +58,8 @@ def _example(window: ListedWindow, data: DataSet, run_word: str | None) -> Examp
         captions = [without_marks(text, data, run_word, window.name) for text in with_word]
     first, *others = captions
     further = tuple(Caption(text, "") for text in others)
-    return replace(from_text(window.example), caption=first, other_captions=further)
+    rows = window.example, *window.further_examples
+    return [replace(from_text(row), caption=first, other_captions=further) for row in rows]
 
 
 def _store_under_a_new_number(store: Store, files: dict[str, Path]) -> int:
