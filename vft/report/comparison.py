@@ -74,16 +74,13 @@ class Comparison:
         return list(self._unlike_the_first().values())
 
     def _unlike_the_first(self) -> dict[str, str]:
-        measures = [
-            (name, run.evaluations[-1].held_out_measure)
-            for name, run in self._runs.items()
-            if run.evaluations
-        ]
-        return {
-            name: f"The held-out losses of {measures[0][0]} and {name} cannot be ranked: {reason}."
-            for name, measure in measures[1:]
-            if (reason := _difference(measures[0][1], measure))
-        }
+        return unranked(
+            {
+                name: run.evaluations[-1].held_out_measure
+                for name, run in self._runs.items()
+                if run.evaluations
+            }
+        )
 
     def page(self, linker: Linker) -> bytes:
         steps = {name: self._drawn(run, run.steps) for name, run in self._runs.items()}
@@ -168,6 +165,16 @@ def _curves_by_set(runs: Mapping[str, StoredRun]) -> dict[str, charts.SetCurves]
             for set_name, held_out in (metrics.held_out_by_set or whole).items():
                 curves[name].setdefault(set_name, {})[metrics.step] = held_out
     return curves
+
+
+def unranked(measures: Mapping[str, Measure | None]) -> dict[str, str]:
+    """By name, a sentence for each run whose held-out loss cannot be ranked against the first one's."""
+    first = next(iter(measures), "")
+    return {
+        name: f"The held-out losses of {first} and {name} cannot be ranked: {reason}."
+        for name, measure in measures.items()
+        if name != first and (reason := _difference(measures[first], measure))
+    }
 
 
 def _difference(one: Measure | None, other: Measure | None) -> str | None:

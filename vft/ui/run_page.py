@@ -8,9 +8,10 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
 from vft.client.browsing.charts import SCORES, charts_of
-from vft.client.browsing.overview import Measured, Overview, unranked
+from vft.client.browsing.overview import Measured, Overview
 from vft.client.browsing.shown_run import read_each
 from vft.protocol.stages import Stage
+from vft.report.comparison import unranked
 from vft.runs.kept_logs import read_lines
 from vft.runs.log_choice import LogChoice
 from vft.spec.chosen import Settings, differing_choices
@@ -26,12 +27,17 @@ _LOG_LINES = 1000
 def show_run(request: Request, prefix: ServedPrefix, memory: ServerMemory, run: RunNames) -> Response:
     overviews, problems = read_each(prefix, run, lambda shown: Overview.of(shown, memory.curves))
     records = [overview.shown.record for overview in overviews]
+    measures = {
+        overview.shown.title: overview.curves.evaluated[-1].held_out_measure
+        for overview in overviews
+        if overview.curves.evaluated
+    }
     return page(
         request,
         "run.html.jinja",
         overviews=overviews,
         problems=[*problems, *(problem for overview in overviews for problem in overview.problems)],
-        warnings=unranked(overviews),
+        warnings=list(unranked(measures).values()),
         settings=differing_choices([Settings.of(record.spec, record.defaults) for record in records]),
         score_names=SCORES,
         stages=list(Stage),

@@ -49,7 +49,7 @@ def show_samples(
         page_number=page_number,
         pages=pages,
         all_steps=_steps_of(runs),
-        problems=[*problems, *grid.problems],
+        problems=[*problems, *(problem for sampled in runs for problem in sampled.problems), *grid.problems],
         score_names=SCORES,
         conditions_of=conditions_of,
         window_named=Window.named,

@@ -5,6 +5,7 @@ import pytest
 from selenium.webdriver import ActionChains, Keys
 
 from tests.harness.footage import add_sound, numbered, numbers_of, tone, write_clip
+from tests.harness.processes import eventually
 from tests.harness.shown_runs import MARKUP, SampledRun, picture
 from vft.client.browsing import samples
 from vft.client.browsing.prefix import Prefix
@@ -157,3 +158,12 @@ def test_pictures_come_in_pages_and_a_lost_file_is_a_message(place, tab):
     tab.all("[name=page]")[1].click()
     tab.until(lambda: tab.texts(".prompt") == prompts[12:])
     assert "013-seed-5-strength-1.png does not exist" in tab.find(".unplayable").text
+
+
+def test_a_damaged_verdict_is_named_on_each_screen_that_would_use_it(folder):
+    SampledRun(folder.store.within("a")).render(1, 2, ending=".png").train(0.5).end_attempt()
+    folder.store.write(f"a/{paths.VERDICT}", b"{")
+    for screen in ("/samples", "/choose"):
+        assert b"verdict.json is damaged" in folder.served.get(screen, run="a").data
+    (row,) = eventually(lambda: folder.served.get("/runs").json().get("rows"))
+    assert (row["run"], "verdict.json is damaged" in row["note"]) == ("a", True)

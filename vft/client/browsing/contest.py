@@ -43,6 +43,7 @@ class Contest:
     def __init__(self, runs: Sequence[SampledRun], between: Between, picked: Sequence[str]) -> None:
         """`picked` has the candidates' ids. Without any, it takes those that most viewers would."""
         self.runs = [sampled.run for sampled in runs]
+        self.problems = [problem for sampled in runs for problem in sampled.problems]
         self.between = between
         if len({run.record.id for run in self.runs}) < len(runs):
             raise UserError("two of these runs are copies of one, with the same samples; pick one of them")

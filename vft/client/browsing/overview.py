@@ -2,7 +2,6 @@
 
 import json
 import shlex
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -13,8 +12,7 @@ from vft.protocol.status import Phase, Status
 from vft.report.page import USES_OF_TIME
 from vft.runs import history, paths, record_files, summary
 from vft.runs.history import Attempt
-from vft.runs.record_files import Damaged
-from vft.runs.verdict import RunVerdict
+from vft.runs.verdict import RunVerdict, verdict_or_damage
 from vft.store.confined import OutsideError
 
 
@@ -45,10 +43,8 @@ class Measured:
                 f"{run.output.url(paths.METRICS)} is damaged, so the curves lack"
                 f" {counted(len(damaged), 'line')} of it; the first is line {damaged[0]:,}"
             )
-        try:
-            return Measured(run, curves, record_files.find(run.output, paths.VERDICT, RunVerdict), problems)
-        except Damaged as error:
-            return Measured(run, curves, None, [*problems, str(error)])
+        verdict, damage = verdict_or_damage(run.output)
+        return Measured(run, curves, verdict, [*problems, *damage])
 
 
 @dataclass(frozen=True)
@@ -124,16 +120,3 @@ class Overview(Measured):
             Kept(step, fetch(step) if step in exported else None, fork(step) if step in self.saved else None)
             for step in sorted({*exported, *self.saved}, reverse=True)
         ]
-
-
-def unranked(runs: Sequence[Overview]) -> list[str]:
-    """A sentence for each run whose held-out loss cannot be ranked against the first one's."""
-    measures = [
-        (run.shown.title, run.curves.evaluated[-1].held_out_measure) for run in runs if run.curves.evaluated
-    ]
-    return [
-        f"The held-out losses of {measures[0][0]} and {title} cannot be ranked: they are not known to be"
-        " measured on the same clips in the same way."
-        for title, measure in measures[1:]
-        if measure is None or measure != measures[0][1]
-    ]

@@ -73,6 +73,7 @@ def _run_row(run: ListedRun, title: str, settings: dict[str, str]) -> RunRow:
         title=title,
         state=run.trial_state or run.phase,
         run=run.name,
+        note=run.damage,
         model=run.model,
         updated_at=run.updated_at,
         step=run.step,
@@ -93,6 +94,7 @@ def _sweep_row(sweep: ListedSweep, title: str, runs: Mapping[str, RunRow]) -> Ru
         row = runs.get(sweep.run_name(trial.name)) or RunRow(title=trial.name, state=trial.state)
         lead = "The winner" if sweep.finished_at else "In the lead"
         note = lead if trial.name == sweep.winner else trial.note
+        note = "; ".join(filter(None, [note, row.note])) or None
         return row.but(title=trial.name, note=note, settings=settings | row.settings)
 
     trials = list(map(trial_row, sweep.trials))

@@ -9,7 +9,7 @@ from vft.runs import paths, record_files
 from vft.runs.manifests import SamplesManifest, StoredFile
 from vft.runs.record_files import Damaged
 from vft.runs.scores import Scores, load_scores
-from vft.runs.verdict import RunVerdict, load_verdict
+from vft.runs.verdict import RunVerdict, verdict_or_damage
 from vft.spec.rendering import Prompt
 from vft.store import Missing
 
@@ -22,10 +22,12 @@ class SampledRun:
     steps: list[int]
     """The steps whose samples are complete, in order."""
     verdict: RunVerdict | None
+    problems: list[str]
+    """A sentence if its verdict is damaged."""
 
     @classmethod
     def of(cls, run: ShownRun) -> "SampledRun":
-        return cls(run, record_files.committed(run.output, paths.SAMPLES), load_verdict(run.output))
+        return cls(run, record_files.committed(run.output, paths.SAMPLES), *verdict_or_damage(run.output))
 
     @property
     def recommended(self) -> int | None:
