@@ -1,5 +1,7 @@
 """For `vft init`: fits a new job to its model and to some of its footage."""
 
+import contextlib
+import copy
 import math
 import posixpath
 from collections.abc import Iterator, Sequence
@@ -18,6 +20,7 @@ from vft_trainer.commands.glance import CLIPS_OPENED, Glance, by_folder, glance_
 from vft_trainer.commands.suggested_prompts import prompts_from_captions, refusal, with_valid_size
 from vft_trainer.commands.suggested_shapes import changes, has_long_takes, with_shapes
 from vft_trainer.families import Family, family_of
+from vft_trainer.families.base import ExpertError
 from vft_trainer.planning.resolve import family_defaults, pin_model
 from vft_trainer.runtime.progress import ProgressReporter
 from vft_trainer.runtime.workspace import Workspace, local_workspace
@@ -67,11 +70,8 @@ def _sets(draft: Draft, glances: Sequence[Glance]) -> list[tuple[DataSet, Glance
 def _with_family(draft: Draft, workspace: Workspace) -> tuple[Draft, Family]:
     """A model with two denoisers must be told which to train, and any other must not."""
     model = draft.spec.model
-    try:
+    with contextlib.suppress(ExpertError):
         return draft, family_of(pin_model(model, workspace.open_store, workspace.scratch))
-    except UserError as error:
-        if "model.expert" not in str(error):
-            raise
     model = model.but(expert=None if model.expert else "both")
     note = (
         "This model has two denoisers, and the job trains both."
@@ -85,15 +85,24 @@ def _with_family(draft: Draft, workspace: Workspace) -> tuple[Draft, Family]:
 def _with_task(draft: Draft, family: Family, workspace: Workspace) -> tuple[Draft, Family]:
     """Chooses a task that needs a video or a mask beside each clip, if most clips have that."""
     model = draft.spec.model
-    for task in () if model.task else (task for task in _TASKS_WITH_FILES if task in family.tasks):
-        its_family = replace(family, task_name=task)
-        written = draft.spec.but(model=model.but(task=task))
-        spec = _resolved(written, its_family, workspace)
-        clips = list_set(spec, spec.data.all_sets[0], its_family, workspace).clips
-        (needed,) = (role for role in its_family.task.roles if not (role.is_optional or role.is_from_target))
+    needs = {
+        task: role
+        for task in _TASKS_WITH_FILES
+        if task in family.tasks and not model.task
+        for role in family.tasks[task].roles
+        if not (role.is_optional or role.is_from_target)
+    }
+    if not needs:
+        return draft, family
+    of_any_task = copy.copy(family)  # With the roles of all those tasks, one listing finds the files of each.
+    of_any_task.roles = (*needs.values(), *family.roles)
+    spec = _resolved(draft.spec, family, workspace)
+    clips = list_set(spec, spec.data.all_sets[0], of_any_task, workspace).clips
+    for task, needed in needs.items():
         if 2 * sum(role.name == needed.name for clip in clips for role, _ in clip.conditions) > len(clips):
             note = f"Most clips have a {needed.noun}, so the task is {task}."
-            return _changed(draft, written, note), its_family
+            written = draft.spec.but(model=model.but(task=task))
+            return _changed(draft, written, note), replace(family, task_name=task)
     return draft, family
 
 

@@ -35,6 +35,10 @@ class Parts:
     pipeline: type[StockPipeline] = StockPipeline
 
 
+class ExpertError(UserError):
+    """`model.expert` is set for a model with one denoiser, or unset for a model with two."""
+
+
 class StandIn(SimpleNamespace):
     """What a pipeline's constructor reads of a component that a stage does not load."""
 
@@ -130,7 +134,7 @@ class Family(ABC):
     def trained_folders(cls, pipeline: Config, expert: Expert | None) -> tuple[str, ...]:
         """The folders of the denoisers that are trained."""
         if expert:
-            raise UserError("model.expert applies only to a model with two denoisers, such as Wan 2.2 A14B")
+            raise ExpertError("model.expert applies only to a model with two denoisers, such as Wan 2.2 A14B")
         return ("transformer",)
 
     @classmethod

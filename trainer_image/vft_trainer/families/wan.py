@@ -9,13 +9,12 @@ import ftfy
 import torch
 from torch.nn.functional import pad
 
-from vft.common.errors import UserError
 from vft.runs.cache_scheme import FIRST_FRAME
 from vft.runs.manifests import Recipe
 from vft.spec import Bucket, Precision
 from vft.spec.model import Expert
 from vft.spec.resolved_data import Data
-from vft_trainer.families.base import Family, Parts
+from vft_trainer.families.base import ExpertError, Family, Parts
 from vft_trainer.families.denoiser import Denoiser, DenoiserInput, TokenShare
 from vft_trainer.families.encoders import ConditionEncoder, TrainableTextEncoder, Vae, as_picture
 from vft_trainer.families.export import ExportFormat
@@ -223,7 +222,7 @@ class Wan(Family):
         if pipeline.get("boundary_ratio") is None:
             return super().trained_folders(pipeline, expert)
         if expert is None:
-            raise UserError("this model has two denoisers; set model.expert to highNoise, lowNoise or both")
+            raise ExpertError("this model has two denoisers; set model.expert to highNoise, lowNoise or both")
         return {"highNoise": _EXPERTS[:1], "lowNoise": _EXPERTS[1:], "both": _EXPERTS}[expert]
 
     def _geometry(self) -> Geometry:
