@@ -1,6 +1,7 @@
 """Takes steps on blank batches and zero weights, as rank 0 of a gang on the pretend GPU."""
 
 import contextlib
+import gc
 import itertools
 import os
 from dataclasses import dataclass
@@ -130,3 +131,11 @@ def _bytes_to_save(engines):
     pieces = engines.snapshot(engines.parts).pieces
     copied = sum(piece.nbytes for part in pieces.values() for piece in part.values())
     return copied, torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+
+
+def peak_of(work):
+    """The most bytes that the GPU holds while `work` is called."""
+    gc.collect()
+    torch.cuda.reset_peak_memory_stats()
+    work()
+    return torch.cuda.max_memory_allocated()

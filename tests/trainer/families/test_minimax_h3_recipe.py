@@ -4,7 +4,6 @@ The latents are from the makers' VAEs (MiniMax-AI/MiniMax-H3, commit 8d8824e). T
 code, so its predictions are from ai-toolkit's training pass (commit 27a03a91).
 """
 
-import gc
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -15,7 +14,7 @@ import torch
 
 from tests.harness import minimax_h3
 from tests.harness.blank_pipelines import blank
-from tests.harness.blank_steps import take_steps
+from tests.harness.blank_steps import peak_of, take_steps
 from tests.harness.commands import in_new_process
 from tests.harness.minimax_h3 import drawn, wave
 from tests.harness.pretend_cuda.settings import Machine
@@ -124,9 +123,9 @@ def test_a_loss_mask_follows_the_chunks():
 
 
 def test_the_released_denoiser_has_no_switch_and_a_later_ones_is_refused():
-    assert unimplemented_switches(released_family(H3).denoiser) == []
+    assert unimplemented_switches(released_family(H3)) == {}
     later = released_family(H3, sparse_attention=True)
-    assert unimplemented_switches(later.denoiser) == ["sparse_attention: true"]
+    assert unimplemented_switches(later) == {"denoiser": ["sparse_attention: true"]}
 
 
 @pytest.mark.release
@@ -175,12 +174,6 @@ def peaks_of_encoding_and_sampling(family, spec):
             name: blank(builders[name], dtypes[name]) if name in builders else small[name] for name in dtypes
         }
         return stock.build(parts).to(device)
-
-    def peak_of(work):
-        gc.collect()
-        torch.cuda.reset_peak_memory_stats()
-        work()
-        return torch.cuda.max_memory_allocated()
 
     device, data, bucket = claim_gpu(0), spec.data, spec.data.buckets[0]
     stage = encoders.Encoders(family, spec, None, FastPathSelector(device), None)

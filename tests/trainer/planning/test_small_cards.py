@@ -1,6 +1,5 @@
 """Cards of 12 to 48 GB: what is planned for them, and every stage at released size on the pretend device."""
 
-import gc
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
@@ -10,7 +9,7 @@ import pytest
 import torch
 
 from tests.harness.blank_pipelines import blank_pipeline
-from tests.harness.blank_steps import take_steps
+from tests.harness.blank_steps import peak_of, take_steps
 from tests.harness.commands import in_new_process
 from tests.harness.pretend_cuda.settings import Machine
 from tests.harness.released import planned
@@ -119,12 +118,6 @@ def test_a_run_planned_for_an_h100_trains_on_the_card_that_it_finds(source, giga
 def peaks_of_encoding_and_sampling(family, spec):
     def blank(_, folders, dtypes, device, loaded=None):
         return blank_pipeline(family, dtypes).to(device)
-
-    def peak_of(work):
-        gc.collect()
-        torch.cuda.reset_peak_memory_stats()
-        work()
-        return torch.cuda.max_memory_allocated()
 
     device, data, bucket = claim_gpu(0), spec.data, spec.data.buckets[0]
     stage = encoders.Encoders(family, spec, None, FastPathSelector(device), None)
