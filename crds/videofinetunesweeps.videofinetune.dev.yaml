@@ -1767,6 +1767,9 @@ spec:
                     encodingGpuHours:
                       description: "The part of the trial's GPU-hours that wrote captions and filled the cache. It says nothing of what\nfurther steps cost."
                       type: number
+                    earlierGpuHours:
+                      description: The part of gpuHours that the trial spent before its sweep was deleted and applied again.
+                      type: number
                     stop:
                       description: "How the trial was told to stop before its rung: with a checkpoint (save), or with a held-out loss too\n(measure). It is absent if the trial was not told to stop."
                       type: string
@@ -1790,6 +1793,9 @@ spec:
                 description: When the sweep succeeded or failed. It is absent until the sweep has ended.
                 type: string
                 format: date-time
+              isUnannounced:
+                description: Whether the webhook has yet to be told that the sweep has ended.
+                type: boolean
               storage:
                 description: "The address of the sweep's store, for commands that read its files. It is absent unless the pool has\nstorage defaults."
                 type: object

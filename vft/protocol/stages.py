@@ -122,6 +122,8 @@ class Plan(Record):
     trains_on_any_size: bool = False
     """Whether the training pods can choose their own parallel layout, without another scan, on any number of
     nodes from the least of smallerGangs."""
+    stored_gpu_hours: float | None = None
+    """The GPU-hours of training that the run's output recorded when it was scanned."""
 
     @property
     def lasting_warning(self) -> str | None:

@@ -60,6 +60,8 @@ class Trial(Record):
     encoding_gpu_hours: float = 0
     """The part of the trial's GPU-hours that wrote captions and filled the cache. It says nothing of what
     further steps cost."""
+    earlier_gpu_hours: float = 0
+    """The part of gpuHours that the trial spent before its sweep was deleted and applied again."""
     stop: Literal["save", "measure"] | None = None
     """How the trial was told to stop before its rung: with a checkpoint (save), or with a held-out loss too
     (measure). It is absent if the trial was not told to stop."""
@@ -131,6 +133,8 @@ class SweepStatus(Record):
     """When the sweep started."""
     finished_at: AwareDatetime | None = None
     """When the sweep succeeded or failed. It is absent until the sweep has ended."""
+    is_unannounced: bool = False
+    """Whether the webhook has yet to be told that the sweep has ended."""
     storage: StoreAddress | None = None
     """The address of the sweep's store, for commands that read its files. It is absent unless the pool has
     storage defaults."""

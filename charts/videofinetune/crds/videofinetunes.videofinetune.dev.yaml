@@ -2075,6 +2075,9 @@ spec:
                   trainsOnAnySize:
                     description: "Whether the training pods can choose their own parallel layout, without another scan, on any number of\nnodes from the least of smallerGangs."
                     type: boolean
+                  storedGpuHours:
+                    description: The GPU-hours of training that the run's output recorded when it was scanned.
+                    type: number
               previews:
                 description: The state of the preview Jobs, which render validation samples while the run trains.
                 type: object
