@@ -21,7 +21,7 @@ from vft.runs import history, paths, record_files, summary
 from vft.runs.delete import Deletion
 from vft.runs.delete_sweep import SweepDeletion
 from vft.runs.export_names import short_name, step_name
-from vft.runs.fetch import choose_export, choose_winner, download
+from vft.runs.fetch import choose_export, download, run_or_best_trial
 from vft.runs.history import StepMetrics
 from vft.runs.kept_logs import read_lines
 from vft.runs.log_choice import LogChoice
@@ -132,11 +132,8 @@ class RunHandle:
 
     def _run_files(self) -> tuple[Store, str, str | None]:
         """The files and the name of the run or a sweep's best trial, and the export that is its result."""
-        output = self.output
-        if output.present([paths.RUN]) or (sweep := find_sweep(output)) is None:
-            return output, self.name, None
-        name, step = choose_winner(output, sweep)
-        return output.within(name), name, step
+        output, trial, step = run_or_best_trial(self.output)
+        return output, trial or self.name, step
 
     def watch(
         self, *, timeout: float | None = None, on_outage: Callable[[Unavailable], None] = _log_outage

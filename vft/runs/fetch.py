@@ -13,7 +13,7 @@ from vft.runs import paths, ranking, record_files
 from vft.runs.fetch_folder import FetchFolder
 from vft.runs.manifests import ExportManifest, StoredFile
 from vft.runs.run_record import Run, load_run
-from vft.runs.sweep_record import SweepRecord
+from vft.runs.sweep_record import SweepRecord, find_sweep
 from vft.runs.verdict import RunVerdict
 from vft.store import Store
 
@@ -31,7 +31,15 @@ def choose_export(output: Store, which: str | None) -> tuple[str, ExportManifest
     return folder, manifest.but(recipe=manifest.recipe.completed_from(run))
 
 
-def choose_winner(output: Store, sweep: SweepRecord) -> tuple[str, str | None]:
+def run_or_best_trial(output: Store) -> tuple[Store, str | None, str | None]:
+    """A run's files. For a sweep, its best trial's files and name, and the export that it was ranked by."""
+    if output.present([paths.RUN]) or (sweep := find_sweep(output)) is None:
+        return output, None, None
+    name, step = _choose_winner(output, sweep)
+    return output.within(name), name, step
+
+
+def _choose_winner(output: Store, sweep: SweepRecord) -> tuple[str, str | None]:
     """The name of a sweep's best trial so far, and which of its exports it was ranked by."""
     if (winner := sweep.winning_trial) is None:
         raise UserError(f"{output.url()} has no trial with a result yet ({sweep.phase}: {sweep.message})")

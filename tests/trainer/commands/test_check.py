@@ -8,11 +8,18 @@ from PIL import Image
 
 from tests.harness.commands import vft
 from tests.harness.footage import plain, write_clip
+from tests.harness.specs import spec_with
 from tests.harness.stored_runs import command
 from vft.runs import cache
+from vft.spec import Spec
+from vft_trainer.cache.analyses import FileToAnalyze
 from vft_trainer.commands import contact_sheet
+from vft_trainer.commands.check import on_usual_nodes
 from vft_trainer.commands.doctor import slowest_speeds
 from vft_trainer.commands.doctor_checks.check import passed
+from vft_trainer.commands.review import some_files
+from vft_trainer.decoding.media import Media
+from vft_trainer.decoding.media_info import MediaInfo
 
 pytestmark = pytest.mark.slow
 
@@ -106,3 +113,19 @@ def test_the_charts_values_give_the_gpus_the_store_and_the_price(s3_job, tmp_pat
 def test_it_assumes_smaller_nodes_for_a_model_whose_ranks_cannot_share(job_for):
     job = job_for("ModelScope").but(compute={"gpusPerNode": None})
     assert "Estimates for 4 x H100" in vft("check", job.file(), cwd=job.folder).stdout
+
+
+@pytest.mark.parametrize(("output", "gpus"), [("/runs/harbour", 2), ("s3://runs/harbour", 8)])
+def test_a_job_for_this_machine_is_estimated_for_its_gpus(monkeypatch, output, gpus):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
+    spec = Spec.model_validate(spec_with(storage={"output": output}, compute={"gpusPerNode": None}))
+    assert on_usual_nodes(spec, lambda placed: placed.compute.gpus_per_node) == gpus
+
+
+def test_a_long_film_does_not_keep_the_short_ones_from_being_analyzed():
+    def file(name, seconds):
+        return FileToAnalyze(set_index=0, media=Media.blank(name), info=MediaInfo(64, 64, seconds))
+
+    short = [file(f"short-{number}.mp4", 60) for number in range(10)]
+    long = [file(f"long-{number}.mp4", 7200) for number in range(10)]
+    assert sorted(some_files(long + short), key=short.index) == short

@@ -9,6 +9,7 @@ import safetensors.torch
 import torch
 
 from tests.harness.commands import VFT, vft, warm_start
+from tests.harness.footage import frames_of
 from tests.harness.processes import eventually
 from tests.harness.sweeps import TOY_STEPS, best_of_the_full_grid, toy_sweep, write_sweep
 from vft import client
@@ -144,3 +145,20 @@ def test_a_wrong_source_fails_the_sweep_early_and_hours_outlast_sweep_json(job, 
     (trial,) = find_sweep(job.output).trials
     assert trial.earlier_gpu_hours == pytest.approx(trained.gpu_hours, abs=1e-4)
     assert trial.gpu_hours >= trial.earlier_gpu_hours > 1e-5
+
+
+def test_sample_and_publish_take_the_best_trial(job, hub, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", hub.WRITE_TOKEN)
+    file = write_sweep(tmp_path, toy_sweep(job.settings, parameters=TWO, halving=None))
+    succeeds("run", file)
+    winner = job.output.within(find_sweep(job.output).winner)
+    of_the_sweep, of_the_winner = (
+        frames_of(
+            client.sample(output.local_path(""), "a disc", rendering={"steps": 1}, file=tmp_path / name)[0]
+        )
+        for output, name in [(job.output, "sweep.mp4"), (winner, "winner.mp4")]
+    )
+    assert (of_the_sweep == of_the_winner).all()
+    client.publish(file, "studio/harbour")
+    weights = winner.read(f"{paths.FINAL_EXPORT}/{paths.LORA_WEIGHTS}")
+    assert hub.files("studio/harbour")[paths.LORA_WEIGHTS] == weights

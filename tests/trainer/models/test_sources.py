@@ -10,10 +10,13 @@ import safetensors.torch
 import torch
 
 from tests.harness.commands import vft
+from tests.harness.footage import frames_of
 from tests.harness.proxy import DENY
+from vft import client
 from vft.common.errors import Stale, UserError
 from vft.protocol.stages import Stage, Verdict
 from vft.runs import paths
+from vft.runs.cache import MODELS
 from vft.runs.run_record import load_run
 from vft.spec.model import Model
 from vft.store import open_store
@@ -210,3 +213,19 @@ def test_sample_and_merge_use_the_mirror_when_the_hub_is_out_of_reach(
         assert done.returncode == 0, done.stderr
     assert (tmp_path / "sample.mp4").stat().st_size
     assert (tmp_path / "merged/transformer/config.json").is_file()
+
+
+@pytest.mark.release
+def test_sample_downloads_nothing_that_a_cache_on_this_machine_has(job, hub, toy_model, tmp_path):
+    hub.push("owner/toy", toy_model())
+    job = job.but(model={"source": "owner/toy"}, train={"steps": 1}).run()
+    hub.downloads.clear()
+
+    def sample(name):
+        return client.sample(job.output.url(), "a disc", rendering={"steps": 1}, file=tmp_path / name)[0]
+
+    mirrored = sample("mirrored.mp4")
+    assert hub.downloads == []
+    job.cache.delete(max(job.cache.list(MODELS), key=lambda entry: entry.size).key)
+    assert (frames_of(sample("downloaded.mp4")) == frames_of(mirrored)).all()
+    assert any(file.endswith(".safetensors") for file in hub.downloads)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from vft.common.errors import UserError
+from vft.launch.local import visible_gpus, with_local_gpus
 from vft.spec import Spec
 from vft.spec.resolved import with_gpus
 from vft_trainer.commands.check_cost import Cost
@@ -73,9 +74,14 @@ def run(
 
 
 def on_usual_nodes(spec: Spec, work: Callable[[Spec], T]) -> T:
-    """Only the cluster knows a node's GPUs. Most have 8, and a job that cannot use so many is for fewer."""
+    """Only the cluster knows a node's GPUs. Most have 8, and a job that cannot use so many is for fewer.
+
+    A job whose output is a folder is taken to be for `vft run`, if this machine has GPUs for it.
+    """
     if spec.compute.gpus_per_node is not None:
         return work(spec)
+    if "://" not in spec.storage.output and (gpus := len(visible_gpus())) >= spec.compute.nodes:
+        return work(with_local_gpus(spec, gpus))
     try:
         return work(with_gpus(spec, 8))
     except CannotShareError:

@@ -1,7 +1,6 @@
 """What `vft check` and `vft prepare` do here of a run's preparation, and what they show of it."""
 
 import heapq
-import itertools
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -58,8 +57,11 @@ class ShownWindow(Record):
 def some_files(files: Sequence[FileToAnalyze]) -> list[FileToAnalyze]:
     """Chooses as many files as a check has time to analyze, and at least one."""
     drawn = heapq.nsmallest(_MOST_FILES, files, key=lambda file: seed_for(file.media.path))
-    totals = itertools.accumulate(file.info.seconds or 0 for file in drawn)
-    chosen = [file for file, total in zip(drawn, totals, strict=True) if total <= _MOST_SECONDS]
+    chosen, seconds_left = [], float(_MOST_SECONDS)
+    for file in drawn:
+        if (seconds := file.info.seconds or 0) <= seconds_left:
+            chosen.append(file)
+            seconds_left -= seconds
     return chosen or heapq.nsmallest(1, files, key=lambda file: file.info.seconds or 0)
 
 

@@ -13,6 +13,7 @@ from vft.spec.model import Model
 from vft.store import open_store, split
 from vft_trainer.export.base_check import BaseCheck
 from vft_trainer.families import family_of
+from vft_trainer.models.identity import mirror_key
 from vft_trainer.models.mirror import place_from_mirror
 from vft_trainer.models.pin import pin
 from vft_trainer.models.replacement import with_denoiser
@@ -27,7 +28,7 @@ class BaseModelFiles:
     def __init__(
         self, model: Model, storage: Storage, scratch: Path, mirror: Mirror | None, check: BaseCheck | None
     ) -> None:
-        """Tries the Hub before the run's `mirror` of it, since whoever has an export may not have that.
+        """Takes the run's `mirror` of a Hub model if that is on this machine, or if the Hub fails.
 
         `check` has the export's recipe. Someone else's LoRA has none, and gets what a new run would train.
         """
@@ -35,24 +36,32 @@ class BaseModelFiles:
         self._check = check
         self._scratch = scratch
         self._open_store = partial(open_store, storage=storage, patient=False)
-        try:
-            if is_hub_id(model.source):
-                source: Source = HubSource.at_revision(model, scratch, patient=not mirror)
-            else:
-                source = StoredSource(self._open_store(model.source), hashed=False)
-            self.pinned = pin(source, model, recipe.subfolders if recipe else None)
-            self._place: _Place = lambda file, target: source.place(self.pinned.source_path(file), target)
-        except ExplainedError as error:
-            if mirror is None:
-                raise
-            log.warning("Using the model's mirror in %s, because %s", mirror.cache, error)
-            storage = storage.but(addressing_style=mirror.addressing_style, region=mirror.region)
-            cache = open_store(mirror.cache, storage, patient=False)
-            self.pinned = mirror.model
-            self._place = partial(place_from_mirror, cache)
+        if mirror and _is_on_this_machine(mirror):
+            self._use_mirror(mirror, storage)
+        else:
+            try:
+                self._use_source(model, recipe, is_patient=not mirror)
+            except ExplainedError as error:
+                if mirror is None:
+                    raise
+                log.warning("Using the model's mirror in %s, because %s", mirror.cache, error)
+                self._use_mirror(mirror, storage)
         self.pinned = with_denoiser(self.pinned, model.denoiser, self._open_store, hashed=False)
         has_plain_captions = bool(recipe and recipe.has_plain_captions)
         self.family = family_of(self.pinned.but(has_plain_captions=has_plain_captions))
+
+    def _use_source(self, model: Model, recipe: Recipe | None, *, is_patient: bool) -> None:
+        if is_hub_id(model.source):
+            source: Source = HubSource.at_revision(model, self._scratch, patient=is_patient)
+        else:
+            source = StoredSource(self._open_store(model.source), hashed=False)
+        self.pinned: PinnedModel = pin(source, model, recipe.subfolders if recipe else None)
+        self._place: _Place = lambda file, target: source.place(self.pinned.source_path(file), target)
+
+    def _use_mirror(self, mirror: Mirror, storage: Storage) -> None:
+        storage = storage.but(addressing_style=mirror.addressing_style, region=mirror.region)
+        self.pinned = mirror.model
+        self._place = partial(place_from_mirror, open_store(mirror.cache, storage, patient=False))
 
     def folder(self, component: str) -> Path:
         if self._check:
@@ -66,6 +75,11 @@ class BaseModelFiles:
             else:
                 self._place(file, self._scratch / file.path)
         return folder
+
+
+def _is_on_this_machine(mirror: Mirror) -> bool:
+    files = (file for file in mirror.model.files if not file.location)
+    return all(Path(mirror.cache, mirror_key(file)).is_file() for file in files)
 
 
 def usual_recipe(model: Model, pinned: PinnedModel) -> Recipe:

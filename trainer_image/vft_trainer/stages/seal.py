@@ -3,6 +3,7 @@
 import logging
 
 from vft.common.errors import Stale, UserError
+from vft.common.formatting import counted
 from vft.runs import paths, record_files
 from vft.runs.dataset_report import DatasetReport
 from vft.runs.results import EncodeStats
@@ -60,6 +61,6 @@ def seal(
     with as_parquet(examples) as file:
         pod.output.create(paths.EXAMPLE_LIST, file)
     log.info(
-        "Sealed %d examples, of which %d are held out; %d clips are rejected, %d missing",
-        *(report.used, report.held_out, report.rejected, report.missing),
+        "Sealed %s: %d held out, %d rejected, %d missing",
+        *(counted(report.used, "example"), report.held_out, report.rejected, report.missing),
     )

@@ -10,7 +10,7 @@ from vft.common.errors import ExplainedError, UserError
 from vft.launch.cluster import Resource
 from vft.launch.locate import locate, open_output
 from vft.runs import paths, record_files
-from vft.runs.fetch import choose_export
+from vft.runs.fetch import choose_export, run_or_best_trial
 from vft.runs.manifests import ExportManifest
 from vft.runs.run_record import load_run
 from vft.runs.verdict import load_verdict
@@ -36,7 +36,7 @@ def sample(
 ) -> list[Path]:
     """Renders each prompt at each seed and strength, and gives the files that it wrote.
 
-    `source` is an export's folder or URL, a folder that `merge` filled, or a run as `open_run` takes it, of
+    `source` is an export's folder or URL, a folder that `merge` filled, or the location of a run or sweep, of
     which `step` chooses an export as it does for `fetch`. A prompt is its text, or has the fields of one of
     `validation.prompts`. `rendering` has those of `validation.rendering`.
     """
@@ -46,7 +46,9 @@ def sample(
         storage = Storage(output="-", endpoint=endpoint)
     target = local_path(file) if file else None
     location = location_text(source)
-    if Path(location).is_dir() and not Path(location, paths.RUN).exists():
+    if Path(location).is_dir() and not any(
+        Path(location, file).exists() for file in (paths.RUN, paths.SWEEP)
+    ):
         _refuse_a_step(step, location)
         export = None
     else:
@@ -99,8 +101,9 @@ def _choose_export(storage: Storage, step: int | str | None) -> tuple[Store, str
         _refuse_a_step(step, output.url())
         parent, folder = split(output.url())
         return open_store(parent, storage, patient=False), folder, manifest
+    output, _, result = run_or_best_trial(output)
     load_run(output)  # A mistyped location must not pass for a run without exports.
-    return output, *choose_export(output, None if step is None else str(step))
+    return output, *choose_export(output, result if step is None else str(step))
 
 
 def _at_the_recommended_strength(rendering: Rendering, output: Store) -> Rendering:

@@ -14,6 +14,7 @@ from vft.common.errors import UserError, explaining_os_errors
 from vft.common.formatting import counted
 from vft.runs import paths
 from vft.runs.export_names import check_name
+from vft.runs.fetch import run_or_best_trial
 from vft.runs.manifests import MERGE_MANIFEST
 from vft.spec import Precision
 from vft.spec.model import Expert
@@ -122,10 +123,13 @@ def publish(
         if step is not None:
             raise UserError(f"{folder} is one export, so there is no step to choose; name its run instead")
         place = folder
-    elif isinstance(source, RunHandle):
-        place = source.output
     else:
-        place = open_run(source, namespace=namespace, endpoint=endpoint).output
+        run = (
+            source
+            if isinstance(source, RunHandle)
+            else open_run(source, namespace=namespace, endpoint=endpoint)
+        )
+        place, _, _ = run_or_best_trial(run.output)
     with trainer_loaded():
         from vft_trainer.commands import publish as command
 
