@@ -55,6 +55,8 @@ def begin(status: Status, stage: Stage) -> Status:
 
 def _while_queued(job: ObservedJob, status: Status, pool: Pool, now: datetime) -> Status:
     """The Job stays, unless the run gives up."""
+    if status.time_left:  # It was preempted while under way. Its pace and its last restart are past.
+        status = without_time_left(status).but(last_failure=None)
     if bad_nodes.needs_avoided_nodes(job, status, pool.placement_timeout_seconds, now):
         status = status.but(avoided_nodes=())
     if not (problem := waiting.uncounted_timeout(job, status)):

@@ -145,6 +145,21 @@ def test_old_pods_delay_the_next_attempt_for_a_bounded_time():
     assert [decided(later, NOW + DEAD_NODE_WAIT * n).create for n in (0.9, 1)] == [False, True]
 
 
+@pytest.mark.parametrize("last_failure", [None, "rank 3 crashed long ago"])
+def test_a_preempted_run_shows_no_time_left_until_it_trains_again(last_failure):
+    saving = running(progress=STEP_40, deletion_deadline=NOW)
+    queued = decided(
+        during(Stage.TRAIN, saving, suspended=True, status={"last_failure": last_failure})
+    ).status
+    assert (queued.phase, queued.progress, queued.time_left) == (Phase.QUEUED, "40/100", None)
+    admitted = decided(replace(during(Stage.TRAIN, running()), status=queued)).status
+    assert (admitted.phase, admitted.message, admitted.seconds_left) == (
+        Phase.TRAINING,
+        "Loading the model",
+        None,
+    )
+
+
 @pytest.mark.parametrize(
     ("observed", "phase", "words"),
     [
