@@ -13,6 +13,7 @@ from vft.runs import cache
 from vft_trainer.commands import contact_sheet
 from vft_trainer.commands.doctor import slowest_speeds
 from vft_trainer.commands.doctor_checks.check import passed
+from vft_trainer.planning.estimates import Size
 
 pytestmark = pytest.mark.slow
 
@@ -106,3 +107,8 @@ def test_the_charts_values_give_the_gpus_the_store_and_the_price(s3_job, tmp_pat
 def test_it_assumes_smaller_nodes_for_a_model_whose_ranks_cannot_share(job_for):
     job = job_for("ModelScope").but(compute={"gpusPerNode": None})
     assert "Estimates for 4 x H100" in vft("check", job.file(), cwd=job.folder).stdout
+
+
+def test_the_columns_of_a_long_runs_sizes_stay_apart():
+    size = Size(gpus=16, training_hours=(10_000, 20_000), settings="contextParallel 2")
+    assert size.line() == "  16  10,000.0 to 20,000.0 160,000.0 to 320,000.0 contextParallel 2"

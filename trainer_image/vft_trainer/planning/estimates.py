@@ -56,7 +56,7 @@ class Size(Record):
         if not self.training_hours:
             return f"{self.gpus:>4}  {self.settings}"
         gpu_hours = (self.gpus * hours for hours in self.training_hours)
-        return f"{self.gpus:>4}  {_span(self.training_hours):<20}{_span(gpu_hours):<20}{self.settings}"
+        return f"{self.gpus:>4}  {_span(self.training_hours):<19} {_span(gpu_hours):<19} {self.settings}"
 
 
 class Estimates(Record):
