@@ -110,13 +110,13 @@ def _gpus(job):
 
 
 @contextlib.contextmanager
-def kueue_in(kube):
+def kueue_in(kube, *, seconds_between_syncs=0.3):
     kube.apply(_CRD)
     kube("wait", "--for=condition=Established", f"crd/workloads.{_GROUP}")
     kueue, over = Kueue(kube), threading.Event()
 
     def keep_syncing():
-        while not over.wait(0.3):
+        while not over.wait(seconds_between_syncs):
             with contextlib.suppress(AssertionError):  # A Job may be deleted between two requests.
                 kueue.sync()
 
