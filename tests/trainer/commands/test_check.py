@@ -20,6 +20,7 @@ from vft_trainer.commands.doctor_checks.check import passed
 from vft_trainer.commands.review import some_files
 from vft_trainer.decoding.media import Media
 from vft_trainer.decoding.media_info import MediaInfo
+from vft_trainer.planning.estimates import Size
 
 pytestmark = pytest.mark.slow
 
@@ -129,3 +130,8 @@ def test_a_long_film_does_not_keep_the_short_ones_from_being_analyzed():
     short = [file(f"short-{number}.mp4", 60) for number in range(10)]
     long = [file(f"long-{number}.mp4", 7200) for number in range(10)]
     assert sorted(some_files(long + short), key=short.index) == short
+
+
+def test_the_columns_of_a_long_runs_sizes_stay_apart():
+    size = Size(gpus=16, training_hours=(10_000, 20_000), settings="contextParallel 2")
+    assert size.line() == "  16  10,000.0 to 20,000.0 160,000.0 to 320,000.0 contextParallel 2"
