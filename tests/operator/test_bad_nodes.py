@@ -92,7 +92,7 @@ OWN = {"other": Exclusion(reason="", pool="h100", run="team/run", is_certain=Fal
             {"exclusions": {f"n{n}": Exclusion(reason="", pool="h100", until=NOW) for n in range(4)}},
             True,
         ),
-        (ended(Verdict.HARDWARE_FAULT, "release 0.1.0's NCCL error"), {}, False),
+        (ended(Verdict.HARDWARE_FAULT, "an earlier release's NCCL error"), {}, False),
         (ended(Verdict.CRASHED, "a bug"), {}, False),
     ],
 )

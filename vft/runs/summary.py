@@ -97,7 +97,7 @@ def lines(status: Status) -> Iterator[str]:
     if isinstance(status, SweepSummary):
         return status.lines()
     facts = {
-        "Phase": f"{status.phase}: {status.message}",
+        "Phase": status.phase if status.message == status.phase else f"{status.phase}: {status.message}",
         "Progress": status.progress,
         "Time left": status.time_left,
         "Loss": status.loss,

@@ -123,9 +123,9 @@ def test_a_loss_mask_follows_the_chunks():
 
 
 def test_the_released_denoiser_has_no_switch_and_a_later_ones_is_refused():
-    assert unimplemented_switches(released_family(H3)) == {}
+    assert unimplemented_switches(released_family(H3)) == []
     later = released_family(H3, sparse_attention=True)
-    assert unimplemented_switches(later) == {"denoiser": ["sparse_attention: true"]}
+    assert unimplemented_switches(later) == ["sparse_attention: true"]
 
 
 @pytest.mark.release

@@ -17,13 +17,13 @@ ONE_OF_EACH = {model.family: source for source, model in RELEASED.items()}
 
 def found(source, **settings):
     expert = "both" if "A14B" in source else None
-    return unimplemented_switches(released_family(source, expert=expert, **settings)).get("denoiser", [])
+    return unimplemented_switches(released_family(source, expert=expert, **settings))
 
 
 @pytest.mark.parametrize("source", RELEASED)
 def test_no_released_model_is_refused(source):
     family = released_family(source, expert="both" if "A14B" in source else None)
-    assert unimplemented_switches(family) == unknown_settings(family) == {}
+    assert (unimplemented_switches(family), unknown_settings(family)) == ([], {})
     assert differing_settings(family, RELEASED[source].denoiser) == []
 
 
@@ -62,7 +62,7 @@ def test_a_new_run_is_refused_and_one_that_has_started_goes_on(job, tmp_path, mo
     job = job.but(model={"source": str(model)})
     assert "its denoiser has is_causal: true, which is not implemented for" in job.refusal()
     with monkeypatch.context() as before_the_check:
-        before_the_check.setattr(resolve, "unimplemented_switches", lambda _: {})
+        before_the_check.setattr(resolve, "unimplemented_switches", lambda _: [])
         job.run(until=Stage.ENCODE)
     job.run(until=Stage.ENCODE)
 
@@ -71,16 +71,15 @@ def with_settings(file, **settings):
     file.write_text(json.dumps(json.loads(file.read_text()) | settings))
 
 
-def test_a_vaes_unknown_switch_is_refused_and_other_unknown_settings_are_named(job, tmp_path, caplog):
+def test_leftover_settings_are_named_and_not_refused(job, tmp_path, caplog):
     model = shutil.copytree(job.spec.model.source, tmp_path / "model")
     job = job.but(model={"source": str(model)})
-    with_settings(model / "vae/config.json", is_causal=True)
-    assert "its vae has is_causal: true, which is not implemented for" in job.refusal()
-    with_settings(model / "vae/config.json", is_causal=None, clip_output=False)
+    with_settings(model / "vae/config.json", mid_block_add_attention=True, clip_output=False)
     with_settings(model / "transformer/config.json", use_rope=False, window=8, pooled_projection_dim=768)
     job.scan_dataset()
-    (warning,) = (message for message in caplog.messages if "diffusers does not know" in message)
-    assert f"the denoiser of {model} has use_rope: false, window: 8, which" in warning
+    denoiser, vae = (message for message in caplog.messages if "diffusers does not know" in message)
+    assert f"the denoiser of {model} has use_rope: false, window: 8, which" in denoiser
+    assert f"the vae of {model} has mid_block_add_attention: true, which" in vae
 
 
 @pytest.mark.parametrize("file", ["", "/diffusion_pytorch_model.safetensors"], ids=["folder", "file"])

@@ -193,7 +193,7 @@ def test_a_hub_that_is_busy_is_waited_for(hub_job, hub, monkeypatch):
 @pytest.mark.parametrize(
     "names_its_mirror",
     [True, pytest.param(False, marks=pytest.mark.release)],
-    ids=["today's export", "an export of 0.1.0"],
+    ids=["today's export", "an earlier release's export"],
 )
 @pytest.mark.release
 def test_sample_and_merge_use_the_mirror_when_the_hub_is_out_of_reach(

@@ -36,13 +36,15 @@ _OF_LAYERS = {
 """Switches that only choose the module's layers, and so need nothing of a family."""
 
 
-def unimplemented_switches(family: Family) -> dict[str, list[str]]:
-    """By component, the switches that are not at their defaults and that nothing here implements."""
-    found: dict[str, list[str]] = {}
-    for component, name, value, default in _unimplemented(family):
-        if isinstance(value, bool | str) and value != (False if default is _UNKNOWN else default):
-            found.setdefault(component, []).append(_shown(name, value))
-    return found
+def unimplemented_switches(family: Family) -> list[str]:
+    """The denoiser's switches that are not at their defaults and that nothing here implements."""
+    return [
+        _shown(name, value)
+        for component, name, value, default in _unimplemented(family)
+        if component == "denoiser"
+        and isinstance(value, bool | str)
+        and value != (False if default is _UNKNOWN else default)
+    ]
 
 
 def unknown_settings(family: Family) -> dict[str, list[str]]:

@@ -211,11 +211,14 @@ def _refuse_what_the_model_cannot_take(spec: ResolvedSpec, family: Family) -> No
 
 
 def _refuse_unimplemented_switches(spec: ResolvedSpec, family: Family) -> None:
-    """Released models have stray numbers and switches that are off, so those only get a warning."""
+    """Released models have stray numbers, switches that are off, and leftovers in their VAEs' configurations.
+
+    Those only get a warning, since a refusal would leave such a model's users no way on.
+    """
     source = spec.model.source
-    for component, switches in unimplemented_switches(family).items():
+    if switches := unimplemented_switches(family):
         raise UserError(
-            f"model.source {source} cannot be trained: the configuration of its {component} has"
+            f"model.source {source} cannot be trained: the configuration of its denoiser has"
             f" {', '.join(switches)}, which is not implemented for {family.name}"
         )
     for component, settings in unknown_settings(family).items():
