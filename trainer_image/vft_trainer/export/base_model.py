@@ -36,32 +36,29 @@ class BaseModelFiles:
         self._check = check
         self._scratch = scratch
         self._open_store = partial(open_store, storage=storage, patient=False)
-        if mirror and _is_on_this_machine(mirror):
-            self._use_mirror(mirror, storage)
-        else:
-            try:
-                self._use_source(model, recipe, is_patient=not mirror)
-            except ExplainedError as error:
-                if mirror is None:
-                    raise
-                log.warning("Using the model's mirror in %s, because %s", mirror.cache, error)
-                self._use_mirror(mirror, storage)
-        self.pinned = with_denoiser(self.pinned, model.denoiser, self._open_store, hashed=False)
+        try:
+            if mirror and _is_on_this_machine(mirror):
+                pinned, self._place = _from_mirror(mirror, storage)
+            else:
+                pinned, self._place = self._from_source(model, recipe, is_patient=not mirror)
+        except ExplainedError as error:
+            if mirror is None:
+                raise
+            log.warning("Using the model's mirror in %s, because %s", mirror.cache, error)
+            pinned, self._place = _from_mirror(mirror, storage)
+        self.pinned = with_denoiser(pinned, model.denoiser, self._open_store, hashed=False)
         has_plain_captions = bool(recipe and recipe.has_plain_captions)
         self.family = family_of(self.pinned.but(has_plain_captions=has_plain_captions))
 
-    def _use_source(self, model: Model, recipe: Recipe | None, *, is_patient: bool) -> None:
+    def _from_source(
+        self, model: Model, recipe: Recipe | None, *, is_patient: bool
+    ) -> tuple[PinnedModel, _Place]:
         if is_hub_id(model.source):
             source: Source = HubSource.at_revision(model, self._scratch, patient=is_patient)
         else:
             source = StoredSource(self._open_store(model.source), hashed=False)
-        self.pinned: PinnedModel = pin(source, model, recipe.subfolders if recipe else None)
-        self._place: _Place = lambda file, target: source.place(self.pinned.source_path(file), target)
-
-    def _use_mirror(self, mirror: Mirror, storage: Storage) -> None:
-        storage = storage.but(addressing_style=mirror.addressing_style, region=mirror.region)
-        self.pinned = mirror.model
-        self._place = partial(place_from_mirror, open_store(mirror.cache, storage, patient=False))
+        pinned = pin(source, model, recipe.subfolders if recipe else None)
+        return pinned, lambda file, target: source.place(pinned.source_path(file), target)
 
     def folder(self, component: str) -> Path:
         if self._check:
@@ -75,6 +72,11 @@ class BaseModelFiles:
             else:
                 self._place(file, self._scratch / file.path)
         return folder
+
+
+def _from_mirror(mirror: Mirror, storage: Storage) -> tuple[PinnedModel, _Place]:
+    storage = storage.but(addressing_style=mirror.addressing_style, region=mirror.region)
+    return mirror.model, partial(place_from_mirror, open_store(mirror.cache, storage, patient=False))
 
 
 def _is_on_this_machine(mirror: Mirror) -> bool:
