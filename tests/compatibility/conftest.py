@@ -2,8 +2,8 @@
 
 import json
 import os
+import subprocess
 import sys
-import tarfile
 
 import pytest
 from ruamel.yaml import YAML
@@ -17,8 +17,8 @@ from tests.harness.processes import eventually, running
 
 @pytest.fixture(scope="module")
 def fixtures(released, tmp_path_factory):
-    with tarfile.open(released.fixtures) as tar:
-        tar.extractall(folder := tmp_path_factory.mktemp("fixtures"), filter="data")
+    folder = tmp_path_factory.mktemp("fixtures")
+    subprocess.run(["tar", "--extract", "--file", released.fixtures], cwd=folder, check=True)
     return folder
 
 

@@ -1,10 +1,8 @@
 """The earlier releases: their sources from the repository's history, and the fixtures that they wrote."""
 
-import io
 import os
 import subprocess
 import sys
-import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,8 +32,8 @@ class Release:
     def check_out(self, folder):
         """Gives the environment in which Python imports the release's packages, and not today's."""
         archive = subprocess.check_output(["git", "-C", ROOT, "archive", self.commit])
-        with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-            tar.extractall(folder, filter="data")
+        Path(folder).mkdir(exist_ok=True)
+        subprocess.run(["tar", "--extract"], input=archive, cwd=folder, check=True)
         for package in self.dropped_packages:
             install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", folder]
             subprocess.run([*install, "--constraint", folder / "constraints.txt", package], check=True)
