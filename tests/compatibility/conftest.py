@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 import sys
 
 import pytest
@@ -17,8 +16,7 @@ from tests.harness.processes import eventually, running
 
 @pytest.fixture(scope="module")
 def fixtures(released, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("fixtures")
-    subprocess.run(["tar", "--extract", "--file", released.fixtures], cwd=folder, check=True)
+    released.unpack_fixtures(folder := tmp_path_factory.mktemp("fixtures"))
     return folder
 
 

@@ -25,6 +25,11 @@ class Release:
     def fixtures(self):
         return Path(__file__).with_name(f"{self.commit}.tar.xz")
 
+    def unpack_fixtures(self, folder, *patterns):
+        """Python's tarfile extracts safely only from 3.11.4, which is later than Debian 12's."""
+        command = ["tar", "--extract", "--wildcards", "--file", self.fixtures, *patterns]
+        subprocess.run(command, cwd=folder, check=True)
+
     def is_in_history(self):
         command = ["git", "-C", ROOT, "cat-file", "-e", self.commit]
         return subprocess.call(command, stderr=subprocess.DEVNULL) == 0

@@ -3,13 +3,13 @@
 import json
 import re
 import shutil
-import tarfile
 import typing
 
 import pytest
 from pydantic import BaseModel
 from ruamel.yaml import YAML
 
+from tests.compatibility.release import Release
 from tests.harness.chart import CHART, REGISTRY, admit, config, config_json, helm, of_kind, rendered
 from tests.harness.specs import manifest
 from tests.harness.tiers import quick_only
@@ -163,8 +163,7 @@ def test_the_examples_give_pods_that_the_cluster_takes(kube, example):
 def test_an_upgrade_that_reuses_a_releases_values_renders(release, tmp_path):
     """With --reuse-values, Helm takes the installed release's values in place of the new chart's defaults."""
     chart = shutil.copytree(CHART, tmp_path / "chart")
-    with tarfile.open(ROOT / f"tests/compatibility/{release}.tar.xz") as fixtures:
-        fixtures.extract("./values.yaml", chart, filter="data")
+    Release(release).unpack_fixtures(chart, "./values.yaml")
     bodies = rendered(chart=chart)
     assert [body["kind"] for body in bodies] == [body["kind"] for body in rendered()]
     assert Config.model_validate(config_json(bodies)).default_pool == "h100"

@@ -1,7 +1,6 @@
 """What `vft list` reads, and what it shows."""
 
 import json
-import tarfile
 
 import pytest
 
@@ -178,8 +177,7 @@ def test_what_cannot_be_read_is_a_message_beside_the_rest(tmp_path):
 
 
 def test_the_runs_of_the_last_release_show_what_was_written(tmp_path):
-    with tarfile.open(release.SECOND.fixtures) as tar:
-        tar.extractall(tmp_path, (file for file in tar if "/output/" in file.name), filter="data")
+    release.SECOND.unpack_fixtures(tmp_path, "*/output/*")
     runs = {run.name.partition("/")[0]: run for run in client.list_runs(tmp_path)}
     assert {path: value for path, value in runs["interrupted"].settings.items() if "sets[" in path} == {
         "data.sets[0].source": "s3://release-fixtures/stills",

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import tarfile
 
 import pytest
 import torch
@@ -22,8 +21,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def sealed(tmp_path, monkeypatch, ranks):
     """An image-to-video run that the release has encoded and sealed."""
-    with tarfile.open(release.FIRST.fixtures) as tar:
-        tar.extractall(tmp_path, filter="data")
+    release.FIRST.unpack_fixtures(tmp_path)
     folder = tmp_path / "sealed/wan-image-to-video"
     monkeypatch.chdir(folder)
     return Job(folder, json.loads((folder / "job.yaml").read_text())["spec"], ranks)
