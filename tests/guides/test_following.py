@@ -37,7 +37,7 @@ def test_the_lines_that_are_shown_must_be_printed_in_their_order(shown, any_numb
 
 
 def test_files_are_written_and_added_to_before_the_commands_read_them(guide_of, tmp_path):
-    blocks = "yaml\n# a.yaml\na: {b: 100}", "yaml\n# Add to a.yaml\na: {c: 2}", "sh\ncp a.yaml b.yaml"
+    blocks = "yaml\n# a.yaml\na: {b: 100}", "yaml\n# Merge into a.yaml\na: {c: 2}", "sh\ncp a.yaml b.yaml"
     with guide_of(*blocks, replacements={"100": 1}) as guide:
         guide.follow()
     assert YAML(typ="safe").load(tmp_path / "b.yaml") == {"a": {"b": 1, "c": 2}}

@@ -3,7 +3,7 @@
 | Block | What is done with it |
 |---|---|
 | Any whose first line is `# NAME.EXT` | It is written to that file. |
-| `yaml` whose first line is `# Add to NAME.EXT` | Its fields are set in that file. |
+| `yaml` whose first line is `# Merge into NAME.EXT` | Its fields are set in that file. |
 | `sh` | It runs in a bash of its own, and must succeed. |
 | `python` | It runs in this process. |
 | `text` | The `sh` block before it must have printed its lines, in their order. |
@@ -31,7 +31,7 @@ from tests.harness.tools import ROOT
 from vft.spec.resolved import overlay
 
 _BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```", re.DOTALL | re.MULTILINE)
-_FILE = re.compile(r"# (Add to )?([\w./-]+\.\w+)\n")
+_FILE = re.compile(r"# (Merge into )?([\w./-]+\.\w+)\n")
 _NUMBER = r"-?\d+(?:[.,]\d+)*(?:e[-+]?\d+)?"
 _PRELUDE = 'vft() { python -m vft "$@"; }\n'  # Only a command that is started with -m gets a warm start.
 

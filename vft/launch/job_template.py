@@ -33,7 +33,7 @@ _COMMENTS = {
     "train.lora": "or, in its place, `mode: full`",
     "train.steps": "raise it later to continue",
     "train.epochs": "raise it later to continue",
-    "train.globalBatchSize": "one clip a GPU if unset; with fewer, GPUs share each; it cannot change later",
+    "train.globalBatchSize": "the clips in one step, or one for each GPU if unset; it cannot change later",
     "train.basePrecision": "halves the frozen weights, at a small error",
     "compute.nodes": "may change while it runs",
     "compute.gpusPerNode": "all of a node's if unset; 0 trains on the CPU",

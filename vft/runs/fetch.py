@@ -111,6 +111,8 @@ def _recommended_step(output: Store) -> int:
         raise UserError(f"{output.url()} has no verdict: {cause}")
     if verdict.recommended is None:
         raise UserError(f"{verdict.reason} To fetch a step all the same, give its number")
+    if not output.present([paths.RESULT]):
+        log.warning("The run has not finished, so its verdict may still change")
     if verdict.strength != 1:
         log.warning("Use it at strength %g, at which it is recommended", verdict.strength)
     return verdict.recommended

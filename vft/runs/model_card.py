@@ -79,7 +79,8 @@ def _introduction(manifest: ExportManifest, facts: CardFacts) -> list[str]:
     origin = f"trained with VideoFinetune for {counted(manifest.step, 'step')}"
     if facts.converted_from:
         origin = f"converted with VideoFinetune from {' and '.join(map(_code, facts.converted_from))}"
-    lines = [f"# {facts.name}", "", f"{kind} for {facts.family}, {recipe.model.task}, {origin}."]
+    purpose = f"for the model family `{facts.family}` and the task `{recipe.model.task}`"
+    lines = [f"# {facts.name}", "", f"{kind} {purpose}, {origin}."]
     if recipe.sigmas:
         lines.append(f"It is distilled to sample in {counted(len(recipe.sigmas), 'step')}, without guidance.")
     if facts.conversion_error is not None:

@@ -1,5 +1,6 @@
 """The trigger words of a run, and putting one where a prompt has `[trigger]`."""
 
+import re
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -12,8 +13,14 @@ from vft.spec.rendering import Prompt, Rendering
 from vft.spec.resolved_data import Data
 
 TRIGGER_MARK = "[trigger]"
+_AS_TYPED = re.compile(r"\[ ?trigger ?\]", re.IGNORECASE)
 
 _Settings = TypeVar("_Settings", Prompt, Rendering)
+
+
+def with_plain_marks(text: str) -> str:
+    """The text with each mark spelled as `TRIGGER_MARK`. Editors capitalise one that starts a sentence."""
+    return _AS_TYPED.sub(TRIGGER_MARK, text)
 
 
 def trigger_words(data: Data) -> list[str]:
@@ -49,6 +56,7 @@ def rendering_with_trigger(rendering: Rendering, words: Sequence[str] | None) ->
 
 
 def _filled(text: str, words: Sequence[str] | None, subject: str) -> str:
+    text = with_plain_marks(text)
     if TRIGGER_MARK not in text:
         return text
     if words is None:

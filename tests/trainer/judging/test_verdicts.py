@@ -52,6 +52,9 @@ def test_scoring_is_added_without_rendering_and_a_scorer_that_fails_costs_only_i
     monkeypatch.delattr(Sampler, "__init__")
     scoring = {"featureModel": str(save_toy_feature_model(tmp_path / "features")), "promptModel": "none"}
     job = job.but(validation={"scoring": scoring})
+    job.stage(Stage.SCAN)  # If the run stopped here, the verdict without likeness must not be shipped.
+    with pytest.raises(client.UserError, match="its samples have not been scored yet"):
+        client.open_run(job.output.url()).fetch(tmp_path / "lora", step="recommended")
     with monkeypatch.context() as broken:
         broken.setattr("transformers.Dinov2Model.forward", lambda *_, **__: 1 / 0)
         verdict = job.run().json(paths.VERDICT)

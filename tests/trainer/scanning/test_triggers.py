@@ -74,6 +74,21 @@ def test_a_run_that_was_sealed_with_the_word_doubled_has_no_changed_data(job, cl
     assert "zqx 一只zqx猫" in [example.caption for example in job.examples()]
 
 
+@pytest.mark.parametrize("mark", ["[Trigger]", "[TRIGGER]", "[ trigger ]"])
+def test_a_mark_as_people_type_it_is_the_mark(mark):
+    assert trained(f"{mark} hikes", "zqx") == "zqx hikes"
+    assert prompt_with_trigger(Prompt(text=f"{mark} hikes"), ["zqx"]).text == "zqx hikes"
+
+
+def test_a_run_that_was_sealed_with_a_capitalised_mark_has_no_changed_data(job, clips, monkeypatch):
+    min(clips.glob("*.txt")).write_text("[Trigger] hikes")
+    with monkeypatch.context() as earlier:
+        earlier.setattr(captions, "with_plain_marks", lambda caption: caption)
+        job = job.but(data={"triggerWord": "zqx"}).prepare()
+    assert job.stage(Stage.SCAN).plan.input_warning is None
+    assert "zqx [Trigger] hikes" in [example.caption for example in job.examples()]
+
+
 @pytest.fixture
 def with_words(job, clips):
     """The job with a set for each word."""

@@ -149,6 +149,8 @@ def test_a_job_that_does_not_ask_gets_only_a_warning_of_cuts(job, films, tmp_pat
     job = job.but(data={"source": str(films), "windows": "all", "fallbackCaption": "a film"})
     answer = vft("check", job.file(), cwd=tmp_path).stdout
     assert "there is a cut in 4 of the 12 clips that were sampled, such as a.mp4 at 2.5 s" in answer
+    in_a_set = job.but(data={"source": None, "sets": [{"source": str(films), "windows": "all"}]})
+    assert "so set data.sets[0].windows: shots" in vft("check", in_a_set.file(), cwd=tmp_path).stdout
     assert not list(job.prepare().cache.list(ANALYSES))
 
 

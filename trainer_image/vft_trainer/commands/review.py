@@ -120,19 +120,24 @@ def cut_warning(data: Data, sampled: Sequence[Example], open_store: OpenStore) -
         if example.bucket.frames > 1 and data.all_sets[example.set_index].windows != "shots"
     ]
 
-    def cut_in(example: Example) -> str | None:
+    def cut_in(example: Example) -> tuple[str, str] | None:
+        """Where the first cut is, and the setting that would avoid it."""
         try:
             shots = _shots_in(example, data, open_store)
         except (Rejected, Stale):  # The contact sheet says so.
             return None
+        if len(shots) < 2:
+            return None
         path = data.all_sets[example.set_index].place(example.target.media.path)
-        return f"{path} at {example.target.start + shots[1][0]:.1f} s" if len(shots) > 1 else None
+        setting = f"data.sets[{example.set_index}].windows" if data.sets else "data.windows"
+        return f"{path} at {example.target.start + shots[1][0]:.1f} s", setting
 
     if not (cuts := list(filter(None, prefetched(cut_in, videos, ahead=2)))):
         return None
+    place, setting = cuts[0]
     return (
-        f"there is a cut in {len(cuts)} of the {len(videos)} clips that were sampled, such as {cuts[0]};"
-        " the model would learn to cut, so set data.windows: shots"
+        f"there is a cut in {len(cuts)} of the {len(videos)} clips that were sampled, such as {place};"
+        f" the model would learn to cut, so set {setting}: shots"
     )
 
 

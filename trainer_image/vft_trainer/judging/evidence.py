@@ -100,4 +100,4 @@ def _unchecked(contenders: Sequence[Contender], run: Run) -> Iterator[str]:
     if trigger_words(run.spec.data) and not has_drift:
         yield "Leaks were not looked for; that takes a prompt without the trigger word."
     if max(len(contender.samples) for contender in contenders) == 1:
-        yield "One sample a step has no interval; more prompts or validation.rendering.seeds give one."
+        yield "Each step has one sample, so chance may decide; add prompts or validation.rendering.seeds."

@@ -11,7 +11,7 @@ from vft.common.errors import UserError
 from vft.common.text import NotTextError, text_of
 from vft.common.words import has_word, whole_word
 from vft.spec.resolved_data import DataSet
-from vft.spec.trigger import TRIGGER_MARK
+from vft.spec.trigger import TRIGGER_MARK, with_plain_marks
 from vft.store import Store
 from vft_trainer.decoding.media import Media, extension
 from vft_trainer.decoding.media_info import Rejected
@@ -80,7 +80,7 @@ def final_captions(captions: str, where: str, data: DataSet) -> list[str]:
         raise NoCaption(f"has no caption; write one in {where}, or set data.captioner or fallbackCaption")
     lines = (captions or _normalised(data.fallback_caption, "data.fallbackCaption")).split("\n")
     trigger = _normalised(data.trigger_word, "data.triggerWord")
-    return [_with_trigger(caption, trigger) for caption in lines]
+    return [_with_trigger(with_plain_marks(caption), trigger) for caption in lines]
 
 
 def without_marks(caption: str, data: DataSet, run_word: str | None, path: str) -> str:

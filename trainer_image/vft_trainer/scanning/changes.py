@@ -1,6 +1,7 @@
 """Tells whether the data of a sealed run has changed since."""
 
 import collections
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ from vft.common.errors import Stale, Unavailable, UserError
 from vft.common.formatting import counted
 from vft.runs.dataset_report import DatasetReport
 from vft.runs.run_record import Run
+from vft.spec.trigger import TRIGGER_MARK, with_plain_marks
 from vft_trainer.cache.inventory import Inventory
 from vft_trainer.data.example import Example
 from vft_trainer.data.source import media_root
@@ -21,12 +23,14 @@ def _file_hash(media: Media) -> int:
 
 
 def _without_leading_trigger(example: Example, trigger_word: str | None) -> Example:
-    """Whether the word goes in front of a caption is the scan's choice, and no change in the user's files."""
+    """Where the word goes in a caption is the scan's choice, and no change in the user's files."""
     if not trigger_word:
         return example
-    prefix = f"{' '.join(trigger_word.split())} "
+    word = " ".join(trigger_word.split())
+    leading = re.compile(f"^(?:{re.escape(word)} )+")
     first, *others = (
-        replace(caption, text=caption.text.removeprefix(prefix)) for caption in example.captions
+        replace(caption, text=leading.sub("", with_plain_marks(caption.text).replace(TRIGGER_MARK, word)))
+        for caption in example.captions
     )
     return replace(example, caption=first.text, other_captions=tuple(others))
 

@@ -204,7 +204,8 @@ def _work_done(pod: Pod, current: Run, total: int) -> Plan:
         refuse_to_start_over(pod.output, current.spec.train, current.fork_step)
     refuse_shared_folders(pod.output, current)
     pod.output.delete(paths.RESULT)
-    if not validation.prompts:  # Nothing would bring it up to date.
+    # Without prompts nothing would renew the verdict, and with other prompts or scores it no longer holds.
+    if has_ended or not validation.prompts:
         pod.output.delete(paths.VERDICT)
     if saved and saved[-1] < total and _has_paused(pod.output, saved[-1], pod.request.spec.pause_at_step):
         pod.progress.report(_progress_at_the_pause(pod.output, saved[-1], total), "steps")

@@ -136,7 +136,7 @@ class Loop:
         if self._skips >= _MOST_SKIPS_IN_A_ROW or ends_badly:
             raise UserError(
                 f"the loss or its gradient is not finite in steps {step - self._skips + 1} to {step};"
-                " lower train.learningRate, or use train.precision: bf16 in place of fp16"
+                " lower train.learningRate, or use train.precision: bf16 if the job has fp16"
             )
 
     def _finish_saving(self) -> None:

@@ -55,7 +55,7 @@ class Validator:
         if not all(math.isfinite(draw.loss) for draw in (*draws, *trained)):
             raise UserError(
                 f"the held-out loss is not finite at step {step}, so these weights were not saved;"
-                " lower train.learningRate, or use train.precision: bf16 in place of fp16"
+                " lower train.learningRate, or use train.precision: bf16 if the job has fp16"
             )
         held_out = sorted({example.set_index for example in self.examples if example.held_out})
         counted = held_out or list(range(len(self.set_names)))
