@@ -37,7 +37,8 @@ def test_an_installed_wheel_runs_the_demo_and_the_demo_learns(tmp_path):
             for step in (0, 600)
         )
         assert after < before / 3
-    assert output.read(paths.REPORT).count(b"<video") == 14
+    steps, prompts, seeds = 7, 2, 2
+    assert output.read(paths.REPORT).count(b"<video") == steps * prompts * seeds
     assert "Usage: kubectl vft" in subprocess.check_output(
         [tmp_path / "env/bin/kubectl-vft", "--help"], text=True
     )
