@@ -115,6 +115,7 @@ def test_each_symptom_shows_its_cause(installed, models, hub, toy_model, clips, 
         kube("delete", "vft", "harbour", "--cascade=foreground")
 
         kube("create", "quota", "team", "--hard=requests.cpu=100m")
+        eventually(lambda: kube.get("quota", "team").get("status"))  # Until then it is not enforced.
         apply()
         installed.status_when(lambda status: "exceeded quota" in status["message"])
         guide.follow(until="vft check")

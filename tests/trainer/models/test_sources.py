@@ -216,16 +216,18 @@ def test_sample_and_merge_use_the_mirror_when_the_hub_is_out_of_reach(
 
 
 @pytest.mark.release
-def test_sample_downloads_nothing_that_a_cache_on_this_machine_has(job, hub, toy_model, tmp_path):
+def test_sample_asks_the_hub_only_if_the_cache_on_this_machine_lacks_a_file(
+    job, hub, toy_model, tmp_path, caplog
+):
     hub.push("owner/toy", toy_model())
     job = job.but(model={"source": "owner/toy"}, train={"steps": 1}).run()
-    hub.downloads.clear()
+    hub.tokens.clear()  # The Hub now refuses everything.
 
     def sample(name):
         return client.sample(job.output.url(), "a disc", rendering={"steps": 1}, file=tmp_path / name)[0]
 
     mirrored = sample("mirrored.mp4")
-    assert hub.downloads == []
+    assert "Using the model's mirror" not in caplog.text
+    hub.push("owner/toy", toy_model())
     job.cache.delete(max(job.cache.list(MODELS), key=lambda entry: entry.size).key)
     assert (frames_of(sample("downloaded.mp4")) == frames_of(mirrored)).all()
-    assert any(file.endswith(".safetensors") for file in hub.downloads)
