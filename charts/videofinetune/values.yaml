@@ -111,10 +111,11 @@ alerts:
   enabled: false
   labels: {}
 
-# If enabled, only train pods, the operator and the peers in `from` can reach the pods of a run.
+# Only train pods can reach the pods of a run, apart from the read-only port of their progress and metrics.
 networkPolicy:
-  enabled: false
-  # NetworkPolicy peers that may read the pods' metrics, such as [{namespaceSelector: {matchLabels: ...}}].
+  enabled: true
+  # NetworkPolicy peers that may read that port besides the operator, such as [{namespaceSelector: {matchLabels: ...}}].
+  # If this is empty and podMonitors are enabled, every pod of the cluster may read it.
   from: []
 
 operator:

@@ -6,6 +6,7 @@ import pytest
 from tests.harness.chart import REGISTRY, admit, config, config_json, helm, of_kind, rendered, rights
 from tests.harness.processes import eventually
 from tests.harness.tools import ROOT
+from vft_operator.companions import render_network_policy
 
 
 def test_the_chart_passes_lint():
@@ -101,8 +102,9 @@ def test_a_standby_brings_a_lease_and_only_the_rights_to_it():
 
 def test_the_network_policy_is_the_charts_in_chosen_namespaces_and_otherwise_the_operators(kube):
     scraper = {"podSelector": {"matchLabels": {"app": "prometheus"}}}
-    enabled = {"networkPolicy": {"enabled": True, "from": [scraper]}}
-    off, chosen, everywhere = rendered(), rendered(namespaces=["a"], **enabled), rendered(**enabled)
+    enabled = {"networkPolicy": {"from": [scraper]}, "podMonitors": {"enabled": True}}
+    off = rendered(networkPolicy={"enabled": False})
+    chosen, everywhere = rendered(namespaces=["a"], **enabled), rendered(**enabled)
     assert of_kind("NetworkPolicy", off) == of_kind("NetworkPolicy", everywhere) == []
     (policy,) = of_kind("NetworkPolicy", chosen)
     admit(kube, [policy])
@@ -113,6 +115,20 @@ def test_the_network_policy_is_the_charts_in_chosen_namespaces_and_otherwise_the
     assert rights(everywhere) - rights(off) == {
         (None, "networkpolicies", verb) for verb in ("get", "create", "patch")
     }
+
+
+@pytest.mark.parametrize(("is_monitored", "scrapers"), [(False, []), (True, [{"namespaceSelector": {}}])])
+def test_by_default_only_a_runs_own_ranks_can_reach_more_than_its_metrics(is_monitored, scrapers):
+    run = {
+        "apiVersion": "v1",
+        "kind": "Run",
+        "metadata": {"name": "harbour", "namespace": "team", "uid": "1"},
+    }
+    settings = config(podMonitors={"enabled": is_monitored}).network_policy
+    ranks, readers = render_network_policy(run, settings)["spec"]["ingress"]
+    own_ranks = {"videofinetune.dev/run": "harbour", "videofinetune.dev/stage": "train"}
+    assert ranks == {"from": [{"podSelector": {"matchLabels": own_ranks}}]}
+    assert (readers["from"][1:], readers["ports"]) == (scrapers, [{"port": "progress", "protocol": "TCP"}])
 
 
 def test_previews_get_a_priority_class_that_preempts_nothing():

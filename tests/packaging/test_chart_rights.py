@@ -16,7 +16,7 @@ from tests.harness.tools import ROOT
 from vft.protocol.stages import Plan
 from vft_operator.api import Kind
 
-EVERY_FEATURE = {"operator": {"replicas": 2}, "networkPolicy": {"enabled": True}}
+EVERY_FEATURE = {"operator": {"replicas": 2}}
 INDIRECT_CALLS = {
     "kopf's watches": {
         (name, verb)
@@ -84,7 +84,6 @@ def test_after_an_upgrade_the_operators_own_account_runs_a_gang_and_exclusions_s
         tmp_path / "charts/videofinetune",
         "--skip-crds",
         image=REGISTRY,
-        networkPolicy={"enabled": True},
     )
     kube("create", "configmap", "vft-excluded-nodes", "--from-literal=gpu-7=ECC")
     deploy("upgrade", CHART, "--reset-then-reuse-values", **EVERY_FEATURE)

@@ -52,7 +52,12 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- define "vft.progressReaders" -}}
 {{- $namespace := dict "matchLabels" (dict "kubernetes.io/metadata.name" .Release.Namespace) -}}
 {{- $operator := dict "namespaceSelector" $namespace "podSelector" (dict "matchLabels" (include "vft.selector" . | fromYaml)) -}}
-{{ prepend (.Values.networkPolicy.from | default list) $operator | toJson }}
+{{- $scrapers := .Values.networkPolicy.from | default list -}}
+{{- /* PodMonitors ask for a scraper, and the chart cannot know where it runs. */ -}}
+{{- if and (empty $scrapers) (.Values.podMonitors).enabled -}}
+{{- $scrapers = list (dict "namespaceSelector" dict) -}}
+{{- end -}}
+{{ prepend $scrapers $operator | toJson }}
 {{- end }}
 
 {{- define "vft.previewPriorityClass" -}}
