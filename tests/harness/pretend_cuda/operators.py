@@ -2,6 +2,8 @@
 
 import collections
 import functools
+import itertools
+import math
 import warnings
 from dataclasses import dataclass, field
 
@@ -64,6 +66,13 @@ def on_cpu(tensor):
 
 def is_computed(tensors):
     return all(tensor.numel() <= machine().most_computed for tensor in tensors)
+
+
+def _broadcasts_to_a_large_result(operator, tensors):
+    if torch.Tag.pointwise not in operator.tags:
+        return False
+    sizes = itertools.zip_longest(*(reversed(tensor.shape) for tensor in tensors), fillvalue=1)
+    return math.prod(map(max, sizes)) > machine().most_computed
 
 
 def _like(tensor, device):
@@ -144,7 +153,7 @@ def _run(operator, *args, **kwargs):
     tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
     device = _common_device(operator, tensors, kwargs)
     _account(operator, tensors)
-    if is_computed(tensors):
+    if is_computed(tensors) and not _broadcasts_to_a_large_result(operator, tensors):
         results, originals = _elsewhere(operator, (args, kwargs), "cpu")
     else:
         results, originals = _shapes_only(operator, (args, kwargs))
