@@ -75,7 +75,8 @@ def test_an_unwritable_folder(job, tmp_path):
         ),
         (
             {"data": {"fps": 4}},
-            "2 of 2 clips are rejected, leaving none: a-blue-disc-falls-down.mp4 lasts 1.1 s",
+            "2 of 2 clips are rejected, leaving none: a-blue-disc-falls-down.mp4 lasts 1.1 s, which gives 5"
+            " frames at 4 fps; 9 frames need 2.2 s; give data.frames or data.buckets a shorter length",
         ),
         ({"model": {"task": "imageToVideo"}}, "can be trained for textToVideo"),
         ({"model": {"expert": "lowNoise"}}, "applies only to a model with two denoisers"),

@@ -86,6 +86,11 @@ def too_short(seconds: float, fps: float, needed: int) -> Rejected:
     )
 
 
+def is_too_short(reason: str) -> bool:
+    """Whether this reason for a rejection is the one that `too_short` gives."""
+    return reason.startswith("lasts ") and " frames need " in reason
+
+
 def limit_pixels(width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
         raise Rejected(f"is {width}x{height}, and the limit is 8192x4320")

@@ -15,6 +15,7 @@ from vft.spec.data import Data
 from vft.store import Store
 from vft_trainer.data.example import Example
 from vft_trainer.data.order import draws_an_epoch
+from vft_trainer.decoding.media_info import is_too_short
 
 C = TypeVar("C", bound=Counts)
 
@@ -100,11 +101,18 @@ def enforce_limits(report: DatasetReport, data: Data, *, where: str) -> None:
             excess = (
                 f"more than data.max{state.title()}Percent ({limit:g})" if report.used else "leaving none"
             )
-            is_all_missing = report.missing == report.listed
-            hint = "; data.videoRoot says where an index's paths start" if is_all_missing else ""
-            raise UserError(f"{share}, {excess}: {first.path} {first.reason}{hint} ({where})")
+            raise UserError(f"{share}, {excess}: {_with_remedy(first, report)} ({where})")
     for set_report in (listed for listed in report.sets if not listed.used):
         prefix = f"{set_report.name}: " if set_report.name else ""
         first = next(p for p in (*report.problems, *report.left_out_windows) if p.path.startswith(prefix))
         of_set = set_report.name and f" of the set {set_report.name}"
-        raise UserError(f"none of the clips{of_set} is usable: {first.path} {first.reason} ({where})")
+        raise UserError(f"none of the clips{of_set} is usable: {_with_remedy(first, report)} ({where})")
+
+
+def _with_remedy(problem: Problem, report: DatasetReport) -> str:
+    sentence = f"{problem.path} {problem.reason}"
+    if problem.reason == NO_FILE and report.missing == report.listed:
+        return f"{sentence}; data.videoRoot says where an index's paths start"
+    if is_too_short(problem.reason):
+        return f"{sentence}; give data.frames or data.buckets a shorter length"
+    return sentence
