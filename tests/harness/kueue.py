@@ -1,7 +1,8 @@
 """Plays Kueue 0.19 for one ClusterQueue, with its habits: see each comment."""
 
 import contextlib
-import threading
+
+from tests.harness.background import repeating
 
 _GROUP = "kueue.x-k8s.io"
 _CRD = {
@@ -113,17 +114,11 @@ def _gpus(job):
 def kueue_in(kube, *, seconds_between_syncs=0.3):
     kube.apply(_CRD)
     kube("wait", "--for=condition=Established", f"crd/workloads.{_GROUP}")
-    kueue, over = Kueue(kube), threading.Event()
+    kueue = Kueue(kube)
 
-    def keep_syncing():
-        while not over.wait(seconds_between_syncs):
-            with contextlib.suppress(AssertionError):  # A Job may be deleted between two requests.
-                kueue.sync()
+    def sync():
+        with contextlib.suppress(AssertionError):  # A Job may be deleted between two requests.
+            kueue.sync()
 
-    thread = threading.Thread(target=keep_syncing)
-    thread.start()
-    try:
+    with repeating(sync, seconds_between_syncs):
         yield kueue
-    finally:
-        over.set()
-        thread.join()

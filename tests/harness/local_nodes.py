@@ -7,7 +7,6 @@ asks for GPUs is started on the CPU. Nothing needs root or an image.
 
 import base64
 import contextlib
-import itertools
 import json
 import os
 import random
@@ -25,6 +24,7 @@ from urllib.parse import urlsplit
 import psutil
 import urllib3
 
+from tests.harness.background import repeating
 from tests.harness.commands import warm_start
 from vft.launch.machine import free_port
 from vft.protocol import names
@@ -33,7 +33,7 @@ from vft_trainer.supervisor.mailbox import Mailbox
 _H100 = {"nvidia.com/gpu.product": "NVIDIA-H100-80GB-HBM3"}
 _CAPACITY = {"cpu": 96, "memory": "2Ti", "ephemeral-storage": "2Ti", "pods": 110, "nvidia.com/gpu": 8}
 _SECONDS_BETWEEN_SYNCS = 0.4
-_SYNCS_BETWEEN_HEARTBEATS = 20
+_SECONDS_BETWEEN_HEARTBEATS = 8
 
 
 @dataclass
@@ -235,23 +235,14 @@ def _serving_logs(nodes):
 @contextlib.contextmanager
 def local_nodes(kube, folder, count):
     """So many nodes of eight H100s each. `kube` must be a control plane of the test's own."""
-    nodes, over = LocalNodes(kube, folder, count), threading.Event()
-
-    def keep_syncing():
-        for turn in itertools.count():
-            if turn % _SYNCS_BETWEEN_HEARTBEATS == 0:
-                nodes.beat()
-            nodes.sync()
-            if over.wait(_SECONDS_BETWEEN_SYNCS):
-                return
-
+    nodes = LocalNodes(kube, folder, count)
     with _serving_logs(nodes) as port:
         nodes.register(port)
-        thread = threading.Thread(target=keep_syncing)
-        thread.start()
         try:
-            yield nodes
+            with (
+                repeating(nodes.beat, _SECONDS_BETWEEN_HEARTBEATS),
+                repeating(nodes.sync, _SECONDS_BETWEEN_SYNCS),
+            ):
+                yield nodes
         finally:
-            over.set()
-            thread.join()
             nodes.stop()

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 import pytest
 from markdown_it import MarkdownIt
 
+from tests.harness.schemas import fields
 from tests.harness.tools import ROOT
 from vft.protocol.crd import structural_schema
 from vft.spec.data import SetSettings
@@ -85,17 +86,12 @@ def test_the_pages_that_the_source_cites_exist():
     assert {ROOT / page for page in cited} - {*PAGES} == set()
 
 
-def fields(schema, prefix=""):
-    for key, field in schema.get("properties", {}).items():
-        yield prefix + key
-        yield from fields(field.get("items", field), f"{prefix}{key}{'[]' if 'items' in field else ''}.")
-
-
 def test_every_field_of_the_spec_has_a_row_or_a_heading():
     page = ROOT / "docs/spec.md"
     shown = {part.content.strip("`") for kind in ("td_open", "heading_open") for part in contents(page, kind)}
     # A set's own value for a field of `data` is described once, there.
     inherited = tuple(f"data.sets[].{field.alias}" for field in SetSettings.model_fields.values())
-    assert [path for path in fields(structural_schema(Spec)) if path not in shown] == [
-        path for path in fields(structural_schema(Spec)) if path.startswith(inherited)
+    paths = [path for path, _ in fields(structural_schema(Spec))]
+    assert [path for path in paths if path not in shown] == [
+        path for path in paths if path.startswith(inherited)
     ]

@@ -5,18 +5,12 @@ import re
 
 import pytest
 
+from tests.harness.schemas import fields
 from vft.protocol.crd import crd, sweep_crd
 from vft.spec.sweep import SweepSpec
 
 MOST_ANNOTATION_BYTES = 256 * 1024
 """A client-side `kubectl apply` keeps the whole object in an annotation. etcd's own limit is 1.5 MiB."""
-
-
-def fields(schema, prefix=""):
-    inner = schema.get("items") or schema.get("additionalProperties") or schema
-    for name, field in inner.get("properties", {}).items():
-        yield prefix + name, field
-        yield from fields(field, f"{prefix}{name}.")
 
 
 @pytest.mark.parametrize("definition", [crd, sweep_crd])
