@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Sequence
 
 from vft.common.errors import UserError
-from vft.spec.trigger import TRIGGER_MARK, with_plain_marks
+from vft.spec.trigger import TRIGGER_MARK, has_trigger_mark
 
 MOST_CAPTIONS = 256
 MOST_BYTES = 60 * 1000
@@ -24,7 +24,7 @@ def checked_captions(typed: str | Sequence[str], *, has_trigger_word: bool) -> l
             raise UserError(f"the caption has the character U+{ord(char):04X}, which is not text; remove it")
         if len(caption.encode()) > MOST_BYTES:
             raise UserError(f"the caption is longer than {MOST_BYTES:,} bytes; shorten it")
-        if TRIGGER_MARK in with_plain_marks(caption) and not has_trigger_word:
+        if has_trigger_mark(caption) and not has_trigger_word:
             raise UserError(
                 f"the caption has {TRIGGER_MARK}, and the job has no data.triggerWord to put there"
             )

@@ -23,6 +23,10 @@ def with_plain_marks(text: str) -> str:
     return _AS_TYPED.sub(TRIGGER_MARK, text)
 
 
+def has_trigger_mark(text: str) -> bool:
+    return bool(_AS_TYPED.search(text))
+
+
 def trigger_words(data: Data) -> list[str]:
     """The distinct trigger words of a run's sets, spaced as they are in its captions."""
     words = (" ".join((settings.trigger_word or "").split()) for settings in data.all_sets)

@@ -12,6 +12,7 @@ from vft_trainer.data.source import media_root, split_source
 from vft_trainer.decoding.media import PICTURES, VIDEOS, Media, extension
 from vft_trainer.decoding.media_info import MediaInfo, Rejected
 from vft_trainer.families import Family
+from vft_trainer.families.tasks.base import Role
 from vft_trainer.runtime.hashing import seed_for
 from vft_trainer.runtime.workspace import Workspace
 from vft_trainer.scanning.captions import final_captions
@@ -54,14 +55,20 @@ class Glance:
         return sorted(info.seconds for info in self.footage if info.seconds and not info.still)
 
 
-def list_set(spec: ResolvedSpec, data: DataSet, family: Family, workspace: Workspace) -> Listing:
+def list_set(
+    spec: ResolvedSpec,
+    data: DataSet,
+    family: Family,
+    workspace: Workspace,
+    further_roles: Sequence[Role] = (),
+) -> Listing:
     """Lists a set as the scan does. Of a huge one it takes some of the first files, and reads no index."""
     entries = () if _names_few_clips(data, workspace) else workspace.open_store(media_root(data)).list()
     listed = (Media.of(entry) for entry in entries if "/." not in f"/{entry.key}")
     visible = list(itertools.islice(listed, MOST_FILES + 1))
     shards = [media for media in visible if extension(media.key) == ".tar"]
     if len(visible) <= MOST_FILES and len(shards) <= _MOST_SHARDS:
-        files = SetFiles(spec, data, family, workspace)
+        files = SetFiles(spec, data, family, workspace, further_roles)
         layout, clips, problems = files.list_clips()
         unusable = [problem.path for problem in problems]
         return Listing(files, clips, len(clips), is_sidecars=layout == "sidecars", unusable=unusable)
@@ -77,7 +84,7 @@ def list_set(spec: ResolvedSpec, data: DataSet, family: Family, workspace: Works
         masks=False,
         mask_folder=None,
     )
-    files = SetFiles(spec, plain, family, workspace)
+    files = SetFiles(spec, plain, family, workspace, further_roles)
     files.dataset.files = {media.key: media for media in kept}
     clips = files.list_clips()[1]
     count = len(clips) * len(shards) // _SHARDS_OPENED if has_shards else len(stems)

@@ -1,7 +1,6 @@
 """For `vft init`: fits a new job to its model and to some of its footage."""
 
 import contextlib
-import copy
 import math
 import posixpath
 from collections.abc import Iterator, Sequence
@@ -94,10 +93,8 @@ def _with_task(draft: Draft, family: Family, workspace: Workspace) -> tuple[Draf
     }
     if not needs:
         return draft, family
-    of_any_task = copy.copy(family)  # With the roles of all those tasks, one listing finds the files of each.
-    of_any_task.roles = (*needs.values(), *family.roles)
     spec = _resolved(draft.spec, family, workspace)
-    clips = list_set(spec, spec.data.all_sets[0], of_any_task, workspace).clips
+    clips = list_set(spec, spec.data.all_sets[0], family, workspace, further_roles=list(needs.values())).clips
     for task, needed in needs.items():
         if 2 * sum(role.name == needed.name for clip in clips for role, _ in clip.conditions) > len(clips):
             note = f"Most clips have a {needed.noun}, so the task is {task}."

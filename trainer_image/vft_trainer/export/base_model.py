@@ -36,19 +36,22 @@ class BaseModelFiles:
         self._check = check
         self._scratch = scratch
         self._open_store = partial(open_store, storage=storage, patient=False)
-        try:
-            if mirror and _is_on_this_machine(mirror):
-                pinned, self._place = _from_mirror(mirror, storage)
-            else:
-                pinned, self._place = self._from_source(model, recipe, is_patient=not mirror)
-        except ExplainedError as error:
-            if mirror is None:
-                raise
-            log.warning("Using the model's mirror in %s, because %s", mirror.cache, error)
-            pinned, self._place = _from_mirror(mirror, storage)
+        pinned, self._place = self._locate(model, recipe, mirror, storage)
         self.pinned = with_denoiser(pinned, model.denoiser, self._open_store, hashed=False)
         has_plain_captions = bool(recipe and recipe.has_plain_captions)
         self.family = family_of(self.pinned.but(has_plain_captions=has_plain_captions))
+
+    def _locate(
+        self, model: Model, recipe: Recipe | None, mirror: Mirror | None, storage: Storage
+    ) -> tuple[PinnedModel, _Place]:
+        if mirror is None:
+            return self._from_source(model, recipe, is_patient=True)
+        if not _is_on_this_machine(mirror):
+            try:
+                return self._from_source(model, recipe, is_patient=False)
+            except ExplainedError as error:
+                log.warning("Using the model's mirror in %s, because %s", mirror.cache, error)
+        return _from_mirror(mirror, storage)
 
     def _from_source(
         self, model: Model, recipe: Recipe | None, *, is_patient: bool

@@ -7,7 +7,7 @@ an input that training does not give. Either could train another model than its 
 
 import inspect
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import diffusers
@@ -19,8 +19,6 @@ _NOTES = {"model_type", "name_or_path", "dtype", "torch_dtype"}
 _LEFTOVERS = {"clip_output": False, "guidance_embeds": False, "pooled_projection_dim": 768}
 """Settings that released models have, and that their classes do without."""
 _AUTOENCODERS = ("vae", "audio_vae")
-_UNKNOWN = object()
-"""The default of a setting that diffusers does not know."""
 _OF_LAYERS = {
     "act_fn",
     "activation_fn",
@@ -38,22 +36,25 @@ _OF_LAYERS = {
 
 def unimplemented_switches(family: Family) -> list[str]:
     """The denoiser's switches that are not at their defaults and that nothing here implements."""
+    defaults = _options(family.denoiser.module_class())
+    implemented = defaults.keys() & {*_OF_LAYERS, *family.denoiser.switches}
     return [
         _shown(name, value)
-        for component, name, value, default in _unimplemented(family)
-        if component == "denoiser"
+        for name, value in family.config.denoiser.items()
+        if not (_is_a_note(name) or name in implemented)
         and isinstance(value, bool | str)
-        and value != (False if default is _UNKNOWN else default)
+        and value != defaults.get(name, False)
     ]
 
 
 def unknown_settings(family: Family) -> dict[str, list[str]]:
     """By component, the settings of any kind that diffusers passes over."""
-    found: dict[str, list[str]] = {}
-    for component, name, value, default in _unimplemented(family):
-        if default is _UNKNOWN and value not in (None, _LEFTOVERS.get(name)):
-            found.setdefault(component, []).append(_shown(name, value))
-    return found
+    found = {"denoiser": _passed_over(family.config.denoiser, family.denoiser.module_class())}
+    for component in _AUTOENCODERS:
+        if component in family.configs:
+            module_class = getattr(diffusers, family.config.pipeline[component][1])
+            found[component] = _passed_over(family.configs[component], module_class)
+    return {component: settings for component, settings in found.items() if settings}
 
 
 def differing_settings(family: Family, other: Mapping[str, Any]) -> list[str]:
@@ -68,18 +69,13 @@ def differing_settings(family: Family, other: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def _unimplemented(family: Family) -> Iterator[tuple[str, str, Any, Any]]:
-    """Each setting that needs more than diffusers gives, with its component, its value and its default."""
-    options = _options(family.denoiser.module_class())
-    implemented = options.keys() & {*_OF_LAYERS, *family.denoiser.switches}
-    for name, value in family.config.denoiser.items():
-        if not (_is_a_note(name) or name in implemented):
-            yield "denoiser", name, value, options.get(name, _UNKNOWN)
-    for component in (component for component in _AUTOENCODERS if component in family.configs):
-        options = _options(getattr(diffusers, family.config.pipeline[component][1]))
-        for name, value in family.configs[component].items():
-            if not (_is_a_note(name) or name in options):
-                yield component, name, value, _UNKNOWN
+def _passed_over(config: Mapping[str, Any], module_class: Any) -> list[str]:
+    options = _options(module_class)
+    return [
+        _shown(name, value)
+        for name, value in config.items()
+        if not (_is_a_note(name) or name in options) and value not in (None, _LEFTOVERS.get(name))
+    ]
 
 
 def _options(module_class: Any) -> dict[str, Any]:

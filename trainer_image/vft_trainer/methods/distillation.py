@@ -15,7 +15,7 @@ from vft.runs.cache_scheme import LOSS_MASK
 from vft.spec import train as written
 from vft.spec.methods.distillation import NEGATIVE, Distillation
 from vft.spec.resolved import ResolvedSpec, Train
-from vft.spec.trigger import TRIGGER_MARK, with_plain_marks
+from vft.spec.trigger import TRIGGER_MARK, has_trigger_mark
 from vft_trainer.engine.batch import View, Views
 from vft_trainer.engine.method import CachedExample, Losses, Phase, Randomness
 from vft_trainer.engine.model import Model, ModelPlan, Models
@@ -270,7 +270,7 @@ def _obstacles(spec: ResolvedSpec, family: Family, settings: Distillation) -> It
         lowest, highest = trained_levels(train.timesteps, expert.judged_levels)
         if lowest >= highest:
             yield "train.timesteps.min and max leave out all the levels at which a sample can be judged"
-    if TRIGGER_MARK in with_plain_marks(settings.negative_prompt):
+    if has_trigger_mark(settings.negative_prompt):
         yield f"its negativePrompt has {TRIGGER_MARK}; write the word itself"
     no_loss = "there is no held-out loss, and the verdict on validation.prompts chooses the step"
     unusable = {

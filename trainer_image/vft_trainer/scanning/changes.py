@@ -1,7 +1,6 @@
 """Tells whether the data of a sealed run has changed since."""
 
 import collections
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -27,11 +26,14 @@ def _without_leading_trigger(example: Example, trigger_word: str | None) -> Exam
     if not trigger_word:
         return example
     word = " ".join(trigger_word.split())
-    leading = re.compile(f"^(?:{re.escape(word)} )+")
-    first, *others = (
-        replace(caption, text=leading.sub("", with_plain_marks(caption.text).replace(TRIGGER_MARK, word)))
-        for caption in example.captions
-    )
+
+    def stripped(text: str) -> str:
+        text = with_plain_marks(text).replace(TRIGGER_MARK, word)
+        while text.startswith(f"{word} "):
+            text = text.removeprefix(f"{word} ")
+        return text
+
+    first, *others = (replace(caption, text=stripped(caption.text)) for caption in example.captions)
     return replace(example, caption=first.text, other_captions=tuple(others))
 
 

@@ -15,6 +15,7 @@ from vft_trainer.decoding.audio import SoundInfo
 from vft_trainer.decoding.media import Media
 from vft_trainer.decoding.media_info import MediaInfo, Pixels, Rejected
 from vft_trainer.families import Family
+from vft_trainer.families.tasks.base import Role
 from vft_trainer.runtime.hashing import digest
 from vft_trainer.runtime.workspace import Workspace
 from vft_trainer.scanning import captions
@@ -55,10 +56,17 @@ class SoundHeader:
 
 
 class SetFiles:
-    def __init__(self, spec: ResolvedSpec, data: DataSet, family: Family, workspace: Workspace) -> None:
+    def __init__(
+        self,
+        spec: ResolvedSpec,
+        data: DataSet,
+        family: Family,
+        workspace: Workspace,
+        further_roles: Sequence[Role] = (),
+    ) -> None:
         self.data = data
         self._fps = spec.data.fps
-        self.dataset = Dataset(spec, data, family, workspace)
+        self.dataset = Dataset(spec, data, family, workspace, further_roles)
         self._scan_cache = self.dataset.scan_cache
         self.run_trigger_word = spec.data.trigger_word
         """The word that the set has inherited, unless it gives its own or none."""

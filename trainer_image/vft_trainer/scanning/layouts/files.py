@@ -74,9 +74,17 @@ class Listed:
 class Dataset:
     """A dataset's files. An index's paths are looked up in a listing, so they cannot lead out of it."""
 
-    def __init__(self, spec: ResolvedSpec, data: DataSet, family: Family, workspace: Workspace) -> None:
+    def __init__(
+        self,
+        spec: ResolvedSpec,
+        data: DataSet,
+        family: Family,
+        workspace: Workspace,
+        further_roles: Sequence[Role] = (),
+    ) -> None:
+        """`further_roles` are looked for too, though the run's task does not have them."""
         open_store = workspace.open_store
-        roles = method_of(family, spec.train).roles()
+        roles = (*further_roles, *method_of(family, spec.train).roles())
         self.data = data
         self.scan_cache = ScanCache(open_store(spec.storage.cache), scans_folder(data), workspace.progress)
         self.roles = [role for role in roles if data.masks or role.name != LOSS_MASK]
