@@ -173,7 +173,10 @@ def publish(
     file_name: _FileName = None,
     license: Annotated[
         str | None,
-        typer.Option(help="The licence for the model card, by its id on the Hub, such as apache-2.0."),
+        typer.Option(
+            help="The licence for the model card, by its id on the Hub, such as apache-2.0. Default: the one"
+            " that you last published to this repository."
+        ),
     ] = None,
     namespace: Namespace = None,
     endpoint: Endpoint = None,

@@ -30,6 +30,8 @@ class ShownSample(Record):
     """Whether it was compared with the footage. One that was found to be a copy is never shown."""
     has_conditions: bool
     """Whether it was rendered from a picture or a video of the user's, which it then shows."""
+    is_caption: bool = False
+    """Whether its prompt is a caption of the footage."""
 
 
 class ScoreRow(Record):

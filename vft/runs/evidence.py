@@ -10,6 +10,7 @@ from vft.runs import paths, record_files
 from vft.runs.card_facts import Evidence, ScoreRow, ShownSample
 from vft.runs.manifests import GALLERY, RenderedSample, SamplesManifest
 from vft.runs.record_files import Damaged
+from vft.runs.run_record import load_run
 from vft.runs.scores import Scores, load_scores
 from vft.runs.verdict import Candidate, RunVerdict, load_verdict
 from vft.spec.rendering import Prompt
@@ -30,6 +31,7 @@ def evidence_for(output: Store, step: int) -> tuple[Evidence | None, dict[str, b
         return None, {}
     scores = load_scores(output, manifest).samples
     verdict = load_verdict(output)
+    captions = load_run(output).captions_as_prompts
     recommended = None
     if verdict and verdict.recommended == step:
         recommended = 1 if verdict.strength is None else verdict.strength
@@ -45,7 +47,7 @@ def evidence_for(output: Store, step: int) -> tuple[Evidence | None, dict[str, b
         except (Missing, Damaged) as error:
             log.warning("Warning: the model card lacks a sample, since %s", error)
         else:
-            shown.append(_shown(sample.prompt, path, scores.get(sample.file.path, Scores())))
+            shown.append(_shown(sample.prompt, path, scores.get(sample.file.path, Scores()), captions))
     evidence = Evidence(
         samples=shown,
         copies=len(copies),
@@ -71,7 +73,7 @@ def _in_order_of_showing(samples: Sequence[RenderedSample], strength: float) -> 
     return [sample for _, sample in sorted(numbered, key=lambda pair: pair[0])]
 
 
-def _shown(prompt: Prompt, path: str, scores: Scores) -> ShownSample:
+def _shown(prompt: Prompt, path: str, scores: Scores, captions: Sequence[str]) -> ShownSample:
     return ShownSample(
         path=path,
         prompt=prompt.text,
@@ -79,6 +81,7 @@ def _shown(prompt: Prompt, path: str, scores: Scores) -> ShownSample:
         strength=_strength_of(prompt),
         is_checked=scores.similarity is not None,
         has_conditions=bool(prompt.model_dump(exclude=_PLAIN_FIELDS, exclude_none=True)),
+        is_caption=prompt.text in captions,
     )
 
 

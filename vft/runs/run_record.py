@@ -77,6 +77,8 @@ class Run(RunOutline):
     captioner: PinnedFiles | None = None
     prompt_files: dict[str, str] = {}
     """The identity of each picture or video that a prompt names, by its location."""
+    captions_as_prompts: list[str] = []
+    """The validation prompts, present and past, that are captions of the footage. None is published."""
     stacked_loras: list[PinnedLora] = []
     """The LoRAs of `validation.rendering.adapters`, as the last scan found them."""
     scoring_models: dict[str, ScoringModel] = {}

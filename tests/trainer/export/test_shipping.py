@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -223,6 +224,24 @@ def test_a_published_run_is_private_has_no_address_and_still_works(harbour, hub,
         rendered(copy, base=str(toy_model()))
     command("fetch", output.url(), tmp_path / "lora", "--step", 1)
     assert rendered(copy, base=str(toy_model()), denoiser=denoiser) == rendered(tmp_path / "lora")
+
+
+def test_a_prompt_that_is_a_caption_is_fetched_and_never_published(harbour, clips, hub, tmp_path):
+    for file in clips.glob("*.txt"):
+        file.write_text("Unchecked\n")
+    prompts = [{"text": text} for text in ("unchecked", "[trigger]  unchecked", "not unchecked")]
+    job = harbour.but(train={"steps": 1}, validation={"prompts": prompts}).prepare()
+    output = job.but(validation={"prompts": None}).run().output
+    assert job.json(paths.RUN)["captionsAsPrompts"] == ["unchecked", "zqx  unchecked"]
+    add_samples(output, 1)
+    command("fetch", output.url(), folder := tmp_path / "lora")
+    assert "`unchecked`" in (folder / paths.MODEL_CARD).read_text()
+    command("publish", output.url(), REPOSITORY, "--license", "mit")
+    command("publish", folder, REPOSITORY)
+    fields = front_matter(hub.files(REPOSITORY)[paths.MODEL_CARD].decode())
+    assert [shown["text"] for shown in fields["widget"]][:3] == [ODD_PROMPT, "(withheld)", "conditioned"]
+    assert fields["license"] == "mit"
+    assert not re.search(rb"[`\"]unchecked[`\"]", everything_sent(hub))
 
 
 @pytest.mark.release

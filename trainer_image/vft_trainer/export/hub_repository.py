@@ -46,6 +46,13 @@ class HubRepository:
     def url(self) -> str:
         return f"{self._api.endpoint}/{self._name}"
 
+    @property
+    def license(self) -> str | None:
+        """The licence that an earlier publish has named."""
+        with _explained(self._name):
+            earlier = self._earlier_manifest(self._info) if self._info else None
+        return earlier.card.license if earlier and earlier.card else None
+
     def publish(self, copy: PublicCopy, message: str) -> str:
         """Replaces any earlier export with this one in a single commit, and gives that commit's id."""
         with _explained(self._name):
@@ -91,7 +98,8 @@ class HubRepository:
     def _stale_files(self, info: hub.ModelInfo, manifest: ExportManifest) -> list[str]:
         """The earlier export's files that the new one lacks. Raises if a user's file is in the way."""
         present = {sibling.rfilename for sibling in info.siblings or []}
-        earlier = self._earlier_checksums(info) if paths.MANIFEST in present else {}
+        published = self._earlier_manifest(info)
+        earlier = {file.path: file.sha256 for file in published.files} if published else {}
         new = {file.path: file.sha256 for file in manifest.files}
         stale = []
         for path in sorted(present):
@@ -107,13 +115,14 @@ class HubRepository:
                 log.warning("Warning: %s in %s is no part of this export, and stays", path, self._name)
         return stale
 
-    def _earlier_checksums(self, info: hub.ModelInfo) -> dict[str, str]:
+    def _earlier_manifest(self, info: hub.ModelInfo) -> ExportManifest | None:
+        if not any(sibling.rfilename == paths.MANIFEST for sibling in info.siblings or []):
+            return None
         with self._downloaded(info, paths.MANIFEST) as file:
             try:
-                manifest = record_files.load(open_store(str(file.parent)), file.name, ExportManifest)
+                return record_files.load(open_store(str(file.parent)), file.name, ExportManifest)
             except Damaged:
                 raise self._in_the_way(paths.MANIFEST) from None
-        return {file.path: file.sha256 for file in manifest.files}
 
     def _checksum(self, info: hub.ModelInfo, path: str) -> str | None:
         """The Hub knows the SHA-256 only of large files, so a small one is downloaded."""

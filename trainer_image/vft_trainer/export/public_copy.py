@@ -1,4 +1,4 @@
-"""An export as strangers may see it: without addresses, and without samples that may show the footage."""
+"""An export as strangers may see it: without addresses, captions or samples that may show the footage."""
 
 import json
 import logging
@@ -19,6 +19,7 @@ from vft_trainer.export.local_export import LocalExport
 
 log = logging.getLogger(__name__)
 
+_WITHHELD = "(withheld)"
 _TEXT_SETTINGS = {
     *("triggerWord", "mode", "modules", "targets", "name", "shape", "distribution"),
     *("precision", "basePrecision", "offload", "recompute", "compile"),
@@ -52,6 +53,7 @@ def public_copy(
         kept = shown if samples else []
     else:
         kept = [] if _has_seen_other_footage(local.recipe, facts) else list(filter(_is_safe, shown))
+    kept = [sample.but(prompt=_WITHHELD) if sample.is_caption else sample for sample in kept]
     facts = facts.but(
         settings=_without_addresses(facts.settings),
         evidence=facts.evidence and facts.evidence.but(samples=kept),
@@ -121,7 +123,7 @@ def _without_addresses(value: Any, key: str = "") -> Any:
         case list():
             return [_without_addresses(item, key) for item in value]
         case str() if key not in _TEXT_SETTINGS:
-            return "(withheld)"
+            return _WITHHELD
     return value
 
 

@@ -3,6 +3,7 @@
 import importlib.metadata
 import itertools
 import logging
+import textwrap
 import uuid
 from collections.abc import Callable
 from pathlib import Path
@@ -54,6 +55,8 @@ Survey = Callable[[DataDefaults, ResolvedSpec, Family], DataDefaults]
 
 _LIBRARIES = ("torch", "deepspeed", "diffusers", "transformers", "peft", "av")
 _LEAST_USUAL_FOR_PRODIGY = 0.1
+_CHANGES_CHARACTERS = 350
+"""A pod's last message is cut short, and the remedy at its end must still fit."""
 
 
 def resolve_run(
@@ -130,6 +133,7 @@ def resolve_run(
         model=model,
         adapters=parent.adapters if parent else pin_adapters(spec, family, open_store),
         captioner=captioner,
+        captions_as_prompts=parent.captions_as_prompts if parent else [],
         scoring_models=scoring_models,
         versions=versions,
         operations={str(bucket): fit.trace(bucket, degree=1).training_operations for bucket in buckets},
@@ -319,4 +323,5 @@ def _changed_text_encoder(before: Train, after: Train) -> list[str]:
 
 def _refuse(changes: list[str], problem: str, remedy: str) -> None:
     if changes:
-        raise UserError(f"{problem} ({'; '.join(changes)}); undo the change, or {remedy}")
+        shown = textwrap.shorten("; ".join(changes), _CHANGES_CHARACTERS, placeholder=" ...")
+        raise UserError(f"{problem} ({shown}); undo the change, or {remedy}")

@@ -36,6 +36,7 @@ from vft_trainer.planning.remedies import memory_warning
 from vft_trainer.planning.smaller_gangs import smaller_gangs
 from vft_trainer.sampling.backlog import backlog
 from vft_trainer.scanning.accounting import publish_report
+from vft_trainer.scanning.caption_prompts import with_captions_as_prompts
 from vft_trainer.scanning.dataset_scan import scan_dataset
 from vft_trainer.scanning.preparation import Preparation
 from vft_trainer.stages.pod import Pod
@@ -85,6 +86,7 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
     examples, report, doubt, lacking = (
         (sealed.examples, sealed.report, sealed.warning, None) if sealed else _scan(pod, checked)
     )
+    current = with_captions_as_prompts(current, examples)
     unused = sealed.unused_changes if sealed else None
     if doubt := ". Also, ".join(filter(None, [doubt, unused])) or None:
         log.warning("Warning: %s", doubt)
@@ -95,11 +97,12 @@ def _plan(pod: Pod, checked: CheckedRun) -> Plan:
     done = _work_done(pod, current, sealed.last_step) if sealed else Plan()
     done = done.but(input_warning=doubt, unused_changes=unused)
     if done.complete or done.paused_at:
-        # Such a run is left as it is, unless it is a copy, or has new models for `vft score`.
+        # Such a run is left as it is, unless it is a copy, or has news for `vft score` or `vft publish`.
         if has_new_scorers := current.scoring_models != pod.run.scoring_models:
             write_references(current, examples, cache)
             _mirror(pod, current, cache)
-        if has_new_scorers or current.id != pod.run.id:
+        has_new_captions = current.captions_as_prompts != pod.run.captions_as_prompts
+        if has_new_scorers or has_new_captions or current.id != pod.run.id:
             pod.output.write(paths.RUN, record_files.to_json(current))
         return done
     if not sealed:
