@@ -11,6 +11,7 @@ from vft.common.errors import UserError
 from vft.protocol.stage_table import STAGES
 from vft.protocol.stages import Stage
 from vft.protocol.status import ENDED, HeldOutput, Phase, Status, StoreAddress
+from vft.spec import Spec
 from vft_operator import bad_nodes, gang_size, waiting, webhook
 from vft_operator.attempts import current_job, fail, follow_job
 from vft_operator.cleanup import has_ended, jobs_to_delete, may_still_write
@@ -20,7 +21,7 @@ from vft_operator.edits import follow_spec, spec_digest
 from vft_operator.exclusions import Exclusions, in_force
 from vft_operator.observed import Observed, ObservedJob
 from vft_operator.previews import current_preview, follow_previews
-from vft_operator.status_fields import describe
+from vft_operator.status_fields import describe, with_last_save
 from vft_operator.usage import with_usage
 
 POLL = timedelta(seconds=5)
@@ -69,6 +70,8 @@ def decide(observed: Observed, config: Config, now: datetime) -> Decision:
     others = [other for other in observed.jobs if other is not job and other is not preview]
     old_pods = [*observed.orphaned_pods, *(pod for other in others for pod in other.pods)]
     terminating = sum(may_still_write(pod, now) for pod in old_pods)
+    if status.phase is Phase.SUSPENDED:
+        status = with_last_save(status, old_pods)
     has_queue = bool(spec.compute.queue or (pool and pool.queue))
     status = describe(status, job, terminating=terminating, has_queue=has_queue)
     if misplacement and status.stage and not job:
@@ -125,6 +128,10 @@ def _place(observed: Observed, status: Status, config: Config) -> tuple[Status, 
     """Finds the run's pool. A spec that suits none fails, but if the pools have changed its Job goes on."""
     last_pool = observed.status.pool
     if not status.stage:
+        named = config.pools.get(config.pool_name(observed.spec))
+        if named and not last_pool and status.phase is Phase.SUSPENDED:  # It was created so.
+            is_open = named.limits.serves(observed.namespace)
+            status = status.but(storage=_store_address(observed.spec, named) if is_open else None)
         return status.but(pool=last_pool), None, None
     try:
         spec, pool = config.place(observed.spec, observed.namespace)
@@ -134,11 +141,16 @@ def _place(observed: Observed, status: Status, config: Config) -> tuple[Status, 
         return status, None, f"{error}; the run waits until the spec or the pools change"
     if not status.pool and (before := config.pools.get(last_pool or "")) and before.image != pool.image:
         status = status.but(trainer_image=None)  # The old image may lack the new fabric's libraries.
-    storage = spec.storage
-    address = StoreAddress(
+    return status.but(pool=config.pool_name(spec), storage=_store_address(observed.spec, pool)), pool, None
+
+
+def _store_address(spec: Spec, pool: Pool) -> StoreAddress | None:
+    if not pool.storage:
+        return None
+    storage = pool.applied_to(spec).storage
+    return StoreAddress(
         endpoint=storage.endpoint, region=storage.region, addressing_style=storage.addressing_style
     )
-    return status.but(pool=config.pool_name(spec), storage=address if pool.storage else None), pool, None
 
 
 def _new_exclusions(observed: Observed, status: Status, pool: Pool | None, now: datetime) -> Exclusions:

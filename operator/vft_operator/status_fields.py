@@ -1,11 +1,13 @@
 """The parts of the status that are there to be read: phase, message and progress."""
 
+from collections.abc import Iterable
+
 from vft.common.formatting import counted, duration, goodput
 from vft.protocol.stage_table import STAGES
 from vft.protocol.stages import Plan, Progress, Stage, paused_message
 from vft.protocol.status import Phase, Status
 from vft_operator import bad_nodes
-from vft_operator.observed import ObservedJob
+from vft_operator.observed import ObservedJob, ObservedPod
 from vft_operator.previews import WAITING
 
 _MOST_SECONDS = 10**9
@@ -54,6 +56,19 @@ def with_progress(status: Status, job: ObservedJob, *, expects_rdma: bool) -> St
     if status.warning == plan.warning:  # It fits after all.
         status = status.but(warning=plan.lasting_warning)
     return status.but(step=done, loss=float(f"{first.loss:.4g}"))
+
+
+def with_last_save(status: Status, pods: Iterable[ObservedPod]) -> Status:
+    """A gang that is told to stop saves a checkpoint, after its Job has ceased to be the run's."""
+    stopping = (pod for pod in pods if pod.stage is Stage.TRAIN and pod.deletion_deadline)
+    reports = [pod.progress for pod in stopping if pod.progress]
+    last = max(reports, key=lambda report: report.saved, default=None)
+    if not (last and status.attempt) or last.saved <= (status.saved_step or 0):
+        return status
+    progress = f"{last.done}/{last.total}"
+    return status.but(
+        saved_step=last.saved, step=last.done, done=last.done, total=last.total, progress=progress
+    )
 
 
 def _with_health(status: Status, job: ObservedJob, reports: list[Progress]) -> Status:

@@ -217,6 +217,22 @@ def test_suspending_ends_the_job():
     )
 
 
+@pytest.mark.parametrize(("attempt", "shown"), [(5, (44, "44/100")), (0, (None, None))])
+def test_a_suspended_run_shows_the_step_that_its_own_pods_saved_as_they_stopped(attempt, shown):
+    last = STEP_40.but(done=44, saved=44)
+    pod = ended(Verdict.INTERRUPTED, stage=Stage.TRAIN, deletion_deadline=NOW, progress=last)
+    suspended = during(None, spec={"suspend": True}, status={"phase": Phase.SUSPENDED, "attempt": attempt})
+    status = decided(replace(suspended, jobs=(), orphaned_pods=(pod,))).status
+    assert (status.phase, status.saved_step, status.progress) == (Phase.SUSPENDED, *shown)
+
+
+def test_a_run_that_is_created_suspended_tells_commands_its_pools_store():
+    spec = Spec.model_validate(spec_with(suspend=True))
+    new = Observed(name="run", generation=1, spec=spec, status=Status())
+    status = decided(new, storage={"endpoint": "https://store.example.com"}).status
+    assert (status.phase, status.storage.endpoint) == (Phase.SUSPENDED, "https://store.example.com")
+
+
 def test_a_hardware_fault_names_its_node():
     pods = [
         ended(Verdict.PEER_LOST, node="gpu-1"),
