@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.harness.kept_logs import keep_log, minutes_ago
-from tests.harness.stored_runs import StoredRun, command
+from tests.harness.stored_runs import StoredRun, command, contents
 from vft.launch.cluster import Resource, pod_to_read
 from vft.launch.locate import open_cache
 from vft.protocol import names
@@ -119,3 +119,26 @@ def test_a_resources_cache_is_the_one_that_its_pool_gave_its_run(monkeypatch, tm
     stored.write_run(stored.run.but(spec=spec.but(storage=spec.storage.but(cache="s3://pools-cache"))))
     answer_for_kubectl(monkeypatch, {"output": str(tmp_path)}, {})
     assert open_cache("a-1", namespace=None, endpoint=None).url() == "s3://pools-cache"
+
+
+def test_a_run_that_was_never_given_a_pool_asks_no_store(monkeypatch):
+    monkeypatch.setattr("vft.launch.locate.open_store", lambda *_, **__: pytest.fail("a store was opened"))
+    answer_for_kubectl(
+        monkeypatch, {"output": "s3://runs/a"}, {"phase": "Failed", "message": "too many nodes"}
+    )
+    for words in (["logs", "a-1"], ["fetch", "a-1", "lora"], ["delete", "a-1", "--yes"]):
+        assert "a-1 has no files, since it was refused: too many nodes" in command(*words)
+
+
+def test_a_run_that_no_scan_has_accepted_leaves_the_run_in_its_output_alone(monkeypatch, tmp_path):
+    output = StoredRun(open_store(str(tmp_path / "theirs"))).train(0.5).finish().output
+    before = contents(tmp_path)
+    refused = {"phase": "Failed", "pool": "h100", "message": "it holds a different run"}
+    answer_for_kubectl(monkeypatch, {"output": output.url()}, refused)
+    for words in (["fetch", "a-1", tmp_path / "lora"], ["delete", "a-1", "--yes"]):
+        assert "a-1 failed before it took up the run in" in command(*words)
+    assert contents(tmp_path) == before
+
+    answer_for_kubectl(monkeypatch, {"output": output.url()}, refused | {"savedStep": 1})
+    command("fetch", "a-1", tmp_path / "lora")
+    assert contents(tmp_path / "lora")

@@ -130,9 +130,15 @@ class RunHandle:
             raise UserError(f"{self.name} has no trial {name}")
         return RunHandle(storage.but(output=f"{storage.output.rstrip('/')}/{name}"), endpoint=self._endpoint)
 
+    def _own_output(self) -> Store:
+        output = self.output
+        if isinstance(self._place, Resource):
+            self._place.refuse_anothers_files(output)
+        return output
+
     def _run_files(self) -> tuple[Store, str, str | None]:
         """The files and the name of the run or a sweep's best trial, and the export that is its result."""
-        output, trial, step = run_or_best_trial(self.output)
+        output, trial, step = run_or_best_trial(self._own_output())
         return output, trial or self.name, step
 
     def watch(
@@ -204,7 +210,7 @@ class RunHandle:
         """The lines of a log that a pod has kept in the output. It is chosen as `vft logs` chooses it."""
         if stage not in (None, *Stage):
             raise UserError(f"the stage is {stage!r}, and must be one of {', '.join(Stage)}")
-        output, _, _ = self._run_files()
+        output, _, _ = run_or_best_trial(self.output)  # A scan that has failed may have left its log.
         kept = LogChoice(output).choose(failed=failed, stage=Stage(stage) if stage else None, index=pod)
         return list(read_lines(output, kept, follow=False))
 
@@ -292,11 +298,11 @@ class RunHandle:
 
     def _deletion_unless_live(self, step: int | None) -> Deletion | SweepDeletion:
         if step is not None:
-            refuse_a_sweep(self.output)
-            return Deletion.of_checkpoint(self.output, step_number(step))
+            refuse_a_sweep(output := self._own_output())
+            return Deletion.of_checkpoint(output, step_number(step))
         if isinstance(self._place, Resource) and (phase := self.status().phase) not in _AT_REST:
             raise UserError(f"{self.name} is live ({phase}), so nothing was deleted; suspend it first")
-        output = self.output
+        output = self._own_output()
         if not output.present([paths.RUN]) and (sweep := find_sweep(output)):
             return SweepDeletion.of(output, sweep)
         return Deletion.of(output)

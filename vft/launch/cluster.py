@@ -18,10 +18,12 @@ from vft.protocol.stages import Outcome, Verdict
 from vft.protocol.status import ENDED, Phase, Status
 from vft.protocol.sweep_status import SweepStatus
 from vft.protocol.sweep_trials import Sweep
+from vft.runs import paths
 from vft.runs.sweep_record import SweepRecord
 from vft.runs.sweep_summary import SweepSummary
 from vft.spec import Storage
 from vft.spec.sweep import SweepSpec
+from vft.store import Store
 
 Body = dict[str, Any]
 
@@ -55,10 +57,30 @@ class Resource:
     def storage(self) -> Storage:
         """The spec's, with the defaults of its pool that the operator has noted in the status."""
         body = self._body()
+        if (status := self._failure_at_the_start(body)) and not status.pool:  # So its store is not known.
+            raise UserError(f"{self.name} has no files, since it was refused: {status.message}")
         noted = body.get("status", {}).get("storage") or {}
         known = {setting.alias for setting in StorageDefaults.model_fields.values()}
         defaults = StorageDefaults.model_validate({key: noted[key] for key in noted.keys() & known})
         return Storage.model_validate(defaults.under(body["spec"].get("template", body["spec"])["storage"]))
+
+    def refuse_anothers_files(self, output: Store) -> None:
+        """Raises if the output has a run, which cannot be this one because this one never began."""
+        try:
+            status = self._failure_at_the_start(self._body())
+        except ExplainedError:  # A resource that is gone leaves its files where they were last found.
+            return
+        if status and output.present([paths.RUN]):
+            raise UserError(
+                f"{self.name} failed before it took up the run in {output.url()}; if you mean that run, name"
+                f" its location instead. The failure: {status.message}"
+            )
+
+    def _failure_at_the_start(self, body: Body) -> Status | None:
+        if self.kind == _SWEEP_KIND:
+            return None
+        status = Status.model_validate(body.get("status", {}))
+        return status if status.has_failed_before_it_began else None
 
     def status(self) -> Status:
         """The resource's status, or Pending until the operator has seen the last edit or retry."""

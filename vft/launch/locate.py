@@ -22,6 +22,14 @@ def open_output(place: Resource | Storage, *, endpoint: str | None) -> Store:
     return open_store(storage.output, storage, patient=False)
 
 
+def storage_of_run(place: Resource | Storage, *, endpoint: str | None) -> Storage:
+    """Where the run's weights and footage are found. Raises if a resource only names another run's output."""
+    storage = _storage(place, endpoint)
+    if isinstance(place, Resource):
+        place.refuse_anothers_files(open_output(storage, endpoint=None))
+    return storage
+
+
 def open_cache(name: str, *, namespace: str | None, endpoint: str | None) -> Store:
     """Opens a run's cache. Here a URL or a path is that of the cache itself."""
     storage = _storage(locate(name, namespace), endpoint)

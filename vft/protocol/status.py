@@ -242,6 +242,13 @@ class Status(Record):
         )
 
     @property
+    def has_failed_before_it_began(self) -> bool:
+        """Whether the run has failed, and no scan has ever accepted it."""
+        return self.phase is Phase.FAILED and not (
+            self.plan or self.trainer_image or self.step or self.saved_step
+        )
+
+    @property
     def advice(self) -> str | None:
         """The verdict in a few words, for the message of a run that has succeeded."""
         if self.recommended_step is None:

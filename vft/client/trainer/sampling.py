@@ -7,8 +7,7 @@ from typing import Any
 from vft.client.arguments import local_path, location_text, plain
 from vft.client.trainer.loading import explained, trainer_loaded
 from vft.common.errors import ExplainedError, UserError
-from vft.launch.cluster import Resource
-from vft.launch.locate import locate, open_output
+from vft.launch.locate import locate, open_output, storage_of_run
 from vft.runs import paths, record_files
 from vft.runs.fetch import choose_export, run_or_best_trial
 from vft.runs.manifests import ExportManifest
@@ -84,14 +83,14 @@ def _storage_of(location: str, namespace: str | None, endpoint: str | None) -> S
     """A folder wins over a resource of the same name, as an export's folder does."""
     place = Storage(output=location) if Path(location).is_dir() else locate(location, namespace)
     try:
-        storage = place.storage() if isinstance(place, Resource) else place
+        storage = storage_of_run(place, endpoint=endpoint)
     except ExplainedError as error:  # A mistyped folder must not look like a fault of the cluster.
         raise type(error)(f"{location} is no folder, so it was taken for a run's name: {error}") from error
     if "://" not in storage.output and not Path(storage.output).is_dir():
         raise UserError(
             f"{storage.output} is no folder; name a run, or what `vft fetch` or `vft merge` wrote"
         )
-    return storage.but(endpoint=endpoint or storage.endpoint)
+    return storage
 
 
 def _choose_export(storage: Storage, step: int | str | None) -> tuple[Store, str, ExportManifest]:

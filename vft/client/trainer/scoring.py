@@ -6,8 +6,7 @@ from pathlib import Path
 from vft.client.arguments import location_text, plain
 from vft.client.trainer.loading import explained, trainer_loaded
 from vft.common.errors import UserError
-from vft.launch.cluster import Resource
-from vft.launch.locate import locate, open_output
+from vft.launch.locate import locate, open_output, storage_of_run
 from vft.runs import paths
 from vft.runs.pinned_model import FEATURE_MODEL, PROMPT_MODEL
 from vft.runs.run_record import load_run
@@ -37,9 +36,7 @@ def score(
     ]
     if prompt_model and not prompt:
         raise UserError("a prompt model needs a prompt to judge the videos by")
-    place = locate(location := location_text(run), namespace)
-    storage = place.storage() if isinstance(place, Resource) else place
-    storage = storage.but(endpoint=endpoint or storage.endpoint)
+    storage = storage_of_run(locate(location := location_text(run), namespace), endpoint=endpoint)
     output = open_output(storage, endpoint=None)
     stored = load_run(output)
     if not output.present([paths.EXAMPLE_LIST]):
