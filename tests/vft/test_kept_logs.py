@@ -60,6 +60,19 @@ def test_only_the_newest_logs_of_a_pod_stay_with_all_of_a_users_files(output):
     assert output.read(mine) == b"mine"
 
 
+def test_a_restart_in_place_is_a_later_failure_than_an_earlier_attempts_end(output):
+    earlier = writer_for(output, stage=Stage.SCAN, started_at=minutes_ago(9))
+    earlier.add(["refused"])
+    earlier.write(Outcome(verdict=Verdict.REFUSED))
+    writer = writer_for(output)
+    writer.add(["rank 0 was killed"])
+    writer.write()
+    assert shown(output, "--failed") == ["refused"]
+    writer.note_restart(datetime.now(UTC))
+    writer.write()
+    assert shown(output, "--failed") == ["rank 0 was killed"]
+
+
 def test_a_quiet_pod_makes_no_request_and_a_failed_write_loses_nothing(s3, proxy):
     output = open_store(s3.new_bucket(), Storage(output="-", endpoint=s3.endpoint))
     output.write(paths.RUN, b"{}")

@@ -37,6 +37,8 @@ class PodState(Versioned):
     updated_at: AwareDatetime
     outcome: Outcome | None = None
     """Unset while the pod runs, and for good if it is killed."""
+    caused_restart_at: AwareDatetime | None = None
+    """When a failure in this pod last made its gang restart in place."""
 
     @property
     def is_lost(self) -> bool:

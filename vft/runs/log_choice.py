@@ -29,12 +29,13 @@ class LogChoice:
         candidates = (log for log in self._logs if (log.stage is stage if stage else self._is_a_stages(log)))
         if failed:
             states = prefetched(lambda log: (log, self._state(log)), candidates, ahead=_READS_AT_ONCE)
-            candidates = (log for log, _ in states if self._has_failed(log))
+            candidates = (log for log, _ in states if self._has_failed(log) or self._restart_time(log))
         if not (newest := next(candidates, None)):
             raise UserError(self._why_none(failed, stage))
         attempt = self._attempt_of(newest)
         if index is None:
-            return self._first_failure(attempt) or attempt[min(attempt)]
+            restarted = self._last_to_cause_a_restart(attempt) if failed else None
+            return self._first_failure(attempt) or restarted or attempt[min(attempt)]
         if index not in attempt:
             indexes = some_of([str(number) for number in sorted(attempt)], 8)
             raise UserError(f"that {newest.stage} attempt has no log of pod {index}, only of {indexes}")
@@ -70,6 +71,15 @@ class LogChoice:
             return None
         endings = {outcome: log for log in attempt.values() if (outcome := self._outcome(log))}
         return endings[stages.first_cause(endings)]
+
+    def _last_to_cause_a_restart(self, attempt: dict[int, KeptLog]) -> KeptLog | None:
+        by_time = {time: log for log in attempt.values() if (time := self._restart_time(log))}
+        return by_time[max(by_time)] if by_time else None
+
+    def _restart_time(self, log: KeptLog) -> datetime | None:
+        """When the pod last failed and went on, because its gang restarted in place."""
+        state = self._state(log)
+        return state.caused_restart_at if state else None
 
     def _has_failed(self, log: KeptLog) -> bool:
         outcome = self._outcome(log)

@@ -9,6 +9,7 @@ from tests.harness.processes import eventually
 from tests.harness.supervisors import Supervisors
 from vft.protocol.stages import Culprit, Outcome, Progress, RestartInPlace, Stage, Verdict, first_cause
 from vft.runs import history
+from vft.runs.log_choice import LogChoice
 from vft_trainer.outputs.lease import Lease
 from vft_trainer.supervisor.peers import Ending
 from vft_trainer.supervisor.restart_in_place import RestartPolicy, late_rank
@@ -74,6 +75,7 @@ def test_a_killed_rank_trains_again_in_its_pod_with_the_same_weights(long_job):
         assert b"vft_restarts_in_place 1.0" in gang.get("metrics").data
         outcomes = gang.outcomes()
     assert [each.verdict for each in outcomes] == [Verdict.COMPLETE] * 2
+    assert LogChoice(long_job.output).choose(failed=True).index == 1
     shares = outcomes[0].progress.gpu_time
     assert (sum(shares.values()), shares["training"] > 0) == (pytest.approx(1, abs=1e-3), True)
     straight = long_job.elsewhere("straight").run()

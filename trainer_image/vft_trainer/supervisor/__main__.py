@@ -42,7 +42,9 @@ def main(request_file: Path, outcome_file: Path) -> int:
     with tapped(keeper.hold):
         keeper.start()
         try:
-            outcome = Supervisor(request, request_file, index).run(stop)
+            outcome = Supervisor(request, request_file, index).run(
+                stop, on_causing_restart=keeper.note_restart
+            )
         except Exception as error:
             if not scratch.is_full(error):
                 log.exception("The supervisor crashed")

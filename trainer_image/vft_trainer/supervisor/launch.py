@@ -31,6 +31,7 @@ def launch(
             f"--master-addr={request.rendezvous.host}",
             f"--master-port={request.rendezvous.port + restarts}",
             "--max-restarts=0",
+            f"--log-dir={request.scratch}/pod-{index}/torchrun",  # Or it leaves a temporary folder behind.
             *arguments,
         ]
     return subprocess.Popen([sys.executable, *arguments], env=_environment(request))

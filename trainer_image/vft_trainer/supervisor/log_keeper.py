@@ -26,6 +26,7 @@ class LogKeeper:
         self._held = bytearray()
         self._bytes_dropped = 0
         self._outcome: Outcome | None = None
+        self._caused_restart_at: datetime | None = None
         self._has_ended = threading.Event()
         self._has_warned = False
         self._thread = threading.Thread(target=self._keep, daemon=True)
@@ -44,6 +45,10 @@ class LogKeeper:
                 del self._held[:dropped]
                 self._bytes_dropped += dropped
 
+    def note_restart(self) -> None:
+        """Notes that a failure in this pod has made its gang restart in place."""
+        self._caused_restart_at = datetime.now(UTC)
+
     def finish(self, outcome: Outcome) -> None:
         """Gives the last lines and the outcome a moment to reach the store."""
         message = self._text.without_secrets(outcome.message)
@@ -61,6 +66,8 @@ class LogKeeper:
             try:
                 if self._may_write():
                     writer = writer or LogWriter(self._request, self._index, self._started_at)
+                    if self._caused_restart_at:
+                        writer.note_restart(self._caused_restart_at)
                     # They are from a write that failed. No more are taken until it works.
                     if writer.has_waiting_lines:
                         writer.write()

@@ -5,10 +5,12 @@ import os
 import shutil
 import textwrap
 import threading
+from collections.abc import Callable
 from pathlib import Path
 
 from vft.common import pod_environment
 from vft.common.formatting import safe_to_show
+from vft.protocol import stages
 from vft.protocol.stages import Outcome, Progress, StageRequest, Verdict
 from vft_trainer.supervisor import endpoint
 from vft_trainer.supervisor.launch import launch, worker_count
@@ -35,7 +37,7 @@ class Supervisor:
         self._peers = Peers(request, index)
         self._policy = RestartPolicy(request)
 
-    def run(self, stop: threading.Event) -> Outcome:
+    def run(self, stop: threading.Event, on_causing_restart: Callable[[], None]) -> Outcome:
         request = self._request
         if request.progress_port:
             host = os.environ[pod_environment.ADDRESS_VARIABLE]
@@ -53,6 +55,9 @@ class Supervisor:
             if isinstance(decision, Outcome):
                 return decision.but(progress=outcome.progress)
             log.warning("Restarting in place, because %s", decision.cause)
+            outcomes = [ending.outcome for ending in endings or ()]
+            if stages.first_cause(outcomes) == outcomes[self._index]:
+                on_causing_restart()
             for folder in request.scratch.glob(f"pod-{self._index}/worker-*"):
                 shutil.rmtree(folder)
 
