@@ -62,6 +62,22 @@ def test_folders_of_stills_clips_and_takes_become_sets(toy_folder):
         f"[trigger] {verb}" for verb in ("walks", "smiles", "walks")
     ]
     assert (report.rejected, "does not use posters" in notes) == (0, True)
+    assert "cannot be used" not in notes
+
+
+@pytest.mark.parametrize(
+    ("source", "named"), [("data", "clips/1.mp4"), ("data/index.csv", "clips/1.mp4, clips/gone.mp4")]
+)
+def test_clips_that_are_missing_or_broken_are_named(toy_folder, source, named):
+    write_stills("data/stills", 1)
+    write_videos("data/clips", 2, frames=9)
+    Path("data/clips/1.mp4").write_bytes(b"half a download")
+    if source.endswith(".csv"):
+        rows = (f"clips/{name}.mp4,a ferry" for name in (0, 1, "gone"))
+        Path(source).write_text("\n".join(["video,caption", *rows]))
+    draft = suggest(first_draft(name="job", model=str(toy_folder("Wan 2.1")), data=source))
+    (note,) = (note for note in draft.notes if "cannot be used" in note)
+    assert f": {named}. The scan fails" in note
 
 
 def test_stills_share_the_rows_of_the_contact_sheet(toy_folder):

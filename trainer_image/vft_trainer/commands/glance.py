@@ -48,6 +48,8 @@ class Glance:
     """The sizes and lengths of the clips that were opened and could be read."""
     captions: Sequence[tuple[Listed, str | None]]
     """Each clip that was opened, with its first caption as it is written."""
+    unreadable: Sequence[str]
+    """The paths of the clips that were opened and could not be read."""
 
     @property
     def seconds(self) -> list[float]:
@@ -115,7 +117,11 @@ def by_folder(listing: Listing) -> dict[str, Listing]:
     )
     if not listing.is_sidecars or "" in parts or has_files_elsewhere:
         return {}
-    return {folder: Listing(listing.files, clips, len(clips)) for folder, clips in parts.items()}
+    unusable = grouped(listing.unusable, lambda path: path.partition("/")[0])
+    return {
+        folder: Listing(listing.files, clips, len(clips), unusable=unusable.get(folder, ()))
+        for folder, clips in parts.items()
+    }
 
 
 def glance_at(listing: Listing, most: int) -> Glance:
@@ -132,4 +138,7 @@ def glance_at(listing: Listing, most: int) -> Glance:
             return None
         return final_captions(text, clip.caption_place, as_written.but(fallback_caption=""))[0] or None
 
-    return Glance(listing, list(survey(files, some).elements()), [(clip, caption(clip)) for clip in some])
+    footage = list(survey(files, some).elements())
+    headers = zip(some, files.headers([clip.media for clip in some]), strict=True)
+    unreadable = [clip.media.path for clip, header in headers if isinstance(header, Rejected)]
+    return Glance(listing, footage, [(clip, caption(clip)) for clip in some], unreadable)

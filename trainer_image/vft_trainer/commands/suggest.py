@@ -133,6 +133,12 @@ def _with_sets(draft: Draft, family: Family, workspace: Workspace) -> tuple[Draf
     glances = {source: glance_at(found, CLIPS_OPENED // len(listings)) for source, found in listings.items()}
     if not any(glance.footage for glance in glances.values()):
         raise UserError(f"none of the clips in {some_of(data.sources)} can be read")
+    notes += (
+        f"{source} has clips that are missing or cannot be used: {some_of(sorted(paths))}. The scan fails if"
+        " there are too many of those, and vft check says what is wrong with them."
+        for source, glance in glances.items()
+        if (paths := {*glance.listing.unusable, *glance.unreadable})
+    )
     sets = data.sets or [DataSet(source=source) for source in listings]
     if draft.origin:
         notes += (note for own in sets for note in _further_clips(own, glances[own.source], draft.origin))
