@@ -38,12 +38,12 @@ def add_samples(output, step, *, stacked=True):
     output.write(f"{folder}/{paths.SCORES}", record_files.to_json(StepScores(samples=scores)))
 
 
-def add_verdict(output, step):
+def add_verdict(output, step, base_likeness=0.25):
     verdict = RunVerdict(
         recommended=step,
         strength=1,
         reason=f"Later steps copy {FOOTAGE}.",
-        base=Candidate(step=0, scores={"likeness": 0.25}),
+        base=Candidate(step=0, scores={"likeness": base_likeness}),
         candidates=[Candidate(step=step, scores={"likeness": 0.75}, intervals={"likeness": (0.7, 0.8)})],
     )
     output.write(paths.VERDICT, record_files.to_json(verdict))

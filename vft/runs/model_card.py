@@ -148,8 +148,18 @@ def _scores(evidence: Evidence, step_0: str) -> list[str]:
             faults = " and ".join(row.rejected_for)
             lines += ["", f"At strength {row.strength:g}, the run's verdict rejects it for {faults}."]
     if evidence.recommended_strength is not None:
-        lines += ["", f"The run's verdict recommends it, at strength {evidence.recommended_strength:g}."]
+        lines += ["", _recommendation(evidence, step_0)]
     return ["## Scores", *lines] if lines else []
+
+
+def _recommendation(evidence: Evidence, step_0: str) -> str:
+    """The verdict recommends the best step that passes, even if training has gained nothing."""
+    sentence = f"The run's verdict recommends it, at strength {evidence.recommended_strength:g}."
+    likeness = {row.strength: row.means.get("likeness") for row in evidence.scores}
+    own, before = likeness.get(evidence.recommended_strength), likeness.get(None)
+    if own is None or before is None or own > before:
+        return sentence
+    return f"{sentence} Yet it is no more like the footage than {step_0[0].lower()}{step_0[1:]}."
 
 
 def _table(rows: Sequence[ScoreRow], step_0: str) -> list[str]:

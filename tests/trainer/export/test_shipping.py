@@ -130,6 +130,15 @@ def test_a_file_says_what_it_is_and_has_the_same_bytes_when_it_is_exported_again
         assert str(tmp_path.parent) not in str(header)
 
 
+def test_a_card_says_so_if_the_recommended_step_has_learned_no_likeness(harbour, tmp_path):
+    output = harbour.but(train={"steps": 1}).run().output
+    add_samples(output, 1)
+    add_verdict(output, 1, base_likeness=0.75)
+    command("fetch", output.url(), folder := tmp_path / "lora")
+    card = (folder / paths.MODEL_CARD).read_text()
+    assert "at strength 1. Yet it is no more like the footage than the base model." in card
+
+
 def test_a_fetched_card_shows_the_trigger_the_samples_and_the_scores(harbour, tmp_path, caplog):
     output, folder = harbour.run().output, tmp_path / "lora"
     add_samples(output, 2)
@@ -148,6 +157,7 @@ def test_a_fetched_card_shows_the_trigger_the_samples_and_the_scores(harbour, tm
     for words in ("<td>0.75 (0.7 to 0.8)</td>", "recommends it", "footage: 1 sample", "&lt;script&gt;"):
         assert words in page
     assert page.count("<pre>") == 2
+    assert "no more like" not in page
     assert FOOTAGE not in card
     assert contents(output.local_path(paths.EXPORTS)) == stored
 
@@ -236,12 +246,24 @@ def test_a_prompt_that_is_a_caption_is_fetched_and_never_published(harbour, clip
     add_samples(output, 1)
     command("fetch", output.url(), folder := tmp_path / "lora")
     assert "`unchecked`" in (folder / paths.MODEL_CARD).read_text()
-    command("publish", output.url(), REPOSITORY, "--license", "mit")
+    command("publish", output.url(), REPOSITORY)
     command("publish", folder, REPOSITORY)
     fields = front_matter(hub.files(REPOSITORY)[paths.MODEL_CARD].decode())
     assert [shown["text"] for shown in fields["widget"]][:3] == [ODD_PROMPT, "(withheld)", "conditioned"]
-    assert fields["license"] == "mit"
     assert not re.search(rb"[`\"]unchecked[`\"]", everything_sent(hub))
+
+
+def test_the_licence_is_the_options_or_the_folders_or_else_the_repositorys(harbour, hub, tmp_path):
+    def licence_after_publishing(source, *options):
+        command("publish", source, REPOSITORY, *options)
+        return front_matter(hub.files(REPOSITORY)[paths.MODEL_CARD].decode())["license"]
+
+    run = harbour.but(train={"steps": 1}).run().output.url()
+    assert licence_after_publishing(run, "--license", "mit") == "mit"
+    folder = downloaded(hub, tmp_path / "copy")
+    assert licence_after_publishing(folder, "--license", "apache-2.0") == "apache-2.0"
+    assert licence_after_publishing(run) == "apache-2.0"
+    assert licence_after_publishing(folder) == "mit"
 
 
 @pytest.mark.release

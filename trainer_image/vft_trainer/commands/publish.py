@@ -54,7 +54,8 @@ def run(
         manifest = export.manifest
         if named and name is None:
             name = step_name(manifest.card.name if manifest.card else export.folder.name, manifest.step)
-        copy = public_copy(export, name=name, samples=samples, license=license or destination.license)
+        license = license or (manifest.card and manifest.card.license) or destination.license
+        copy = public_copy(export, name=name, samples=samples, license=license)
         if manifest.card and manifest.card.has_copied_footage:
             evidence = manifest.card.evidence
             is_recommended = evidence is not None and evidence.recommended_strength is not None

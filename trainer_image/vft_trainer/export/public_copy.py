@@ -44,7 +44,7 @@ def public_copy(
     """`samples` is True for all that the card shows, False for none, and None for those that are safe.
 
     A sample is safe if it was compared with all the footage that its weights have seen, and was rendered from
-    text alone.
+    text alone. `license` is the licence that the published card names.
     """
     local = export.manifest
     facts = _facts(export)
@@ -57,7 +57,7 @@ def public_copy(
     facts = facts.but(
         settings=_without_addresses(facts.settings),
         evidence=facts.evidence and facts.evidence.but(samples=kept),
-        license=license or facts.license,
+        license=license,
     )
     manifest = local if name is None else local.named(name)
     files = []
