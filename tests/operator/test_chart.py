@@ -100,9 +100,12 @@ def test_a_standby_brings_a_lease_and_only_the_rights_to_it():
     }
 
 
-def test_the_network_policy_is_the_charts_in_chosen_namespaces_and_otherwise_the_operators(kube):
+@pytest.mark.parametrize("is_monitored", [False, True])
+def test_the_network_policy_is_the_charts_in_chosen_namespaces_and_otherwise_the_operators(
+    kube, is_monitored
+):
     scraper = {"podSelector": {"matchLabels": {"app": "prometheus"}}}
-    enabled = {"networkPolicy": {"from": [scraper]}, "podMonitors": {"enabled": True}}
+    enabled = {"networkPolicy": {"from": [scraper]}, "podMonitors": {"enabled": is_monitored}}
     off = rendered(networkPolicy={"enabled": False})
     chosen, everywhere = rendered(namespaces=["a"], **enabled), rendered(**enabled)
     assert of_kind("NetworkPolicy", off) == of_kind("NetworkPolicy", everywhere) == []

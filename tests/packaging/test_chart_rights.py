@@ -71,7 +71,8 @@ def test_nodes_are_read_only_where_the_chart_may_grant_it(values, may_read_nodes
 
 
 @pytest.mark.release
-def test_after_an_upgrade_the_operators_own_account_runs_a_gang_and_exclusions_stay(kube, tmp_path):
+@pytest.mark.parametrize("earlier", [{}, {"networkPolicy": {"enabled": True}}], ids=["defaults", "policy"])
+def test_after_an_upgrade_the_operators_own_account_runs_a_gang_and_exclusions_stay(kube, tmp_path, earlier):
     if not SECOND.is_in_history():
         pytest.skip(f"needs commit {SECOND.commit}, which a shallow clone lacks")
     SECOND.check_out(tmp_path)
@@ -79,12 +80,7 @@ def test_after_an_upgrade_the_operators_own_account_runs_a_gang_and_exclusions_s
     def deploy(command, chart, *options, **values):
         kube(command, "vft", chart, "--values=-", *options, given=json.dumps(values), program="helm")
 
-    deploy(
-        "install",
-        tmp_path / "charts/videofinetune",
-        "--skip-crds",
-        image=REGISTRY,
-    )
+    deploy("install", tmp_path / "charts/videofinetune", "--skip-crds", image=REGISTRY, **earlier)
     kube("create", "configmap", "vft-excluded-nodes", "--from-literal=gpu-7=ECC")
     deploy("upgrade", CHART, "--reset-then-reuse-values", **EVERY_FEATURE)
 
