@@ -68,8 +68,7 @@ def test_a_restart_in_place_is_a_later_failure_than_an_earlier_attempts_end(outp
     writer.add(["rank 0 was killed"])
     writer.write()
     assert shown(output, "--failed") == ["refused"]
-    writer.note_restart(datetime.now(UTC))
-    writer.write()
+    writer.write(caused_restart_at=datetime.now(UTC))
     assert shown(output, "--failed") == ["rank 0 was killed"]
 
 

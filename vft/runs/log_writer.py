@@ -36,7 +36,6 @@ class LogWriter:
         self._number = 0
         self._part = b""
         self._last_beat: datetime | None = None
-        self._caused_restart_at: datetime | None = None
         self._stored_restart: datetime | None = None
         self._has_pruned = False
 
@@ -47,24 +46,20 @@ class LogWriter:
     def add(self, lines: Iterable[str]) -> None:
         self._waiting.extend(f"{line}\n".encode() for line in lines)
 
-    def note_restart(self, at: datetime) -> None:
-        """The next write says that the pod has caused a restart in place."""
-        self._caused_restart_at = at
-
-    def write(self, outcome: Outcome | None = None) -> None:
+    def write(self, outcome: Outcome | None = None, *, caused_restart_at: datetime | None = None) -> None:
         """Stores the lines that wait, and then any outcome. With nothing to say, it makes no request."""
         is_beat_due = not self._last_beat or datetime.now(UTC) - self._last_beat >= BETWEEN_BEATS
-        is_beat_due |= self._caused_restart_at != self._stored_restart
+        is_beat_due |= caused_restart_at != self._stored_restart
         if not (self._waiting or outcome or is_beat_due) or self._has_no_run():
             return
         if not self._last_beat and (links := LinkedFolders(self._output).above(self._log.state_key)):
             raise UserError(f"{self._output.url(links[0])} is a link, which may lead to another run's files")
         if is_beat_due:
-            self._write_state(None)
+            self._write_state(None, caused_restart_at)
         while self._waiting:
             self._write_part()
         if outcome:
-            self._write_state(outcome)
+            self._write_state(outcome, caused_restart_at)
         if not self._has_pruned:
             self._has_pruned = True
             self._prune_older_logs()
@@ -73,17 +68,17 @@ class LogWriter:
         """Whether the run has been deleted, or its volume is not mounted here. A first scan has none yet."""
         return self._log.stage is not Stage.SCAN and not exists(self._output, paths.RUN)
 
-    def _write_state(self, outcome: Outcome | None) -> None:
+    def _write_state(self, outcome: Outcome | None, caused_restart_at: datetime | None) -> None:
         now = datetime.now(UTC)
         state = PodState(
             host=socket.gethostname(),
             request_hash=self._request_hash,
             updated_at=now,
             outcome=outcome,
-            caused_restart_at=self._caused_restart_at,
+            caused_restart_at=caused_restart_at,
         )
         self._output.write(self._log.state_key, record_files.to_json(state))
-        self._last_beat, self._stored_restart = now, state.caused_restart_at
+        self._last_beat, self._stored_restart = now, caused_restart_at
 
     def _write_part(self) -> None:
         if len(self._part) >= PART_BYTES:

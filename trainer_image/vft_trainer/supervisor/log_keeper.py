@@ -62,18 +62,16 @@ class LogKeeper:
 
         writer = None
         while True:
-            outcome = self._outcome
+            outcome, restart = self._outcome, self._caused_restart_at
             try:
                 if self._may_write():
                     writer = writer or LogWriter(self._request, self._index, self._started_at)
-                    if self._caused_restart_at:
-                        writer.note_restart(self._caused_restart_at)
                     # They are from a write that failed. No more are taken until it works.
                     if writer.has_waiting_lines:
-                        writer.write()
+                        writer.write(caused_restart_at=restart)
                     if not writer.has_waiting_lines:
                         writer.add(self._take_lines())
-                        writer.write(outcome)
+                        writer.write(outcome, caused_restart_at=restart)
             except Exception as error:
                 self._warn_once(error)
             if outcome:
