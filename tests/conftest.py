@@ -17,6 +17,12 @@ from tests.harness.tools import ROOT
 os.environ |= {"DS_ACCELERATOR": "cpu", "OMP_NUM_THREADS": "1"}
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """The ranks that the workers keep alive come to hold half of a small machine's memory."""
+    items.sort(key=lambda item: item.get_closest_marker("much_memory") is None)
+
+
 def pytest_collection_finish():
     gc.freeze()  # The stages collect garbage, and would go through all that has been imported each time.
 

@@ -104,6 +104,7 @@ def test_it_refuses_rather_than_change_the_result():
 
 
 @pytest.mark.release
+@pytest.mark.much_memory
 @pytest.mark.parametrize(("source", "gigabytes"), PROMISED)
 def test_a_run_planned_for_an_h100_trains_on_the_card_that_it_finds(source, gigabytes):
     fit, card = on_one(source), replace(CARD_24, memory=gigabytes * 10**9)
