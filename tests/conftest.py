@@ -19,7 +19,7 @@ os.environ |= {"DS_ACCELERATOR": "cpu", "OMP_NUM_THREADS": "1"}
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    """The ranks that the workers keep alive come to hold half of a small machine's memory."""
+    """Runs the tests that need much memory first, before the ranks that are kept alive have grown."""
     items.sort(key=lambda item: item.get_closest_marker("much_memory") is None)
 
 
